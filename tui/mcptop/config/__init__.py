@@ -1,0 +1,1 @@
+"""mcptop's TOML and the clients' formats, read into one ServerSpec."""

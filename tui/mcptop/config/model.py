@@ -1,0 +1,50 @@
+"""A config, whichever format it was read from."""
+
+from msgspec import Struct
+
+from mcptop.lifecycle.definition import Definition
+from mcptop.lifecycle.policy import Policy
+
+
+class ConfigError(Exception):
+    """The file cannot be used. The message names the file, the line or key, and the fix."""
+
+
+class ServerSpec(Struct, frozen=True, kw_only=True):
+    name: str
+    definition: Definition
+    policy: Policy = Policy()
+    origin: str = ""
+    """Where it is defined, such as `config.toml:12`."""
+    problem: str | None = None
+    """Why this one server cannot start, such as an unset `${VAR}`. The others still run."""
+    secrets: tuple[str, ...] = ()
+    """Values that secret-named variables put into the definition, to be kept out of output."""
+
+    def __repr__(self) -> str:
+        return f"ServerSpec({self.name!r}, ...)"
+
+
+class Skipped(Struct, frozen=True):
+    name: str
+    reason: str
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The `[supervisor]` table."""
+
+    max_starting: int = 8
+    http: int | None = None
+    on_alert: tuple[str, ...] | None = None
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    servers: tuple[ServerSpec, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    settings: Settings = Settings()
+    defaults: Policy = Policy()
+    policies: dict[str, Policy] = {}
+    """The `[policy.NAME]` tables, each already laid over `defaults`."""
+
+    def wrapped_policy(self, name: str) -> Policy:
+        return self.policies.get(name, self.defaults)

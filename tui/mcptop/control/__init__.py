@@ -1,0 +1,1 @@
+"""The control socket's typed messages, and its client."""

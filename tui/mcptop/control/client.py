@@ -1,0 +1,74 @@
+"""The control socket's client. Each request has a connection of its own, so none waits."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import TypeVar
+
+import msgspec
+
+from mcptop.control import messages
+from mcptop.control.messages import Hello, Refusal, Refused, Reply, Request, Welcome
+
+R = TypeVar("R", bound=Reply)
+
+MAX_REPLY = 256 * 2**20
+WELCOME_TIMEOUT = 20.0
+
+
+class NoSupervisor(Exception):
+    """Nothing answers on the socket, or the supervisor went away mid-request."""
+
+
+class RefusedError(Exception):
+    """The supervisor said no. The message is written for the user."""
+
+    def __init__(self, code: Refusal, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class ControlClient:
+    def __init__(self, path: str, *, read_only: bool = False) -> None:
+        self.path = path
+        self.read_only = read_only
+
+    async def hello(self) -> Welcome:
+        return await self.ask(Hello(read_only=self.read_only), Welcome)
+
+    async def ask(self, request: Request, reply: type[R]) -> R:
+        async with aclosing(self.stream(request, reply)) as replies:
+            return await anext(replies)
+
+    async def stream(self, request: Request, reply: type[R]) -> AsyncGenerator[R, None]:
+        """Yield replies until the caller closes it. Raises NoSupervisor when the socket does."""
+        try:
+            reader, writer = await asyncio.open_unix_connection(self.path, limit=MAX_REPLY)
+        except OSError as error:
+            raise NoSupervisor(f"no supervisor answers at {self.path}") from error
+        try:
+            writer.write(messages.encode(Hello(read_only=self.read_only)))
+            writer.write(messages.encode(request))
+            try:
+                await asyncio.wait_for(self._read(reader, Welcome), WELCOME_TIMEOUT)
+            except TimeoutError:
+                raise NoSupervisor(f"the supervisor at {self.path} does not answer") from None
+            while True:
+                yield await self._read(reader, reply)
+        finally:
+            writer.close()
+            with suppress(OSError):
+                await writer.wait_closed()
+
+    async def _read(self, reader: asyncio.StreamReader, expected: type[R]) -> R:
+        try:
+            reply = messages.reply_decoder.decode(await reader.readuntil(b"\n"))
+        except (OSError, asyncio.IncompleteReadError) as error:
+            raise NoSupervisor(f"the supervisor at {self.path} has gone") from error
+        except (msgspec.DecodeError, UnicodeDecodeError, asyncio.LimitOverrunError) as error:
+            raise NoSupervisor(f"what answers at {self.path} is no supervisor: {error}") from error
+        if isinstance(reply, Refused):
+            raise RefusedError(reply.code, reply.message)
+        if not isinstance(reply, expected):
+            raise NoSupervisor(f"the supervisor at {self.path} answered out of turn")
+        return reply

@@ -1,0 +1,79 @@
+"""What the census reports: the shape of `doctor --json`, which the Machine tab shows too."""
+
+from msgspec import Struct
+
+from mcptop.control.status import VERSION, Fds, OpenEnum, Process
+
+
+class Verdict(OpenEnum):
+    LIVE = "live"
+    SUPERSEDED = "superseded"
+    ORPHAN = "orphan"
+
+
+class FindingKind(OpenEnum):
+    ORPHAN = "orphan"
+    SUPERSEDED = "superseded"
+    CRASH_LOOP = "crash-loop"
+    FD_PRESSURE = "fd-pressure"
+    ZOMBIES = "zombies"
+    SPINNING = "spinning"
+
+
+class Copy(Struct, frozen=True, kw_only=True):
+    """One generation of a server that a host runs itself."""
+
+    pid: int
+    identity: str
+    """Names the first process for good, unlike its pid."""
+    verdict: Verdict
+    started: float | None = None
+    evidence: tuple[str, ...] = ()
+    reclaimable: int | None = None
+    """Bytes that ending it would free."""
+    processes: tuple[Process, ...] = ()
+    """Parents come before their children."""
+
+
+class Span(Struct, frozen=True, kw_only=True):
+    """A copy that ended while the census watched."""
+
+    pid: int
+    started: float
+    ended: float
+
+
+class HostServer(Struct, frozen=True, kw_only=True):
+    name: str
+    generations: tuple[Copy, ...] = ()
+    """Oldest first."""
+    ended: tuple[Span, ...] = ()
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    pid: int | None
+    """None for the entry that gathers servers whose host is gone or unknown."""
+    name: str
+    fds: Fds = Fds()
+    servers: tuple[HostServer, ...] = ()
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    kind: FindingKind
+    pids: tuple[int, ...]
+    summary: str
+    advice: str
+    host: int | None = None
+    server: str | None = None
+    reclaimable: int | None = None
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    time: float
+    hosts: tuple[Host, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """The worst first."""
+    reclaimable: int | None = None
+    scanned: int = 0
+    under: int | None = None

@@ -1,0 +1,184 @@
+"""The control socket's protocol: versioned JSON, one message a line.
+
+A connection opens with `Hello`, which `Welcome` answers, and then sends requests, each answered
+in turn by one reply or by `Refused`. A request that streams keeps the connection to its end.
+Unknown fields are ignored, so either side may be the newer one.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from mcptop.control.machine import Machine
+from mcptop.control.status import VERSION, Call, Event, LogLine, OpenEnum, Status
+
+
+class Request(Struct, frozen=True, kw_only=True, tag_field="op"):
+    version: int = VERSION
+
+
+class Hello(Request, frozen=True, kw_only=True, tag="hello"):
+    read_only: bool = False
+    """Binds the whole connection: the supervisor refuses every `Command` on it."""
+
+
+class GetStatus(Request, frozen=True, kw_only=True, tag="status"):
+    """Answered by one `Update`."""
+
+
+class Watch(Request, frozen=True, kw_only=True, tag="watch"):
+    """Streams an `Update` each interval, and sooner on a change. It marks an attached app."""
+
+    interval: float = 1.5
+
+
+class GetEvents(Request, frozen=True, kw_only=True, tag="events"):
+    """Answered by `Events`; with `follow`, streams more."""
+
+    server: str | None = None
+    follow: bool = False
+
+
+class GetLogs(Request, frozen=True, kw_only=True, tag="logs"):
+    """Answered by `Logs` with the lines past seq `after`; with `follow`, streams more."""
+
+    server: str
+    after: int = 0
+    follow: bool = False
+
+
+class GetCalls(Request, frozen=True, kw_only=True, tag="calls"):
+    """Answered by `Calls`: the latest ones, oldest first, those in flight included."""
+
+    server: str
+
+
+class WatchMachine(Request, frozen=True, kw_only=True, tag="watch-machine"):
+    """Streams a `Scan` each interval."""
+
+    under: int | None = None
+    interval: float = 3.0
+
+
+class Command(Request, frozen=True, kw_only=True):
+    """A request that changes something. `Done` answers it once it has taken effect."""
+
+
+class Kill(Command, frozen=True, kw_only=True, tag="kill"):
+    server: str
+    generation: int | None = None
+    force: bool = False
+
+
+class Restart(Command, frozen=True, kw_only=True, tag="restart"):
+    server: str
+
+
+class Reset(Command, frozen=True, kw_only=True, tag="reset"):
+    server: str
+
+
+class Pin(Command, frozen=True, kw_only=True, tag="pin"):
+    server: str
+
+
+class Unpin(Command, frozen=True, kw_only=True, tag="unpin"):
+    server: str
+
+
+class Reload(Command, frozen=True, kw_only=True, tag="reload"):
+    pass
+
+
+class Shutdown(Command, frozen=True, kw_only=True, tag="shutdown"):
+    handover: bool = False
+    """Another supervisor takes over: shims reconnect instead of exiting."""
+    if_unused: bool = False
+    """Only if it was started on demand and no app or client is left."""
+
+
+class Reap(Command, frozen=True, kw_only=True, tag="reap"):
+    """Ends the copies with these identities, if they are still orphans or superseded."""
+
+    identities: tuple[str, ...]
+    under: int | None = None
+
+
+AnyRequest = (
+    Hello
+    | GetStatus
+    | Watch
+    | GetEvents
+    | GetLogs
+    | GetCalls
+    | WatchMachine
+    | Kill
+    | Restart
+    | Reset
+    | Pin
+    | Unpin
+    | Reload
+    | Shutdown
+    | Reap
+)
+
+
+class Reply(Struct, frozen=True, kw_only=True, tag_field="type"):
+    version: int = VERSION
+
+
+class Welcome(Reply, frozen=True, kw_only=True, tag="welcome"):
+    pid: int
+    config: str
+    """The absolute path of its config file, which need not exist."""
+    on_demand: bool
+
+
+class Update(Reply, frozen=True, kw_only=True, tag="update"):
+    status: Status
+    events: tuple[Event, ...] = ()
+    """For a watcher: the latest events at first, then those since its last update."""
+
+
+class Events(Reply, frozen=True, kw_only=True, tag="events"):
+    events: tuple[Event, ...]
+
+
+class Logs(Reply, frozen=True, kw_only=True, tag="logs"):
+    lines: tuple[LogLine, ...]
+
+
+class Calls(Reply, frozen=True, kw_only=True, tag="calls"):
+    calls: tuple[Call, ...]
+
+
+class Scan(Reply, frozen=True, kw_only=True, tag="scan"):
+    machine: Machine
+
+
+class Done(Reply, frozen=True, kw_only=True, tag="done"):
+    message: str
+
+
+class Refusal(OpenEnum):
+    MALFORMED = "malformed"
+    UNKNOWN = "unknown"
+    """No such server or generation."""
+    READ_ONLY = "read-only"
+    CONFIG = "config"
+    FAILED = "failed"
+
+
+class Refused(Reply, frozen=True, kw_only=True, tag="refused"):
+    code: Refusal
+    message: str
+
+
+AnyReply = Welcome | Update | Events | Logs | Calls | Scan | Done | Refused
+
+_encoder = msgspec.json.Encoder()
+request_decoder: msgspec.json.Decoder[AnyRequest] = msgspec.json.Decoder(AnyRequest)
+reply_decoder: msgspec.json.Decoder[AnyReply] = msgspec.json.Decoder(AnyReply)
+
+
+def encode(message: Request | Reply) -> bytes:
+    return _encoder.encode(message) + b"\n"

@@ -1,0 +1,174 @@
+"""What the supervisor reports: the shapes of `status --json` and `events --json`.
+
+Sizes are bytes, `cpu` is percent of one core, times are Unix seconds, and unknown is None.
+"""
+
+from msgspec import Struct
+
+from mcptop.lifecycle.states import BreakerState as BreakerState
+from mcptop.lifecycle.states import Cause as Cause
+from mcptop.lifecycle.states import EventKind as EventKind
+from mcptop.lifecycle.states import GenerationState as GenerationState
+from mcptop.lifecycle.states import OpenEnum as OpenEnum
+from mcptop.lifecycle.states import ServerState as ServerState
+
+VERSION = 1
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """A steady rise in open fds, led by `fd_type`."""
+
+    fd_type: str
+    per_minute: float
+    seconds_to_limit: float | None
+
+
+class Fds(Struct, frozen=True, kw_only=True):
+    open: int | None = None
+    limit: int | None = None
+    limit_assumed: bool = False
+    by_type: dict[str, int] = {}
+    forecast: Forecast | None = None
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    pid: int
+    ppid: int
+    command: str
+    memory: int | None = None
+    cpu: float | None = None
+    fds: Fds = Fds()
+
+
+class Generation(Struct, frozen=True, kw_only=True):
+    number: int
+    instance: int
+    state: GenerationState
+    pid: int | None = None
+    started: float
+    ready: float | None = None
+    ended: float | None = None
+    cause: Cause | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: str | None = None
+    """Why it ended, or is ending."""
+    stragglers: int = 0
+    """Processes that outlived the server and had to be ended."""
+    protocol: str | None = None
+    unresponsive: bool = False
+    processes: tuple[Process, ...] = ()
+    """Parents come before their children. The keeper is not listed."""
+
+
+class Client(Struct, frozen=True, kw_only=True):
+    host: str
+    pid: int | None
+    connected: float | None = None
+    superseded: bool = False
+
+
+class Instance(Struct, frozen=True, kw_only=True):
+    id: int
+    shared: bool
+    state: ServerState
+    clients: tuple[Client, ...] = ()
+    calls_in_flight: int = 0
+    cwd: str | None = None
+
+
+class Breaker(Struct, frozen=True, kw_only=True):
+    state: BreakerState
+    crashes: int
+    max_crashes: int | None = None
+    reason: str | None = None
+    """The latest crash."""
+    span: float | None = None
+    """Seconds from the first counted crash to the latest."""
+    retry_at: float | None = None
+    """While open: from when a client's request gets one trial."""
+
+
+class Traffic(Struct, frozen=True, kw_only=True):
+    calls: int = 0
+    errors: int = 0
+    in_flight: int = 0
+    per_minute: float = 0.0
+    latency_p50: float | None = None
+    latency_p99: float | None = None
+
+
+class Server(Struct, frozen=True, kw_only=True):
+    name: str
+    state: ServerState
+    breaker: Breaker
+    instances: tuple[Instance, ...] = ()
+    generations: tuple[Generation, ...] = ()
+    """All live ones and the latest ended ones, oldest first."""
+    wrapped: bool = False
+    command: str | None = None
+    traffic: Traffic = Traffic()
+    warnings: tuple[str, ...] = ()
+    """What is wrong now, short of a crash: stuck, unresponsive, leaking, over its cap."""
+
+
+class Supervisor(Struct, frozen=True, kw_only=True):
+    pid: int
+    fds: Fds
+    started: float | None = None
+    memory: int | None = None
+    cpu: float | None = None
+    config: str | None = None
+    on_demand: bool = False
+    backend: str | None = None
+    http: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What is wrong now: a config that does not load, state that cannot be saved."""
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    time: float
+    supervisor: Supervisor
+    servers: tuple[Server, ...] = ()
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    seq: int
+    time: float
+    kind: EventKind
+    server: str | None = None
+    generation: int | None = None
+    message: str
+
+
+class LogLine(Struct, frozen=True, kw_only=True):
+    """One line of a server's stderr, as plain text without secrets."""
+
+    seq: int
+    time: float
+    generation: int
+    text: str
+
+
+class Outcome(OpenEnum):
+    PENDING = "pending"
+    OK = "ok"
+    ERROR = "error"
+    """The server answered with an error, or its tool reported one."""
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    """mcptop answered: the server crashed, was pinned, or its circuit was open."""
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """One request. Its arguments and its result are never kept."""
+
+    time: float
+    method: str
+    tool: str | None = None
+    host: str | None = None
+    generation: int | None = None
+    duration: float
+    outcome: Outcome

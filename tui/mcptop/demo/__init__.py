@@ -1,0 +1,1 @@
+"""Scenarios that show real misbehaving servers under a throw-away supervisor."""

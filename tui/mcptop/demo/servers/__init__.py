@@ -1,0 +1,1 @@
+"""Misbehaving servers, hosts and clients for the demo and the tests. Standard library only."""

@@ -1,0 +1,1 @@
+"""MCP traffic: framing, sessions and their replay, and the stdio and HTTP fronts."""

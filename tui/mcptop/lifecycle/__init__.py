@@ -1,0 +1,1 @@
+"""Pure decisions about servers. No I/O; time is an argument."""

@@ -1,0 +1,29 @@
+"""What a server runs, and which differences between two of them call for a replacement."""
+
+from msgspec import Struct
+
+
+class Definition(Struct, frozen=True):
+    """Variables and `~` are already expanded. `env` is added to the supervisor's own."""
+
+    command: str
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+
+    def __repr__(self) -> str:
+        # Args and env values can be secrets, and a repr ends up in tracebacks.
+        return f"Definition({self.command!r}, ...)"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return (self.command, *self.args)
+
+
+def changed_fields(old: Definition, new: Definition) -> list[str]:
+    """Name what differs, such as `args` or `env.API_KEY`, and never a value."""
+    changed = [
+        field for field in ("command", "args", "cwd") if getattr(old, field) != getattr(new, field)
+    ]
+    names = sorted(old.env.keys() | new.env.keys())
+    return changed + [f"env.{name}" for name in names if old.env.get(name) != new.env.get(name)]

@@ -1,0 +1,25 @@
+"""What a server may do. Durations are seconds, sizes are bytes, and None is "off"."""
+
+from msgspec import Struct
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    max_crashes: int = 5
+    crash_window: float | None = 300.0
+    stable_after: float | None = 60.0
+    cooldown: float | None = 30.0
+    start_timeout: float | None = 120.0
+    stop_timeout: float = 4.0
+    drain_timeout: float | None = 30.0
+    enabled: bool = True
+    spare: tuple[str, ...] = ()
+    share: bool = True
+    unused_timeout: float | None = 60.0
+    superseded_timeout: float | None = 1800.0
+    idle_timeout: float | None = None
+    hang_timeout: float | None = None
+    max_instances: int | None = 8
+    max_processes: int | None = 256
+    max_memory: int | None = None
+    max_fds: int | None = None
+    max_message: int | None = 64 * 2**20

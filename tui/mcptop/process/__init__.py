@@ -1,0 +1,1 @@
+"""Starting and ending process trees, on the Linux and the portable back end."""

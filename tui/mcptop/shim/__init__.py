@@ -1,0 +1,1 @@
+"""What a client launches instead of a server. Standard library only."""
