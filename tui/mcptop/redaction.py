@@ -1,0 +1,258 @@
+"""Makes text from servers, processes and configs safe to show: plain, and without secrets.
+
+It runs on every stderr line, so every pattern takes linear time: each starts only at a word's
+edge, and none backtracks over an unbounded run.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+MASK = "***"
+
+_Span = tuple[int, int]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# A name is secret if a word of it ends in one of these, as PGPASSWORD does...
+_SECRET_ENDINGS = tuple(
+    _words(
+        "token secret password passwd passphrase apikey accesskey secretkey privatekey "
+        "credential credentials authorization cookie"
+    )
+)
+# ...or is one of these. Standing alone they are ordinary words too, as in `key=value`.
+_AMBIGUOUS = _words("key keys auth pass pwd pw pat creds jwt bearer dsn sig signature session")
+_SECRET_PAIRS = ("api hash", "connection string", "webhook url")
+# `--no-auth` is a switch, and TOKEN_FILE says where the secret is.
+_HARMLESS_FIRST = _words("no use enable disable skip require allow max min public sort primary")
+_HARMLESS_LAST = _words(
+    "file path dir folder sock url uri endpoint host port type mode method provider name id env "
+    "var error exception enabled disabled required limit count length timeout ttl expiry scope "
+    "scopes user username email address desktop class helper store stdin"
+)
+_SWITCH_VALUES = _words("0 1 true false yes no on off none null nil undefined")
+# As a secret, one of these is masked where it is assigned, but not wherever the word occurs.
+_COMMON_VALUES = _SWITCH_VALUES | _words(
+    "admin root test user guest local localhost default example secret password token postgres "
+    "mysql redis neo4j basic bearer oauth oauth2 auto enabled disabled required optional"
+)
+# What a message says after a secret's name: `--token is required`, `password: missing`.
+_PROSE = _words(
+    "a an and are argument as can cannot empty env environment expected expired flag for from has "
+    "if in instead invalid is missing must needs not of option or parameter provided required "
+    "requires set should string the to unset value via was when with"
+)
+
+_ESCAPE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]?"
+    r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c]*+(?:\x07|\x9c|\x1b\\)?"
+    r"|\x1b[ -/]*+[0-~]?"
+)
+_BREAK = re.compile(r"[\t-\r\x85\u2028\u2029]+")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NAMED = re.compile(
+    r"(?<![\w.-])(?:(?P<name>[\w.-]{2,100}+)(?:\\?[\"'])?+ {0,4}+(?P<sign>=>|[=:]) {0,4}+"
+    r"|(?P<flag>--[\w.-]{2,100}+)(?:\\?[\"'],)?+ {1,4}+)"
+)
+_SCHEME = r"(?:(?i:bearer|basic|token|bot|apikey) ++)?+"
+_VALUE = re.compile(
+    rf'\\"{_SCHEME}(?P<escaped>(?:[^\\]|\\[^"])*+)'
+    rf'|"{_SCHEME}(?P<double>(?:[^"\\]|\\.)*+)'
+    rf"|'{_SCHEME}(?P<single>[^']*+)"
+    rf"|{_SCHEME}(?P<bare>(?:[^\s\"'&,;)}}]|[&,;)}}](?![\s\"',;)}}]|[\w-]{{1,40}}+=|\Z))*+)"
+)
+_ASSIGNMENT = re.compile(rf"(?:--?[\w-]++=(?=[\w-]++[=:]))?([\w.-]++)(?:=|:(?!//) *+){_SCHEME}")
+_LEADING_SCHEME = re.compile(_SCHEME)
+_REFERENCE = re.compile(
+    r"\$\{[\w:.-]++\}?|\$[A-Z_][A-Z0-9_]*+|\{(?:env|file):[^}]*+\}?|<[\w -]*+>?|\*++"
+)
+_PATH = re.compile(r"(?:~|\.\.?)/.*|/[^.]*+\..*")
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?:[ _-][a-z]{1,19})*+|[A-Z]++(?:_[A-Z]++)*+")
+_URL_USER = re.compile(r"://([^\s/:@\"]*+)(:[^\s/\"]*|)@")
+_BEARER = re.compile(r"\b(?:[Bb]earer|Basic) ++([\w.~+/=-]{8,}+)")
+_TOKEN = re.compile(
+    r"(?<![A-Za-z0-9_-])(?:"
+    r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|[sr]k_(?:live|test)_|whsec_|sk-|AIza|ya29\."
+    r"|GOCSPX-|pypi-Ag|tvly-|pplx-|lin_api_|sbp_|figd_|sntry[su]_|dop_v1_|shpat_|ATATT)"
+    r"(?=[a-z_-]{0,40}+[A-Z0-9])[\w-]{16,}+"
+    r"|(?:npm_|hf_|ntn_|secret_|gsk_|xai-)[A-Za-z0-9]{30,}+"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
+    r"|(?:bot)?\d{8,10}:AA[\w-]{30,}+"
+    r")"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]++"
+    r"|(?<=PRIVATE KEY-----)[^-]{16,}+"
+)
+
+
+def plain_text(data: bytes | str) -> str:
+    """One line, with bad UTF-8 replaced and control and escape sequences stripped."""
+    text = data if isinstance(data, str) else data.decode("utf-8", "replace")
+    if text.isprintable():
+        return text
+    text = _BREAK.sub(" ", _ESCAPE.sub("", text).rstrip("\r\n"))
+    return _SURROGATE.sub("\ufffd", _CONTROL.sub("", text))
+
+
+@lru_cache(maxsize=1024)
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, flag, header or key of this name holds a secret."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or name == "PWD":
+        return False
+    if " ".join(words[-2:]) in _SECRET_PAIRS:
+        return True
+    if words[0] in _HARMLESS_FIRST or words[-1] in _HARMLESS_LAST:
+        return False
+    return any(word in _AMBIGUOUS or word.endswith(_SECRET_ENDINGS) for word in words)
+
+
+def secret_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """The secrets in a command line and its env that are distinctive enough to mask anywhere."""
+    found = [
+        argument[start:end] for argument, spans in _argument_spans(argv) for start, end in spans
+    ]
+    for name, value in env.items():
+        found += [value[start:end] for start, end in _text_spans(value)]
+        if is_secret_name(name) and _may_be_secret(value):
+            found.append(value.strip())
+            found.append(_LEADING_SCHEME.sub("", value.strip(), count=1))
+    # Stderr is masked a line at a time, and a private key has many.
+    found += [line for value in found for line in value.splitlines() if len(line) >= 16]
+    return tuple(dict.fromkeys(filter(_is_distinctive, found)))
+
+
+def redact_text(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask `secrets`, and whatever its name or shape shows to be one."""
+    return _mask(text, [*_text_spans(text), *_occurrences(text, secrets)])
+
+
+def redact_argv(argv: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
+    """As `redact_text`, knowing that the argument after a secret-named flag is its value."""
+    known = tuple(secrets)
+    return [
+        _mask(argument, [*spans, *_occurrences(argument, known)])
+        for argument, spans in _argument_spans(argv)
+    ]
+
+
+def _argument_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
+    previous = ""
+    for argument in argv:
+        spans = list(_text_spans(argument))
+        if _takes_secret(previous) and not argument.startswith("--"):
+            if _may_be_secret(argument):
+                spans.append((0, len(argument)))
+        elif (named := _ASSIGNMENT.match(argument)) and _assigns_secret(named, argument):
+            spans.append((named.end(), len(argument)))
+        yield argument, spans
+        previous = argument
+
+
+def _takes_secret(argument: str) -> bool:
+    is_flag = argument.startswith("-") and len(argument) <= 100 and "=" not in argument
+    return is_flag and " " not in argument and is_secret_name(argument)
+
+
+def _assigns_secret(named: re.Match[str], argument: str) -> bool:
+    name = named[1][-100:]
+    # `vault-token:latest` is an image, where `X-Token: abc` is a header.
+    is_image = name.islower() and argument[named.end(1) : named.end()] == ":"
+    return not is_image and is_secret_name(name) and _may_be_secret(argument[named.end() :])
+
+
+def _text_spans(text: str) -> Iterator[_Span]:
+    yield from _named_spans(text)
+    for match in _TOKEN.finditer(text):
+        yield match.span()
+    for match in _BEARER.finditer(text):
+        if _looks_random(match[1]):
+            yield match.span(1)
+    for match in _URL_USER.finditer(text):
+        if match[2] and not _REFERENCE.fullmatch(match[2][1:]):
+            yield match.start(2) + 1, match.end(2)
+        if len(match[1]) >= 20 and _looks_random(match[1]):
+            yield match.span(1)
+
+
+def _named_spans(text: str) -> Iterator[_Span]:
+    """The values in `NAME=value`, `"name": "value"`, `Header: value` and `--flag value`."""
+    position = 0
+    while named := _NAMED.search(text, position):
+        position = named.end()
+        if not is_secret_name(named["name"] or named["flag"]):
+            continue
+        value = _VALUE.match(text, position)
+        assert value is not None and value.lastgroup is not None
+        if _is_assigned_secret(named, value):
+            yield value.span(value.lastgroup)
+            position = value.end()
+        elif value.end() - position > 200:
+            # Reading a long value again for each name inside it would take quadratic time.
+            position = value.end()
+
+
+def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
+    """Tell `password: hunter2` from `Unexpected token: end of input`."""
+    text = value[value.lastgroup or 0]
+    is_bare = value.lastgroup == "bare"
+    if not _may_be_secret(text) or (is_bare and text.startswith(("{", "[", "--", "//", "=", ":"))):
+        return False
+    if named["flag"]:
+        return text.lower().rstrip(".:") not in _PROSE and not (text.isupper() and text.isalpha())
+    name = named["name"].lower()
+    if name in _AMBIGUOUS or (name == "token" and named[0].endswith("token: ")):
+        return _looks_random(text)
+    if named["sign"] != ":" or not is_bare or value.start("bare") > named.end():
+        return True
+    if "." in name and text[0].isdigit() and not named[0].endswith(" "):
+        return False  # auth.js:12:5, in a stack trace
+    ends_the_line = value.end() == len(value.string)
+    return _looks_random(text) or (
+        ends_the_line
+        and name.endswith(_SECRET_ENDINGS)
+        and text.lower().rstrip(".") not in _PROSE
+        and not text.isupper()
+    )
+
+
+def _may_be_secret(value: str) -> bool:
+    return not (
+        not value.strip()
+        or value.lower() in _SWITCH_VALUES
+        or _REFERENCE.fullmatch(value)
+        or _PATH.fullmatch(value)
+    )
+
+
+def _looks_random(value: str) -> bool:
+    return len(value) >= 6 and not _PLAIN_WORDS.fullmatch(value.rstrip(".:!"))
+
+
+def _is_distinctive(value: str) -> bool:
+    return len(value) >= (6 if value.isdigit() else 4) and value.lower() not in _COMMON_VALUES
+
+
+def _occurrences(text: str, secrets: Iterable[str]) -> Iterator[_Span]:
+    for secret in filter(_is_distinctive, secrets):
+        start = text.find(secret)
+        while start >= 0:
+            yield start, start + len(secret)
+            start = text.find(secret, start + len(secret))
+
+
+def _mask(text: str, spans: list[_Span]) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(span for span in spans if span[0] < span[1]):
+        if start > position or not pieces:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
