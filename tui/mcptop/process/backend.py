@@ -1,7 +1,14 @@
-"""Which back end looks at processes: Linux's own facilities, or what every Unix has."""
+"""Which back end contains processes: Linux's subreaper and pidfds, or what macOS has too."""
 
 import os
 import sys
+
+if sys.platform == "darwin":
+    from mcptop.process import darwin as system
+else:
+    from mcptop.process import procfs as system
+
+__all__ = ["is_portable", "name", "system"]
 
 
 def is_portable() -> bool:

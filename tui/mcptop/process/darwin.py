@@ -1,0 +1,82 @@
+"""Process facts on macOS, from libproc and sysctl. The same functions as `procfs`."""
+
+import ctypes
+import os
+import struct
+
+from mcptop.process.stat import Stat
+
+PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
+PROC_PIDTBSDINFO = 3
+SZOMB = 5
+CTL_KERN, KERN_PROCARGS2 = 1, 49
+ARG_MAX = 2**20
+# Of struct proc_bsdinfo: pbi_status, pbi_ppid, pbi_start_tvsec and pbi_start_tvusec.
+BSD_INFO = struct.Struct("=4xI8xI100xQQ")
+
+_system = ctypes.CDLL(None)
+
+
+def boot() -> str:
+    # A start time here is microseconds since the epoch, fixed at fork: no boot repeats one.
+    return "0"
+
+
+def own_pid() -> int:
+    return os.getpid()
+
+
+def _list_pids(kind: int, argument: int) -> list[int]:
+    size = max(_system.proc_listpids(kind, argument, None, 0), 0) + 4096
+    buffer = ctypes.create_string_buffer(size)
+    used = max(_system.proc_listpids(kind, argument, buffer, size), 0)
+    return [pid for (pid,) in struct.iter_unpack("=i", buffer.raw[:used]) if pid > 0]
+
+
+def pids() -> list[int]:
+    return _list_pids(PROC_ALL_PIDS, 0)
+
+
+def children(pid: int) -> list[int] | None:
+    return _list_pids(PROC_PPID_ONLY, pid)
+
+
+def stat(pid: int) -> Stat | None:
+    """None for another user's process too: the system does not describe those."""
+    buffer = ctypes.create_string_buffer(BSD_INFO.size)
+    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, ctypes.c_uint64(0), buffer, BSD_INFO.size)
+    if size != BSD_INFO.size:
+        return None
+    status, ppid, seconds, microseconds = BSD_INFO.unpack(buffer.raw)
+    try:
+        session = os.getsid(pid)
+    except OSError:
+        session = 0
+    return Stat(pid, ppid, session, seconds * 10**6 + microseconds, status == SZOMB)
+
+
+def split_process_arguments(block: bytes) -> tuple[list[bytes], list[bytes]]:
+    """KERN_PROCARGS2 holds argc, the program's path, padding, argv and then the environment."""
+    if len(block) < 4:
+        return [], []
+    (argc,) = struct.unpack_from("=i", block)
+    strings = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
+    return strings[:argc], strings[argc:]
+
+
+def _process_arguments(pid: int) -> tuple[list[bytes], list[bytes]]:
+    name = (ctypes.c_int * 3)(CTL_KERN, KERN_PROCARGS2, pid)
+    # Older systems refuse a buffer larger than their own limit.
+    size = ctypes.c_size_t(min(os.sysconf("SC_ARG_MAX"), ARG_MAX))
+    buffer = ctypes.create_string_buffer(size.value)
+    if _system.sysctl(name, 3, buffer, ctypes.byref(size), None, ctypes.c_size_t(0)) != 0:
+        return [], []
+    return split_process_arguments(ctypes.string_at(buffer, size.value))
+
+
+def arguments(pid: int) -> list[bytes]:
+    return _process_arguments(pid)[0]
+
+
+def environment(pid: int) -> list[bytes]:
+    return _process_arguments(pid)[1]

@@ -1,0 +1,52 @@
+"""What a process asks of the kernel for itself: orphans to adopt, and room for fds."""
+
+import os
+
+from mcptop.process.backend import is_portable
+
+PR_SET_CHILD_SUBREAPER = 36
+# The second is OPEN_MAX, the most that older macOS accepts.
+WANTED_FD_LIMITS = (65536, 10240)
+
+
+def become_subreaper() -> bool:
+    """Adopt every orphaned descendant. False where the system has no such thing."""
+    if is_portable():
+        return False
+    try:
+        import ctypes
+    except ImportError:
+        return False
+    return bool(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+def set_fd_limit(soft: int) -> None:
+    import resource
+
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (soft, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
+
+
+def raise_fd_limit() -> int:
+    """Returns the original soft limit, which is the one that servers get."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in WANTED_FD_LIMITS:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or allowed <= soft:
+            break
+        try:
+            set_fd_limit(allowed)
+        except (OSError, ValueError):
+            continue
+        break
+    return soft
+
+
+def close_fds_except(*kept: int) -> None:
+    """Close what was inherited, apart from stdio."""
+    for name in os.listdir("/dev/fd"):
+        if (fd := int(name)) > 2 and fd not in kept:
+            os.closerange(fd, fd + 1)

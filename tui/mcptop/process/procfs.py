@@ -1,0 +1,67 @@
+"""Process facts on Linux, from /proc. A process that has gone reads as None or as empty."""
+
+import os
+
+from mcptop.process.stat import Stat
+
+
+def _read(path: str) -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(lambda: os.read(fd, 32768), b""))
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def _numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+
+
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def boot() -> str:
+    return _read("/proc/sys/kernel/random/boot_id").decode()[:8]
+
+
+def own_pid() -> int:
+    """As /proc numbers it, which differs in a PID namespace that kept the outer /proc."""
+    try:
+        return int(os.readlink("/proc/self"))
+    except OSError:
+        return os.getpid()
+
+
+def pids() -> list[int]:
+    return _numbered("/proc")
+
+
+def stat(pid: int) -> Stat | None:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    # A process whose first thread has exited shows as a zombie while the others still run.
+    zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+    return Stat(pid, int(fields[1]), int(fields[3]), int(fields[19]), zombie)
+
+
+def children(pid: int) -> list[int] | None:
+    """None if this kernel does not list them."""
+    if not _LISTS_CHILDREN:
+        return None
+    threads = _numbered(f"/proc/{pid}/task")
+    return [int(c) for tid in threads for c in _read(f"/proc/{pid}/task/{tid}/children").split()]
+
+
+def arguments(pid: int) -> list[bytes]:
+    return _read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+
+
+def environment(pid: int) -> list[bytes]:
+    return _read(f"/proc/{pid}/environ").split(b"\0")

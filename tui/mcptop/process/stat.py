@@ -1,0 +1,14 @@
+"""The few facts about a process that containment needs."""
+
+
+class Stat:
+    """`start` orders processes by age, and never moves with the wall clock."""
+
+    __slots__ = ("pid", "ppid", "session", "start", "zombie")
+
+    def __init__(self, pid: int, ppid: int, session: int, start: int, zombie: bool) -> None:
+        self.pid = pid
+        self.ppid = ppid
+        self.session = session
+        self.start = start
+        self.zombie = zombie

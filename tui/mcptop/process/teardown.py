@@ -1,0 +1,43 @@
+"""Ending a set of processes against one deadline: wait, TERM, then KILL until none is left."""
+
+from mcptop.process.identity import send_signal
+from mcptop.process.primitives import signal
+
+STUCK_AFTER = 3.0
+"""Seconds that a process may outlast KILL before it is reported."""
+
+
+class Teardown:
+    """The caller rescans and calls `step` until it finds nobody."""
+
+    def __init__(self, now: float, term_after: float, kill_after: float) -> None:
+        self.term_at = now + term_after
+        self.kill_at = now + kill_after
+        self.signalled: set[str] = set()
+
+    def hasten(self, now: float, term_after: float, kill_after: float) -> None:
+        self.term_at = min(self.term_at, now + term_after)
+        self.kill_at = min(self.kill_at, now + kill_after)
+
+    def step(self, now: float, members: list[str]) -> None:
+        for member in members:
+            if now >= self.kill_at:
+                send_signal(member, signal.SIGKILL)
+            elif now >= self.term_at and member not in self.signalled:
+                send_signal(member, signal.SIGTERM)
+                # CONT too: a stopped process never sees TERM.
+                send_signal(member, signal.SIGCONT)
+            else:
+                continue
+            self.signalled.add(member)
+
+    def is_stuck(self, now: float) -> bool:
+        return now >= self.kill_at + STUCK_AFTER
+
+    def pause(self, now: float) -> float:
+        """Seconds until the next step."""
+        if self.is_stuck(now):
+            return 0.5
+        if now >= self.kill_at:
+            return 0.01
+        return min(0.05, (self.term_at if now < self.term_at else self.kill_at) - now)
