@@ -1,0 +1,1 @@
+"""What the tests share: a sandbox that proves nothing is left, fixture servers, a raw client."""

@@ -1,0 +1,34 @@
+"""Waiting for a condition, which stays reliable on a loaded machine where a sleep does not."""
+
+import asyncio
+import inspect
+import time
+
+POLL = 0.02
+
+
+def until(predicate, what=None, timeout=30):
+    """Return the first true value of `predicate()`, or fail naming `what`."""
+    deadline = time.monotonic() + timeout
+    while not (value := predicate()):
+        _check(deadline, what or predicate, timeout)
+        time.sleep(POLL)
+    return value
+
+
+async def until_async(predicate, what=None, timeout=30):
+    """`until` inside an event loop. `predicate` may return an awaitable."""
+    deadline = time.monotonic() + timeout
+    while True:
+        value = predicate()
+        if inspect.isawaitable(value):
+            value = await value
+        if value:
+            return value
+        _check(deadline, what or predicate, timeout)
+        await asyncio.sleep(POLL)
+
+
+def _check(deadline, what, timeout):
+    if time.monotonic() > deadline:
+        raise AssertionError(f"waited {timeout} s for {what}")

@@ -1,0 +1,90 @@
+"""The server's side of one connection: what it has been told, and how it speaks."""
+
+import itertools
+import json
+import os
+import queue
+import threading
+import time
+from argparse import Namespace
+from typing import Any
+
+from mcptop.demo.servers import basics
+
+Json = dict[str, Any]
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+LISTEN_FILTERS = {
+    "notifications/tools/list_changed": "toolsListChanged",
+    "notifications/prompts/list_changed": "promptsListChanged",
+    "notifications/resources/list_changed": "resourcesListChanged",
+    "notifications/resources/updated": "resourceSubscriptions",
+}
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Json | None = None) -> None:
+        super().__init__(message)
+        self.error = {"code": code, "message": message} | ({"data": data} if data else {})
+
+
+class Channel:
+    def __init__(self, options: Namespace) -> None:
+        self.options = options
+        self.era: str | None = None if options.era == "both" else options.era
+        self.initialize: Json | None = None
+        self.handshakes = 0
+        self.initialized = False
+        self.log_level: str | None = None
+        self.subscriptions: set[str] = set()
+        self.listens: dict[Any, Json] = {}
+        self.answers: dict[int, queue.SimpleQueue[Json]] = {}
+        self._ids = itertools.count()
+        self._writing = threading.Lock()
+
+    def send(self, message: Json | list[Json]) -> None:
+        line = json.dumps(message).encode() + (b"\r\n" if self.options.crlf else b"\n")
+        with self._writing:
+            try:
+                if self.options.dribble:
+                    for piece in (line[:9], line[9:-1]):
+                        basics.write_all(1, piece)
+                        time.sleep(0.01)
+                    line = line[-1:]
+                basics.write_all(1, line)
+            except OSError:
+                if self.options.on_eof == "exit":
+                    os._exit(0)
+
+    def notify(self, method: str, params: Json) -> None:
+        """In the modern era a change goes only to the listens that asked for it."""
+        if self.era != "modern" or method not in LISTEN_FILTERS:
+            self.send({"jsonrpc": "2.0", "method": method, "params": params})
+            return
+        for id, wanted in list(self.listens.items()):
+            choice = wanted.get(LISTEN_FILTERS[method])
+            if choice is True or params.get("uri") in (choice or ()):
+                tagged = params | {"_meta": {SUBSCRIPTION_KEY: id}}
+                self.send({"jsonrpc": "2.0", "method": method, "params": tagged})
+
+    def ask(self, method: str, params: Json) -> Json:
+        """Send the client a legacy request and wait for its response."""
+        id = next(self._ids)
+        answer = self.answers.setdefault(id, queue.SimpleQueue())
+        self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        return answer.get()
+
+
+class Call:
+    """One tool call, as its tool sees it."""
+
+    def __init__(self, channel: Channel, params: Json) -> None:
+        self.channel = channel
+        self.params = params
+        self.cancelled = threading.Event()
+
+    def progress(self, done: int, total: int) -> None:
+        if (token := self.params.get("_meta", {}).get("progressToken")) is not None:
+            params = {"progressToken": token, "progress": done, "total": total}
+            self.channel.notify("notifications/progress", params)

@@ -1,0 +1,102 @@
+"""The flags of the misbehaving server. With none it is a well-behaved one."""
+
+import argparse
+
+from mcptop.demo.servers import basics, helper, tools
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    tool_lines = [f"  {name:8}{tool.__doc__}" for name, tool in tools.TOOLS.items()]
+    trait_lines = [f"  {name:13}{effect}" for name, effect in helper.TRAITS.items()]
+    parser = argparse.ArgumentParser(
+        description="An MCP server on stdio that misbehaves on request.",
+        epilog="\n".join(["tools:", *tool_lines, "", "helper traits:", *trait_lines]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+    def switch(name: str, help: str) -> None:
+        parser.add_argument(name, action="store_true", help=help)
+
+    def file(name: str, help: str) -> None:
+        parser.add_argument(name, metavar="FILE", help=help)
+
+    def seconds(name: str, help: str, default: float | None = None) -> None:
+        parser.add_argument(name, type=float, default=default, metavar="SECONDS", help=help)
+
+    def number(name: str, help: str, default: int | None = None) -> None:
+        parser.add_argument(name, type=int, default=default, metavar="N", help=help)
+
+    def choice(name: str, choices: str, help: str, default: str | None = None) -> None:
+        parser.add_argument(name, choices=choices.split(), default=default, help=help)
+
+    def repeated(name: str, metavar: str, help: str) -> None:
+        parser.add_argument(name, action="append", default=[], metavar=metavar, help=help)
+
+    parser.add_argument("--name", default="fixture", help="its name in serverInfo")
+    parser.add_argument("--token", help="unused: a place for a secret on the command line")
+    choice("--era", "legacy modern both", "`both` locks to the era of the first request", "both")
+    parser.add_argument("--revision", help="answer initialize with this, whatever is asked")
+    file("--log", "append a JSON line for each start, helper, received message and eof")
+    number("--lifetime", "die of SIGALRM after N seconds, as its helpers do", basics.LIFETIME)
+
+    # Starting.
+    repeated("--say", "TEXT", "print this on stderr at the start")
+    repeated("--banner", "TEXT", "print this on stdout at the start")
+    file("--lock", "hold an exclusive lock on it, or crash and log `locked-out`")
+    file("--wait-for", "read nothing until it exists")
+    seconds("--start-delay", "read nothing for this long")
+    switch("--never-answer", "read, and never answer")
+    repeated("--helper", "TRAITS", "leave a process with these comma-separated traits")
+    repeated("--child", "COMMAND", "start this command line, without stdio")
+
+    # Crashing.
+    switch("--exit-at-start", "crash before the handshake")
+    parser.add_argument(
+        "--exit-after-handshake",
+        type=float,
+        nargs="?",
+        const=0.0,
+        metavar="SECONDS",
+        help="crash after the handshake, at once or this much later",
+    )
+    seconds("--exit-after", "crash this long after the start")
+    file("--crash-while", "crash whenever it exists, at the start too")
+    switch("--die-on-discover", "crash on server/discover")
+    number("--exit-code", "the exit code of a crash", 1)
+    parser.add_argument(
+        "--reason", default="RuntimeError: Client not created!", help="a crash's last stderr line"
+    )
+    parser.add_argument(
+        "--traceback",
+        type=int,
+        nargs="?",
+        const=200,
+        default=0,
+        metavar="LINES",
+        help="precede the reason with a traceback (200 lines); alone, it crashes at the start",
+    )
+
+    # Hanging.
+    switch("--ignore-pings", "never answer a ping")
+    file("--hang-while", "stop reading while it exists")
+    number("--hang-after-pings", "stop reading for good after answering N pings")
+    switch("--close-stdout", "close stdout after the handshake, and live on")
+    switch("--stop-self", "SIGSTOP after the handshake")
+    switch("--spin", "burn a core")
+
+    # Refusing to end.
+    choice("--on-eof", "exit ignore spin", "what to do when stdin closes", "exit")
+    switch("--ignore-term", "ignore SIGTERM")
+
+    # Noise.
+    choice("--stderr", "flood endless-line hostile", "64 MB of lines, or of one; or escape codes")
+    switch("--crlf", "end each message with CRLF")
+    switch("--dribble", "write each message in three pieces")
+
+    # Leaking.
+    choice("--leak", "forks fds memory", "leak a process, a pipe or 4 MiB at each step")
+    seconds("--leak-interval", "time between steps", 0.05)
+    number("--leak-steps", "stop leaking after N steps", 40)
+    number("--fd-limit", "lower its own soft RLIMIT_NOFILE")
+    return parser.parse_args(arguments)
