@@ -1,0 +1,70 @@
+"""The commands that change something. Each returns once its change has taken effect."""
+
+import asyncio
+import time
+from argparse import Namespace
+
+from mcptop.cli.errors import CommandError
+from mcptop.control import messages
+from mcptop.control.client import ControlClient
+
+EXIT_TIMEOUT = 30.0
+
+
+def kill(args: Namespace) -> int:
+    command = messages.Kill(server=args.server, generation=args.generation, force=args.force)
+    return _send(args, command)
+
+
+def restart(args: Namespace) -> int:
+    return _send(args, messages.Restart(server=args.server))
+
+
+def reset(args: Namespace) -> int:
+    return _send(args, messages.Reset(server=args.server))
+
+
+def pin(args: Namespace) -> int:
+    return _send(args, messages.Pin(server=args.server))
+
+
+def unpin(args: Namespace) -> int:
+    return _send(args, messages.Unpin(server=args.server))
+
+
+def reload(args: Namespace) -> int:
+    return _send(args, messages.Reload())
+
+
+def shutdown(args: Namespace) -> int:
+    from mcptop.process import identity
+
+    client = ControlClient(args.socket)
+    pid = asyncio.run(client.hello()).pid
+    supervisor = identity.identify(pid) if _is_mcptop(pid) else None
+    done = asyncio.run(client.ask(messages.Shutdown(), messages.Done))
+    deadline = time.monotonic() + EXIT_TIMEOUT
+    while supervisor is not None and identity.is_alive(supervisor):
+        if time.monotonic() > deadline:
+            raise CommandError(
+                f"the supervisor (pid {pid}) agreed to stop but still runs after "
+                f"{EXIT_TIMEOUT:.0f} s. `kill -9 {pid}` ends it, and its servers with it."
+            )
+        time.sleep(0.01)
+    print(done.message)
+    return 0
+
+
+def _is_mcptop(pid: int) -> bool:
+    """Through a forwarded socket, the pid is another machine's and means nothing here."""
+    import psutil
+
+    try:
+        return any("mcptop" in word for word in psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return False
+
+
+def _send(args: Namespace, command: messages.Command) -> int:
+    print(asyncio.run(ControlClient(args.socket).ask(command, messages.Done)).message)
+    return 0

@@ -1,0 +1,41 @@
+"""`mcptop` and `mcptop attach`: the app, on a supervisor of its own or on a running one."""
+
+import asyncio
+import os
+from argparse import Namespace
+
+from mcptop.cli.errors import BAD_USAGE, CommandError
+from mcptop.control.client import ControlClient
+
+
+def embed(args: Namespace) -> int:
+    require_terminal("`mcptop status` and `mcptop doctor` print the same as text or JSON.")
+    return asyncio.run(_embed(args))
+
+
+def attach(args: Namespace) -> int:
+    # A missing supervisor comes first: `status`, the advice below, would only fail on it too.
+    asyncio.run(ControlClient(args.socket, read_only=args.read_only).hello())
+    require_terminal("`mcptop status` prints the same as text or JSON.")
+    from mcptop.ui import app
+
+    return asyncio.run(app.run(args.socket, read_only=args.read_only, under=args.under))
+
+
+def require_terminal(advice: str) -> None:
+    for fd, name in ((1, "stdout"), (0, "stdin")):
+        if not os.isatty(fd):
+            raise CommandError(
+                f"the app needs a terminal, and {name} is not one. {advice}", BAD_USAGE
+            )
+    if os.environ.get("TERM") == "dumb":
+        raise CommandError(f"the app cannot draw on a terminal with TERM=dumb. {advice}", BAD_USAGE)
+
+
+async def _embed(args: Namespace) -> int:
+    from mcptop.control import launch
+
+    async with launch.embedded(args.socket, args.config) as started:
+        from mcptop.ui import app
+
+        return await app.run(args.socket, embedded=started, under=args.under)

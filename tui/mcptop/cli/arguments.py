@@ -1,0 +1,87 @@
+"""The options that several commands share, and the checks on what is typed for them."""
+
+import argparse
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+
+LARGEST_NUMBER = 2**31 - 1
+
+
+def server_name(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ArgumentTypeError(f"{text!a} is not a server's name; `mcptop status` lists them")
+    return text
+
+
+def pid(text: str) -> int:
+    return _number(text, "a process id")
+
+
+def generation(text: str) -> int:
+    return _number(text.removeprefix("#"), "a generation's number")
+
+
+def port(text: str) -> int:
+    return _number(text, "a port from 1 to 65535", 65535)
+
+
+def line_count(text: str) -> int:
+    return _number(text, "a number of lines", lowest=0)
+
+
+def path(text: str) -> str:
+    if not text:
+        raise ArgumentTypeError("the path is empty")
+    return text
+
+
+def _number(text: str, what: str, highest: int = LARGEST_NUMBER, lowest: int = 1) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise ArgumentTypeError(f"{text!r} is not {what}")
+    if not lowest <= int(text) <= highest:
+        raise ArgumentTypeError(f"{text} is not {what}")
+    return int(text)
+
+
+def completes_files(action: argparse.Action) -> None:
+    # What shtab.FILE holds, without importing shtab for every command.
+    vars(action)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
+
+
+# These three may also stand before the command. A default here would overwrite that value.
+
+
+def add_config(parser: ArgumentParser) -> None:
+    help = "mcptop's TOML, or any client's own config (default: ~/.config/mcptop/config.toml)"
+    completes_files(
+        parser.add_argument("--config", type=path, metavar="FILE", default=SUPPRESS, help=help)
+    )
+
+
+def add_socket(parser: ArgumentParser) -> None:
+    help = "the supervisor's control socket (default: control.sock in MCPTOP_HOME)"
+    completes_files(
+        parser.add_argument("--socket", type=path, metavar="PATH", default=SUPPRESS, help=help)
+    )
+
+
+def add_under(parser: ArgumentParser) -> None:
+    help = "look only at this process's descendants (default: MCPTOP_UNDER, else all of yours)"
+    parser.add_argument("--under", type=pid, metavar="PID", default=SUPPRESS, help=help)
+
+
+SHARED = {"config": add_config, "socket": add_socket, "under": add_under}
+
+
+def add_server(parser: ArgumentParser, help: str = "its name in `mcptop status`") -> None:
+    parser.add_argument("server", type=server_name, metavar="SERVER", help=help)
+
+
+def add_switch(parser: ArgumentParser, *names: str, help: str) -> None:
+    parser.add_argument(*names, action="store_true", help=help)
+
+
+def add_tail(parser: ArgumentParser) -> None:
+    add_switch(parser, "-f", "--follow", help="keep printing new lines until Ctrl-C")
+    parser.add_argument(
+        "-n", "--lines", type=line_count, metavar="N", help="begin with only the last N lines"
+    )

@@ -1,0 +1,85 @@
+"""Runs the command that was asked for, and turns every failure into a message and an exit code."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from mcptop.cli import parser
+from mcptop.cli.errors import BAD_USAGE, FAILED, NO_SUPERVISOR, CommandError
+
+
+def main(arguments: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            args = parser.parse(arguments)
+            module, function = args.handler.split(".")
+            code: int = getattr(importlib.import_module(f"mcptop.cli.{module}"), function)(args)
+        finally:
+            # Here, so that a failed write is reported below and not by the exiting interpreter.
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _abandon_stdout()
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("MCPTOP_DEBUG"):
+            raise
+        failure = _explain(error)
+        _abandon_stdout()
+        with suppress(OSError):
+            print(f"mcptop: {failure}", file=sys.stderr)
+        return failure.exit_code
+    return code
+
+
+def _explain(error: Exception) -> CommandError:
+    if isinstance(error, CommandError):
+        return error
+
+    from mcptop.config.model import ConfigError
+    from mcptop.control.client import NoSupervisor, RefusedError
+    from mcptop.control.messages import Refusal
+    from mcptop.redaction import redact_text
+
+    match error:
+        case ConfigError():
+            return CommandError(str(error), BAD_USAGE)
+        case NoSupervisor():
+            return CommandError(f"{str(error).rstrip('.')}.{_advice(error)}", NO_SUPERVISOR)
+        case RefusedError():
+            usage = error.code in (Refusal.UNKNOWN, Refusal.CONFIG)
+            return CommandError(str(error), BAD_USAGE if usage else FAILED)
+        case OSError(strerror=str(reason)):
+            return CommandError(f"{error.filename}: {reason}" if error.filename else reason)
+    return CommandError(
+        f"internal error: {type(error).__name__}: {redact_text(str(error))}\n"
+        "Please report it. MCPTOP_DEBUG=1 shows where it happened."
+    )
+
+
+def _advice(error: Exception) -> str:
+    """What to do about a socket that could not be connected to."""
+    match error.__cause__:
+        case FileNotFoundError() | ConnectionRefusedError():
+            return " Start one with `mcptop serve`, or open the app with `mcptop`."
+        case ConnectionError():
+            return ""
+        case OSError() as cause:
+            return f" {cause.strerror or cause}: check --socket and MCPTOP_HOME."
+    return ""
+
+
+def _abandon_stdout() -> None:
+    """What could not be written is still buffered, and the interpreter would try it again."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

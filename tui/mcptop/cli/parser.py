@@ -1,0 +1,265 @@
+"""Every command, its arguments and its help. Imports no command's code."""
+
+import argparse
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import NoReturn
+
+from mcptop import __version__, home
+from mcptop.cli import arguments
+from mcptop.cli.arguments import add_server, add_switch, add_tail
+from mcptop.cli.errors import BAD_USAGE
+
+INTRODUCTION = """\
+top for MCP servers, with a supervisor underneath that cannot leak.
+
+  mcptop           open the app; it needs no config
+  mcptop demo      watch real servers misbehave, and what mcptop does about it
+  mcptop doctor    find the servers that your editors and agents have leaked
+  mcptop adopt     put your clients' servers under supervision"""
+
+EPILOGUE = """\
+`mcptop COMMAND --help` says more about each command.
+Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
+3 no supervisor answers. State is kept in MCPTOP_HOME (~/.local/state/mcptop)."""
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_USAGE, f"{self.prog}: {message}\nTry `{self.prog} --help`.\n")
+
+
+class Commands:
+    """Adds commands to a parser. A handler is `module.function` within `mcptop.cli`."""
+
+    def __init__(self, parser: ArgumentParser) -> None:
+        self._commands = parser.add_subparsers(
+            title="commands", dest="command", metavar="COMMAND", prog="mcptop"
+        )
+        self.parsers = self._commands.choices
+
+    def add(
+        self, name: str, handler: str, summary: str, details: str = "", shared: str = "socket"
+    ) -> ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}. {details}"
+        parser = self._commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        parser.set_defaults(handler=handler, shared=shared.split())
+        for option in shared.split():
+            arguments.SHARED[option](parser)
+        return parser
+
+
+def build() -> tuple[ArgumentParser, list[str]]:
+    """The parser, and the names of its commands."""
+    parser = Parser(
+        prog="mcptop",
+        usage="mcptop [--config FILE] [--socket PATH] [--under PID]\n       mcptop COMMAND ...",
+        description=INTRODUCTION,
+        epilog=EPILOGUE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"mcptop {__version__}")
+    for add_option in arguments.SHARED.values():
+        add_option(parser)
+    parser.set_defaults(handler="app.embed", shared=list(arguments.SHARED))
+    commands = Commands(parser)
+    for add_group in (_watching, _mending, _supervising, _machine, _setting_up):
+        add_group(commands)
+    return parser, list(commands.parsers)
+
+
+def parse(words: list[str]) -> Namespace:
+    """Exits 2 on bad usage. `config`, `socket` and `under` are always set."""
+    parser, names = build()
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if words and not words[0].startswith("-") and words[0] not in names:
+        import difflib
+
+        close = difflib.get_close_matches(words[0], names, n=1)
+        hint = f" Did you mean `mcptop {close[0]}`?" if close else ""
+        parser.error(f"there is no command {words[0]!r}.{hint}")
+    args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
+    if args.command:
+        parser.prog = f"mcptop {args.command}"
+    extra += [f"--{o}" for o in arguments.SHARED if getattr(args, o) and o not in args.shared]
+    if extra:
+        # Only the first is named: what follows it may be a secret.
+        parser.error(f"unexpected argument {extra[0].partition('=')[0]!r}")
+    if "under" in args.shared and args.under is None and os.environ.get("MCPTOP_UNDER"):
+        try:
+            args.under = arguments.pid(os.environ["MCPTOP_UNDER"])
+        except argparse.ArgumentTypeError as error:
+            print(f"mcptop: MCPTOP_UNDER: {error}. Correct it or unset it.", file=sys.stderr)
+            sys.exit(BAD_USAGE)
+    args.socket = os.path.abspath(os.path.expanduser(args.socket or home.socket_path()))
+    return args
+
+
+def _watching(commands: Commands) -> None:
+    demo = commands.add(
+        "demo",
+        "demo.demo",
+        "watch real servers misbehave under a supervisor",
+        "It needs no network or config, sees only its own processes and leaves nothing behind.",
+        shared="",
+    )
+    demo.add_argument("scenario", nargs="?", metavar="SCENARIO", help="only this one of --list")
+    add_switch(demo, "--list", help="name the scenarios")
+    add_switch(demo, "--headless", help="print the events, and exit 0 once each outcome is seen")
+
+    attach = commands.add(
+        "attach",
+        "app.attach",
+        "open the app on a running supervisor",
+        "Quitting leaves the supervisor running.",
+        shared="socket under",
+    )
+    add_switch(attach, "--read-only", help="have the supervisor refuse every change")
+
+    status = commands.add(
+        "status", "status.status", "print each server's state, clients and traffic"
+    )
+    add_switch(status, "--json", help="print everything, processes included, as JSON")
+
+    events = commands.add("events", "journal.events", "print every start and end, with its reason")
+    events.add_argument(
+        "server", nargs="?", type=arguments.server_name, metavar="SERVER", help="only this server's"
+    )
+    add_switch(events, "--json", help="print one JSON object a line")
+    add_tail(events)
+
+    logs = commands.add("logs", "journal.logs", "print a server's stderr", "Secrets are masked.")
+    add_server(logs)
+    add_tail(logs)
+
+
+def _mending(commands: Commands) -> None:
+    kill = commands.add(
+        "kill",
+        "actions.kill",
+        "end a server's generation, with every process in it",
+        "A server that is still wanted gets a new generation; `pin` keeps it off.",
+    )
+    add_server(kill)
+    kill.add_argument(
+        "generation",
+        nargs="?",
+        type=arguments.generation,
+        metavar="GENERATION",
+        help="its number (default: all that are alive)",
+    )
+    add_switch(kill, "--force", help="send KILL at once, with no EOF or TERM first")
+    for name, summary, details in (
+        ("restart", "replace a server's generations", "Calls in flight finish first."),
+        ("reset", "close a server's circuit", "Its crashes are forgotten and it may start again."),
+        ("pin", "stop a server and keep it off", "The pin outlasts the supervisor."),
+        ("unpin", "let a pinned server run again", ""),
+    ):
+        add_server(commands.add(name, f"actions.{name}", summary, details))
+
+
+def _supervising(commands: Commands) -> None:
+    serve = commands.add(
+        "serve",
+        "serve.serve",
+        "run the supervisor in the foreground",
+        "It logs to stderr. SIGHUP reloads the config; SIGTERM and Ctrl-C stop it.",
+        shared="config socket",
+    )
+    _add_http(serve)
+    add_switch(serve, "--no-auth", help="accept HTTP requests without the token, from any user")
+    commands.add(
+        "reload",
+        "actions.reload",
+        "read the config again",
+        "Only servers whose command, args, env or cwd changed are replaced.",
+    )
+    commands.add("shutdown", "actions.shutdown", "stop the supervisor and every server")
+
+    run = commands.add(
+        "run",
+        "shim.run",
+        "run a stdio server under supervision, for a client",
+        "Put `mcptop run --` before the server's command in the client's config. The server keeps "
+        "its cwd, env and sandbox, is restarted when it crashes and sleeps when it is abandoned.",
+    )
+    run.usage = "mcptop run [--name NAME] [--socket PATH] -- CMD [ARGS ...]"
+    run.add_argument(
+        "--name", type=arguments.server_name, help="the server's name (default: its package's)"
+    )
+    run.add_argument(
+        "argv", nargs=argparse.REMAINDER, metavar="CMD", help="the server's own command line"
+    )
+    connect = commands.add(
+        "connect",
+        "shim.connect",
+        "connect a client to a server in mcptop's config",
+        "Make this the server's command in the client's config. Clients then share one process.",
+        shared="config socket",
+    )
+    add_server(connect, "its name in mcptop's config")
+
+
+def _machine(commands: Commands) -> None:
+    doctor = commands.add(
+        "doctor",
+        "doctor.doctor",
+        "find MCP servers that other programs have leaked",
+        "It needs no supervisor, changes nothing, and exits 1 if it has findings.",
+        shared="under",
+    )
+    add_switch(doctor, "--json", help="print hosts and findings as JSON")
+
+    reap = commands.add(
+        "reap",
+        "doctor.reap",
+        "end the orphaned servers that doctor finds",
+        "Without --yes it only lists them.",
+        shared="under",
+    )
+    reap.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="only these")
+    add_switch(reap, "-y", "--yes", help="really end them: TERM, then KILL")
+    add_switch(reap, "--superseded", help="also older copies under a live host, which may use them")
+
+
+def _setting_up(commands: Commands) -> None:
+    check = commands.add("check", "check.check", "read a config and list its servers", "", "config")
+    add_switch(check, "--json", help="print them as JSON")
+    add_switch(check, "--probe", help="also start each one once and list its tools")
+
+    for name, summary in (
+        ("adopt", "put a client's servers behind `mcptop run`"),
+        ("restore", "undo `adopt`"),
+    ):
+        edit = commands.add(name, f"adopt.{name}", summary, "Without --yes it shows the diff.", "")
+        help = "a client's config (default: all in your home; a project's only when named)"
+        arguments.completes_files(
+            edit.add_argument("files", nargs="*", type=arguments.path, metavar="FILE", help=help)
+        )
+        add_switch(edit, "-y", "--yes", help="write the changes")
+
+    service = commands.add(
+        "service", "service.service", "print a unit that keeps `serve` running", shared="config"
+    )
+    service.add_argument("manager", choices=("systemd", "launchd"), help="Linux or macOS")
+    _add_http(service)
+
+    completion = commands.add(
+        "completion",
+        "completion.completion",
+        "print a shell completion script",
+        'For bash, put eval "$(mcptop completion bash)" in ~/.bashrc. '
+        "For zsh, save it as _mcptop in a folder of your fpath.",
+        shared="",
+    )
+    completion.add_argument("shell", choices=("bash", "zsh"), help="the shell that will read it")
+
+
+def _add_http(parser: ArgumentParser) -> None:
+    help = "also serve /mcp/SERVER and /metrics on this port of 127.0.0.1"
+    parser.add_argument("--http", type=arguments.port, metavar="PORT", help=help)

@@ -1,0 +1,178 @@
+"""`mcptop status`: one row a server, then who is connected and what is wrong."""
+
+import asyncio
+import json
+import shlex
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from mcptop.control import messages
+from mcptop.control.client import ControlClient
+from mcptop.control.status import (
+    BreakerState,
+    Fds,
+    Generation,
+    GenerationState,
+    Process,
+    Server,
+    ServerState,
+    Status,
+)
+from mcptop.units import count, format_bytes, format_duration
+
+NOTHING = "-"
+MAX_HOSTS = 4
+STATE_STYLES = {
+    ServerState.RUNNING: "green",
+    ServerState.STARTING: "yellow",
+    ServerState.BACKOFF: "yellow",
+    ServerState.TRIPPED: "bold red",
+}
+COLUMNS = ("SERVER", "STATE", "CRASHES", "UP", "PROCS", "MEM", "CPU", "FDS")
+
+
+def status(args: Namespace) -> int:
+    reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
+    if args.json:
+        print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
+    else:
+        show(reply.status)
+    return 0
+
+
+def show(status: Status) -> None:
+    print(_headline(status))
+    if status.servers:
+        print()
+        print(_table(status), end="")
+    else:
+        print("\nNo servers yet. `mcptop adopt` puts your clients' servers under supervision.")
+    traffic = [line for server in status.servers for line in _traffic(server)]
+    trouble = [f"! {warning}" for warning in status.supervisor.warnings]
+    trouble += [line for server in status.servers for line in _trouble(server, status.time)]
+    for section in filter(None, (traffic, trouble)):
+        print("", *section, sep="\n")
+
+
+def _headline(status: Status) -> str:
+    supervisor = status.supervisor
+    parts = [f"supervisor {supervisor.pid}" + (" (on demand)" if supervisor.on_demand else "")]
+    if supervisor.started is not None:
+        parts.append(f"up {format_duration(status.time - supervisor.started)}")
+    parts.append(f"fds {_fds(supervisor.fds)}")
+    if supervisor.http:
+        parts.append(f"http://127.0.0.1:{supervisor.http}")
+    if supervisor.config:
+        parts.append(f"config {supervisor.config}")
+    return ", ".join(parts)
+
+
+def _table(status: Status) -> str:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(COLUMNS):
+        table.add_column(title, justify="left" if index < 2 else "right", no_wrap=True)
+    for server in status.servers:
+        state = Text(server.state, style=STATE_STYLES.get(server.state, ""))
+        table.add_row(Text(server.name), state, *_figures(server, status.time))
+    # Wider than any terminal, since a shortened name could not be typed into the next command.
+    console = Console(file=sys.stdout, width=10_000)
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get()
+
+
+def _figures(server: Server, now: float) -> list[str]:
+    live = _live(server)
+    processes = [process for generation in live for process in generation.processes]
+    memory = [process.memory for process in processes if process.memory is not None]
+    cpu = [process.cpu for process in processes if process.cpu is not None]
+    breaker = server.breaker
+    return [
+        f"{breaker.crashes}/{breaker.max_crashes}" if breaker.max_crashes else str(breaker.crashes),
+        format_duration(now - live[0].started) if live else NOTHING,
+        str(len(processes)) if processes else NOTHING,
+        format_bytes(sum(memory)) if memory else NOTHING,
+        f"{sum(cpu):.0f}%" if cpu else NOTHING,
+        _fds(max(processes, key=_fullness).fds) if processes else NOTHING,
+    ]
+
+
+def _live(server: Server) -> list[Generation]:
+    return [each for each in server.generations if each.state != GenerationState.ENDED]
+
+
+def _fullness(process: Process) -> float:
+    return (process.fds.open or 0) / (process.fds.limit or sys.maxsize)
+
+
+def _fds(fds: Fds) -> str:
+    if fds.open is None:
+        return "unknown"
+    if fds.limit is None:
+        return str(fds.open)
+    return f"{fds.open}/{'~' if fds.limit_assumed else ''}{fds.limit}"
+
+
+def _traffic(server: Server) -> Iterator[str]:
+    connections: Counter[str] = Counter()
+    sleeping: Counter[str] = Counter()
+    for instance in server.instances:
+        for client in instance.clients:
+            host = client.host if client.pid is None else f"{client.host}[{client.pid}]"
+            connections[host] += 1
+            sleeping[host] += instance.state == ServerState.SLEEPING
+    if connections:
+        hosts = [
+            _connections(host, number, sleeping[host])
+            for host, number in connections.most_common(MAX_HOSTS)
+        ]
+        if len(connections) > MAX_HOSTS:
+            hosts.append(count(len(connections) - MAX_HOSTS, "other host"))
+        yield f"{server.name}: used by {', '.join(hosts)}"
+    traffic = server.traffic
+    if traffic.calls or traffic.in_flight:
+        parts = [
+            count(traffic.calls, "call"),
+            f"{traffic.per_minute:,.0f}/min",
+            f"{traffic.in_flight} in flight",
+            count(traffic.errors, "error"),
+        ]
+        for label, latency in (("p50", traffic.latency_p50), ("p99", traffic.latency_p99)):
+            if latency is not None:
+                parts.append(f"{label} {format_duration(latency)}")
+        yield f"{server.name}: {', '.join(parts)}"
+
+
+def _connections(host: str, number: int, sleeping: int) -> str:
+    notes = [count(number, "connection")] if number > 1 else []
+    if sleeping:
+        notes.append(f"{sleeping} sleeping" if number > 1 else "sleeping")
+    return f"{host} ({', '.join(notes)})" if notes else host
+
+
+def _trouble(server: Server, now: float) -> Iterator[str]:
+    breaker, name = server.breaker, shlex.quote(server.name)
+    reason = breaker.reason or "no reason was recorded"
+    if server.state == ServerState.PINNED:
+        yield f"- {server.name}: pinned off. `mcptop unpin {name}` lets it run again."
+    elif breaker.state != BreakerState.CLOSED:
+        span = f" in {format_duration(breaker.span)}" if breaker.span else ""
+        crashes = count(breaker.crashes, "crash")
+        yield f"! {server.name}: circuit {breaker.state} after {crashes}{span}: {reason}"
+        yield f"  `mcptop logs {name}` shows its stderr; `mcptop reset {name}` tries again."
+        if breaker.retry_at is not None and breaker.state == BreakerState.OPEN:
+            wait = breaker.retry_at - now
+            when = f"In {format_duration(wait)}, a" if wait > 0 else "A"
+            yield f"  {when} client's next request gets one trial."
+    elif breaker.crashes:
+        yield f"! {server.name}: {count(breaker.crashes, 'recent crash')}, the latest: {reason}"
+    for warning in server.warnings:
+        yield f"! {server.name}: {warning}"
