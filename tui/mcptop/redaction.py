@@ -73,6 +73,7 @@ _LEADING_SCHEME = re.compile(_SCHEME)
 _REFERENCE = re.compile(
     r"\$\{[\w:.-]++\}?|\$[A-Z_][A-Z0-9_]*+|\{(?:env|file):[^}]*+\}?|<[\w -]*+>?|\*++"
 )
+_PLACEHOLDER = re.compile(r"[A-Z_]++|<[\w-]++>")
 _PATH = re.compile(r"(?:~|\.\.?)/.*|/[^.]*+\..*")
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?:[ _-][a-z]{1,19})*+|[A-Z]++(?:_[A-Z]++)*+")
 _URL_USER = re.compile(r"://([^\s/:@\"]*+)(:[^\s/\"]*|)@")
@@ -206,7 +207,8 @@ def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
     if not _may_be_secret(text) or (is_bare and text.startswith(("{", "[", "--", "//", "=", ":"))):
         return False
     if named["flag"]:
-        return text.lower().rstrip(".:") not in _PROSE and not (text.isupper() and text.isalpha())
+        word = text.rstrip(".:]")
+        return word.lower() not in _PROSE and not _PLACEHOLDER.fullmatch(word)
     name = named["name"].lower()
     if name in _AMBIGUOUS or (name == "token" and named[0].endswith("token: ")):
         return _looks_random(text)

@@ -45,6 +45,8 @@ class Config(Struct, frozen=True, kw_only=True):
     defaults: Policy = Policy()
     policies: dict[str, Policy] = {}
     """The `[policy.NAME]` tables, each already laid over `defaults`."""
+    client: str = "mcptop"
+    """Whose format the file is in."""
 
     def wrapped_policy(self, name: str) -> Policy:
         return self.policies.get(name, self.defaults)

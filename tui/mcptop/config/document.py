@@ -1,0 +1,154 @@
+"""A parsed file that can tell on which line a value stands, so that errors can."""
+
+import os
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import tomli
+
+from mcptop.config.layout import KeyPath, Layout, WrittenFloat
+from mcptop.config.model import ConfigError
+from mcptop.config.source import Source
+from mcptop.config.toml_layout import TomlLayout
+from mcptop.redaction import plain_text, redact_text
+
+MAX_DEPTH = 100
+
+_SYNTAX_HINTS = (
+    (r"[“”‘’]", "Replace the curly quotes with straight ones."),
+    (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
+    (r"^```", "Remove the Markdown fence."),
+    (r'"[^"]*\\[^"\\/bfnrtu]', "Write a backslash in a string as two."),
+)
+
+
+class Syntax(StrEnum):
+    JSON = "JSON"
+    TOML = "TOML"
+
+
+class Document:
+    """Raises ConfigError unless `source` holds a JSON object or a TOML table."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.path = os.path.abspath(source.path)
+        self.syntax = _syntax_of(source)
+        self.data = _parse(source, self.syntax)
+
+    @cached_property
+    def layout(self) -> Layout:
+        if self.syntax is Syntax.TOML:
+            return TomlLayout(self.source.text)
+        from mcptop.config.jsonc import JsonLayout
+
+        return JsonLayout(self.source.text)
+
+    def get(self, path: KeyPath) -> Any:
+        """The value at `path`, or None."""
+        value: Any = self.data
+        try:
+            for key in path:
+                value = value[key]
+        except (LookupError, TypeError):
+            return None
+        return value
+
+    def line(self, path: KeyPath) -> int:
+        """The line of `path`, or of as much of it as is in the file."""
+        while path and self.layout.find(path) is None:
+            path = path[:-1]
+        place = self.layout.find(path)
+        return self.source.line_at(place.key) if place else 1
+
+    def error(self, path: KeyPath, message: str) -> ConfigError:
+        return ConfigError(f"{self.source.path}:{self.line(path)}: {plain_text(message)}")
+
+    def reject_unknown_keys(self, path: KeyPath, known: Iterable[str], subject: str = "") -> None:
+        names = list(known)
+        for key in self.get(path):
+            if key not in names:
+                message = f'{subject}unknown key "{redact_text(key)}". {suggest(key, names)}'
+                raise self.error((*path, key), message)
+
+
+def suggest(word: str, known: list[str]) -> str:
+    import difflib
+
+    if close := difflib.get_close_matches(word.lower(), known, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"The keys here are {', '.join(known)}."
+
+
+def _syntax_of(source: Source) -> Syntax:
+    opening = source.text.lstrip()[:1]
+    is_json = opening in ("{", "/") or (opening != "#" and not _looks_like_toml(source))
+    return Syntax.JSON if is_json else Syntax.TOML
+
+
+def _looks_like_toml(source: Source) -> bool:
+    if not source.path.endswith((".json", ".jsonc")):
+        return True
+    return re.match(r"\s*+(\[+[A-Za-z]|[\w.-]++ *=)", source.text) is not None
+
+
+def _parse(source: Source, syntax: Syntax) -> dict[str, Any]:
+    try:
+        data = _parse_toml(source) if syntax is Syntax.TOML else _parse_json(source)
+        _check_depth(data)
+    except RecursionError:
+        raise ConfigError(
+            f"{source.path}: nested more than {MAX_DEPTH} levels deep, too deep for a config. "
+            "Check the path, or move its servers to a file of their own."
+        ) from None
+    except ValueError:
+        raise ConfigError(f"{source.path}: a number is too long. Put it in quotes.") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f'{source.path}:1: expected an object, such as {{"mcpServers": {{}}}}.')
+    return data
+
+
+def _parse_toml(source: Source) -> Any:
+    try:
+        return tomli.loads(source.text, parse_float=WrittenFloat)
+    except tomli.TOMLDecodeError as error:
+        hint = "Check the quotes, commas and brackets here; text needs quotes."
+        if "twice" in error.msg or "overwrite" in error.msg:
+            hint = "It is defined twice: rename or remove one."
+        raise _syntax_error(source, Syntax.TOML, error.lineno, error.msg, hint) from None
+
+
+def _parse_json(source: Source) -> Any:
+    import json
+
+    from mcptop.config import jsonc
+
+    try:
+        return jsonc.parse(source.text)
+    except json.JSONDecodeError as error:
+        hint = "Check the double quotes, commas and brackets here and on the line before."
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise _syntax_error(source, Syntax.JSON, error.lineno, cause, hint) from None
+
+
+def _syntax_error(source: Source, syntax: Syntax, line: int, cause: str, hint: str) -> ConfigError:
+    # The line itself is never quoted: it may hold a secret.
+    text = source.text.split("\n")[line - 1][:1000]
+    hint = next((fix for sign, fix in _SYNTAX_HINTS if re.search(sign, text)), hint)
+    return ConfigError(f"{source.path}:{line}: not valid {syntax}: {plain_text(cause)}. {hint}")
+
+
+def _check_depth(data: Any) -> None:
+    level = [data] if isinstance(data, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    if level:
+        raise RecursionError

@@ -1,0 +1,90 @@
+"""JSON with comments and trailing commas, as editors write it.
+
+Both are blanked out with spaces, so that `json` does the parsing and every offset still holds.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from mcptop.config.layout import KeyPath, Place, WrittenFloat
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\ufeff])")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+_SEPARATOR = re.compile(r"[\s,:]*+")
+
+
+class RepeatedKeys(dict[str, Any]):
+    """An object in which `repeated` was given twice. The last one counts, as in the clients."""
+
+    repeated: str
+
+
+def parse(text: str) -> Any:
+    """Raises json.JSONDecodeError. A file of nothing but comments is an empty object."""
+    decoder = json.JSONDecoder(object_pairs_hook=_build_object, parse_float=WrittenFloat)
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError:
+        strict = _blank_extensions(text)
+        return decoder.decode(strict) if strict.strip() else {}
+
+
+class JsonLayout:
+    """Finds values in text that `parse` accepts, reading only the objects on the way to them."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._members: dict[int, dict[str | int, Place]] = {}
+
+    @cached_property
+    def _strict(self) -> str:
+        return _blank_extensions(self._text)
+
+    def find(self, path: KeyPath) -> Place | None:
+        start = self._skip(0)
+        place = Place(start, start, len(self._text))
+        for key in path:
+            if place.start not in self._members:
+                self._members[place.start] = dict(self._scan(place.start))
+            if key not in self._members[place.start]:
+                return None
+            place = self._members[place.start][key]
+        return place
+
+    def _scan(self, opening: int) -> Iterator[tuple[str | int, Place]]:
+        text, read = self._strict, json.JSONDecoder().raw_decode
+        if not text.startswith(("{", "["), opening):
+            return
+        index, position = 0, self._skip(opening + 1)
+        while text[position] not in "]}":
+            key, key_end = read(text, position) if text[opening] == "{" else (index, position)
+            start = self._skip(key_end)
+            _, end = read(text, start)
+            yield key, Place(position, start, end)
+            index, position = index + 1, self._skip(end)
+
+    def _skip(self, position: int) -> int:
+        separator = _SEPARATOR.match(self._strict, position)
+        return separator.end() if separator else position
+
+
+def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) == len(pairs):
+        return members
+    flagged = RepeatedKeys(members)
+    last = {key: index for index, (key, _) in enumerate(pairs)}
+    flagged.repeated = next(key for index, (key, _) in enumerate(pairs) if last[key] != index)
+    return flagged
+
+
+def _blank_extensions(text: str) -> str:
+    return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+
+
+def _blank(match: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]

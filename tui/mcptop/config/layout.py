@@ -1,0 +1,34 @@
+"""What the JSON and TOML readers share: how a value is addressed, and where it stands."""
+
+from typing import Protocol, Self
+
+from msgspec import Struct
+
+KeyPath = tuple[str | int, ...]
+"""Keys and list indexes, from the top of a file down."""
+
+
+class Place(Struct, frozen=True):
+    """Offsets into a file's text. For an item of a list, `key` is `start`."""
+
+    key: int
+    start: int
+    end: int
+
+
+class Layout(Protocol):
+    def find(self, path: KeyPath) -> Place | None: ...
+
+
+class WrittenFloat(float):
+    """Prints as it was written, so that an unquoted version 3.10 does not become 3.1."""
+
+    written: str
+
+    def __new__(cls, written: str) -> Self:
+        number = super().__new__(cls, written)
+        number.written = written
+        return number
+
+    def __str__(self) -> str:
+        return self.written

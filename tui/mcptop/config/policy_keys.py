@@ -1,0 +1,131 @@
+"""mcptop's own keys: those of a policy and of `[supervisor]`, and how each value is read.
+
+A reader raises ValueError with what it expected. It never repeats the value, which may be a secret.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Reader = Callable[[Any], Any]
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in (
+        ("ms", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hour hours", 3600),
+        ("d day days", 86400),
+    )
+    for name in names.split()
+}
+_BYTES = {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+} | {"b": 1}
+_AMOUNT = re.compile(r"(\d++(?:\.\d++)?|\.\d++)\s*+([a-z]*+)\s*+")
+
+
+def _quantity(value: Any, units: Mapping[str, float]) -> float:
+    """A number, or a string such as `90s` or `1h 30m`; NaN for anything else."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value) if abs(value) < 2**62 else math.nan
+    text = value.strip().lower() if isinstance(value, str) and len(value) < 40 else ""
+    parts = _AMOUNT.findall(text)
+    if not parts or _AMOUNT.sub("", text):
+        return math.nan
+    if len(parts) == 1 and not parts[0][1]:
+        return float(parts[0][0])
+    return sum(float(number) * units.get(unit, math.nan) for number, unit in parts)
+
+
+def _duration(value: Any) -> float:
+    if not (seconds := _quantity(value, _SECONDS)) >= 0:
+        raise ValueError('a duration: seconds, or a string such as "500ms", "30s" or "5m"')
+    return seconds
+
+
+def _timeout(value: Any) -> float:
+    if (seconds := _duration(value)) == 0:
+        raise ValueError("longer than 0")
+    return seconds
+
+
+def _size(value: Any) -> int:
+    if not (size := _quantity(value, _BYTES)) >= 1:
+        raise ValueError('a size: bytes, or a string such as "500MB" or "2GiB"')
+    return round(size)
+
+
+def _count(value: Any) -> int:
+    if not ((number := _quantity(value, {})) >= 1 and number.is_integer()):
+        raise ValueError("a whole number from 1 up")
+    return int(number)
+
+
+def _port(value: Any) -> int:
+    if not (1 <= (number := _quantity(value, {})) <= 65535 and number.is_integer()):
+        raise ValueError("a port from 1 to 65535")
+    return int(number)
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false, without quotes")
+    return value
+
+
+def _globs(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError('a list of patterns, such as ["*gradle*"]')
+    return tuple(value)
+
+
+def _argv(value: Any) -> tuple[str, ...]:
+    if not (value and isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        raise ValueError('a program and its arguments, such as ["logger", "-t", "mcptop"]')
+    return tuple(value)
+
+
+def _or_off(read: Reader) -> Reader:
+    def read_or_off(value: Any) -> Any:
+        if value is False or (isinstance(value, str) and value.strip().lower() == "off"):
+            return None
+        try:
+            return read(value)
+        except ValueError as error:
+            raise ValueError(f'{error}, or "off"') from None
+
+    return read_or_off
+
+
+POLICY_KEYS: dict[str, Reader] = {
+    "max_crashes": _count,
+    "crash_window": _or_off(_timeout),
+    "stable_after": _or_off(_duration),
+    "cooldown": _or_off(_duration),
+    "start_timeout": _or_off(_timeout),
+    "stop_timeout": _timeout,
+    "drain_timeout": _or_off(_duration),
+    "enabled": _switch,
+    "spare": _globs,
+    "share": _switch,
+    "unused_timeout": _or_off(_duration),
+    "superseded_timeout": _or_off(_duration),
+    "idle_timeout": _or_off(_timeout),
+    "hang_timeout": _or_off(_timeout),
+    "max_instances": _or_off(_count),
+    "max_processes": _or_off(_count),
+    "max_memory": _or_off(_size),
+    "max_fds": _or_off(_count),
+    "max_message": _or_off(_size),
+}
+
+SUPERVISOR_KEYS: dict[str, Reader] = {
+    "max_starting": _count,
+    "http": _or_off(_port),
+    "on_alert": _or_off(_argv),
+}

@@ -1,0 +1,125 @@
+"""Turns an entry into what would be run. A fault in it is that server's problem alone."""
+
+import os
+import re
+import shlex
+from typing import Any
+
+from mcptop.config.document import Document
+from mcptop.config.entries import Entry, as_text, is_scalar, mcptop_words, wrapper_words
+from mcptop.config.formats import MCPTOP, Format, project_of, user_files
+from mcptop.config.model import ServerSpec, Skipped
+from mcptop.config.variables import Expansion
+from mcptop.lifecycle.definition import Definition
+from mcptop.redaction import plain_text, secret_values
+
+_SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", ">", "<", "2>", "2>&1", "2>/dev/null"))
+_UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+
+
+def malformed_field(entry: Entry) -> tuple[str, str] | None:
+    """The first key whose value has the wrong shape, and how to write it."""
+    fields = entry.fields
+    command, env = fields.get("command"), fields.get("env", {})
+    if not command or (isinstance(command, str) and not command.strip()):
+        return "command", 'it has no "command". Give the program to run.'
+    if not isinstance(command, str) and not _is_scalar_list(command):
+        return "command", '"command" must be a program, such as "npx".'
+    if fields.get("args") is not None and not _is_scalar_list(fields["args"]):
+        return "args", '"args" must be a list of strings, such as ["-y", "some-server"].'
+    if not isinstance(env, dict) or any(isinstance(value, dict | list) for value in env.values()):
+        return "env", '"env" must map each name to a string.'
+    if any(not name or "=" in name for name in env):
+        return "env", 'a name in "env" is empty or has an "=". Give name and value apart.'
+    for key in ("cwd", "envFile", "env_file"):
+        if not isinstance(fields.get(key), str | None):
+            return key, f'"{key}" must be a path, as a string.'
+    return None
+
+
+def resolve(
+    document: Document, row: Format, entry: Entry, *, read_files: bool = True
+) -> ServerSpec | Skipped:
+    """The spec has the default policy and no origin. `read_files` allows `envFile` and the like."""
+    name = plain_text(entry.name).strip() or "unnamed"
+    if reason := entry.why_no_process:
+        return Skipped(name, reason)
+    if fault := malformed_field(entry):
+        return ServerSpec(name=name, definition=Definition(""), problem=fault[1])
+
+    folder = os.path.dirname(document.path)
+    project = entry.project or project_of(document.path, row)
+    is_for_any_project = row is not MCPTOP and document.path in user_files(row)
+    expansion = Expansion(
+        row.variables,
+        folder=folder,
+        workspace=project or (None if is_for_any_project else folder),
+        read_files=read_files,
+    )
+    env = _env(entry, expansion)
+    cwd = project
+    if entry.fields.get("cwd"):
+        cwd = os.path.normpath(
+            os.path.join(project or folder, expansion.expand(entry.fields["cwd"]))
+        )
+    words = _words(entry, expansion, cwd or folder)
+    words = words[wrapper_words(words) :]
+    if row is not MCPTOP and mcptop_words(words):
+        return Skipped(name, "launches mcptop itself")
+    command, *args = (expansion.expand(word, () if row is MCPTOP else env) for word in words)
+    if cwd is None and "/" in command and not expansion.problems:
+        command = os.path.join(folder, command.removeprefix("./"))
+    if any(map(_UNPASSABLE.search, (command, *args, *env, *env.values(), cwd or ""))):
+        expansion.problems.append("a value holds a NUL or half a character. Retype it.")
+    return ServerSpec(
+        name=name,
+        definition=Definition(command, tuple(args), env, cwd),
+        problem=plain_text(" ".join(dict.fromkeys(expansion.problems))) or None,
+        secrets=tuple(dict.fromkeys((*_distinctive(expansion), *secret_values(args, env)))),
+    )
+
+
+def is_command_line(command: str, folder: str) -> bool:
+    """Tell `npx -y server` from `/Applications/My App/server`."""
+    words = command.split()
+    if len(words) < 2 or os.path.exists(os.path.join(folder, command)):
+        return False
+    return "/" not in words[0] or os.path.isfile(os.path.join(folder, words[0]))
+
+
+def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
+    command, *args = entry.words
+    command = command.strip()
+    if not isinstance(entry.fields["command"], str) or len(command.split()) < 2:
+        return [command, *args]
+    if not is_command_line(expansion.expand(command), folder):
+        return [command, *args]
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        expansion.problems.append('"command" has an unclosed quote. Close it.')
+        return [command, *args]
+    if _SHELL_OPERATORS.intersection(words) or re.match(r"\w+=", command):
+        expansion.problems.append(
+            '"command" needs a shell. Make it "sh", with "-c" and the line as its args.'
+        )
+    return [*words, *args]
+
+
+def _env(entry: Entry, expansion: Expansion) -> dict[str, str]:
+    env_file = entry.fields.get("envFile") or entry.fields.get("env_file")
+    env = expansion.env_file(env_file) if env_file else {}
+    for name, value in entry.fields.get("env", {}).items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = expansion.expand(as_text(value))
+    return env
+
+
+def _distinctive(expansion: Expansion) -> tuple[str, ...]:
+    return secret_values((), {f"SECRET_{n}": value for n, value in enumerate(expansion.secrets)})
+
+
+def _is_scalar_list(value: Any) -> bool:
+    return isinstance(value, list) and all(map(is_scalar, value))

@@ -1,0 +1,101 @@
+"""Where each value stands in a TOML text that tomli has accepted.
+
+tomli keeps no positions, and tomlkit does not write every file back as it found it: it regroups
+interleaved `[[tables]]`, and leaves blank lines where a key was added and removed.
+"""
+
+import re
+
+import tomli
+
+from mcptop.config.layout import KeyPath, Place
+
+_QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
+_KEY_PART = re.compile(rf"[\w-]++|{_QUOTED}")
+_KEY = re.compile(rf"(?:[ \t.]*+(?:{_KEY_PART.pattern}))++")
+_SCALAR = re.compile(
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}'
+    r"|'''(?:[^']|'(?!''))*+'{3,5}"
+    rf"|{_QUOTED}"
+    r"|(?: ?[^\s,\]}#])++",
+    re.DOTALL,
+)
+_GAP = re.compile(r"(?:[\s,=]|#[^\n]*+)*+")
+_OPENING = re.compile(r"\[+")
+_CLOSING = re.compile(r"[ \t]*\]+")
+
+
+class TomlLayout:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._position = 0
+        self._places: dict[KeyPath, Place] = {}
+        self._last_index: dict[KeyPath, int] = {}
+        table: KeyPath = ()
+        while self._next():
+            if self._next() == "[":
+                table = self._header()
+            else:
+                self._pair(table)
+
+    def find(self, path: KeyPath) -> Place | None:
+        """A table is placed, with no extent, where it is first mentioned."""
+        return self._places.get(path)
+
+    def _header(self) -> KeyPath:
+        start = self._position
+        is_list = self._take(_OPENING) == "[["
+        keys = self._keys()
+        self._take(_CLOSING)
+        path: KeyPath = ()
+        for depth, key in enumerate(keys, 1):
+            path = self._mention((*path, key), start)
+            if is_list and depth == len(keys):
+                self._last_index[path] = self._last_index.get(path, -1) + 1
+            if path in self._last_index:
+                path = self._mention((*path, self._last_index[path]), start)
+        return path
+
+    def _pair(self, path: KeyPath) -> None:
+        start = self._position
+        for key in self._keys():
+            path = self._mention((*path, key), start)
+        self._value(path, start)
+
+    def _value(self, path: KeyPath, key: int) -> None:
+        opening = self._next()
+        start = self._position
+        if opening in "[{":
+            self._position += 1
+            index = 0
+            while self._next() not in "]}":
+                if opening == "[":
+                    self._value((*path, index), self._position)
+                else:
+                    self._pair(path)
+                index += 1
+            self._position += 1
+        else:
+            self._take(_SCALAR)
+        self._places[path] = Place(key, start, self._position)
+
+    def _keys(self) -> list[str]:
+        return [
+            tomli.loads(f"key = {part}")["key"] if part[0] in "\"'" else part
+            for part in _KEY_PART.findall(self._take(_KEY))
+        ]
+
+    def _mention(self, path: KeyPath, offset: int) -> KeyPath:
+        self._places.setdefault(path, Place(offset, offset, offset))
+        return path
+
+    def _next(self) -> str:
+        """Step over space, comments and separators, and give the character after them."""
+        self._take(_GAP)
+        return self._text[self._position : self._position + 1]
+
+    def _take(self, pattern: re.Pattern[str]) -> str:
+        match = pattern.match(self._text, self._position)
+        assert match is not None, "tomli accepted the text"
+        self._position = match.end()
+        return match[0]

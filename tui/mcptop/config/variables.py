@@ -1,0 +1,128 @@
+"""Expands the variables in one entry as its client would, and names those that it cannot."""
+
+import os
+import re
+from collections.abc import Collection
+
+from mcptop.config.formats import Variables
+from mcptop.config.model import ConfigError
+from mcptop.config.source import read_source
+from mcptop.redaction import is_secret_name
+
+_REFERENCE = re.compile(
+    r"(?P<escape>\$\$\{)"
+    r"|\$\{(?P<braced>[^{}]++)\}"
+    r"|\$(?P<bare>[A-Za-z_]\w*+)"
+    r"|\{(?P<kind>env|file):(?P<target>[^{}]++)\}"
+)
+_SHELL = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
+_EDITOR_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):.*|[a-z]+[A-Z][A-Za-z]*|cwd")
+_DOTENV = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
+    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([^\r\n]*))""",
+    re.MULTILINE,
+)
+
+
+class Expansion:
+    """Collects, over one entry's values, the problems met and the secrets put in."""
+
+    def __init__(
+        self, variables: Variables, *, folder: str, workspace: str | None, read_files: bool = True
+    ) -> None:
+        self.problems: list[str] = []
+        self.secrets: list[str] = []
+        self._variables = variables
+        self._folder = folder
+        self._workspace = workspace
+        self._read_files = read_files
+
+    def expand(self, text: str, passed_on: Collection[str] = ()) -> str:
+        """An unset variable in `passed_on` stays as written, for the server to expand."""
+        if text == "~" or text.startswith("~/"):
+            text = os.path.expanduser("~") + text[1:]
+        return _REFERENCE.sub(lambda match: self._replace(match, passed_on), text)
+
+    def env_file(self, path: str) -> dict[str, str]:
+        text = self._read(os.path.join(self._workspace or self._folder, self.expand(path)))
+        return {
+            name: double.replace("\\n", "\n").replace('\\"', '"')
+            or single
+            or re.split(r"(?:^|\s)#", bare)[0].strip()
+            for name, double, single, bare in _DOTENV.findall(text or "")
+        }
+
+    def _replace(self, match: re.Match[str], passed_on: Collection[str]) -> str:
+        value = None
+        if match["escape"] and Variables.ESCAPE in self._variables:
+            value = "${"
+        elif match["braced"]:
+            value = self._braced(match["braced"], passed_on)
+        elif match["bare"] and Variables.BARE in self._variables:
+            # An unset $word inside other text is more likely a password's or a script's.
+            if match["bare"] in os.environ or match[0] == match.string:
+                value = self._variable(match["bare"], passed_on)
+        elif match["kind"] and Variables.BRACES in self._variables:
+            value = self._lookup(match["kind"], match["target"])
+        return match[0] if value is None else value
+
+    def _braced(self, name: str, passed_on: Collection[str]) -> str | None:
+        if not self._variables & (Variables.SHELL | Variables.EDITOR):
+            return None
+        if Variables.EDITOR in self._variables:
+            kind, _, target = name.partition(":")
+            if kind in ("env", "file") and target:
+                return self._lookup(kind, target)
+            if (value := self._editor_variable(name)) is not None:
+                return value
+        if Variables.SHELL in self._variables and (shell := _SHELL.fullmatch(name)):
+            if shell[2] is not None and not os.environ.get(shell[1]):
+                return shell[2]
+            if shell[1] in os.environ or not _EDITOR_ONLY.fullmatch(name):
+                return self._variable(shell[1], passed_on)
+        if _EDITOR_ONLY.fullmatch(name) or name.startswith("env:"):
+            self.problems.append(
+                f"${{{name}}} is filled in only by an editor. Write its value instead, "
+                "or let the editor launch this server through `mcptop adopt`."
+            )
+        return None
+
+    def _editor_variable(self, name: str) -> str | None:
+        return {
+            "userHome": os.path.expanduser("~"),
+            "workspaceFolder": self._workspace,
+            "workspaceRoot": self._workspace,
+            "workspaceFolderBasename": self._workspace and os.path.basename(self._workspace),
+            "pathSeparator": "/",
+            "/": "/",
+        }.get(name)
+
+    def _lookup(self, kind: str, target: str) -> str | None:
+        if kind == "env":
+            return self._variable(target, ())
+        text = self._read(os.path.join(self._folder, os.path.expanduser(target)))
+        if text is None:
+            return None
+        self.secrets.append(text.strip())
+        return text.strip()
+
+    def _variable(self, name: str, passed_on: Collection[str]) -> str | None:
+        value = os.environ.get(name)
+        if value is None and name in ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"):
+            value = self._workspace
+        if value is None and name not in passed_on:
+            self.problems.append(
+                f"variable {name} is not set. Set it where mcptop starts, or write its value."
+            )
+        if value and is_secret_name(name):
+            self.secrets.append(value)
+        return value
+
+    def _read(self, path: str) -> str | None:
+        if not self._read_files or "\0" in path:
+            return None
+        try:
+            return read_source(path).text
+        except ConfigError as error:
+            self.problems.append(str(error))
+            return None
