@@ -1,0 +1,60 @@
+"""Tells a leak of fds from a burst, and says when it will reach the limit. Time is an argument."""
+
+from msgspec import Struct
+
+from mcptop.control.status import Forecast
+
+MIN_POINTS = 5
+MAX_POINTS = 24
+MIN_RISE = 6
+MIN_GAP = 0.5
+
+
+class _High(Struct, frozen=True):
+    time: float
+    count: int
+    by_type: dict[str, int]
+
+
+class Trend:
+    """Remembers the moments at which one process's count of fds reached a new high."""
+
+    def __init__(self) -> None:
+        self._highs: list[_High] = []
+
+    def add(self, now: float, by_type: dict[str, int]) -> None:
+        highs, count = self._highs, sum(by_type.values())
+        while highs and highs[-1].count > count:
+            highs.pop()
+        if not highs or (count > highs[-1].count and now - highs[-1].time >= MIN_GAP):
+            highs.append(_High(now, count, by_type))
+            del highs[:-MAX_POINTS]
+
+    def forecast(self, now: float, limit: int | None) -> Forecast | None:
+        # The longest steady run gives the best rate; the start-up burst may lie just before it.
+        for start in range(len(self._highs) - MIN_POINTS + 1):
+            if _is_steady(run := self._highs[start:], now):
+                first, last = run[0], run[-1]
+                rate = _rate(first, last)
+                return Forecast(
+                    fd_type=max(
+                        last.by_type, key=lambda k: last.by_type[k] - first.by_type.get(k, 0)
+                    ),
+                    per_minute=round(rate * 60, 2),
+                    seconds_to_limit=None if limit is None else max(limit - last.count, 0) / rate,
+                )
+        return None
+
+
+def _is_steady(run: list[_High], now: float) -> bool:
+    first, middle, last = run[0], run[len(run) // 2], run[-1]
+    usual_gap = (last.time - first.time) / (len(run) - 1)
+    return (
+        last.count - first.count >= MIN_RISE
+        and now - last.time <= 2.5 * usual_gap
+        and 0.5 <= _rate(middle, last) / _rate(first, middle) <= 2.5
+    )
+
+
+def _rate(earlier: _High, later: _High) -> float:
+    return (later.count - earlier.count) / (later.time - earlier.time)

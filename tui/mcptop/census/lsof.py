@@ -1,0 +1,127 @@
+"""Runs lsof and reads its field output, in the dialects of macOS and of Linux.
+
+On macOS each end of a pipe or socket pair has a kernel handle as its device, and its peer's as its
+name, `->0x…`; the kernel drops that when the peer is closed. On Linux lsof gives only inodes, so
+peers and hang-ups are asked of the kernel itself.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping
+
+from mcptop.census.hangup import LinuxEnds
+from mcptop.census.system import EVENT, PIPE, SOCKET
+
+TIMEOUT = 20.0
+# Numbered fds only, with no look-up of names: fd, access, device, inode, type, name, TCP state.
+OPTIONS = ("-n", "-P", "-w", "-a", "-d", "0-1048575", "-F", "faditnT", "-Ts")
+# A GUI's PATH may lack the first, where macOS keeps it.
+USUAL_FOLDERS = "/usr/sbin:/usr/bin"
+NETWORK_TYPES = frozenset({"IPv4", "IPv6", "sock", "netlink", "systm", "rte", "ndrv"})
+EVENT_TYPES = frozenset({"a_inode", "KQUEUE", "FSEVENT"})
+
+
+def find_program() -> str | None:
+    return shutil.which("lsof", path=USUAL_FOLDERS) or shutil.which("lsof")
+
+
+def look_at(pids: Collection[int]) -> "LsofFiles":
+    """Every fd is unknown if lsof is missing or does not finish."""
+    ends = LinuxEnds() if sys.platform == "linux" else None
+    program = find_program() if pids else None
+    if program is None:
+        return LsofFiles("", ends)
+    try:
+        # Its exit code is 1 whenever one of the pids has gone, so that is not looked at.
+        output = subprocess.run(
+            [program, *OPTIONS, "-p", ",".join(map(str, pids))],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={"LC_ALL": "C", "HOME": os.path.expanduser("~")},
+            timeout=TIMEOUT,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        output = b""
+    return LsofFiles(output.decode(errors="replace"), ends)
+
+
+class LsofFiles:
+    def __init__(self, output: str, linux_ends: LinuxEnds | None = None) -> None:
+        self._linux_ends = linux_ends
+        self._targets: dict[int, dict[int, str]] = {}
+        self._writes: dict[tuple[int, int], bool] = {}
+        self._peers: dict[str, str | None] = {}
+        self._listeners: set[int] = set()
+        for pid, fd, fields in _records(output):
+            self._targets.setdefault(pid, {})[fd] = self._enter(pid, fd, fields)
+
+    def _enter(self, pid: int, fd: int, fields: dict[str, str]) -> str:
+        kind, name = fields.get("t", ""), fields.get("n", "")
+        if kind == "FIFO" and name == "pipe" and "i" in fields:
+            if fields.get("a") in ("r", "w"):
+                self._writes[pid, fd] = fields["a"] == "w"
+            return f"{PIPE}{fields['i']}]"
+        if kind == "unix" and "i" in fields:
+            return f"{SOCKET}{fields['i']}]"
+        if kind in ("PIPE", "unix") and "d" in fields:
+            return self._enter_handle(PIPE if kind == "PIPE" else SOCKET, fields["d"], name)
+        if kind in NETWORK_TYPES:
+            if fields.get("T") == "ST=LISTEN":
+                self._listeners.add(pid)
+            return f"{SOCKET}network {fields.get('d', '')}]"
+        if kind in EVENT_TYPES:
+            return EVENT + name
+        return name if name.startswith("/") else "unknown"
+
+    def _enter_handle(self, prefix: str, handle: str, name: str) -> str:
+        target = f"{prefix}{_unpadded(handle)}]"
+        peer = name.partition(",")[0].strip()
+        if peer.startswith("->0x"):
+            self._peers[target] = f"{prefix}{_unpadded(peer[2:])}]"
+        elif peer == ("" if prefix == PIPE else "->(none)"):
+            self._peers[target] = None
+        return target
+
+    def target(self, pid: int, fd: int) -> str | None:
+        return self._targets.get(pid, {}).get(fd)
+
+    def targets(self, pid: int) -> Mapping[int, str] | None:
+        return self._targets.get(pid)
+
+    def far_end(self, target: str) -> str | None:
+        return self._linux_ends.far_end(target) if self._linux_ends else self._peers.get(target)
+
+    def writes(self, pid: int, fd: int) -> bool | None:
+        return self._writes.get((pid, fd))
+
+    def is_hung_up(self, pid: int, fd: int, target: str, *, reading: bool) -> bool:
+        if self._linux_ends:
+            return self._linux_ends.is_hung_up(pid, fd, target, reading=reading)
+        return target in self._peers and self._peers[target] is None
+
+    def listens(self, pid: int) -> bool:
+        return pid in self._listeners
+
+
+def _unpadded(handle: str) -> str:
+    return handle.strip().removeprefix("0x").lstrip("0")
+
+
+def _records(output: str) -> Iterator[tuple[int, int, dict[str, str]]]:
+    """Each line is a letter and a value; `p` opens a process and `f` one of its files."""
+    pid = None
+    fields: dict[str, str] = {}
+    for line in [*output.split("\n"), "p"]:
+        letter, value = line[:1], line[1:]
+        if letter in ("p", "f"):
+            # The name comes last. Without it the record was cut short, and no name means hung up.
+            if pid is not None and fields.get("f", "").isdecimal() and "n" in fields:
+                yield pid, int(fields["f"]), fields
+            fields = {}
+        if letter == "p":
+            pid = int(value) if value.isdecimal() else None
+        else:
+            fields.setdefault(letter, value)

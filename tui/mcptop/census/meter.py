@@ -1,0 +1,157 @@
+"""Measures processes again and again: memory, CPU since the last look, and fds with a forecast."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from mcptop.census.forecast import Trend
+from mcptop.census.naming import split_title
+from mcptop.census.system import Entry, OpenFiles, System, count_by_type, current_system
+from mcptop.control.status import Fds, Process
+from mcptop.redaction import plain_text, redact_argv
+
+# macOS does not tell another process's limit. This is the soft limit that launchd hands down.
+ASSUMED_FD_LIMIT = 256
+MAX_COMMAND = 1000
+MAX_DETAILS_AGE = 30.0
+MIN_CPU_INTERVAL = 0.2
+
+
+class _Track:
+    """What is remembered of one process."""
+
+    def __init__(self, entry: Entry, now: float) -> None:
+        self.birth = entry.birth
+        self.first_seen = now
+        self.name = entry.name
+        self.stale_at = now
+        self.command = ""
+        self.limit: int | None = None
+        self.passed_assumed_limit = False
+        self.count: int | None = None
+        self.by_type: dict[str, int] = {}
+        self.trend = Trend()
+        self.cpu: float | None = None
+        self.cpu_seconds = entry.cpu_seconds
+        self.cpu_time = now
+
+    def is_stale(self, entry: Entry, now: float) -> bool:
+        return now >= self.stale_at or entry.name != self.name
+
+    def update_cpu(self, entry: Entry, now: float) -> None:
+        # CPU time comes in ticks, so over a shorter interval it is mostly rounding.
+        if now - self.cpu_time < MIN_CPU_INTERVAL:
+            return
+        if entry.cpu_seconds is not None and self.cpu_seconds is not None:
+            used = max(entry.cpu_seconds - self.cpu_seconds, 0)
+            self.cpu = round(100 * used / (now - self.cpu_time), 1)
+        self.cpu_seconds, self.cpu_time = entry.cpu_seconds, now
+
+
+class Meter:
+    """On the portable back end a call waits for lsof whenever a count of fds has changed."""
+
+    def __init__(self, secrets: Iterable[str] = (), system: System | None = None) -> None:
+        self._secrets = tuple(secrets)
+        self._system = system or current_system()
+        self._tracks: dict[int, _Track] = {}
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        known = tuple(dict.fromkeys((*self._secrets, *secrets)))
+        if known != self._secrets:
+            self._secrets = known
+            for track in self._tracks.values():
+                track.stale_at = 0
+
+    def measure(self, pids: Iterable[int]) -> dict[int, Process]:
+        """Leaves out pids that have gone, and forgets those that are not asked for."""
+        now = time.monotonic()
+        entries = [entry for pid in pids if (entry := self._system.entry(pid))]
+        self._follow(entries, now)
+        changed = []
+        for entry in entries:
+            track = self._tracks[entry.pid]
+            count = None if entry.zombie else self._system.fd_count(entry.pid)
+            if count is None:
+                track.by_type = {}
+            elif count != track.count or (self._system.tells_fd_limits and now >= track.stale_at):
+                changed.append(entry.pid)
+            track.count = count
+        files = self._system.open_files(changed)
+        for pid in changed:
+            self._tracks[pid].by_type = count_by_type(files.targets(pid) or {})
+        return self._describe(entries, self._system.argv, now)
+
+    def measure_scanned(
+        self,
+        entries: Sequence[Entry],
+        files: OpenFiles,
+        argv_of: Callable[[int], tuple[str, ...]],
+        now: float,
+    ) -> dict[int, Process]:
+        """As `measure`, from what a scan read at the monotonic time `now`."""
+        self._follow(entries, now)
+        for entry in entries:
+            track = self._tracks[entry.pid]
+            if entry.zombie:
+                track.count, track.by_type = None, {}
+            elif (targets := files.targets(entry.pid)) is None:
+                track.count, track.by_type = self._system.fd_count(entry.pid), {}
+            else:
+                track.count, track.by_type = len(targets), count_by_type(targets)
+        return self._describe(entries, argv_of, now)
+
+    def _follow(self, entries: Sequence[Entry], now: float) -> None:
+        earlier, self._tracks = self._tracks, {}
+        for entry in entries:
+            track = earlier.get(entry.pid)
+            if track is None or track.birth != entry.birth:
+                track = _Track(entry, now)
+            self._tracks[entry.pid] = track
+
+    def _describe(
+        self, entries: Sequence[Entry], argv_of: Callable[[int], tuple[str, ...]], now: float
+    ) -> dict[int, Process]:
+        commands: dict[tuple[str, ...], str] = {}
+        processes = {}
+        for entry in entries:
+            track = self._tracks[entry.pid]
+            if track.is_stale(entry, now):
+                argv = argv_of(entry.pid) or (f"[{entry.name}]",)
+                if argv not in commands:
+                    commands[argv] = shown_command(argv, self._secrets)
+                track.command, track.name = commands[argv], entry.name
+                track.limit = self._system.fd_limit(entry.pid)
+                # A process execs, takes a title and raises its limit while it is young.
+                track.stale_at = now + min(now - track.first_seen, MAX_DETAILS_AGE)
+            track.update_cpu(entry, now)
+            processes[entry.pid] = Process(
+                pid=entry.pid,
+                ppid=entry.ppid,
+                command=track.command,
+                memory=entry.memory,
+                cpu=track.cpu,
+                fds=self._fds(track, now),
+            )
+        return processes
+
+    def _fds(self, track: _Track, now: float) -> Fds:
+        if track.count is None:
+            return Fds()
+        track.passed_assumed_limit |= track.count > ASSUMED_FD_LIMIT
+        assumed = not (track.limit or self._system.tells_fd_limits or track.passed_assumed_limit)
+        limit = ASSUMED_FD_LIMIT if assumed else track.limit
+        track.trend.add(now, track.by_type or {"other": track.count})
+        return Fds(
+            open=track.count,
+            limit=limit,
+            limit_assumed=assumed,
+            by_type=track.by_type,
+            forecast=track.trend.forecast(now, limit),
+        )
+
+
+def shown_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
+    """One line of plain text without secrets."""
+    words = redact_argv([plain_text(word) for word in split_title(argv)], secrets)
+    command = " ".join(words)
+    return command if len(command) <= MAX_COMMAND else command[: MAX_COMMAND - 1] + "…"

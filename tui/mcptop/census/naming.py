@@ -1,0 +1,278 @@
+"""Reads a command line for the server that it starts, looking through launchers and interpreters.
+
+A name outlives what changes from one launch to the next: versions, tokens, caches and worktrees.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcptop.census.runners import CODE_FLAGS, FOLDER_FLAGS, RUNNERS, SHELLS, Runner, Takes, words
+from mcptop.redaction import is_secret_name, plain_text, redact_text
+
+MAX_NAME = 64
+MAX_NESTING = 8
+GENERIC_FILES = words(
+    "index main __main__ server cli app run start stdio mod bin entry entrypoint launch launcher "
+    "serve wrapper bundle mcp mcp-server mcp_server"
+)
+GENERIC_FOLDERS = words(
+    "dist build src lib bin out cjs esm js scripts target release debug cmd server app current "
+    "latest venv usr local opt tmp home mcp mcp-server mcp_server node_modules"
+)
+NOT_SERVERS = words("client clients test tests inspector host xdmcp rmcp")
+
+_SCRIPT = re.compile(r"\.(?:[cm]?[jt]s|pyz?|sh|bash|rb|php|pl|jar|dll|exe|go)$")
+_VERSION = re.compile(r"(?:^|[-_@])v?\d+(?:\.\d+)+.*$|^[0-9a-f]{12,}$|^v?\d+$")
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[tw]?", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"[A-Za-z_][\w-]*=")
+_WORKTREE = re.compile(r"(?:/\.[\w-]+)?[/.-]\.?worktrees/[^/]+")
+_INSTALLED = re.compile(r".*/node_modules/((?:@[^/]+/)?[^/.][^/]*)/")
+_SERVER_NAME = re.compile(r"[^\w.+-]+")
+
+
+class Launch(Struct, frozen=True):
+    """What a command line starts, in the end. `args` may hold secrets; `name` holds none."""
+
+    name: str
+    program: str
+    """The bare name of its file or package, however generic."""
+    path: str
+    args: tuple[str, ...]
+    says_mcp: bool = False
+    is_package: bool = False
+    is_wrapper: bool = False
+    """This process is a shell or a launcher, and the server is its child."""
+    is_script: bool = False
+    """`path` is a source file outside any package, so another path is another server."""
+
+    def __repr__(self) -> str:
+        return f"Launch({self.name!r}, ...)"
+
+
+def server_name(argv: Sequence[str], cwd: str | None = None) -> str:
+    """`cwd` matters only if the command line has nothing but generic words: `node index.js`."""
+    return read_launch(argv, cwd).name
+
+
+def read_launch(argv: Sequence[str], cwd: str | None = None, *, links: bool = False) -> Launch:
+    """With `links`, a file in node_modules/.bin is followed on disk to its package."""
+    launch = _Reader(cwd, links).command(split_title(argv), 0)
+    name = _SERVER_NAME.sub("-", redact_text(plain_text(launch.name))).strip("-.")[:MAX_NAME]
+    subcommand = launch.args[0] if launch.args else ""
+    says_mcp = launch.says_mcp or subcommand in ("mcp", "mcp-server", "start-mcp-server")
+    return replace(launch, name=name or "server", says_mcp=says_mcp)
+
+
+def split_title(argv: Sequence[str]) -> list[str]:
+    """npm and others write one string, such as `npm exec PKG`, over their arguments."""
+    if argv and " " in argv[0] and "/" not in argv[0].partition(" ")[0]:
+        return [*argv[0].split(), *argv[1:]]
+    return list(argv)
+
+
+def program_name(path: str) -> str:
+    name = _SCRIPT.sub("", path.rstrip("/").rpartition("/")[2]).lstrip("-")
+    return "python" if _PYTHON.fullmatch(name) else name
+
+
+def mentions_mcp(name: str) -> bool:
+    parts = re.findall(r"[a-z0-9]+", name.lower())
+    return NOT_SERVERS.isdisjoint(parts) and any(
+        part.endswith(("mcp", "mcpserver")) or part == "modelcontextprotocol" for part in parts
+    )
+
+
+class _Reader:
+    def __init__(self, cwd: str | None, links: bool) -> None:
+        self._cwd = cwd
+        self._links = links
+        self._folder = ""
+
+    def command(self, argv: list[str], depth: int) -> Launch:
+        if not argv:
+            return Launch("", "", "", ())
+        program = program_name(argv[0])
+        if program in GENERIC_FILES and "/node_modules/tsx/" in argv[0]:
+            program = "tsx"
+        inner = None
+        if depth < MAX_NESTING:
+            inner = (
+                self._shell(argv, depth) if program in SHELLS else self._run(program, argv, depth)
+            )
+        return inner or self._file(argv[0], tuple(argv[1:]))
+
+    def _shell(self, argv: list[str], depth: int) -> Launch | None:
+        has_code = False
+        for index, word in enumerate(argv[1:], 1):
+            if word.startswith(("-", "+")):
+                has_code |= not word.startswith("--") and "c" in word
+            elif not re.fullmatch(r"[-+][a-z]*o", argv[index - 1]):
+                inner = self._last_command(word, argv[index + 2 :]) if has_code else argv[index:]
+                launch = self.command(inner, depth + 1) if inner else None
+                return launch and replace(launch, is_wrapper=True)
+        return None
+
+    def _last_command(self, code: str, operands: list[str]) -> list[str]:
+        lexer = shlex.shlex(code[:4096].replace("\n", " ; "), posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        commands: list[list[str]] = [[]]
+        try:
+            for token in lexer:
+                if token and not token.strip("&|;()"):
+                    commands.append([])
+                elif token and not token.strip("<>&"):
+                    next(lexer, None)
+                    if commands[-1] and commands[-1][-1] in ("0", "1", "2"):
+                        commands[-1].pop()
+                elif commands[-1] or not _ASSIGNMENT.match(token):
+                    commands[-1] += operands if token == "$@" else [token]
+        except ValueError:
+            return []
+        for command in commands:
+            if len(command) == 2 and command[0] == "cd":
+                self._folder = command[1]
+        plumbing = ("cd", "tee", "wait", "exit", "true", ":", "fi", "done", "}", "grep")
+        return next((each for each in reversed(commands) if each and each[0] not in plumbing), [])
+
+    def _run(self, program: str, argv: list[str], depth: int) -> Launch | None:
+        found = self._find_runner(program, argv[1:])
+        if found is None:
+            return None
+        runner, rest = found
+        flags, rest = self._skip_flags(rest, runner)
+        if program in ("mise", "aws-vault") and "--" in rest:
+            rest = rest[rest.index("--") + 1 :]
+        if not rest or (runner.takes is Takes.SCRIPT and program != "java" and flags & CODE_FLAGS):
+            return None
+        if "-m" in flags and runner.takes is not Takes.IMAGE:
+            launch = _module(rest[0], tuple(rest[1:]))
+        elif runner.takes is Takes.IMAGE:
+            launch = _image(rest[0], tuple(rest[1:]))
+        elif runner.takes is Takes.PACKAGE and not _is_local(rest[0]):
+            launch = self._package(rest, depth)
+        else:
+            launch = self.command(rest, depth + 1)
+        return replace(
+            launch,
+            is_wrapper=launch.is_wrapper or (runner.stays and runner.takes is not Takes.IMAGE),
+            says_mcp=launch.says_mcp or program in ("mcp", "fastmcp"),
+        )
+
+    def _find_runner(self, program: str, rest: list[str]) -> tuple[Runner, list[str]] | None:
+        for key, runner in _RUNNERS_OF.get(program, ()):
+            remaining = rest
+            for subcommand in key[1:]:
+                remaining = self._skip_flags(remaining, runner)[1]
+                if remaining[:1] != [subcommand]:
+                    break
+                remaining = remaining[1:]
+            else:
+                return runner, remaining
+        return None
+
+    def _skip_flags(self, rest: list[str], runner: Runner) -> tuple[set[str], list[str]]:
+        flags, index = set(), 0
+        while index < len(rest):
+            word = rest[index]
+            is_setting = runner.takes is Takes.COMMAND and (
+                _ASSIGNMENT.match(word) or re.fullmatch(r"[\d.]+[smhd]?", word)
+            )
+            if not word.startswith("-") and not is_setting:
+                break
+            flag, sign, value = word.partition("=")
+            # An unknown flag's value is taken for the operand, so never let that be a secret.
+            takes_value = flag in runner.value_flags or (flag[0] == "-" and is_secret_name(flag))
+            if takes_value and not sign and index + 1 < len(rest):
+                index += 1
+                value = rest[index]
+            if flag in FOLDER_FLAGS and value and not value.endswith(".json"):
+                self._folder = value
+            flags.add(flag)
+            index += 1
+        return flags, rest[index:]
+
+    def _package(self, rest: list[str], depth: int) -> Launch:
+        spec = rest[0].removeprefix("npm:").removeprefix("jsr:").partition("#")[0].partition("?")[0]
+        scope = spec[1:].partition("/")[0] if spec.startswith("@") else ""
+        bare = re.split(r"[@=<>~!\[ ]", spec.rpartition("/")[2] if "/" in spec else spec)[0]
+        if "://" in spec or spec.startswith("git"):
+            path = spec.partition("://")[2].partition("/")[2] or spec
+            bare = (
+                path.partition("@")[0].rstrip("/").rpartition("/")[2].removesuffix(".git") or bare
+            )
+        bare = _VERSION.sub("", bare) or bare
+        if not scope and (bare in _RUNNERS_OF or bare in SHELLS):
+            return self.command([bare, *rest[1:]], depth + 1)
+        return _scoped(scope, bare, rest[0], tuple(rest[1:]))
+
+    def _file(self, path: str, args: tuple[str, ...]) -> Launch:
+        if path.startswith(("npm:", "jsr:")):
+            return self._package([path, *args], MAX_NESTING)
+        program = program_name(path)
+        given = os.path.join(self._folder, path)
+        whole = os.path.normpath(os.path.join(self._cwd or "", given))
+        is_link = self._links and "/node_modules/.bin/" in whole
+        if (is_link or program in GENERIC_FILES) and (
+            installed := _INSTALLED.match(os.path.realpath(whole) if is_link else f"/{whole}")
+        ):
+            scope, _, bare = installed[1].removeprefix("@").rpartition("/")
+            launch = _scoped(scope, bare, path, args)
+            says_mcp = launch.says_mcp or mentions_mcp(program)
+            return replace(launch, program=program, says_mcp=says_mcp)
+        name = _VERSION.sub("", program) or _telling_folder(given) or program
+        says_mcp = mentions_mcp(name)
+        if name in GENERIC_FILES:
+            folder = _telling_folder(given)
+            # The folder that a program happens to run in names it, but is no evidence.
+            says_mcp = says_mcp or mentions_mcp(folder)
+            name = folder or _telling_folder(whole) or name
+        is_script = bool(_SCRIPT.search(path)) and "/node_modules/" not in whole
+        return Launch(
+            name, program, whole if is_script else path, args, says_mcp, is_script=is_script
+        )
+
+
+def _is_local(operand: str) -> bool:
+    return operand.startswith(("/", ".", "~"))
+
+
+def _scoped(scope: str, bare: str, path: str, args: tuple[str, ...]) -> Launch:
+    name = f"{scope}-{bare}" if scope and bare in GENERIC_FILES else bare
+    return Launch(name, bare, path, args, mentions_mcp(f"{scope}-{bare}"), is_package=True)
+
+
+def _module(module: str, args: tuple[str, ...]) -> Launch:
+    parts = module.split(".")
+    while len(parts) > 1 and parts[-1] in GENERIC_FILES:
+        parts.pop()
+    return Launch(".".join(parts), module, module, args, mentions_mcp(module))
+
+
+def _image(image: str, args: tuple[str, ...]) -> Launch:
+    owner, _, bare = image.partition("@")[0].rpartition("/")
+    return _scoped(owner.rpartition("/")[2], bare.partition(":")[0], image, args)
+
+
+def _telling_folder(path: str) -> str:
+    folders = _WORKTREE.sub("", os.path.dirname(os.path.normpath(path))).split("/")
+    for folder in reversed(folders):
+        name = _VERSION.sub("", folder)
+        if name and name.lower() not in GENERIC_FOLDERS and not name.startswith((".", "~")):
+            return name
+    return ""
+
+
+def _index_runners() -> dict[str, list[tuple[tuple[str, ...], Runner]]]:
+    index: dict[str, list[tuple[tuple[str, ...], Runner]]] = {}
+    # The longest first: `bun run` before `bun`.
+    for key in sorted(RUNNERS, key=len, reverse=True):
+        index.setdefault(key[0], []).append((key, RUNNERS[key]))
+    return index
+
+
+_RUNNERS_OF = _index_runners()

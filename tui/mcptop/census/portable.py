@@ -1,0 +1,98 @@
+"""The portable back end of the census: psutil for the process table, lsof for fds."""
+
+import itertools
+import os
+import resource
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+import psutil
+
+from mcptop.census import lsof
+from mcptop.census.system import Entry
+
+T = TypeVar("T")
+
+# psutil raises the last two for system calls that fail in ways that it does not expect.
+UNANSWERED = (psutil.Error, OSError, RuntimeError, SystemError)
+
+
+def _ask(pid: int, question: Callable[[psutil.Process], T]) -> T | None:
+    try:
+        return question(psutil.Process(pid))
+    except UNANSWERED:
+        return None
+
+
+class PortableSystem:
+    tells_fd_limits = False
+
+    def pids(self) -> list[int]:
+        return psutil.pids()
+
+    def entry(self, pid: int) -> Entry | None:
+        return _ask(pid, _describe) if pid > 0 else None
+
+    def is_own(self, pid: int) -> bool:
+        return _ask(pid, lambda process: process.uids().effective) == os.geteuid()
+
+    def argv(self, pid: int) -> tuple[str, ...]:
+        return without_environment(_ask(pid, psutil.Process.cmdline) or [])
+
+    def cwd(self, pid: int) -> str | None:
+        return _ask(pid, psutil.Process.cwd) or None
+
+    def fd_count(self, pid: int) -> int | None:
+        count = _ask(pid, psutil.Process.num_fds)
+        # On Linux, counting one's own fds takes one.
+        return count - 1 if count and psutil.LINUX and pid == os.getpid() else count
+
+    def fd_limit(self, pid: int) -> int | None:
+        if pid != os.getpid():
+            return None
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return None if limit == resource.RLIM_INFINITY else limit
+
+    def unshared_memory(self, pid: int) -> int | None:
+        return _ask(pid, lambda process: process.memory_full_info().uss)
+
+    def open_files(self, pids: Collection[int]) -> lsof.LsofFiles:
+        return lsof.look_at(pids)
+
+
+def without_environment(cmdline: list[str]) -> tuple[str, ...]:
+    """Cut off what follows a title that a process has written over its arguments.
+
+    macOS keeps the old number of arguments, so psutil reads on into the environment.
+    """
+    words = list(cmdline)
+    while words and not words[-1]:
+        words.pop()
+    if words and ("" in words or (" " in words[0] and not words[0].startswith("/"))):
+        words = list(itertools.takewhile(lambda word: not _is_variable(word), words))
+    while words and not words[-1]:
+        words.pop()
+    return tuple(words)
+
+
+def _is_variable(word: str) -> bool:
+    name, sign, _ = word.partition("=")
+    return bool(sign) and name.isidentifier()
+
+
+def _describe(process: psutil.Process) -> Entry:
+    with process.oneshot():
+        status = process.status()
+        started = process.create_time()
+        ppid = process.ppid()
+        name, cpu_seconds, memory = "", None, None
+        try:
+            name = process.name()
+            times = process.cpu_times()
+            cpu_seconds, memory = times.user + times.system, process.memory_info().rss
+        except (psutil.AccessDenied, psutil.ZombieProcess):
+            pass
+    # macOS calls every process running that is not stopped or dead.
+    runnable = status == psutil.STATUS_RUNNING and not psutil.MACOS
+    zombie = status == psutil.STATUS_ZOMBIE
+    return Entry(process.pid, ppid, name, started, started, zombie, runnable, cpu_seconds, memory)

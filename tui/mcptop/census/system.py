@@ -1,0 +1,105 @@
+"""What the census asks of the operating system, whichever back end answers.
+
+No question raises: a process that has gone, or that the system will not describe, gives None or
+an empty answer. Nothing here reads a process's environment.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from mcptop.process import backend
+
+PIPE = "pipe:["
+SOCKET = "socket:["
+EVENT = "anon_inode:"
+NULL_DEVICE = "/dev/null"
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """One row of the process table."""
+
+    pid: int
+    ppid: int
+    name: str
+    birth: float
+    """With the pid, tells this process from any other. It orders processes, and is no date."""
+    started: float
+    zombie: bool
+    runnable: bool
+    """On a core or waiting for one. False where the system does not tell."""
+    cpu_seconds: float | None
+    memory: int | None
+
+
+class OpenFiles(Protocol):
+    """One look at some processes' fds. An fd's target is named as in Linux's /proc/PID/fd."""
+
+    def target(self, pid: int, fd: int) -> str | None: ...
+
+    def targets(self, pid: int) -> Mapping[int, str] | None: ...
+
+    def far_end(self, target: str) -> str | None:
+        """The target that whoever holds the other end of this pipe or socket pair has."""
+
+    def writes(self, pid: int, fd: int) -> bool | None:
+        """Which end of a pipe this is. None for a socket, and where the system does not tell."""
+
+    def is_hung_up(self, pid: int, fd: int, target: str, *, reading: bool) -> bool:
+        """True only on the kernel's word that nobody holds the other end."""
+
+    def listens(self, pid: int) -> bool:
+        """Whether it accepts TCP connections."""
+
+
+class System(Protocol):
+    tells_fd_limits: bool
+
+    def pids(self) -> list[int]: ...
+
+    def entry(self, pid: int) -> Entry | None: ...
+
+    def is_own(self, pid: int) -> bool:
+        """Whether it runs as the user who asks."""
+
+    def argv(self, pid: int) -> tuple[str, ...]: ...
+
+    def cwd(self, pid: int) -> str | None: ...
+
+    def fd_count(self, pid: int) -> int | None: ...
+
+    def fd_limit(self, pid: int) -> int | None: ...
+
+    def unshared_memory(self, pid: int) -> int | None:
+        """Its memory, measured so that a sum over processes counts no page twice."""
+
+    def open_files(self, pids: Collection[int]) -> OpenFiles: ...
+
+
+def current_system() -> System:
+    # Imported here, so that the supervisor does not carry psutil on Linux.
+    if backend.is_portable():
+        from mcptop.census.portable import PortableSystem
+
+        return PortableSystem()
+    from mcptop.census.procfs import ProcSystem
+
+    return ProcSystem()
+
+
+def count_by_type(targets: Mapping[int, str]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for target in targets.values():
+        if target.startswith(PIPE):
+            kind = "pipe"
+        elif target.startswith(SOCKET):
+            kind = "socket"
+        elif target.startswith(EVENT):
+            kind = "event"
+        elif target.startswith("/dev/") and not target.startswith("/dev/shm/"):
+            kind = "device"
+        else:
+            kind = "file" if target.startswith("/") else "other"
+        counts[kind] = counts.get(kind, 0) + 1
+    return counts
