@@ -1,0 +1,96 @@
+"""What is wrong now, why, and which key mends it: the banner's content, the worst first."""
+
+from msgspec import Struct
+
+from mcptop.control.machine import Machine
+from mcptop.control.status import BreakerState, Server, ServerState
+from mcptop.ui.draw.badges import clock, crash_tally, is_live
+from mcptop.ui.feed import Readings
+from mcptop.ui.tree.machine import REAPABLE
+from mcptop.ui.tree.servers import AILING, BROKEN, health
+from mcptop.units import count, format_bytes
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    subject: str
+    what: str
+    why: str = ""
+    grave: bool = False
+    keys: tuple[tuple[str, str], ...] = ()
+    server: str | None = None
+    """The row that has to be selected for its keys to act."""
+
+
+def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
+    status = readings.status
+    if readings.lost:
+        what = f"lost. Reconnecting; this is stale data from {clock(status.time)}"
+        why = f"{readings.lost}. `mcptop serve` starts one."
+        return [Alert(subject="supervisor", what=what, why=why, grave=True)]
+    found = [
+        Alert(subject="supervisor", what=what, why=why, grave=True)
+        for what, _, why in (warning.partition(": ") for warning in status.supervisor.warnings)
+    ]
+    for server in sorted(status.servers, key=lambda server: (health(server), server.name)):
+        found += _server_alerts(server)
+    if readings.scan_problem and readings.machine and machine_in_view:
+        what = f"the scan failed; this is stale data from {clock(readings.machine.time)}"
+        found.insert(0, Alert(subject="machine", what=what, why=readings.scan_problem))
+    elif readings.machine and readings.machine.findings:
+        index = 0 if machine_in_view else len(found)
+        found.insert(index, _machine_alert(readings.machine, machine_in_view))
+    return found
+
+
+def _server_alerts(server: Server) -> list[Alert]:
+    name, breaker, found = server.name, server.breaker, []
+    state = health(server)
+    if state == BROKEN:
+        found.append(
+            Alert(
+                subject=name,
+                what=f"circuit open after {crash_tally(breaker)}",
+                why=breaker.reason or "",
+                grave=True,
+                keys=(("c", "reset"), ("l", "stderr")),
+                server=name,
+            )
+        )
+    elif state == AILING and _is_crashing(server):
+        trial = "on trial after " if breaker.state == BreakerState.HALF_OPEN else ""
+        limit = f"; the circuit opens at {breaker.max_crashes}" if breaker.max_crashes else ""
+        found.append(
+            Alert(
+                subject=name,
+                what=f"{trial}{crash_tally(breaker)}{'' if trial else limit}",
+                why=breaker.reason or "",
+                keys=(("p", "pin off"), ("l", "stderr")),
+                server=name,
+            )
+        )
+    keys = (("r", "restart"),) if any(map(is_live, server.generations)) else ()
+    found += [Alert(subject=name, what=text, keys=keys, server=name) for text in server.warnings]
+    return found
+
+
+def _is_crashing(server: Server) -> bool:
+    """One crash that has healed is history, which the timeline shows."""
+    if server.state in (ServerState.PINNED, ServerState.DISABLED):
+        return False
+    return server.breaker.crashes > (server.state != ServerState.BACKOFF)
+
+
+def _machine_alert(machine: Machine, in_view: bool) -> Alert:
+    what = count(len(machine.findings), "finding")
+    if machine.reclaimable:
+        what += f", {format_bytes(machine.reclaimable)} can be reclaimed"
+    if not in_view:
+        keys = (("2", "show"),)
+        return Alert(subject="machine", what=what, why=machine.findings[0].summary, keys=keys)
+    reapable = any(
+        copy.verdict in REAPABLE
+        for host in machine.hosts
+        for server in host.servers
+        for copy in server.generations
+    )
+    return Alert(subject="machine", what=what, keys=(("x", "reap"), ("X", "reap all")) * reapable)

@@ -1,0 +1,124 @@
+"""The app: its themes and command palette, and how it starts and ends."""
+
+import asyncio
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.worker import WorkerFailed
+
+from mcptop.control import messages
+from mcptop.control.client import ControlClient
+from mcptop.control.status import Status
+from mcptop.redaction import redact_text
+from mcptop.ui import keys
+from mcptop.ui.dashboard import Dashboard
+from mcptop.ui.feed import Feed
+from mcptop.ui.palette import DARK, LIGHT, Palette, opening_theme, palette_of
+from mcptop.ui.terminal import TerminalDriver, silence_if_closed
+from mcptop.ui.widgets.tree_view import Tab
+
+Hint = Callable[[Status], str]
+
+
+class McptopApp(App[None]):
+    TITLE = "mcptop"
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+
+    def __init__(self, feed: Feed, *, embedded: bool = False, hint: Hint | None = None) -> None:
+        super().__init__(driver_class=TerminalDriver)
+        self.animation_level = "none"
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
+        theme = opening_theme()
+        self.theme = theme if theme in self.available_themes else DARK.name
+        self._palettes: dict[str, Palette] = {}
+        mode = "read-only" if feed.client.read_only else "embedded" if embedded else "attached"
+        self._make_dashboard = partial(Dashboard, feed, mode, hint)
+
+    @property
+    def palette(self) -> Palette:
+        if self.theme not in self._palettes:
+            self._palettes[self.theme] = palette_of(self.current_theme, self.no_color)
+        return self._palettes[self.theme]
+
+    def get_default_screen(self) -> Screen[None]:
+        return self._make_dashboard()
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        commands = [
+            (k.command, k.label, next(iter(k.actions.values()))) for k in keys.ALL if k.command
+        ]
+        commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
+        for title, key, action in commands if isinstance(screen, Dashboard) else ():
+            yield SystemCommand(title, f"Key: {key}", partial(self.run_action, action, screen))
+        yield SystemCommand("Theme", "Choose among all themes", self.action_change_theme)
+        yield SystemCommand("Quit", "Key: q", self.action_quit)
+
+    def action_toggle_light(self) -> None:
+        if not self.no_color:
+            self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints every local variable, and with them servers' output."""
+        error = self._exception
+        cause = error.error if isinstance(error, WorkerFailed) else error
+        trace = redact_text("".join(traceback.format_exception(cause)))
+        self.panic(Text(f"{trace}mcptop: the app has a bug; please report the lines above."))
+
+
+async def connect(
+    socket: str,
+    *,
+    read_only: bool = False,
+    embedded: bool = False,
+    under: int | None = None,
+    hint: Hint | None = None,
+) -> McptopApp:
+    """An app whose first frame already has data. Raises NoSupervisor."""
+    client = ControlClient(socket, read_only=read_only)
+    first = await client.ask(messages.GetStatus(), messages.Update)
+    return McptopApp(Feed(client, first.status, under), embedded=embedded, hint=hint)
+
+
+async def run(
+    socket: str,
+    *,
+    read_only: bool = False,
+    embedded: bool = False,
+    under: int | None = None,
+    hint: Hint | None = None,
+) -> int:
+    """Show the app until it is quit, signalled or its terminal closes. Returns the exit code."""
+    app = await connect(socket, read_only=read_only, embedded=embedded, under=under, hint=hint)
+    loop = asyncio.get_running_loop()
+    task_factory = loop.get_task_factory()
+    with _ending_with_the_terminal(partial(loop.call_soon_threadsafe, app.exit)):
+        await app.run_async()
+    # Textual makes tasks eager, and the loop is the caller's.
+    loop.set_task_factory(task_factory)
+    return app.return_code or 0
+
+
+@contextmanager
+def _ending_with_the_terminal(end: Callable[[], object]) -> Iterator[None]:
+    terminals = [fd for fd in range(3) if os.isatty(fd)]
+    endings = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+    before = {number: signal.signal(number, lambda *_: end()) for number in endings}
+    try:
+        yield
+    finally:
+        if silence_if_closed(terminals):
+            # The shell and the kernel each send one, and the caller has yet to clean up.
+            before[signal.SIGHUP] = lambda *_: None
+        for number, handler in before.items():
+            signal.signal(number, handler)

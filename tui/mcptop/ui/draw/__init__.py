@@ -1,0 +1,1 @@
+"""Pure drawing: figures in, lines of styled text out. Nothing here imports Textual."""

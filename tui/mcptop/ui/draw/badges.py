@@ -1,0 +1,122 @@
+"""A glyph, a word and an ink for each state, so that colour never has to speak alone.
+
+A state that a newer supervisor invented is shown by its own name.
+"""
+
+import time
+
+from mcptop.control.machine import Verdict
+from mcptop.control.status import (
+    Breaker,
+    BreakerState,
+    Cause,
+    Client,
+    EventKind,
+    Generation,
+    GenerationState,
+    OpenEnum,
+    Outcome,
+    ServerState,
+)
+from mcptop.ui.draw.line import Ink, Line, Span, joined
+from mcptop.ui.draw.timeline import Life
+from mcptop.units import count, format_duration
+
+# Keyed by value: a word that two kinds of state share looks the same in both.
+LOOKS: dict[str, tuple[str, Ink]] = {
+    ServerState.STARTING: ("◐", Ink.INFO),
+    ServerState.RUNNING: ("●", Ink.GOOD),
+    ServerState.BACKOFF: ("↻", Ink.WARN),
+    ServerState.TRIPPED: ("✖", Ink.ALARM),
+    ServerState.PINNED: ("‖", Ink.ACCENT),
+    ServerState.DISABLED: ("–", Ink.MUTED),
+    ServerState.IDLE: ("○", Ink.MUTED),
+    ServerState.SLEEPING: ("◌", Ink.MUTED),
+    GenerationState.READY: ("●", Ink.GOOD),
+    GenerationState.DRAINING: ("◑", Ink.INFO),
+    GenerationState.STOPPING: ("◒", Ink.WARN),
+    GenerationState.STUCK: ("✖", Ink.ALARM),
+    GenerationState.ENDED: ("○", Ink.MUTED),
+    EventKind.STARTED: ("◐", Ink.INFO),
+    EventKind.CRASHED: ("✕", Ink.BAD),
+    EventKind.RESET: ("↻", Ink.ACCENT),
+    EventKind.UNPINNED: ("►", Ink.ACCENT),
+    EventKind.RELOADED: ("↻", Ink.INFO),
+    EventKind.WARNING: ("▲", Ink.WARN),
+    Outcome.PENDING: ("◐", Ink.INFO),
+    Outcome.OK: ("✓", Ink.GOOD),
+    Outcome.ERROR: ("▲", Ink.WARN),
+    Outcome.CANCELLED: ("○", Ink.MUTED),
+    Outcome.FAILED: ("✖", Ink.BAD),
+    Verdict.LIVE: ("●", Ink.GOOD),
+    Verdict.SUPERSEDED: ("▲", Ink.WARN),
+    Verdict.ORPHAN: ("✖", Ink.BAD),
+}
+
+
+def badge(state: OpenEnum, words: str | None = None) -> Span:
+    glyph, ink = LOOKS.get(state, ("○", Ink.MUTED))
+    return Span(f"{glyph} {words or state.value}", ink)
+
+
+def breaker_badge(breaker: Breaker) -> Span:
+    tally = f"{breaker.crashes}/{breaker.max_crashes or '?'}"
+    if breaker.state == BreakerState.OPEN:
+        return Span(f"● {tally}", Ink.ALARM)
+    if breaker.state == BreakerState.CLOSED:
+        return Span(f"○ {tally}", Ink.WARN if breaker.crashes else Ink.MUTED)
+    return Span(f"◐ {tally}", Ink.WARN)
+
+
+def crash_tally(breaker: Breaker) -> str:
+    """`5 crashes in 11 s`."""
+    crashes = count(breaker.crashes, "crash")
+    return f"{crashes} in {format_duration(breaker.span)}" if breaker.span else crashes
+
+
+def is_live(generation: Generation) -> bool:
+    return generation.state != GenerationState.ENDED
+
+
+def life_of(generation: Generation) -> Life:
+    crashed = generation.cause == Cause.CRASHED
+    return Life(generation.started, generation.ready, generation.ended, crashed)
+
+
+def story(generation: Generation, now: float) -> Line:
+    """What a generation is doing, or how it ended."""
+    reason = [Span(generation.reason)] if generation.reason else []
+    if is_live(generation):
+        state = badge(generation.state)
+        if generation.unresponsive:
+            state = Span("▲ unresponsive", Ink.WARN)
+        return joined([[state, Span(f" {age(now - generation.started)}", Ink.MUTED)], reason])
+    cause = generation.cause or generation.state
+    lived = format_duration((generation.ended or now) - generation.started)
+    return joined(
+        [
+            [badge(cause), Span(f" after {lived}", Ink.MUTED)],
+            reason,
+            stragglers(generation),
+        ]
+    )
+
+
+def stragglers(generation: Generation) -> Line:
+    number = generation.stragglers
+    return [Span(f"{count(number, 'straggler')} ended", Ink.WARN)] if number else []
+
+
+def client_name(client: Client) -> str:
+    return client.host if client.pid is None else f"{client.host}[{client.pid}]"
+
+
+def age(seconds: float) -> str:
+    """Coarser than a duration, so that a quiet row is seldom repainted."""
+    if seconds < 60:
+        return f"{max(int(seconds), 0)} s"
+    return "1 min" if seconds < 120 else format_duration(seconds)
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))

@@ -1,0 +1,145 @@
+"""The columns that the Servers and Machine tabs share, sized to the terminal."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from mcptop.control.status import Fds, Process, Traffic
+from mcptop.ui.draw.gauge import compact, fd_count, fd_gauge, fd_limit, fullness
+from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit
+from mcptop.ui.draw.timeline import Axis, window_label
+from mcptop.units import format_bytes, format_duration
+
+STATE_WIDTH = 12
+TALLY_WIDTH = 8
+TRAFFIC_WIDTH = 23
+BUSY_CPU = 80
+
+
+class Sort(StrEnum):
+    TROUBLE = "trouble"
+    NAME = "name"
+    FDS = "fds"
+    MEMORY = "memory"
+    CPU = "cpu"
+
+
+class Usage(Struct, frozen=True):
+    """What some processes take together. Limits are per process, so `fds` is the fullest one's."""
+
+    fds: Fds = Fds()
+    memory: int | None = None
+    cpu: float | None = None
+    processes: int = 0
+
+    @classmethod
+    def of(cls, processes: Iterable[Process]) -> "Usage":
+        fds, fullest, memory, cpu, number = Fds(), (-1.0, 0), None, None, 0
+        for process in processes:
+            number += 1
+            if process.memory is not None:
+                memory = (memory or 0) + process.memory
+            if process.cpu is not None:
+                cpu = (cpu or 0.0) + process.cpu
+            load = (fullness(process.fds), process.fds.open or 0)
+            if load > fullest:
+                fds, fullest = process.fds, load
+        return cls(fds, memory, cpu, number)
+
+    def weight(self, sort: Sort) -> float:
+        """Lower for what should come first."""
+        if sort == Sort.FDS:
+            return -fullness(self.fds)
+        return -((self.memory if sort == Sort.MEMORY else self.cpu) or 0)
+
+
+class Columns:
+    def __init__(self, width: int, longest: int, now: float, window: int, traffic: bool) -> None:
+        self.width, self.now, self.window = width, now, window
+        self.limits = width >= 96
+        self.gauge = 12 if width >= 146 else 8 if self.limits else 5
+        self.traffic = traffic and width >= 114
+        self.usage_width = self.gauge + 20 + 6 * self.limits
+        self.text_width = max(width - self.usage_width, 0)
+        free = self.text_width - STATE_WIDTH - TALLY_WIDTH - TRAFFIC_WIDTH * self.traffic - 1
+        self.name = max(min(max(longest, free // 4, 12), free - 11, 40), 10)
+        self.axis = Axis.ending(now, window, max(free - self.name, 0))
+
+    def heading(self, name: str, tally: str, sort: Sort) -> Line:
+        def title(text: str, key: Sort, layout: str) -> Span:
+            ink, arrow = (Ink.ACCENT, "▾") if key == sort else (Ink.MUTED, "")
+            return Span(format(text + arrow, layout), ink, f"sort_by('{key}')")
+
+        rates = f"{'CALLS/MIN':>10}{'ERR':>5}{'P50':>8}"
+        return [
+            *self._cells(
+                [Span("  "), title(name, Sort.NAME, "")],
+                title("STATE", Sort.TROUBLE, ""),
+                Span(tally, Ink.MUTED),
+                [Span(window_label(self.window), Ink.MUTED)],
+                [Span(rates, Ink.MUTED)],
+            ),
+            Span("  "),
+            title("FDS", Sort.FDS, f"<{self.usage_width - 15}"),
+            title("MEM", Sort.MEMORY, ">8"),
+            title("CPU", Sort.CPU, ">5"),
+        ]
+
+    def table_row(
+        self,
+        name: Line,
+        state: Span,
+        tally: Span,
+        timeline: Line,
+        usage: Usage,
+        traffic: Traffic | None = None,
+    ) -> Line:
+        rates = _rates(traffic) if self.traffic and traffic else []
+        return [*self._cells(name, state, tally, timeline, rates), *self._usage(usage, True)]
+
+    def text_row(self, text: Line, usage: Usage | None = None, gauge: bool = False) -> Line:
+        """Words that run across the columns on the left, or across all without figures."""
+        if usage is None or not usage.processes:
+            return text
+        return [*fit(text, self.text_width), *self._usage(usage, gauge)]
+
+    def _cells(self, name: Line, state: Span, tally: Span, timeline: Line, rates: Line) -> Line:
+        cells = [
+            *fit(name, self.name),
+            GAP,
+            *fit([state], STATE_WIDTH),
+            *fit([tally], TALLY_WIDTH),
+            *fit(timeline, self.axis.width),
+            *(rates if self.traffic else ()),
+        ]
+        return fit(cells, self.text_width)
+
+    def _usage(self, usage: Usage, gauge: bool) -> Line:
+        fds = usage.fds
+        if not usage.processes and fds.open is None:
+            return []
+        number = fd_count(fds)
+        cpu = "?" if usage.cpu is None else f"{usage.cpu:.0f}%"
+        memory = "?" if usage.memory is None else format_bytes(usage.memory)
+        cpu_ink = Ink.WARN if (usage.cpu or 0) >= BUSY_CPU else Ink.PLAIN
+        quiet = Ink.PLAIN if gauge else Ink.MUTED
+        return [
+            Span(" ↑", Ink.WARN) if fds.forecast else Span("  "),
+            *(fd_gauge(fds, self.gauge) if gauge else [Span(" " * self.gauge)]),
+            Span(f"{number.text:>5}", quiet if number.ink == Ink.PLAIN else number.ink),
+            *(fit([fd_limit(fds)] if gauge else [], 6) if self.limits else ()),
+            Span(f"{memory:>8}", quiet),
+            Span(f"{cpu:>5}", Ink.MUTED if cpu in ("0%", "?") else cpu_ink),
+        ]
+
+
+def _rates(traffic: Traffic) -> Line:
+    if not traffic.calls and not traffic.in_flight:
+        return []
+    latency = "?" if traffic.latency_p50 is None else format_duration(traffic.latency_p50)
+    return [
+        Span(f"{compact(round(traffic.per_minute)):>10}"),
+        Span(f"{compact(traffic.errors):>5}", Ink.WARN if traffic.errors else Ink.MUTED),
+        Span(f"{latency:>8}"),
+    ]

@@ -1,0 +1,69 @@
+"""Gauges of open fds against a limit, and the words for where they are heading."""
+
+from itertools import groupby
+
+from mcptop.control.status import Fds
+from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.units import format_duration
+
+FILLED, EMPTY = "■", "·"
+WARN_FROM, BAD_FROM = 0.6, 0.8
+
+
+def fullness(fds: Fds) -> float:
+    return fds.open / fds.limit if fds.open and fds.limit else 0.0
+
+
+def bar(share: float, width: int, ink: Ink | None = None) -> Line:
+    """Empty only at nothing and full only at the limit. Without an ink it warms as it fills."""
+    filled = max(0, min(width, round(share * width)))
+    if 0 < share < 1 and width > 1:
+        filled = max(1, min(width - 1, filled))
+    inks = [ink or _heat(min(share, (cell + 1) / width)) for cell in range(filled)]
+    line = [Span(FILLED * len(list(run)), heat) for heat, run in groupby(inks)]
+    return [*line, Span(EMPTY * (width - filled), Ink.FAINT)]
+
+
+def fd_gauge(fds: Fds, width: int) -> Line:
+    if fds.open is None or not fds.limit:
+        return [Span(" " * width)]
+    return bar(fullness(fds), width)
+
+
+def fd_count(fds: Fds) -> Span:
+    share = fullness(fds)
+    return Span(compact(fds.open), _heat(share) if share >= WARN_FROM else Ink.PLAIN)
+
+
+def fd_limit(fds: Fds) -> Span:
+    """`/1024`, or `/~256` where the system does not tell and the limit is assumed."""
+    return Span(f"/{'~' * fds.limit_assumed}{compact(fds.limit)}", Ink.MUTED)
+
+
+def forecast(fds: Fds) -> str:
+    """`pipe +3/min: limit in 14 min`, or nothing while the count is steady."""
+    if fds.forecast is None:
+        return ""
+    rate, left = fds.forecast.per_minute, fds.forecast.seconds_to_limit
+    text = f"{fds.forecast.fd_type} +{rate:.{0 if rate >= 9.5 else 1}f}/min".replace(".0/", "/")
+    if left is None:
+        return text
+    limit = "assumed limit" if fds.limit_assumed else "limit"
+    return f"{text}: {limit} in {format_duration(left)}" if left >= 1 else f"{text}: at its {limit}"
+
+
+def compact(number: int | None) -> str:
+    """At most four cells."""
+    if number is None:
+        return "?"
+    if number < 10_000:
+        return str(number)
+    for unit in "kMG":
+        number //= 1000
+        if number < 1000:
+            return f"{number}{unit}"
+    return "∞"
+
+
+def _heat(share: float) -> Ink:
+    return Ink.BAD if share >= BAD_FROM else Ink.WARN if share >= WARN_FROM else Ink.GOOD

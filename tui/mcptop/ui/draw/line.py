@@ -1,0 +1,129 @@
+"""A line of the screen is a list of spans. Text is never parsed, so it cannot be markup."""
+
+from enum import IntEnum, auto
+
+from msgspec import Struct
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from mcptop.redaction import plain_text
+
+
+class Ink(IntEnum):
+    """What a piece of text means. The palette decides how that looks."""
+
+    PLAIN = auto()
+    STRONG = auto()
+    MUTED = auto()
+    FAINT = auto()
+    GOOD = auto()
+    WARN = auto()
+    BAD = auto()
+    ALARM = auto()
+    INFO = auto()
+    ACCENT = auto()
+    KEY = auto()
+    HOTKEY = auto()
+    CHIP = auto()
+    WARN_CHIP = auto()
+
+
+class Backdrop(IntEnum):
+    NONE = auto()
+    SELECTED = auto()
+    WARN = auto()
+    BAD = auto()
+
+
+class Span(Struct, frozen=True, gc=False):
+    text: str
+    ink: Ink = Ink.PLAIN
+    action: str = ""
+    """The screen's action that a click runs."""
+    backdrop: Backdrop = Backdrop.NONE
+
+
+Line = list[Span]
+
+GAP = Span(" ")
+DOT = Span(" · ", Ink.MUTED)
+
+
+def text_of(line: Line) -> str:
+    return "".join([span.text for span in line])
+
+
+def width_of(line: Line) -> int:
+    return sum([_cells(span.text) for span in line])
+
+
+def clip(line: Line, width: int) -> Line:
+    """At most `width` cells, ending in an ellipsis if any were lost, and nothing unprintable."""
+    line = [span if span.text.isprintable() else _printable(span) for span in line]
+    if width_of(line) <= width:
+        return line
+    clipped: Line = []
+    room = width - 1
+    for span in line if width > 0 else ():
+        cells = _cells(span.text)
+        if cells > room:
+            text = set_cell_size(span.text[: 4 * room], room) + "…"
+            return [*clipped, Span(text, span.ink, span.action, span.backdrop)]
+        clipped.append(span)
+        room -= cells
+    return clipped
+
+
+def fit(line: Line, width: int) -> Line:
+    """Exactly `width` cells, aligned left."""
+    line = clip(line, width)
+    missing = width - width_of(line)
+    return [*line, Span(" " * missing)] if missing > 0 else line
+
+
+def spread(left: Line, right: Line, width: int, fill: Span = GAP) -> Line:
+    """`left` and `right` at either end of `width` cells. The left one gives way."""
+    right = clip(right, width)
+    room = width - width_of(right)
+    left = clip(left, room - 1 if right else room)
+    return [*left, Span(fill.text * (room - width_of(left)), fill.ink), *right]
+
+
+def joined(parts: list[Line], separator: Span = DOT) -> Line:
+    """The parts that are not empty, with `separator` between them."""
+    line: Line = []
+    for part in filter(None, parts):
+        line += [separator, *part] if line else part
+    return line
+
+
+def tinted(line: Line, backdrop: Backdrop, action: str = "") -> Line:
+    return [Span(span.text, span.ink, span.action or action, backdrop) for span in line]
+
+
+def wrap(text: str, width: int, ink: Ink = Ink.PLAIN) -> list[Line]:
+    """Break between words, or inside one that is longer than a line."""
+    width = max(width, 2)
+    lines = [""]
+    for word in _printable(Span(text)).text.split():
+        if lines[-1] and _cells(lines[-1]) + 1 + _cells(word) <= width:
+            lines[-1] += " " + word
+        else:
+            lines[len(lines) - (not lines[-1]) :] = chop_cells(word, width)
+    return [[Span(line, ink)] for line in lines]
+
+
+def action_at(line: Line, x: int) -> str:
+    for span in line:
+        x -= _cells(span.text)
+        if x < 0:
+            return span.action
+    return ""
+
+
+def _cells(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _printable(span: Span) -> Span:
+    text = "".join(char if char.isprintable() else " " for char in plain_text(span.text))
+    return Span(text, span.ink, span.action, span.backdrop)

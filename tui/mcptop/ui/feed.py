@@ -1,0 +1,125 @@
+"""Everything that the app reads from the control socket, kept current and reconnected."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+from msgspec import Struct, structs
+
+from mcptop.control import messages
+from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
+from mcptop.control.machine import Machine
+from mcptop.control.status import Call, Event, LogLine, Status
+
+REFRESH = 1.5
+SCAN_IN_VIEW = 3.0
+SCAN_OUT_OF_VIEW = 30.0
+RECONNECT = 0.5
+SILENCE = 4 * REFRESH
+MAX_EVENTS = 1000
+MAX_STDERR = 2000
+
+
+class Readings(Struct, frozen=True, kw_only=True):
+    status: Status
+    lost: str | None = None
+    """Why `status` is stale."""
+    events: tuple[Event, ...] = ()
+    machine: Machine | None = None
+    scan_problem: str | None = None
+    stderr: dict[str, tuple[LogLine, ...]] = {}
+    calls: dict[str, tuple[Call, ...]] = {}
+    """Like `stderr`, by server, and only for the one that was last looked at."""
+
+    def filled_in_from(self, latest: "Readings") -> "Readings":
+        """For a frozen screen: all that it has stays, and what it has not yet seen is added."""
+        return structs.replace(
+            self,
+            machine=self.machine or latest.machine,
+            stderr=latest.stderr | self.stderr,
+            calls=latest.calls | self.calls,
+        )
+
+
+class Feed:
+    """Each coroutine runs until it is cancelled, and outlives any number of supervisors."""
+
+    def __init__(self, client: ControlClient, status: Status, under: int | None) -> None:
+        self.client = client
+        self.under = under
+        self.readings = Readings(status=status)
+        self.on_change: Callable[[], None] = lambda: None
+
+    async def watch(self) -> None:
+        while True:
+            updates = self.client.stream(messages.Watch(interval=REFRESH), messages.Update)
+            try:
+                async with aclosing(updates):
+                    events: tuple[Event, ...] = ()
+                    while True:
+                        update = await self._next_update(updates)
+                        events = (events + update.events)[-MAX_EVENTS:]
+                        self._publish(status=update.status, events=events, lost=None)
+            except (NoSupervisor, RefusedError) as error:
+                if self.readings.lost is None:
+                    self._publish(lost=str(error))
+            await asyncio.sleep(RECONNECT)
+
+    async def scan(self, in_view: bool) -> None:
+        interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW
+        if not in_view:
+            # Only the tab's count is wanted, and that must not compete with the first frame.
+            await asyncio.sleep(interval if self.readings.machine else REFRESH)
+        request = messages.WatchMachine(under=self.under, interval=interval)
+        while True:
+            try:
+                async with aclosing(self.client.stream(request, messages.Scan)) as scans:
+                    async for scan in scans:
+                        self._publish(machine=scan.machine, scan_problem=None)
+            except (NoSupervisor, RefusedError) as error:
+                self._publish(scan_problem=str(error))
+            await asyncio.sleep(interval)
+
+    async def follow_stderr(self, server: str) -> None:
+        """Asks now and then rather than streaming, so that a flood costs no more than a trickle."""
+        lines: tuple[LogLine, ...] = ()
+        supervisor = None
+        while True:
+            if supervisor != self.readings.status.supervisor.pid:
+                lines, supervisor = (), self.readings.status.supervisor.pid
+            request = messages.GetLogs(server=server, after=lines[-1].seq if lines else 0)
+            try:
+                lines = (lines + (await self.client.ask(request, messages.Logs)).lines)[
+                    -MAX_STDERR:
+                ]
+            except RefusedError:
+                self._publish(stderr={server: lines})
+            except NoSupervisor:
+                pass
+            else:
+                if self.readings.stderr.get(server) != lines:
+                    self._publish(stderr={server: lines})
+            await asyncio.sleep(REFRESH)
+
+    async def follow_calls(self, server: str) -> None:
+        while True:
+            with suppress(NoSupervisor, RefusedError):
+                reply = await self.client.ask(messages.GetCalls(server=server), messages.Calls)
+                if self.readings.calls.get(server) != reply.calls:
+                    self._publish(calls={server: reply.calls})
+            await asyncio.sleep(REFRESH)
+
+    async def _next_update(self, updates: AsyncIterator[messages.Update]) -> messages.Update:
+        """A supervisor that is stopped or wedged keeps its socket open, so silence counts too."""
+        silence = asyncio.get_running_loop().call_later(
+            SILENCE, lambda: self._publish(lost="the supervisor has stopped answering")
+        )
+        try:
+            return await anext(updates)
+        finally:
+            silence.cancel()
+
+    def _publish(self, **changes: Any) -> None:
+        self.readings = structs.replace(self.readings, **changes)
+        self.on_change()

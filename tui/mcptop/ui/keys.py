@@ -1,0 +1,130 @@
+"""Every key, once: the bindings, the help and the command palette are all made from this table."""
+
+from msgspec import Struct
+from textual.binding import Binding, BindingType
+
+from mcptop.ui.draw.line import Ink, Line, Span, fit, joined
+
+FAR = 10**9
+HELP_COLUMN = 36
+
+
+class Keys(Struct, frozen=True):
+    label: str
+    help: str
+    actions: dict[str, str]
+    """By Textual's names for the keys."""
+    command: str = ""
+    """What the command palette calls the first of those actions."""
+
+
+ACT = (
+    Keys("x", "kill; on Machine, reap", {"x": "kill(False)"}, "Kill or reap the selection"),
+    Keys("X", "force-kill; reap all", {"X": "kill(True)"}, "Force-kill, or reap all"),
+    Keys("r", "restart, draining calls", {"r": "restart"}, "Restart the server"),
+    Keys("c", "reset the circuit", {"c": "reset"}, "Reset the circuit"),
+    Keys("p", "pin off, or unpin", {"p": "pin"}, "Pin or unpin the server"),
+    Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
+)
+MOVE = (
+    Keys(
+        "↑ ↓ j k",
+        "move",
+        {
+            "up,k": "move(-1)",
+            "down,j": "move(1)",
+            "pageup,ctrl+b": "page(-1)",
+            "pagedown,ctrl+f": "page(1)",
+        },
+    ),
+    Keys("g G", "first row, last row", {"g,home": f"move(-{FAR})", "G,end": f"move({FAR})"}),
+    Keys("n", "next server in trouble", {"n": "next_trouble"}, "Select the next trouble"),
+    Keys(
+        "← →",
+        "fold, unfold",
+        {"left": "fold(False)", "right": "fold(True)", "space": "toggle_fold"},
+    ),
+    Keys(
+        "- +",
+        "fold, unfold all",
+        {"minus": "fold_all(False)", "plus,equals_sign": "fold_all(True)"},
+    ),
+    Keys(
+        "1 2 3 tab",
+        "tabs",
+        {
+            "1": "open_tab('Servers')",
+            "2": "open_tab('Machine')",
+            "3": "open_tab('Events')",
+            "tab": "cycle_tab(1)",
+            "shift+tab": "cycle_tab(-1)",
+        },
+    ),
+)
+DETAIL = (
+    Keys("l", "all of stderr", {"l": "stderr"}, "Show all of stderr"),
+    Keys("t s f a e", "pane by its letter", {key: f"open_pane('{key}')" for key in "tsfae"}),
+    Keys(
+        "[ ]",
+        "previous, next pane",
+        {"left_square_bracket": "cycle_pane(-1)", "right_square_bracket": "cycle_pane(1)"},
+    ),
+    Keys("J K", "scroll the pane", {"J": "scroll_pane(1)", "K": "scroll_pane(-1)"}),
+    Keys("⏎ esc", "zoom the pane, go back", {"enter": "zoom", "escape": "back"}, "Zoom the pane"),
+    Keys("ctrl+p", "command palette", {}),
+)
+VIEW = (
+    Keys("/", "filter", {"slash": "start_filter"}, "Filter"),
+    Keys(
+        "< >",
+        "sort",
+        {"greater_than_sign": "cycle_sort(1)", "less_than_sign": "cycle_sort(-1)"},
+        "Sort by the next column",
+    ),
+    Keys("Z", "freeze the screen", {"Z": "freeze"}, "Freeze or thaw the screen"),
+    Keys("T", "light or dark", {"T": "app.toggle_light"}),
+    Keys("?", "this help", {"question_mark,f1": "help"}, "Help"),
+    Keys("q", "quit", {"q": "app.quit"}),
+)
+ALL = (*ACT, *MOVE, *DETAIL, *VIEW)
+
+BINDINGS: list[BindingType] = [
+    Binding(names, action, keys.help) for keys in ALL for names, action in keys.actions.items()
+]
+
+LEGEND = (
+    (
+        ("─", Ink.INFO, "starting"),
+        ("━", Ink.GOOD, "ready"),
+        ("┫", Ink.MUTED, "ended"),
+        ("✕", Ink.ALARM, "crash"),
+        ("3", Ink.ALARM, "three crashes"),
+        ("┄", Ink.BAD, "circuit open"),
+    ),
+    (
+        ("■■·", Ink.GOOD, "fds of the fullest process"),
+        ("↑", Ink.WARN, "rising"),
+        ("~", Ink.MUTED, "assumed limit"),
+        ("▂▄▆", Ink.WARN, "copies"),
+    ),
+)
+
+
+def help_lines() -> list[Line]:
+    lines: list[Line] = []
+    for titles, left, right in (
+        (("Act", "Move"), ACT, MOVE),
+        (("Look closer", "View"), DETAIL, VIEW),
+    ):
+        lines.append([Span(title.ljust(HELP_COLUMN), Ink.STRONG) for title in titles])
+        lines += [[*_entry(one), *_entry(other)] for one, other in zip(left, right, strict=True)]
+        lines.append([])
+    lines.append([Span("Marks", Ink.STRONG)])
+    for marks in LEGEND:
+        entries = [[Span(mark, ink), Span(f" {meaning}")] for mark, ink, meaning in marks]
+        lines.append(joined(entries, Span("  ")))
+    return lines
+
+
+def _entry(keys: Keys) -> Line:
+    return fit([Span(keys.label.ljust(10), Ink.KEY), Span(keys.help)], HELP_COLUMN)

@@ -1,0 +1,1 @@
+"""What the detail pane says about the selected row."""

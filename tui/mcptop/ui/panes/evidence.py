@@ -1,0 +1,51 @@
+"""The Evidence pane: why the census takes these processes for servers, and judges them so."""
+
+from collections.abc import Sequence
+
+from mcptop.control.machine import Copy, Verdict
+from mcptop.ui.draw.badges import badge
+from mcptop.ui.draw.line import Ink, Line, Span, joined, wrap
+from mcptop.ui.panes.page import Page, note
+from mcptop.ui.tree.machine import reclaimable
+from mcptop.units import count, format_bytes
+
+MAX_REASONS = 8
+
+
+def evidence_page(copies: Sequence[Copy], advice: str | None, width: int) -> Page:
+    by_verdict: dict[Verdict, list[Copy]] = {}
+    for copy in copies:
+        by_verdict.setdefault(copy.verdict, []).append(copy)
+    lines: list[Line] = []
+    for verdict in sorted(by_verdict, key=lambda verdict: verdict == Verdict.LIVE):
+        lines += _group(verdict, by_verdict[verdict], width)
+    if advice:
+        lines += _item("→ ", advice, width, Ink.PLAIN)
+    return Page(lines) if lines else note("No copy of it is running.", width)
+
+
+def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:
+    processes = sum(len(copy.processes) for copy in copies)
+    size = reclaimable(copies)
+    title = [
+        [badge(verdict, count(len(copies), f"{verdict} copy", f"{verdict} copies"))],
+        [Span(count(processes, "process"))],
+        [Span(f"{format_bytes(size)} can be reclaimed", Ink.STRONG)] if size else [],
+    ]
+    lines = [joined(title)]
+    reasons = list(dict.fromkeys(reason for copy in copies for reason in copy.evidence))
+    for reason in reasons[:MAX_REASONS]:
+        lines += _item("  • ", reason, width, Ink.PLAIN)
+    if len(reasons) > MAX_REASONS:
+        lines.append([Span("  … select one copy for all of its evidence", Ink.MUTED)])
+    if len(copies) == 1:
+        for process in copies[0].processes[:MAX_REASONS]:
+            lines += _item(f"  {process.pid} ", process.command, width, Ink.MUTED)
+    return lines
+
+
+def _item(bullet: str, text: str, width: int, ink: Ink) -> list[Line]:
+    return [
+        [Span(" " * len(bullet) if index else bullet, Ink.ACCENT), *line]
+        for index, line in enumerate(wrap(text, width - len(bullet), ink))
+    ]

@@ -1,0 +1,102 @@
+"""The Timeline pane: one lane for each generation or copy, beside what became of it."""
+
+from collections.abc import Sequence
+
+from mcptop.control.machine import Copy
+from mcptop.control.machine import Span as EndedCopy
+from mcptop.control.status import BreakerState, Cause, Generation, Server, ServerState
+from mcptop.ui.draw.badges import age, badge, clock, crash_tally, life_of, story, stragglers
+from mcptop.ui.draw.line import Ink, Line, Span, fit, joined, spread
+from mcptop.ui.draw.timeline import Axis, Life, lane
+from mcptop.ui.panes.page import Page
+from mcptop.units import format_duration
+
+MAX_LANES = 200
+
+Lane = tuple[Span, Life, Line]
+
+
+def generation_lanes(server: Server, selected: int | None, now: float, width: int) -> Page:
+    lanes = [
+        (
+            Span(
+                f"#{generation.number}", Ink.CHIP if generation.number == selected else Ink.ACCENT
+            ),
+            life_of(generation),
+            _fate(generation, now),
+        )
+        for generation in server.generations[-MAX_LANES:]
+    ]
+    warnings = [[Span(f"▲ {warning}", Ink.WARN)] for warning in server.warnings]
+    if not lanes:
+        when = "" if server.state != ServerState.IDLE else " It starts when a client asks for it."
+        unborn = [Span(f"No generation has started.{when}", Ink.MUTED)]
+        return Page([_breaker(server, now), *warnings, unborn, [Span(server.command or "")]])
+    return _chart(lanes, _breaker(server, now), warnings, now, width)
+
+
+def copy_lanes(
+    copies: Sequence[Copy], ended: Sequence[EndedCopy], looping: bool, now: float, width: int
+) -> Page:
+    lanes: list[Lane] = []
+    for gone in ended[-MAX_LANES:]:
+        life = Life(gone.started, gone.started, gone.ended, looping)
+        words = f"○ ended after {format_duration(gone.ended - gone.started)}"
+        lanes.append((Span(str(gone.pid), Ink.ACCENT), life, [Span(words, Ink.MUTED)]))
+    for copy in sorted(copies, key=lambda copy: copy.started or now)[-MAX_LANES:]:
+        started = copy.started or now
+        state = [badge(copy.verdict), Span(f" {age(now - started)}", Ink.MUTED)]
+        lanes.append((Span(str(copy.pid), Ink.ACCENT), Life(started, started), state))
+    lanes.sort(key=lambda entry: entry[1].started)
+    summary = f"{len(copies):,} alive, {len(ended):,} seen to end"
+    if len(lanes) < len(copies) + len(ended):
+        summary += f"; the latest {len(lanes)} are drawn"
+    return _chart(lanes, [Span(summary, Ink.MUTED)], [], now, width)
+
+
+def _fate(generation: Generation, now: float) -> Line:
+    """Terser than its story, since the lane has already shown a crash."""
+    if generation.cause != Cause.CRASHED or generation.ended is None or not generation.reason:
+        return story(generation, now)
+    lived = Span(f"✕ {format_duration(generation.ended - generation.started):<6} ", Ink.BAD)
+    return [lived, *joined([[Span(generation.reason)], stragglers(generation)])]
+
+
+def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, width: int) -> Page:
+    label_width = max((len(label.text) for label, _, _ in lanes), default=0) + 1
+    axis = Axis.around(
+        [life for _, life, _ in lanes], now, max(width // 4 if width < 100 else width // 3, 10)
+    )
+    ends = [life.ended for _, life, _ in lanes]
+    last = "now" if None in ends or not ends else clock(max(filter(None, ends), default=now))
+    scale = spread(
+        [Span(clock(axis.start), Ink.MUTED)],
+        [Span(last, Ink.MUTED)],
+        axis.width,
+        Span("╌", Ink.FAINT),
+    )
+    body = [
+        [*fit([label], label_width), *lane([life], axis), Span("  "), *words]
+        for label, life, words in lanes
+    ]
+    head = [[Span(" " * label_width), *scale, Span("  "), *summary]]
+    return Page([*body, *notes], head, from_end=True)
+
+
+def _breaker(server: Server, now: float) -> Line:
+    breaker = server.breaker
+    if breaker.state == BreakerState.CLOSED:
+        ink = Ink.WARN if breaker.crashes else Ink.MUTED
+        return [
+            Span(
+                f"○ circuit closed: {breaker.crashes} of {breaker.max_crashes or '?'} crashes", ink
+            )
+        ]
+    if breaker.state != BreakerState.OPEN:
+        return [Span(f"◐ circuit {breaker.state}: {crash_tally(breaker)}", Ink.WARN)]
+    parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Ink.ALARM)]]
+    if breaker.retry_at is not None:
+        wait = breaker.retry_at - now
+        trial = f"trial in {age(wait)}" if wait >= 1 else "trial on next call"
+        parts.append([Span(trial, Ink.MUTED)])
+    return joined(parts)

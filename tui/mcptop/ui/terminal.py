@@ -1,0 +1,94 @@
+"""A driver that notices when its terminal is closed, and sleeps while nobody types.
+
+Textual's own spins on EOF, blocks for good once a write has failed, and polls ten times a second.
+"""
+
+import os
+import select
+import sys
+import time
+from codecs import getincrementaldecoder
+from contextlib import suppress
+from typing import Any, TextIO, cast
+
+from textual._xterm_parser import XTermParser
+from textual.drivers.linux_driver import LinuxDriver
+
+# A lone ESC is known to be the key only once nothing has followed it for a while.
+SETTLE_TIME, SETTLE_STEP = 0.5, 0.025
+
+
+class TerminalDriver(LinuxDriver):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._file = cast(Any, _Output(cast(TextIO, sys.__stderr__)))
+        self._stop_reading, self._stop_signal = os.pipe()
+        os.set_blocking(self._stop_reading, False)
+
+    def start_application_mode(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._stop_reading, 1024)
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+
+    def disable_input(self) -> None:
+        os.write(self._stop_signal, b".")
+        super().disable_input()
+
+    def close(self) -> None:
+        super().close()
+        os.close(self._stop_reading)
+        os.close(self._stop_signal)
+
+    def run_input_thread(self) -> None:
+        parser = XTermParser()
+        decode = getincrementaldecoder("utf-8")("replace").decode
+        settled = 0.0
+        while True:
+            timeout = SETTLE_STEP if time.monotonic() < settled else None
+            # Not poll: on macOS it does not work on a terminal.
+            ready, _, _ = select.select([self.fileno, self._stop_reading], [], [], timeout)
+            if self._stop_reading in ready:
+                return
+            if ready:
+                if not (data := self._read()):
+                    self._loop.call_soon_threadsafe(self._app.exit)
+                    return
+                settled = time.monotonic() + SETTLE_TIME
+                for message in parser.feed(text) if (text := decode(data)) else ():
+                    self.process_message(message)
+            for message in parser.tick():
+                self.process_message(message)
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self.fileno, 4096)
+        except OSError:
+            return b""
+
+
+class _Output:
+    """Drops what a closed terminal will not take."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._file.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._file.flush()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+
+def silence_if_closed(terminals: list[int]) -> bool:
+    """Points those fds that are terminals no longer at /dev/null, so that no later print fails."""
+    closed = [fd for fd in terminals if not os.isatty(fd)]
+    for fd in closed:
+        null = os.open(os.devnull, os.O_RDWR)
+        os.dup2(null, fd)
+        os.close(null)
+    return bool(closed)

@@ -1,0 +1,54 @@
+"""What a tab says when it has nothing to list: why, and what to do next."""
+
+from mcptop.control.machine import Machine
+from mcptop.ui.draw.line import Ink, Line, Span, fit, wrap
+from mcptop.units import count
+
+
+def no_servers(config: str | None, width: int) -> list[Line]:
+    lines = [
+        [Span("Nothing is supervised yet.", Ink.STRONG)],
+        [],
+        _step("mcptop adopt", "put your clients' servers behind mcptop"),
+        _step("mcptop run -- CMD", "do so for one, in a client's config"),
+        _step("mcptop --config FILE", "run the servers of any client's file"),
+        _step("mcptop demo", "watch misbehaving servers being handled"),
+    ]
+    if config:
+        lines += [[], *wrap(f"[[servers]] added to {config} start at once.", width, Ink.MUTED)]
+    return lines
+
+
+def no_hosts(machine: Machine | None, problem: str | None, width: int) -> list[Line]:
+    if problem:
+        return [[Span("The scan failed.", Ink.ALARM)], *wrap(problem, width)]
+    if machine is None:
+        return [[Span("Looking for MCP servers…", Ink.MUTED)]]
+    scope = "" if machine.under is None else f" under pid {machine.under}"
+    return [
+        [Span("✓ ", Ink.GOOD), Span("No host is running an MCP server of its own.", Ink.STRONG)],
+        [Span(f"  Looked at {count(machine.scanned, 'process')}{scope}.", Ink.MUTED)],
+        [],
+        [Span("Start Codex, Claude Code, Cursor or another host: its servers")],
+        [Span("appear here, and so does whatever it leaks.")],
+        [],
+        _step("mcptop demo", "see what a leak looks like"),
+        _step("mcptop adopt", "put your clients' servers behind mcptop"),
+    ]
+
+
+def no_events() -> list[Line]:
+    return [
+        [Span("Nothing has happened yet.", Ink.STRONG)],
+        [Span("Every start and end of a server is listed here, with its reason.", Ink.MUTED)],
+    ]
+
+
+def no_match(text: str) -> list[Line]:
+    return [
+        [Span(f"Nothing matches “{text}”. "), Span("esc", Ink.KEY), Span(" clears the filter.")]
+    ]
+
+
+def _step(command: str, effect: str) -> Line:
+    return [*fit([Span(command, Ink.KEY)], 23), Span(effect)]

@@ -1,0 +1,233 @@
+"""Turns a tree of nodes into rows, and keeps what the user did to it: folds, filter and cursor.
+
+All of that is kept by id, the path of keys from the root, so it survives any reordering.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+from mcptop.ui.draw.columns import Columns, Sort
+from mcptop.ui.draw.line import Ink, Line, Span
+
+Id = tuple[Hashable, ...]
+N = TypeVar("N", bound="Node")
+
+ALWAYS, WITH_ROOM, WITH_MUCH_ROOM, ON_REQUEST = range(4)
+"""When a node is unfolded, unless the user says otherwise."""
+
+
+class Node:
+    key: Hashable = None
+    """Unique among its siblings, and the same from one update to the next."""
+    foldable = False
+    selectable = True
+    unfolds = ON_REQUEST
+    more_lines: Sequence[Line] = ()
+    """What follows its first line, if it wraps."""
+
+    def children(self) -> Sequence["Node"]:
+        return ()
+
+    def words(self) -> str:
+        """What the filter searches."""
+        return ""
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        raise NotImplementedError
+
+
+class Heading(Node):
+    """The column titles. They stay in view once they have scrolled to the top."""
+
+    key = "heading"
+    selectable = False
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        return self._line
+
+
+class Prose(Node):
+    """Lines that are only to be read."""
+
+    selectable = False
+
+    def __init__(self, key: str, lines: Sequence[Line]) -> None:
+        self.key, self._first, self.more_lines = key, lines[0], lines[1:]
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        return [indent, *self._first]
+
+
+class Row:
+    """One line of a node. `part` counts its lines."""
+
+    __slots__ = ("_line", "id", "node", "parent", "part", "unfolded")
+
+    def __init__(self, id: Id, node: Node, parent: "Row | None", unfolded: bool, part: int) -> None:
+        self.id, self.node, self.parent = id, node, parent
+        self.unfolded, self.part = unfolded, part
+        self._line: Line | None = None
+
+    @property
+    def selectable(self) -> bool:
+        return self.node.selectable and not self.part
+
+    def within(self, kind: type[N]) -> N | None:
+        """This row's node or its nearest ancestor of that kind."""
+        if isinstance(self.node, kind):
+            return self.node
+        return self.parent.within(kind) if self.parent else None
+
+    def line(self, columns: Columns) -> Line:
+        if self._line is None:
+            foldable = self.node.foldable and not self.part
+            mark = ("▾ " if self.unfolded else "▸ ") if foldable else "  "
+            indent = Span("  " * (len(self.id) - 1) + mark, Ink.MUTED, "toggle_fold" * foldable)
+            if self.part:
+                self._line = [indent, *self.node.more_lines[self.part - 1]]
+            else:
+                self._line = self.node.line(indent, columns)
+        return self._line
+
+
+class Outline:
+    def __init__(self, *, follows_top: bool = False) -> None:
+        """With `follows_top`, a cursor on the first row stays on whatever comes first."""
+        self.rows: list[Row] = []
+        self.cursor: int | None = None
+        self.top = 0
+        self.sort = Sort.TROUBLE
+        self.filter = ""
+        self._follows_top = follows_top
+        self._roots: Sequence[Node] = ()
+        self._selected: Id = ()
+        self._folds: dict[Id, bool] = {}
+        self._height = 0
+        self._level = WITH_MUCH_ROOM
+        self._level_chosen = False
+
+    @property
+    def selected(self) -> Row | None:
+        return None if self.cursor is None else self.rows[self.cursor]
+
+    def show(self, roots: Sequence[Node], height: int) -> None:
+        """Unfolds as much as fits. It never unfolds again by itself, lest the rows flicker."""
+        if height > self._height + 4 and not self._level_chosen:
+            self._level = WITH_MUCH_ROOM
+            self._height = height
+        self._height = min(self._height, height) or height
+        if self._follows_top and self.cursor == self._nearest(0, 1):
+            self._selected, self.cursor = (), None
+        self._roots = roots
+        rows = self._flatten()
+        while len(rows) > height and self._level > ALWAYS and self._is_untouched():
+            self._level -= 1
+            rows = self._flatten()
+        self._adopt(rows)
+
+    def move(self, lines: int) -> None:
+        if self.cursor is not None:
+            index = max(0, min(self.cursor + lines, len(self.rows) - 1))
+            self.select(self._nearest(index, 1 if lines > 0 else -1))
+
+    def select(self, index: int | None) -> None:
+        if index is None or not 0 <= index < len(self.rows):
+            return
+        self.cursor = self._nearest(index, -1)
+        row = self.selected
+        self._selected = row.id if row else ()
+        # The cursor's row must not be folded away from under it.
+        while row and (row := row.parent):
+            self._folds[row.id] = True
+
+    def select_id(self, id: Id) -> None:
+        self._selected = id
+        self._adopt(self.rows)
+
+    def fold(self, unfolded: bool | None = None) -> None:
+        """Toggles by default. Where there is nothing to do, it steps out of or into the node."""
+        if (row := self.selected) is None:
+            return
+        if row.node.foldable and unfolded != row.unfolded:
+            self._folds[row.id] = not row.unfolded
+            self._adopt(self._flatten())
+        elif unfolded is False and row.parent:
+            self.select_id(row.parent.id)
+        elif unfolded and row.node.foldable:
+            self.move(1)
+
+    def fold_all(self, unfolded: bool) -> None:
+        self._folds.clear()
+        self._level, self._level_chosen = (ON_REQUEST if unfolded else -1), True
+        self._adopt(self._flatten())
+
+    def search(self, text: str) -> None:
+        self.filter = text
+        self._adopt(self._flatten())
+
+    def in_view(self, height: int) -> list[Row]:
+        """Scrolls just enough to keep the cursor in view, below the heading."""
+        if self.cursor is not None:
+            self.top = min(max(self.top, self.cursor - height + 2), self.cursor - 1)
+        self.top = max(0, min(self.top, len(self.rows) - height))
+        rows = self.rows[self.top : self.top + max(height, 0)]
+        if self.top and len(rows) > 2:
+            passed = (row for row in self.rows[: self.top] if isinstance(row.node, Heading))
+            rows[0] = next(passed, rows[0])
+        return rows
+
+    def _is_untouched(self) -> bool:
+        return not (self._level_chosen or self._folds or self.filter)
+
+    def _flatten(self) -> list[Row]:
+        rows: list[Row] = []
+
+        def add(nodes: Sequence[Node], parent: Row | None, wanted: str) -> None:
+            for node in nodes:
+                id = (*parent.id, node.key) if parent else (node.key,)
+                # A match shows whole; a node above one shows only the way to it.
+                passing = wanted and not isinstance(node, Heading) and not _matches(node, wanted)
+                if passing and not _holds(node, wanted):
+                    continue
+                unfolded = self._folds.get(id, node.unfolds <= self._level) or bool(passing)
+                row = Row(id, node, parent, unfolded and node.foldable, 0)
+                rows.append(row)
+                for part in range(len(node.more_lines)):
+                    rows.append(Row(id, node, parent, False, part + 1))
+                if row.unfolded:
+                    add(node.children(), row, wanted if passing else "")
+
+        add(self._roots, None, self.filter.casefold())
+        return rows
+
+    def _adopt(self, rows: list[Row]) -> None:
+        """Finds the selected id again; failing that its nearest ancestor, or else a neighbour."""
+        before = min(self.cursor or 0, len(rows) - 1)
+        self.rows, self.cursor, depth = rows, None, 0
+        for index, row in enumerate(rows):
+            if len(row.id) > depth and row.id == self._selected[: len(row.id)] and row.selectable:
+                self.cursor, depth = index, len(row.id)
+        if self.cursor is None:
+            self.cursor = self._nearest(max(before, 0), 1)
+        if self.cursor is not None:
+            self._selected = rows[self.cursor].id
+
+    def _nearest(self, index: int, direction: int) -> int | None:
+        """The first selectable row from `index` on in that direction, or else in the other."""
+        down, up = range(index, len(self.rows)), range(min(index, len(self.rows) - 1), -1, -1)
+        for indexes in (down, up)[::direction]:
+            for candidate in indexes:
+                if self.rows[candidate].selectable:
+                    return candidate
+        return None
+
+
+def _matches(node: Node, wanted: str) -> bool:
+    return wanted in node.words().casefold()
+
+
+def _holds(node: Node, wanted: str) -> bool:
+    return any(_matches(child, wanted) or _holds(child, wanted) for child in node.children())

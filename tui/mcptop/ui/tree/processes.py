@@ -1,0 +1,61 @@
+"""The processes of a generation, drawn as the tree that they form."""
+
+from collections.abc import Sequence
+
+from mcptop.control.status import Process
+from mcptop.ui.draw.columns import Columns, Usage
+from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.ui.tree.outline import Node
+
+MAX_GUIDE = 16
+
+
+class ProcessNode(Node):
+    def __init__(self, process: Process, guide: str) -> None:
+        self.key = process.pid
+        self.process = process
+        self.guide = guide
+
+    def words(self) -> str:
+        return f"{self.process.pid} {self.process.command}"
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        text = [
+            Span(indent.text[2:] + self.guide, Ink.FAINT),
+            Span(f"{self.process.pid} ", Ink.MUTED),
+            Span(short_command(self.process.command)),
+        ]
+        return columns.text_row(text, Usage.of([self.process]))
+
+
+def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
+    """Depth first, without recursion: a chain of forks can be thousands deep."""
+    children: dict[int | None, list[Process]] = {None: []}
+    for process in processes:
+        children[process.ppid if process.ppid in children else None].append(process)
+        children.setdefault(process.pid, [])
+    nodes = []
+    pending = _branches(children.pop(None), "")
+    while pending:
+        process, stem, last = pending.pop()
+        nodes.append(ProcessNode(process, stem + ("└ " if last else "├ ")))
+        stem = (stem + ("  " if last else "│ "))[-MAX_GUIDE:]
+        pending += _branches(children.pop(process.pid, []), stem)
+    return nodes
+
+
+def short_command(command: str) -> str:
+    """Without the folders of the program and its script, which would fill the row."""
+    words = command.split(" ")
+    for index, word in enumerate(words):
+        if word.startswith("/"):
+            folder, _, name = word.rpartition("/")
+            generic = name.partition(".")[0] in ("index", "main", "__main__", "cli")
+            words[index] = "/".join(word.split("/")[-3:]) if generic and folder else name or word
+        if index and not word.startswith("-"):
+            break
+    return " ".join(words)
+
+
+def _branches(siblings: list[Process], stem: str) -> list[tuple[Process, str, bool]]:
+    return [(process, stem, process is siblings[-1]) for process in reversed(siblings)]

@@ -1,0 +1,189 @@
+"""The Servers tab: each server, its generations and connections, and their processes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from mcptop.control.status import (
+    BreakerState,
+    Cause,
+    Client,
+    Generation,
+    Instance,
+    Server,
+    ServerState,
+    Status,
+)
+from mcptop.ui.draw.badges import age, badge, breaker_badge, client_name, is_live, life_of, story
+from mcptop.ui.draw.columns import Columns, Sort, Usage
+from mcptop.ui.draw.line import Ink, Line, Span, joined
+from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
+from mcptop.ui.tree.outline import ALWAYS, ON_REQUEST, WITH_MUCH_ROOM, WITH_ROOM, Heading, Node
+from mcptop.ui.tree.processes import process_nodes
+from mcptop.units import count
+
+BROKEN, AILING, WELL, OFF = range(4)
+MANY_CONNECTIONS = 3
+
+
+def health(server: Server) -> int:
+    """The same through every turn of a crash loop, so that its row keeps its place."""
+    if server.state in (ServerState.PINNED, ServerState.DISABLED):
+        return AILING if server.warnings else OFF
+    if server.state == ServerState.TRIPPED or server.breaker.state == BreakerState.OPEN:
+        return BROKEN
+    ailing = server.warnings or server.breaker.crashes or server.state == ServerState.BACKOFF
+    return AILING if ailing else WELL
+
+
+def is_bruised(server: Server) -> bool:
+    """It has crashed once, and nothing else is the matter."""
+    return health(server) == AILING and server.breaker.crashes < 2 and not server.warnings
+
+
+def server_tree(status: Status, width: int, sort: Sort) -> tuple[list[Node], Columns]:
+    nodes = sorted(map(ServerNode, status.servers), key=lambda node: node.server.name.casefold())
+    if sort == Sort.TROUBLE:
+        nodes.sort(key=lambda node: (node.health, is_bruised(node.server)))
+    elif sort != Sort.NAME:
+        nodes.sort(key=lambda node: node.usage.weight(sort))
+    longest = max((len(server.name) + 2 for server in status.servers), default=0)
+    columns = Columns(width, longest, status.time, _window(status), traffic=True)
+    if not nodes:
+        return [], columns
+    return [Heading(columns.heading("SERVER", "BREAKER", sort)), *nodes], columns
+
+
+class ServerNode(Node):
+    def __init__(self, server: Server) -> None:
+        self.key = ("server", server.name)
+        self.server = server
+        self.health = health(server)
+        self.live = [generation for generation in server.generations if is_live(generation)]
+        self.foldable = bool(server.generations) or any(i.clients for i in server.instances)
+        self.unfolds = {BROKEN: ALWAYS, OFF: ON_REQUEST}.get(self.health, WITH_ROOM)
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage.of(process for generation in self.live for process in generation.processes)
+
+    def children(self) -> Sequence[Node]:
+        instances = {instance.id: instance for instance in self.server.instances}
+        shown = self.live or self.server.generations[-1:]
+        nodes: list[Node] = [
+            GenerationNode(generation, instances.get(generation.instance), len(shown) == 1)
+            for generation in reversed(shown)
+        ]
+        served = {generation.instance for generation in self.live}
+        waiting = [i for i in instances.values() if i.id not in served and i.clients]
+        if len(waiting) >= MANY_CONNECTIONS:
+            return [*nodes, ConnectionsNode(waiting)]
+        return [*nodes, *map(ConnectionNode, reversed(waiting))]
+
+    def words(self) -> str:
+        return f"{self.server.name} {self.server.state}"
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        server = self.server
+        lives = [life_of(generation) for generation in server.generations]
+        blocked = None
+        if server.breaker.state == BreakerState.OPEN:
+            crashes = (life.ended or 0 for life in lives if life.crashed)
+            blocked = max(crashes, default=columns.axis.start)
+        state = badge(server.state)
+        if server.warnings and self.health != BROKEN:
+            state = Span(f"▲ {server.state}", Ink.WARN)
+        return columns.table_row(
+            [indent, Span(server.name, Ink.MUTED if self.health == OFF else Ink.STRONG)],
+            state,
+            breaker_badge(server.breaker),
+            lane(lives, columns.axis, blocked),
+            self.usage,
+            server.traffic,
+        )
+
+
+class GenerationNode(Node):
+    unfolds = WITH_MUCH_ROOM
+
+    def __init__(self, generation: Generation, instance: Instance | None, alone: bool) -> None:
+        self.key = generation.number
+        self._alone = alone
+        self.generation = generation
+        self.instance = instance if is_live(generation) else None
+        self.foldable = bool(generation.processes)
+
+    def children(self) -> Sequence[Node]:
+        return process_nodes(self.generation.processes)
+
+    def words(self) -> str:
+        clients = _names(self.instance.clients) if self.instance else ""
+        return f"#{self.generation.number} {clients} {self.generation.reason or ''}"
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        parts = [story(self.generation, columns.now)]
+        if self.instance:
+            parts += _connection(self.instance)
+        text = [indent, Span(f"#{self.generation.number} ", Ink.ACCENT), *joined(parts)]
+        # The figures of an only generation stand on its server's row already.
+        return text if self._alone else columns.text_row(text, Usage.of(self.generation.processes))
+
+
+class ConnectionNode(Node):
+    """An instance that has clients but no generation: asleep, or waiting for one."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.key = ("instance", instance.id)
+        self.instance = instance
+
+    def words(self) -> str:
+        return f"{self.instance.state} {_names(self.instance.clients)} {self.instance.cwd or ''}"
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        parts = [[badge(self.instance.state)], *_connection(self.instance)]
+        if (connected := self.instance.clients[0].connected) is not None:
+            parts.append([Span(f"connected {age(columns.now - connected)} ago", Ink.MUTED)])
+        return [indent, *joined(parts)]
+
+
+class ConnectionsNode(Node):
+    key = "connections"
+    foldable = True
+
+    def __init__(self, instances: list[Instance]) -> None:
+        self.instances = instances
+
+    def children(self) -> Sequence[Node]:
+        return [ConnectionNode(instance) for instance in reversed(self.instances)]
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        states = Counter(instance.state for instance in self.instances)
+        parts = [[badge(state, count(n, f"{state} connection"))] for state, n in states.items()]
+        hosts = dict.fromkeys(client_name(c) for i in self.instances for c in i.clients)
+        return [indent, *joined([*parts, [Span(", ".join(hosts), Ink.INFO)]])]
+
+
+def _connection(instance: Instance) -> list[Line]:
+    parts = [[Span(_names(instance.clients), Ink.INFO)]] if instance.clients else []
+    if instance.calls_in_flight:
+        parts.append([Span(f"{count(instance.calls_in_flight, 'call')} in flight", Ink.STRONG)])
+    if instance.clients and all(client.superseded for client in instance.clients):
+        parts.append([Span("superseded", Ink.MUTED)])
+    return parts
+
+
+def _names(clients: Iterable[Client]) -> str:
+    names = Counter(map(client_name, clients))
+    return ", ".join(name if times == 1 else f"{name} ×{times}" for name, times in names.items())
+
+
+def _window(status: Status) -> int:
+    crashes = [
+        generation.ended
+        for server in status.servers
+        if server.breaker.crashes and health(server) != OFF
+        for generation in server.generations[-server.breaker.crashes - 1 :]
+        if generation.cause == Cause.CRASHED and generation.ended is not None
+    ]
+    starts = (generation.started for server in status.servers for generation in server.generations)
+    return choose_window(status.time, crashes, min(starts, default=status.time), USUAL_WINDOW)

@@ -1,0 +1,60 @@
+"""The base of every widget: it draws lines, and repaints only those that changed."""
+
+from typing import Protocol, cast
+
+from rich.segment import Segment
+from textual import events
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from mcptop.ui.draw.line import Line, action_at, fit
+from mcptop.ui.palette import Palette
+
+
+class HasPalette(Protocol):
+    @property
+    def palette(self) -> Palette: ...
+
+
+class LineView(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.auto_links = False
+        self.lines: list[Line] = []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def repaint(self) -> None:
+        width, height = self.size
+        if not width:
+            return
+        before, self.lines = self.lines, self.draw(width, height)
+        changed = [
+            Region(0, y, width, 1)
+            for y in range(height)
+            if before[y : y + 1] != self.lines[y : y + 1]
+        ]
+        if changed:
+            self.refresh(*changed)
+
+    def render_line(self, y: int) -> Strip:
+        palette = cast(HasPalette, self.app).palette
+        width = self.size.width
+        line = fit(self.lines[y] if y < len(self.lines) else [], width)
+        segments = [Segment(s.text, palette[s.ink, s.backdrop]) for s in line if s.text]
+        return Strip(segments, width)
+
+    def on_resize(self) -> None:
+        self.repaint()
+
+    async def on_click(self, event: events.Click) -> None:
+        if event.y < len(self.lines):
+            await self.clicked(event, action_at(self.lines[event.y], event.x))
+
+    async def clicked(self, event: events.Click, action: str) -> None:
+        if action:
+            await self.app.run_action(action, self.screen)

@@ -1,0 +1,136 @@
+"""The top of the screen: the supervisor's figures, the banner, and the demo's hint."""
+
+from msgspec import Struct
+
+from mcptop.control.status import ServerState, Status
+from mcptop.ui.alerts import Alert
+from mcptop.ui.draw.badges import age
+from mcptop.ui.draw.frame import key_hint
+from mcptop.ui.draw.gauge import fd_count, fd_gauge, fd_limit
+from mcptop.ui.draw.line import (
+    GAP,
+    Backdrop,
+    Ink,
+    Line,
+    Span,
+    joined,
+    spread,
+    tinted,
+    width_of,
+    wrap,
+)
+from mcptop.ui.widgets.line_view import LineView
+from mcptop.units import count, format_bytes
+
+WIDE_GAP = Span("  ")
+
+
+class Headline(Struct, frozen=True, kw_only=True):
+    status: Status
+    mode: str
+    flags: list[str]
+    """Why the screen is not live."""
+    alerts: list[Alert]
+    selected_server: str | None
+    hint: str
+
+
+class TopBar(LineView):
+    _headline: Headline | None = None
+
+    def show(self, headline: Headline) -> None:
+        self._headline = headline
+        self.repaint()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        if (headline := self._headline) is None:
+            return []
+        room = 2 if self.app.size.height < 32 else 4
+        lines = [_header(headline, width), *_banner(headline, width, room)]
+        if headline.hint:
+            hint = wrap(headline.hint, width - 4, Ink.INFO)[:2]
+            lines += [[Span("   " if y else " ► ", Ink.INFO), *line] for y, line in enumerate(hint)]
+        if len(lines) != height:
+            self.styles.height = len(lines)
+        return lines
+
+
+def _header(headline: Headline, width: int) -> Line:
+    status, supervisor = headline.status, headline.status.supervisor
+    processes = [p for s in status.servers for g in s.generations for p in g.processes]
+    facts = [[Span(headline.mode)]]
+    if supervisor.started is not None and not headline.flags:
+        facts.append([Span(f"up {age(status.time - supervisor.started)}", Ink.MUTED)])
+    if width >= 110:
+        facts.append([Span(f"pid {supervisor.pid}", Ink.MUTED)])
+        facts.append([Span(f"http :{supervisor.http}", Ink.MUTED)] if supervisor.http else [])
+    left = [Span(" mcptop ", Ink.CHIP), GAP]
+    for flag in headline.flags:
+        left += [Span(f" {flag} ", Ink.WARN_CHIP), GAP]
+    left += joined(facts)
+    fds = supervisor.fds
+    gauge = [*fd_gauge(fds, 8 if width >= 100 else 5), GAP] if fds.limit else []
+    figures = [
+        [Span("fds ", Ink.MUTED), *gauge, fd_count(fds), fd_limit(fds)],
+        [Span(f"{len(processes):,}"), Span(" proc" + "s" * (len(processes) != 1), Ink.MUTED)],
+        [Span(format_bytes(sum(process.memory or 0 for process in processes)))],
+    ]
+    if width >= 100:
+        cpu = sum(process.cpu or 0 for process in processes)
+        figures.append([Span(f"{cpu:.0f}%"), Span(" cpu", Ink.MUTED)])
+    while figures and width_of(left) + width_of(joined(figures, WIDE_GAP)) + 2 > width:
+        figures.pop()
+    return spread(left, [*joined(figures, WIDE_GAP), GAP], width)
+
+
+def _banner(headline: Headline, width: int, room: int) -> list[Line]:
+    if not headline.alerts:
+        return [_all_clear(headline.status)]
+    alerts = headline.alerts
+    shown, used = 0, 0
+    for alert in alerts:
+        used += len(_alert(alert, headline.selected_server, 0, width))
+        if used > room:
+            break
+        shown += 1
+    lines: list[Line] = []
+    for index, alert in enumerate(alerts[:shown], 1):
+        hidden = len(alerts) - shown if index == shown else 0
+        lines += _alert(alert, headline.selected_server, hidden, width)
+    return lines
+
+
+def _alert(alert: Alert, selected_server: str | None, hidden: int, width: int) -> list[Line]:
+    glyph, ink = ("✖", Ink.ALARM) if alert.grave else ("▲", Ink.WARN)
+    what = [Span(f" {glyph} ", ink), Span(f"{alert.subject}: ", Ink.STRONG), Span(alert.what, ink)]
+    keys = [key_hint(key, label) for key, label in alert.keys]
+    if alert.server not in (None, selected_server):
+        keys = [key_hint("n", "select" + ", then" * bool(keys)), *keys[:1]]
+        mend = [*joined(keys, GAP), GAP]
+    else:
+        mend = [*joined(keys, WIDE_GAP), GAP]
+    more = [Span(f"+{hidden} more ", Ink.MUTED)] if hidden else []
+    whole = joined([what, [Span(alert.why)] if alert.why else []])
+    tail = joined([more, mend], GAP)
+    if width_of(whole) + width_of(tail) < width:
+        lines = [spread(whole, tail, width)]
+    elif alert.why:
+        lines = [spread(what, mend, width), spread([Span(f"   {alert.why}")], more, width)]
+    else:
+        first, *rest = wrap(alert.what, width - width_of(what[:2]) - 1, ink)
+        rest_of_it = Span("   " + " ".join(line[0].text for line in rest), ink)
+        lines = [spread([*what[:2], *first], [], width), spread([rest_of_it], tail, width)]
+    action = "" if alert.server is None else f"select_server({alert.server!r})"
+    return [tinted(line, Backdrop.BAD if alert.grave else Backdrop.WARN, action) for line in lines]
+
+
+def _all_clear(status: Status) -> Line:
+    states = [server.state for server in status.servers]
+    if not states:
+        return [Span(" ○ No server is supervised", Ink.MUTED)]
+    order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
+    tally = ", ".join(f"{states.count(state)} {state}" for state in order)
+    return [
+        Span(" ✓ Nothing is wrong", Ink.GOOD),
+        Span(f" · {count(len(states), 'server')}: {tally}", Ink.MUTED),
+    ]

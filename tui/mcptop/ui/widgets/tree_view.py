@@ -1,0 +1,140 @@
+"""The upper box: the tabs, and the rows of the one that is open."""
+
+from enum import StrEnum
+
+from textual import events
+from textual.message import Message
+
+from mcptop.ui.draw.columns import Columns
+from mcptop.ui.draw.frame import DASH, MARGINS, boxed, rule, thumb_lines
+from mcptop.ui.draw.line import GAP, Ink, Line, Span, joined, width_of
+from mcptop.ui.feed import Readings
+from mcptop.ui.tree import empty
+from mcptop.ui.tree.events import event_list
+from mcptop.ui.tree.machine import machine_tree
+from mcptop.ui.tree.outline import Outline, Row
+from mcptop.ui.tree.servers import server_tree
+from mcptop.ui.widgets.line_view import LineView
+
+WHEEL_LINES = 3
+
+
+class Tab(StrEnum):
+    SERVERS = "Servers"
+    MACHINE = "Machine"
+    EVENTS = "Events"
+
+
+class TreeView(LineView):
+    class Changed(Message):
+        """The mouse or a new size has moved the cursor or the rows."""
+
+    def __init__(self, readings: Readings, tab: Tab) -> None:
+        super().__init__()
+        self.tab = tab
+        self.outlines = {tab: Outline(follows_top=tab == Tab.EVENTS) for tab in Tab}
+        self.readings = readings
+        self._room = (0, 0)
+        self._built_from: tuple[object, ...] = ()
+        self._columns: Columns | None = None
+        self._in_view: list[Row] = []
+
+    @property
+    def outline(self) -> Outline:
+        return self.outlines[self.tab]
+
+    def show(self, readings: Readings) -> None:
+        self.readings = readings
+        self.build()
+        self.repaint()
+
+    def build(self) -> None:
+        """Makes the rows again only if what they are made of has changed: a key never does."""
+        readings, outline = self.readings, self.outline
+        # While a pane fills the screen this box has no size, but its cursor still counts.
+        self._room = self.size if self.size.width else self._room
+        width, height = self._room[0] - MARGINS, self._room[1] - 1
+        source = {
+            Tab.SERVERS: readings.status,
+            Tab.MACHINE: readings.machine,
+            Tab.EVENTS: readings.events,
+        }[self.tab]
+        if width <= 0 or (inputs := (source, outline.sort, width, height)) == self._built_from:
+            return
+        self._built_from = inputs
+        if self.tab == Tab.SERVERS:
+            nodes, self._columns = server_tree(readings.status, width, outline.sort)
+        elif self.tab == Tab.EVENTS:
+            nodes, self._columns = event_list(readings.events, width)
+        elif readings.machine:
+            nodes, self._columns = machine_tree(readings.machine, width, height, outline.sort)
+        else:
+            nodes = []
+        outline.show(nodes, height)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        self.build()
+        outline, room = self.outline, height - 1
+        lines = [rule("╭╮", self._tabs(), self._remarks(), width)]
+        self._in_view = []
+        if outline.selected and self._columns:
+            self._in_view = outline.in_view(room)
+            thumb = thumb_lines(outline.top, room, len(outline.rows))
+            chosen = outline.selected.node
+            lines += [
+                boxed(row.line(self._columns), width, selected=row.node is chosen, thumb=y in thumb)
+                for y, row in enumerate(self._in_view)
+            ]
+        else:
+            words = self._empty(min(width - 2 * MARGINS, 66))
+            margin = Span(" " * max((width - MARGINS - max(map(width_of, words))) // 2, 0))
+            lines += [boxed([], width)] * ((room - len(words)) * 2 // 5)
+            lines += [boxed([margin, *line], width) for line in words]
+        return lines + [boxed([], width)] * (height - len(lines))
+
+    async def clicked(self, event: events.Click, action: str) -> None:
+        if 0 < event.y <= len(self._in_view) and self._in_view[event.y - 1].node.selectable:
+            self.outline.select(self.outline.top + event.y - 1)
+            action = action or ("toggle_fold" if event.chain == 2 else "")
+            self.post_message(self.Changed())
+        await super().clicked(event, action)
+
+    def on_resize(self) -> None:
+        self.post_message(self.Changed())
+
+    def on_mouse_scroll_down(self) -> None:
+        self.outline.move(WHEEL_LINES)
+        self.post_message(self.Changed())
+
+    def on_mouse_scroll_up(self) -> None:
+        self.outline.move(-WHEEL_LINES)
+        self.post_message(self.Changed())
+
+    def _tabs(self) -> Line:
+        findings = len(self.readings.machine.findings) if self.readings.machine else 0
+        tabs = []
+        for number, tab in enumerate(Tab, 1):
+            action = f"open_tab('{tab}')"
+            tally = f"({findings}) " if tab == Tab.MACHINE and findings else ""
+            if tab == self.tab:
+                tabs.append([Span(f" {number} {tab} {tally}", Ink.CHIP, action)])
+            else:
+                name = [Span(f" {number} ", Ink.KEY, action), Span(f"{tab} ", Ink.PLAIN, action)]
+                tabs.append([*name, Span(tally, Ink.WARN, action)])
+        return joined(tabs, DASH)
+
+    def _remarks(self) -> Line:
+        outline = self.outline
+        search = [Span("/", Ink.KEY), Span(outline.filter, Ink.WARN)] if outline.filter else []
+        order = [Span("by", Ink.MUTED), GAP, Span(outline.sort, Ink.PLAIN, "cycle_sort(1)")]
+        return joined([search, order if outline.rows and self.tab != Tab.EVENTS else []])
+
+    def _empty(self, width: int) -> list[Line]:
+        readings = self.readings
+        if self.outline.filter:
+            return empty.no_match(self.outline.filter)
+        if self.tab == Tab.SERVERS:
+            return empty.no_servers(readings.status.supervisor.config, width)
+        if self.tab == Tab.MACHINE:
+            return empty.no_hosts(readings.machine, readings.scan_problem, width)
+        return empty.no_events()
