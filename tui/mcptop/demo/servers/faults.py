@@ -74,7 +74,7 @@ def at_eof(options: Namespace) -> None:
 
 def wait_until(condition: Callable[[], bool]) -> None:
     while not condition():
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 def in_background(action: Callable[[], object], delay: float = 0) -> None:
@@ -84,19 +84,22 @@ def in_background(action: Callable[[], object], delay: float = 0) -> None:
 
 
 def _arrange_crash(options: Namespace) -> None:
-    later = (options.exit_after_handshake, options.exit_after, options.crash_while)
+    trigger = options.crash_while or options.crash_once
+    later = (options.exit_after_handshake, options.exit_after, trigger)
     if options.exit_at_start or (options.traceback and later == (None, None, None)):
         crash(options)
     if options.exit_after is not None:
         in_background(lambda: crash(options), delay=options.exit_after)
-    if options.crash_while:
-        if os.path.exists(options.crash_while):
-            crash(options)
 
-        def watch() -> None:
-            wait_until(lambda: os.path.exists(options.crash_while))
-            crash(options)
+    def watch() -> None:
+        wait_until(lambda: os.path.exists(trigger))
+        if options.crash_once:
+            os.unlink(trigger)
+        crash(options)
 
+    if trigger and os.path.exists(trigger):
+        watch()
+    elif trigger:
         in_background(watch)
 
 

@@ -37,6 +37,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--token", help="unused: a place for a secret on the command line")
     choice("--era", "legacy modern both", "`both` locks to the era of the first request", "both")
     parser.add_argument("--revision", help="answer initialize with this, whatever is asked")
+    repeated("--alias", "NAME=TOOL", "also offer a tool under this name")
     file("--log", "append a JSON line for each start, helper, received message and eof")
     number("--lifetime", "die of SIGALRM after N seconds, as its helpers do", basics.LIFETIME)
 
@@ -62,6 +63,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     seconds("--exit-after", "crash this long after the start")
     file("--crash-while", "crash whenever it exists, at the start too")
+    file("--crash-once", "when it appears, remove it and crash")
     switch("--die-on-discover", "crash on server/discover")
     number("--exit-code", "the exit code of a crash", 1)
     parser.add_argument(

@@ -15,18 +15,12 @@ CAPABILITIES = {
     "logging": {},
 }
 LISTS: dict[str, Json] = {
-    "tools/list": {
-        "tools": [
-            {"name": name, "description": tool.__doc__, "inputSchema": {"type": "object"}}
-            for name, tool in tools.TOOLS.items()
-        ]
-    },
     "prompts/list": {"prompts": []},
     "resources/list": {"resources": [{"uri": "note://first", "name": "first"}]},
     "resources/templates/list": {"resourceTemplates": []},
 }
 CACHE = {"cacheScope": "private", "ttlMs": 0}
-BLOCKING_TOOLS = ("slow", "wait", "ask")
+BLOCKING = (tools.slow, tools.wait, tools.ask)
 
 
 class Protocol:
@@ -34,6 +28,8 @@ class Protocol:
         self.options = options
         self.channel = Channel(options)
         self.info = {"name": options.name, "version": "1.0.0"}
+        aliases = (alias.split("=") for alias in options.alias)
+        self.tools = tools.TOOLS | {name: tools.TOOLS[tool] for name, tool in aliases}
         self.calls: dict[object, Call] = {}
         self.pings = 0
         self.shaken = False
@@ -48,7 +44,7 @@ class Protocol:
         if isinstance(message, list):
             if responses := [response for part in message if (response := self._handle(part))]:
                 self.channel.send(responses)
-        elif (params := message.get("params") or {}).get("name") in BLOCKING_TOOLS:
+        elif self.tools.get((params := message.get("params") or {}).get("name", "")) in BLOCKING:
             # Known before the next message is read, which may cancel it.
             self.calls[message.get("id")] = Call(self.channel, params)
             faults.in_background(lambda: self._answer(message))
@@ -162,6 +158,12 @@ class Protocol:
         return self._either_era(id, method, params, CACHE)
 
     def _either_era(self, id: object, method: str, params: Json, cache: Json) -> Json | None:
+        if method == "tools/list":
+            listed = [
+                {"name": name, "description": tool.__doc__, "inputSchema": {"type": "object"}}
+                for name, tool in self.tools.items()
+            ]
+            return {"tools": listed} | cache
         if method in LISTS:
             return LISTS[method] | cache
         if method == "resources/read":
@@ -170,7 +172,7 @@ class Protocol:
             return {"params": params}
         if method != "tools/call":
             raise RpcError(-32601, f"Method not found: {method}")
-        if (tool := tools.TOOLS.get(params.get("name", ""))) is None:
+        if (tool := self.tools.get(params.get("name", ""))) is None:
             raise RpcError(-32602, f"Unknown tool: {params.get('name')}")
         call = self.calls.get(id) or Call(self.channel, params)
         try:

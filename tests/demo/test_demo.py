@@ -1,0 +1,111 @@
+"""The demo shows what it says, touches nothing of the user's, and leaves nothing."""
+
+import signal
+from subprocess import PIPE
+
+import pytest
+
+from mcptop.cli import dispatch
+from mcptop.control import messages
+from mcptop.control.client import ControlClient
+from mcptop.demo import show, supervising
+from tests.support.fixtures import mcptop_argv
+from tests.support.terminal import Terminal
+from tests.support.waiting import until, until_async
+
+
+@pytest.fixture
+def scratch(sandbox, monkeypatch):
+    """Where a demo that is started from now on puts its folder."""
+    folder = sandbox.path / "tmp"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
+
+
+def leftovers(sandbox, scratch):
+    return sandbox.descendants() + list(scratch.iterdir()) + list(sandbox.home.iterdir())
+
+
+def test_every_scenario_is_seen_and_the_users_supervisor_is_left_alone(sandbox, scratch, backend):
+    supervisor = sandbox.serve()
+    done = sandbox.run("demo", "--headless", timeout=150)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    for name in show.SCENARIOS:
+        assert f"\nseen      {name}: " in done.stdout
+    assert done.stdout.count("crashed   telegram") == 5
+    assert not sandbox.status().servers
+    assert [left.pid for left in leftovers(sandbox, scratch)] == [supervisor.pid]
+
+
+def test_an_outcome_that_is_not_seen_exits_1(sandbox, monkeypatch, capsys):
+    monkeypatch.setattr(show, "OUTCOME_TIMEOUT", 1)
+    monkeypatch.setattr(supervising.Healthy, "prepare", lambda self: None)
+    assert dispatch.main(["demo", "healthy", "--headless"]) == 1
+    assert "not seen  healthy" in capsys.readouterr().out
+
+
+def test_an_unknown_scenario_is_answered_with_the_list(sandbox):
+    names = [line.split()[0] for line in sandbox.run("demo", "--list").stdout.splitlines()]
+    done = sandbox.run("demo", "meltdown")
+    assert names == list(show.SCENARIOS)
+    assert done.returncode == 2 and ", ".join(names) in done.stderr
+
+
+def start_headless(sandbox):
+    demo = sandbox.spawn(mcptop_argv("demo", "--headless"), stdout=PIPE, stderr=PIPE, text=True)
+    assert any("ready" in line and "notes" in line for line in demo.stdout)
+    return demo
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_it_with_nothing_left(sandbox, scratch, signum):
+    demo = start_headless(sandbox)
+    demo.send_signal(signum)
+    assert demo.wait(30) == 128 + signum
+    assert not leftovers(sandbox, scratch)
+    assert demo.stderr.read() == ""
+
+
+def test_nothing_outlives_a_sigkill(sandbox, scratch, backend):
+    start_headless(sandbox).kill()
+    until(lambda: not leftovers(sandbox, scratch), "the stage to clear")
+
+
+def test_nothing_outlives_a_sigkill_of_the_stagehand(sandbox, scratch):
+    demo = start_headless(sandbox)
+    next(p for p in sandbox.descendants() if p.ppid() == demo.pid).kill()
+    demo.terminate()
+    demo.wait(30)
+    until(lambda: not leftovers(sandbox, scratch), "the stage to clear")
+
+
+@pytest.mark.parametrize("ending", ["q", "\x03", "hang up", "terminate"])
+def test_the_app_shows_a_hint_and_leaves_nothing(sandbox, scratch, ending):
+    terminal = Terminal(sandbox, mcptop_argv("demo", "stubborn-grandchild"))
+    terminal.wait_for("TERM")
+    if ending == "hang up":
+        terminal.close()
+    elif ending == "terminate":
+        terminal.process.terminate()
+    else:
+        terminal.type(ending)
+    assert terminal.exit_code() in ((0,) if ending == "q" else (0, 129, 130, 143))
+    assert "Traceback" not in terminal.text()
+    assert not leftovers(sandbox, scratch)
+
+
+@pytest.mark.linux
+async def test_command_lines_show_no_path_and_hints_fit_the_screen(sandbox):
+    async with show.playing(["healthy", "stubborn-grandchild"]) as playing:
+
+        async def with_grandchild():
+            client = ControlClient(playing.socket)
+            status = (await client.ask(messages.GetStatus(), messages.Update)).status
+            generations = [each for server in status.servers for each in server.generations]
+            commands = [process.command for each in generations for process in each.processes]
+            return "python3 headless-browser" in commands and (status, commands)
+
+        status, commands = await until_async(with_grandchild)
+        assert 0 < len(playing.hint(status)) <= 78
+    assert not any("/" in command for command in commands)

@@ -1,0 +1,126 @@
+"""Scenarios about hosts: two that launch their servers through mcptop, and one that does not."""
+
+import asyncio
+import shlex
+import sys
+from contextlib import aclosing
+
+from mcptop.control import messages
+from mcptop.control.machine import FindingKind
+from mcptop.control.status import Cause, Server, ServerState
+from mcptop.demo.scenario import Scenario, ended
+from mcptop.demo.stage import MCPTOP, POLL
+from mcptop.units import count
+
+
+def _wrapped(name: str, command: str) -> list[str]:
+    return [*MCPTOP, "run", "--name", name, "--", *command.split()]
+
+
+def _sleeping(server: Server) -> int:
+    return sum(instance.state == ServerState.SLEEPING for instance in server.instances)
+
+
+class SurvivedCrash(Scenario):
+    name = "survived-crash"
+    summary = "a real client's connection outlives the crash of its server"
+    server = "tickets"
+
+    def prepare(self) -> None:
+        command = self.stage.program(
+            "tickets_mcp.py",
+            "servers.server",
+            *("--alias", "search_tickets=whoami", "--crash-once", "tickets.crash"),
+            *("--reason", "ConnectionResetError: the database closed the connection"),
+        )
+        wrapped = _wrapped(self.server, command)
+        self.stage.program("code-agent", "client", "tickets.answers", "search_tickets", *wrapped)
+
+    async def play(self) -> str:
+        # Not the stage's bare `python3`, which lacks the SDK.
+        self.stage.start(sys.executable, "code-agent")
+        await self._answered_by(1)
+        await asyncio.sleep(4)
+        (self.stage.folder / "tickets.crash").touch()
+        await self._answered_by(2)
+        await self.stage.until(self.server, self._has_crashed)
+        return f"one connection to {self.server} got answers before and after its crash"
+
+    async def _answered_by(self, processes: int) -> None:
+        answers = self.stage.folder / "tickets.answers"
+        while not answers.exists() or answers.read_text().count("\n") < processes:
+            await asyncio.sleep(POLL)
+
+    def _has_crashed(self, server: Server) -> bool:
+        return any(generation.cause == Cause.CRASHED for generation in server.generations)
+
+    def hint(self, server: Server | None) -> str | None:
+        if server and self._has_crashed(server):
+            return "tickets crashed, yet its client's calls go on. Press x on it to see again."
+        return "A real client is calling tickets, which is about to crash."
+
+
+class Abandoned(Scenario):
+    name = "abandoned"
+    summary = "a host abandons connections, and their servers go to sleep"
+    server = "notes"
+    connections = 4
+
+    def prepare(self) -> None:
+        command = self.stage.program("notes_mcp.py", "servers.server")
+        self.stage.policies[self.server] = {"unused_timeout": "3s"}
+        self._host = self.stage.program(
+            "chat-app",
+            "servers.host",
+            *("--refreshes", self.connections, "--interval", 1.5),
+            shlex.join(_wrapped(self.server, command)),
+        )
+
+    async def play(self) -> str:
+        self.stage.start(*self._host.split())
+        await self.stage.until(
+            self.server,
+            lambda server: (
+                _sleeping(server) == self.connections - 1
+                and len(server.generations) - len(ended(server)) == 1
+            ),
+        )
+        return f"{self.connections} connections to {self.server} are open; only one has a process"
+
+    def hint(self, server: Server | None) -> str | None:
+        if server and (asleep := _sleeping(server)):
+            connections = count(asleep, "abandoned connection")
+            return f"notes has {connections} asleep, at no cost. Select it to see."
+        return "chat-app opens connections to notes and abandons them. They will sleep."
+
+
+class LeakyHost(Scenario):
+    name = "leaky-host"
+    summary = "a host that mcptop does not run leaks copies, an orphan and pipes"
+    expected = frozenset({FindingKind.SUPERSEDED, FindingKind.ORPHAN, FindingKind.FD_PRESSURE})
+
+    def prepare(self) -> None:
+        stage = self.stage
+        servers = [
+            stage.program(name, "servers.server") for name in ("calendar-mcp", "mcp-server-sqlite")
+        ]
+        self._host = stage.program(
+            "pair-editor",
+            "servers.host",
+            *("--refreshes", 5, "--interval", 1.5, "--fd-limit", 256, "--dead-pipes", 39),
+            *servers,
+        )
+        self._orphan = stage.program("slack-mcp", "servers.server", "--on-eof", "ignore")
+
+    async def play(self) -> str:
+        self.stage.start(*self._host.split())
+        self.stage.start(*self._orphan.split(), orphan=True)
+        watch = messages.WatchMachine(under=self.stage.under, interval=1.0)
+        async with aclosing(self.stage.client.stream(watch, messages.Scan)) as scans:
+            while True:
+                findings = (await anext(scans)).machine.findings
+                if self.expected <= {finding.kind for finding in findings}:
+                    return "; ".join(finding.summary.rstrip(".") for finding in findings)
+
+    def hint(self, server: Server | None) -> str | None:
+        return "pair-editor leaks servers on its own. Open the Machine tab; x reaps them."

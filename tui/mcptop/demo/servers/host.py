@@ -1,0 +1,70 @@
+"""A stand-in host that leaks: at each refresh it starts its servers again and keeps the old set."""
+
+import argparse
+import json
+import os
+import resource
+import shlex
+import sys
+import time
+from subprocess import PIPE, Popen
+
+sys.path.append(os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../..")))
+
+from mcptop.demo.servers import basics
+
+CLIENT = {"name": "stand-in", "version": "1.0.0"}
+OPENING = (
+    {
+        "id": 1,
+        "method": "initialize",
+        "params": {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT},
+    },
+    {"method": "notifications/initialized"},
+    {"id": 2, "method": "tools/list"},
+)
+
+
+def connect(command: str) -> Popen[bytes]:
+    """Start a server, shake hands and list its tools."""
+    server = Popen(shlex.split(command), stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    assert server.stdin and server.stdout
+    for message in OPENING:
+        basics.write_all(
+            server.stdin.fileno(), json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
+        )
+        if "id" in message:
+            server.stdout.readline()
+    return server
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("servers", nargs="+", metavar="COMMAND", help="a server's command line")
+    parser.add_argument("--refreshes", type=int, default=5, metavar="N", help="sets to start")
+    parser.add_argument("--interval", type=float, default=0, metavar="SECONDS")
+    parser.add_argument("--fd-limit", type=int, metavar="N", help="its own soft RLIMIT_NOFILE")
+    parser.add_argument(
+        "--dead-pipes", type=int, default=0, metavar="N", help="pipes to lose at each refresh"
+    )
+    parser.add_argument("--lifetime", type=int, default=basics.LIFETIME, metavar="SECONDS")
+    options = parser.parse_args(arguments)
+    basics.self_destruct(options.lifetime)
+    if options.fd_limit:
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (options.fd_limit, hard))
+    servers = []
+    for _ in range(options.refreshes):
+        servers += [connect(command) for command in options.servers]
+        for _ in range(options.dead_pipes):
+            os.close(os.pipe()[1])
+        time.sleep(options.interval)
+    while True:
+        # Collect those that were ended, and keep their pipes all the same.
+        for server in servers:
+            server.poll()
+        time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

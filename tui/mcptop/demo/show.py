@@ -1,0 +1,74 @@
+"""Plays scenarios on one stage, for the app, the headless demo or a screenshot."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from mcptop.control.status import ServerState, Status
+from mcptop.demo import hosting, supervising
+from mcptop.demo.scenario import Scenario
+from mcptop.demo.stage import Stage, find
+
+_IN_ORDER: tuple[type[Scenario], ...] = (
+    supervising.CrashLoop,
+    supervising.StubbornGrandchild,
+    supervising.Reload,
+    supervising.FdLeak,
+    supervising.Healthy,
+    hosting.SurvivedCrash,
+    hosting.Abandoned,
+    hosting.LeakyHost,
+)
+SCENARIOS = {scenario.name: scenario for scenario in _IN_ORDER}
+
+OUTCOME_TIMEOUT = 90.0
+SECONDS_A_HINT = 4.0
+
+
+class Show:
+    def __init__(self, stage: Stage, scenarios: list[Scenario]) -> None:
+        self.socket = stage.socket
+        self.under = stage.under
+        self.outcomes = {
+            scenario.name: asyncio.create_task(_play(scenario)) for scenario in scenarios
+        }
+        """Each task gives what was seen, or raises TimeoutError."""
+        self._scenarios = scenarios
+        self._started = time.monotonic()
+
+    def hint(self, status: Status) -> str:
+        """The scenarios take turns."""
+        hints = [hint for scenario in self._scenarios if (hint := _hint(scenario, status))]
+        if not hints:
+            return "Press ? for the keys, and q to quit."
+        return hints[int((time.monotonic() - self._started) / SECONDS_A_HINT) % len(hints)]
+
+
+@asynccontextmanager
+async def playing(names: Iterable[str] = SCENARIOS, *, lifetime: int = 300) -> AsyncIterator[Show]:
+    """Run these scenarios. On leaving, or if this process dies, nothing of them remains."""
+    with Stage(lifetime) as stage:
+        scenarios = [SCENARIOS[name](stage) for name in names]
+        for scenario in scenarios:
+            scenario.prepare()
+        await stage.start_supervisor()
+        show = Show(stage, scenarios)
+        try:
+            yield show
+        finally:
+            for outcome in show.outcomes.values():
+                outcome.cancel()
+            await asyncio.gather(*show.outcomes.values(), return_exceptions=True)
+
+
+async def _play(scenario: Scenario) -> str:
+    async with asyncio.timeout(OUTCOME_TIMEOUT):
+        return await scenario.play()
+
+
+def _hint(scenario: Scenario, status: Status) -> str | None:
+    server = find(status, scenario.server)
+    if server and server.state == ServerState.PINNED:
+        return f"{server.name} is pinned off. Press p on it to let it run again."
+    return scenario.hint(server)

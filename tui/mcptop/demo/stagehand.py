@@ -1,0 +1,75 @@
+"""The parent of every process in the demo, and the one that clears up after it.
+
+It starts each command that arrives on stdin. When stdin closes, which happens however the demo
+ends, it ends all its descendants and removes the demo's folder.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from subprocess import DEVNULL, PIPE, Popen
+
+from mcptop.process.family import Family, Snapshot
+from mcptop.process.identity import identify
+from mcptop.process.limits import become_subreaper
+from mcptop.process.teardown import Teardown
+
+LOG = "demo.log"
+KILL_AFTER = 0.5
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def main(folder: str) -> None:
+    become_subreaper()
+    signal.signal(signal.SIGCHLD, lambda *_: _reap())
+    for signum in ENDING_SIGNALS:
+        signal.signal(signum, lambda *_: sys.exit(1))
+    try:
+        for line in sys.stdin:
+            _start(**json.loads(line))
+    finally:
+        for signum in ENDING_SIGNALS:
+            signal.signal(signum, signal.SIG_IGN)
+        clear(identify(os.getpid()), folder)
+
+
+def clear(stagehand: str | None, folder: str) -> None:
+    """End what descends from the stagehand or shares its session, then remove the folder."""
+    if stagehand is not None:
+        family = Family(stagehand, b"", [])
+        teardown = Teardown(time.monotonic(), 0, KILL_AFTER)
+
+        def members() -> list[str]:
+            return family.members(Snapshot(), by_session=True)
+
+        # A scan can miss a process that is being reparented, so look twice.
+        while (left := members() or members()) and not teardown.is_stuck(time.monotonic()):
+            # The supervisor last: a shim that outlived it would start another.
+            teardown.step(time.monotonic(), left[::-1])
+            time.sleep(teardown.pause(time.monotonic()))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _start(argv: list[str], orphan: bool) -> None:
+    with open(LOG, "ab") as log:
+        stdio = PIPE if orphan else DEVNULL
+        process = Popen(argv, stdin=stdio, stdout=stdio, stderr=log)
+    # What a host leaves when it dies. A real one would hand the orphan to init wherever there
+    # is no subreaper, and so out of the demo's tree.
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        pipe.close()
+
+
+def _reap() -> None:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
