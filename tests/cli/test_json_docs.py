@@ -1,0 +1,17 @@
+"""docs/json.md names every field and value that the commands can print."""
+
+import re
+
+import msgspec.json
+import pytest
+
+from mcptop.control.machine import Machine
+from mcptop.control.status import Event, Status
+from tests.support.fixtures import CHECKOUT
+
+
+@pytest.mark.parametrize("document", [Status, Event, Machine])
+def test_every_field_and_enum_value_is_documented(document):
+    documented = set(re.findall(r'`"?([\w-]+)[`"]', (CHECKOUT / "docs/json.md").read_text()))
+    for shape in msgspec.json.schema(document)["$defs"].values():
+        assert {*shape.get("properties", ()), *shape.get("enum", ())} <= documented
