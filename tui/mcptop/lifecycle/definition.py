@@ -1,5 +1,7 @@
 """What a server runs, and which differences between two of them call for a replacement."""
 
+import hashlib
+
 from msgspec import Struct
 
 
@@ -27,3 +29,9 @@ def changed_fields(old: Definition, new: Definition) -> list[str]:
     ]
     names = sorted(old.env.keys() | new.env.keys())
     return changed + [f"env.{name}" for name in names if old.env.get(name) != new.env.get(name)]
+
+
+def fingerprint(definition: Definition) -> str:
+    """What is stored of a definition: enough to tell that it changed, and no secret."""
+    parts = [definition.argv, sorted(definition.env.items()), definition.cwd]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

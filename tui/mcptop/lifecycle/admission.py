@@ -1,0 +1,65 @@
+"""Whether an instance may have a new generation: never, not yet, or now."""
+
+import shlex
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from mcptop.lifecycle.breaker import Breaker
+from mcptop.lifecycle.effects import Obstacle
+from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.records import STARTING, STOPPING, STUCK, InstanceRecord
+from mcptop.lifecycle.states import BreakerState, Cause
+from mcptop.units import count, format_duration
+
+
+class Barrier(Struct, frozen=True):
+    """`message` follows the server's name, and ends with what mends it."""
+
+    obstacle: Obstacle
+    message: str
+
+
+def barrier(
+    name: str, policy: Policy, pinned: bool, breaker: Breaker, instance: InstanceRecord, now: float
+) -> Barrier | None:
+    """What no waiting will get past, so that a request is refused at once."""
+    if pinned:
+        return Barrier(Obstacle.PINNED, f"is pinned off. Run: mcptop unpin {shlex.quote(name)}")
+    if not policy.enabled:
+        return Barrier(Obstacle.DISABLED, "is disabled. Set enabled = true in mcptop's config.")
+    if instance.generation is not None and instance.generation.state is STUCK:
+        return Barrier(
+            Obstacle.STUCK,
+            f"is stuck: generation {instance.generation.number} outlasts KILL, "
+            "and nothing starts beside it. Run: mcptop status",
+        )
+    if breaker.state is not BreakerState.OPEN:
+        return None
+    retry_at = breaker.retry_at(policy, instance.fingerprint)
+    if retry_at is not None and now >= retry_at and instance.demand.waiting:
+        return None
+    crashes = count(breaker.crashes(policy, now), "crash")
+    later = "" if retry_at is None else f"Try again in {format_duration(retry_at - now)}, or "
+    return Barrier(
+        Obstacle.TRIPPED,
+        f"has its circuit open after {crashes} ({breaker.reason}). "
+        f"{later}{'run' if later else 'Run'}: mcptop reset {shlex.quote(name)}",
+    )
+
+
+def must_queue(siblings: Iterable[InstanceRecord], *, after_crash: bool) -> bool:
+    """Whether a generation under the same breaker has to come up, or go, first.
+
+    One that crashed or lost its client may still hold the lock or port that a new one needs.
+    """
+    for sibling in siblings:
+        if (generation := sibling.generation) is None:
+            continue
+        if generation.state is STARTING and after_crash:
+            return True
+        if generation.state is STOPPING and generation.cause is not Cause.SLEPT:
+            return True
+        if generation.state is STUCK and generation.cause is Cause.CRASHED:
+            return True
+    return False

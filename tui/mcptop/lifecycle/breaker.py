@@ -1,0 +1,104 @@
+"""The circuit breaker. It counts crashes across generations, so a crash loop ends.
+
+closed ──max_crashes──▶ open ──a request, after the cooldown──▶ half-open ──stable──▶ closed
+                          ▲───────────────── a crash ──────────────┘
+
+It opens at `max_crashes` within `crash_window`, or at `max_crashes` in a row with no stable
+generation between them. A handshake proves nothing: only `stable_after` seconds of readiness do.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.states import BreakerState
+
+LONGEST_COOLDOWN = 900.0
+SAME_MOMENT = 1.0
+"""Stable generations that die this close together have one cause, and count once."""
+
+
+class Breaker(Struct, frozen=True, kw_only=True):
+    state: BreakerState = BreakerState.CLOSED
+    times: tuple[float, ...] = ()
+    """Of the latest crashes, oldest first."""
+    streak: int = 0
+    doubts: int = 0
+    """Deaths on a client's version probe. They turn into crashes unless a start succeeds."""
+    failed_trials: int = 0
+    last_was_stable: bool = False
+    reason: str | None = None
+    fingerprint: str = ""
+    """Of the definition that crashed last."""
+
+    def crashes(self, policy: Policy, now: float) -> int:
+        if self.state is not BreakerState.CLOSED:
+            return max(len(self.times), self.streak)
+        window = policy.crash_window
+        recent = 0 if window is None else sum(now - time < window for time in self.times)
+        return max(recent, self.streak)
+
+    def is_clean(self, policy: Policy, now: float) -> bool:
+        return not self.doubts and not self.crashes(policy, now)
+
+    def span(self, policy: Policy, now: float) -> float | None:
+        """Seconds from the first counted crash to the latest."""
+        counted = self.times[-crashes:] if (crashes := self.crashes(policy, now)) else ()
+        return counted[-1] - counted[0] if counted else None
+
+    def retry_at(self, policy: Policy, fingerprint: str) -> float | None:
+        """From when an open breaker gives that definition one trial."""
+        if self.state is not BreakerState.OPEN or policy.cooldown is None:
+            return None
+        doublings = min(self.failed_trials, 32) if fingerprint == self.fingerprint else 0
+        doubled: float = policy.cooldown * 2**doublings
+        return self.times[-1] + min(doubled, max(LONGEST_COOLDOWN, policy.cooldown))
+
+    def may_excuse_probe(self, policy: Policy, now: float) -> bool:
+        """Bounded, or a server that dies of everything would restart for every probe."""
+        if self.state is not BreakerState.CLOSED:
+            return self.doubts == 0
+        crashes = self.crashes(policy, now)
+        room = policy.max_crashes - crashes if crashes else 2 * policy.max_crashes
+        return self.doubts + 1 < room
+
+    def after_probe_death(self) -> "Breaker":
+        return replace(self, doubts=self.doubts + 1)
+
+    def after_crash(
+        self, policy: Policy, now: float, *, stable: bool, reason: str, fingerprint: str
+    ) -> "Breaker":
+        if self.state is BreakerState.OPEN:
+            return self
+        if stable and self.last_was_stable and now - self.times[-1] < SAME_MOMENT:
+            return self
+        count = 1 + self.doubts
+        counted = replace(
+            self,
+            times=(self.times + (now,) * count)[-policy.max_crashes :],
+            streak=(0 if stable else self.streak) + count,
+            doubts=0,
+            last_was_stable=stable,
+            reason=reason,
+            fingerprint=fingerprint,
+        )
+        if self.state is BreakerState.HALF_OPEN:
+            return replace(counted, state=BreakerState.OPEN, failed_trials=self.failed_trials + 1)
+        if counted.crashes(policy, now) >= policy.max_crashes:
+            return replace(counted, state=BreakerState.OPEN)
+        return counted
+
+    def after_trial_start(self) -> "Breaker":
+        return replace(self, state=BreakerState.HALF_OPEN)
+
+    def after_ready(self) -> "Breaker":
+        return replace(self, doubts=0)
+
+    def after_stable(self, *, trial: bool) -> "Breaker":
+        if self.state is BreakerState.CLOSED:
+            return replace(self, streak=0)
+        return Breaker() if trial and self.state is BreakerState.HALF_OPEN else self
+
+    def shifted(self, seconds: float) -> "Breaker":
+        """The same breaker on another clock."""
+        return replace(self, times=tuple(time + seconds for time in self.times))

@@ -1,0 +1,367 @@
+"""One server's lifecycle: when its generations start and end. No I/O; time is an argument.
+
+Its methods record what happened or what the user wants. `advance` then compares what is alive
+with what is wanted and returns the effects to perform. It is the only place where a generation
+begins, which is what makes these rules hold:
+
+- An instance has one generation at a time, and the next only when that is proven empty.
+- Once a breaker has counted a crash, its generations start one at a time.
+- Only `reset`, `redefine` and a stable generation take crashes off a breaker.
+- Every start and every end is reported, with its reason.
+"""
+
+from collections.abc import Callable
+
+from mcptop.lifecycle.admission import Barrier, barrier, must_queue
+from mcptop.lifecycle.backoff import backoff
+from mcptop.lifecycle.breaker import Breaker
+from mcptop.lifecycle.effects import Drain, Effect, Obstacle, Refuse, Report, Spawn, Stop
+from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.records import (
+    DRAINING,
+    ENDED,
+    READY,
+    STARTING,
+    STOPPING,
+    STUCK,
+    GenerationRecord,
+    InstanceRecord,
+)
+from mcptop.lifecycle.states import BreakerState, Cause, EventKind, ServerState
+from mcptop.units import count, format_duration
+
+_CLEAN = Breaker()
+
+
+class ServerLifecycle:
+    def __init__(self, name: str, policy: Policy, chance: Callable[[], float]) -> None:
+        self.name = name
+        self.policy = policy
+        self.pinned = False
+        self.last_number = 0
+        self.breakers: dict[str, Breaker] = {}
+        self.instances: dict[int, InstanceRecord] = {}
+        self._chance = chance
+        self._not_before: dict[str, float] = {}
+        self._shortages = 0
+        self._effects: list[Effect] = []
+
+    def breaker(self, scope: str) -> Breaker:
+        return self.breakers.get(scope, _CLEAN)
+
+    # What happened to a generation.
+
+    def ready(self, instance: InstanceRecord, now: float, message: str) -> None:
+        generation = instance.generation
+        if generation is None or not generation.can_become(READY):
+            return
+        took = format_duration(now - generation.since)
+        generation.become(READY, now)
+        generation.was_ready = True
+        self._shortages = 0
+        self.breakers[instance.scope] = self.breaker(instance.scope).after_ready()
+        self._report(EventKind.READY, generation, f"ready after {took}: {message}")
+
+    def died(
+        self,
+        instance: InstanceRecord,
+        now: float,
+        reason: str,
+        *,
+        exit_zero: bool = False,
+        on_probe: bool = False,
+    ) -> None:
+        """It exited unasked, failed to spawn, timed out or broke a budget."""
+        generation = instance.generation
+        if generation is None or not generation.can_become(STOPPING):
+            return
+        self._note_stability(instance, generation, now)
+        breaker = self.breaker(instance.scope)
+        if generation.state is DRAINING and generation.cause is not None:
+            self._stop(instance, now, generation.cause, f"{generation.reason}; {reason}")
+        elif on_probe and breaker.may_excuse_probe(self.policy, now):
+            self.breakers[instance.scope] = breaker.after_probe_death()
+            instance.next_reason = f"#{generation.number} died of a version probe"
+            reason = f"died of a client's version probe: {reason}"
+            self._stop(instance, now, Cause.RELEASED, reason, died_of_probe=True)
+        elif exit_zero and generation.stable:
+            self._back_off(instance, now, 1)
+            instance.next_reason = f"#{generation.number} exited"
+            self._stop(instance, now, Cause.RELEASED, reason)
+        else:
+            self._crash(instance, generation, now, reason)
+
+    def starved(self, instance: InstanceRecord, now: float, why: str) -> None:
+        """The machine had no pid, memory or fd for it. That is not the server's crash."""
+        generation = instance.generation
+        if generation is None or not generation.can_become(STOPPING):
+            return
+        self._shortages += 1
+        self._back_off(instance, now, self._shortages)
+        reason = f"could not be started: {why}"
+        instance.next_reason = f"#{generation.number} {reason}"
+        self._report(EventKind.WARNING, generation, reason, alert=self._shortages == 1)
+        self._stop(instance, now, Cause.RELEASED, reason)
+        self._effects.append(Refuse(instance.id, Obstacle.ENDED, reason))
+
+    def stuck(self, instance: InstanceRecord, now: float, what: str) -> None:
+        generation = instance.generation
+        if generation is not None and generation.can_become(STUCK):
+            generation.become(STUCK, now)
+            self._report(EventKind.WARNING, generation, f"stuck: {what}", alert=True)
+
+    def emptied(self, instance: InstanceRecord, now: float, stragglers: int) -> None:
+        """Proven empty. A crash has been reported already; any other end is reported now."""
+        generation = instance.generation
+        if generation is None:
+            return
+        generation.become(ENDED, now)
+        instance.generation = None
+        if generation.cause is not Cause.CRASHED:
+            self._report(EventKind.ENDED, generation, f"{generation.cause}: {generation.reason}")
+        if stragglers:
+            self._report(EventKind.WARNING, generation, f"{count(stragglers, 'straggler')} ended")
+
+    # What the user, the config or a client wants.
+
+    def end(
+        self,
+        instance: InstanceRecord,
+        now: float,
+        cause: Cause,
+        reason: str,
+        *,
+        drain: bool = False,
+        force: bool = False,
+    ) -> None:
+        """End its generation, if it has one. If it is still wanted, it gets another."""
+        generation = instance.generation
+        if generation is None:
+            return
+        if not generation.can_become(STOPPING):
+            if force:
+                self._effects.append(Stop(instance.id, reason, force=True))
+            return
+        instance.asleep = cause is Cause.SLEPT
+        woken = "woken by a request" if instance.asleep else None
+        instance.next_reason = woken or f"replaces #{generation.number}: {reason}"
+        if not drain:
+            self._stop(instance, now, cause, reason, force=force)
+        elif generation.can_become(DRAINING):
+            generation.become(DRAINING, now)
+            generation.cause, generation.reason = cause, reason
+            self._effects.append(Drain(instance.id))
+
+    def close(
+        self, instance: InstanceRecord, now: float, cause: Cause, reason: str, *, drain: bool
+    ) -> None:
+        """It gets no further generation, and is dropped once its last one is gone."""
+        instance.closed = True
+        self.end(instance, now, cause, reason, drain=drain)
+
+    def pin(self, now: float) -> None:
+        if not self.pinned:
+            self.pinned = True
+            self._report(EventKind.PINNED, None, "pinned off by the user")
+        for instance in self.instances.values():
+            self.end(instance, now, Cause.PINNED, "pinned off by the user")
+
+    def unpin(self) -> None:
+        if self.pinned:
+            self.pinned = False
+            self._report(EventKind.UNPINNED, None, "unpinned by the user")
+            self._explain_next_start("unpinned")
+
+    def reset(self) -> None:
+        self.breakers.clear()
+        self._not_before.clear()
+        self._report(EventKind.RESET, None, "circuit reset by the user")
+        self._explain_next_start("the circuit was reset")
+
+    def redefine(self, now: float, fingerprint: str, reason: str) -> None:
+        """The configured definition was edited: what the old one did no longer counts."""
+        if not self.breakers.pop("", _CLEAN).is_clean(self.policy, now):
+            self._report(EventKind.RESET, None, f"circuit closed: {reason}")
+        self._not_before.pop("", None)
+        for instance in self.instances.values():
+            if instance.scope == "":
+                instance.fingerprint = fingerprint
+                instance.next_reason = reason
+                self.end(instance, now, Cause.REPLACED, reason, drain=True)
+
+    # What follows from all that.
+
+    def advance(self, now: float, slots: int) -> list[Effect]:
+        """Returns everything that is now to be done. It starts at most `slots` generations."""
+        for instance in list(self.instances.values()):
+            if instance.generation is not None:
+                self._check_deadline(instance, instance.generation, now)
+            elif instance.closed:
+                del self.instances[instance.id]
+        for instance in self.instances.values():
+            generation = instance.generation
+            if not instance.wanted or (generation and generation.state in (STARTING, READY)):
+                continue
+            if (blocked := self.barrier(instance, now)) is not None:
+                instance.owed = False
+                if instance.demand.waiting:
+                    self._effects.append(Refuse(instance.id, blocked.obstacle, blocked.message))
+            elif generation is None and slots > 0 and self._may_start(instance, now):
+                slots -= 1
+                self._start(instance, now)
+        self._forget_old_crashes(now)
+        effects, self._effects = self._effects, []
+        return effects
+
+    def next_deadline(self) -> float | None:
+        """When `advance` has to be called even if nothing happens."""
+        deadlines = list(self._not_before.values())
+        for instance in self.instances.values():
+            if instance.generation and (limit := self._time_limit(instance.generation)) is not None:
+                deadlines.append(instance.generation.since + limit)
+        return min(deadlines, default=None)
+
+    def barrier(self, instance: InstanceRecord, now: float) -> Barrier | None:
+        breaker = self.breaker(instance.scope)
+        return barrier(self.name, self.policy, self.pinned, breaker, instance, now)
+
+    def is_backing_off(self, instance: InstanceRecord) -> bool:
+        return instance.scope in self._not_before
+
+    def state_of(self, instance: InstanceRecord) -> ServerState:
+        generation = instance.generation
+        if self.pinned or not self.policy.enabled:
+            return ServerState.PINNED if self.pinned else ServerState.DISABLED
+        if generation is not None and generation.can_become(STOPPING):
+            return ServerState.STARTING if generation.state is STARTING else ServerState.RUNNING
+        if self.breaker(instance.scope).state is BreakerState.OPEN:
+            return ServerState.TRIPPED
+        if not instance.wanted:
+            return ServerState.SLEEPING if instance.asleep else ServerState.IDLE
+        failed = generation and (generation.cause is Cause.CRASHED or generation.state is STUCK)
+        waits = failed or self.is_backing_off(instance)
+        return ServerState.BACKOFF if waits else ServerState.STARTING
+
+    def _may_start(self, instance: InstanceRecord, now: float) -> bool:
+        if now < self._not_before.get(instance.scope, now):
+            return False
+        siblings = (other for other in self.instances.values() if other.scope == instance.scope)
+        clean = self.breaker(instance.scope).is_clean(self.policy, now)
+        return not must_queue(siblings, after_crash=not clean)
+
+    def _start(self, instance: InstanceRecord, now: float) -> None:
+        breaker = self.breaker(instance.scope)
+        reason = instance.next_reason or ("configured" if instance.resident else "a client asked")
+        if breaker.state is BreakerState.OPEN:
+            self.breakers[instance.scope] = breaker.after_trial_start()
+            reason = "one trial after the cooldown, for a client's request"
+        self.last_number += 1
+        instance.generation = GenerationRecord(
+            number=self.last_number,
+            fingerprint=instance.fingerprint,
+            trial=breaker.state is not BreakerState.CLOSED,
+            since=now,
+        )
+        instance.owed = instance.asleep = False
+        instance.next_reason = None
+        self._report(EventKind.STARTED, instance.generation, reason)
+        self._effects.append(Spawn(instance.id, self.last_number))
+
+    def _time_limit(self, generation: GenerationRecord) -> float | None:
+        if generation.state is READY:
+            return None if generation.stable else self.policy.stable_after
+        if generation.state is STARTING:
+            return self.policy.start_timeout
+        return self.policy.drain_timeout if generation.state is DRAINING else None
+
+    def _check_deadline(
+        self, instance: InstanceRecord, generation: GenerationRecord, now: float
+    ) -> None:
+        limit = self._time_limit(generation)
+        overdue = limit is not None and now >= generation.since + limit
+        if generation.state is DRAINING and generation.cause and generation.reason:
+            if overdue or not instance.demand.busy:
+                self._stop(instance, now, generation.cause, generation.reason)
+        elif generation.state is STARTING and overdue:
+            waited = format_duration(limit or 0)
+            self.died(instance, now, f"no answer within start_timeout ({waited})")
+        else:
+            self._note_stability(instance, generation, now)
+
+    def _note_stability(
+        self, instance: InstanceRecord, generation: GenerationRecord, now: float
+    ) -> None:
+        limit = self._time_limit(generation)
+        if generation.state is not READY or limit is None or now < generation.since + limit:
+            return
+        generation.stable = True
+        before = self.breaker(instance.scope)
+        after = self.breakers[instance.scope] = before.after_stable(trial=generation.trial)
+        if after.state is not before.state:
+            self._report(EventKind.RESET, generation, "circuit closed: the trial ran stably")
+
+    def _crash(
+        self, instance: InstanceRecord, generation: GenerationRecord, now: float, reason: str
+    ) -> None:
+        before = self.breaker(instance.scope)
+        after = self.breakers[instance.scope] = before.after_crash(
+            self.policy,
+            now,
+            stable=generation.stable,
+            reason=reason,
+            fingerprint=generation.fingerprint,
+        )
+        crashes = after.crashes(self.policy, now)
+        self._report(EventKind.CRASHED, generation, reason)
+        self._stop(instance, now, Cause.CRASHED, reason)
+        instance.next_reason = f"#{generation.number} crashed"
+        if not generation.was_ready:
+            self._effects.append(Refuse(instance.id, Obstacle.ENDED, f"failed to start: {reason}"))
+        if after.state is not BreakerState.OPEN:
+            self._back_off(instance, now, crashes)
+        elif before.state is not BreakerState.OPEN:
+            message = f"circuit open after {count(crashes, 'crash')}: {reason}"
+            self._report(EventKind.TRIPPED, generation, message, alert=True)
+
+    def _stop(
+        self,
+        instance: InstanceRecord,
+        now: float,
+        cause: Cause,
+        reason: str,
+        *,
+        force: bool = False,
+        died_of_probe: bool = False,
+    ) -> None:
+        generation = instance.generation
+        assert generation is not None
+        generation.become(STOPPING, now)
+        generation.cause, generation.reason = cause, reason
+        verb = "crashed" if cause is Cause.CRASHED else "ended"
+        self._effects.append(Stop(instance.id, f"{verb}: {reason}", force, died_of_probe))
+
+    def _back_off(self, instance: InstanceRecord, now: float, failures: int) -> None:
+        self._not_before[instance.scope] = now + backoff(failures, self._chance())
+
+    def _forget_old_crashes(self, now: float) -> None:
+        self._not_before = {scope: at for scope, at in self._not_before.items() if at > now}
+        for scope, breaker in list(self.breakers.items()):
+            if breaker.is_clean(self.policy, now):
+                del self.breakers[scope]
+
+    def _explain_next_start(self, reason: str) -> None:
+        for instance in self.instances.values():
+            if instance.generation is None or not instance.generation.can_become(STOPPING):
+                instance.next_reason = reason
+
+    def _report(
+        self,
+        kind: EventKind,
+        generation: GenerationRecord | None,
+        message: str,
+        *,
+        alert: bool = False,
+    ) -> None:
+        self._effects.append(
+            Report(kind, generation.number if generation else None, message, alert)
+        )

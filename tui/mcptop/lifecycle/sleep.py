@@ -1,0 +1,72 @@
+"""Which instances give up their generation until their next request.
+
+A host that abandons a connection keeps its pipes open, so no EOF ever comes. The only sign is
+that it has opened a newer one.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct
+
+from mcptop.lifecycle.policy import Policy
+from mcptop.units import format_duration
+
+SETTLE = 0.25
+"""Quiet seconds before the cap may take an instance: its client may be between two requests."""
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    """A private instance with a ready generation."""
+
+    instance: int
+    superseded_at: float | None
+    used: bool
+    last_active: float
+    anchored: bool
+    """In a call, subscribed or awaiting input."""
+
+
+def superseded_times(connections: Iterable[tuple[int, str, float]]) -> dict[int, float]:
+    """From (instance, host, opened) of the open connections: when each got a newer sibling."""
+    newest: dict[str, int] = {}
+    superseded = {}
+    for instance, host, opened in sorted(connections, key=lambda row: (row[2], row[0])):
+        if host in newest:
+            superseded[newest[host]] = opened
+        newest[host] = instance
+    return superseded
+
+
+def choose_sleepers(
+    candidates: Sequence[Candidate],
+    alive: int,
+    policy: Policy,
+    now: float,
+    has_started_processes: Callable[[int], bool],
+) -> dict[int, str]:
+    """Each instance that sleeps now, with the reason. `candidates` come oldest first."""
+    free = [candidate for candidate in candidates if not candidate.anchored]
+    sleepers = {}
+    for candidate in free:
+        reason = _timed_out(candidate, policy, now)
+        if reason and not (candidate.used and has_started_processes(candidate.instance)):
+            sleepers[candidate.instance] = reason
+    for candidate in free:
+        if policy.max_instances is None or alive - len(sleepers) <= policy.max_instances:
+            break
+        abandoned = candidate.superseded_at is not None and not candidate.used
+        if abandoned and now - candidate.last_active >= SETTLE:
+            reason = f"superseded and unused, over max_instances ({policy.max_instances})"
+            sleepers.setdefault(candidate.instance, reason)
+    return sleepers
+
+
+def _timed_out(candidate: Candidate, policy: Policy, now: float) -> str | None:
+    if policy.idle_timeout is not None and now - candidate.last_active >= policy.idle_timeout:
+        return f"idle for {format_duration(policy.idle_timeout)}"
+    if candidate.superseded_at is None:
+        return None
+    timeout = policy.superseded_timeout if candidate.used else policy.unused_timeout
+    if timeout is None or now - max(candidate.last_active, candidate.superseded_at) < timeout:
+        return None
+    return f"superseded and {'idle' if candidate.used else 'unused'} for {format_duration(timeout)}"
