@@ -16,7 +16,7 @@ from mcptop.config.source import read_source
 
 def own_files() -> list[str]:
     """The user-wide file of every client that has one here. None of them belongs to a project."""
-    return _distinct(path for row in FORMATS for path in user_files(row))
+    return distinct(path for row in FORMATS for path in user_files(row))
 
 
 def project_files(folder: str) -> list[str]:
@@ -32,7 +32,7 @@ def known_servers(cwds: Iterable[str] = ()) -> list[ServerSpec]:
     """
     in_projects = [path for folder in dict.fromkeys(cwds) for path in project_files(folder)]
     servers: list[ServerSpec] = []
-    for path in _distinct([*in_projects, *own_files()]):
+    for path in distinct([*in_projects, *own_files()]):
         try:
             status = os.stat(path)
         except OSError:
@@ -58,7 +58,8 @@ def _servers_in(path: str, _version: tuple[int, ...]) -> tuple[ServerSpec, ...]:
     )
 
 
-def _distinct(paths: Iterable[str]) -> list[str]:
+def distinct(paths: Iterable[str]) -> list[str]:
+    """Without the paths that lead to the same file as an earlier one."""
     by_target: dict[str, str] = {}
     for path in paths:
         by_target.setdefault(os.path.realpath(path), path)

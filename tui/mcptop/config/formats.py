@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from mcptop.config.document import Document, Syntax, suggest
+from mcptop.config.model import ConfigError
 
 
 class Variables(Flag):
@@ -205,7 +206,8 @@ def _entry_tables(document: Document, row: Format) -> Iterator[dict[str, Any]]:
 
 def _has_name_of(row: Format, path: str) -> bool:
     endings = ["/".join(name.split("/")[1:][-2:]) for name in row.user_files if name[0] == "~"]
-    return any(path.endswith(f"/{ending}") for ending in (*endings, *row.project_files))
+    endings += row.project_files
+    return any(path.endswith(f"/{ending}") for ending in endings) or path in user_files(row)
 
 
 def _has_mark_of(row: Format, document: Document) -> bool:
@@ -217,7 +219,7 @@ def _is_bare_map(data: dict[str, Any]) -> bool:
     return bool(data) and all(map(is_entry, data.values()))
 
 
-def _no_servers_error(document: Document, formats: list[Format]) -> Exception:
+def _no_servers_error(document: Document, formats: list[Format]) -> ConfigError:
     known = list(dict.fromkeys(row.maps[0][0] for row in formats))
     for key, value in document.data.items():
         if isinstance(value, dict) and any(map(is_entry, value.values())):

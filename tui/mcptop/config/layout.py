@@ -1,6 +1,6 @@
 """What the JSON and TOML readers share: how a value is addressed, and where it stands."""
 
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from msgspec import Struct
 
@@ -14,6 +14,8 @@ class Place(Struct, frozen=True):
     key: int
     start: int
     end: int
+    inline: bool = False
+    """It is inside a TOML list or inline table, where commas part values and not line ends."""
 
 
 class Layout(Protocol):
@@ -29,6 +31,9 @@ class WrittenFloat(float):
         number = super().__new__(cls, written)
         number.written = written
         return number
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self.written,)
 
     def __str__(self) -> str:
         return self.written

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mcptop.config.document import Document
@@ -77,6 +78,12 @@ def resolve(
         problem=plain_text(" ".join(dict.fromkeys(expansion.problems))) or None,
         secrets=tuple(dict.fromkeys((*_distinctive(expansion), *secret_values(args, env)))),
     )
+
+
+def hidden_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """What to mask where an entry is shown: its secrets, and any env value that could be one."""
+    values = (value for value in env.values() if len(value) >= 8 and value[0] not in "/~$")
+    return (*secret_values(argv, env), *values)
 
 
 def is_command_line(command: str, folder: str) -> bool:

@@ -36,7 +36,7 @@ class TomlLayout:
             if self._next() == "[":
                 table = self._header()
             else:
-                self._pair(table)
+                self._pair(table, inline=False)
 
     def find(self, path: KeyPath) -> Place | None:
         """A table is placed, with no extent, where it is first mentioned."""
@@ -56,13 +56,13 @@ class TomlLayout:
                 path = self._mention((*path, self._last_index[path]), start)
         return path
 
-    def _pair(self, path: KeyPath) -> None:
+    def _pair(self, path: KeyPath, *, inline: bool) -> None:
         start = self._position
         for key in self._keys():
             path = self._mention((*path, key), start)
-        self._value(path, start)
+        self._value(path, start, inline=inline)
 
-    def _value(self, path: KeyPath, key: int) -> None:
+    def _value(self, path: KeyPath, key: int, *, inline: bool) -> None:
         opening = self._next()
         start = self._position
         if opening in "[{":
@@ -70,14 +70,14 @@ class TomlLayout:
             index = 0
             while self._next() not in "]}":
                 if opening == "[":
-                    self._value((*path, index), self._position)
+                    self._value((*path, index), self._position, inline=True)
                 else:
-                    self._pair(path)
+                    self._pair(path, inline=True)
                 index += 1
             self._position += 1
         else:
             self._take(_SCALAR)
-        self._places[path] = Place(key, start, self._position)
+        self._places[path] = Place(key, start, self._position, inline)
 
     def _keys(self) -> list[str]:
         return [

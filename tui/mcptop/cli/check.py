@@ -1,0 +1,172 @@
+"""`mcptop check`: what a config holds, and what would keep each of its servers from starting."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mcptop import home
+from mcptop.cli.errors import FAILED
+from mcptop.cli.installation import shorten
+from mcptop.config import discovery
+from mcptop.config.loader import load
+from mcptop.config.model import Config, ServerSpec
+from mcptop.config.resolve import hidden_values
+from mcptop.redaction import plain_text, redact_argv, redact_text
+from mcptop.units import count, format_bytes, format_duration
+
+if TYPE_CHECKING:
+    from mcptop.cli.probe import Probe
+
+NOTHING = "-"
+
+
+def check(args: Namespace) -> int:
+    path = args.config or home.default_config()
+    is_absent = not args.config and not os.path.lexists(path)
+    config = Config() if is_absent else load(path)
+    probes: dict[str, Probe] = {}
+    if args.probe:
+        from mcptop.cli.probe import probe_all
+
+        probes = probe_all(config)
+    if args.json:
+        print(json.dumps(_as_json(config, probes, args.probe), indent=2))
+    elif is_absent:
+        _explain_absence(path)
+    else:
+        _show(path, config, probes)
+    has_problem = any(spec.problem and spec.policy.enabled for spec in config.servers)
+    return FAILED if has_problem or not all(probe.ready for probe in probes.values()) else 0
+
+
+def launch_warning(spec: ServerSpec) -> str | None:
+    """What would fail from this shell. The supervisor's PATH may differ, so it only warns."""
+    definition = spec.definition
+    if spec.problem or not spec.policy.enabled:
+        return None
+    if definition.cwd and not os.path.isdir(definition.cwd):
+        return f'cwd "{definition.cwd}" is not a folder. Create it, or change cwd.'
+    command = definition.command
+    if "/" in command:
+        file = os.path.join(definition.cwd or "", command)
+        if not os.path.isfile(file):
+            return f'command "{command}" not found: there is no such file.'
+        return None if os.access(file, os.X_OK) else f'command "{command}" is not executable.'
+    if shutil.which(command, path=definition.env.get("PATH")):
+        return None
+    where = "env.PATH" if "PATH" in definition.env else f"PATH ({os.environ.get('PATH', '')})"
+    return f'command "{command}" not found in {where}. Give its full path, or set env.PATH.'
+
+
+def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[str, Any]:
+    servers = []
+    for spec in config.servers:
+        command, *args = _shown_argv(spec)
+        server = {
+            "name": spec.name,
+            "command": command,
+            "args": args,
+            "env": list(spec.definition.env),
+            "enabled": spec.policy.enabled,
+            "cwd": _masked(spec, spec.definition.cwd),
+            "problem": _masked(spec, spec.problem),
+            "warning": _masked(spec, launch_warning(spec)),
+        }
+        if probed:
+            server["probe"] = msgspec.to_builtins(probes.get(spec.name))
+        servers.append(server)
+    return {"version": 1, "servers": servers, "skipped": msgspec.to_builtins(config.skipped)}
+
+
+def _explain_absence(path: str) -> None:
+    print(f"There is no config at {shorten(path)}, and mcptop needs none.")
+    if files := discovery.own_files():
+        print("It reads your clients' files as they are:")
+        for file in files:
+            print(f"  mcptop check --config {shlex.quote(file)}")
+
+
+def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
+    skipped = f", {len(config.skipped)} skipped" if config.skipped else ""
+    print(f"{shorten(path)} ({config.client}): {count(len(config.servers), 'server')}{skipped}")
+    if config.servers:
+        print()
+        _print_table(_probe_table(config, probes) if probes else _server_table(config))
+    notes = [note for spec in config.servers if (note := _note(spec, probes.get(spec.name)))]
+    notes += [f"- {entry.name}: skipped: {entry.reason}" for entry in config.skipped]
+    if notes:
+        print("", *map(plain_text, notes), sep="\n")
+
+
+def _note(spec: ServerSpec, probe: "Probe | None") -> str | None:
+    if probe and probe.ready:
+        return f"{spec.name}: {', '.join(probe.tools or ()) or 'no tools'}"
+    trouble = probe.reason if probe else _masked(spec, spec.problem or launch_warning(spec))
+    return trouble and f'! {spec.origin}: server "{spec.name}": {trouble}'
+
+
+def _server_table(config: Config) -> Table:
+    table = Table("SERVER", "STATE", "COMMAND", "ENV", box=None, pad_edge=False)
+    for spec in config.servers:
+        if not spec.policy.enabled:
+            state = Text("disabled", "dim")
+        elif spec.problem:
+            state = Text("problem", "bold red")
+        else:
+            state = Text("warning", "yellow") if launch_warning(spec) else Text("ok", "green")
+        command = shlex.join(_shown_argv(spec)) if spec.definition.command else NOTHING
+        cells = (command, " ".join(spec.definition.env) or NOTHING)
+        table.add_row(Text(spec.name), state, *(Text(plain_text(cell)) for cell in cells))
+    return table
+
+
+def _probe_table(config: Config, probes: "dict[str, Probe]") -> Table:
+    table = Table("SERVER", "STATE", box=None, pad_edge=False)
+    for title in ("START", "PROTOCOL", "TOOLS", "PROCS", "MEM"):
+        table.add_column(title, justify="right")
+    for spec in config.servers:
+        probe = probes.get(spec.name)
+        if probe is None or not probe.ready:
+            state = Text("failed", "bold red") if probe else Text("disabled", "dim")
+            table.add_row(Text(spec.name), state, *[NOTHING] * 5)
+            continue
+        table.add_row(
+            Text(spec.name),
+            Text("ready", "green"),
+            format_duration(probe.start_time or 0),
+            Text(probe.protocol or NOTHING),
+            str(len(probe.tools or ())),
+            str(probe.processes or NOTHING),
+            format_bytes(probe.memory) if probe.memory else NOTHING,
+        )
+    return table
+
+
+def _print_table(table: Table) -> None:
+    for column in table.columns:
+        column.overflow = "fold"
+    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def _secrets(spec: ServerSpec) -> tuple[str, ...]:
+    return (*spec.secrets, *hidden_values(spec.definition.argv, spec.definition.env))
+
+
+def _shown_argv(spec: ServerSpec) -> list[str]:
+    return redact_argv(spec.definition.argv, _secrets(spec))
+
+
+def _masked(spec: ServerSpec, text: str | None) -> str | None:
+    return text and redact_text(text, _secrets(spec))

@@ -1,0 +1,53 @@
+"""How other programs can launch this mcptop later, whatever their PATH."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from mcptop import home
+from mcptop.cli.errors import CommandError
+
+
+def program() -> tuple[str, ...]:
+    """An absolute command, by a link such as ~/.local/bin/mcptop, which outlasts upgrades."""
+    script = sys.argv[0]
+    if os.path.basename(script) != "mcptop":
+        script = os.path.join(sysconfig.get_path("scripts"), "mcptop")
+    if not os.access(script, os.X_OK):
+        return (sys.executable, "-m", "mcptop")
+    on_path = shutil.which("mcptop")
+    return (os.path.abspath(on_path if on_path and os.path.samefile(on_path, script) else script),)
+
+
+def require_lasting(user_file: str) -> None:
+    """Raises CommandError if this installation is likely to be gone before `user_file` is."""
+    prefix = Path(sys.prefix).resolve()
+    caches = ("~/.cache", "~/Library/Caches", "~/.local/pipx/.cache")
+    # Not the prefix's own tag: uv puts one in every environment, lasting or not.
+    is_cached = any((folder / "CACHEDIR.TAG").exists() for folder in prefix.parents) or any(
+        prefix.is_relative_to(os.path.realpath(os.path.expanduser(cache))) for cache in caches
+    )
+    if is_cached or (_is_temporary(prefix) and not _is_temporary(Path(user_file).resolve())):
+        raise CommandError(
+            f"this mcptop runs from a throw-away environment ({prefix}), and your servers would "
+            "stop starting once that is cleaned up. Install it with `uv tool install` or "
+            "`pipx install`, then run this again."
+        )
+
+
+def has_default_home() -> bool:
+    return home.state_folder() == os.path.abspath(os.path.expanduser("~/.local/state/mcptop"))
+
+
+def shorten(path: str) -> str:
+    """With `~` for the user's home."""
+    folder = os.path.expanduser("~").rstrip("/")
+    return f"~{path.removeprefix(folder)}" if folder and path.startswith(f"{folder}/") else path
+
+
+def _is_temporary(path: Path) -> bool:
+    folders = (tempfile.gettempdir(), "/tmp", "/var/tmp")
+    return any(path.is_relative_to(os.path.realpath(folder)) for folder in folders)

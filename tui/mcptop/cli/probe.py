@@ -1,0 +1,204 @@
+"""`check --probe`: starts each server once, and asks it for its tools with the SDK's client."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp import ClientSession, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+from msgspec import Struct
+from msgspec.structs import replace
+from pydantic import ValidationError
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from mcptop import __version__, home
+from mcptop.census.meter import Meter
+from mcptop.cli.probe_generation import SURVIVOR_PATIENCE, ProbeGeneration, contained
+from mcptop.config.model import Config, ServerSpec
+from mcptop.config.resolve import hidden_values
+from mcptop.lifecycle.reasons import MAX_LINE, with_last_words
+from mcptop.redaction import plain_text, redact_text
+from mcptop.units import format_duration
+
+MAX_PAGES = 100
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    ready: bool = False
+    reason: str | None = None
+    start_time: float | None = None
+    """Seconds from the spawn to the end of the handshake."""
+    protocol: str | None = None
+    tools: tuple[str, ...] | None = None
+    processes: int | None = None
+    memory: int | None = None
+
+
+def probe_all(config: Config) -> dict[str, Probe]:
+    """Each enabled server's result. No process is left when this returns."""
+    # The SDK logs what servers send, with tracebacks, and that can hold secrets.
+    logging.disable(logging.CRITICAL)
+    with suppress(OSError):
+        # A keeper notes a container's id there.
+        home.make_private(home.state_folder())
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        return asyncio.run(_probe_each(config, bar))
+
+
+async def _probe_each(config: Config, progress: Progress) -> dict[str, Probe]:
+    turns = asyncio.Semaphore(config.settings.max_starting)
+
+    async def take_turn(spec: ServerSpec) -> Probe:
+        row = progress.add_task(f"{spec.name}: waiting", total=1, start=False)
+        async with turns:
+            progress.start_task(row)
+            progress.update(row, description=f"{spec.name}: starting")
+            probe = await _probe(spec)
+        outcome = "ready" if probe.ready else "failed"
+        progress.update(row, description=f"{spec.name}: {outcome}", completed=1)
+        return probe
+
+    enabled = [spec for spec in config.servers if spec.policy.enabled]
+    async with asyncio.TaskGroup() as group:
+        tasks = {spec.name: group.create_task(take_turn(spec)) for spec in enabled}
+    return {name: task.result() for name, task in tasks.items()}
+
+
+async def _probe(spec: ServerSpec) -> Probe:
+    secrets = (*spec.secrets, *hidden_values(spec.definition.argv, spec.definition.env))
+
+    def shown(text: str) -> str:
+        return redact_text(plain_text(text), secrets)
+
+    if spec.problem:
+        return Probe(reason=shown(spec.problem))
+    try:
+        async with contained(spec, secrets) as generation:
+            probe = await _outcome(generation, spec.policy.start_timeout)
+    except OSError as error:
+        return Probe(reason=f"its keeper could not be started: {error.strerror}")
+    if generation.stuck:
+        return Probe(reason=f"stuck: KILL did not end pid {', '.join(map(str, generation.stuck))}")
+    if probe.ready:
+        return replace(probe, tools=tuple(map(shown, probe.tools or ())))
+    return Probe(reason=with_last_words(shown(probe.reason or ""), list(generation.stderr)))
+
+
+async def _outcome(generation: ProbeGeneration, timeout: float | None) -> Probe:
+    asking = asyncio.create_task(_ask(generation))
+    failing = asyncio.create_task(generation.has_failed.wait())
+    try:
+        await asyncio.wait([asking, failing], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if asking.done() and (probe := asking.result()):
+            return probe
+        if not asking.done() and not failing.done():
+            return Probe(reason=f"no answer within {format_duration(timeout or 0)} (start_timeout)")
+        # Its stdout closes a moment before the keeper can tell how it ended.
+        await asyncio.wait([failing], timeout=SURVIVOR_PATIENCE)
+        return Probe(reason=generation.failure or "it closed its stdout")
+    finally:
+        asking.cancel()
+        failing.cancel()
+        await asyncio.wait([asking, failing])
+
+
+async def _ask(generation: ProbeGeneration) -> Probe | None:
+    """None if the server's stdout closes first."""
+    started = time.monotonic()
+    async with _session(generation) as session:
+        try:
+            await _shake_hands(session)
+            start_time = time.monotonic() - started
+            tools = await _tool_names(session)
+        except ConnectionClosedError:
+            return None
+        except ValidationError as error:
+            return Probe(reason=f"its answer is not a valid {error.title}")
+        except (MCPError, RuntimeError) as error:
+            return Probe(reason=f"it answered with an error: {redact_text(str(error))[:MAX_LINE]}")
+        processes = Meter().measure(generation.pids()).values()
+        return Probe(
+            ready=True,
+            start_time=round(start_time, 3),
+            protocol=session.protocol_version,
+            tools=tuple(tools),
+            processes=len(processes) or None,
+            memory=sum(process.memory or 0 for process in processes) or None,
+        )
+
+
+async def _shake_hands(session: ClientSession) -> None:
+    """`initialize` first, as the supervisor does: some servers exit on `server/discover`."""
+    try:
+        await session.initialize()
+    except ConnectionClosedError:
+        raise
+    except MCPError as refusal:
+        try:
+            await session.discover()
+        except MCPError:
+            raise refusal from None
+
+
+async def _tool_names(session: ClientSession) -> list[str]:
+    names: list[str] = []
+    if session.server_capabilities is None or session.server_capabilities.tools is None:
+        return names
+    params = None
+    for _ in range(MAX_PAGES):
+        page = await session.list_tools(params=params)
+        names += [tool.name for tool in page.tools]
+        if not page.next_cursor:
+            break
+        params = types.PaginatedRequestParams(cursor=page.next_cursor)
+    return names
+
+
+@asynccontextmanager
+async def _session(generation: ProbeGeneration) -> AsyncIterator[ClientSession]:
+    """A session over the generation's pipes. The SDK's own stdio client would leak its helpers."""
+    arriving, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, leaving = anyio.create_memory_object_stream[SessionMessage]()
+    client = types.Implementation(name="mcptop", version=__version__)
+    with arriving, incoming, outgoing, leaving:
+        async with asyncio.TaskGroup() as group:
+            pumps = [
+                group.create_task(_receive(generation.stdout, arriving)),
+                group.create_task(_send(leaving, generation.stdin)),
+            ]
+            async with ClientSession(incoming, outgoing, client_info=client) as session:
+                yield session
+            for pump in pumps:
+                pump.cancel()
+
+
+async def _receive(
+    stdout: asyncio.StreamReader, messages: ObjectSendStream[SessionMessage | Exception]
+) -> None:
+    async with messages:
+        while not stdout.at_eof():
+            try:
+                message = types.jsonrpc_message_adapter.validate_json(await stdout.readline())
+                await messages.send(SessionMessage(message))
+            except ValueError:
+                continue  # A banner, or a line over max_message.
+            except anyio.BrokenResourceError:
+                return
+
+
+async def _send(
+    messages: ObjectReceiveStream[SessionMessage], stdin: asyncio.WriteTransport
+) -> None:
+    async for item in messages:
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        stdin.write(line.encode() + b"\n")

@@ -1,0 +1,103 @@
+"""`mcptop service`: a systemd unit or a launchd agent that keeps `mcptop serve` running."""
+
+import os
+import plistlib
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from mcptop import home
+from mcptop.cli import installation
+from mcptop.config.loader import load
+
+LABEL = "mcptop.supervisor"
+RESTART_PAUSE = 10
+STOP_PATIENCE = 60
+
+UNIT = """\
+# Save as ~/.config/systemd/user/mcptop.service, then run:
+#   systemctl --user daemon-reload && systemctl --user enable --now mcptop
+
+[Unit]
+Description=mcptop, the supervisor of MCP servers
+StartLimitIntervalSec=300
+StartLimitBurst=5
+
+[Service]
+ExecStart={command}
+ExecReload=/bin/sh -c "kill -HUP $$MAINPID"
+{environment}
+# For the variables that the config refers to. The file is optional.
+EnvironmentFile=-%h/.config/mcptop/env
+Restart=on-failure
+RestartSec={pause}
+# Exit code 2 is a bad config, which a restart does not mend.
+RestartPreventExitStatus=2
+# TERM goes to the supervisor alone, which ends each server in its own time.
+KillMode=mixed
+TimeoutStopSec={patience}
+# One server that runs out of memory must not take the others with it.
+OOMPolicy=continue
+LimitNOFILE=65536
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def service(args: Namespace) -> int:
+    installation.require_lasting(os.path.expanduser("~"))
+    argv = [*installation.program(), "serve"]
+    if args.config:
+        load(args.config)
+        argv += ["--config", os.path.abspath(os.path.expanduser(args.config))]
+    if args.http:
+        argv += ["--http", str(args.http)]
+    # A service manager's own PATH finds neither npx nor uvx.
+    folders = filter(os.path.isabs, os.environ.get("PATH", os.defpath).split(":"))
+    env = {"PATH": ":".join(dict.fromkeys(folders))}
+    if not installation.has_default_home():
+        env["MCPTOP_HOME"] = home.state_folder()
+    if args.manager == "systemd":
+        sys.stdout.write(systemd_unit(argv, env))
+    else:
+        sys.stdout.write(launchd_agent(argv, env))
+        if sys.stdout.isatty():
+            path = f"~/Library/LaunchAgents/{LABEL}.plist"
+            print(f"Save as {path}, then run: launchctl bootstrap gui/$UID {path}", file=sys.stderr)
+    return 0
+
+
+def systemd_unit(argv: Sequence[str], env: dict[str, str]) -> str:
+    # systemd expands variables in a command's arguments, but not in its program.
+    words = [argv[0], *(word.replace("$", "$$") for word in argv[1:])]
+    return UNIT.format(
+        command=" ".join(map(_quote, words)),
+        environment="\n".join(f"Environment={_quote(f'{name}={env[name]}')}" for name in env),
+        pause=RESTART_PAUSE,
+        patience=STOP_PATIENCE,
+    )
+
+
+def launchd_agent(argv: Sequence[str], env: dict[str, str]) -> str:
+    agent = {
+        "Label": LABEL,
+        "ProgramArguments": list(argv),
+        "EnvironmentVariables": env,
+        "RunAtLoad": True,
+        "KeepAlive": {"SuccessfulExit": False},
+        "ThrottleInterval": RESTART_PAUSE,
+        "ExitTimeOut": STOP_PATIENCE,
+        # Other types have their CPU and I/O throttled, and tool calls wait on this process.
+        "ProcessType": "Interactive",
+        # OPEN_MAX: older systems refuse more.
+        "SoftResourceLimits": {"NumberOfFiles": 10240},
+        "StandardErrorPath": os.path.expanduser("~/Library/Logs/mcptop.log"),
+    }
+    return plistlib.dumps(agent, sort_keys=False).decode()
+
+
+def _quote(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    escaped = escaped.replace("%", "%%")
+    return f'"{escaped}"' if set(word) & set(" \t\n\"'\\;") else escaped

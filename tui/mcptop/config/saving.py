@@ -1,0 +1,122 @@
+"""Replaces a client's file so that, whatever happens, the old one or the new one is there whole.
+
+Backups go to the state folder, not beside the file, where they would be committed with a project.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from mcptop import home
+from mcptop.config.model import ConfigError
+from mcptop.config.source import Source, read_bytes, read_source
+
+
+class SaveError(Exception):
+    """The file is as it was. The message says why and what to do."""
+
+
+def save(old: Source, new: Source, action: str) -> str:
+    """Back `old` up, then put `new` in its place. Returns the backup's path."""
+    target = os.path.realpath(old.path)
+    try:
+        _check_replaceable(old.path, target)
+        with _locked(_backup_folder(target)) as folder:
+            number = max((number for number, _ in _numbered(folder)), default=0) + 1
+            backup = os.path.join(folder, f"{number}-{action}-{os.path.basename(target)}")
+            _write_whole(backup, old.encode(), lambda _: None)
+            _write_whole(target, new.encode(), lambda draft: _succeed(old, target, draft))
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise SaveError(
+            f"{old.path}: not changed: {error.strerror}{where}. Mend that and run this again."
+        ) from None
+    return backup
+
+
+def backups(path: str, action: str) -> list[Source]:
+    """The file as each run of `action` found it, oldest first."""
+    folder = _backup_folder(os.path.realpath(path))
+    found = []
+    for number, name in _numbered(folder):
+        if name.startswith(f"{number}-{action}-"):
+            with suppress(ConfigError):
+                found.append(read_source(os.path.join(folder, name)))
+    return found
+
+
+def _backup_folder(target: str) -> str:
+    digest = hashlib.sha256(os.fsencode(target)).hexdigest()[:12]
+    return os.path.join(home.state_folder(), "backups", digest)
+
+
+def _numbered(folder: str) -> list[tuple[int, str]]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    prefixes = ((name.partition("-")[0], name) for name in names)
+    return sorted((int(prefix), name) for prefix, name in prefixes if prefix.isdecimal())
+
+
+@contextmanager
+def _locked(folder: str) -> Iterator[str]:
+    home.make_private(home.state_folder())
+    fd = os.open(home.make_private(folder), os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield folder
+    finally:
+        os.close(fd)
+
+
+def _check_replaceable(path: str, target: str) -> None:
+    status = os.stat(target)
+    if not status.st_mode & stat.S_IWUSR or not os.access(target, os.W_OK):
+        raise SaveError(
+            f"{path}: not changed: it is read-only. Make it writable, or edit what generates it."
+        )
+    if status.st_nlink > 1:
+        raise SaveError(
+            f"{path}: not changed: replacing it would break its hard links. Make them symlinks."
+        )
+
+
+def _succeed(old: Source, target: str, draft: str) -> None:
+    """Give the draft the target's owner and mode, then check that the target is still `old`."""
+    status = os.stat(target)
+    os.chown(draft, status.st_uid, status.st_gid)
+    shutil.copystat(target, draft)
+    os.utime(draft)
+    with suppress(ConfigError):
+        if read_bytes(target) == old.encode():
+            return
+    raise SaveError(
+        f"{old.path}: not changed: another program has just written to it. Run this again."
+    )
+
+
+def _write_whole(path: str, data: bytes, before_rename: Callable[[str], None]) -> None:
+    folder, name = os.path.split(path)
+    # Always the same name, so that the next run clears away what a killed one has left.
+    draft = os.path.join(folder, f".{name}.mcptop-draft")
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        before_rename(draft)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    # The file is in place by now, and some file systems cannot sync a folder.
+    with suppress(OSError):
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
