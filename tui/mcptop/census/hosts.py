@@ -1,4 +1,4 @@
-"""The programs that launch MCP servers themselves, in one table, and which one started a process."""
+"""The programs that launch MCP servers themselves, in one table, and who started a process."""
 
 from msgspec import Struct
 
@@ -73,6 +73,19 @@ def host_kind(argv: tuple[str, ...], launch: Launch) -> HostKind | None:
         if any(mark in launch.path or title.startswith(mark) for mark in kind.marks):
             return kind
     return None
+
+
+def is_mcptop(argv: tuple[str, ...], launch: Launch) -> bool:
+    """A keeper, a shim, the supervisor or any other command of mcptop's own."""
+    return (
+        launch.program.partition(".")[0] == "mcptop"
+        or launch.path.endswith(("/mcptop/process/keeper.py", "/mcptop/__main__.py"))
+        or is_shim(argv)
+    )
+
+
+def is_shim(argv: tuple[str, ...]) -> bool:
+    return argv[3:4] == ("mcptop-shim",)
 
 
 def host_of(pid: int) -> tuple[str, int]:

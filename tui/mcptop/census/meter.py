@@ -1,5 +1,7 @@
 """Measures processes again and again: memory, CPU since the last look, and fds with a forecast."""
 
+import os
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -50,7 +52,10 @@ class _Track:
 class Meter:
     """On the portable back end a call waits for lsof whenever a count of fds has changed."""
 
-    def __init__(self, secrets: Iterable[str] = (), system: System | None = None) -> None:
+    def __init__(
+        self, secrets: Iterable[str] = (), system: System | None = None, *, hide_home: bool = False
+    ) -> None:
+        self._hide_home = hide_home
         self._secrets = tuple(secrets)
         self._system = system or current_system()
         self._tracks: dict[int, _Track] = {}
@@ -118,7 +123,7 @@ class Meter:
             if track.is_stale(entry, now):
                 argv = argv_of(entry.pid) or (f"[{entry.name}]",)
                 if argv not in commands:
-                    commands[argv] = shown_command(argv, self._secrets)
+                    commands[argv] = self._command(argv)
                 track.command, track.name = commands[argv], entry.name
                 track.limit = self._system.fd_limit(entry.pid)
                 # A process execs, takes a title and raises its limit while it is young.
@@ -133,6 +138,11 @@ class Meter:
                 fds=self._fds(track, now),
             )
         return processes
+
+    def _command(self, argv: Sequence[str]) -> str:
+        words = redact_argv([plain_text(word) for word in split_title(argv)], self._secrets)
+        command = without_home(" ".join(words)) if self._hide_home else " ".join(words)
+        return command if len(command) <= MAX_COMMAND else command[: MAX_COMMAND - 1] + "…"
 
     def _fds(self, track: _Track, now: float) -> Fds:
         if track.count is None:
@@ -150,8 +160,9 @@ class Meter:
         )
 
 
-def shown_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
-    """One line of plain text without secrets."""
-    words = redact_argv([plain_text(word) for word in split_title(argv)], secrets)
-    command = " ".join(words)
-    return command if len(command) <= MAX_COMMAND else command[: MAX_COMMAND - 1] + "…"
+def without_home(text: str) -> str:
+    """The home folder as `~`, since its path holds the user's name."""
+    home = os.path.expanduser("~").rstrip("/")
+    if not home or home not in text:
+        return text
+    return re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text)

@@ -24,13 +24,16 @@ GENERIC_FOLDERS = words(
     "dist build src lib bin out cjs esm js scripts target release debug cmd server app current "
     "latest venv usr local opt tmp home mcp mcp-server mcp_server node_modules"
 )
-NOT_SERVERS = words("client clients test tests inspector host xdmcp rmcp")
+NOT_SERVERS = words(
+    "client clients test tests inspector host build install setup deploy xdmcp rmcp"
+)
 
 _SCRIPT = re.compile(r"\.(?:[cm]?[jt]s|pyz?|sh|bash|rb|php|pl|jar|dll|exe|go)$")
 _VERSION = re.compile(r"(?:^|[-_@])v?\d+(?:\.\d+)+.*$|^[0-9a-f]{12,}$|^v?\d+$")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[tw]?", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"[A-Za-z_][\w-]*=")
-_WORKTREE = re.compile(r"(?:/\.[\w-]+)?[/.-]\.?worktrees/[^/]+")
+# A worktree's folder, and a home folder, which is the user's name.
+_UNTELLING = re.compile(r"(?:/\.[\w-]+)?[/.-]\.?worktrees/[^/]+|^/(?:home|Users)/[^/]+")
 _INSTALLED = re.compile(r".*/node_modules/((?:@[^/]+/)?[^/.][^/]*)/")
 _SERVER_NAME = re.compile(r"[^\w.+-]+")
 
@@ -145,6 +148,10 @@ class _Reader:
             return None
         runner, rest = found
         flags, rest = self._skip_flags(rest, runner)
+        if runner.takes is Takes.TASK:
+            self._skip_flags(rest[1:], runner)
+            folder = _telling_folder(os.path.join(self._cwd or "", self._folder, "_"))
+            return Launch(folder or program, program, argv[0], tuple(argv[1:]), is_wrapper=True)
         if program in ("mise", "aws-vault") and "--" in rest:
             rest = rest[rest.index("--") + 1 :]
         if not rest or (runner.takes is Takes.SCRIPT and program != "java" and flags & CODE_FLAGS):
@@ -259,7 +266,7 @@ def _image(image: str, args: tuple[str, ...]) -> Launch:
 
 
 def _telling_folder(path: str) -> str:
-    folders = _WORKTREE.sub("", os.path.dirname(os.path.normpath(path))).split("/")
+    folders = _UNTELLING.sub("", os.path.dirname(os.path.normpath(path))).split("/")
     for folder in reversed(folders):
         name = _VERSION.sub("", folder)
         if name and name.lower() not in GENERIC_FOLDERS and not name.startswith((".", "~")):

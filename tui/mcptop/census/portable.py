@@ -10,6 +10,7 @@ import psutil
 
 from mcptop.census import lsof
 from mcptop.census.system import Entry
+from mcptop.process import backend
 
 T = TypeVar("T")
 
@@ -81,6 +82,9 @@ def _is_variable(word: str) -> bool:
 
 
 def _describe(process: psutil.Process) -> Entry:
+    # psutil's own start time moves with the wall clock.
+    stat = backend.system.stat(process.pid)
+    birth = stat.start if stat else 0
     with process.oneshot():
         status = process.status()
         started = process.create_time()
@@ -95,4 +99,4 @@ def _describe(process: psutil.Process) -> Entry:
     # macOS calls every process running that is not stopped or dead.
     runnable = status == psutil.STATUS_RUNNING and not psutil.MACOS
     zombie = status == psutil.STATUS_ZOMBIE
-    return Entry(process.pid, ppid, name, started, started, zombie, runnable, cpu_seconds, memory)
+    return Entry(process.pid, ppid, name, birth, started, zombie, runnable, cpu_seconds, memory)

@@ -85,6 +85,11 @@ class ProcSystem:
         try:
             return len(os.listdir(f"/proc/{pid}/fd")) - (pid == os.getpid())
         except OSError:
+            pass
+        try:
+            # A process can hide its fds from its own user. Linux 6.2 still tells their number.
+            return os.stat(f"/proc/{pid}/fd").st_size or None
+        except OSError:
             return None
 
     def fd_limit(self, pid: int) -> int | None:

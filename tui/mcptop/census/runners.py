@@ -12,6 +12,8 @@ class Takes(Enum):
     IMAGE = auto()
     COMMAND = auto()
     SCRIPT = auto()
+    TASK = auto()
+    """A name in a project's manifest, which says nothing of what runs."""
 
 
 class Runner(Struct, frozen=True):
@@ -35,6 +37,7 @@ _NPM = Runner(
         "--node-options -C --dir --filter --cwd"
     ),
 )
+_TASK = Runner(Takes.TASK, _NPM.value_flags)
 _UV_FLAGS = words(
     "--from --with -w --with-editable --with-requirements -p --python --directory --project "
     "--index --index-url -i --default-index --extra-index-url -f --find-links --env-file --extra "
@@ -92,6 +95,8 @@ RUNNERS: dict[tuple[str, ...], Runner] = {
     ("python",): Runner(Takes.SCRIPT, words("-W -X"), stays=False),
     ("java",): Runner(Takes.SCRIPT, words("-cp -classpath --add-opens -p"), stays=False),
     ("go", "run"): Runner(Takes.PACKAGE),
+    **dict.fromkeys([(tool, "run") for tool in words("npm pnpm yarn cargo")], _TASK),
+    **dict.fromkeys([(tool, "start") for tool in words("npm pnpm yarn")], _TASK),
 }
 
 # These say in which folder the operand lies.

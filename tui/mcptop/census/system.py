@@ -10,6 +10,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from mcptop.process import backend
+from mcptop.process.identity import identity_of
+from mcptop.process.stat import Stat
 
 PIPE = "pipe:["
 SOCKET = "socket:["
@@ -23,7 +25,7 @@ class Entry(Struct, frozen=True, gc=False):
     pid: int
     ppid: int
     name: str
-    birth: float
+    birth: int
     """With the pid, tells this process from any other. It orders processes, and is no date."""
     started: float
     zombie: bool
@@ -31,6 +33,11 @@ class Entry(Struct, frozen=True, gc=False):
     """On a core or waiting for one. False where the system does not tell."""
     cpu_seconds: float | None
     memory: int | None
+
+    @property
+    def identity(self) -> str:
+        """Of the process that was read, whatever has its pid by now."""
+        return identity_of(Stat(self.pid, self.ppid, 0, self.birth, self.zombie))
 
 
 class OpenFiles(Protocol):

@@ -77,3 +77,5 @@ class Machine(Struct, frozen=True, kw_only=True):
     reclaimable: int | None = None
     scanned: int = 0
     under: int | None = None
+    notes: tuple[str, ...] = ()
+    """What kept the census from seeing everything."""

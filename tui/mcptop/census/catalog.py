@@ -1,0 +1,72 @@
+"""Matches running processes with the servers in the user's client files."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from mcptop.census.hosts import HostKind
+from mcptop.census.lookalikes import INTERPRETERS
+from mcptop.census.naming import Launch, read_launch
+from mcptop.config.formats import FORMATS
+from mcptop.config.model import ServerSpec
+from mcptop.redaction import redact_argv, secret_values
+
+PROJECT_CONFIG_FOLDERS = {os.path.dirname(name) for row in FORMATS for name in row.project_files}
+
+Signature = tuple[str, str]
+
+
+@lru_cache(maxsize=4096)
+def signature(launch: Launch) -> Signature:
+    """The same for two launches that differ only in version, launcher or a rotated secret."""
+    return launch.name, " ".join(redact_argv(launch.args))
+
+
+class Catalog:
+    def __init__(self, specs: Iterable[ServerSpec]) -> None:
+        self._specs: defaultdict[Signature, list[tuple[ServerSpec, Launch]]] = defaultdict(list)
+        self.secrets: list[str] = []
+        for spec in specs:
+            definition = spec.definition
+            self.secrets += (*spec.secrets, *secret_values(definition.argv, definition.env))
+            launch = read_launch(definition.argv)
+            if launch.args or launch.program not in INTERPRETERS:
+                self._specs[signature(launch)].append((spec, launch))
+
+    def matches(self, launches: Iterable[Launch], cwd: str | None) -> list[ServerSpec]:
+        """The servers that any of these readings of one process's command line can be."""
+        return [
+            spec
+            for launch in launches
+            for spec, configured in self._specs.get(signature(launch), ())
+            if not configured.is_script or _is_same_file(spec, configured, launch, cwd)
+        ]
+
+
+def _is_same_file(spec: ServerSpec, configured: Launch, running: Launch, cwd: str | None) -> bool:
+    """Any project may have a `server.py`, so a relative path counts only in its own folder."""
+    in_project = cwd and os.path.dirname(spec.origin) in _config_folders(cwd)
+    folder = spec.definition.cwd or (cwd if in_project else None)
+    if folder is None and not os.path.isabs(configured.path):
+        return False
+    expected = os.path.realpath(os.path.join(cwd or "/", folder or "", configured.path))
+    return expected == os.path.realpath(os.path.join(cwd or "/", running.path))
+
+
+def _config_folders(project: str) -> list[str]:
+    return [project, *(f"{project}/{name}" for name in PROJECT_CONFIG_FOLDERS)]
+
+
+def likeliest(specs: Sequence[ServerSpec], host: HostKind | None) -> ServerSpec:
+    """The entry in the host's own file, if there is one."""
+    hints = host.configs if host else ()
+    return next((spec for spec in specs if any(hint in spec.origin for hint in hints)), specs[0])
+
+
+def twins(specs: Iterable[ServerSpec]) -> int:
+    """How many servers of one file have this command line, differing only in their env."""
+    names: defaultdict[str, set[str]] = defaultdict(set)
+    for spec in specs:
+        names[spec.origin].add(spec.name)
+    return max(map(len, names.values()), default=1)

@@ -1,0 +1,113 @@
+"""Finds, among processes that share one stdin, the server and the wrappers above it."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from mcptop.census import lookalikes
+from mcptop.census.catalog import Catalog
+from mcptop.census.naming import Launch, program_name, read_launch
+from mcptop.census.snapshot import Snapshot
+from mcptop.census.wiring import Wire
+from mcptop.config.model import ServerSpec
+
+
+class Reading(Struct, frozen=True):
+    """What a command line, run in one folder, says."""
+
+    launch: Launch
+    specs: tuple[ServerSpec, ...]
+    is_ordinary: bool
+    serves_network: bool
+
+    @property
+    def is_telling(self) -> bool:
+        return bool(self.specs) or (self.launch.says_mcp and not self.is_ordinary)
+
+
+class Chain(Struct, frozen=True):
+    """From the topmost wrapper down to the server."""
+
+    pids: tuple[int, ...]
+    readings: tuple[Reading, ...]
+
+    @property
+    def is_telling(self) -> bool:
+        return any(reading.is_telling for reading in self.readings)
+
+
+class ChainFinder:
+    def __init__(self, snapshot: Snapshot, wires: dict[int, Wire], catalog: Catalog) -> None:
+        self._snapshot = snapshot
+        self._wires = wires
+        self._catalog = catalog
+        self._readings: dict[tuple[tuple[str, ...], str | None], Reading] = {}
+
+    def best(self, roots: Collection[int]) -> Chain:
+        """`roots` are several once a wrapper has gone and left a helper beside the server."""
+        chains = [self._from(root) for root in sorted(roots, key=self._snapshot.age_order)]
+        if len(chains) == 1:
+            return chains[0]
+        return max(chains, key=lambda c: (c.is_telling, not c.readings[-1].is_ordinary))
+
+    def _from(self, root: int) -> Chain:
+        line = [root]
+        while (heir := self._heir(line[-1])) is not None:
+            line.append(heir)
+        server = 0
+        for index in range(1, len(line)):
+            is_wrapped = server == index - 1 and self._wraps(line[server], line[index])
+            is_named = self._read(line[server]).launch.says_mcp
+            if is_wrapped or (self._read(line[index]).is_telling and not is_named):
+                server = index
+        top = server
+        while top and self._belongs_above(line[top - 1], line[top]):
+            top -= 1
+        pids = tuple(line[top : server + 1])
+        return Chain(pids, tuple(map(self._read, pids)))
+
+    def _heir(self, pid: int) -> int | None:
+        """The child that has inherited both stdin and stdout, and may be the server."""
+        children = self._snapshot.children.get(pid)
+        if not children:
+            return None
+        wire = self._wires[pid]
+        heirs = [
+            child
+            for child in children
+            if (own := self._wires.get(child))
+            and (own.stdin, own.stdout) == (wire.stdin, wire.stdout)
+            and (not (reading := self._read(child)).is_ordinary or reading.launch.is_wrapper)
+        ]
+        order = self._snapshot.age_order
+        return max(heirs, key=lambda c: (self._read(c).is_telling, order(c)), default=None)
+
+    def _wraps(self, pid: int, child: int) -> bool:
+        """A known launcher, or any program that was given the child's command."""
+        launch = self._read(pid).launch
+        program = self._read(child).launch.program
+        return launch.is_wrapper or (
+            program != launch.program and program in map(program_name, launch.args)
+        )
+
+    def _belongs_above(self, pid: int, child: int) -> bool:
+        """A shell that reads commands, or a program with other work, is not the server's."""
+        reading = self._read(pid)
+        if reading.specs or reading.launch.is_wrapper:
+            return True
+        return not reading.is_ordinary and (
+            len(self._snapshot.children[pid]) == 1 or self._wraps(pid, child)
+        )
+
+    def _read(self, pid: int) -> Reading:
+        argv, cwd = key = self._snapshot.argv(pid), self._snapshot.cwd(pid)
+        if key not in self._readings:
+            launch = read_launch(argv, cwd, links=True)
+            specs = self._catalog.matches({self._snapshot.role(pid).launch, launch}, cwd)
+            self._readings[key] = Reading(
+                launch,
+                tuple(specs),
+                not argv or lookalikes.is_ordinary(launch),
+                lookalikes.serves_network(launch),
+            )
+        return self._readings[key]

@@ -1,0 +1,181 @@
+"""Turns what the census saw into findings: what is wrong, and what to do. No I/O."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from mcptop.census.history import Timeline
+from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer, Verdict
+from mcptop.control.status import Fds
+from mcptop.units import count, format_bytes, format_duration
+
+FD_PRESSURE = 0.8
+WORST_FIRST = (
+    FindingKind.FD_PRESSURE,
+    FindingKind.CRASH_LOOP,
+    FindingKind.SPINNING,
+    FindingKind.ORPHAN,
+    FindingKind.SUPERSEDED,
+    FindingKind.ZOMBIES,
+)
+
+
+class Symptoms(Struct, frozen=True, kw_only=True):
+    """What has been seen over several scans."""
+
+    now: float
+    timelines: Mapping[tuple[int, str], Timeline]
+    spinning: Collection[int]
+    zombies: Mapping[int, Sequence[int]]
+    """By the pid of their host."""
+
+
+def find(hosts: Iterable[Host], symptoms: Symptoms) -> list[Finding]:
+    findings: list[Finding] = []
+    for host in hosts:
+        findings += _of_host(host, symptoms)
+        for server in host.servers:
+            findings += _leaks(host, server)
+            findings += _of_server(host, server, symptoms)
+    return sorted(
+        findings, key=lambda f: (WORST_FIRST.index(f.kind), -(f.reclaimable or 0), f.summary)
+    )
+
+
+def is_under_pressure(fds: Fds) -> bool:
+    return fds.open is not None and fds.limit is not None and fds.open >= FD_PRESSURE * fds.limit
+
+
+def reclaimable(copies: Iterable[Copy]) -> int | None:
+    sizes = [copy.reclaimable for copy in copies]
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def describe_size(copies: Sequence[Copy]) -> str:
+    """`6 processes, 412 MB`. Resident memory counts shared pages again for each process."""
+    processes = [process for copy in copies for process in copy.processes]
+    size = count(len(processes), "process")
+    if (unshared := reclaimable(copies)) is not None:
+        return f"{size}, {format_bytes(unshared)}"
+    if resident := sum(process.memory or 0 for process in processes):
+        return f"{size}, {format_bytes(resident)} resident"
+    return size
+
+
+def describe_fds(fds: Fds) -> str:
+    """`253 of 256 fds (186 pipes, 60 files)`."""
+    if fds.open is None:
+        return "fds unknown"
+    if fds.limit is None:
+        text = f"{count(fds.open, 'fd')}, limit unknown"
+    else:
+        text = f"{fds.open:,} of {'an assumed ' if fds.limit_assumed else ''}{fds.limit:,} fds"
+    largest = sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0]))[:3]
+    types = ", ".join(count(number, kind) for kind, number in largest)
+    return f"{text} ({types})" if types else text
+
+
+def label(host: Host) -> str:
+    return host.name if host.pid is None else f"{host.name}[{host.pid}]"
+
+
+def _pids(copies: Iterable[Copy]) -> tuple[int, ...]:
+    return tuple(process.pid for copy in copies for process in copy.processes)
+
+
+def _with_verdict(server: HostServer, verdict: Verdict) -> list[Copy]:
+    return [copy for copy in server.generations if copy.verdict is verdict]
+
+
+def _of_host(host: Host, symptoms: Symptoms) -> Iterator[Finding]:
+    if host.pid is None:
+        return
+    if is_under_pressure(host.fds):
+        yield Finding(
+            kind=FindingKind.FD_PRESSURE,
+            pids=(host.pid,),
+            summary=f"{label(host)} has {describe_fds(host.fds)} open",
+            advice=_fd_advice(host),
+            host=host.pid,
+        )
+    if zombies := symptoms.zombies.get(host.pid):
+        yield Finding(
+            kind=FindingKind.ZOMBIES,
+            pids=tuple(zombies),
+            summary=f"{label(host)} has {count(len(zombies), 'zombie')}: "
+            "ended processes that it has not waited for",
+            advice=f"They hold no memory and no signal removes them. Restarting {host.name} does.",
+            host=host.pid,
+        )
+
+
+def _fd_advice(host: Host) -> str:
+    advice = (
+        "At its limit it cannot open a file or start a command. "
+        f"Restart {host.name}, with a higher `ulimit -n` if you can."
+    )
+    if any(_with_verdict(server, Verdict.SUPERSEDED) for server in host.servers):
+        advice += " `mcptop reap --superseded` ends the older copies whose pipes it holds."
+    if host.fds.limit_assumed:
+        advice += " The system does not tell its limit, and it may have raised it."
+    return advice
+
+
+def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
+    if orphans := _with_verdict(server, Verdict.ORPHAN):
+        yield Finding(
+            kind=FindingKind.ORPHAN,
+            pids=_pids(orphans),
+            summary=f"{server.name}: {count(len(orphans), 'orphan')} that no host can reach "
+            f"({describe_size(orphans)})",
+            advice=f"`mcptop reap` ends {'it' if len(orphans) == 1 else 'them'}.",
+            host=host.pid,
+            server=server.name,
+            reclaimable=reclaimable(orphans),
+        )
+    if older := _with_verdict(server, Verdict.SUPERSEDED):
+        yield Finding(
+            kind=FindingKind.SUPERSEDED,
+            pids=_pids(older),
+            summary=f"{server.name}: {label(host)} runs "
+            f"{count(len(server.generations), 'copy', 'copies')}, and {len(older):,} older "
+            f"may be leaked ({describe_size(older)})",
+            advice="A host may run one copy for each conversation. If those are over, "
+            "`mcptop reap --superseded` leaves only the newest. "
+            "After `mcptop adopt`, unused copies sleep.",
+            host=host.pid,
+            server=server.name,
+            reclaimable=reclaimable(older),
+        )
+
+
+def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[Finding]:
+    timeline = symptoms.timelines.get((host.pid or 0, server.name))
+    if timeline and timeline.is_crash_loop(symptoms.now):
+        span = format_duration(symptoms.now - timeline.spans[0].started)
+        yield Finding(
+            kind=FindingKind.CRASH_LOOP,
+            pids=_pids(_with_verdict(server, Verdict.LIVE)) or (timeline.spans[-1].pid,),
+            summary=f"{server.name}: {label(host)} keeps starting it, and it has ended at least "
+            f"{len(timeline.crashes)} times in {span}",
+            advice="`mcptop check --probe` on the host's config shows why it fails. "
+            "After `mcptop adopt`, a breaker ends the loop.",
+            host=host.pid,
+            server=server.name,
+        )
+    if not symptoms.spinning:
+        return
+    busy = [p for copy in server.generations for p in copy.processes if p.pid in symptoms.spinning]
+    if busy:
+        orphans = set(_pids(_with_verdict(server, Verdict.ORPHAN)))
+        yield Finding(
+            kind=FindingKind.SPINNING,
+            pids=tuple(process.pid for process in busy),
+            summary=f"{server.name}: {count(len(busy), 'process')} busy without a pause, "
+            f"using {sum(process.cpu or 0 for process in busy):.0f}% of a core",
+            advice="No host is waiting for that work. `mcptop reap` ends it."
+            if all(process.pid in orphans for process in busy)
+            else "Unless it is working on a long call, restart the server from its host.",
+            host=host.pid,
+            server=server.name,
+        )

@@ -1,0 +1,122 @@
+"""What only a series of scans shows: copies that ended, and trouble that lasts."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from mcptop.census.recognise import Sighting
+from mcptop.census.system import Entry
+from mcptop.control.machine import Span
+
+# A server is busy while it starts, and Codex leaves each ended copy a zombie for 2 s.
+LASTING = 3.0
+BUSY_CPU = 60.0
+STARVED_CPU = 5.0
+SHORT_LIFE = 60.0
+CRASH_WINDOW = 300.0
+MIN_CRASHES = 3
+MAX_SPANS = 100
+
+ProcessId = tuple[int, int]
+"""Pid and birth."""
+
+
+class Lasting:
+    """Tells which of the processes that are in some state have stayed in it."""
+
+    def __init__(self) -> None:
+        self._since: dict[ProcessId, float] = {}
+        self._now = 0.0
+
+    def update(self, entries: Iterable[Entry], since: float, now: float) -> None:
+        keys = ((entry.pid, entry.birth) for entry in entries)
+        self._since = {key: self._since.get(key, since) for key in keys}
+        self._now = now
+
+    @property
+    def confirmed(self) -> set[int]:
+        return {pid for (pid, _), since in self._since.items() if self._now - since >= LASTING}
+
+    @property
+    def is_pending(self) -> bool:
+        return len(self.confirmed) < len(self._since)
+
+
+def is_busy(entry: Entry, cpu: float | None) -> bool:
+    """On a crowded machine a spinner gets little of a core, but always wants one."""
+    return cpu is not None and cpu >= (STARVED_CPU if entry.runnable else BUSY_CPU)
+
+
+class _Seen(Struct, frozen=True):
+    host: ProcessId
+    sighting: Sighting
+    processes: tuple[ProcessId, ...]
+    started: float
+    last_seen: float
+
+
+class Timeline:
+    """The ended copies of one server under one host."""
+
+    def __init__(self) -> None:
+        self.spans: deque[Span] = deque(maxlen=MAX_SPANS)
+        self.crashes: deque[float] = deque(maxlen=MAX_SPANS)
+
+    def forget_before(self, time: float) -> None:
+        while self.spans and self.spans[0].ended < time:
+            self.spans.popleft()
+        while self.crashes and self.crashes[0] < time:
+            self.crashes.popleft()
+
+    def is_crash_loop(self, now: float) -> bool:
+        return len(self.crashes) >= MIN_CRASHES and now - self.crashes[-1] < SHORT_LIFE
+
+
+class Endings:
+    def __init__(self) -> None:
+        self._seen: list[_Seen] = []
+        self._timelines: dict[tuple[ProcessId, str], Timeline] = {}
+
+    def timelines(self) -> dict[tuple[int, str], Timeline]:
+        """By the pid of a host that still runs, and the server's name."""
+        return {(host[0], name): timeline for (host, name), timeline in self._timelines.items()}
+
+    def update(
+        self, sightings: Sequence[Sighting], entries: Mapping[int, Entry], now: float
+    ) -> None:
+        """`sightings` come oldest first."""
+
+        def runs(process: ProcessId) -> bool:
+            entry = entries.get(process[0])
+            return entry is not None and entry.birth == process[1] and not entry.zombie
+
+        sighted = {pid for sighting in sightings for pid in sighting.pids}
+        lasting = set()
+        for seen in self._seen:
+            server = (seen.host, seen.sighting.name)
+            if runs(seen.processes[0]) or any(p[0] in sighted and runs(p) for p in seen.processes):
+                lasting.add(server)
+                continue
+            timeline = self._timelines.setdefault(server, Timeline())
+            ended = (seen.last_seen + now) / 2
+            timeline.spans.append(Span(pid=seen.processes[0][0], started=seen.started, ended=ended))
+            # A short life beside an older copy is a probe, and copies that end together count once.
+            is_crash = seen.last_seen - seen.started < SHORT_LIFE and server not in lasting
+            if is_crash and now not in timeline.crashes:
+                timeline.crashes.append(now)
+        for key, timeline in list(self._timelines.items()):
+            timeline.forget_before(now - CRASH_WINDOW)
+            if not timeline.spans or not runs(key[0]):
+                del self._timelines[key]
+        self._seen = [
+            _Seen(
+                (sighting.host, entries[sighting.host].birth),
+                sighting,
+                tuple((pid, entries[pid].birth) for pid in sighting.pids),
+                entries[sighting.pids[0]].started,
+                now,
+            )
+            for sighting in sightings
+            if sighting.host is not None and not sighting.is_orphan
+        ]

@@ -1,0 +1,76 @@
+"""What runs on pipes, or has "mcp" in its command line, and is no stdio MCP server."""
+
+import re
+
+from mcptop.census.naming import Launch, program_name
+from mcptop.census.runners import SHELLS, words
+
+ORDINARY_TOOLS = words(
+    # Editors and pagers
+    "vi vim nvim view gvim ex ed nano pico emacs emacsclient micro hx helix kak joe mcedit subl "
+    "less more most man bat "
+    # Filters and file tools
+    "cat tac tail head tee grep egrep fgrep rg ag ugrep sed awk gawk mawk jq yq cut tr sort uniq "
+    "wc xargs find bfs fd fzf ls du df cp mv rm dd diff tar gzip zip unzip rsync sleep yes echo "
+    "printf read true false test watch inotifywait fswatch watchman entr "
+    # Sessions, networks and the system
+    "ssh sshd scp sftp mosh tmux screen script expect sudo su login curl wget nc socat ps top "
+    "htop lsof strace journalctl systemctl log caffeinate wl-copy xclip pbcopy sandbox-exec bwrap "
+    # Development
+    "git gh hg svn make cmake ninja bazel gradle mvn cargo rustc go gcc cc clang gdb lldb npm "
+    "pnpm yarn pip uv poetry docker podman kubectl terraform pytest jest vitest mocha tsc eslint "
+    "prettier esbuild vite webpack next nodemon mypy psql mysql sqlite3 redis-cli ipython "
+    "ipykernel_launcher debugpy multiprocessing"
+)
+LANGUAGE_SERVERS = words(
+    "tsserver typescript gopls rust-analyzer clangd ccls pyright basedpyright pylsp pyls pyrefly "
+    "ruff ty zls jdtls metals sourcekit marksman taplo texlab solargraph intelephense omnisharp "
+    "csharp-ls terraform-ls elixir-ls lua-ls vtsls biome oxlint nixd nil tinymist typingsInstaller"
+)
+INTERPRETERS = SHELLS | words("python node nodejs bun deno ruby perl php")
+
+_LANGUAGE_SERVER = re.compile(r"language[-_]?server|langserver|(?:^|[-_.])lsp(?:$|[-_.])", re.I)
+_LANGUAGE_SERVER_ARGUMENT = re.compile(
+    r"(?:--)?(?:lsp|language-server|langserver)$|--node-ipc|--clientProcessId|--type="
+)
+_NETWORK_ARGUMENT = re.compile(
+    r"(?:^| )(?:(?:--transport[ =]|-t |--mode[ =]|--)?(?:https?|sse|streamable[-_]?http)"
+    r"|(?:--)?daemon)(?: |$)",
+    re.I,
+)
+# How agents run the commands that their model asks for.
+_AGENT_SHELL = re.compile(r"shell[-_]snapshots|^eval |[;&] eval ")
+
+
+def is_ordinary(launch: Launch) -> bool:
+    """A tool, a language server or a bare interpreter, whatever files it is given."""
+    if launch.program in INTERPRETERS:
+        return launch.program in SHELLS or all(word.startswith("-") for word in launch.args)
+    return (
+        (launch.program in ORDINARY_TOOLS and not (launch.is_script or launch.is_package))
+        or (launch.is_package and launch.name in ORDINARY_TOOLS and not launch.says_mcp)
+        or launch.name in LANGUAGE_SERVERS
+        or bool(_LANGUAGE_SERVER.search(launch.name))
+        or any(map(_LANGUAGE_SERVER_ARGUMENT.match, launch.args))
+    )
+
+
+def serves_network(launch: Launch) -> bool:
+    """It was told to serve over HTTP, or as a daemon."""
+    return not says_stdio(launch) and bool(_NETWORK_ARGUMENT.search(" ".join(launch.args)))
+
+
+def says_stdio(launch: Launch) -> bool:
+    return any(word in ("stdio", "--stdio", "--transport=stdio") for word in launch.args)
+
+
+def is_shell(argv: tuple[str, ...]) -> bool:
+    return bool(argv) and program_name(argv[0]) in SHELLS
+
+
+def is_shell_command(argv: tuple[str, ...]) -> bool:
+    return is_shell(argv) and any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:4])
+
+
+def is_agent_command(argv: tuple[str, ...]) -> bool:
+    return is_shell_command(argv) and any(map(_AGENT_SHELL.search, argv[2:]))

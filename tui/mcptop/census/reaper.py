@@ -1,0 +1,109 @@
+"""Ends leaked copies: TERM, then KILL, one checked process at a time and never a group."""
+
+import signal
+import time
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from mcptop.census import findings
+from mcptop.census.census import Census
+from mcptop.census.snapshot import Snapshot
+from mcptop.census.system import Entry
+from mcptop.control.machine import Copy, Host, Verdict
+from mcptop.process import identity
+from mcptop.units import count
+
+TERM_GRACE = 2.0
+KILL_PATIENCE = 5.0
+POLL = 0.05
+
+
+class Target(Struct, frozen=True):
+    host: Host
+    server: str
+    copy: Copy
+    entries: tuple[Entry, ...]
+    """Its processes as the scan that judged it saw them."""
+
+
+class Outcome(Struct, frozen=True):
+    ended: tuple[Target, ...]
+    killed: int
+    """Processes that outlasted TERM."""
+    survivors: tuple[int, ...]
+
+    @property
+    def message(self) -> str:
+        parts = []
+        if self.ended:
+            size = findings.describe_size([target.copy for target in self.ended])
+            parts.append(f"Ended {count(len(self.ended), 'copy', 'copies')} and freed {size}.")
+        if self.killed:
+            parts.append(f"{count(self.killed, 'process')} ignored TERM and got KILL.")
+        if self.survivors:
+            parts.append(
+                f"Still there after KILL: {' '.join(map(str, self.survivors))}. "
+                "Such a process is stuck in the kernel, or may not be signalled from here."
+            )
+        return " ".join(parts)
+
+
+class Reaper:
+    def __init__(self, under: int | None) -> None:
+        self._census = Census(under)
+
+    def targets(self, verdicts: Collection[Verdict]) -> list[Target]:
+        """The copies that have one of these verdicts now. A live one is never among them."""
+        snapshot = self._census.snapshot()
+        return [
+            Target(host, server.name, copy, tuple(snapshot.entries[p.pid] for p in copy.processes))
+            for host in self._census.describe(snapshot).hosts
+            for server in host.servers
+            for copy in server.generations
+            if copy.verdict in verdicts and copy.verdict is not Verdict.LIVE
+        ]
+
+    def end(self, targets: Sequence[Target]) -> Outcome:
+        """Returns once they have gone, with whatever they start meanwhile, or KILL has failed."""
+        system = self._census.system
+        doomed = {entry.identity for target in targets for entry in target.entries}
+        for process in doomed:
+            identity.send_signal(process, signal.SIGTERM)
+            # CONT too: a stopped process never sees TERM.
+            identity.send_signal(process, signal.SIGCONT)
+        deadline = time.monotonic() + TERM_GRACE
+        # Not under `under`: with no subreaper, a child leaves that tree when its parent ends.
+        while (doomed := _with_descendants(doomed, Snapshot(system, None))) and (
+            time.monotonic() < deadline
+        ):
+            time.sleep(POLL)
+        killed: set[str] = set()
+        deadline = time.monotonic() + KILL_PATIENCE
+        while doomed and time.monotonic() < deadline:
+            try:
+                # Stopped, they cannot start a child between the last look and KILL.
+                for process in doomed:
+                    identity.send_signal(process, signal.SIGSTOP)
+                doomed = _with_descendants(doomed, Snapshot(system, None))
+            finally:
+                killed |= {p for p in doomed if identity.send_signal(p, signal.SIGKILL)}
+            time.sleep(POLL)
+            doomed = _with_descendants(doomed, Snapshot(system, None))
+        return Outcome(
+            tuple(t for t in targets if doomed.isdisjoint(entry.identity for entry in t.entries)),
+            len(killed - doomed),
+            tuple(sorted(map(identity.pid_of, doomed))),
+        )
+
+
+def _with_descendants(doomed: set[str], snapshot: Snapshot) -> set[str]:
+    """Those of them that still run, and what they have started."""
+    entries = (snapshot.entries.get(identity.pid_of(process)) for process in doomed)
+    alive = [e.pid for e in entries if e and not e.zombie and e.identity in doomed]
+
+    def may_end(pid: int) -> bool:
+        role = snapshot.role(pid)
+        return pid in snapshot.scope and not role.host and not role.is_mcptop
+
+    return {snapshot.entries[pid].identity for pid in snapshot.tree(alive, may_end)}

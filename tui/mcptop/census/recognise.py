@@ -1,0 +1,173 @@
+"""Decides, from evidence, which process trees are stdio MCP servers, and whose they are.
+
+A wrong yes can end a user's process, so every doubt is a no. A server talks to one process through
+both its stdin and its stdout, and something else speaks for it too: a client's config, its name, or
+a known host. It is an orphan only if its config or its name says that it is a server, and the
+kernel says that both of its ends are hung up.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from msgspec import Struct
+
+from mcptop.census import catalog, lookalikes
+from mcptop.census.catalog import Catalog
+from mcptop.census.chains import Chain, ChainFinder
+from mcptop.census.meter import without_home
+from mcptop.census.snapshot import Snapshot
+from mcptop.census.wiring import Ends, Wiring
+from mcptop.config.model import ServerSpec
+from mcptop.redaction import plain_text, redact_text
+
+KnownServers = Callable[[Iterable[str]], list[ServerSpec]]
+
+
+class Sighting(Struct, frozen=True, kw_only=True):
+    """One copy of a server, as one scan saw it."""
+
+    name: str
+    is_configured: bool
+    key: Hashable
+    """Equal for copies that do the same job: one program, arguments and folder."""
+    wanted: int
+    """How many copies with this key one host is configured to run."""
+    pids: tuple[int, ...]
+    """The first process, then the rest, parents before their children."""
+    host: int | None
+    is_orphan: bool
+    stdin_hung_up: bool
+    evidence: tuple[str, ...]
+
+
+class _Custody(Struct, frozen=True):
+    host: int | None
+    evidence: str
+    is_orphan: bool = False
+
+
+class Recogniser:
+    def __init__(self, snapshot: Snapshot, known_servers: KnownServers) -> None:
+        self._snapshot = snapshot
+        self._wiring = Wiring(snapshot)
+        self._groups: defaultdict[str, set[int]] = defaultdict(set)
+        for pid, wire in self._wiring.wires.items():
+            self._groups[wire.stdin].add(pid)
+        cwds = {snapshot.cwd(pid) for pid in (*self._wiring.wires, *snapshot.hosts)}
+        self.catalog = Catalog(known_servers(sorted(filter(None, cwds))))
+        self._chains = ChainFinder(snapshot, self._wiring.wires, self.catalog)
+
+    def sightings(self) -> list[Sighting]:
+        """Oldest first. A server that another one has started is part of that one."""
+        found = [
+            sighting
+            for group in self._groups.values()
+            if group.isdisjoint(self._snapshot.untouchable) and (sighting := self._judge(group))
+        ]
+        nested = {pid for sighting in found for pid in sighting.pids[1:]}
+        outermost = [sighting for sighting in found if sighting.pids[0] not in nested]
+        return sorted(outermost, key=lambda sighting: self._snapshot.age_order(sighting.pids[0]))
+
+    def _judge(self, group: set[int]) -> Sighting | None:
+        snapshot = self._snapshot
+        roots = [pid for pid in group if snapshot.entries[pid].ppid not in group]
+        chain = self._chains.best(roots) if roots else None
+        if chain is None or self._is_lookalike(chain):
+            return None
+        top = chain.pids[0]
+        # What a wrapper left behind still shares the server's stdin.
+        strays = sorted(set(roots) - {top}, key=snapshot.age_order) if top in roots else []
+        pids = snapshot.tree([top, *strays], self._may_belong)
+        first = next((pid for pid in (top, *snapshot.ancestors(top)) if pid in roots), top)
+        parent = entry.pid if (entry := snapshot.parent(first)) else None
+        ends = self._wiring.ends(top, parent, {*pids, *group})
+        custody = self._custody(chain, parent, ends)
+        if custody is None or not self._is_convincing(chain, custody, pids):
+            return None
+        return self._describe(chain, custody, tuple(pids), ends)
+
+    def _may_belong(self, pid: int) -> bool:
+        return pid in self._snapshot.scope and pid not in self._snapshot.untouchable
+
+    def _is_lookalike(self, chain: Chain) -> bool:
+        argvs = [self._snapshot.argv(pid) for pid in chain.pids]
+        if any(map(lookalikes.is_agent_command, argvs)):
+            return True
+        if any(reading.specs for reading in chain.readings):
+            return False
+        server = chain.readings[-1]
+        # A `sh -c` with no child on both of its pipes runs a pipeline, or nothing of interest.
+        return server.is_ordinary or server.serves_network or lookalikes.is_shell_command(argvs[-1])
+
+    def _custody(self, chain: Chain, parent: int | None, ends: Ends) -> _Custody | None:
+        snapshot = self._snapshot
+        wire = self._wiring.wires[chain.pids[0]]
+        if ends.writer in snapshot.supervised or ends.reader in snapshot.supervised:
+            return None
+        if ends.writer is not None and ends.writer == ends.reader:
+            return _Custody(ends.writer, f"stdin and stdout are {wire.medium} to its host")
+        if ends.stdin_hung_up and ends.reader in snapshot.hosts and chain.is_telling:
+            return _Custody(ends.reader, "its host has closed its stdin, but holds its stdout")
+        if ends.writer is not None or ends.reader is not None:
+            return None
+        if parent not in (None, 1) and lookalikes.is_shell(snapshot.argv(parent)):
+            return None  # The middle of a pipeline whose other commands have ended.
+        # On moved fds, only a pipe's direction tells stdio from any other dead connection.
+        is_stdio = wire.stdin_fd == 0 or snapshot.files.writes(chain.pids[0], wire.stdout_fd)
+        host = parent if parent in snapshot.hosts else None
+        if ends.stdout_hung_up and is_stdio:
+            return _Custody(host, "nobody holds the other end of its stdin or its stdout", True)
+        if host is not None and not ends.stdin_hung_up and (is_stdio or chain.is_telling):
+            return _Custody(host, f"its host started it on {wire.medium}")
+        if wire.stdin_fd != 0:
+            return None
+        return _Custody(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
+
+    def _is_convincing(self, chain: Chain, custody: _Custody, pids: list[int]) -> bool:
+        if any(reading.specs for reading in chain.readings):
+            return True
+        kind = None if custody.is_orphan else self._snapshot.hosts.get(custody.host or 0)
+        says_stdio = lookalikes.says_stdio(chain.readings[-1].launch)
+        if chain.is_telling:
+            if kind or says_stdio:
+                return True
+        elif kind is None or any(reading.is_ordinary for reading in chain.readings):
+            return False
+        elif says_stdio or (kind.is_editor and not self._is_fetched(chain)):
+            # `--stdio` is how language servers are started.
+            return False
+        # It may serve over HTTP, told so by a file or its env.
+        return not any(map(self._snapshot.files.listens, pids))
+
+    @staticmethod
+    def _is_fetched(chain: Chain) -> bool:
+        return any(r.launch.is_package and r.launch.is_wrapper for r in chain.readings)
+
+    def _describe(
+        self, chain: Chain, custody: _Custody, pids: tuple[int, ...], ends: Ends
+    ) -> Sighting:
+        launch = chain.readings[-1].launch
+        kind = self._snapshot.hosts.get(custody.host or 0)
+        specs = [spec for reading in chain.readings for spec in reading.specs]
+        wanted = catalog.twins(specs) if specs else 1
+        name, evidence = launch.name, [custody.evidence]
+        if kind:
+            evidence.append(f"{kind.name} is a known host")
+        if specs:
+            spec = catalog.likeliest(specs, kind)
+            name = redact_text(plain_text(spec.name)) if wanted == 1 else name
+            evidence.append(f"it matches an entry in {without_home(plain_text(spec.origin))}")
+        if any(reading.launch.says_mcp for reading in chain.readings):
+            evidence.append("its package or program is named for MCP")
+        script = launch.path if launch.is_script else None
+        return Sighting(
+            name=name,
+            is_configured=bool(specs),
+            key=(catalog.signature(launch), script, self._snapshot.cwd(chain.pids[-1])),
+            wanted=wanted,
+            pids=pids,
+            host=custody.host,
+            is_orphan=custody.is_orphan,
+            stdin_hung_up=ends.stdin_hung_up,
+            evidence=tuple(evidence),
+        )

@@ -1,0 +1,135 @@
+"""One look at the process table, limited to what the census may report, with details on demand."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+
+from msgspec import Struct
+
+from mcptop.census.hosts import HostKind, host_kind, is_mcptop
+from mcptop.census.naming import Launch, read_launch
+from mcptop.census.system import Entry, OpenFiles, System
+
+
+class NoSuchProcess(Exception):
+    """The process that the census is limited to does not exist."""
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(
+            f"cannot look under process {pid}: there is no such process. "
+            "Give --under or MCPTOP_UNDER the pid of a running one."
+        )
+
+
+class Role(Struct, frozen=True):
+    """What a command line alone says of a process."""
+
+    launch: Launch
+    host: HostKind | None
+    is_mcptop: bool
+
+
+@lru_cache(maxsize=4096)
+def role_of(argv: tuple[str, ...]) -> Role:
+    launch = read_launch(argv)
+    return Role(launch, host_kind(argv, launch), is_mcptop(argv, launch))
+
+
+class Snapshot:
+    def __init__(self, system: System, under: int | None) -> None:
+        self.system = system
+        self.under = under
+        self.time = time.time()
+        self.monotonic = time.monotonic()
+        self.entries = {pid: entry for pid in system.pids() if (entry := system.entry(pid))}
+        self.children: defaultdict[int, list[int]] = defaultdict(list)
+        for entry in self.entries.values():
+            if self.parent(entry.pid):
+                self.children[entry.ppid].append(entry.pid)
+        if under is not None and (under not in self.entries or self.entries[under].zombie):
+            raise NoSuchProcess(under)
+        reach = self.entries if under is None else self.tree([under])
+        self.scope = {pid for pid in reach if not self.entries[pid].zombie and system.is_own(pid)}
+        """The user's live processes, under `under`. No other is ever reported or signalled."""
+        self._argvs: dict[int, tuple[str, ...]] = {}
+        self._roles: dict[int, Role] = {}
+        self._cwds: dict[int, str | None] = {}
+
+    @cached_property
+    def files(self) -> OpenFiles:
+        return self.system.open_files(self.scope)
+
+    def parent(self, pid: int) -> Entry | None:
+        """A parent that is younger than its child has only taken over the real one's pid."""
+        entry = self.entries[pid]
+        parent = self.entries.get(entry.ppid)
+        if parent is None or parent.pid == pid or 0 < entry.birth < parent.birth:
+            return None
+        return parent
+
+    def ancestors(self, pid: int) -> Iterator[int]:
+        seen = {pid}
+        while pid in self.entries and (parent := self.parent(pid)) and parent.pid not in seen:
+            seen.add(pid := parent.pid)
+            yield pid
+
+    def tree(self, roots: Iterable[int], admit: Callable[[int], bool] | None = None) -> list[int]:
+        """Depth first, oldest first. A descendant that is not admitted hides its own."""
+        found: dict[int, None] = {}
+        stack = list(roots)[::-1]
+        while stack:
+            pid = stack.pop()
+            if pid not in found:
+                found[pid] = None
+                if children := self.children.get(pid):
+                    stack += sorted(filter(admit, children), key=self.age_order, reverse=True)
+        return list(found)
+
+    def age_order(self, pid: int) -> tuple[int, int]:
+        return self.entries[pid].birth, pid
+
+    def argv(self, pid: int) -> tuple[str, ...]:
+        if pid not in self._argvs:
+            self._argvs[pid] = self.system.argv(pid)
+        return self._argvs[pid]
+
+    def role(self, pid: int) -> Role:
+        if pid not in self._roles:
+            self._roles[pid] = role_of(self.argv(pid))
+        return self._roles[pid]
+
+    def cwd(self, pid: int) -> str | None:
+        if pid not in self._cwds:
+            self._cwds[pid] = self.system.cwd(pid)
+        return self._cwds[pid]
+
+    @cached_property
+    def hosts(self) -> dict[int, HostKind]:
+        """The known hosts in scope."""
+        return {pid: kind for pid in self.scope if (kind := self.role(pid).host)}
+
+    @cached_property
+    def supervised(self) -> set[int]:
+        """mcptop's own processes, and the generations under its keepers."""
+        own = [pid for pid in self.scope if self.role(pid).is_mcptop]
+        lineage = [] if self.under is None else [self.under, *self.ancestors(self.under)]
+        keepers = [pid for pid in (*own, *lineage) if self._is_keeper(pid)]
+        return {*own, *self.tree(keepers)}
+
+    def _is_keeper(self, pid: int) -> bool:
+        role = self.role(pid)
+        return role.is_mcptop and role.launch.program == "keeper"
+
+    @cached_property
+    def untouchable(self) -> set[int]:
+        """Never part of a copy: hosts, what mcptop runs, and whatever runs this census."""
+        return {
+            *self.hosts,
+            *self.supervised,
+            os.getpid(),
+            *self.ancestors(os.getpid()),
+            self.under or 1,
+            1,
+        }

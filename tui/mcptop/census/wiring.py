@@ -1,0 +1,135 @@
+"""Which processes talk over stdio pipes or socket pairs, and who holds the other ends."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+
+from mcptop.census.naming import program_name
+from mcptop.census.snapshot import Snapshot
+from mcptop.census.system import NULL_DEVICE, PIPE, SOCKET
+
+CHANNELS = (PIPE, SOCKET)
+
+
+class Wire(Struct, frozen=True, gc=False):
+    """A process's input and output, each a pipe or a socket."""
+
+    stdin: str
+    stdout: str
+    stdin_fd: int = 0
+    stdout_fd: int = 1
+
+    @property
+    def medium(self) -> str:
+        return "pipes" if self.stdin.startswith(PIPE) else "socket pairs"
+
+
+class Ends(Struct, frozen=True, gc=False):
+    """Who writes a process's stdin and who reads its stdout. None is nobody that can be seen."""
+
+    writer: int | None = None
+    reader: int | None = None
+    stdin_hung_up: bool = False
+    stdout_hung_up: bool = False
+
+
+class Wiring:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._files = snapshot.files
+        self._holders: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        self._indexed: set[int] = set()
+        self._searched_hosts = self._searched_all = False
+        self.wires = {pid: wire for pid in snapshot.scope if (wire := self._read(pid))}
+
+    def _read(self, pid: int) -> Wire | None:
+        stdin = self._files.target(pid, 0)
+        if stdin == NULL_DEVICE:
+            return self._read_moved(pid)
+        if stdin is None or not stdin.startswith(CHANNELS):
+            return None
+        stdout = self._files.target(pid, 1)
+        return Wire(stdin, stdout) if stdout and stdout.startswith(CHANNELS) else None
+
+    def _read_moved(self, pid: int) -> Wire | None:
+        """While it serves, the Python SDK points stdin at /dev/null and stdout at stderr.
+
+        It keeps the real ones on the lowest two fds that were free, stdin first.
+        """
+        argv = self._snapshot.argv(pid)
+        if not argv or program_name(argv[0]) != "python":
+            return None
+        if self._files.target(pid, 1) != self._files.target(pid, 2):
+            return None
+        targets = self._files.targets(pid) or {}
+        own = [target for fd, target in targets.items() if fd > 2]
+        outward = [
+            fd
+            for fd, target in sorted(targets.items())
+            if fd > 2 and target.startswith(CHANNELS) and self._leads_out(target, own)
+        ]
+        if len(outward) < 2:
+            return None
+        stdin_fd, stdout_fd = outward[:2]
+        if self._files.writes(pid, stdin_fd) or self._files.writes(pid, stdout_fd) is False:
+            return None
+        if targets[stdin_fd].startswith(PIPE) != targets[stdout_fd].startswith(PIPE):
+            return None
+        return Wire(targets[stdin_fd], targets[stdout_fd], stdin_fd, stdout_fd)
+
+    def _leads_out(self, target: str, own: list[str]) -> bool:
+        """An event loop holds both ends of the pair that wakes it."""
+        far_end = self._files.far_end(target)
+        return far_end is None or own.count(far_end) <= (far_end == target)
+
+    def ends(self, pid: int, parent: int | None, inside: Collection[int]) -> Ends:
+        """`inside` are the processes of the same tree, whose fds do not count."""
+        wire = self.wires[pid]
+        if parent in self._snapshot.scope:
+            self._index([parent])
+            found = self._find(wire, parent, inside)
+            if found.writer == found.reader == parent:
+                return found
+        stdin_hung_up = self._files.is_hung_up(pid, wire.stdin_fd, wire.stdin, reading=True)
+        if stdin_hung_up and self._files.is_hung_up(
+            pid, wire.stdout_fd, wire.stdout, reading=False
+        ):
+            return Ends(stdin_hung_up=True, stdout_hung_up=True)
+        if not self._searched_hosts:
+            self._searched_hosts = True
+            self._index(self._snapshot.hosts)
+        found = self._find(wire, parent, inside)
+        if not self._searched_all and (found.writer is None or found.writer != found.reader):
+            self._searched_all = True
+            self._index(self._snapshot.scope)
+            found = self._find(wire, parent, inside)
+        return Ends(found.writer, found.reader, stdin_hung_up)
+
+    def _index(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            if pid not in self._indexed:
+                self._indexed.add(pid)
+                for fd, target in (self._files.targets(pid) or {}).items():
+                    if target.startswith(CHANNELS):
+                        self._holders[target].append((pid, fd))
+
+    def _find(self, wire: Wire, parent: int | None, inside: Collection[int]) -> Ends:
+        return Ends(
+            self._holder(wire.stdin, True, parent, inside),
+            self._holder(wire.stdout, False, parent, inside),
+        )
+
+    def _holder(
+        self, target: str, writes: bool, parent: int | None, inside: Collection[int]
+    ) -> int | None:
+        holders = [
+            pid
+            for pid, fd in self._holders.get(self._files.far_end(target) or "", ())
+            if pid not in inside and self._files.writes(pid, fd) in (writes, None)
+        ]
+        if len(holders) < 2:
+            return holders[0] if holders else None
+        # A host's other children may have inherited the end from it.
+        hosts, age_order = self._snapshot.hosts, self._snapshot.age_order
+        return min(holders, key=lambda pid: (pid != parent, pid not in hosts, age_order(pid)))

@@ -1,0 +1,119 @@
+"""Answers one `WatchMachine` or `Reap` request in a process of its own, at low priority.
+
+The request is one JSON line on stdin, and the replies go to stdout. A watch ends when stdin reaches
+EOF or stdout hangs up. A reap that has begun is always finished.
+"""
+
+import os
+import select
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+
+from mcptop.census.census import Census
+from mcptop.census.reaper import Reaper
+from mcptop.census.snapshot import NoSuchProcess
+from mcptop.control import messages
+from mcptop.control.machine import Verdict
+from mcptop.control.messages import Done, Reap, Refusal, Refused, Reply, Scan, WatchMachine
+from mcptop.redaction import redact_text
+from mcptop.units import count
+
+NICENESS = 10
+MIN_INTERVAL = 0.2
+MAX_INTERVAL = 3600.0
+SECOND_SCAN = 1.0
+# Time for the first scan to get out, even if stdin was closed right after the request.
+FIRST_WRITE = 0.5
+# However many processes there are, it scans for at most a fifth of the time.
+REST_PER_SCAN = 4
+
+
+def main() -> int:
+    with suppress(OSError):
+        os.nice(NICENESS)
+    try:
+        reply = _answer(sys.stdin.buffer.readline())
+        if reply is not None:
+            _send(reply)
+    except (ConnectionError, KeyboardInterrupt):
+        return 0
+    return int(isinstance(reply, Refused))
+
+
+def _answer(line: bytes) -> Reply | None:
+    try:
+        request = messages.request_decoder.decode(line)
+        if isinstance(request, Reap):
+            return _reap(request)
+        if isinstance(request, WatchMachine):
+            _watch(request)
+            return None
+        return Refused(code=Refusal.MALFORMED, message="the census only watches and reaps")
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return Refused(code=Refusal.MALFORMED, message=f"the census got a bad request: {error}")
+    except NoSuchProcess as error:
+        return Refused(code=Refusal.UNKNOWN, message=str(error))
+    except ConnectionError:
+        raise
+    except Exception as error:
+        cause = redact_text(f"{type(error).__name__}: {error}")
+        return Refused(code=Refusal.FAILED, message=f"the census failed: {cause}")
+
+
+def _watch(request: WatchMachine) -> None:
+    census = Census(request.under)
+    interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
+    hang_up = select.poll()
+    hang_up.register(1, select.POLLHUP)
+    machine = census.scan()
+    # A thread, since a write to an app that has stopped reading blocks this one.
+    watcher = threading.Timer(FIRST_WRITE, _exit_at_eof)
+    watcher.daemon = True
+    watcher.start()
+    _send(Scan(machine=machine))
+    pause = min(interval, SECOND_SCAN)
+    while not hang_up.poll(pause * 1000):
+        began = time.process_time()
+        _send(Scan(machine=census.scan()))
+        pause = max(interval, REST_PER_SCAN * (time.process_time() - began))
+
+
+def _exit_at_eof() -> None:
+    with suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    os._exit(0)
+
+
+def _reap(request: Reap) -> Reply:
+    reaper = Reaper(request.under)
+    wanted = set(request.identities)
+    leaked = reaper.targets((Verdict.ORPHAN, Verdict.SUPERSEDED))
+    targets = [target for target in leaked if target.copy.identity in wanted]
+    if not targets:
+        message = "nothing was signalled: it has ended, or is no orphan or superseded copy"
+        return Refused(code=Refusal.UNKNOWN, message=message)
+    outcome = reaper.end(targets)
+    message = outcome.message
+    if spared := len(wanted) - len(targets):
+        message += f" Left alone: {count(spared, 'copy', 'copies')} no longer leaked."
+    if outcome.survivors:
+        return Refused(code=Refusal.FAILED, message=message)
+    return Done(message=message)
+
+
+def _send(reply: Reply) -> None:
+    rest = memoryview(messages.encode(reply))
+    while rest:
+        try:
+            rest = rest[os.write(1, rest) :]
+        except BlockingIOError:
+            select.select([], [1], [])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+"""`mcptop doctor` and `mcptop reap`: one look at other hosts' servers, and ending the leaked."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+
+from mcptop.census import findings
+from mcptop.census.census import Census
+from mcptop.census.reaper import Reaper, Target
+from mcptop.census.snapshot import NoSuchProcess
+from mcptop.cli import doctor_report
+from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
+from mcptop.control.machine import Verdict
+from mcptop.units import count
+
+
+def doctor(args: Namespace) -> int:
+    with _explained():
+        machine = Census(args.under).examine()
+    if args.json:
+        print(json.dumps(msgspec.to_builtins(machine), indent=2))
+    else:
+        doctor_report.show(machine)
+    return FAILED if machine.findings or machine.notes else 0
+
+
+def reap(args: Namespace) -> int:
+    reaper = Reaper(args.under)
+    with _explained():
+        leaked = reaper.targets((Verdict.ORPHAN, Verdict.SUPERSEDED))
+    named = set(args.pids)
+    chosen = [target for target in leaked if not named or not named.isdisjoint(_pids([target]))]
+    spared = [t for t in chosen if t.copy.verdict is Verdict.SUPERSEDED and not args.superseded]
+    targets = [t for t in chosen if t.copy.verdict is Verdict.ORPHAN or args.superseded]
+
+    strangers = named - _pids(chosen)
+    for pid in sorted(strangers):
+        print(
+            f"mcptop: process {pid} is left alone: it belongs to no orphan or superseded copy"
+            f"{doctor_report.scope(args.under)}. `mcptop doctor` lists those.",
+            file=sys.stderr,
+        )
+    code = FAILED if strangers or (named and spared) else 0
+    if targets:
+        doctor_report.show_targets(targets)
+    else:
+        print(f"Nothing to reap{doctor_report.scope(args.under)}.")
+    if spared:
+        older = count(len(spared), "superseded copy", "superseded copies")
+        print(f"Left alone: {older}, which a host may still use. --superseded includes them.")
+    if targets and not args.yes:
+        size = findings.describe_size([target.copy for target in targets])
+        print(f"Nothing was signalled. To end exactly these ({size}):")
+        print(f"  {_command(targets, args.under)}")
+    elif targets:
+        sys.stdout.flush()
+        outcome = reaper.end(targets)
+        print(outcome.message)
+        return FAILED if outcome.survivors else code
+    return code
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except NoSuchProcess as error:
+        raise CommandError(str(error), BAD_USAGE) from None
+
+
+def _pids(targets: Sequence[Target]) -> set[int]:
+    return {process.pid for target in targets for process in target.copy.processes}
+
+
+def _command(targets: Sequence[Target], under: int | None) -> str:
+    words = ["mcptop reap", *(str(target.copy.pid) for target in targets), "--yes"]
+    if any(target.copy.verdict is Verdict.SUPERSEDED for target in targets):
+        words.append("--superseded")
+    if under is not None:
+        words.append(f"--under {under}")
+    return " ".join(words)
