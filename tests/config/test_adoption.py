@@ -165,6 +165,7 @@ def test_restore_leaves_what_was_wrapped_by_hand_before_adopt():
         ({"command": "uvx mcptop connect a"}, "launches mcptop itself"),
         ({"command": "npx -y a"}, "whole line"),
         ({"command": "~/a"}, "~ would not be expanded"),
+        ({"command": ["a"], "args": ["b"]}, "are lists"),
         ({"command": "a", "args": None}, "null"),
         ({"command": "a", "args": "b"}, "must be a list"),
         ({"command": "a", "sandboxEnabled": True}, "sandbox"),

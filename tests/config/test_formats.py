@@ -69,6 +69,7 @@ def test_a_syntax_error_names_its_line(read, client):
         ({"command": ["npx", "a b"]}, ("npx", "a b")),
         ({"command": {"path": "npx", "args": ["a"]}}, ("npx", "a")),
         ({"command": "/My Apps/not installed"}, ("/My Apps/not installed",)),
+        ({"command": "/not/installed --stdio"}, ("/not/installed", "--stdio")),
         ({"command": "/bin/sh -c x"}, ("/bin/sh", "-c", "x")),
         ({"command": "/a/mcptop", "args": ["run", "--", "npx", "--", "x"]}, ("npx", "--", "x")),
         ({"command": ["python", "-m", "mcptop", "run", "--name", "s", "--", "npx"]}, ("npx",)),
@@ -130,6 +131,8 @@ def test_an_env_file_lies_under_env(one, home):
         ({"command": "cd a && x"}, "needs a shell"),
         ({"command": "x", "args": "-y"}, '"args" must be a list'),
         ({"command": "x", "args": ["\0"]}, "NUL"),
+        ("npx -y x", 'no "command"'),
+        ({"command": "x", "args": ["${file:\ud800}"]}, "no file can have this name"),
         ({"comand": "x"}, 'no "command"'),
     ],
 )
@@ -167,8 +170,9 @@ def test_each_projects_servers_run_in_its_folder_under_a_name_of_their_own(read)
     "data",
     [
         {"s": {"command": "x"}},
+        {"mcpServers": {"_comment": "mine", "s": {"command": "x"}}},
         {"editor.tabSize": 2, "mcp": {"inputs": [], "servers": {"s": {"command": "x"}}}},
-        {"mcp": {"servers": {"s": {"type": "local", "command": ["x"]}}}},
+        {"mcp": {"timeout": {}, "servers": {"s": {"type": "local", "command": ["x"]}}}},
     ],
 )
 def test_bare_and_nested_maps_are_found(read, data):

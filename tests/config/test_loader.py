@@ -64,6 +64,9 @@ def test_durations_and_sizes_are_read_in_their_units(read, key, written, value):
     [
         (MAIL + "args = [-y]", r":4: not valid TOML: .*text needs quotes"),
         (MAIL + "cwd = “x”", r":4: not valid TOML: .*curly quotes"),
+        (MAIL + "cwd =\xa0'x'", r":4: not valid TOML: .*not an ordinary space"),
+        (MAIL.replace("\n", "\r"), r":1: not valid TOML: .*line ends"),
+        (MAIL + 'transport = "stdio"\nshar = 1', r':5: .*Did you mean "share"'),
         (MAIL + MAIL, r':5: server "mail" is defined twice, first on line 1\. Rename'),
         (MAIL + "max_crashs = 1", r':4: server "mail": unknown key .*Did you mean "max_crashes"'),
         ('[[servers]]\nnmae = "a"', r':2: unknown key "nmae"\. Did you mean "name"'),

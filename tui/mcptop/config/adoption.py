@@ -126,6 +126,8 @@ def _obstacle(document: Document, row: Format, entry: Entry, wrapper: Wrapper) -
         return "its name cannot be passed to --name: rename it"
     if document.layout.find(entry.args_path) and fields["args"] is None:
         return '"args" is null: make it []'
+    if isinstance(fields["command"], list) and fields.get("args"):
+        return 'both "command" and "args" are lists: make "command" one word first'
     folder = entry.project or project_of(document.path, row) or os.path.dirname(document.path)
     if isinstance(fields["command"], str) and is_command_line(program, folder):
         return '"command" is a whole line: move its arguments to "args" first'

@@ -20,6 +20,8 @@ MAX_DEPTH = 100
 _SYNTAX_HINTS = (
     (r"[“”‘’]", "Replace the curly quotes with straight ones."),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
+    (r"[\xa0\u2000-\u200b\u202f\u3000]", "Retype the spaces: one is not an ordinary space."),
+    (r"\r.", "Save the file with LF or CRLF line ends, not CR."),
     (r"^```", "Remove the Markdown fence."),
     (r'"[^"]*\\[^"\\/bfnrtu]', "Write a backslash in a string as two."),
 )

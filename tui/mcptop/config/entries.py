@@ -64,13 +64,14 @@ def as_text(scalar: Any) -> str:
 def read_entries(document: Document, row: Format) -> list[Entry]:
     """Raises ConfigError for a malformed map or a name that is given twice."""
     entries = []
-    for map_path in server_maps(document, row):
+    maps = [path for path in server_maps(document, row) if not _is_server(document, path, row)]
+    for map_path in maps:
         project = map_path[1] if map_path[:1] == ("projects",) else None
+        # Settings stand beside a nested map, and people use keys as comments.
+        holds_settings = any(other[:-1] == map_path for other in maps if other)
         for name, path in _names(document, map_path):
-            table = document.get(path)
-            if path in row.maps and not is_entry(table):
-                continue
-            if isinstance(table, dict):
+            may_be_other = holds_settings or name.startswith(("$", "_", "//", "#"))
+            if is_entry(document.get(path)) or not may_be_other:
                 entries.append(_entry(document, name, path, project))
     return entries
 
@@ -91,6 +92,11 @@ def wrapper_words(argv: Sequence[str]) -> int:
     if length and list(argv[length : length + 1]) == ["run"] and "--" in argv[length:-1]:
         return argv.index("--", length) + 1
     return 0
+
+
+def _is_server(document: Document, path: KeyPath, row: Format) -> bool:
+    """A server named "servers" stands where a nested map would."""
+    return path[:-1] in row.maps and bool(path) and is_entry(document.get(path))
 
 
 def _names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, KeyPath]]:
@@ -132,7 +138,8 @@ def _listed_names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, 
 
 
 def _entry(document: Document, name: str, path: KeyPath, project: str | None) -> Entry:
-    fields = dict(document.get(path))
+    table = document.get(path)
+    fields = dict(table) if isinstance(table, dict) else {}
     command_path = (*path, "command")
     if isinstance(command := fields.get("command"), dict):
         fields |= {"args": None} | command | {"command": command.get("path")}

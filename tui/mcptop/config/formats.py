@@ -51,7 +51,7 @@ MCPLEX = Format(
     client="mcplex",
     syntax=Syntax.TOML,
     maps=(("servers",),),
-    marks=("gateway", "router", "transport", "allowed_roles", "allowed_tools", "blocked_tools"),
+    marks=("gateway", "router", "security", "roles"),
     variables=Variables.SHELL,
 )
 _ANY_CLIENT = Format(client="mcpServers", variables=Variables.SHELL | Variables.EDITOR)

@@ -21,7 +21,17 @@ from mcptop.config.variables import Expansion
 from mcptop.lifecycle.policy import Policy
 
 _TOP_KEYS = ("servers", "defaults", "policy", "supervisor")
-_SERVER_KEYS = ("name", "command", "args", "env", "env_file", "cwd", "url", *POLICY_KEYS)
+_SERVER_KEYS = (
+    "name",
+    "command",
+    "args",
+    "env",
+    "env_file",
+    "cwd",
+    "url",
+    "transport",
+    *POLICY_KEYS,
+)
 
 
 def load(path: str) -> Config:
@@ -96,7 +106,7 @@ def _settings(document: Document) -> Settings:
 
 def _server_policy(document: Document, row: Format, entry: Entry, config: Config) -> Policy:
     policy = config.wrapped_policy(entry.name)
-    if row in (MCPTOP, MCPLEX):
+    if row in (MCPTOP, MCPLEX) and entry.fields:
         subject = f'server "{entry.name}": '
         return replace(policy, **_values(document, entry.path, POLICY_KEYS, subject))
     return replace(policy, enabled=entry.enabled)

@@ -91,7 +91,8 @@ def is_command_line(command: str, folder: str) -> bool:
     words = command.split()
     if len(words) < 2 or os.path.exists(os.path.join(folder, command)):
         return False
-    return "/" not in words[0] or os.path.isfile(os.path.join(folder, words[0]))
+    has_flag = re.search(r"\s--?[a-z]", command) is not None
+    return has_flag or "/" not in words[0] or os.path.isfile(os.path.join(folder, words[0]))
 
 
 def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:

@@ -62,6 +62,8 @@ def read_bytes(path: str) -> bytes:
         raise ConfigError(f"{path}: this is a folder. Name the config file in it.") from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise ConfigError(f"{path!a}: no file can have this name. Retype it.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(
             f"{path}: the file is over 20 MB, too large for a config. "

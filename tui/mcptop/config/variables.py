@@ -39,9 +39,7 @@ class Expansion:
 
     def expand(self, text: str, passed_on: Collection[str] = ()) -> str:
         """An unset variable in `passed_on` stays as written, for the server to expand."""
-        if text == "~" or text.startswith("~/"):
-            text = os.path.expanduser("~") + text[1:]
-        return _REFERENCE.sub(lambda match: self._replace(match, passed_on), text)
+        return _REFERENCE.sub(lambda match: self._replace(match, passed_on), _with_home(text))
 
     def env_file(self, path: str) -> dict[str, str]:
         text = self._read(os.path.join(self._workspace or self._folder, self.expand(path)))
@@ -100,14 +98,14 @@ class Expansion:
     def _lookup(self, kind: str, target: str) -> str | None:
         if kind == "env":
             return self._variable(target, ())
-        text = self._read(os.path.join(self._folder, os.path.expanduser(target)))
+        text = self._read(os.path.join(self._folder, _with_home(target)))
         if text is None:
             return None
         self.secrets.append(text.strip())
         return text.strip()
 
     def _variable(self, name: str, passed_on: Collection[str]) -> str | None:
-        value = os.environ.get(name)
+        value = os.environ.get(name) if name.isprintable() else None
         if value is None and name in ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"):
             value = self._workspace
         if value is None and name not in passed_on:
@@ -119,10 +117,14 @@ class Expansion:
         return value
 
     def _read(self, path: str) -> str | None:
-        if not self._read_files or "\0" in path:
+        if not self._read_files:
             return None
         try:
             return read_source(path).text
         except ConfigError as error:
             self.problems.append(str(error))
             return None
+
+
+def _with_home(text: str) -> str:
+    return os.path.expanduser("~") + text[1:] if text.partition("/")[0] == "~" else text
