@@ -27,7 +27,7 @@ LIGHT = Theme(
     secondary="#08707f",
     accent="#2456c4",
     success="#17753a",
-    warning="#935b00",
+    warning="#a85d00",
     error="#c21f3a",
     foreground="#1f2430",
     background="#fbfbfd",
@@ -36,6 +36,8 @@ LIGHT = Theme(
     dark=False,
 )
 TERMINAL_COLORS = "ansi-dark"
+# A warning's ink has to be brown to be read on white, and a tint of that is mud.
+AMBER = Color(255, 190, 40)
 
 Palette = dict[tuple[Ink, Backdrop], Style]
 
@@ -79,7 +81,7 @@ def palette_of(theme: Theme, no_color: bool) -> Palette:
     backdrops = {
         Backdrop.NONE: paper,
         Backdrop.SELECTED: paper.blend(accent, 0.18 if theme.dark else 0.13),
-        Backdrop.WARN: paper.blend(warn, 0.11),
+        Backdrop.WARN: paper.blend(warn, 0.11) if theme.dark else paper.blend(AMBER, 0.16),
         Backdrop.BAD: paper.blend(bad, 0.14 if theme.dark else 0.1),
     }
     chips = {Ink.CHIP: accent, Ink.WARN_CHIP: warn}

@@ -12,7 +12,6 @@ from mcptop.ui.draw.timeline import Axis, window_label
 from mcptop.units import format_bytes, format_duration
 
 STATE_WIDTH = 12
-TALLY_WIDTH = 8
 TRAFFIC_WIDTH = 23
 BUSY_CPU = 80
 
@@ -58,11 +57,12 @@ class Columns:
     def __init__(self, width: int, longest: int, now: float, window: int, traffic: bool) -> None:
         self.width, self.now, self.window = width, now, window
         self.limits = width >= 96
+        self.tally = 10 if self.limits else 8
         self.gauge = 12 if width >= 146 else 8 if self.limits else 5
         self.traffic = traffic and width >= 114
         self.usage_width = self.gauge + 20 + 6 * self.limits
         self.text_width = max(width - self.usage_width, 0)
-        free = self.text_width - STATE_WIDTH - TALLY_WIDTH - TRAFFIC_WIDTH * self.traffic - 1
+        free = self.text_width - STATE_WIDTH - self.tally - TRAFFIC_WIDTH * self.traffic - 1
         self.name = max(min(max(longest, free // 4, 12), free - 11, 40), 10)
         self.axis = Axis.ending(now, window, max(free - self.name, 0))
 
@@ -109,7 +109,7 @@ class Columns:
             *fit(name, self.name),
             GAP,
             *fit([state], STATE_WIDTH),
-            *fit([tally], TALLY_WIDTH),
+            *fit([tally], self.tally),
             *fit(timeline, self.axis.width),
             *(rates if self.traffic else ()),
         ]

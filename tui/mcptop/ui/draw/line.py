@@ -1,5 +1,6 @@
 """A line of the screen is a list of spans. Text is never parsed, so it cannot be markup."""
 
+import re
 from enum import IntEnum, auto
 
 from msgspec import Struct
@@ -45,7 +46,11 @@ class Span(Struct, frozen=True, gc=False):
 Line = list[Span]
 
 GAP = Span(" ")
+WIDE_GAP = Span("  ")
 DOT = Span(" · ", Ink.MUTED)
+
+# ASCII and the glyphs that the screen is drawn with: measuring those is most of a frame's cost.
+_NARROW = re.compile("[ -~·×–‖…←-↻⏎─-◯✓-✖]*").fullmatch
 
 
 def text_of(line: Line) -> str:
@@ -53,12 +58,13 @@ def text_of(line: Line) -> str:
 
 
 def width_of(line: Line) -> int:
-    return sum([_cells(span.text) for span in line])
+    return _cells(text_of(line))
 
 
 def clip(line: Line, width: int) -> Line:
     """At most `width` cells, ending in an ellipsis if any were lost, and nothing unprintable."""
-    line = [span if span.text.isprintable() else _printable(span) for span in line]
+    if not text_of(line).isprintable():
+        line = [span if span.text.isprintable() else _printable(span) for span in line]
     if width_of(line) <= width:
         return line
     clipped: Line = []
@@ -75,8 +81,10 @@ def clip(line: Line, width: int) -> Line:
 
 def fit(line: Line, width: int) -> Line:
     """Exactly `width` cells, aligned left."""
-    line = clip(line, width)
-    missing = width - width_of(line)
+    text = text_of(line)
+    if (missing := width - _cells(text)) < 0 or not text.isprintable():
+        line = clip(line, width)
+        missing = width - width_of(line)
     return [*line, Span(" " * missing)] if missing > 0 else line
 
 
@@ -121,7 +129,7 @@ def action_at(line: Line, x: int) -> str:
 
 
 def _cells(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+    return len(text) if text.isascii() or _NARROW(text) else cell_len(text)
 
 
 def _printable(span: Span) -> Span:

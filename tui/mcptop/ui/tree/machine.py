@@ -1,5 +1,6 @@
 """The Machine tab: findings first, then each host, its servers, their copies and processes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -45,6 +46,10 @@ def machine_tree(
         FindingNode(finding, hosts, width, ALWAYS if index == 0 else WITH_ROOM)
         for index, finding in enumerate(machine.findings)
     ]
+    alike = Counter(node.key for node in findings)
+    for index, node in enumerate(findings):
+        if alike[node.key] > 1:
+            node.key = (node.key, node.finding.pids[:1], index)
     nodes: list[Node] = [*findings]
     if len(findings) > room + 1:
         nodes[room:] = [MoreFindingsNode(findings[room:])]
@@ -208,8 +213,7 @@ class CopyNode(CopiesNode):
 
 class FindingNode(CopiesNode):
     def __init__(self, finding: Finding, hosts: list[HostNode], width: int, unfolds: int) -> None:
-        unplaced = finding.host is None and finding.server is None
-        self.key = (finding.kind, finding.host, finding.server, finding.pids[:1] * unplaced)
+        self.key = (finding.kind, finding.host, finding.server)
         self.name = f"{finding.kind} {finding.server or ''}".strip()
         self.finding = finding
         self.unfolds = unfolds

@@ -24,6 +24,8 @@ class LineView(Widget):
         super().__init__()
         self.auto_links = False
         self.lines: list[Line] = []
+        self._strips: dict[int, Strip] = {}
+        self._painted_for: tuple[object, ...] = ()
 
     def draw(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
@@ -38,12 +40,22 @@ class LineView(Widget):
             for y in range(height)
             if before[y : y + 1] != self.lines[y : y + 1]
         ]
+        for region in changed:
+            self._strips.pop(region.y, None)
         if changed:
             self.refresh(*changed)
 
-    def render_line(self, y: int) -> Strip:
-        palette = cast(HasPalette, self.app).palette
-        width = self.size.width
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Skips Textual's borders, padding and colour filters: the lines are final as they are."""
+        palette, size = cast(HasPalette, self.app).palette, self.size
+        if (palette, size) != self._painted_for:
+            self._painted_for, self._strips = (palette, size), {}
+        for y in crop.line_range:
+            if y not in self._strips:
+                self._strips[y] = self._strip(y, size.width, palette)
+        return [self._strips[y].crop(crop.x, crop.right) for y in crop.line_range]
+
+    def _strip(self, y: int, width: int, palette: Palette) -> Strip:
         line = fit(self.lines[y] if y < len(self.lines) else [], width)
         segments = [Segment(s.text, palette[s.ink, s.backdrop]) for s in line if s.text]
         return Strip(segments, width)

@@ -9,6 +9,7 @@ from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.gauge import fd_count, fd_gauge, fd_limit
 from mcptop.ui.draw.line import (
     GAP,
+    WIDE_GAP,
     Backdrop,
     Ink,
     Line,
@@ -22,7 +23,7 @@ from mcptop.ui.draw.line import (
 from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
 
-WIDE_GAP = Span("  ")
+TALL = 32
 
 
 class Headline(Struct, frozen=True, kw_only=True):
@@ -45,11 +46,13 @@ class TopBar(LineView):
     def draw(self, width: int, height: int) -> list[Line]:
         if (headline := self._headline) is None:
             return []
-        room = 2 if self.app.size.height < 32 else 4
-        lines = [_header(headline, width), *_banner(headline, width, room)]
+        tall = self.app.size.height >= TALL
+        lines = [_header(headline, width), *_banner(headline, width, 4 if tall else 2)]
         if headline.hint:
             hint = wrap(headline.hint, width - 4, Ink.INFO)[:2]
             lines += [[Span("   " if y else " ► ", Ink.INFO), *line] for y, line in enumerate(hint)]
+        elif tall:
+            lines.append([])
         if len(lines) != height:
             self.styles.height = len(lines)
         return lines
