@@ -32,10 +32,14 @@ Hint = Callable[[Status], str]
 class McptopApp(App[None]):
     TITLE = "mcptop"
     CSS_PATH = "app.tcss"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("ctrl+z", "suspend_process", priority=True),
+    ]
 
     def __init__(self, feed: Feed, *, embedded: bool = False, hint: Hint | None = None) -> None:
-        super().__init__(driver_class=TerminalDriver)
+        # Under NO_COLOR, Textual would otherwise turn its own widgets black on black.
+        super().__init__(TerminalDriver, ansi_color="NO_COLOR" in os.environ or None)
         self.animation_level = "none"
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -54,15 +58,18 @@ class McptopApp(App[None]):
     def get_default_screen(self) -> Screen[None]:
         return self._make_dashboard()
 
+    def on_mount(self) -> None:
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
+
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         commands = [
             (k.command, k.label, next(iter(k.actions.values()))) for k in keys.ALL if k.command
         ]
         commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
         for title, key, action in commands if isinstance(screen, Dashboard) else ():
-            yield SystemCommand(title, f"Key: {key}", partial(self.run_action, action, screen))
-        yield SystemCommand("Theme", "Choose among all themes", self.action_change_theme)
-        yield SystemCommand("Quit", "Key: q", self.action_quit)
+            yield SystemCommand(f"{title}  ({key})", "", partial(self.run_action, action, screen))
+        yield SystemCommand("Choose a theme", "", self.action_change_theme)
+        yield SystemCommand("Quit  (q)", "", self.action_quit)
 
     def action_toggle_light(self) -> None:
         if not self.no_color:
@@ -114,6 +121,8 @@ def _ending_with_the_terminal(end: Callable[[], object]) -> Iterator[None]:
     terminals = [fd for fd in range(3) if os.isatty(fd)]
     endings = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
     before = {number: signal.signal(number, lambda *_: end()) for number in endings}
+    # Textual never puts these back, and its handler for CONT would take the screen again.
+    before |= {number: signal.getsignal(number) for number in (signal.SIGTSTP, signal.SIGCONT)}
     try:
         yield
     finally:

@@ -22,32 +22,41 @@ class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._file = cast(Any, _Output(cast(TextIO, sys.__stderr__)))
-        self._stop_reading, self._stop_signal = os.pipe()
-        os.set_blocking(self._stop_reading, False)
+        self._stop_pipe: tuple[int, int] | None = None
 
     def start_application_mode(self) -> None:
-        with suppress(BlockingIOError):
-            os.read(self._stop_reading, 1024)
-        super().start_application_mode()  # type: ignore[no-untyped-call]
+        # Any SIGCONT leads here, such as the one that follows a hangup.
+        if self._stop_pipe is None:
+            self._stop_pipe = os.pipe()
+            super().start_application_mode()  # type: ignore[no-untyped-call]
+            if self._key_thread is None or not self._key_thread.is_alive():
+                self._close_stop_pipe()  # Resumed in the background, where it may not start.
 
     def disable_input(self) -> None:
-        os.write(self._stop_signal, b".")
+        if self._stop_pipe:
+            os.write(self._stop_pipe[1], b".")
         super().disable_input()
 
     def close(self) -> None:
         super().close()
-        os.close(self._stop_reading)
-        os.close(self._stop_signal)
+        self._close_stop_pipe()
+
+    def _close_stop_pipe(self) -> None:
+        fds, self._stop_pipe = self._stop_pipe or (), None
+        for fd in fds:
+            os.close(fd)
 
     def run_input_thread(self) -> None:
+        assert self._stop_pipe
+        stop = self._stop_pipe[0]
         parser = XTermParser()
         decode = getincrementaldecoder("utf-8")("replace").decode
         settled = 0.0
         while True:
             timeout = SETTLE_STEP if time.monotonic() < settled else None
             # Not poll: on macOS it does not work on a terminal.
-            ready, _, _ = select.select([self.fileno, self._stop_reading], [], [], timeout)
-            if self._stop_reading in ready:
+            ready, _, _ = select.select([self.fileno, stop], [], [], timeout)
+            if stop in ready:
                 return
             if ready:
                 if not (data := self._read()):

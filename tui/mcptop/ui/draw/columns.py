@@ -63,7 +63,7 @@ class Columns:
         self.usage_width = self.gauge + 20 + 6 * self.limits
         self.text_width = max(width - self.usage_width, 0)
         free = self.text_width - STATE_WIDTH - self.tally - TRAFFIC_WIDTH * self.traffic - 1
-        self.name = max(min(max(longest, free // 4, 12), free - 11, 40), 10)
+        self.name = max(min(max(longest, free // 4, 12), free - (11 if traffic else 7), 40), 10)
         self.axis = Axis.ending(now, window, max(free - self.name, 0))
 
     def heading(self, name: str, tally: str, sort: Sort) -> Line:
@@ -77,7 +77,7 @@ class Columns:
                 [Span("  "), title(name, Sort.NAME, "")],
                 title("STATE", Sort.TROUBLE, ""),
                 Span(tally, Ink.MUTED),
-                [Span(window_label(self.window), Ink.MUTED)],
+                [Span(window_label(self.window, self.axis.width), Ink.MUTED)],
                 [Span(rates, Ink.MUTED)],
             ),
             Span("  "),
@@ -123,9 +123,10 @@ class Columns:
         cpu = "?" if usage.cpu is None else f"{usage.cpu:.0f}%"
         memory = "?" if usage.memory is None else format_bytes(usage.memory)
         cpu_ink = Ink.WARN if (usage.cpu or 0) >= BUSY_CPU else Ink.PLAIN
+        assumed = fds.limit_assumed and gauge and not self.limits
         quiet = Ink.PLAIN if gauge else Ink.MUTED
         return [
-            Span(" ↑", Ink.WARN) if fds.forecast else Span("  "),
+            Span(" ↑", Ink.WARN) if fds.forecast else Span(" ~" if assumed else "  ", Ink.MUTED),
             *(fd_gauge(fds, self.gauge) if gauge else [Span(" " * self.gauge)]),
             Span(f"{number.text:>5}", quiet if number.ink == Ink.PLAIN else number.ink),
             *(fit([fd_limit(fds)] if gauge else [], 6) if self.limits else ()),

@@ -11,6 +11,7 @@ from math import ceil, floor
 from msgspec import Struct
 
 from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.units import format_duration
 
 WINDOWS = (15, 30, 60, 120, 300, 900, 3600, 4 * 3600, 24 * 3600)
 USUAL_WINDOW = 300
@@ -70,10 +71,9 @@ def choose_window(now: float, crashes: Iterable[float], oldest: float, usual: fl
     return next((window for window in WINDOWS if window >= needed), WINDOWS[-1])
 
 
-def window_label(window: int) -> str:
-    if window < 60:
-        return f"LAST {window} S"
-    return f"LAST {window // 60} MIN" if window < 3600 else f"LAST {window // 3600} H"
+def window_label(window: int, width: int) -> str:
+    span = format_duration(window).upper().replace("60 S", "1 MIN")
+    return f"LAST {span}" if len(span) + 5 <= width else span
 
 
 def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) -> Line:

@@ -48,9 +48,9 @@ def copy_lanes(
         state = [badge(copy.verdict), Span(f" {age(now - started)}", Ink.MUTED)]
         lanes.append((Span(str(copy.pid), Ink.ACCENT), Life(started, started), state))
     lanes.sort(key=lambda entry: entry[1].started)
-    summary = f"{len(copies):,} alive, {len(ended):,} seen to end"
+    summary = f"{len(copies):,} alive, {len(ended):,} ended"
     if len(lanes) < len(copies) + len(ended):
-        summary += f"; the latest {len(lanes)} are drawn"
+        summary += f"; the latest {len(lanes)}:"
     return _chart(lanes, [Span(summary, Ink.MUTED)], [], now, width)
 
 

@@ -115,6 +115,8 @@ class HostNode(CopiesNode):
     def line(self, indent: Span, columns: Columns) -> Line:
         state = Span(count(len(self.servers), "server"), Ink.MUTED)
         processes = [Span(count(self.usage.processes, "proc"), Ink.MUTED)]
+        if len(processes[0].text) > columns.axis.width:
+            processes = []
         name = [indent, Span(self.name, Ink.KEY)]
         return columns.table_row(name, state, self._reclaim(), processes, self.usage)
 

@@ -37,12 +37,15 @@ class Sheet(LineView):
         thumb = thumb_lines(top, room, total)
         place = [Span(f"↑↓ {top + 1}–{top + room} of {total:,}", Ink.MUTED)] if thumb else []
         items = self._items[top : top + room]
-        return [
+        lines = [
             rule("╭╮", [GAP, self._heading, GAP], place, width),
             *(boxed(line, width, thumb=y in thumb) for y, line in enumerate(items)),
             *(boxed(line, width) for line in self._notes),
             rule("╰╯", [GAP, *self._keys, GAP], [], width),
         ]
+        # An edge in the title's ink stands out from the boxes behind it.
+        edge = self._heading.ink
+        return [[Span(s.text, edge) if s.ink == Ink.FAINT else s for s in line] for line in lines]
 
     def on_mouse_scroll_down(self) -> None:
         self.move(3)

@@ -8,11 +8,14 @@ from mcptop.ui.tree.servers import ServerNode
 from mcptop.ui.widgets.line_view import LineView
 from mcptop.ui.widgets.tree_view import Tab
 
+ALWAYS = joined([key_hint("?", "help", "help"), key_hint("q", "quit", "app.quit")], WIDE_GAP)
+
 
 class KeyBar(LineView):
     def __init__(self) -> None:
         super().__init__()
         self._hints: list[Line] = []
+        self._typing = False
 
     def show_keys(self, tab: Tab, row: Row | None, zoomed: bool, busy: list[str]) -> None:
         hints = [[Span(f"◐ {doing}…", Ink.INFO)] for doing in busy]
@@ -41,18 +44,17 @@ class KeyBar(LineView):
                 key_hint("Z", "freeze", "freeze"),
                 key_hint("tab", "next tab", "cycle_tab(1)"),
             ]
-        self._hints = hints
+        self._hints, self._typing = hints, False
         self.repaint()
 
     def show_filter(self, text: str) -> None:
         typed = [Span("/", Ink.KEY), Span(text[-40:], Ink.STRONG), Span(" ", Ink.CHIP)]
         self._hints = [typed, key_hint("⏎", "keep"), key_hint("esc", "clear")]
+        self._typing = True
         self.repaint()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        always = joined(
-            [key_hint("?", "help", "help"), key_hint("q", "quit", "app.quit")], WIDE_GAP
-        )
+        always = [] if self._typing else ALWAYS
         hints = list(self._hints)
         room = width - MARGINS - width_of(always) - 5
         while len(hints) > 1 and width_of(joined(hints, WIDE_GAP)) > room:

@@ -24,6 +24,7 @@ from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
 
 TALL = 32
+SHRINK_AFTER = 20.0
 
 
 class Headline(Struct, frozen=True, kw_only=True):
@@ -38,6 +39,7 @@ class Headline(Struct, frozen=True, kw_only=True):
 
 class TopBar(LineView):
     _headline: Headline | None = None
+    _banner_height = (0, 0.0)
 
     def show(self, headline: Headline) -> None:
         self._headline = headline
@@ -47,7 +49,10 @@ class TopBar(LineView):
         if (headline := self._headline) is None:
             return []
         tall = self.app.size.height >= TALL
-        lines = [_header(headline, width), *_banner(headline, width, 4 if tall else 2)]
+        room = 4 if tall else 2
+        banner = _banner(headline, width, room)
+        banner += [[]] * (min(self._steady(len(banner), headline.status.time), room) - len(banner))
+        lines = [_header(headline, width), *banner]
         if headline.hint:
             hint = wrap(headline.hint, width - 4, Ink.INFO)[:2]
             lines += [[Span("   " if y else " ► ", Ink.INFO), *line] for y, line in enumerate(hint)]
@@ -56,6 +61,13 @@ class TopBar(LineView):
         if len(lines) != height:
             self.styles.height = len(lines)
         return lines
+
+    def _steady(self, needed: int, now: float) -> int:
+        """The banner grows at once and shrinks late, so that the rows below do not bob."""
+        height, since = self._banner_height
+        if needed >= height or abs(now - since) > SHRINK_AFTER:
+            self._banner_height = (needed, now)
+        return self._banner_height[0]
 
 
 def _header(headline: Headline, width: int) -> Line:
@@ -89,21 +101,19 @@ def _header(headline: Headline, width: int) -> Line:
 def _banner(headline: Headline, width: int, room: int) -> list[Line]:
     if not headline.alerts:
         return [_all_clear(headline.status)]
-    alerts = headline.alerts
-    shown, used = 0, 0
-    for alert in alerts:
-        used += len(_alert(alert, headline.selected_server, 0, width))
-        if used > room:
-            break
-        shown += 1
     lines: list[Line] = []
-    for index, alert in enumerate(alerts[:shown], 1):
-        hidden = len(alerts) - shown if index == shown else 0
-        lines += _alert(alert, headline.selected_server, hidden, width)
+    for index, alert in enumerate(headline.alerts, 1):
+        left, waiting = room - len(lines), len(headline.alerts) - index
+        drawn = _alert(alert, headline.selected_server, 0, width, left)
+        if len(drawn) == left:
+            return lines + _alert(alert, headline.selected_server, waiting, width, left)
+        lines += drawn
     return lines
 
 
-def _alert(alert: Alert, selected_server: str | None, hidden: int, width: int) -> list[Line]:
+def _alert(
+    alert: Alert, selected_server: str | None, hidden: int, width: int, room: int
+) -> list[Line]:
     glyph, ink = ("✖", Ink.ALARM) if alert.grave else ("▲", Ink.WARN)
     what = [Span(f" {glyph} ", ink), Span(f"{alert.subject}: ", Ink.STRONG), Span(alert.what, ink)]
     keys = [key_hint(key, label) for key, label in alert.keys]
@@ -115,7 +125,7 @@ def _alert(alert: Alert, selected_server: str | None, hidden: int, width: int) -
     more = [Span(f"+{hidden} more ", Ink.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
     tail = joined([more, mend], GAP)
-    if width_of(whole) + width_of(tail) < width:
+    if room == 1 or width_of(whole) + width_of(tail) < width:
         lines = [spread(whole, tail, width)]
     elif alert.why:
         lines = [spread(what, mend, width), spread([Span(f"   {alert.why}")], more, width)]
