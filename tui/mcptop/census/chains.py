@@ -19,10 +19,11 @@ class Reading(Struct, frozen=True):
     specs: tuple[ServerSpec, ...]
     is_ordinary: bool
     serves_network: bool
-
-    @property
-    def is_telling(self) -> bool:
-        return bool(self.specs) or (self.launch.says_mcp and not self.is_ordinary)
+    says_stdio: bool
+    is_shell_command: bool
+    is_agent_command: bool
+    is_telling: bool
+    """A config or its name says that it is a server."""
 
 
 class Chain(Struct, frozen=True):
@@ -30,10 +31,8 @@ class Chain(Struct, frozen=True):
 
     pids: tuple[int, ...]
     readings: tuple[Reading, ...]
-
-    @property
-    def is_telling(self) -> bool:
-        return any(reading.is_telling for reading in self.readings)
+    specs: tuple[ServerSpec, ...]
+    is_telling: bool
 
 
 class ChainFinder:
@@ -45,9 +44,9 @@ class ChainFinder:
 
     def best(self, roots: Collection[int]) -> Chain:
         """`roots` are several once a wrapper has gone and left a helper beside the server."""
-        chains = [self._from(root) for root in sorted(roots, key=self._snapshot.age_order)]
-        if len(chains) == 1:
-            return chains[0]
+        if len(roots) == 1:
+            return self._from(*roots)
+        chains = map(self._from, sorted(roots, key=self._snapshot.age_order))
         return max(chains, key=lambda c: (c.is_telling, not c.readings[-1].is_ordinary))
 
     def _from(self, root: int) -> Chain:
@@ -64,7 +63,9 @@ class ChainFinder:
         while top and self._belongs_above(line[top - 1], line[top]):
             top -= 1
         pids = tuple(line[top : server + 1])
-        return Chain(pids, tuple(map(self._read, pids)))
+        readings = tuple(map(self._read, pids))
+        specs = tuple([spec for reading in readings for spec in reading.specs])
+        return Chain(pids, readings, specs, any(reading.is_telling for reading in readings))
 
     def _heir(self, pid: int) -> int | None:
         """The child that has inherited both stdin and stdout, and may be the server."""
@@ -104,10 +105,15 @@ class ChainFinder:
         if key not in self._readings:
             launch = read_launch(argv, cwd, links=True)
             specs = self._catalog.matches({self._snapshot.role(pid).launch, launch}, cwd)
+            is_ordinary = not argv or lookalikes.is_ordinary(launch)
             self._readings[key] = Reading(
-                launch,
-                tuple(specs),
-                not argv or lookalikes.is_ordinary(launch),
-                lookalikes.serves_network(launch),
+                launch=launch,
+                specs=tuple(specs),
+                is_ordinary=is_ordinary,
+                serves_network=lookalikes.serves_network(launch),
+                says_stdio=lookalikes.says_stdio(launch),
+                is_shell_command=lookalikes.is_shell_command(argv),
+                is_agent_command=lookalikes.is_agent_command(argv),
+                is_telling=bool(specs) or (launch.says_mcp and not is_ordinary),
             )
         return self._readings[key]

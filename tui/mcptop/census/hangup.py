@@ -8,6 +8,7 @@ import os
 import select
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -52,18 +53,15 @@ class LinuxEnds:
         with suppress(OSError):
             for message in _dump_unix_sockets():
                 _, kind, _, _, inode = _SOCKET.unpack_from(message)
-                attributes = dict(_attributes(message[_SOCKET.size :]))
-                peer = struct.unpack("=I", attributes.get(PEER_ATTRIBUTE, bytes(4)))[0]
-                if peer:
+                if peer := _attribute(message, PEER_ATTRIBUTE):
                     peers[f"{SOCKET}{inode}]"] = f"{SOCKET}{peer}]"
-                elif kind == socket.SOCK_STREAM and _is_shut(attributes):
+                # A connection that waits to be accepted has peer 0 too, but is not shut down.
+                elif (
+                    kind == socket.SOCK_STREAM
+                    and _attribute(message, SHUTDOWN_ATTRIBUTE) == BOTH_WAYS
+                ):
                     peers[f"{SOCKET}{inode}]"] = None
         return peers
-
-
-def _is_shut(attributes: dict[int, bytes]) -> bool:
-    # A connection that waits to be accepted has peer 0 too, but is not shut down.
-    return attributes.get(SHUTDOWN_ATTRIBUTE) == bytes([BOTH_WAYS])
 
 
 def _is_pipe_hung_up(pid: int, fd: int, target: str, reading: bool) -> bool:
@@ -96,19 +94,22 @@ def _dump_unix_sockets() -> Iterator[bytes]:
         while batch := kernel.recv(65536):
             offset = 0
             while offset < len(batch):
-                length, kind, *_ = _HEADER.unpack_from(batch, offset)
+                length, kind, _, _, _ = _HEADER.unpack_from(batch, offset)
                 if kind != SOCK_DIAG_BY_FAMILY:
                     return
                 yield batch[offset + _HEADER.size : offset + length]
                 offset += _aligned(length)
 
 
-def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
-    offset = 0
-    while offset + _ATTRIBUTE.size <= len(data):
-        length, kind = _ATTRIBUTE.unpack_from(data, offset)
-        yield kind, data[offset + _ATTRIBUTE.size : offset + length]
+def _attribute(message: bytes, wanted: int) -> int:
+    offset = _SOCKET.size
+    while offset + _ATTRIBUTE.size <= len(message):
+        length, kind = _ATTRIBUTE.unpack_from(message, offset)
+        if kind == wanted:
+            value = message[offset + _ATTRIBUTE.size : offset + length]
+            return int.from_bytes(value, sys.byteorder)
         offset += _aligned(length)
+    return 0
 
 
 def _aligned(length: int) -> int:

@@ -123,7 +123,7 @@ class Meter:
             if track.is_stale(entry, now):
                 argv = argv_of(entry.pid) or (f"[{entry.name}]",)
                 if argv not in commands:
-                    commands[argv] = self._command(argv)
+                    commands[argv] = shown_command(argv, self._secrets, hide_home=self._hide_home)
                 track.command, track.name = commands[argv], entry.name
                 track.limit = self._system.fd_limit(entry.pid)
                 # A process execs, takes a title and raises its limit while it is young.
@@ -139,11 +139,6 @@ class Meter:
             )
         return processes
 
-    def _command(self, argv: Sequence[str]) -> str:
-        words = redact_argv([plain_text(word) for word in split_title(argv)], self._secrets)
-        command = without_home(" ".join(words)) if self._hide_home else " ".join(words)
-        return command if len(command) <= MAX_COMMAND else command[: MAX_COMMAND - 1] + "…"
-
     def _fds(self, track: _Track, now: float) -> Fds:
         if track.count is None:
             return Fds()
@@ -158,6 +153,16 @@ class Meter:
             by_type=track.by_type,
             forecast=track.trend.forecast(now, limit),
         )
+
+
+def shown_command(
+    argv: Sequence[str], secrets: Iterable[str] = (), *, hide_home: bool = False
+) -> str:
+    """One line of plain text without secrets."""
+    command = " ".join(redact_argv([plain_text(word) for word in split_title(argv)], secrets))
+    if hide_home:
+        command = without_home(command)
+    return command if len(command) <= MAX_COMMAND else command[: MAX_COMMAND - 1] + "…"
 
 
 def without_home(text: str) -> str:

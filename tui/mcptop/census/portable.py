@@ -64,13 +64,11 @@ class PortableSystem:
 def without_environment(cmdline: list[str]) -> tuple[str, ...]:
     """Cut off what follows a title that a process has written over its arguments.
 
-    macOS keeps the old number of arguments, so psutil reads on into the environment.
+    macOS keeps the old number of arguments, so psutil can read on into the environment.
     """
     words = list(cmdline)
-    while words and not words[-1]:
-        words.pop()
-    if words and ("" in words or (" " in words[0] and not words[0].startswith("/"))):
-        words = list(itertools.takewhile(lambda word: not _is_variable(word), words))
+    if len(words) > 1 and (not words[1] or (" " in words[0] and not words[0].startswith("/"))):
+        words[1:] = itertools.takewhile(lambda word: not _is_variable(word), words[1:])
     while words and not words[-1]:
         words.pop()
     return tuple(words)
@@ -96,7 +94,7 @@ def _describe(process: psutil.Process) -> Entry:
             cpu_seconds, memory = times.user + times.system, process.memory_info().rss
         except (psutil.AccessDenied, psutil.ZombieProcess):
             pass
-    # macOS calls every process running that is not stopped or dead.
+    # macOS calls nearly every process running.
     runnable = status == psutil.STATUS_RUNNING and not psutil.MACOS
     zombie = status == psutil.STATUS_ZOMBIE
     return Entry(process.pid, ppid, name, birth, started, zombie, runnable, cpu_seconds, memory)

@@ -70,15 +70,15 @@ class Recogniser:
 
     def _judge(self, group: set[int]) -> Sighting | None:
         snapshot = self._snapshot
-        roots = [pid for pid in group if snapshot.entries[pid].ppid not in group]
+        roots = {pid for pid in group if snapshot.entries[pid].ppid not in group}
         chain = self._chains.best(roots) if roots else None
-        if chain is None or self._is_lookalike(chain):
+        if chain is None or _is_lookalike(chain):
             return None
         top = chain.pids[0]
         # What a wrapper left behind still shares the server's stdin.
-        strays = sorted(set(roots) - {top}, key=snapshot.age_order) if top in roots else []
+        strays = sorted(roots - {top}, key=snapshot.age_order) if top in roots else []
         pids = snapshot.tree([top, *strays], self._may_belong)
-        first = next((pid for pid in (top, *snapshot.ancestors(top)) if pid in roots), top)
+        first = top if top in roots else next(p for p in snapshot.ancestors(top) if p in roots)
         parent = entry.pid if (entry := snapshot.parent(first)) else None
         ends = self._wiring.ends(top, parent, {*pids, *group})
         custody = self._custody(chain, parent, ends)
@@ -88,16 +88,6 @@ class Recogniser:
 
     def _may_belong(self, pid: int) -> bool:
         return pid in self._snapshot.scope and pid not in self._snapshot.untouchable
-
-    def _is_lookalike(self, chain: Chain) -> bool:
-        argvs = [self._snapshot.argv(pid) for pid in chain.pids]
-        if any(map(lookalikes.is_agent_command, argvs)):
-            return True
-        if any(reading.specs for reading in chain.readings):
-            return False
-        server = chain.readings[-1]
-        # A `sh -c` with no child on both of its pipes runs a pipeline, or nothing of interest.
-        return server.is_ordinary or server.serves_network or lookalikes.is_shell_command(argvs[-1])
 
     def _custody(self, chain: Chain, parent: int | None, ends: Ends) -> _Custody | None:
         snapshot = self._snapshot
@@ -124,31 +114,27 @@ class Recogniser:
         return _Custody(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
 
     def _is_convincing(self, chain: Chain, custody: _Custody, pids: list[int]) -> bool:
-        if any(reading.specs for reading in chain.readings):
+        if chain.specs:
             return True
         kind = None if custody.is_orphan else self._snapshot.hosts.get(custody.host or 0)
-        says_stdio = lookalikes.says_stdio(chain.readings[-1].launch)
+        says_stdio = chain.readings[-1].says_stdio
         if chain.is_telling:
             if kind or says_stdio:
                 return True
         elif kind is None or any(reading.is_ordinary for reading in chain.readings):
             return False
-        elif says_stdio or (kind.is_editor and not self._is_fetched(chain)):
+        elif says_stdio or (kind.is_editor and not _is_fetched(chain)):
             # `--stdio` is how language servers are started.
             return False
         # It may serve over HTTP, told so by a file or its env.
         return not any(map(self._snapshot.files.listens, pids))
-
-    @staticmethod
-    def _is_fetched(chain: Chain) -> bool:
-        return any(r.launch.is_package and r.launch.is_wrapper for r in chain.readings)
 
     def _describe(
         self, chain: Chain, custody: _Custody, pids: tuple[int, ...], ends: Ends
     ) -> Sighting:
         launch = chain.readings[-1].launch
         kind = self._snapshot.hosts.get(custody.host or 0)
-        specs = [spec for reading in chain.readings for spec in reading.specs]
+        specs = chain.specs
         wanted = catalog.twins(specs) if specs else 1
         name, evidence = launch.name, [custody.evidence]
         if kind:
@@ -171,3 +157,18 @@ class Recogniser:
             stdin_hung_up=ends.stdin_hung_up,
             evidence=tuple(evidence),
         )
+
+
+def _is_lookalike(chain: Chain) -> bool:
+    if any(reading.is_agent_command for reading in chain.readings):
+        return True
+    server = chain.readings[-1]
+    # A `sh -c` with no child on both of its pipes runs a pipeline, or nothing of interest.
+    return not chain.specs and (
+        server.is_ordinary or server.serves_network or server.is_shell_command
+    )
+
+
+def _is_fetched(chain: Chain) -> bool:
+    """Started through npx, uvx or the like, as an editor's own helpers are not."""
+    return any(each.launch.is_package and each.launch.is_wrapper for each in chain.readings)
