@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcptop.census.runners import CODE_FLAGS, FOLDER_FLAGS, RUNNERS, SHELLS, Runner, Takes, words
-from mcptop.redaction import is_secret_name, plain_text, redact_text
+from mcptop.redaction import is_secret_name, plain_text, redact_argv
 
 MAX_NAME = 64
 MAX_NESTING = 8
@@ -64,8 +64,13 @@ def server_name(argv: Sequence[str], cwd: str | None = None) -> str:
 
 def read_launch(argv: Sequence[str], cwd: str | None = None, *, links: bool = False) -> Launch:
     """With `links`, a file in node_modules/.bin is followed on disk to its package."""
-    launch = _Reader(cwd, links).command(split_title(argv), 0)
-    name = _SERVER_NAME.sub("-", redact_text(plain_text(launch.name))).strip("-.")[:MAX_NAME]
+    line = split_title(argv)
+    launch = _Reader(cwd, links).command(line, 0)
+    # The name comes from one of these words, so it is read again if any of them holds a secret.
+    head = line[: max(len(line) - len(launch.args), 1)] if not launch.is_wrapper else line
+    masked = redact_argv(head)
+    name = launch.name if masked == head else _Reader(cwd, links).command(masked, 0).name
+    name = _SERVER_NAME.sub("-", plain_text(name)).strip("-.")[:MAX_NAME]
     subcommand = launch.args[0] if launch.args else ""
     says_mcp = launch.says_mcp or subcommand in ("mcp", "mcp-server", "start-mcp-server")
     return replace(launch, name=name or "server", says_mcp=says_mcp)
@@ -75,6 +80,10 @@ def split_title(argv: Sequence[str]) -> list[str]:
     """npm and others write one string, such as `npm exec PKG`, over their arguments."""
     if argv and " " in argv[0] and "/" not in argv[0].partition(" ")[0]:
         return [*argv[0].split(), *argv[1:]]
+    # Electron's title starts with its path, which may hold spaces.
+    if len(argv) == 1 and " --" in argv[0]:
+        path, _, rest = argv[0].partition(" --")
+        return [path, *f"--{rest}".split()]
     return list(argv)
 
 

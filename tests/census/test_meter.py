@@ -1,0 +1,101 @@
+"""Measuring processes, and forecasting their fds."""
+
+import itertools
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcptop.census.forecast import Trend
+from mcptop.census.meter import Meter
+from mcptop.control.status import Fds
+from tests.census.stage import alive
+from tests.support.waiting import until
+
+
+def forecasts(counts, interval=1.5):
+    trend = Trend()
+    for step, count in enumerate(counts):
+        trend.add(step * interval, {"file": 3, "pipe": count - 3})
+        yield trend.forecast(step * interval, 256)
+
+
+@given(st.integers(2, 20), st.integers(3, 100))
+def test_a_steady_leak_is_forecast_by_the_fifth_sample(rise, start):
+    *_, forecast = forecasts(range(start, start + 5 * rise, rise))
+    assert (forecast.fd_type, forecast.per_minute) == ("pipe", pytest.approx(rise * 40))
+    assert forecast.seconds_to_limit == pytest.approx((256 - start - 4 * rise) / rise * 1.5)
+
+
+def test_a_slow_leak_under_noise_is_forecast():
+    seen = list(forecasts(20 + step // 13 + 5 * (step % 7 == 3) for step in range(200)))
+    assert all(forecast.per_minute == pytest.approx(3, rel=0.5) for forecast in seen[-30:])
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [3, 40, 41, 42, 43, 43, 43],
+        [3, 12, 19, 21, 22, 22, 22],
+        [10, 10, 10, 60, 60, 60, 60],
+        [10, 11, 12, 13, 80, 80, 80],
+        [10, 14, 18, 10, 14, 18, 10, 14, 18],
+    ],
+)
+def test_a_burst_is_no_leak(counts):
+    assert not any(forecasts(counts))
+
+
+def test_a_forecast_ends_with_the_rise():
+    seen = list(forecasts(itertools.chain(range(10, 60, 5), [55] * 4)))
+    assert seen[9] and not seen[-1]
+
+
+def test_fds_are_counted_by_type_against_the_limit(plain_stage, any_backend):
+    host, meter = plain_stage.host(), Meter()
+    host.order("limit_fds", 512)
+    before = meter.measure([host.pid])[host.pid].fds
+    host.order("leak_pipes", 10)
+    fds = meter.measure([host.pid])[host.pid].fds
+    assert (fds.open, fds.by_type["pipe"]) == (23, before.by_type["pipe"] + 20)
+    portable = any_backend == "portable"
+    assert (fds.limit, fds.limit_assumed) == ((256, True) if portable else (512, False))
+
+    host.order("leak_pipes", 120)
+    fds = meter.measure([host.pid])[host.pid].fds
+    assert (fds.open, fds.limit, fds.limit_assumed) == (263, None if portable else 512, False)
+
+
+def test_cpu_is_unknown_at_first_and_the_command_holds_no_secret(plain_stage, any_backend):
+    argv = plain_stage.program("fin", "--token", "abc123XYZ", "from-the-env", "\x1b[31mred")
+    pid = plain_stage.spawn(argv, {"spin": True}).pid
+    meter = Meter(secrets=["from-the-env"])
+    first = meter.measure([pid])[pid]
+    assert (first.cpu, first.ppid) == (None, os.getpid())
+    assert first.memory > 2**20
+    assert first.command.endswith("fin --token *** *** red")
+    until(lambda: (meter.measure([pid])[pid].cpu or 0) > 5, "its CPU to show")
+    meter.measure([])
+    assert meter.measure([pid])[pid].cpu is None
+
+
+def test_a_zombie_has_unknown_fds_and_a_vanished_process_is_left_out(sandbox, any_backend):
+    process, meter = sandbox.spawn(["true"]), Meter()
+    until(lambda: not alive([process.pid]), "the zombie")
+    assert meter.measure([process.pid])[process.pid].fds == Fds()
+    process.wait()
+    assert meter.measure([process.pid]) == {}
+
+
+@pytest.mark.linux
+def test_what_the_supervisor_imports_brings_neither_psutil_nor_config_readers(sandbox):
+    code = (
+        "import os, sys; from mcptop.census import hosts, meter, naming; "
+        "meter.Meter().measure([os.getpid()]); hosts.host_of(os.getpid()); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "mcptop.census.procfs" in modules
+    assert not [name for name in modules if name.startswith(("psutil", "mcptop.config"))]

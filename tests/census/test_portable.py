@@ -1,0 +1,142 @@
+"""The portable back end on macOS's answers.
+
+The lsof output here is written from lsof's Darwin source. It was not captured on a Mac.
+"""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcptop.census import lsof
+from mcptop.census.census import Census
+from mcptop.census.lsof import LsofFiles
+from mcptop.census.portable import without_environment
+from mcptop.census.system import Entry, count_by_type
+from tests.census.stage import copies, findings
+
+CODEX = "/Applications/Codex.app/Contents/Resources/codex"
+NULL = ("ar", "tCHR", "i336", "n/dev/null")
+
+
+def listing(processes):
+    """`{pid: [the fields of fd 0, of fd 1, ...]}` as `lsof -F` prints it."""
+    lines = []
+    for pid, files in processes.items():
+        lines.append(f"p{pid}")
+        for fd, fields in enumerate(files):
+            lines += [f"f{fd}", *fields]
+    return "\n".join(lines) + "\n"
+
+
+def pipe(handle, peer=None, suffix=""):
+    return ("a ", "tPIPE", f"d{handle:#x}", f"n->{peer:#x}{suffix}" if peer else f"n{suffix}")
+
+
+def unix(handle, peer=None):
+    return ("au", "tunix", f"d{handle:#x}", f"n->{peer:#x}" if peer else "n->(none)")
+
+
+class Mac:
+    """Answers as psutil does there: no limits, and no unshared memory."""
+
+    tells_fd_limits = False
+
+    def __init__(self, table, files):
+        self.table, self.files = table, files
+
+    def pids(self):
+        return list(self.table)
+
+    def entry(self, pid):
+        return Entry(pid, self.table[pid][0], "", pid, float(pid), False, False, 0.0, 50_000_000)
+
+    def is_own(self, pid):
+        return pid != 1
+
+    def argv(self, pid):
+        return tuple(self.table[pid][1:])
+
+    def open_files(self, pids):
+        return LsofFiles(listing(self.files))
+
+    def cwd(self, pid):
+        return None
+
+    fd_count = fd_limit = unshared_memory = cwd
+
+
+@pytest.mark.parametrize("end", [pipe, unix])
+def test_copies_and_orphans_are_told_apart_by_the_peers_that_lsof_names(end):
+    # Above any real pid, which the census would not take for a server if it were its own.
+    host, old, new, orphan, foreign, unread = range(5_000_000, 5_000_006)
+    server = ("node", "/x/node_modules/.bin/fin-mcp")
+    table = {1: (0, "/sbin/launchd"), host: (1, CODEX, "app-server"), new: (host, *server)}
+    table |= dict.fromkeys((old, orphan, foreign, unread), (1, *server))
+    files = {
+        host: [NULL] * 3 + [end(0xA0 + n, 0xB0 + n) for n in range(4)],
+        old: [end(0xB0, 0xA0), end(0xB1, 0xA1)],
+        new: [end(0xB2, 0xA2), end(0xB3, 0xA3)],
+        orphan: [end(0xC0), end(0xC1)],
+        foreign: [end(0xD0, 0xE0), end(0xD1, 0xE1)],
+        unread: [("a ", "tPIPE", "npipe: FD unavailable")] * 2,
+    }
+
+    machine = Census(system=Mac(table, files), known_servers=lambda _: []).scan()
+
+    assert copies(machine) == {
+        ("codex", "fin-mcp"): [(old, "superseded"), (new, "live")],
+        ("no host", "fin-mcp"): [(orphan, "orphan"), (foreign, "live")],
+    }
+    assert findings(machine) == [("orphan", {orphan}), ("superseded", {old})]
+    assert machine.reclaimable is None
+    assert "50 MB resident" in machine.findings[0].summary
+    assert (machine.hosts[0].fds.limit, machine.hosts[0].fds.limit_assumed) == (256, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "hung_up"),
+    [
+        (pipe(0xA), True),
+        (pipe(0xA, suffix=", cnt=12"), True),
+        (pipe(0xA, 0xB, ", cnt=12"), False),
+        (pipe(0xA)[:-1], False),
+        (("au", "tunix", "d0xa", "n/tmp/listening.sock"), False),
+        (("au", "tunix", "d0xa", "nno address"), False),
+        (("ar", "tFIFO", "i77", "n/tmp/fifo"), False),
+    ],
+)
+def test_only_a_missing_peer_is_a_hang_up(fields, hung_up):
+    files = LsofFiles(listing({7: [fields]}))
+    assert files.is_hung_up(7, 0, files.target(7, 0) or "", reading=True) is hung_up
+
+
+def test_macos_types_are_counted_as_on_linux():
+    tcp = ("au", "tIPv4", "d0xf", "n127.0.0.1:80", "TST=LISTEN")
+    queue = ("au", "tKQUEUE", "ncount=0, state=0x12")
+    log = ("aw", "tREG", "i9", "n/tmp/a log")
+    files = LsofFiles(listing({7: [NULL, pipe(1, 2), unix(3, 4), tcp, queue, log], 8: [NULL]}))
+    expected = {"device": 1, "pipe": 1, "socket": 2, "event": 1, "file": 1}
+    assert count_by_type(files.targets(7)) == expected
+    assert (files.listens(7), files.listens(8), files.targets(9)) == (True, False, None)
+
+
+@given(st.lists(st.tuples(st.sampled_from("pfatdinT?"), st.text(max_size=4)).map("".join)))
+def test_garbled_output_gives_no_pipe(lines):
+    files = LsofFiles("\n".join(["p7", "f0", *lines]))
+    assert "pipe" not in count_by_type(files.targets(7) or {})
+
+
+def test_a_title_brings_no_variable_with_it():
+    assert without_environment(["npm exec fin", "", "KEY=abc", "B=c"]) == ("npm exec fin",)
+    assert without_environment(["npm exec fin", "KEY=abc"]) == ("npm exec fin",)
+    assert without_environment(["env", "A=b", "fin", ""]) == ("env", "A=b", "fin")
+
+
+def test_without_lsof_nothing_is_judged_and_the_census_says_why(plain_stage, monkeypatch):
+    monkeypatch.setenv("MCPTOP_BACKEND", "portable")
+    monkeypatch.setattr(lsof, "find_program", lambda: None)
+    host = plain_stage.host()
+    host.start(plain_stage.program("fin-mcp"))
+    host.kill()
+    machine = plain_stage.scan()
+    assert (machine.findings, "lsof is not installed" in machine.notes[0]) == ((), True)
