@@ -23,6 +23,12 @@ BODY = "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
         ("npm exec mail --api-key swordfish --fast", "npm exec mail --api-key *** --fast"),
         ("['mail', '--token', 'abc']", "['mail', '--token', '***']"),
         ("postgres://ann:p@ss@db:5432/x", "postgres://ann:***@db:5432/x"),
+        ("postgres://ann:a/b@db/x", "postgres://ann:***@db/x"),
+        (f"https://hosted.example/s/{BODY}/mcp", "https://hosted.example/s/***/mcp"),
+        ("using token s3cr3t-abc", "using token ***"),
+        ("mail --password SWORDFISH", "mail --password ***"),
+        ("PASSWORD=[abc", "PASSWORD=***"),
+        ("API_KEY: some_words", "API_KEY: ***"),
         ("redis://:abc@db", "redis://:***@db"),
         (f"https://{BODY}@git.example/x", "https://***@git.example/x"),
         ("GET /x?access_token=abc&page=2", "GET /x?access_token=***&page=2"),
@@ -50,6 +56,7 @@ def test_a_secret_is_masked_by_its_name_or_shape(text, shown):
         "api_key: Field required",
         "error: --api-key is required",
         "usage: mail [--token TOKEN] [--password <password>]",
+        'secret: {"kind": "file"} and the token endpoint is down',
         "expected key=value",
         "max_tokens=4096 AUTH_ENABLED=true TOKEN_FILE=/run/token",
         "GOOGLE_APPLICATION_CREDENTIALS=/etc/app/account.json",
@@ -91,6 +98,7 @@ def test_only_distinctive_values_are_masked_everywhere():
         "AUTH": "true",
         "KEY": "1",
         "PWD": "/home/ann",
+        "DESKTOP_SESSION": "ubuntu",
         "HEADERS": '{"Authorization": "Bearer opensesame"}',
         "DATABASE_URL": "postgres://postgres:postgres@db",
     }
@@ -118,7 +126,21 @@ def test_a_known_secret_never_shows(before, secret, after):
 
 @pytest.mark.parametrize(
     "unit",
-    ["a", "key=", 'key="', "key:{", "token: '", "://a:", "eyJ", "sk-", "--key ", "\x1b]", "key=/."],
+    [
+        "a",
+        "key=",
+        'key="',
+        "key:{",
+        "token: '",
+        "://a:",
+        "eyJ",
+        "sk-",
+        "--key ",
+        "\x1b]",
+        "key=/.",
+        "http://a/",
+        "token ",
+    ],
 )
 def test_a_hostile_line_is_not_quadratic(unit):
     # Quadratic work on this many characters would outlast the suite's timeout.

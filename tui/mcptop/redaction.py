@@ -34,6 +34,7 @@ _HARMLESS_LAST = _words(
     "var error exception enabled disabled required limit count length timeout ttl expiry scope "
     "scopes user username email address desktop class helper store stdin"
 )
+_HARMLESS_NAME = re.compile(r"PWD|DESKTOP_SESSION|SESSION_MANAGER|GIT_CONFIG_KEY_\d+")
 _SWITCH_VALUES = _words("0 1 true false yes no on off none null nil undefined")
 # As a secret, one of these is masked where it is assigned, but not wherever the word occurs.
 _COMMON_VALUES = _SWITCH_VALUES | _words(
@@ -73,11 +74,17 @@ _LEADING_SCHEME = re.compile(_SCHEME)
 _REFERENCE = re.compile(
     r"\$\{[\w:.-]++\}?|\$[A-Z_][A-Z0-9_]*+|\{(?:env|file):[^}]*+\}?|<[\w -]*+>?|\*++"
 )
-_PLACEHOLDER = re.compile(r"[A-Z_]++|<[\w-]++>")
+_STRUCTURE = re.compile(r"[{\[]++(?![\w!#%*+])|--|//|[=:]")
 _PATH = re.compile(r"(?:~|\.\.?)/.*|/[^.]*+\..*")
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?:[ _-][a-z]{1,19})*+|[A-Z]++(?:_[A-Z]++)*+")
-_URL_USER = re.compile(r"://([^\s/:@\"]*+)(:[^\s/\"]*|)@")
-_BEARER = re.compile(r"\b(?:[Bb]earer|Basic) ++([\w.~+/=-]{8,}+)")
+_URL_USER = re.compile(r"://([^\s/:@\"\[]*+)(:[^\s/\"]*|:(?!\d++/)[^\s\"]{1,100}|)@")
+_WEB_URL = re.compile(r"https?://[^\s\"'?]++")
+# Hosted servers are often reached by a URL whose path is the key.
+_KEY_IN_PATH = re.compile(r"(?<=/)(?=[^/]*?[A-Z])(?=[^/]*?[a-z])(?=[^/]*?\d)[\w=]{32,}+")
+_BEARER = re.compile(
+    r"\b(?:[Bb]earer ++|Basic ++|(?:token|password|secret) ++(?=[\w-]{0,40}?\d))"
+    r"([\w.~+/=-]{8,}+)"
+)
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9_-])(?:"
     r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|[sr]k_(?:live|test)_|whsec_|sk-|AIza|ya29\."
@@ -106,7 +113,7 @@ def plain_text(data: bytes | str) -> str:
 def is_secret_name(name: str) -> bool:
     """Whether a variable, flag, header or key of this name holds a secret."""
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or name == "PWD":
+    if not words or _HARMLESS_NAME.fullmatch(name):
         return False
     if " ".join(words[-2:]) in _SECRET_PAIRS:
         return True
@@ -176,6 +183,8 @@ def _text_spans(text: str) -> Iterator[_Span]:
     for match in _BEARER.finditer(text):
         if _looks_random(match[1]):
             yield match.span(1)
+    for url in _WEB_URL.finditer(text):
+        yield from (match.span() for match in _KEY_IN_PATH.finditer(text, *url.span()))
     for match in _URL_USER.finditer(text):
         if match[2] and not _REFERENCE.fullmatch(match[2][1:]):
             yield match.start(2) + 1, match.end(2)
@@ -204,11 +213,13 @@ def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
     """Tell `password: hunter2` from `Unexpected token: end of input`."""
     text = value[value.lastgroup or 0]
     is_bare = value.lastgroup == "bare"
-    if not _may_be_secret(text) or (is_bare and text.startswith(("{", "[", "--", "//", "=", ":"))):
+    if not _may_be_secret(text) or (is_bare and _STRUCTURE.match(text)):
         return False
     if named["flag"]:
         word = text.rstrip(".:]")
-        return word.lower() not in _PROSE and not _PLACEHOLDER.fullmatch(word)
+        is_placeholder = word.isupper() and len(word) < 40 and word.replace("_", "").isalpha()
+        is_prose = word.lower() in _PROSE or (is_placeholder and is_secret_name(word))
+        return not is_prose and _may_be_secret(word)
     name = named["name"].lower()
     if name in _AMBIGUOUS or (name == "token" and named[0].endswith("token: ")):
         return _looks_random(text)
@@ -219,7 +230,7 @@ def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
     ends_the_line = value.end() == len(value.string)
     return _looks_random(text) or (
         ends_the_line
-        and name.endswith(_SECRET_ENDINGS)
+        and name.replace("_", "").replace("-", "").endswith(_SECRET_ENDINGS)
         and text.lower().rstrip(".") not in _PROSE
         and not text.isupper()
     )
