@@ -8,7 +8,7 @@ from msgspec import Struct
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Obstacle
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.records import STARTING, STOPPING, STUCK, InstanceRecord
+from mcptop.lifecycle.records import DRAINING, STARTING, STOPPING, STUCK, InstanceRecord
 from mcptop.lifecycle.states import BreakerState, Cause
 from mcptop.units import count, format_duration
 
@@ -57,6 +57,8 @@ def must_queue(siblings: Iterable[InstanceRecord], *, after_crash: bool) -> bool
         if (generation := sibling.generation) is None:
             continue
         if generation.state is STARTING and after_crash:
+            return True
+        if generation.state is DRAINING and sibling.closed:
             return True
         if generation.state is STOPPING and generation.cause is not Cause.SLEPT:
             return True

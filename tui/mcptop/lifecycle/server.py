@@ -153,11 +153,11 @@ class ServerLifecycle:
             self._effects.append(Drain(instance.id))
 
     def close(
-        self, instance: InstanceRecord, now: float, cause: Cause, reason: str, *, drain: bool
+        self, instance: InstanceRecord, now: float, cause: Cause, reason: str, **how: bool
     ) -> None:
         """It gets no further generation, and is dropped once its last one is gone."""
         instance.closed = True
-        self.end(instance, now, cause, reason, drain=drain)
+        self.end(instance, now, cause, reason, **how)
 
     def pin(self, now: float) -> None:
         if not self.pinned:
@@ -177,6 +177,11 @@ class ServerLifecycle:
         self._not_before.clear()
         self._report(EventKind.RESET, None, "circuit reset by the user")
         self._explain_next_start("the circuit was reset")
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        self.policy = policy
+        for instance in self.instances.values() if not policy.enabled else ():
+            self.end(instance, now, Cause.RELEASED, "disabled in the config", drain=True)
 
     def redefine(self, now: float, fingerprint: str, reason: str) -> None:
         """The configured definition was edited: what the old one did no longer counts."""

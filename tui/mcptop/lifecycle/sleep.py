@@ -4,14 +4,14 @@ A host that abandons a connection keeps its pipes open, so no EOF ever comes. Th
 that it has opened a newer one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Struct
 
 from mcptop.lifecycle.policy import Policy
 from mcptop.units import format_duration
 
-SETTLE = 0.25
+SETTLE = 0.1
 """Quiet seconds before the cap may take an instance: its client may be between two requests."""
 
 
@@ -25,16 +25,15 @@ class Candidate(Struct, frozen=True, kw_only=True):
     anchored: bool
     """In a call, subscribed or awaiting input."""
 
+    @property
+    def is_abandoned(self) -> bool:
+        return self.superseded_at is not None and not self.used
 
-def superseded_times(connections: Iterable[tuple[int, str, float]]) -> dict[int, float]:
-    """From (instance, host, opened) of the open connections: when each got a newer sibling."""
-    newest: dict[str, int] = {}
-    superseded = {}
-    for instance, host, opened in sorted(connections, key=lambda row: (row[2], row[0])):
-        if host in newest:
-            superseded[newest[host]] = opened
-        newest[host] = instance
-    return superseded
+
+def superseded(connections: Sequence[tuple[int, Hashable]]) -> set[int]:
+    """From (instance, host) of the open connections, oldest first: all but each host's newest."""
+    newest = {host: instance for instance, host in connections}
+    return {instance for instance, _ in connections} - set(newest.values())
 
 
 def choose_sleepers(
@@ -54,8 +53,7 @@ def choose_sleepers(
     for candidate in free:
         if policy.max_instances is None or alive - len(sleepers) <= policy.max_instances:
             break
-        abandoned = candidate.superseded_at is not None and not candidate.used
-        if abandoned and now - candidate.last_active >= SETTLE:
+        if candidate.is_abandoned and now - candidate.last_active >= SETTLE:
             reason = f"superseded and unused, over max_instances ({policy.max_instances})"
             sleepers.setdefault(candidate.instance, reason)
     return sleepers

@@ -1,0 +1,86 @@
+"""Cutting a byte stream into lines, in bounded memory. No I/O."""
+
+import re
+
+from msgspec import Raw, Struct
+
+from mcptop.gateway.message import NULL, Members, key_of, members
+
+EDGE = 4096
+
+_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_MEMBER = _STRING + rb"\s*+:\s*+(?:" + _STRING + rb"|[\w.+-]++)\s*+"
+_LEADING = re.compile(rb"\s*+\{((?:\s*+" + _MEMBER + rb",)*+)\s*+(" + _STRING + rb")?")
+_TRAILING = re.compile(rb"((?:,\s*+" + _MEMBER + rb")++)\}\s*+\Z")
+
+
+class Oversized(Struct, frozen=True):
+    """A line past the limit. Only its two ends were kept: SDKs put the id first or last."""
+
+    size: int
+    head: bytes
+    tail: bytes
+
+    def _envelope(self) -> Members:
+        envelope: Members = {}
+        if leading := _LEADING.match(self.head):
+            large = leading[2] or b'""'
+            envelope |= members(b"{" + leading[1] + large + b":null}")
+        if trailing := _TRAILING.search(self.tail):
+            envelope |= members(b"{" + trailing[1][1:] + b"}")
+        return envelope
+
+    @property
+    def id(self) -> Raw | None:
+        raw = self._envelope().get("id", NULL)
+        return None if key_of(raw) is None else raw
+
+    @property
+    def is_response(self) -> bool:
+        return not {"result", "error"}.isdisjoint(self._envelope())
+
+
+class Framer:
+    """Lines keep their ends, so passing one on changes no byte."""
+
+    def __init__(self) -> None:
+        self._parts = bytearray()
+        self._size = 0
+        self._head: bytes | None = None
+        """Set while an oversized line is being skipped."""
+
+    @property
+    def buffered(self) -> int:
+        return len(self._parts)
+
+    def feed(self, data: bytes, limit: int | None) -> list[bytes | Oversized]:
+        frames: list[bytes | Oversized] = []
+        start = 0
+        while end := data.find(b"\n", start) + 1:
+            line = data[start:end]
+            if self._size or (limit is not None and end - start > limit):
+                self._add(line, limit)
+                frames.append(self._take())
+            else:
+                frames.append(line)
+            start = end
+        if start < len(data):
+            self._add(data[start:], limit)
+        return frames
+
+    def finish(self) -> list[bytes | Oversized]:
+        """At EOF: the last line, if it had no end."""
+        return self.feed(b"\n", None) if self._size else []
+
+    def _add(self, data: bytes, limit: int | None) -> None:
+        self._parts += data
+        self._size += len(data)
+        if self._head is None and limit is not None and self._size > limit:
+            self._head = bytes(self._parts[:EDGE])
+        if self._head is not None:
+            self._parts = self._parts[-EDGE:]
+
+    def _take(self) -> bytes | Oversized:
+        line, size, head = bytes(self._parts), self._size, self._head
+        self._parts, self._size, self._head = bytearray(), 0, None
+        return line if head is None else Oversized(size, head, line)

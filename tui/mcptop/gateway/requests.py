@@ -1,0 +1,70 @@
+"""The requests of one session that have no answer yet. Each leaves here exactly once. No I/O."""
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+
+from mcptop.gateway import message as rpc
+from mcptop.gateway.message import Message
+
+MAX_OPEN = 16384
+MAX_HELD_NOTIFICATIONS = 64
+
+
+class Open:
+    __slots__ = ("acknowledged", "began", "request")
+
+    def __init__(self, request: Message, began: float) -> None:
+        self.request = request
+        self.began = began
+        self.acknowledged = False
+        """A listen that the client knows to be open. It outlives generations."""
+
+
+class OpenRequests:
+    def __init__(self) -> None:
+        self.held: dict[Hashable, Open] = {}
+        """Never written to any server, oldest first."""
+        self.sent: dict[Hashable, Open] = {}
+        self.notifications: deque[Message] = deque(maxlen=MAX_HELD_NOTIFICATIONS)
+        self._held_bytes = 0
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self.sent or key in self.held
+
+    def __iter__(self) -> Iterator[Open]:
+        return iter([*self.sent.values(), *self.held.values()])
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.sent) + len(self.held) >= MAX_OPEN
+
+    @property
+    def held_bytes(self) -> int:
+        return self._held_bytes + sum(len(message.line) for message in self.notifications)
+
+    @property
+    def listens(self) -> list[Message]:
+        return [entry.request for entry in self.sent.values() if entry.acknowledged]
+
+    @property
+    def any_call_sent(self) -> bool:
+        """Neither a listen nor a ping is work, and some servers never answer pings."""
+        return any(e.request.method not in (rpc.LISTEN, rpc.PING) for e in self.sent.values())
+
+    def hold(self, entry: Open) -> None:
+        self.held[entry.request.key] = entry
+        self._held_bytes += len(entry.request.line)
+
+    def take(self, key: Hashable) -> Open | None:
+        if (entry := self.held.pop(key, None)) is None:
+            return self.sent.pop(key, None)
+        self._held_bytes -= len(entry.request.line)
+        return entry
+
+    def take_held(self) -> list[Open]:
+        held, self.held, self._held_bytes = self.held, {}, 0
+        return list(held.values())
+
+    def take_sent(self, *, listens_too: bool) -> list[Open]:
+        keys = [key for key, entry in self.sent.items() if listens_too or not entry.acknowledged]
+        return [self.sent.pop(key) for key in keys]

@@ -1,0 +1,97 @@
+"""What a client has told its server that a new generation has to be told again."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcptop import __version__
+from mcptop.gateway import message as rpc
+from mcptop.gateway.message import Message
+
+JsonObject = dict[str, Any]
+
+OWN_CLIENT = {"name": "mcptop", "version": __version__}
+_CAPABILITIES = rpc.META_PREFIX + "clientCapabilities"
+_CLIENT_INFO = rpc.META_PREFIX + "clientInfo"
+MAX_SUBSCRIPTIONS = 4096
+
+
+class Script(Struct, frozen=True, kw_only=True):
+    """The era is open while it has neither `initialize` nor `meta`."""
+
+    protocol: str | None = None
+    initialize: JsonObject | None = None
+    """Legacy: the params of the handshake."""
+    meta: JsonObject | None = None
+    """Modern: the `_meta` that makes a request valid."""
+    level: JsonObject | None = None
+    subscriptions: tuple[str, ...] = ()
+    listens: tuple[JsonObject, ...] = ()
+    """Modern: whole `subscriptions/listen` requests, acknowledged and still open."""
+    used: bool = False
+
+    @property
+    def is_settled(self) -> bool:
+        return self.initialize is not None or self.meta is not None
+
+    def after_success(self, request: Message, answer: Message) -> "Script":
+        """Itself, if there is nothing to learn. Only a request that succeeds settles the era."""
+        if request.method == rpc.INITIALIZE:
+            protocol = rpc.text_of(answer.result.get("protocolVersion"))
+            return replace(self, protocol=protocol, initialize=_params(request), meta=None)
+        if not self.is_settled and rpc.META_REVISION in (meta := request.meta):
+            kept = (rpc.META_REVISION, _CAPABILITIES, _CLIENT_INFO)
+            essentials = {name: rpc.decode(meta[name]) for name in kept if name in meta}
+            return replace(self, protocol=request.revision, meta=essentials)
+        if request.method == rpc.SET_LEVEL:
+            return replace(self, level={"level": _params(request).get("level")})
+        if request.method in (rpc.SUBSCRIBE, rpc.UNSUBSCRIBE):
+            uri = rpc.text_of(request.params.get("uri"))
+            uris = [other for other in self.subscriptions if other != uri]
+            if request.method == rpc.SUBSCRIBE and uri is not None:
+                uris.append(uri)
+            return replace(self, subscriptions=tuple(uris[-MAX_SUBSCRIPTIONS:]))
+        return self
+
+    def with_listens(self, listens: list[Message]) -> "Script":
+        return replace(self, listens=tuple(rpc.decode(listen.line) for listen in listens))
+
+    def greeting(self) -> tuple[str, JsonObject]:
+        """The method and params of the request that opens a generation."""
+        if self.initialize is not None:
+            return rpc.INITIALIZE, self.initialize
+        return rpc.DISCOVER, {"_meta": self.meta}
+
+    def liveness_check(self) -> tuple[str, JsonObject | None]:
+        return (rpc.PING, None) if self.initialize is not None else self.greeting()
+
+    def settings(self) -> list[tuple[str, JsonObject]]:
+        """The legacy requests that restore the session after the handshake."""
+        level = [(rpc.SET_LEVEL, self.level)] if self.level else []
+        return level + [(rpc.SUBSCRIBE, {"uri": uri}) for uri in self.subscriptions]
+
+
+def own_script(revision: str) -> Script:
+    """For a shared instance. It declares no capabilities: no client could speak for the others."""
+    if rpc.is_modern(revision):
+        return Script(
+            meta={rpc.META_REVISION: revision, _CAPABILITIES: {}, _CLIENT_INFO: OWN_CLIENT}
+        )
+    return Script(
+        initialize={"protocolVersion": revision, "capabilities": {}, "clientInfo": OWN_CLIENT}
+    )
+
+
+def list_changes(greeting: Message) -> list[Message]:
+    """A new generation may offer other lists. Only those that advertised changes may say so."""
+    capabilities = rpc.members(greeting.result.get("capabilities"))
+    return [
+        rpc.notification(f"notifications/{name}/list_changed")
+        for name in ("tools", "prompts", "resources")
+        if rpc.decode(rpc.members(capabilities.get(name)).get("listChanged")) is True
+    ]
+
+
+def _params(request: Message) -> JsonObject:
+    return {name: rpc.decode(value) for name, value in request.params.items()}

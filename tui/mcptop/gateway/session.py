@@ -1,0 +1,344 @@
+"""One instance's MCP session, which outlives its generations. No I/O.
+
+    ABSENT ──open──▶ OPENING ──the greeting is answered──▶ RELAYING ──hold──▶ HOLDING
+       ▲───────────────────────────── lost, from any phase ──────────────────────┘
+
+- A request is sent only while RELAYING, and is held otherwise.
+- Every request gets one answer: the server's, or an error that names the cause.
+- A request that was written to a server is never written again. Only the script is: the
+  handshake, the log level and the subscriptions.
+- While no era is settled there is nothing to replay, and `open` goes straight to RELAYING.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from mcptop.control.status import Outcome
+from mcptop.gateway import message as rpc
+from mcptop.gateway.asking import Questions
+from mcptop.gateway.calls import CallLog, Entry, entry_for
+from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.own_requests import OwnRequests
+from mcptop.gateway.ports import Downstream, Upstream
+from mcptop.gateway.requests import Open, OpenRequests
+from mcptop.gateway.script import Script, list_changes, own_script
+
+HOUSEKEEPING = (rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN)
+
+
+class Phase(Enum):
+    ABSENT = auto()
+    OPENING = auto()
+    RELAYING = auto()
+    HOLDING = auto()
+
+
+class Session:
+    def __init__(
+        self, upstream: Upstream, downstream: Downstream, calls: CallLog, script: Script
+    ) -> None:
+        self.script = script
+        self.phase = Phase.ABSENT
+        self.requests = OpenRequests()
+        self.questions = Questions()
+        self.own = OwnRequests(upstream)
+        self.last_active = upstream.now()
+        self.greetings: dict[str, Message] = {}
+        """The latest answers to `initialize` and `server/discover`."""
+        self.may_change_era = False
+        """If the server refuses `initialize`, try `server/discover`."""
+        self._upstream = upstream
+        self._downstream = downstream
+        self._calls = calls
+        self._generation: int | None = None
+        self._has_spoken = script.protocol is not None
+        self._announces_changes = False
+        self._is_ready = self._was_used = False
+        self._first_method: str | None = None
+        self._on_next_answer: Callable[[], None] | None = None
+        for listen in map(rpc.build, script.listens):
+            entry = self.requests.sent[listen.key] = Open(listen, self.last_active)
+            entry.acknowledged = True
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self.requests.held)
+
+    @property
+    def busy(self) -> bool:
+        return self.requests.any_call_sent
+
+    @property
+    def subscribed(self) -> bool:
+        return bool(self.script.subscriptions or self.script.listens)
+
+    @property
+    def anchored(self) -> bool:
+        """Sleep would lose something."""
+        asking = self.questions.any_open(self._upstream.now())
+        return self.waiting or self.busy or self.subscribed or asking
+
+    @property
+    def has_only_been_probed(self) -> bool:
+        """Some legacy servers die of a client's `server/discover`."""
+        return self._first_method == rpc.DISCOVER and not self._is_ready
+
+    def in_flight(self) -> list[Entry]:
+        now = self._upstream.now()
+        calls = (e for e in self.requests if e.request.method not in (rpc.LISTEN, rpc.PING))
+        return [
+            entry_for(e.request, e.began, now, self._generation, Outcome.PENDING) for e in calls
+        ]
+
+    # From the client.
+
+    def from_client(self, message: Message) -> None:
+        if message.kind is Kind.REQUEST:
+            self._on_client_request(message)
+        elif message.kind is Kind.RESPONSE:
+            if answer := self.questions.answered(message):
+                self.last_active = self._upstream.now()
+                self._upstream.send(answer.line)
+        elif message.method == rpc.CANCELLED:
+            self._on_client_cancellation(message)
+        elif self.phase in (Phase.RELAYING, Phase.HOLDING):
+            self._upstream.send(message.line)
+        elif message.method != rpc.INITIALIZED:
+            self.requests.notifications.append(message)
+
+    def _on_client_request(self, request: Message) -> None:
+        entry = Open(request, self._upstream.now())
+        if request.key in self.requests:
+            self._fail(entry, rpc.INVALID_REQUEST, "a request with this id is still open")
+        elif self.requests.is_full:
+            self._fail(entry, rpc.OVERLOADED, "too many requests await an answer")
+        elif self.phase is Phase.RELAYING and not self.requests.held:
+            self._send(entry)
+        elif not self._answer_liveness_check(request):
+            self.requests.hold(entry)
+            self._upstream.demand_changed()
+
+    def _answer_liveness_check(self, request: Message) -> bool:
+        """So that a host's health checks wake nothing."""
+        greeting = self.greetings.get(rpc.DISCOVER)
+        if request.method == rpc.PING and self.script.initialize and self.script.protocol:
+            self._downstream.deliver(rpc.result(request.id, {}))
+        elif request.method == rpc.DISCOVER and greeting and self.script.meta:
+            self._downstream.deliver(greeting.replace(id=request.id))
+        else:
+            return False
+        return True
+
+    def _send(self, entry: Open) -> None:
+        request = entry.request
+        if self._downstream.intercept(request):
+            return
+        if request.method != rpc.PING and request.method != rpc.DISCOVER:
+            self.last_active = self._upstream.now()
+        if not self._was_used:
+            self._note_use(request.method)
+        self.questions.note_retry(request)
+        if self._upstream.send(request.line):
+            self.requests.sent[request.key] = entry
+        else:
+            # It has died and nobody knows yet. The next generation gets this request.
+            self.phase = Phase.HOLDING
+            self.requests.hold(entry)
+
+    def _note_use(self, method: str) -> None:
+        self._first_method = self._first_method or method
+        if method not in HOUSEKEEPING and not method.endswith("/list"):
+            self._was_used = True
+            self._upstream.about_to_be_used()
+            if not self.script.used:
+                self._learn(replace(self.script, used=True))
+
+    def _on_client_cancellation(self, cancellation: Message) -> None:
+        key = rpc.key_of(cancellation.params.get("requestId"))
+        was_held = key in self.requests.held
+        if entry := self.requests.take(key):
+            self._settle(entry, Outcome.CANCELLED)
+            self._upstream.demand_changed()
+        if not was_held and self.phase in (Phase.RELAYING, Phase.HOLDING):
+            self._upstream.send(cancellation.line)
+
+    # From the server.
+
+    def from_server(self, message: Message) -> None:
+        self.own.last_heard = self._upstream.now()
+        if message.kind is Kind.RESPONSE:
+            if self._on_next_answer is not None:
+                on_answer, self._on_next_answer = self._on_next_answer, None
+                on_answer()
+            if entry := self.requests.sent.pop(message.key, None):
+                self._on_answer(entry, message)
+            elif not self.own.take_answer(message):
+                self._downstream.deliver(message)
+        elif message.kind is Kind.REQUEST:
+            self._downstream.deliver(self.questions.asked(message))
+        elif message.method == rpc.LISTENING:
+            self._on_listening(message)
+        elif message.method == rpc.CANCELLED:
+            entry = self.requests.sent.get(rpc.key_of(message.params.get("requestId")))
+            if entry and entry.request.method == rpc.LISTEN:
+                del self.requests.sent[entry.request.key]
+                self._settle(entry, Outcome.CANCELLED)
+            self._downstream.deliver(self.questions.withdrawn(message))
+        else:
+            self._downstream.deliver(message)
+
+    def _on_answer(self, entry: Open, answer: Message) -> None:
+        # The client first: the bookkeeping below then costs it no time.
+        self._downstream.deliver(answer)
+        request, outcome = entry.request, Outcome.ERROR
+        if not answer.is_error:
+            result = answer.result
+            outcome = Outcome.ERROR if rpc.decode(result.get("isError")) is True else Outcome.OK
+            if rpc.text_of(result.get("resultType")) == "input_required":
+                self.questions.input_required(self._upstream.now())
+            if request.method == rpc.DISCOVER:
+                self.greetings[rpc.DISCOVER] = answer
+            self._learn(self.script.after_success(request, answer))
+        self._settle(entry, outcome)
+        # After a refused probe the server may yet die of it, and the real handshake is to come.
+        if not (answer.is_error and request.method == rpc.DISCOVER):
+            self.become_ready()
+        if self.phase is Phase.HOLDING:
+            self._upstream.demand_changed()
+
+    def _on_listening(self, acknowledgement: Message) -> None:
+        entry = self.requests.sent.get(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
+        if entry is not None and entry.acknowledged:
+            return
+        self._downstream.deliver(acknowledgement)
+        if entry is not None:
+            entry.acknowledged = True
+            script = self.script.after_success(entry.request, acknowledgement)
+            self._learn(script.with_listens(self.requests.listens))
+            self.become_ready()
+
+    # From the instance.
+
+    def open(self, generation: int, *, woken: bool) -> None:
+        """A generation's pipes are connected."""
+        self._generation = generation
+        self._is_ready = self._was_used = False
+        self._first_method = None
+        # Told of changes, an unused connection would list again, wake again, and so on.
+        self._announces_changes = self._has_spoken and (self.script.used or not woken)
+        self.questions.prefix = f"mcptop-{generation}-" if self._has_spoken else None
+        self._has_spoken = True
+        self.own.begin(generation)
+        if self.script.is_settled:
+            self.phase = Phase.OPENING
+            self.greetings.clear()
+            self._greet(self.script)
+        else:
+            self.release()
+
+    def _greet(self, script: Script) -> None:
+        method, params = script.greeting()
+        self.own.ask(method, params, lambda answer: self._on_greeting(script, method, answer))
+
+    def _on_greeting(self, script: Script, method: str, answer: Message) -> None:
+        self.greetings[method] = answer
+        known_to_work = method == rpc.DISCOVER and script.protocol is not None
+        if answer.is_error and not known_to_work:
+            if self.may_change_era and len(self.greetings) == 1:
+                other = rpc.MODERN_REVISION if script.initialize else rpc.LEGACY_REVISIONS[-1]
+                self._greet(own_script(other))
+            else:
+                first = next(iter(self.greetings.values()))
+                self._upstream.handshake_failed(f"refused the handshake: {first.error_text}")
+            return
+        protocol = rpc.text_of(answer.result.get("protocolVersion"))
+        protocol = (script.meta or {}).get(rpc.META_REVISION, protocol)
+        if script.protocol not in (None, protocol):
+            self._upstream.warn(f"now speaks {protocol}, where its clients had {script.protocol}")
+        self._learn(replace(script, protocol=protocol))
+        self._replay(answer)
+
+    def _replay(self, greeting: Message) -> None:
+        if self.script.initialize is not None:
+            self._upstream.send(rpc.notification(rpc.INITIALIZED).line)
+            for method, params in self.script.settings():
+                self.own.ask(method, params, None)
+            for change in list_changes(greeting) if self._announces_changes else ():
+                self._downstream.deliver(change)
+        for listen in self.requests.listens:
+            self._upstream.send(listen.line)
+        self.become_ready()
+        if self.phase is Phase.OPENING:
+            self.release()
+
+    def become_ready(self) -> None:
+        if not self._is_ready and self.phase is not Phase.ABSENT:
+            self._is_ready = True
+            self._upstream.handshake_succeeded()
+
+    def release(self) -> None:
+        """Send what was held."""
+        self.phase = Phase.RELAYING
+        while self.requests.notifications:
+            self._upstream.send(self.requests.notifications.popleft().line)
+        for entry in self.requests.take_held():
+            if self.phase is Phase.RELAYING:
+                self._send(entry)
+            else:
+                self.requests.hold(entry)
+
+    def hold(self) -> None:
+        if self.phase is not Phase.ABSENT:
+            self.phase = Phase.HOLDING
+
+    def check_alive(self, on_answer: Callable[[], None]) -> None:
+        """Hold requests, if the server can be asked something else, and wait for any answer."""
+        self._on_next_answer = on_answer
+        if self.phase is Phase.RELAYING and self.script.is_settled:
+            self.hold()
+            self.own.ask(*self.script.liveness_check(), None)
+
+    def lost(self, code: int, text: str, *, died_of_probe: bool = False) -> None:
+        """The generation has gone. What was sent to it gets an error; what is held stays held."""
+        self.phase = Phase.ABSENT
+        self._on_next_answer = None
+        self.own.begin(None)
+        for entry in self.requests.take_sent(listens_too=False):
+            if died_of_probe and entry.request.method == rpc.INITIALIZE:
+                # It queued behind the probe that killed the server, so it was never read.
+                self.requests.hold(entry)
+            else:
+                # A client takes "no such method" as its cue to fall back to `initialize`.
+                self._fail(entry, rpc.METHOD_NOT_FOUND if died_of_probe else code, text)
+        for cancellation in self.questions.abandon(text):
+            self._downstream.deliver(cancellation)
+        self._generation = None
+
+    def refuse(self, code: int, text: str, *, listens_too: bool = False) -> None:
+        """Answer the held requests with an error."""
+        listens = self.requests.take_sent(listens_too=True) if listens_too else []
+        for entry in self.requests.take_held() + listens:
+            self._fail(entry, code, text)
+
+    def _fail(self, entry: Open, code: int, text: str) -> None:
+        self._downstream.deliver(rpc.error(entry.request.id, code, text))
+        self._settle(entry, Outcome.FAILED)
+
+    def _settle(self, entry: Open, outcome: Outcome) -> None:
+        method = entry.request.method
+        if entry.acknowledged:
+            self._learn(self.script.with_listens(self.requests.listens))
+        if method == rpc.PING or (method == rpc.DISCOVER and outcome is Outcome.ERROR):
+            return
+        now = self._upstream.now()
+        if method != rpc.DISCOVER:
+            self.last_active = now
+        if not entry.acknowledged:
+            self._calls.add(entry_for(entry.request, entry.began, now, self._generation, outcome))
+
+    def _learn(self, script: Script) -> None:
+        if script is not self.script:
+            self.script = script
+            self._downstream.remember(script)

@@ -1,0 +1,109 @@
+"""The stdio front: a client on the stdin and stdout that its shim handed over."""
+
+import asyncio
+from collections.abc import Callable
+
+from mcptop.gateway.lines import ClientLines
+from mcptop.gateway.message import Message
+from mcptop.gateway.ports import Connection
+from mcptop.gateway.streams import FIRST_RETRY, HIGH_WATER, LAST_RETRY, Reader, Writer
+
+FLUSH_PATIENCE = 2.0
+
+
+class StdioClient:
+    """Owns both fds. `on_closed` is called once, when it has let go of them."""
+
+    def __init__(
+        self,
+        host: tuple[str, int | None],
+        opened: float,
+        stdin: int,
+        stdout: int,
+        on_closed: Callable[[], None],
+    ) -> None:
+        self.host, self.pid = host
+        self.opened = opened
+        self.was_hung_up = False
+        self._on_closed: Callable[[], None] | None = on_closed
+        self._loop = asyncio.get_running_loop()
+        self._connection: Connection | None = None
+        self._lines = ClientLines(self._send, self._write)
+        self._writer = Writer(stdout)
+        self._reader = Reader(stdin, self._on_data, self._on_eof, self._should_rest)
+        self._timer: asyncio.Handle | None = None
+
+    def serve(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @property
+    def backlog(self) -> int:
+        return self._writer.backlog
+
+    def deliver(self, message: Message) -> None:
+        if self._on_closed is not None:
+            self._lines.deliver(message)
+
+    def stop_reading(self) -> None:
+        """What the client sends from now on stays in its pipe, for the next supervisor."""
+        self._reader.close()
+
+    def hang_up(self) -> None:
+        self._connection = None
+        self.was_hung_up = True
+        self.stop_reading()
+        self._finish(self._loop.time() + FLUSH_PATIENCE, FIRST_RETRY)
+
+    def close(self, reason: str) -> None:
+        if self._on_closed is None:
+            return
+        on_closed, self._on_closed = self._on_closed, None
+        if self._timer is not None:
+            self._timer.cancel()
+        self._reader.close()
+        self._writer.close()
+        if self._connection is not None:
+            self._connection.close(reason)
+            self._connection = None
+        on_closed()
+
+    def _send(self, message: Message) -> None:
+        if self._connection is not None:
+            message.sender = self.host
+            self._connection.send(message)
+
+    def _write(self, line: bytes) -> None:
+        if not self._writer.write(line) and self._on_closed is not None:
+            # Not from here: the session is in the middle of delivering this.
+            self._loop.call_soon(self.close, "the client has gone")
+
+    def _on_data(self, data: bytes) -> None:
+        if self._connection is not None:
+            self._lines.feed(data, self._connection.policy.max_message)
+
+    def _should_rest(self) -> bool:
+        if self._connection is None:
+            return False
+        if self._writer.backlog < HIGH_WATER and not self._connection.congested:
+            return False
+        # While nothing is read, EOF goes unseen.
+        if self._writer.has_hung_up:
+            self.close("the client has gone")
+        return True
+
+    def _on_eof(self) -> None:
+        """A client that has said all it has to may still be listening, as a pipeline is."""
+        self._on_data(b"")
+        patience = self._connection.policy.drain_timeout if self._connection else 0
+        self._finish(None if patience is None else self._loop.time() + patience, FIRST_RETRY)
+
+    def _finish(self, deadline: float | None, delay: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        owed = self._writer.backlog or (self._connection and self._connection.unanswered)
+        overdue = deadline is not None and self._loop.time() >= deadline
+        if owed and not overdue and not self._writer.has_hung_up:
+            later = min(delay * 2, LAST_RETRY)
+            self._timer = self._loop.call_later(delay, self._finish, deadline, later)
+        else:
+            self.close("the client closed its connection")

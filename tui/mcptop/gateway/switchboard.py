@@ -1,0 +1,302 @@
+"""Many clients on one shared server, each seeing only its own traffic. No I/O.
+
+One process speaks one protocol revision. The primary session speaks the server's newest legacy
+one, or the modern one if it has no other. A client that wants another gets a second session,
+unless the server turns out not to offer it.
+"""
+
+from collections.abc import Callable, Hashable
+from itertools import count
+
+from msgspec import Raw
+
+from mcptop.gateway import message as rpc
+from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.ports import Client
+from mcptop.gateway.script import Script
+from mcptop.gateway.session import Session
+from mcptop.gateway.streams import HIGH_WATER
+
+MAX_OPEN_PER_CLIENT = 4096
+MAX_BACKLOG = 64 * 2**20
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class Member:
+    """One client's place on the switchboard."""
+
+    def __init__(self, client: Client, script: Script, remember: Callable[[Script], None]) -> None:
+        self.client = client
+        self.script = script
+        self.remember = remember
+        self.routes: dict[Hashable, Route] = {}
+        """By the client's own ids."""
+
+    @property
+    def level(self) -> int | None:
+        name = (self.script.level or {}).get("level")
+        return LEVELS.index(name) if name in LEVELS else None
+
+    def learn(self, script: Script) -> None:
+        if script is not self.script:
+            self.script = script
+            self.remember(script)
+
+    def learn_listens(self) -> None:
+        listens = [route.request for route in self.routes.values() if route.listening]
+        self.learn(self.script.with_listens(listens))
+
+    def notify(self, message: Message) -> None:
+        # A client that has stopped reading misses notifications, so that no other has to wait.
+        if self.client.backlog < HIGH_WATER:
+            self.client.deliver(message)
+
+
+class Route:
+    """One request on its way. Its `number` is the id and progress token that the server sees."""
+
+    def __init__(self, number: int, member: Member, request: Message, session: Session) -> None:
+        self.number = number
+        self.member = member
+        self.request = request
+        self.session = session
+        self.listening = False
+
+
+class Switchboard:
+    def __init__(self, open_session: Callable[[str], Session]) -> None:
+        """`open_session` makes the instance for a revision."""
+        self.members: list[Member] = []
+        self.unspoken: set[str] = set()
+        self._open_session = open_session
+        self._routes: dict[Hashable, Route] = {}
+        self._numbers = count(1)
+        self._others: dict[str, Session] = {}
+        self.primary: Session
+
+    # The clients' side.
+
+    def join(self, member: Member) -> None:
+        """A member that has a script was connected before the supervisor restarted."""
+        self.members.append(member)
+        script = member.script
+        for method, params in script.settings():
+            self._tell(self.session_for(script.protocol), method, params)
+        for listen in map(rpc.build, script.listens):
+            self._forward(member, listen, listening=True)
+
+    def leave(self, member: Member) -> None:
+        self.members.remove(member)
+        for route in list(member.routes.values()):
+            self._cancel(route, rpc.notification(rpc.CANCELLED, {"reason": "the client left"}))
+        for uri in member.script.subscriptions:
+            if not self._is_subscribed_by_another(member, uri):
+                self._tell(self.session_for(member.script.protocol), rpc.UNSUBSCRIBE, {"uri": uri})
+
+    def from_client(self, member: Member, message: Message) -> None:
+        if message.kind is Kind.REQUEST:
+            self._on_request(member, message)
+        elif message.method == rpc.CANCELLED:
+            if route := member.routes.get(rpc.key_of(message.params.get("requestId"))):
+                self._cancel(route, message)
+        elif message.method not in ("", rpc.INITIALIZED, "notifications/roots/list_changed"):
+            self.session_for(member.script.protocol).from_client(message)
+
+    def _on_request(self, member: Member, request: Message) -> None:
+        if request.key in member.routes:
+            answer = rpc.error(request.id, rpc.INVALID_REQUEST, "a request with this id is open")
+        elif len(member.routes) >= MAX_OPEN_PER_CLIENT:
+            answer = rpc.error(request.id, rpc.OVERLOADED, "too many requests await an answer")
+        elif request.method == rpc.UNSUBSCRIBE and self._is_subscribed_by_another(
+            member, rpc.text_of(request.params.get("uri"))
+        ):
+            answer = rpc.result(request.id, {})
+            member.learn(member.script.after_success(request, answer))
+        else:
+            self._forward(member, request)
+            return
+        member.client.deliver(answer)
+
+    def _forward(self, member: Member, request: Message, *, listening: bool = False) -> None:
+        session = self.session_for(request.revision or member.script.protocol)
+        route = Route(next(self._numbers), member, request, session)
+        route.listening = listening
+        self._routes[route.number] = member.routes[request.key] = route
+        renamed = request.replace(id=route.number)
+        if "progressToken" in request.meta:
+            renamed = renamed.with_meta("progressToken", route.number)
+        if request.method == rpc.SET_LEVEL:
+            renamed = self._at_most_verbose_level(member, renamed)
+        session.from_client(renamed)
+
+    def _at_most_verbose_level(self, member: Member, request: Message) -> Message:
+        asked = rpc.text_of(request.params.get("level"))
+        others = [m.level for m in self.members if m is not member and m.level is not None]
+        if asked in LEVELS and others and min(others) < LEVELS.index(asked):
+            return request.with_param("level", LEVELS[min(others)])
+        return request
+
+    def _cancel(self, route: Route, cancellation: Message) -> None:
+        self._finish(route)
+        route.session.from_client(cancellation.with_param("requestId", route.number))
+
+    def _finish(self, route: Route) -> None:
+        del self._routes[route.number], route.member.routes[route.request.key]
+        if route.listening:
+            route.member.learn_listens()
+
+    def _tell(self, session: Session, method: str, params: object) -> None:
+        """A request without a route, whose answer therefore goes nowhere."""
+        session.from_client(rpc.request(next(self._numbers), method, params))
+
+    def _is_subscribed_by_another(self, member: Member, uri: str | None) -> bool:
+        others = self.members_of(self.session_for(member.script.protocol))
+        return any(uri in other.script.subscriptions for other in others if other is not member)
+
+    # Which session serves whom.
+
+    def _other_revision(self, revision: str | None) -> str | None:
+        """None where the primary session is the one to ask."""
+        spoken = self.primary.script.protocol
+        if revision is None or spoken is None or rpc.is_modern(spoken):
+            return None
+        if rpc.is_modern(revision):
+            revision = rpc.MODERN_REVISION
+        elif revision not in rpc.LEGACY_REVISIONS or revision >= spoken:
+            return None
+        return None if revision in self.unspoken else revision
+
+    def session_for(self, revision: str | None) -> Session:
+        if (other := self._other_revision(revision)) is None:
+            return self.primary
+        if other not in self._others:
+            self._others[other] = self._open_session(other)
+        return self._others[other]
+
+    def current_session(self, member: Member) -> Session:
+        return self._others.get(self._other_revision(member.script.protocol) or "", self.primary)
+
+    def members_of(self, session: Session) -> list[Member]:
+        return [member for member in self.members if self.current_session(member) is session]
+
+    def withdraw(self, session: Session) -> None:
+        """The server does not offer that session's revision. What it holds goes to the primary."""
+        for revision in [revision for revision, other in self._others.items() if other is session]:
+            del self._others[revision]
+            self.unspoken.add(revision)
+        for entry in session.requests.take_held():
+            self._move(entry.request)
+
+    def _move(self, request: Message) -> None:
+        if route := self._routes.get(request.key):
+            route.session = self.session_for(request.revision or route.member.script.protocol)
+            route.session.from_client(request)
+
+    def intercept(self, session: Session, request: Message) -> bool:
+        if (route := self._routes.get(request.key)) is None:
+            return False
+        revision = route.request.revision
+        if self.session_for(revision or route.member.script.protocol) is not session:
+            # It was held before the primary session had said what it speaks.
+            self._move(request)
+        elif request.method == rpc.INITIALIZE:
+            refusal = rpc.error(request.id, rpc.METHOD_NOT_FOUND, "this server has no handshake")
+            self._answer(route, session.greetings.get(rpc.INITIALIZE, refusal))
+        elif session.script.initialize and (revision or request.method == rpc.DISCOVER):
+            text = f"this server speaks {session.script.protocol}: open with initialize"
+            self._answer(route, rpc.error(request.id, rpc.METHOD_NOT_FOUND, text))
+        else:
+            return False
+        return True
+
+    # The server's side.
+
+    def from_server(self, session: Session, message: Message) -> None:
+        if message.kind is Kind.RESPONSE:
+            if route := self._routes.get(message.key):
+                self._answer(route, message)
+        elif message.kind is Kind.NOTIFICATION:
+            self._on_notification(session, message)
+        elif message.method == rpc.PING:
+            session.from_client(rpc.result(message.id, {}))
+        else:
+            text = "a shared server has no client to ask. Set share = false for it."
+            session.from_client(rpc.error(message.id, rpc.METHOD_NOT_FOUND, text))
+
+    def _answer(self, route: Route, answer: Message) -> None:
+        self._finish(route)
+        member, request = route.member, route.request
+        if not answer.is_error:
+            member.learn(member.script.after_success(request, answer))
+        if route.listening and rpc.META_SUBSCRIPTION in answer.meta:
+            answer = answer.with_meta(rpc.META_SUBSCRIPTION, request.id)
+        if member.client.backlog > MAX_BACKLOG:
+            text = "the answer was dropped: this client has stopped reading"
+            member.client.deliver(rpc.error(request.id, rpc.OVERLOADED, text))
+        else:
+            member.client.deliver(answer.replace(id=request.id))
+
+    def _route_of(self, raw: Raw | None) -> Route | None:
+        return self._routes.get(rpc.key_of(raw))
+
+    def _on_notification(self, session: Session, message: Message) -> None:
+        if message.method == "notifications/progress":
+            route = self._route_of(message.params.get("progressToken"))
+            if route and (token := route.request.meta.get("progressToken")):
+                route.member.notify(message.with_param("progressToken", token))
+        elif message.method == rpc.CANCELLED:
+            route = self._route_of(message.params.get("requestId"))
+            if route and route.listening and session.script.meta:
+                self._finish(route)
+                route.member.client.deliver(message.with_param("requestId", route.request.id))
+        elif rpc.META_SUBSCRIPTION in (meta := message.meta):
+            if route := self._route_of(meta[rpc.META_SUBSCRIPTION]):
+                self._on_listen_event(route, message)
+        else:
+            for member in self._audience(session, message):
+                member.notify(message)
+
+    def _on_listen_event(self, route: Route, event: Message) -> None:
+        if event.method == rpc.LISTENING:
+            if route.listening:
+                return
+            route.listening = True
+            route.member.learn(route.member.script.after_success(route.request, event))
+            route.member.learn_listens()
+        route.member.notify(event.with_meta(rpc.META_SUBSCRIPTION, route.request.id))
+
+    def _audience(self, session: Session, message: Message) -> list[Member]:
+        members = [m for m in self.members_of(session) if m.script.initialize is not None]
+        if message.method == "notifications/resources/updated":
+            uri = rpc.text_of(message.params.get("uri")) or ""
+            return [m for m in members if _covers(m.script.subscriptions, uri)]
+        if message.method != "notifications/message":
+            return members
+        # stdio does not say whose call a log line belongs to. With one caller, it is clear.
+        routes = self._routes.values()
+        callers = {r.member for r in routes if r.session is session and not r.listening}
+        name = rpc.text_of(message.params.get("level"))
+        level = LEVELS.index(name) if name in LEVELS else len(LEVELS)
+        return [m for m in (callers if len(callers) == 1 else members) if (m.level or 0) <= level]
+
+
+def _covers(subscriptions: tuple[str, ...], uri: str) -> bool:
+    """An update may name a part of the resource that was subscribed to."""
+    return any(uri == other or uri.startswith(other.rstrip("/") + "/") for other in subscriptions)
+
+
+class Junction:
+    """What one session of a switchboard sees as its client."""
+
+    def __init__(self, switchboard: Switchboard) -> None:
+        self._switchboard = switchboard
+        self.session: Session
+
+    def deliver(self, message: Message) -> None:
+        self._switchboard.from_server(self.session, message)
+
+    def intercept(self, request: Message) -> bool:
+        return self._switchboard.intercept(self.session, request)
+
+    def remember(self, script: Script) -> None:
+        """Each member stores its own."""
