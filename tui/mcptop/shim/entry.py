@@ -1,0 +1,211 @@
+"""`mcptop run` and `mcptop connect`: hand stdio to the supervisor, then wait as a shell.
+
+Hosts wait on this at every launch, so it imports next to nothing, and not `argparse`.
+"""
+
+import os
+import stat
+import time
+
+from mcptop import home
+from mcptop.process import wire
+from mcptop.process.launch import Launch, keeper_argv
+from mcptop.process.primitives import signal, socket
+from mcptop.shim.protocol import Invocation, Refused, check_answer
+
+FIRST_PATIENCE = 12.0
+"""Well within the 30 s that hosts give a server to start."""
+RESUME_PATIENCE = 60.0
+OPTIONS = {"run": ("--name", "--socket", "--home"), "connect": ("--config", "--socket", "--home")}
+
+# The keeper runs in the background, since a shell defers signals while it waits otherwise.
+WAIT = (
+    "trap '' PIPE; trap 'exit 130' INT; "
+    "while read -r verb word <&{fd}; do case $verb in "
+    'start) "$1" -I -S "$2" "$4" "$word" </dev/null >/dev/null 2>&1 {fd}<&- & '
+    'wait $! 2>/dev/null || echo "lost $word" 2>/dev/null >&{fd};; '
+    'exit) exit "$word";; '
+    "esac; done; "
+    'exec "$1" -I -S "$3" {fd}<&-'
+)
+
+
+def parse(arguments: list[str]) -> Invocation | None:
+    """None for anything but the usual spellings. The full parser explains those."""
+    command, *rest = arguments
+    options: dict[str, str] = {}
+    argv: list[str] = []
+    while rest and not argv:
+        word = rest.pop(0)
+        if word in OPTIONS[command] and rest and rest[0] not in ("", "--"):
+            options[word] = rest.pop(0)
+        elif command == "run" and word == "--" and rest:
+            argv = rest
+        elif command == "connect" and word[:1] not in ("", "-") and "--name" not in options:
+            options["--name"] = word
+        else:
+            return None
+    if not argv and (command == "run" or "--name" not in options):
+        return None
+    launch = Launch([os.fsencode(word) for word in argv], _callers_env())
+    if "--home" in options:
+        os.environ["MCPTOP_HOME"] = options["--home"]
+    path, config = (_absolute(options.get(option, "")) for option in ("--socket", "--config"))
+    return Invocation(options.get("--name", ""), path or home.socket_path(), config, launch)
+
+
+def _absolute(path: str) -> str:
+    return path and os.path.abspath(os.path.expanduser(path))
+
+
+def _callers_env() -> dict[bytes, bytes]:
+    """Without the LC_CTYPE that Python sets for itself in the C locale."""
+    env = dict(os.environb)
+    if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
+        return env
+    from mcptop.process.backend import system
+
+    if any(original := system.environment(system.own_pid())):
+        del env[b"LC_CTYPE"]
+        for name, _, value in (entry.partition(b"=") for entry in original):
+            if name == b"LC_CTYPE":
+                env[name] = value
+    return env
+
+
+def attach(invocation: Invocation) -> int:
+    """Returns only if there is no supervisor, or if this process has to pump a file or a tty."""
+    _fill_closed_stdio()
+    if not all(map(_is_pipe_or_socket, (0, 1))):
+        from mcptop.shim import pump
+
+        if (code := pump.interpose()) is not None:
+            return code
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    invocation.opened = time.time()
+    return _hand_over(invocation, FIRST_PATIENCE, resuming=False)
+
+
+def resume() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _hand_over(Invocation.from_variables(), RESUME_PATIENCE, resuming=True)
+
+
+def _hand_over(invocation: Invocation, patience: float, *, resuming: bool) -> int:
+    try:
+        control = _reach_supervisor(invocation, time.monotonic() + patience, resuming)
+        _wait_as_shell(invocation, control)
+    except Refused as refusal:
+        if not invocation.is_wrapped:
+            _say(str(refusal))
+            return refusal.exit_code
+        _say(f"{str(refusal).rstrip('.')}. The server runs contained, but is not restarted.")
+    from mcptop.shim import alone
+
+    return alone.run(invocation.launch)
+
+
+def _say(text: str) -> None:
+    try:
+        os.write(2, os.fsencode(f"mcptop: {text}\n"))
+    except OSError:
+        return
+
+
+def _reach_supervisor(invocation: Invocation, deadline: float, resuming: bool) -> socket.socket:
+    size = sum(map(len, invocation.to_variables().values()))
+    if size > os.sysconf("SC_ARG_MAX") - 65536:
+        raise Refused("the command and its environment are too large to hand over")
+    pause = 0.01
+    while time.monotonic() < deadline:
+        try:
+            if control := _introduce(invocation, deadline):
+                return control
+        except (FileNotFoundError, ConnectionRefusedError):
+            _start_supervisor(invocation, deadline, resuming)
+            if pause == 0.01:
+                pause *= 2
+                continue
+        except (ConnectionError, BlockingIOError, TimeoutError):
+            # It is on its way out, or swamped.
+            pass
+        except OSError as error:
+            raise Refused(f"cannot reach {invocation.socket}: {error.strerror or error}") from None
+        time.sleep(pause)
+        pause = min(pause * 2, 1.0)
+    raise Refused(f"the supervisor at {invocation.socket} does not answer")
+
+
+def _start_supervisor(invocation: Invocation, deadline: float, resuming: bool) -> None:
+    from mcptop.shim.starter import start_supervisor
+
+    env, wrapped = invocation.launch.env, invocation.is_wrapped
+    try:
+        start_supervisor(invocation.socket, invocation.config, env, deadline, for_wrapped=wrapped)
+    except Refused:
+        # Mid-session there is nothing better to fall back on, so keep trying.
+        if not resuming:
+            raise
+
+
+def _introduce(invocation: Invocation, deadline: float) -> socket.socket | None:
+    """None if the supervisor closed the connection without an answer."""
+    if os.stat(invocation.socket).st_uid != os.getuid():
+        raise Refused(f"{invocation.socket} belongs to another user")
+    control = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        control.settimeout(max(deadline - time.monotonic(), 0.1))
+        control.connect(invocation.socket)
+        hello = invocation.hello()
+        # The fds go with one byte: macOS refuses them beside more than its buffer holds.
+        wire.send_with_fds(control, hello[:1], [0, 1, 2])
+        control.sendall(hello[1:])
+        # No further than the line's end: what follows is for the shell.
+        line = b""
+        while not line.endswith(b"\n"):
+            if not (waiting := control.recv(65536, socket.MSG_PEEK)):
+                control.close()
+                return None
+            line += control.recv(waiting.find(b"\n") + 1 or len(waiting))
+        config = os.fsdecode(check_answer(line)[0])
+    except BaseException:
+        control.close()
+        raise
+    if invocation.config and not invocation.is_wrapped and not _is_same(invocation.config, config):
+        _say(f"the running supervisor has the config {config}, not {invocation.config}")
+    invocation.config = config
+    return control
+
+
+def _is_same(path: str, other: str) -> bool:
+    return os.path.realpath(path) == os.path.realpath(other)
+
+
+def _wait_as_shell(invocation: Invocation, control: socket.socket) -> None:
+    from mcptop.shim.starter import minimal_env
+
+    control.setblocking(True)
+    # A shell can name only fds below 10.
+    fd = control.fileno() if control.fileno() < 10 else os.dup2(control.fileno(), 9)
+    os.set_inheritable(fd, True)
+    python, *_, keeper = keeper_argv()
+    script = os.path.join(os.path.dirname(__file__), "resume.py")
+    variables = invocation.to_variables().items()
+    env = minimal_env(invocation.launch.env) | {k.encode(): v.encode() for k, v in variables}
+    argv = ["/bin/sh", "-c", WAIT.format(fd=fd), "mcptop-shim", python, keeper, script]
+    try:
+        os.execve("/bin/sh", [*argv, invocation.socket], env)
+    except OSError as error:
+        control.close()
+        raise Refused(f"cannot run /bin/sh: {error.strerror}") from None
+
+
+def _fill_closed_stdio() -> None:
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+
+
+def _is_pipe_or_socket(fd: int) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

@@ -1,0 +1,117 @@
+"""Starting a supervisor on demand. A lock decides a race of starters."""
+
+import fcntl
+import os
+import select
+import sys
+import time
+
+from mcptop import home
+from mcptop.process.primitives import socket
+from mcptop.shim.protocol import Refused, check_answer
+
+START_LOCK = "start.lock"
+BASIC_VARIABLES = (
+    *(b"HOME", b"PATH", b"USER", b"LOGNAME", b"SHELL", b"LANG", b"LC_ALL", b"TMPDIR", b"TZ"),
+    *(b"PYTHONPATH", b"PYTHONHOME", b"PYTHONUSERBASE", b"LD_LIBRARY_PATH"),
+)
+OWN_VARIABLES = (b"MCPTOP_HOME", b"MCPTOP_BACKEND")
+
+
+def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Enough to run mcptop, and none of a server's secrets."""
+    return {name: env[name] for name in BASIC_VARIABLES if name in env} | _own_env()
+
+
+def _own_env() -> dict[bytes, bytes]:
+    own = {name: os.environb[name] for name in OWN_VARIABLES if name in os.environb}
+    # Absolute, since the supervisor may run in another folder.
+    return own | {b"MCPTOP_HOME": os.fsencode(home.state_folder())}
+
+
+def open_lock(name: str) -> int:
+    return os.open(os.path.join(home.state_folder(), name), os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def answers(path: str) -> bool:
+    probe = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        probe.setblocking(False)
+        probe.connect(path)
+    except OSError:
+        return False
+    finally:
+        probe.close()
+    return True
+
+
+def start_supervisor(
+    path: str, config: str, env: dict[bytes, bytes], deadline: float, *, for_wrapped: bool
+) -> bool:
+    """Returns once one listens: True if this call started it. Raises Refused."""
+    try:
+        home.make_private(home.state_folder())
+        lock = open_lock(START_LOCK)
+        try:
+            while not try_lock(lock):
+                if answers(path):
+                    return False
+                if time.monotonic() > deadline:
+                    raise Refused("another supervisor is starting, and is taking too long")
+                time.sleep(0.02)
+            if answers(path):
+                return False
+            env = minimal_env(env) if for_wrapped else env | _own_env()
+            _spawn([path, config, "wrapped" if for_wrapped else "all"], env, deadline)
+            return True
+        finally:
+            os.close(lock)
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        raise Refused(f"cannot start a supervisor: {subject}{error.strerror}") from None
+
+
+def _spawn(arguments: list[str], env: dict[bytes, bytes], deadline: float) -> None:
+    report, reporter = os.pipe()
+    try:
+        try:
+            pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-P", "-m", "mcptop.supervisor", *arguments],
+                env,
+                file_actions=[
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, reporter, 1),
+                    (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+                ],
+            )
+        finally:
+            os.close(reporter)
+        line = _read_report(report, deadline)
+        # It forks at once, so that it is no child of a host's.
+        os.waitpid(pid, os.WNOHANG if line is None else 0)
+    finally:
+        os.close(report)
+    if line is None:
+        raise Refused("the supervisor is taking too long to start")
+    if not line:
+        raise Refused("the supervisor exited as it started. `mcptop serve` shows why.")
+    check_answer(line)
+
+
+def _read_report(fd: int, deadline: float) -> bytes | None:
+    line, poller = b"", select.poll()
+    poller.register(fd, select.POLLIN)
+    while poller.poll(max(deadline - time.monotonic(), 0) * 1000):
+        if not (data := os.read(fd, 65536)):
+            return line.splitlines()[-1] if line else b""
+        line += data
+    return None

@@ -1,0 +1,46 @@
+"""A supervisor started on demand: `python -m mcptop.supervisor SOCKET CONFIG FOR_WRAPPED`.
+
+It detaches, and tells its starter on stdout that it listens, or why it does not.
+"""
+
+import os
+import sys
+
+from mcptop.process import wire
+from mcptop.process.limits import close_fds_except
+
+
+def main(socket: str, config: str, for_wrapped: str) -> int:
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    close_fds_except()
+    starter = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+
+    import asyncio
+    from contextlib import suppress
+
+    from mcptop.config.model import ConfigError
+    from mcptop.supervisor.main import Options, supervise
+    from mcptop.supervisor.seat import AlreadyRunning, SeatError
+
+    def report(verb: str, *fields: str | int) -> None:
+        with suppress(OSError), starter:
+            starter.write(wire.encode(verb, *fields))
+
+    options = Options(
+        config=config or None, socket=socket, on_demand=True, for_wrapped=for_wrapped == "wrapped"
+    )
+    try:
+        asyncio.run(supervise(options, lambda: report("ok")))
+    except AlreadyRunning:
+        report("ok")
+    except (ConfigError, SeatError) as error:
+        report("refused", 2 if isinstance(error, ConfigError) else 3, str(error))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:4]))

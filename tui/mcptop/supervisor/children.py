@@ -1,0 +1,74 @@
+"""The supervisor's own child processes, and the orphans that it adopts when a keeper is killed."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from mcptop.process.family import MARKER, Snapshot, marker_of
+from mcptop.process.identity import identity_of
+from mcptop.process.limits import become_subreaper
+
+OWN_MARKER = b"supervisor"
+"""Marks what the supervisor runs for itself, so that no sweep takes it for a server's."""
+
+
+class Child:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.process = process
+        self.exited = asyncio.Event()
+
+
+class Children:
+    """Spawns synchronously: an asyncio spawn that is cancelled can lose its child."""
+
+    def __init__(self) -> None:
+        self._adopts_orphans = become_subreaper()
+        self._running: dict[int, Child] = {}
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
+
+    def spawn(self, argv: Sequence[str], **options: Any) -> Child:
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        defaults = {**quiet, "env": {**os.environb, MARKER: OWN_MARKER}, "start_new_session": True}
+        child = Child(subprocess.Popen(argv, **{**defaults, **options}))
+        self._running[child.process.pid] = child
+        return child
+
+    def reap(self) -> None:
+        if not self._adopts_orphans:
+            # Without a subreaper the other children are libraries', which wait for them.
+            for pid in list(self._running):
+                self._reap_own(pid)
+            return
+        with suppress(ChildProcessError):
+            while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if not self._reap_own(exited.si_pid):
+                    os.waitpid(exited.si_pid, os.WNOHANG)
+
+    def _reap_own(self, pid: int) -> bool:
+        child = self._running.get(pid)
+        if child is None or child.process.poll() is None:
+            return False
+        del self._running[pid]
+        child.exited.set()
+        return True
+
+    def orphans(self, marker: bytes, born: int) -> list[str]:
+        """Adopted processes that nothing ties to a generation other than this one."""
+        children = Snapshot().children(os.getpid()) if self._adopts_orphans else []
+        return [
+            identity_of(child)
+            for child in children
+            if child.pid not in self._running
+            and child.start >= born
+            and marker_of(child.pid) in (None, marker)
+        ]
+
+    async def wait(self, patience: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while self._running:
+                    await next(iter(self._running.values())).exited.wait()

@@ -1,0 +1,94 @@
+"""The control socket: accepts this user's apps, commands, shims and keepers."""
+
+import asyncio
+import os
+import socket
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from mcptop.control.messages import Refusal, Refused
+from mcptop.supervisor.conversation import Conversation, malformed
+from mcptop.supervisor.link import MAX_LINE, LineTooLong, Link, peer_of
+from mcptop.supervisor.shims import Shim, ShimHello
+from mcptop.supervisor.supervisor import Supervisor
+
+FIRST_LINE_PATIENCE = 30.0
+ACCEPT_RETRY = 0.25
+
+
+class _Opening(Struct, frozen=True):
+    op: str
+    ticket: str = ""
+
+
+class ControlServer:
+    def __init__(self, supervisor: Supervisor, listener: socket.socket) -> None:
+        self._supervisor = supervisor
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._pause: asyncio.TimerHandle | None = None
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._listen()
+
+    def close(self) -> None:
+        """Stop accepting. Whoever is connected stays."""
+        if self._pause is not None:
+            self._pause.cancel()
+        self._loop.remove_reader(self._listener.fileno())
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            self._supervisor.set_problem("accept", f"cannot accept a connection: {error.strerror}")
+            self.close()
+            self._pause = self._loop.call_later(ACCEPT_RETRY, self._listen)
+            return
+        self._supervisor.problems.pop("accept", None)
+        link = Link(connection)
+        task = self._supervisor.services.start_task(self._serve(link))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        # Not in the task: one that is cancelled before it has run does not reach its `finally`.
+        task.add_done_callback(lambda _: link.close())
+
+    async def _serve(self, link: Link) -> None:
+        # A caller may go at any moment.
+        with suppress(OSError):
+            try:
+                await self._greet(link)
+            except LineTooLong:
+                await link.send(malformed(f"a line is longer than {MAX_LINE} bytes"))
+
+    async def _greet(self, link: Link) -> None:
+        uid, pid = peer_of(link.socket)
+        if uid != os.getuid():
+            message = f"this supervisor belongs to uid {os.getuid()}"
+            await link.send(Refused(code=Refusal.FAILED, message=message))
+            return
+        async with asyncio.timeout(FIRST_LINE_PATIENCE):
+            line = await link.read_line()
+        if line is None:
+            return
+        try:
+            opening = msgspec.json.decode(line, type=_Opening)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            opening = _Opening("")
+        if opening.op == "keeper":
+            if attach := self._supervisor.services.tickets.pop(opening.ticket, None):
+                attach(link.socket, pid)
+        elif opening.op == "shim":
+            try:
+                hello = msgspec.json.decode(line, type=ShimHello)
+                await Shim(self._supervisor, link, pid).serve(hello)
+            except (ValueError, msgspec.DecodeError):
+                await link.send(malformed("it is no shim's greeting"))
+        else:
+            await Conversation(self._supervisor, link).serve(line)

@@ -1,0 +1,172 @@
+"""Answers the requests of one app or command on the control socket."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from mcptop.control import messages
+from mcptop.control.messages import Refusal, Refused, Reply
+from mcptop.gateway.ports import UnknownServer
+from mcptop.gateway.streams import Writer
+from mcptop.redaction import plain_text, redact_text
+from mcptop.supervisor import commands
+from mcptop.supervisor.children import Child
+from mcptop.supervisor.link import Link
+from mcptop.supervisor.report import describe_calls
+from mcptop.supervisor.supervisor import Supervisor
+
+FRESH = 0.05
+"""How old the measurements in an answer to `status` may be."""
+MIN_INTERVAL, MAX_INTERVAL = 0.1, 3600.0
+LOG_POLL = 0.1
+
+
+def malformed(why: str) -> Refused:
+    message = f"malformed control message: {redact_text(plain_text(why))[:300]}"
+    return Refused(code=Refusal.MALFORMED, message=message)
+
+
+class Conversation:
+    def __init__(self, supervisor: Supervisor, link: Link) -> None:
+        self._supervisor = supervisor
+        self._journal = supervisor.services.journal
+        self._link = link
+        self._read_only = False
+
+    async def serve(self, line: bytes | None) -> None:
+        while line is not None:
+            try:
+                reply = await self._answer(messages.request_decoder.decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                reply = malformed(str(error))
+            except UnknownServer as error:
+                reply = Refused(code=Refusal.UNKNOWN, message=plain_text(str(error))[:1000])
+            if reply is None:
+                return
+            await self._link.send(reply)
+            if self._supervisor.stopped.is_set():
+                return
+            line = await self._link.read_line()
+
+    async def _answer(self, request: messages.AnyRequest) -> Reply | None:
+        """None after a request that took the connection for itself."""
+        supervisor = self._supervisor
+        if isinstance(request, messages.Command) and self._read_only:
+            message = "this connection is read-only: attach without --read-only to change anything"
+            return Refused(code=Refusal.READ_ONLY, message=message)
+        match request:
+            case messages.Hello():
+                self._read_only |= request.read_only
+                return messages.Welcome(
+                    pid=os.getpid(), config=supervisor.file.path, on_demand=supervisor.on_demand
+                )
+            case messages.GetStatus():
+                return messages.Update(status=await supervisor.status(FRESH))
+            case messages.GetCalls():
+                return messages.Calls(calls=describe_calls(supervisor.roster.find(request.server)))
+            case messages.GetEvents():
+                if request.server is not None:
+                    supervisor.roster.check_known(request.server)
+                if not request.follow:
+                    return messages.Events(events=self._journal.since(0, request.server))
+                await self._stream(self._follow_events(request.server))
+            case messages.GetLogs():
+                server = supervisor.roster.find(request.server)
+                if not request.follow:
+                    return messages.Logs(lines=server.stderr.since(request.after))
+                await self._stream(self._follow_logs(request))
+            case messages.Watch():
+                await self._stream(self._watch(request))
+            case messages.WatchMachine() | messages.Reap():
+                return await self._hand_to_census(request)
+            case _:
+                return await commands.perform(supervisor, request)
+        return None
+
+    async def _stream(self, replies: Coroutine[Any, Any, None]) -> None:
+        """Until the caller goes."""
+
+        async def send() -> None:
+            with suppress(OSError):
+                await replies
+
+        start = self._supervisor.services.start_task
+        tasks = [start(send()), start(self._link.wait_for_eof()), start(self._until_stopped())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            replies.close()
+
+    async def _until_stopped(self) -> None:
+        await self._supervisor.stopped.wait()
+
+    async def _watch(self, request: messages.Watch) -> None:
+        supervisor, journal = self._supervisor, self._journal
+        interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
+        supervisor.add_user(self)
+        try:
+            if not self._read_only and supervisor.ending is None:
+                supervisor.roster.start_configured()
+            seq = 0
+            while True:
+                status = await supervisor.status(0.9 * interval)
+                events, seq, changes = journal.since(seq), journal.last_seq, journal.changes
+                await self._link.send(messages.Update(status=status, events=events))
+                # However fast things change, a large status is sent only so often.
+                rest = MIN_INTERVAL + 0.002 * sum(len(s.generations) for s in status.servers)
+                await asyncio.sleep(min(rest, interval))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(max(interval - rest, 0)):
+                        await journal.change_after(changes)
+        finally:
+            supervisor.remove_user(self)
+
+    async def _follow_events(self, server: str | None) -> None:
+        events, seq = self._journal.since(0, server), self._journal.last_seq
+        while True:
+            await self._link.send(messages.Events(events=events))
+            events = ()
+            while not events:
+                await self._journal.event_after(seq)
+                events, seq = self._journal.since(seq, server), self._journal.last_seq
+
+    async def _follow_logs(self, request: messages.GetLogs) -> None:
+        ring, seq = self._supervisor.roster.find(request.server).stderr, request.after
+        while True:
+            lines, seq = ring.since(seq), ring.last_seq
+            await self._link.send(messages.Logs(lines=lines))
+            while ring.last_seq == seq:
+                await asyncio.sleep(LOG_POLL)
+
+    async def _hand_to_census(self, request: messages.WatchMachine | messages.Reap) -> Reply | None:
+        """A scan takes long enough to delay a tool call, so another process does it."""
+        try:
+            worker = self._supervisor.services.children.spawn(
+                [sys.executable, "-P", "-m", "mcptop.census.worker"],
+                stdin=subprocess.PIPE,
+                stdout=self._link.socket.fileno(),
+                bufsize=0,
+            )
+        except OSError as error:
+            return Refused(code=Refusal.FAILED, message=f"cannot start a scan: {error.strerror}")
+        assert worker.process.stdin is not None
+        lifeline = Writer(os.dup(worker.process.stdin.fileno()))
+        worker.process.stdin.close()
+        try:
+            lifeline.write(messages.encode(request))
+            await self._stream(self._until_exit(worker))
+        finally:
+            lifeline.close()
+        return None
+
+    async def _until_exit(self, worker: Child) -> None:
+        await worker.exited.wait()

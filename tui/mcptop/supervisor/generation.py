@@ -1,0 +1,234 @@
+"""One spawn of a server: its three pipes, and telling from them and its keeper when it is dead."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from mcptop.gateway.lines import ServerLines
+from mcptop.gateway.session import Phase, Session
+from mcptop.gateway.streams import Reader, Writer
+from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import describe_exit, with_last_words
+from mcptop.lifecycle.records import READY, GenerationRecord
+from mcptop.redaction import plain_text, redact_text
+from mcptop.supervisor.keeper_link import KeeperLink
+from mcptop.supervisor.saved import LedgerEntry
+from mcptop.supervisor.services import Services
+from mcptop.supervisor.stderr import StderrRing, StderrTap
+from mcptop.supervisor.vitals import Vitals
+
+SURVIVOR_PATIENCE = 2.0
+SLOW_SURVIVOR_PATIENCE = 10.0
+"""For the child of a launcher that exited 0 while that child was still starting."""
+EXIT_PATIENCE = 1.0
+"""From a closed pipe to the exit that usually explains it."""
+
+
+class Owner(Protocol):
+    """A generation's instance."""
+
+    session: Session
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def client_is_behind(self) -> bool: ...
+
+    def pass_on_stderr(self, data: bytes) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def on_died(self, reason: str, *, exit_zero: bool = False) -> None: ...
+
+    def on_starved(self, why: str) -> None: ...
+
+    def on_stuck(self, pids: list[int]) -> None: ...
+
+    def on_empty(self, stragglers: int) -> None: ...
+
+
+def open_pipes() -> list[tuple[int, int]]:
+    """All three or none."""
+    pipes: list[tuple[int, int]] = []
+    try:
+        for _ in range(3):
+            pipes.append(os.pipe())
+    except OSError:
+        for fd in (fd for pipe in pipes for fd in pipe):
+            os.close(fd)
+        raise
+    return pipes
+
+
+class Generation:
+    def __init__(
+        self,
+        services: Services,
+        owner: Owner,
+        record: GenerationRecord,
+        entry: LedgerEntry,
+        ring: StderrRing,
+        secrets: tuple[str, ...],
+    ) -> None:
+        """Raises OSError if there are no fds for it."""
+        (stdin, to_server), (from_server, stdout), (errors, stderr) = open_pipes()
+        self.record = record
+        self.started = entry.started
+        self.ready_at: float | None = None
+        self.exit_code: int | None = None
+        self.protocol: str | None = None
+        self.keeper = KeeperLink(services, self, entry, [stdin, stdout, stderr])
+        self.vitals = Vitals(secrets)
+        self._owner = owner
+        self._clock = services.clock
+        self._secrets = secrets
+        self._tap = StderrTap(ring, record.number, secrets)
+        self._lines = ServerLines(owner.session.from_server, self.send, self._on_stray)
+        self._stdin = Writer(to_server)
+        self._stdout = Reader(
+            from_server, self._on_stdout, self._on_stdout_eof, owner.client_is_behind
+        )
+        self._stderr = Reader(errors, self._on_stderr, self._tap.flush)
+        self._relaying = True
+        self._first_has_exited = self._has_strayed = False
+        self._verdict: asyncio.TimerHandle | None = None
+
+    @property
+    def backlog(self) -> int:
+        return self._stdin.backlog
+
+    @property
+    def is_unheard(self) -> bool:
+        """Its output is not being read, so its silence means nothing."""
+        return self._stdout.is_resting
+
+    def send(self, line: bytes) -> bool:
+        if self._stdin.write(line):
+            return True
+        self._expect_exit("closed its stdin")
+        return False
+
+    def note_ready(self, protocol: str | None) -> None:
+        self.ready_at, self.protocol = time.time(), protocol
+
+    def explain(self, what: str) -> str:
+        self._stderr.drain()
+        return with_last_words(self.mask(what), self._tap.last_lines())
+
+    def mask(self, text: str) -> str:
+        return redact_text(plain_text(text), self._secrets)
+
+    def stop(self, *, force: bool) -> None:
+        self._relaying = False
+        self._cancel_verdict()
+        self._stdin.close()
+        timeout = 0 if force else self._owner.policy.stop_timeout
+        self.keeper.stop(0 if self.exit_code is not None else timeout / 2, timeout)
+
+    # Its pipes.
+
+    def _on_stdout(self, data: bytes) -> None:
+        # While it stops, its output is still read: it must not block, or die of SIGPIPE.
+        if self._relaying:
+            self._lines.feed(data, self._owner.policy.max_message)
+
+    def _on_stdout_eof(self) -> None:
+        self._on_stdout(b"")
+        if self._relaying and self.exit_code is not None:
+            self._die_of_exit()
+        else:
+            self._expect_exit("closed its stdout")
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._tap.feed(data)
+        self._owner.pass_on_stderr(data)
+
+    def _on_stray(self, line: bytes) -> None:
+        self._tap.add_line(line)
+        self._owner.pass_on_stderr(line)
+        if not self._has_strayed:
+            self._has_strayed = True
+            text = self.mask(line[:1000].decode(errors="replace"))[:200]
+            self._owner.warn(f"wrote to stdout what is not MCP, so it goes to the log: {text}")
+
+    # Its keeper.
+
+    def fail(self, reason: str) -> None:
+        self._stdout.drain()
+        self._die(self.mask(reason))
+
+    def on_starved(self, why: str) -> None:
+        self._relaying = False
+        self._owner.on_starved(why)
+
+    def on_exited(self, code: int) -> None:
+        if not self._first_has_exited or (self._relaying and self.exit_code is None):
+            self._first_has_exited, self.exit_code = True, code
+        if not self._relaying:
+            return
+        self._stdout.drain()
+        if not self._stdout.is_open or self._stdin.has_hung_up:
+            self._die_of_exit()
+        elif self._verdict is None:
+            # Something still holds its pipes: a launcher's child that serves on, or a helper.
+            slow = code == 0 and not self.record.was_ready
+            self._decide_in(
+                SLOW_SURVIVOR_PATIENCE if slow else SURVIVOR_PATIENCE, self._die_of_exit
+            )
+            self._owner.session.check_alive(self._on_survivor)
+
+    def on_stuck(self, pids: list[int]) -> None:
+        self._owner.on_stuck(pids)
+
+    def on_empty(self, stragglers: int) -> None:
+        self._stdout.drain()
+        self._die_of_exit()
+        self._stderr.drain()
+        self._tap.flush()
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            pipe.close()
+        self._owner.on_empty(stragglers)
+
+    # Whether it is dead.
+
+    def _on_survivor(self) -> None:
+        self._cancel_verdict()
+        self.exit_code = None
+        session = self._owner.session
+        if session.phase is Phase.HOLDING and self.record.state is READY:
+            session.release()
+
+    def _expect_exit(self, otherwise: str) -> None:
+        if self._relaying and self._verdict is None:
+            self._owner.session.hold()
+            self._decide_in(EXIT_PATIENCE, lambda: self._die(self.explain(otherwise)))
+
+    def _decide_in(self, patience: float, decide: Callable[[], None]) -> None:
+        deadline = self._clock.now() + patience
+
+        def check() -> None:
+            if (left := deadline - self._clock.now()) > 0:
+                self._verdict = asyncio.get_running_loop().call_later(left, check)
+            else:
+                decide()
+
+        check()
+
+    def _cancel_verdict(self) -> None:
+        if self._verdict is not None:
+            self._verdict.cancel()
+            self._verdict = None
+
+    def _die_of_exit(self) -> None:
+        if self._relaying:
+            code = self.exit_code
+            what = "its last process exited" if code is None else describe_exit(code)
+            self._die(self.explain(what), exit_zero=code == 0)
+
+    def _die(self, reason: str, *, exit_zero: bool = False) -> None:
+        if self._relaying:
+            self._relaying = False
+            self._cancel_verdict()
+            self._owner.on_died(reason, exit_zero=exit_zero)

@@ -1,0 +1,75 @@
+"""The record of every start and end, and the way to wait for the next change."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+from mcptop.control.status import Event, EventKind
+from mcptop.redaction import plain_text, redact_text
+from mcptop.supervisor.store import Store, Table
+
+MAX_EVENTS = 1000
+MAX_MESSAGE = 1000
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self.listeners: list[Callable[[Event, bool], None]] = []
+        """Each is given every event, and whether it calls for an alert."""
+        self._store = store
+        self._events = deque(sorted(store.all(Table.EVENTS, Event).values(), key=lambda e: e.seq))
+        self._changed = asyncio.Event()
+        self.changes = 0
+
+    @property
+    def last_seq(self) -> int:
+        return self._events[-1].seq if self._events else 0
+
+    def record(
+        self,
+        kind: EventKind,
+        message: str,
+        server: str | None = None,
+        generation: int | None = None,
+        *,
+        alert: bool = False,
+    ) -> None:
+        event = Event(
+            seq=self.last_seq + 1,
+            time=time.time(),
+            kind=kind,
+            server=server,
+            generation=generation,
+            message=redact_text(plain_text(message))[:MAX_MESSAGE],
+        )
+        self._events.append(event)
+        self._store.put(Table.EVENTS, str(event.seq), event)
+        while len(self._events) > MAX_EVENTS:
+            self._store.put(Table.EVENTS, str(self._events.popleft().seq), None)
+        for listener in self.listeners:
+            listener(event, alert)
+        self.note_change()
+
+    def alert(self, message: str, server: str | None = None, generation: int | None = None) -> None:
+        self.record(EventKind.WARNING, message, server, generation, alert=True)
+
+    def since(self, seq: int, server: str | None = None) -> tuple[Event, ...]:
+        if seq >= self.last_seq:
+            return ()
+        return tuple(e for e in self._events if e.seq > seq and server in (None, e.server))
+
+    def note_change(self) -> None:
+        self.changes += 1
+        self._changed.set()
+        self._changed.clear()
+
+    async def change_after(self, changes: int) -> None:
+        await self.until(lambda: self.changes > changes)
+
+    async def event_after(self, seq: int) -> None:
+        await self.until(lambda: self.last_seq > seq)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()

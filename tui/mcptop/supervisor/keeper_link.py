@@ -1,0 +1,206 @@
+"""The supervisor's end of one keeper: its lifeline, its ledger entry, and its job if it dies."""
+
+import asyncio
+import os
+import socket
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from mcptop.gateway.framing import Framer
+from mcptop.gateway.streams import Reader, Writer
+from mcptop.lifecycle.policy import Policy
+from mcptop.process import backend, wire
+from mcptop.process.container import Container
+from mcptop.process.family import Family, Snapshot
+from mcptop.process.identity import identify, pid_of, send_signal
+from mcptop.process.launch import Launch, keeper_argv
+from mcptop.process.primitives import signal
+from mcptop.process.teardown import Teardown
+from mcptop.supervisor.saved import LedgerEntry
+from mcptop.supervisor.services import Services
+from mcptop.supervisor.store import Table
+from mcptop.supervisor.sweep import sweep
+
+MAX_REPORT = 2**20
+
+
+class KeeperListener(Protocol):
+    def fail(self, reason: str) -> None: ...
+
+    def on_starved(self, why: str) -> None: ...
+
+    def on_exited(self, code: int) -> None: ...
+
+    def on_stuck(self, pids: list[int]) -> None: ...
+
+    def on_empty(self, stragglers: int) -> None:
+        """Called once, last, however the keeper ended."""
+
+
+class KeeperLink:
+    """Owns the server's ends of the pipes until the keeper has them."""
+
+    def __init__(
+        self, services: Services, listener: KeeperListener, entry: LedgerEntry, stdio: list[int]
+    ) -> None:
+        self.marker = os.urandom(8).hex()
+        self.pid: int | None = None
+        """Of the server's first process."""
+        self._services = services
+        self._listener = listener
+        self._entry = entry
+        self._stdio = stdio
+        self._family: Family | None = None
+        self._orders: Writer | None = None
+        self._framer = Framer()
+        self._teardown: Teardown | None = None
+        self._stragglers: int | None = None
+        self._container: Container | None = None
+
+    def spawn(self, launch: Launch) -> None:
+        """Start the keeper here. Raises OSError if the machine has no room for it."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            fd = theirs.fileno()
+            keeper = self._services.children.spawn([*keeper_argv(), str(fd)], pass_fds=[fd])
+            self._container = Container.of(launch, self.marker.encode())
+            self._attach(ours, keeper.process.pid)
+        if self._orders is not None:
+            self._orders.write(launch.encode())
+
+    def expect(self) -> None:
+        """A shim starts the keeper, which then calls in with the marker as its ticket."""
+        self._services.tickets[self.marker] = self._on_call
+
+    @property
+    def is_expected(self) -> bool:
+        return self.marker in self._services.tickets
+
+    def _on_call(self, lifeline: socket.socket, pid: int | None) -> None:
+        try:
+            self._attach(lifeline, pid)
+        except OSError as error:
+            self._listener.on_starved(error.strerror or str(error))
+
+    def _attach(self, lifeline: socket.socket, pid: int | None) -> None:
+        keeper = (pid and identify(pid)) or "0:0:"
+        # In the ledger before the server exists, so that no death of the supervisor hides it.
+        self._save(replace(self._entry, keeper=keeper))
+        self._services.store.flush()
+        start = wire.encode("start", self.marker, self._entry.stop_timeout, *self._entry.spare)
+        orders = Writer(os.dup(lifeline.fileno()))
+        try:
+            wire.send_with_fds(lifeline, start[:1], self._stdio)
+        except OSError:
+            orders.close()
+            raise
+        self._close_stdio()
+        self._family = Family(keeper, self.marker.encode(), list(self._entry.spare))
+        self._orders = orders
+        orders.write(start[1:])
+        Reader(lifeline.detach(), self._on_data, self._on_eof)
+
+    def set_policy(self, policy: Policy) -> None:
+        self._entry = replace(self._entry, stop_timeout=policy.stop_timeout, spare=policy.spare)
+        if self._family is not None:
+            self._save(self._entry)
+            self._family.spare = list(policy.spare)
+            self._order("policy", policy.stop_timeout, *policy.spare)
+
+    def stop(self, term_after: float, kill_after: float) -> None:
+        now = self._services.clock.now()
+        if self._teardown is not None:
+            self._teardown.hasten(now, 0, kill_after)
+        else:
+            self._teardown = Teardown(now, 0, kill_after)
+            if self._family is None:
+                # No keeper has the pipes. One that calls in late is turned away.
+                self._services.tickets.pop(self.marker, None)
+                self._close_stdio()
+                asyncio.get_running_loop().call_soon(self._finish, 0)
+        if self._family is not None:
+            self._order("stop", term_after, kill_after)
+            send_signal(self._family.keeper, signal.SIGCONT)
+
+    def members(self, snapshot: Snapshot) -> list[str]:
+        """Its living processes. They are remembered, in case the keeper loses sight of them."""
+        if self._family is None or self._stragglers is not None:
+            return []
+        members = self._family.members(snapshot, by_session=backend.is_portable())
+        if (seen := tuple(sorted(members))) != self._entry.seen:
+            if backend.is_portable():
+                self._order("watch", *members)
+            self._save(replace(self._entry, seen=seen))
+        return members
+
+    def _order(self, verb: str, *fields: str | float) -> None:
+        # A keeper that is stopped reads nothing, and must not make this grow.
+        if self._orders is not None and self._orders.backlog < MAX_REPORT:
+            self._orders.write(wire.encode(verb, *fields))
+
+    def _on_data(self, data: bytes) -> None:
+        for line in self._framer.feed(data, MAX_REPORT):
+            try:
+                if isinstance(line, bytes):
+                    self._on_report(*wire.decode(line))
+            except ValueError:
+                continue
+
+    def _on_report(self, verb: str, fields: list[bytes]) -> None:
+        match verb, fields:
+            case "started", [pid, keeper_pid]:
+                self._on_started(int(pid), int(keeper_pid))
+            case "failed", [reason]:
+                self._listener.fail(reason.decode(errors="replace"))
+            case "starved", [why]:
+                self._listener.on_starved(why.decode(errors="replace"))
+            case "exited", [code]:
+                self._listener.on_exited(int(code))
+            case "stuck", pids:
+                self._listener.on_stuck([int(pid) for pid in pids])
+            case "empty", [stragglers]:
+                self._stragglers = int(stragglers)
+
+    def _on_started(self, pid: int, keeper_pid: int) -> None:
+        assert self._family is not None
+        members = [pid_of(member) for member in self.members(Snapshot())]
+        # A sandboxed keeper counts pids in a namespace of its own.
+        same_namespace = keeper_pid == pid_of(self._family.keeper)
+        self.pid = self._family.first_pid = pid if same_namespace else next(iter(members), None)
+        self._services.journal.note_change()
+
+    def _on_eof(self) -> None:
+        if self._orders is not None:
+            self._orders.close()
+        if self._stragglers is not None:
+            self._finish(self._stragglers)
+        else:
+            self._listener.fail("its keeper was killed")
+            self._services.start_task(self._sweep())
+
+    async def _sweep(self) -> None:
+        assert self._family is not None
+        timeout = self._entry.stop_timeout
+        teardown = self._teardown = self._teardown or Teardown(
+            self._services.clock.now(), 0, timeout
+        )
+        on_stuck = self._listener.on_stuck
+        stragglers = await sweep(self._services, self._family, teardown, on_stuck, recent=True)
+        if self._container is not None:
+            await asyncio.to_thread(self._container.stop, timeout / 2)
+        self._finish(stragglers)
+
+    def _finish(self, stragglers: int) -> None:
+        self._stragglers = stragglers
+        self._services.store.put(Table.LEDGER, self.marker, None)
+        self._listener.on_empty(stragglers)
+
+    def _save(self, entry: LedgerEntry) -> None:
+        self._entry = entry
+        if self._stragglers is None:
+            self._services.store.put(Table.LEDGER, self.marker, entry)
+
+    def _close_stdio(self) -> None:
+        while self._stdio:
+            os.close(self._stdio.pop())

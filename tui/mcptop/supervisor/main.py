@@ -1,0 +1,124 @@
+"""Starts the supervisor, runs it, and takes it down in order."""
+
+import asyncio
+import gc
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from msgspec import Struct
+
+from mcptop import home
+from mcptop.config.model import Config, ConfigError
+from mcptop.lifecycle.states import EventKind
+from mcptop.supervisor.config_file import ConfigFile
+from mcptop.supervisor.console import Console
+from mcptop.supervisor.control_server import ControlServer
+from mcptop.supervisor.http_switch import HttpSwitch
+from mcptop.supervisor.seat import Seat, SeatError
+from mcptop.supervisor.services import Services
+from mcptop.supervisor.shims import forget_dead_sessions
+from mcptop.supervisor.supervisor import Ending, Supervisor
+from mcptop.units import count
+
+FAREWELL_PATIENCE = 2.5
+"""For the last answers to reach clients and commands."""
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    config: str | None
+    socket: str
+    on_demand: bool = False
+    for_wrapped: bool = False
+    """Started by `run`, which needs no config: a bad one is only a warning."""
+    http: int | None = None
+    auth: bool = True
+
+
+def serve(*, config: str | None, socket: str, http: int | None = None, auth: bool = True) -> int:
+    """The supervisor in the foreground. Returns the exit code."""
+    try:
+        asyncio.run(supervise(Options(config=config, socket=socket, http=http, auth=auth)))
+    except (ConfigError, SeatError) as error:
+        print(f"mcptop: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    return 0
+
+
+async def supervise(options: Options, on_listening: Callable[[], None] = lambda: None) -> None:
+    """Raises ConfigError or SeatError if it cannot start."""
+    file = ConfigFile(options.config)
+    try:
+        config, problem = file.read(), None
+    except ConfigError as error:
+        if not options.for_wrapped:
+            raise
+        config, problem = Config(), str(error)
+    async with AsyncExitStack() as stack:
+        seat = Seat(options.socket)
+        stack.callback(seat.release)
+        http = HttpSwitch(options.http, auth=options.auth)
+        stack.push_async_callback(http.close)
+        if not options.on_demand:
+            # Before the takeover: a port that is in use should not cost a working supervisor.
+            http.reserve(config.settings.http)
+        listener = await seat.take(take_over=not options.on_demand)
+        services = Services(home.state_folder())
+        stack.callback(services.store.close)
+        supervisor = Supervisor(
+            services, file, on_demand=options.on_demand, eager=not options.for_wrapped
+        )
+        _handle_signals(supervisor)
+        console = Console()
+        stack.callback(console.close)
+        services.journal.listeners.append(console.on_event)
+        console.say(f"supervising {count(len(config.servers), 'server')} at {options.socket}")
+        for skipped in config.skipped:
+            console.say(f"{skipped.name} is skipped: {skipped.reason}")
+        if problem is not None:
+            supervisor.set_problem("config", problem)
+        supervisor.roster.apply(config)
+        supervisor.roster.restore()
+        forget_dead_sessions(services)
+        control = ControlServer(supervisor, listener)
+        supervisor.on_ending += [lambda _: control.close(), lambda _: seat.stop_listening()]
+        await http.start(supervisor, console.say)
+        on_listening()
+        # What has been imported and built so far lives for good, and need not be scanned again.
+        gc.freeze()
+        await supervisor.run()
+        await http.close()
+        if control.tasks:
+            await asyncio.wait(control.tasks, timeout=FAREWELL_PATIENCE)
+        await services.end_tasks()
+        await services.children.wait(FAREWELL_PATIENCE)
+        console.say("stopped")
+
+
+def _handle_signals(supervisor: Supervisor) -> None:
+    def on_stop(name: str) -> None:
+        again = supervisor.ending is not None
+        supervisor.end(Ending.RESTART, f"the supervisor got {name}", force=again)
+
+    def on_bug(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        what = context["message"]
+        if (error := context.get("exception")) is not None:
+            # Where, but no value: a message or a local could hold a secret.
+            frames = traceback.extract_tb(error.__traceback__)[-3:]
+            where = " < ".join(f"{f.name}:{f.lineno}" for f in reversed(frames))
+            detail = error.strerror if isinstance(error, OSError) else None
+            what = f"{detail or type(error).__name__} in {where}"
+        with suppress(Exception):
+            supervisor.services.journal.record(EventKind.WARNING, f"internal error: {what}")
+
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(on_bug)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, on_stop, number.name)
+    loop.add_signal_handler(
+        signal.SIGHUP, lambda: supervisor.reload_quietly("SIGHUP", only_if_changed=False)
+    )
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -1,0 +1,120 @@
+"""Describes servers for `status` and the app."""
+
+from mcptop.control import status
+from mcptop.lifecycle.breaker import Breaker
+from mcptop.lifecycle.records import STUCK
+from mcptop.lifecycle.states import BreakerState, ServerState
+from mcptop.redaction import plain_text, redact_text
+from mcptop.supervisor.instance import Instance
+from mcptop.supervisor.server import Server
+from mcptop.units import count
+
+MAX_WARNINGS = 5
+# A server shows the first of these that any instance is in, and the worst of its breakers.
+STATE_ORDER = (ServerState.BACKOFF, ServerState.RUNNING, ServerState.STARTING)
+BREAKER_ORDER = (BreakerState.CLOSED, BreakerState.HALF_OPEN, BreakerState.OPEN)
+
+
+def describe_server(server: Server) -> status.Server:
+    instances = tuple(_describe_instance(instance) for instance in server.instances.values())
+    alive = filter(None, (instance.describe_generation() for instance in server.instances.values()))
+    breaker = _describe_breaker(server)
+    in_flight = sum(instance.calls_in_flight for instance in instances)
+    return status.Server(
+        name=server.name,
+        state=_state(server, breaker, instances),
+        breaker=breaker,
+        instances=instances,
+        generations=tuple(sorted((*server.ended, *alive), key=lambda g: g.number)),
+        wrapped=server.configured is None,
+        command=server.command,
+        traffic=server.calls.traffic(server.services.clock.now(), in_flight),
+        warnings=_warnings(server),
+    )
+
+
+def describe_calls(server: Server) -> tuple[status.Call, ...]:
+    pending = [call for i in server.instances.values() for call in i.session.in_flight()]
+    offset = server.services.clock.wall_offset()
+    secrets = {secret for i in server.instances.values() for secret in i.origin.secrets}
+    return tuple(
+        status.Call(
+            time=entry.began + offset,
+            method=redact_text(plain_text(entry.method), secrets),
+            tool=entry.tool and redact_text(plain_text(entry.tool), secrets),
+            host=entry.host,
+            generation=entry.generation,
+            duration=entry.duration,
+            outcome=entry.outcome,
+        )
+        for entry in sorted([*server.calls.recent, *pending[:200]], key=lambda entry: entry.began)
+    )
+
+
+def _state(
+    server: Server, breaker: status.Breaker, instances: tuple[status.Instance, ...]
+) -> ServerState:
+    if server.lifecycle.pinned:
+        return ServerState.PINNED
+    if not server.lifecycle.policy.enabled:
+        return ServerState.DISABLED
+    if breaker.state is BreakerState.OPEN:
+        return ServerState.TRIPPED
+    states = {instance.state for instance in instances}
+    return next((state for state in STATE_ORDER if state in states), ServerState.IDLE)
+
+
+def _describe_breaker(server: Server) -> status.Breaker:
+    policy, clock = server.lifecycle.policy, server.services.clock
+    now = clock.now()
+    worst = max(
+        server.lifecycle.breakers.values(),
+        key=lambda breaker: (BREAKER_ORDER.index(breaker.state), breaker.crashes(policy, now)),
+        default=Breaker(),
+    )
+    retry_at = worst.retry_at(policy, worst.fingerprint)
+    return status.Breaker(
+        state=worst.state,
+        crashes=worst.crashes(policy, now),
+        max_crashes=policy.max_crashes,
+        reason=worst.reason,
+        span=worst.span(policy, now),
+        retry_at=None if retry_at is None else round(retry_at + clock.wall_offset(), 1),
+    )
+
+
+def _describe_instance(instance: Instance) -> status.Instance:
+    return status.Instance(
+        id=instance.record.id,
+        shared=instance.is_shared,
+        state=instance.server.lifecycle.state_of(instance.record),
+        clients=tuple(
+            status.Client(
+                host=client.host,
+                pid=client.pid,
+                connected=client.opened,
+                superseded=instance.superseded_at is not None,
+            )
+            for client in instance.clients()
+        ),
+        calls_in_flight=len(instance.session.in_flight()),
+        cwd=instance.record.scope or None,
+    )
+
+
+def _warnings(server: Server) -> tuple[str, ...]:
+    warnings = [warning for warning in server.predecessors.values() if warning]
+    for instance in server.instances.values():
+        if (generation := instance.generation) is None:
+            continue
+        number = f"#{generation.record.number}"
+        if generation.record.state is STUCK:
+            warnings.insert(0, f"{number} is stuck: a process outlasts KILL")
+        elif instance.unresponsive:
+            warnings.append(f"{number} is unresponsive: it has stopped answering pings")
+        warnings += generation.vitals.warnings.values()
+    if server.over_cap:
+        warnings.append(server.over_cap)
+    if (more := len(warnings) - MAX_WARNINGS) > 0:
+        warnings[MAX_WARNINGS:] = [f"and {count(more, 'more warning')}"]
+    return tuple(warnings)

@@ -1,0 +1,160 @@
+"""The servers of one supervisor: those in its config, and those that hosts have wrapped."""
+
+import time
+from collections.abc import Iterator
+
+from mcptop.config.model import Config
+from mcptop.control import status
+from mcptop.gateway.ports import UnknownServer
+from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState
+from mcptop.supervisor.instance import Instance, describe_stuck
+from mcptop.supervisor.saved import LedgerEntry, SavedServer
+from mcptop.supervisor.server import Server
+from mcptop.supervisor.services import Services
+from mcptop.supervisor.store import Table
+from mcptop.supervisor.sweep import sweep_leftover
+from mcptop.units import count
+
+MAX_IDLE_WRAPPED = 32
+
+
+class Roster:
+    def __init__(self, services: Services, *, eager: bool) -> None:
+        """Unless `eager`, a configured server starts only when a client or the app asks."""
+        self.servers: dict[str, Server] = {}
+        self.config = Config()
+        self._services = services
+        self._eager = eager
+
+    def instances(self) -> Iterator[Instance]:
+        return (i for server in self.servers.values() for i in server.instances.values())
+
+    def check_known(self, name: str) -> None:
+        """It may be known only from the store."""
+        saved = self._services.store.get(Table.SERVERS, name, SavedServer)
+        if name not in self.servers and saved is None:
+            raise UnknownServer(_unknown(name, list(self.servers), "server"))
+
+    def find(self, name: str) -> Server:
+        self.check_known(name)
+        return self.get(name)
+
+    def find_configured(self, name: str) -> Server:
+        server = self.servers.get(name)
+        if server is None or server.configured is None:
+            names = [spec.name for spec in self.config.servers]
+            skipped = [
+                f" It is skipped: {s.reason}." for s in self.config.skipped if s.name == name
+            ]
+            raise UnknownServer(_unknown(name, names, "configured server") + "".join(skipped))
+        return server
+
+    def get(self, name: str) -> Server:
+        if name not in self.servers:
+            self.servers[name] = Server(self._services, name, self.config.wrapped_policy(name))
+        return self.servers[name]
+
+    def start_configured(self) -> None:
+        if not self._eager:
+            self._eager = True
+            for server in self.servers.values():
+                server.make_resident()
+
+    def apply(self, config: Config) -> str:
+        """Touches only what differs. Returns a summary."""
+        specs = {spec.name: spec for spec in config.servers}
+        self.config, self._services.settings = config, config.settings
+        changes, removed = [], []
+        for name, server in self.servers.items():
+            if name in specs:
+                continue
+            if server.configured is None:
+                server.set_policy(config.wrapped_policy(name))
+                continue
+            removed.append((server, server.configured.fingerprint))
+            server.unconfigure(config.wrapped_policy(name))
+            changes.append(f"{name} removed")
+        for name, spec in specs.items():
+            server = self.get(name)
+            is_new = server.configured is None
+            if change := server.configure(spec, resident=self._eager):
+                changes.append(f"{name}: {change}")
+            elif is_new:
+                changes.append(f"{name} added")
+            for old, fingerprint in removed:
+                if server.configured and fingerprint == server.configured.fingerprint:
+                    self._await_rename(server, old)
+        self._services.wake_queue()
+        return "; ".join(changes) or "no server changed"
+
+    def _await_rename(self, server: Server, old: Server) -> None:
+        """The same program under a new name wants the same lock or port."""
+        closing = [instance.record for instance in old.instances.values() if instance.record.closed]
+        server.predecessors[old] = None
+
+        async def wait() -> None:
+            await self._services.journal.until(lambda: all(not r.generation for r in closing))
+            del server.predecessors[old]
+            server.advance()
+
+        self._services.start_task(wait())
+
+    def restore(self) -> None:
+        """What an earlier supervisor left: pins, open breakers, and generations not proven gone."""
+        for name, saved in self._services.store.all(Table.SERVERS, SavedServer).items():
+            if saved.pinned or any(b.state is BreakerState.OPEN for b in saved.breakers.values()):
+                self.get(name)
+        for marker, entry in self._services.store.all(Table.LEDGER, LedgerEntry).items():
+            server = self.get(entry.server)
+            server.predecessors[marker] = None
+            self._services.start_task(self._end_leftover(server, marker, entry))
+
+    async def _end_leftover(self, server: Server, marker: str, entry: LedgerEntry) -> None:
+        services = self._services
+
+        def on_stuck(pids: list[int]) -> None:
+            server.predecessors[marker] = f"#{entry.number} is stuck: {describe_stuck(pids)}"
+            services.journal.alert(f"stuck: {describe_stuck(pids)}", server.name, entry.number)
+
+        stragglers = await sweep_leftover(services, marker, entry, on_stuck)
+        reason = "its supervisor was killed"
+        generation = status.Generation(
+            number=entry.number,
+            instance=entry.instance,
+            state=GenerationState.ENDED,
+            started=entry.started,
+            ended=time.time(),
+            cause=Cause.SHUTDOWN,
+            reason=reason,
+            stragglers=stragglers,
+        )
+        server.archive(generation)
+        swept = f"; {count(stragglers, 'straggler')} ended" if stragglers else ""
+        message = f"{Cause.SHUTDOWN}: {reason}{swept}"
+        services.journal.record(EventKind.ENDED, message, server.name, entry.number)
+        services.store.put(Table.LEDGER, marker, None)
+        del server.predecessors[marker]
+        server.advance()
+
+    def prune(self) -> None:
+        """Forget servers that nothing uses. Their numbers, pins and breakers stay in the store."""
+        idle = [
+            server
+            for server in self.servers.values()
+            if not (server.configured or server.instances or server.predecessors)
+        ]
+        wrapped = [server for server in idle if not server.was_removed and not server.is_notable]
+        for server in [s for s in idle if s.was_removed] + wrapped[:-MAX_IDLE_WRAPPED]:
+            self._services.store.put(Table.HISTORY, server.name, None)
+            del self.servers[server.name]
+
+
+def _unknown(name: str, names: list[str], kind: str) -> str:
+    import difflib
+
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f'there is no {kind} "{name}". Did you mean "{close[0]}"?'
+    listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
+    return f'there is no {kind} "{name}". ' + (
+        f"There are: {listed}." if names else "There is none."
+    )

@@ -1,0 +1,111 @@
+"""The shared instances of one configured server: one for each protocol revision in use."""
+
+from typing import TYPE_CHECKING
+
+from mcptop.gateway.message import LEGACY_REVISIONS
+from mcptop.gateway.ports import Client
+from mcptop.gateway.script import own_script
+from mcptop.gateway.session import Session
+from mcptop.gateway.switchboard import Junction, Switchboard
+from mcptop.lifecycle.records import READY, STARTING
+from mcptop.lifecycle.states import Cause
+from mcptop.supervisor.instance import Instance
+from mcptop.supervisor.origin import Origin
+from mcptop.units import format_duration
+
+if TYPE_CHECKING:
+    from mcptop.supervisor.server import Server
+
+PROBE_PATIENCE = 10.0
+"""Some legacy servers never answer `server/discover`."""
+
+
+class SharedInstance(Instance):
+    is_shared = True
+
+    def __init__(self, sharing: "Sharing", origin: Origin, revision: str) -> None:
+        junction = Junction(sharing.switchboard)
+        super().__init__(sharing.server, origin, junction, own_script(revision))
+        junction.session = self.session
+        self.sharing = sharing
+        self.revision = revision
+        self.tentative = False
+        """The server may not speak its revision, or allow a second process. That is no crash."""
+
+    def clients(self) -> list[Client]:
+        return [member.client for member in self.sharing.switchboard.members_of(self.session)]
+
+    def handshake_succeeded(self) -> None:
+        primary = self.sharing.primary
+        if self.tentative and self.session.script.protocol == primary.session.script.protocol:
+            self._give_up(f"it answers with {self.session.script.protocol} instead")
+            return
+        self.tentative = False
+        if self is primary:
+            self.sharing.switchboard.unspoken.clear()
+        super().handshake_succeeded()
+
+    def on_died(self, reason: str, *, exit_zero: bool = False) -> None:
+        if self.tentative:
+            self._give_up(reason)
+        else:
+            super().on_died(reason, exit_zero=exit_zero)
+
+    def dispose(self, text: str, *, resumable: bool) -> None:
+        super().dispose(text, resumable=resumable)
+        if self is self.sharing.primary:
+            for member in list(self.sharing.switchboard.members):
+                member.client.hang_up()
+
+    def tick(self, now: float) -> None:
+        super().tick(now)
+        if (generation := self.record.generation) is None or self.record.closed:
+            return
+        if self.tentative and generation.state is STARTING:
+            if now - generation.since > PROBE_PATIENCE + 2 * self.sharing.start_time:
+                self._give_up("no answer")
+        elif generation.state is READY and not self.record.resident:
+            self._sleep_if_unused(now)
+
+    def _sleep_if_unused(self, now: float) -> None:
+        timeout = self.policy.unused_timeout
+        if timeout is None or now - self.session.last_active < timeout or self.session.anchored:
+            return
+        # A modern client over HTTP has no connection, so a call is all the sign that it gives.
+        used_for = self.policy.superseded_timeout if self.session.script.used else timeout
+        if used_for is None or now - self.session.last_active < used_for:
+            return
+        if not self.clients():
+            reason = f"no client for {format_duration(used_for)}"
+            self.server.lifecycle.end(self.record, now, Cause.SLEPT, reason)
+            self.server.advance_soon()
+
+    def _give_up(self, why: str) -> None:
+        self.session.hold()
+        reason = f"its clients share the first process, not one for {self.revision}: {why}"
+        self.server.lifecycle.close(self.record, self.now(), Cause.RELEASED, reason)
+        self.sharing.switchboard.withdraw(self.session)
+        self.server.advance_soon()
+
+
+class Sharing:
+    def __init__(self, server: "Server", origin: Origin) -> None:
+        self.server = server
+        self.switchboard = Switchboard(self._open_session)
+        self.primary = SharedInstance(self, origin, LEGACY_REVISIONS[-1])
+        self.primary.session.may_change_era = True
+        self.switchboard.primary = self.primary.session
+
+    @property
+    def start_time(self) -> float:
+        generation = self.primary.generation
+        if generation is None or generation.ready_at is None:
+            return 0.0
+        return generation.ready_at - generation.started
+
+    def _open_session(self, revision: str) -> Session:
+        instance = SharedInstance(self, self.primary.origin, revision)
+        instance.tentative = True
+        instance.record.closed = self.primary.record.closed
+        instance.record.next_reason = f"a client asked for {revision}"
+        return instance.session

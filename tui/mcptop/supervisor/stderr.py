@@ -1,0 +1,86 @@
+"""A server's latest stderr lines, in bounded memory.
+
+Lines are kept as they came and made safe only when read, so a flood costs little.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from mcptop.control.status import LogLine
+from mcptop.redaction import plain_text, redact_text
+
+MAX_LINES = 1000
+MAX_SHOWN = 1000
+# More than is shown, so that a secret at the edge is masked before it is cut.
+MAX_KEPT = 3000
+
+
+class _Line(NamedTuple):
+    seq: int
+    time: float
+    generation: int
+    data: bytes
+    secrets: tuple[str, ...]
+
+    def shown(self) -> LogLine:
+        text = redact_text(plain_text(self.data), self.secrets)
+        if len(text) > MAX_SHOWN:
+            text = text[: MAX_SHOWN - 1] + "…"
+        return LogLine(seq=self.seq, time=self.time, generation=self.generation, text=text)
+
+
+class StderrRing:
+    def __init__(self, saved: Iterable[LogLine]) -> None:
+        lines = (_Line(s.seq, s.time, s.generation, s.text.encode(), ()) for s in saved)
+        self._lines = deque(lines, maxlen=MAX_LINES)
+
+    @property
+    def last_seq(self) -> int:
+        return self._lines[-1].seq if self._lines else 0
+
+    def add(self, lines: list[bytes], generation: int, secrets: tuple[str, ...]) -> None:
+        now = time.time()
+        for seq, data in enumerate(lines[-MAX_LINES:], self.last_seq + 1):
+            self._lines.append(_Line(seq, now, generation, data[:MAX_KEPT], secrets))
+
+    def since(self, seq: int) -> tuple[LogLine, ...]:
+        return tuple(line.shown() for line in self._lines if line.seq > seq)
+
+    def last_of(self, generation: int, count: int) -> list[str]:
+        own = (line for line in reversed(self._lines) if line.generation == generation)
+        return [line.shown().text for line in islice(own, count)][::-1]
+
+
+class StderrTap:
+    """Cuts one generation's stderr into lines for the ring. An endless one is cut short."""
+
+    def __init__(self, ring: StderrRing, generation: int, secrets: tuple[str, ...]) -> None:
+        self._ring = ring
+        self._generation = generation
+        self._secrets = secrets
+        self._partial = b""
+        self._skipping = False
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        if self._skipping and lines:
+            self._skipping = False
+            del lines[0]
+        if self._skipping or len(self._partial) > MAX_KEPT:
+            lines += [] if self._skipping else [self._partial]
+            self._partial, self._skipping = b"", True
+        self._ring.add(lines, self._generation, self._secrets)
+
+    def add_line(self, line: bytes) -> None:
+        self._ring.add([line], self._generation, self._secrets)
+
+    def flush(self) -> None:
+        if self._partial:
+            self.feed(b"\n")
+
+    def last_lines(self) -> list[str]:
+        self.flush()
+        return self._ring.last_of(self._generation, 200)

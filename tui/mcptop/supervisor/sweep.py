@@ -1,0 +1,53 @@
+"""Finishing the job of a keeper that was killed, or that an earlier supervisor left."""
+
+import asyncio
+from collections.abc import Callable
+
+from mcptop.process.family import Family, Snapshot
+from mcptop.process.identity import is_alive, pid_of, send_signal, start_of
+from mcptop.process.primitives import signal
+from mcptop.process.teardown import STUCK_AFTER, Teardown
+from mcptop.supervisor.saved import LedgerEntry
+from mcptop.supervisor.services import Services
+
+OnStuck = Callable[[list[int]], None]
+
+
+async def sweep(
+    services: Services, family: Family, teardown: Teardown, on_stuck: OnStuck, *, recent: bool
+) -> int:
+    """Returns how many processes had to be ended, once none is left.
+
+    The keeper's session is a sign only if the keeper died `recent`ly: later, its pid may be
+    another session's.
+    """
+    reported = False
+
+    def members() -> list[str]:
+        if recent:
+            family.seen.update(services.children.orphans(family.marker, start_of(family.keeper)))
+        return family.members(Snapshot(), by_session=recent, by_marker=True)
+
+    # Twice, since a scan can miss a process that forks and exits meanwhile.
+    while alive := members() or members():
+        now = services.clock.now()
+        teardown.step(now, alive)
+        if teardown.is_stuck(now) and not reported:
+            reported = True
+            on_stuck([pid_of(member) for member in alive])
+        await asyncio.sleep(teardown.pause(now))
+    return sum(pid_of(member) != family.first_pid for member in teardown.signalled)
+
+
+async def sweep_leftover(
+    services: Services, marker: str, entry: LedgerEntry, on_stuck: OnStuck
+) -> int:
+    """Its keeper saw its lifeline close and is tearing down, unless it was killed too."""
+    family = Family(entry.keeper, marker.encode(), list(entry.spare))
+    family.seen.update(entry.seen)
+    send_signal(entry.keeper, signal.SIGCONT)
+    patience = Teardown(services.clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
+    while is_alive(entry.keeper) and services.clock.now() < patience.kill_at:
+        await asyncio.sleep(0.02)
+    teardown = Teardown(services.clock.now(), 0, entry.stop_timeout)
+    return await sweep(services, family, teardown, on_stuck, recent=False)

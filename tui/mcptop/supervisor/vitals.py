@@ -1,0 +1,99 @@
+"""One generation's processes as last measured, held against its budgets."""
+
+import os
+
+from mcptop.census.forecast import Trend
+from mcptop.census.meter import Meter
+from mcptop.control.status import Forecast, Process
+from mcptop.lifecycle.policy import Policy
+from mcptop.units import count, format_bytes, format_duration
+
+FASTEST, WATCHFUL, SLOWEST = 0.9, 1.9, 20.0
+"""Seconds between measurements: while it changes, while it works or has a budget, and at rest."""
+FD_HORIZON = 6 * 3600.0
+HORIZON = 3600.0
+"""A rise is worth a warning if it reaches its limit within this time."""
+NEAR_LIMIT = 0.8
+# A heap grows by a few megabytes now and then without leaking.
+MEMORY_STEP = 4 * 10**6
+
+
+class Vitals:
+    def __init__(self, secrets: tuple[str, ...]) -> None:
+        self.meter = Meter(secrets)
+        self.processes: tuple[Process, ...] = ()
+        self.measured_at: float | None = None
+        self.warnings: dict[str, str] = {}
+        """What is wrong now, by kind."""
+        self.reported: set[str] = set()
+        self.before_use: set[str] | None = None
+        """The processes that it had before its first call."""
+        self._interval = FASTEST
+        self._totals = (0, 0, 0)
+        self._trends = (Trend(), Trend(), Trend())
+
+    def is_due(self, now: float, policy: Policy, last_active: float) -> bool:
+        if self.measured_at is None:
+            return True
+        watchful = policy.max_memory or policy.max_fds or last_active > self.measured_at
+        return now - self.measured_at >= min(self._interval, WATCHFUL if watchful else SLOWEST)
+
+    def update(
+        self, now: float, processes: tuple[Process, ...], policy: Policy, ready: bool
+    ) -> None:
+        self.processes, self.measured_at = processes, now
+        memory = sum(process.memory or 0 for process in processes)
+        fds = sum(process.fds.open or 0 for process in processes)
+        before, self._totals = self._totals, (len(processes), memory, fds)
+        steady = ready and before[::2] == self._totals[::2] and memory < before[1] + MEMORY_STEP / 4
+        self._interval = min(self._interval * 2, SLOWEST) if steady else FASTEST
+        # Starting is all growth.
+        self.warnings = self._forecasts(now, policy) if ready else {}
+
+    def broken_budget(self, policy: Policy) -> str | None:
+        processes, memory, fds = self._totals
+        if policy.max_processes is not None and processes > policy.max_processes:
+            return f"{count(processes, 'process')}, over max_processes ({policy.max_processes})"
+        if policy.max_memory is not None and memory > policy.max_memory:
+            return f"{format_bytes(memory)}, over max_memory ({format_bytes(policy.max_memory)})"
+        if policy.max_fds is not None and fds > policy.max_fds:
+            return f"{count(fds, 'fd')}, over max_fds ({policy.max_fds})"
+        return None
+
+    def _forecasts(self, now: float, policy: Policy) -> dict[str, str]:
+        processes, memory, fds = self._totals
+        room = policy.max_memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        amounts = (processes, memory // MEMORY_STEP, fds)
+        limits = (policy.max_processes, room // MEMORY_STEP, policy.max_fds)
+        forecasts = []
+        for trend, amount, limit in zip(self._trends, amounts, limits, strict=True):
+            trend.add(now, {"": amount})
+            forecasts.append(trend.forecast(now, limit))
+        warnings = {}
+        if rise := _pressing(forecasts[0], HORIZON):
+            warnings["processes"] = f"forking: +{rise[0]:.0f}/min, max_processes in {rise[1]}"
+        if rise := _pressing(forecasts[1], HORIZON):
+            end = "max_memory" if policy.max_memory else "all of this machine's"
+            rate = format_bytes(rise[0] * MEMORY_STEP)
+            warnings["memory"] = f"leaking memory: +{rate}/min, {end} in {rise[1]}"
+        if rise := _pressing(forecasts[2], FD_HORIZON):
+            warnings["fds"] = f"leaking fds: +{rise[0]:.0f}/min, max_fds in {rise[1]}"
+        elif fd_warning := next(filter(None, map(_fd_warning, self.processes)), None):
+            warnings["fds"] = fd_warning
+        return warnings
+
+
+def _pressing(forecast: Forecast | None, horizon: float) -> tuple[float, str] | None:
+    if forecast is None or forecast.seconds_to_limit is None or forecast.seconds_to_limit > horizon:
+        return None
+    return forecast.per_minute, format_duration(forecast.seconds_to_limit)
+
+
+def _fd_warning(process: Process) -> str | None:
+    fds = process.fds
+    limit = "assumed limit" if fds.limit_assumed else "limit"
+    if fds.forecast and (rise := _pressing(fds.forecast, FD_HORIZON)):
+        return f"leaking fds: {fds.forecast.fd_type}s +{rise[0]:.0f}/min, {limit} in {rise[1]}"
+    if fds.open and fds.limit and fds.open >= NEAR_LIMIT * fds.limit:
+        return f"process {process.pid} holds {fds.open} fds, and its {limit} is {fds.limit}"
+    return None
