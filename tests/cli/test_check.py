@@ -64,10 +64,11 @@ def test_only_a_config_that_was_named_has_to_exist(sandbox):
     )
 
 
-def test_a_probe_starts_each_server_once_and_leaves_nothing(sandbox, backend):
+def test_a_probe_starts_each_server_once_and_leaves_nothing(sandbox, backend, monkeypatch):
+    monkeypatch.setenv("INHERITED_TOKEN", "swordfish")
     log = sandbox.path / "log"
     stubborn = server_argv("--log", log, "--on-eof", "ignore", "--ignore-term", "--banner", "hi")
-    crash = ("--exit-at-start", "--traceback", "--reason", "ValueError: bad eu-north-9")
+    crash = ("--exit-at-start", "--traceback", "--reason", "ValueError: eu-north-9 swordfish")
     sandbox.write_config(
         [
             entry("chain", chain_argv(stubborn), stop_timeout=0.5),
@@ -90,7 +91,7 @@ def test_a_probe_starts_each_server_once_and_leaves_nothing(sandbox, backend):
     assert probes["modern"]["protocol"] == "2026-07-28"
     assert probes["legacy"]["protocol"] == "2025-11-25"
     assert "echo" in probes["modern"]["tools"]
-    assert probes["crash"]["reason"] == "exit 1: ValueError: bad ***"
+    assert probes["crash"]["reason"] == "exit 1: ValueError: *** ***"
     assert probes["mute"]["reason"] == "no answer within 500 ms (start_timeout)"
     assert "1999-01-01" in probes["alien"]["reason"]
     assert "not found in PATH" in probes["missing"]["reason"]

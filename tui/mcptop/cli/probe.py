@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +24,7 @@ from mcptop.cli.probe_generation import SURVIVOR_PATIENCE, ProbeGeneration, cont
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
 from mcptop.lifecycle.reasons import MAX_LINE, with_last_words
-from mcptop.redaction import plain_text, redact_text
+from mcptop.redaction import plain_text, redact_text, secret_values
 from mcptop.units import format_duration
 
 MAX_PAGES = 100
@@ -75,7 +76,8 @@ async def _probe_each(config: Config, progress: Progress) -> dict[str, Probe]:
 
 
 async def _probe(spec: ServerSpec) -> Probe:
-    secrets = (*spec.secrets, *hidden_values(spec.definition.argv, spec.definition.env))
+    own = hidden_values(spec.definition.argv, spec.definition.env)
+    secrets = (*spec.secrets, *own, *secret_values((), os.environ))
 
     def shown(text: str) -> str:
         return redact_text(plain_text(text), secrets)
