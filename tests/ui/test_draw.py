@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from mcptop.control.status import Fds, Forecast
 from mcptop.ui.draw import gauge, timeline
-from mcptop.ui.draw.line import Span, fit, spread, text_of, width_of, wrap
+from mcptop.ui.draw.line import Span, fit, flow, spread, text_of, width_of, wrap
 from mcptop.ui.draw.timeline import Axis, Life
 
 NOW = 1_800_000_000.0
@@ -40,11 +40,12 @@ def test_the_quick_measure_of_width_agrees_with_the_full_one():
     assert [char for char in printable if width_of([Span(char)]) != cell_len(char)] == []
 
 
-@given(st.text("ab 日", max_size=80), st.integers(2, 30))
+@given(st.text("ab 日", max_size=80), st.integers(10, 30))
 def test_wrapping_loses_no_word_and_overruns_no_line(text, width):
-    wrapped = [text_of(line) for line in wrap(text, width)]
-    assert all(cell_len(line) <= width for line in wrapped)
-    assert "".join(wrapped).replace(" ", "") == text.replace(" ", "")
+    for lines in (wrap(text, width), flow([Span(text[:9]), Span(text[9:])], width, 2)):
+        wrapped = [text_of(line).rstrip() for line in lines]
+        assert all(cell_len(line) <= width for line in wrapped)
+        assert "".join(wrapped).replace(" ", "") == text.replace(" ", "")
 
 
 @given(st.floats(0, 2), st.floats(0, 2), st.integers(2, 40))

@@ -7,7 +7,7 @@ from mcptop.control.status import BreakerState, Server, ServerState
 from mcptop.ui.draw.badges import clock, crash_tally, is_live
 from mcptop.ui.feed import Readings
 from mcptop.ui.tree.machine import REAPABLE
-from mcptop.ui.tree.servers import AILING, BROKEN, health
+from mcptop.ui.tree.servers import AILING, BROKEN, health, is_bruised
 from mcptop.units import count, format_bytes
 
 
@@ -16,6 +16,8 @@ class Alert(Struct, frozen=True, kw_only=True):
     what: str
     why: str = ""
     grave: bool = False
+    brief: bool = False
+    """One line is enough, since a tab has the rest."""
     keys: tuple[tuple[str, str], ...] = ()
     server: str | None = None
     """The row that has to be selected for its keys to act."""
@@ -31,7 +33,9 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
         Alert(subject="supervisor", what=what, why=why, grave=True)
         for what, _, why in (warning.partition(": ") for warning in status.supervisor.warnings)
     ]
-    for server in sorted(status.servers, key=lambda server: (health(server), server.name)):
+    for server in sorted(
+        status.servers, key=lambda server: (health(server), is_bruised(server), server.name)
+    ):
         found += _server_alerts(server)
     if readings.scan_problem and readings.machine and machine_in_view:
         what = f"the scan failed; this is stale data from {clock(readings.machine.time)}"
@@ -86,7 +90,8 @@ def _machine_alert(machine: Machine, in_view: bool) -> Alert:
         what += f", {format_bytes(machine.reclaimable)} can be reclaimed"
     if not in_view:
         keys = (("2", "show"),)
-        return Alert(subject="machine", what=what, why=machine.findings[0].summary, keys=keys)
+        why = machine.findings[0].summary
+        return Alert(subject="machine", what=what, why=why, brief=True, keys=keys)
     reapable = any(
         copy.verdict in REAPABLE
         for host in machine.hosts

@@ -96,7 +96,7 @@ LEGEND = (
     (
         ("─", Ink.INFO, "starting"),
         ("━", Ink.GOOD, "ready"),
-        ("┫", Ink.MUTED, "ended"),
+        ("○", Ink.MUTED, "ended"),
         ("✕", Ink.ALARM, "crash"),
         ("3", Ink.ALARM, "three crashes"),
         ("┄", Ink.BAD, "circuit open"),

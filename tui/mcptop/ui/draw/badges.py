@@ -90,6 +90,8 @@ def story(generation: Generation, now: float) -> Line:
         state = badge(generation.state)
         if generation.unresponsive:
             state = Span("▲ unresponsive", Ink.WARN)
+        if generation.state not in (GenerationState.STARTING, GenerationState.READY):
+            return joined([[state], reason])
         return joined([[state, Span(f" {age(now - generation.started)}", Ink.MUTED)], reason])
     cause = generation.cause or generation.state
     lived = format_duration((generation.ended or now) - generation.started)

@@ -122,6 +122,8 @@ class Columns:
         number = fd_count(fds)
         cpu = "?" if usage.cpu is None else f"{usage.cpu:.0f}%"
         memory = "?" if usage.memory is None else format_bytes(usage.memory)
+        if not usage.processes:
+            cpu = memory = ""
         cpu_ink = Ink.WARN if (usage.cpu or 0) >= BUSY_CPU else Ink.PLAIN
         assumed = fds.limit_assumed and gauge and not self.limits
         quiet = Ink.PLAIN if gauge else Ink.MUTED

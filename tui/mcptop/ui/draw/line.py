@@ -120,6 +120,20 @@ def wrap(text: str, width: int, ink: Ink = Ink.PLAIN) -> list[Line]:
     return [[Span(line, ink)] for line in lines]
 
 
+def flow(line: Line, width: int, indent: int) -> list[Line]:
+    """Like `wrap`, for a line of several inks. Lines after the first are indented."""
+    if width_of(line) <= width or width < indent + 8:
+        return [line]
+    lines: list[Line] = [[]]
+    for span in line:
+        for word in re.findall(r"\S+ *| +", span.text):
+            for piece in chop_cells(word, width - indent):
+                if piece.strip() and width_of(lines[-1]) + _cells(piece.rstrip()) >= width:
+                    lines.append([Span(" " * indent)])
+                lines[-1].append(Span(piece, span.ink))
+    return [[*line[:-1], Span(line[-1].text.rstrip(), line[-1].ink)] for line in lines if line]
+
+
 def action_at(line: Line, x: int) -> str:
     for span in line:
         x -= _cells(span.text)

@@ -13,14 +13,14 @@ from msgspec import Struct
 from mcptop.ui.draw.line import Ink, Line, Span
 from mcptop.units import format_duration
 
-WINDOWS = (15, 30, 60, 120, 300, 900, 3600, 4 * 3600, 24 * 3600)
+WINDOWS = (15, 20, 30, 45, 60, 90, 120, 180, 300, 900, 3600, 4 * 3600, 24 * 3600)
 USUAL_WINDOW = 300
 
 Cell = tuple[str, Ink]
 NOTHING: Cell = (" ", Ink.FAINT)
 STARTING: Cell = ("─", Ink.INFO)
 ALIVE: Cell = ("━", Ink.GOOD)
-ENDED: Cell = ("┫", Ink.MUTED)
+ENDED: Cell = ("○", Ink.MUTED)
 BLOCKED: Cell = ("┄", Ink.BAD)
 CRASH = "✕"
 LEVELS = "▁▂▃▄▅▆▇"
@@ -73,7 +73,7 @@ def choose_window(now: float, crashes: Iterable[float], oldest: float, usual: fl
 
 def window_label(window: int, width: int) -> str:
     span = format_duration(window).upper().replace("60 S", "1 MIN")
-    return f"LAST {span}" if len(span) + 5 <= width else span
+    return f"LAST {span}" if len(span) + 5 <= width else span.rjust(width)
 
 
 def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) -> Line:

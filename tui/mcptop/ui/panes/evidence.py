@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mcptop.control.machine import Copy, Verdict
+from mcptop.control.machine import Copy, Finding, Verdict
 from mcptop.ui.draw.badges import badge
 from mcptop.ui.draw.line import Ink, Line, Span, joined, wrap
 from mcptop.ui.panes.page import Page, note
@@ -12,16 +12,22 @@ from mcptop.units import count, format_bytes
 MAX_REASONS = 8
 
 
-def evidence_page(copies: Sequence[Copy], advice: str | None, width: int) -> Page:
+def evidence_page(copies: Sequence[Copy], width: int) -> Page:
     by_verdict: dict[Verdict, list[Copy]] = {}
     for copy in copies:
         by_verdict.setdefault(copy.verdict, []).append(copy)
     lines: list[Line] = []
     for verdict in sorted(by_verdict, key=lambda verdict: verdict == Verdict.LIVE):
         lines += _group(verdict, by_verdict[verdict], width)
-    if advice:
-        lines += _item("→ ", advice, width, Ink.PLAIN)
     return Page(lines) if lines else note("No copy of it is running.", width)
+
+
+def finding_lines(finding: Finding, summary: bool, advice: bool, width: int) -> list[Line]:
+    """Whichever of its words the finding's row has no room for."""
+    return [
+        *(wrap(finding.summary, width, Ink.STRONG) if summary else ()),
+        *(_item("→ ", finding.advice, width, Ink.PLAIN) if advice else ()),
+    ]
 
 
 def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:

@@ -2,30 +2,40 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from mcptop.control.machine import Copy
 from mcptop.control.machine import Span as EndedCopy
 from mcptop.control.status import BreakerState, Cause, Generation, Server, ServerState
 from mcptop.ui.draw.badges import age, badge, clock, crash_tally, life_of, story, stragglers
-from mcptop.ui.draw.line import Ink, Line, Span, fit, joined, spread
+from mcptop.ui.draw.line import WIDE_GAP, Ink, Line, Span, fit, flow, joined, spread
 from mcptop.ui.draw.timeline import Axis, Life, lane
 from mcptop.ui.panes.page import Page
 from mcptop.units import format_duration
 
 MAX_LANES = 200
 
-Lane = tuple[Span, Life, Line]
+
+class Lane(Struct, frozen=True):
+    label: Span
+    life: Life
+    words: Line
+    whole: bool = False
+    """Its words wrap instead of being cut."""
 
 
 def generation_lanes(server: Server, selected: int | None, now: float, width: int) -> Page:
+    generations = server.generations[-MAX_LANES:]
+    # A reason that repeats is spelt out in full only the last time.
+    last_with = {generation.reason: generation.number for generation in generations}
     lanes = [
-        (
-            Span(
-                f"#{generation.number}", Ink.CHIP if generation.number == selected else Ink.ACCENT
-            ),
-            life_of(generation),
-            _fate(generation, now),
+        Lane(
+            Span(f"#{each.number}", Ink.CHIP if each.number == selected else Ink.ACCENT),
+            life_of(each),
+            _fate(each, now),
+            whole=last_with[each.reason] == each.number,
         )
-        for generation in server.generations[-MAX_LANES:]
+        for each in generations
     ]
     warnings = [[Span(f"▲ {warning}", Ink.WARN)] for warning in server.warnings]
     if not lanes:
@@ -42,12 +52,12 @@ def copy_lanes(
     for gone in ended[-MAX_LANES:]:
         life = Life(gone.started, gone.started, gone.ended, looping)
         words = f"○ ended after {format_duration(gone.ended - gone.started)}"
-        lanes.append((Span(str(gone.pid), Ink.ACCENT), life, [Span(words, Ink.MUTED)]))
+        lanes.append(Lane(Span(str(gone.pid), Ink.ACCENT), life, [Span(words, Ink.MUTED)]))
     for copy in sorted(copies, key=lambda copy: copy.started or now)[-MAX_LANES:]:
         started = copy.started or now
         state = [badge(copy.verdict), Span(f" {age(now - started)}", Ink.MUTED)]
-        lanes.append((Span(str(copy.pid), Ink.ACCENT), Life(started, started), state))
-    lanes.sort(key=lambda entry: entry[1].started)
+        lanes.append(Lane(Span(str(copy.pid), Ink.ACCENT), Life(started, started), state))
+    lanes.sort(key=lambda entry: entry.life.started)
     summary = f"{len(copies):,} alive, {len(ended):,} ended"
     if len(lanes) < len(copies) + len(ended):
         summary += f"; the latest {len(lanes)}:"
@@ -63,23 +73,20 @@ def _fate(generation: Generation, now: float) -> Line:
 
 
 def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, width: int) -> Page:
-    label_width = max((len(label.text) for label, _, _ in lanes), default=0) + 1
-    axis = Axis.around(
-        [life for _, life, _ in lanes], now, max(width // 4 if width < 100 else width // 3, 10)
-    )
-    ends = [life.ended for _, life, _ in lanes]
-    last = "now" if None in ends or not ends else clock(max(filter(None, ends), default=now))
-    scale = spread(
-        [Span(clock(axis.start), Ink.MUTED)],
-        [Span(last, Ink.MUTED)],
-        axis.width,
-        Span("╌", Ink.FAINT),
-    )
-    body = [
-        [*fit([label], label_width), *lane([life], axis), Span("  "), *words]
-        for label, life, words in lanes
-    ]
-    head = [[Span(" " * label_width), *scale, Span("  "), *summary]]
+    lives = [each.life for each in lanes]
+    label_width = max((len(each.label.text) for each in lanes), default=0) + 1
+    axis = Axis.around(lives, now, max(width // (4 if width < 130 else 3), 10))
+    ends = [life.ended for life in lives if life.ended is not None]
+    last = clock(max(ends)) if ends and len(ends) == len(lives) else "now"
+    times = [Span(clock(axis.start), Ink.MUTED)], [Span(last, Ink.MUTED)]
+    scale = spread(*times, axis.width, Span("╌", Ink.FAINT))
+    margin = label_width + axis.width + 2
+    body: list[Line] = []
+    for each in lanes:
+        first, *rest = flow(each.words, width - margin, 2) if each.whole else [each.words]
+        body.append([*fit([each.label], label_width), *lane([each.life], axis), WIDE_GAP, *first])
+        body += [[Span(" " * margin), *line] for line in rest]
+    head = [[Span(" " * label_width), *scale, WIDE_GAP, *summary]]
     return Page([*body, *notes], head, from_end=True)
 
 

@@ -4,7 +4,7 @@ from mcptop.control.machine import FindingKind
 from mcptop.ui.draw.badges import badge, clock
 from mcptop.ui.draw.line import Ink, Line, Span, wrap
 from mcptop.ui.feed import Readings
-from mcptop.ui.panes.evidence import evidence_page
+from mcptop.ui.panes.evidence import evidence_page, finding_lines
 from mcptop.ui.panes.fds import fds_page
 from mcptop.ui.panes.lanes import copy_lanes, generation_lanes
 from mcptop.ui.panes.page import Page, Pane, note
@@ -49,7 +49,11 @@ def page(row: Row, pane: Pane, readings: Readings, width: int) -> Page:
     if node := row.within(ServerNode):
         return _server_page(node, generation, pane, readings, width)
     if (copies := row.within(CopiesNode)) and readings.machine:
-        return _machine_page(copies, pane, readings.machine.time, width)
+        shown = _machine_page(copies, pane, readings.machine.time, width)
+        if isinstance(copies, FindingNode) and pane == Pane.EVIDENCE:
+            words = finding_lines(copies.finding, copies.is_clipped, not row.unfolded, width)
+            return Page([*words, *shown.head, *shown.body])
+        return shown
     return note("Unfold this row with → and select one of them.", width)
 
 
@@ -85,4 +89,4 @@ def _machine_page(node: CopiesNode, pane: Pane, now: float, width: int) -> Page:
         ended = [span for server in servers for span in server.server.ended]
         looping = len(servers) == 1 and servers[0].looping
         return copy_lanes(node.copies, ended, looping, now, width)
-    return evidence_page(node.copies, finding.advice if finding else None, width)
+    return evidence_page(node.copies, width) if node.copies or not finding else Page()

@@ -8,10 +8,11 @@ from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer,
 from mcptop.ui.draw.badges import age, badge
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.gauge import BAD_FROM, fullness
-from mcptop.ui.draw.line import Ink, Line, Span, joined, wrap
+from mcptop.ui.draw.line import Ink, Line, Span, joined, width_of, wrap
 from mcptop.ui.draw.timeline import WINDOWS, Life, choose_window, lane, pile
 from mcptop.ui.tree.outline import (
     ALWAYS,
+    FOLDED,
     ON_REQUEST,
     WITH_MUCH_ROOM,
     WITH_ROOM,
@@ -19,13 +20,14 @@ from mcptop.ui.tree.outline import (
     Node,
     Prose,
 )
-from mcptop.ui.tree.processes import process_nodes
+from mcptop.ui.tree.processes import gist, process_nodes
 from mcptop.units import count, format_bytes
 
 REAPABLE = (Verdict.ORPHAN, Verdict.SUPERSEDED)
 GRAVE = (FindingKind.ORPHAN, FindingKind.CRASH_LOOP, FindingKind.FD_PRESSURE)
 MANY_COPIES = 3
 KIND_WIDTH = 14
+TALL = 16
 
 
 def machine_tree(
@@ -41,11 +43,10 @@ def machine_tree(
     columns = Columns(width, longest, machine.time, window, traffic=False)
 
     # The findings leave at least half of the lines to the tree.
-    room = max(height // (4 if width >= 110 else 6), 2)
-    findings = [
-        FindingNode(finding, hosts, width, ALWAYS if index == 0 else WITH_ROOM)
-        for index, finding in enumerate(machine.findings)
-    ]
+    room = max(height // 3, 2)
+    findings = [FindingNode(finding, hosts, width) for finding in machine.findings]
+    if findings and height >= TALL:
+        findings[0].unfolds = ALWAYS
     alike = Counter(node.key for node in findings)
     for index, node in enumerate(findings):
         if alike[node.key] > 1:
@@ -53,7 +54,7 @@ def machine_tree(
     nodes: list[Node] = [*findings]
     if len(findings) > room + 1:
         nodes[room:] = [MoreFindingsNode(findings[room:])]
-    if findings and height >= 16:
+    if findings and height >= TALL:
         nodes.append(Prose("gap", [[]]))
     if hosts:
         nodes += [Heading(columns.heading("HOST, SERVER", "RECLAIM", sort)), *_sorted(hosts, sort)]
@@ -97,6 +98,7 @@ class HostNode(CopiesNode):
         self.name = host.name if host.pid is None else f"{host.name}[{host.pid}]"
         self.servers = [HostServerNode(s, (host.pid, s.name) in looping) for s in host.servers]
         self.copies = [copy for server in host.servers for copy in server.generations]
+        self.foldable = bool(self.servers)
         self._sort = sort
 
     @cached_property
@@ -113,9 +115,9 @@ class HostNode(CopiesNode):
         return _sorted(self.servers, self._sort)
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        state = Span(count(len(self.servers), "server"), Ink.MUTED)
+        state = Span(count(len(self.servers), "server") if self.servers else "no copies", Ink.MUTED)
         processes = [Span(count(self.usage.processes, "proc"), Ink.MUTED)]
-        if len(processes[0].text) > columns.axis.width:
+        if not self.servers or len(processes[0].text) > columns.axis.width:
             processes = []
         name = [indent, Span(self.name, Ink.KEY)]
         return columns.table_row(name, state, self._reclaim(), processes, self.usage)
@@ -210,21 +212,23 @@ class CopyNode(CopiesNode):
         text = [indent, Span(f"{copy.pid} ", Ink.ACCENT), badge(copy.verdict)]
         if copy.started is not None:
             text.append(Span(f" {age(columns.now - copy.started)}", Ink.MUTED))
+        if indent.text.endswith(FOLDED):
+            text = joined([text, gist(copy.processes)])
         return columns.text_row(text, self.usage)
 
 
 class FindingNode(CopiesNode):
-    def __init__(self, finding: Finding, hosts: list[HostNode], width: int, unfolds: int) -> None:
+    unfolds = WITH_ROOM
+
+    def __init__(self, finding: Finding, hosts: list[HostNode], width: int) -> None:
         self.key = (finding.kind, finding.host, finding.server)
         self.name = f"{finding.kind} {finding.server or ''}".strip()
         self.finding = finding
-        self.unfolds = unfolds
         self.host = next((node for node in hosts if node.host.pid == finding.host), None)
         concerned = set(finding.pids)
         self.copies = [copy for node in hosts for copy in node.copies if copy.pid in concerned]
-        self._width = width - KIND_WIDTH - 4
-        self._summary, *rest = wrap(finding.summary, self._width, Ink.STRONG)
-        self.more_lines = [[Span(" " * KIND_WIDTH), *line] for line in rest]
+        self._width = width - KIND_WIDTH - 2
+        self.is_clipped = width_of([Span(finding.summary)]) > self._width
 
     def children(self) -> Sequence[Node]:
         advice = wrap(self.finding.advice, self._width, Ink.MUTED)
@@ -236,7 +240,8 @@ class FindingNode(CopiesNode):
     def line(self, indent: Span, columns: Columns) -> Line:
         kind = self.finding.kind
         glyph, ink = ("✖", Ink.ALARM) if kind in GRAVE else ("▲", Ink.WARN)
-        return [indent, Span(f"{glyph} {kind} ".ljust(KIND_WIDTH), ink), *self._summary]
+        label = Span(f"{glyph} {kind} ".ljust(KIND_WIDTH), ink)
+        return [indent, label, Span(self.finding.summary, Ink.STRONG)]
 
 
 class MoreFindingsNode(Node):

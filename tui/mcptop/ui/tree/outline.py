@@ -15,6 +15,9 @@ N = TypeVar("N", bound="Node")
 ALWAYS, WITH_ROOM, WITH_MUCH_ROOM, ON_REQUEST = range(4)
 """When a node is unfolded, unless the user says otherwise."""
 
+FOLDED, UNFOLDED = "▸ ", "▾ "
+"""How the indent of a row that can be folded ends."""
+
 
 class Node:
     key: Hashable = None
@@ -84,7 +87,7 @@ class Row:
     def line(self, columns: Columns) -> Line:
         if self._line is None:
             foldable = self.node.foldable and not self.part
-            mark = ("▾ " if self.unfolded else "▸ ") if foldable else "  "
+            mark = (UNFOLDED if self.unfolded else FOLDED) if foldable else "  "
             indent = Span("  " * (len(self.id) - 1) + mark, Ink.MUTED, "toggle_fold" * foldable)
             if self.part:
                 self._line = [indent, *self.node.more_lines[self.part - 1]]

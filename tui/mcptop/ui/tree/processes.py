@@ -44,6 +44,12 @@ def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
     return nodes
 
 
+def gist(processes: Sequence[Process]) -> Line:
+    """What stands for the processes while they are folded away."""
+    more = f" +{len(processes) - 1}" if len(processes) > 1 else ""
+    return [Span(short_command(processes[0].command)[:48] + more, Ink.MUTED)]
+
+
 def short_command(command: str) -> str:
     """Without the folders of the program and its script, which would fill the row."""
     words = command.split(" ")

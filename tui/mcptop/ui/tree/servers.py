@@ -18,8 +18,16 @@ from mcptop.ui.draw.badges import age, badge, breaker_badge, client_name, is_liv
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.line import Ink, Line, Span, joined
 from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
-from mcptop.ui.tree.outline import ALWAYS, ON_REQUEST, WITH_MUCH_ROOM, WITH_ROOM, Heading, Node
-from mcptop.ui.tree.processes import process_nodes
+from mcptop.ui.tree.outline import (
+    ALWAYS,
+    FOLDED,
+    ON_REQUEST,
+    WITH_MUCH_ROOM,
+    WITH_ROOM,
+    Heading,
+    Node,
+)
+from mcptop.ui.tree.processes import gist, process_nodes
 from mcptop.units import count
 
 BROKEN, AILING, WELL, OFF = range(4)
@@ -124,6 +132,8 @@ class GenerationNode(Node):
         parts = [story(self.generation, columns.now)]
         if self.instance:
             parts += _connection(self.instance)
+        if indent.text.endswith(FOLDED):
+            parts.append(gist(self.generation.processes))
         text = [indent, Span(f"#{self.generation.number} ", Ink.ACCENT), *joined(parts)]
         # The figures of an only generation stand on its server's row already.
         return text if self._alone else columns.text_row(text, Usage.of(self.generation.processes))

@@ -24,7 +24,7 @@ from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
 
 TALL = 32
-SHRINK_AFTER = 20.0
+SHRINK_AFTER = 10.0
 
 
 class Headline(Struct, frozen=True, kw_only=True):
@@ -43,13 +43,16 @@ class TopBar(LineView):
 
     def show(self, headline: Headline) -> None:
         self._headline = headline
+        if not self.size:
+            # Drawing sets the height, so that the first layout is also the last.
+            self.draw(self.app.size.width, 0)
         self.repaint()
 
     def draw(self, width: int, height: int) -> list[Line]:
         if (headline := self._headline) is None:
             return []
         tall = self.app.size.height >= TALL
-        room = 4 if tall else 2
+        room = 3 if tall else 2
         banner = _banner(headline, width, room)
         banner += [[]] * (min(self._steady(len(banner), headline.status.time), room) - len(banner))
         lines = [_header(headline, width), *banner]
@@ -125,7 +128,7 @@ def _alert(
     more = [Span(f"+{hidden} more ", Ink.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
     tail = joined([more, mend], GAP)
-    if room == 1 or width_of(whole) + width_of(tail) < width:
+    if room == 1 or alert.brief or width_of(whole) + width_of(tail) < width:
         lines = [spread(whole, tail, width)]
     elif alert.why:
         lines = [spread(what, mend, width), spread([Span(f"   {alert.why}")], more, width)]

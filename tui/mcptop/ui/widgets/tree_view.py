@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from textual import events
+from textual.geometry import Size
 from textual.message import Message
 
 from mcptop.ui.draw.columns import Columns
@@ -34,7 +35,7 @@ class TreeView(LineView):
         self.tab = tab
         self.outlines = {tab: Outline(follows_top=tab == Tab.EVENTS) for tab in Tab}
         self.readings = readings
-        self._room = (0, 0)
+        self._room = Size(0, 0)
         self._built_from: tuple[object, ...] = ()
         self._columns: Columns | None = None
         self._in_view: list[Row] = []
@@ -51,9 +52,9 @@ class TreeView(LineView):
     def build(self) -> None:
         """Makes the rows again only if what they are made of has changed: a key never does."""
         readings, outline = self.readings, self.outline
-        # While a pane fills the screen this box has no size, but its cursor still counts.
-        self._room = self.size if self.size.width else self._room
-        width, height = self._room[0] - MARGINS, self._room[1] - 1
+        # Before the first layout and behind a zoomed pane it has no size, but needs its cursor.
+        self._room = self.size or self._room or self.app.size
+        width, height = self._room.width - MARGINS, self._room.height - 1
         source = {
             Tab.SERVERS: readings.status,
             Tab.MACHINE: readings.machine,

@@ -1,0 +1,91 @@
+"""The Machine tab, by key presses against a real supervisor and a real host that leaks."""
+
+import os
+import shlex
+import sys
+
+import psutil
+import pytest
+
+from mcptop.control import messages
+from mcptop.ui import feed
+from tests.support.fixtures import SERVERS, script_argv
+from tests.support.waiting import until
+from tests.ui.viewer import LARGE, SMALL, serve, viewing
+
+
+def leak(sandbox, *names, copies=4):
+    """Start a host that keeps that many copies of each server."""
+    commands = []
+    for name in names:
+        (sandbox.path / name).symlink_to(SERVERS / "server.py")
+        commands.append(shlex.join([sys.executable, "-I", "-S", str(sandbox.path / name)]))
+    host = sandbox.spawn(script_argv("host", "--refreshes", copies, "--interval", 0.05, *commands))
+    until(lambda: all(len(running(host, name)) == copies for name in names), "the copies")
+    return host
+
+
+def running(host, name):
+    """The pids of that server's copies, oldest first."""
+    children = sorted(psutil.Process(host.pid).children(), key=psutil.Process.create_time)
+    commands = [child.as_dict(["pid", "cmdline"]) for child in children]
+    return [c["pid"] for c in commands if c["cmdline"] and c["cmdline"][-1].endswith(name)]
+
+
+async def test_with_nothing_supervised_it_opens_on_the_machine_and_says_what_to_do(sandbox):
+    sandbox.serve()
+    async with viewing(sandbox) as viewer:
+        await viewer.sees("No host is running an MCP server", f"under pid {os.getpid()}")
+        await viewer.press("x")
+        await viewer.sees("Nothing to reap")
+        await viewer.press("1")
+        await viewer.sees("Nothing is supervised yet", "mcptop adopt", "mcptop demo")
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "120x36"])
+async def test_x_lists_then_reaps_exactly_the_selected_older_copies(sandbox, size):
+    host = leak(sandbox, "mcp-server-fin", "mcp-server-git")
+    *older, newest = running(host, "mcp-server-fin")
+    sandbox.serve()
+    async with viewing(sandbox, size) as viewer:
+        await viewer.sees("Machine (2)", "superseded")
+        await viewer.sees_row("mcp-server-", "4 copies")
+        await viewer.press("slash", *"server-fin", "enter", "x")
+        await viewer.sees("Reap 3 copies?", *(f" {pid} mcp-server-fin " for pid in older))
+        assert f" {newest} mcp-server-fin " not in viewer.text
+        await viewer.press("enter")
+        await viewer.sees_no("Reap 3 copies?")
+        assert running(host, "mcp-server-fin") == [*older, newest]
+        await viewer.press("x", "y")
+        await viewer.sees("✓", "Machine (1)")
+        assert running(host, "mcp-server-fin") == [newest]
+        assert len(running(host, "mcp-server-git")) == 4
+
+
+async def test_a_read_only_app_cannot_reap(sandbox):
+    host = leak(sandbox, "mcp-server-fin", copies=2)
+    sandbox.serve()
+    async with viewing(sandbox, read_only=True) as viewer:
+        await viewer.sees("Machine (1)")
+        await viewer.press("X", "y")
+        await viewer.until(lambda: "read-only" in "".join(viewer.lines[12:]), "the refusal")
+        assert len(running(host, "mcp-server-fin")) == 2
+
+
+async def test_the_machine_is_scanned_often_only_while_its_tab_is_open(sandbox, monkeypatch):
+    leak(sandbox, "mcp-server-fin", copies=2)
+    serve(sandbox, "alpha")
+    intervals, stream = [], feed.ControlClient.stream
+
+    def recording(client, request, reply):
+        if isinstance(request, messages.WatchMachine):
+            intervals.append(request.interval)
+        return stream(client, request, reply)
+
+    monkeypatch.setattr(feed.ControlClient, "stream", recording)
+    async with viewing(sandbox) as viewer:
+        await viewer.sees("Machine (1)", "2 show")
+        assert intervals == [feed.SCAN_OUT_OF_VIEW]
+        await viewer.press("2")
+        await viewer.sees_row("•", "stdin")
+        assert intervals == [feed.SCAN_OUT_OF_VIEW, feed.SCAN_IN_VIEW]

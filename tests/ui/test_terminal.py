@@ -1,0 +1,156 @@
+"""The real command in a real terminal: several at once, closed, signalled and quit."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import signal
+import struct
+import subprocess
+import termios
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.fixtures import mcptop_argv, server_entry
+from tests.support.waiting import until
+from tests.ui.viewer import live_numbers, serve
+
+
+class Terminal:
+    """A pty. Without `controlling`, closing it sends no SIGHUP: only reads and writes fail."""
+
+    def __init__(self, sandbox, *arguments, controlling=True):
+        self.master, slave = os.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
+        os.set_blocking(self.master, False)
+        self.modes = termios.tcgetattr(self.master)
+        self.output = b""
+        self.process = sandbox.spawn(
+            mcptop_argv(*arguments),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+            env=sandbox.env | {"TERM": "xterm-256color", "COLUMNS": "80", "LINES": "24"},
+            start_new_session=True,
+            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if controlling else None,
+        )
+        os.close(slave)
+        sandbox.cleanup.callback(self.close)
+
+    def read(self):
+        with suppress(OSError):
+            while self.master is not None and (data := os.read(self.master, 65536)):
+                self.output += data
+        return self.output
+
+    def shows(self, text):
+        until(lambda: text.encode() in self.read(), f"the terminal to show {text!r}")
+
+    def exit_code(self):
+        until(lambda: self.read() and self.process.poll() is not None, "the app to exit")
+        return self.process.returncode
+
+    def close(self):
+        if self.master is not None:
+            os.close(self.master)
+            self.master = None
+
+
+@pytest.fixture
+def tmux(sandbox):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    socket = sandbox.path / "tmux.sock"
+    command = ["tmux", "-u", "-f", os.devnull, "-S", str(socket)]
+    sandbox.spawn([*command, "-D"], stdout=subprocess.DEVNULL)
+    until(socket.exists, "tmux to listen")
+
+    def run(*arguments):
+        return subprocess.check_output([*command, *arguments], encoding="utf-8", timeout=30)
+
+    return run
+
+
+def test_two_terminals_show_the_same_state_and_either_may_go(sandbox, tmux):
+    supervisor = serve(sandbox, "alpha")
+
+    def shows(session, text):
+        until(lambda: text in tmux("capture-pane", "-p", "-t", session), f"{text!r} in {session}")
+
+    for session, flags in (("one", []), ("two", ["--read-only"])):
+        command = shlex.join(mcptop_argv("attach", *flags))
+        tmux("new-session", "-d", "-s", session, "-x", "80", "-y", "24", f"exec {command}")
+    for session in ("one", "two"):
+        shows(session, "● running")
+    tmux("send-keys", "-t", "one", "p")
+    for session in ("one", "two"):
+        shows(session, "‖ pinned")
+    tmux("send-keys", "-t", "one", "p")
+    shows("two", "#2 ● ready")
+    tmux("kill-session", "-t", "one")
+    tmux("send-keys", "-t", "two", "q")
+    until(
+        lambda: (
+            not any("attach" in p.as_dict(["cmdline"])["cmdline"] for p in sandbox.descendants())
+        )
+    )
+    assert sandbox.supervisor_pid() == supervisor.pid
+    assert live_numbers(sandbox, "alpha") == [2]
+
+
+@pytest.mark.parametrize("controlling", [True, False], ids=["with SIGHUP", "without"])
+def test_a_closed_terminal_ends_the_app_and_leaves_the_supervisor_alone(sandbox, controlling):
+    supervisor = serve(sandbox, "alpha")
+    terminal = Terminal(sandbox, "attach", controlling=controlling)
+    terminal.shows("running")
+    terminal.close()
+    assert terminal.exit_code() == 0
+    assert sandbox.supervisor_pid() == supervisor.pid
+    assert live_numbers(sandbox, "alpha") == [1]
+
+
+@pytest.mark.parametrize("ending", ["q", "ctrl+c", "SIGTERM", "closed"])
+def test_an_embedded_app_leaves_no_process_however_it_ends(sandbox, ending):
+    sandbox.write_config([server_entry("alpha", "--helper", "setsid")])
+    terminal = Terminal(sandbox)
+    terminal.shows("embedded")
+    terminal.shows("running")
+    if ending == "closed":
+        terminal.close()
+    elif ending == "SIGTERM":
+        terminal.process.send_signal(signal.SIGTERM)
+    else:
+        os.write(terminal.master, b"q" if ending == "q" else b"\x03")
+    assert terminal.exit_code() == 0
+    assert sandbox.descendants() == []
+    if ending != "closed":
+        assert b"\x1b[?1049l" in terminal.read()
+        assert termios.tcgetattr(terminal.master) == terminal.modes
+
+
+def test_a_suspended_app_gives_the_terminal_back_and_resumes(sandbox):
+    serve(sandbox, "alpha")
+    terminal = Terminal(sandbox, "attach")
+    terminal.shows("running")
+    os.write(terminal.master, b"\x1a")
+    app = psutil.Process(terminal.process.pid)
+    until(lambda: terminal.read() and app.status() == psutil.STATUS_STOPPED, "the app to stop")
+    assert termios.tcgetattr(terminal.master) == terminal.modes
+    terminal.output = b""
+    app.resume()
+    terminal.shows("running")
+    app.resume()
+    os.write(terminal.master, b"q")
+    assert terminal.exit_code() == 0
+    assert termios.tcgetattr(terminal.master) == terminal.modes
+
+
+def test_keys_that_arrive_together_or_are_not_utf8_do_no_harm(sandbox):
+    serve(sandbox, "alpha")
+    terminal = Terminal(sandbox, "attach")
+    terminal.shows("running")
+    os.write(terminal.master, b"\xff/prq")
+    terminal.shows("“prq”")
+    os.write(terminal.master, b"\rq")
+    assert terminal.exit_code() == 0
+    assert live_numbers(sandbox, "alpha") == [1]
