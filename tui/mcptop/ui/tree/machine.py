@@ -227,6 +227,9 @@ class FindingNode(CopiesNode):
         self.host = next((node for node in hosts if node.host.pid == finding.host), None)
         concerned = set(finding.pids)
         self.copies = [copy for node in hosts for copy in node.copies if copy.pid in concerned]
+        if finding.kind == FindingKind.FD_PRESSURE and self.host and not self.copies:
+            # Its copies are what pins its pipes.
+            self.copies = self.host.copies
         self._width = width - KIND_WIDTH - 2
         self.is_clipped = width_of([Span(finding.summary)]) > self._width
 
