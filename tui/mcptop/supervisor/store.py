@@ -27,6 +27,7 @@ class Table(StrEnum):
     HISTORY = "history"
     LEDGER = "ledger"
     SESSIONS = "sessions"
+    HTTP_SESSIONS = "http_sessions"
     EVENTS = "events"
 
 

@@ -1,5 +1,6 @@
 """One generation's processes as last measured, held against its budgets."""
 
+import math
 import os
 
 from mcptop.census.forecast import Trend
@@ -30,7 +31,7 @@ class Vitals:
         """The processes that it had before its first call."""
         self._interval = FASTEST
         self._totals = (0, 0, 0)
-        self._trends = (Trend(), Trend(), Trend())
+        self._trends = (Trend(), Trend())
 
     def is_due(self, now: float, policy: Policy, last_active: float) -> bool:
         if self.measured_at is None:
@@ -63,37 +64,42 @@ class Vitals:
     def _forecasts(self, now: float, policy: Policy) -> dict[str, str]:
         processes, memory, fds = self._totals
         room = policy.max_memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        amounts = (processes, memory // MEMORY_STEP, fds)
-        limits = (policy.max_processes, room // MEMORY_STEP, policy.max_fds)
+        amounts = (processes, memory // MEMORY_STEP)
+        limits = (policy.max_processes, room // MEMORY_STEP)
         forecasts = []
         for trend, amount, limit in zip(self._trends, amounts, limits, strict=True):
             trend.add(now, {"": amount})
             forecasts.append(trend.forecast(now, limit))
         warnings = {}
-        if rise := _pressing(forecasts[0], HORIZON):
+        if rise := _pressing(forecasts[0]):
             warnings["processes"] = f"forking: +{rise[0]:.0f}/min, max_processes in {rise[1]}"
-        if rise := _pressing(forecasts[1], HORIZON):
+        if rise := _pressing(forecasts[1]):
             end = "max_memory" if policy.max_memory else "all of this machine's"
             rate = format_bytes(rise[0] * MEMORY_STEP)
             warnings["memory"] = f"leaking memory: +{rate}/min, {end} in {rise[1]}"
-        if rise := _pressing(forecasts[2], FD_HORIZON):
-            warnings["fds"] = f"leaking fds: +{rise[0]:.0f}/min, max_fds in {rise[1]}"
-        elif fd_warning := next(filter(None, map(_fd_warning, self.processes)), None):
+        fd_warnings = (_fd_warning(process, fds, policy.max_fds) for process in self.processes)
+        if fd_warning := next(filter(None, fd_warnings), None):
             warnings["fds"] = fd_warning
         return warnings
 
 
-def _pressing(forecast: Forecast | None, horizon: float) -> tuple[float, str] | None:
-    if forecast is None or forecast.seconds_to_limit is None or forecast.seconds_to_limit > horizon:
+def _pressing(forecast: Forecast | None) -> tuple[float, str] | None:
+    if forecast is None or forecast.seconds_to_limit is None or forecast.seconds_to_limit > HORIZON:
         return None
     return forecast.per_minute, format_duration(forecast.seconds_to_limit)
 
 
-def _fd_warning(process: Process) -> str | None:
+def _fd_warning(process: Process, total: int, budget: int | None) -> str | None:
+    """Against the process's own limit or its generation's budget, whichever is nearer."""
     fds = process.fds
     limit = "assumed limit" if fds.limit_assumed else "limit"
-    if fds.forecast and (rise := _pressing(fds.forecast, FD_HORIZON)):
-        return f"leaking fds: {fds.forecast.fd_type}s +{rise[0]:.0f}/min, {limit} in {rise[1]}"
+    if (forecast := fds.forecast) and forecast.per_minute > 0:
+        to_budget = None if budget is None else max(budget - total, 0) * 60 / forecast.per_minute
+        ends = ((forecast.seconds_to_limit, limit), (to_budget, "max_fds"))
+        seconds, end = min(((s, end) for s, end in ends if s is not None), default=(math.inf, ""))
+        if seconds <= FD_HORIZON:
+            rise = f"{forecast.fd_type}s +{forecast.per_minute:.0f}/min"
+            return f"leaking fds: {rise}, {end} in {format_duration(seconds)}"
     if fds.open and fds.limit and fds.open >= NEAR_LIMIT * fds.limit:
         return f"process {process.pid} holds {fds.open} fds, and its {limit} is {fds.limit}"
     return None
