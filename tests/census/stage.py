@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,14 @@ class Stage:
             file.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(HERE / source, file)
         return [sys.executable, "-I", "-S", str(file), *args]
+
+    def script(self, name, *args, runs=None):
+        """A shell script, for crowds. It runs that argv, or plays until its host has gone."""
+        file = self.sandbox.home / name
+        if not file.exists():
+            idle = f'echo "$$ {name}" >> "$STAGE/ready"; read -r line'
+            file.write_text(f"{shlex.join(runs) if runs else idle}\nexit\n")
+        return ["/bin/sh", str(file), *args]
 
     def host(self, name="codex"):
         return StandIn(self, self.program(name, "app-server", source="host.py"))

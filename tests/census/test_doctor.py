@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.census.stage import alive, child, copies, findings
+from tests.census.stage import alive, copies, findings
 
 pytestmark = pytest.mark.linux
 
@@ -17,7 +17,7 @@ def test_the_pile_up_is_named_and_reaped_down_to_the_newest_copies(stage):
     pile = {"fin": [], "mail": [], "browser": []}
     for refresh in range(24):
         for name, pids in pile.items():
-            script = f"exec {shlex.join(stage.program(f'{name}.py'))} --token r0tated{refresh}X"
+            script = f"exec {shlex.join(stage.script(name))} --token r0tated{refresh}X"
             pids.append(host.start(["/bin/sh", "-c", script]))
 
     machine = stage.doctor()
@@ -40,10 +40,10 @@ def test_the_pile_up_is_named_and_reaped_down_to_the_newest_copies(stage):
 def test_the_dead_pipes_are_named_and_reaped_down_to_the_newest_copy(stage):
     host = stage.host()
     host.order("limit_fds", 256)
-    npm, node = stage.program("npm", "exec", "fin"), child(stage.program("fin"))
+    npm = stage.script("npm", "exec", "fin", runs=stage.script("fin"))
     for _ in range(61):
-        host.end_child(host.start(npm, actors=2, children=[node]))
-    newest = host.start(npm, actors=2, children=[node])
+        host.end_child(host.start(npm))
+    newest = host.start(npm)
     *abandoned, serving = stage.ready("fin")
     host.order("leak_pipes", 32)
 

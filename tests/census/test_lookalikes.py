@@ -96,6 +96,16 @@ def test_servers_that_no_host_started_are_left_alone(stage):
     assert stage.sandbox.descendants() == before
 
 
+def test_a_pipeline_that_outlives_its_shell_is_left_alone(stage):
+    argv, pipes = stage.program("fin-mcp"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    fed, draining = (stage.spawn(argv, **pipes) for _ in range(2))
+    draining.stdin.close()
+    for process in (fed, draining):
+        stage.sandbox.spawn(["sleep", "170"], stdin=process.stdout)
+        process.stdout.close()
+    assert_untouched(stage)
+
+
 def test_a_service_with_dead_pipes_to_a_former_child_is_no_orphan(stage):
     code = (
         "import signal, subprocess as s; signal.alarm(170); "

@@ -246,6 +246,13 @@ def test_what_mcptop_runs_is_not_reported_again_but_its_host_is(stage):
     assert findings(machine) == [("fd-pressure", {host.pid})]
 
 
+def test_a_server_that_escaped_its_keeper_is_still_the_supervisors(plain_stage):
+    supervisor = plain_stage.host("mcptop")
+    for _ in range(2):
+        supervisor.start(plain_stage.program("fin-mcp"))
+    assert plain_stage.scan().hosts == ()
+
+
 def test_a_host_below_a_server_is_never_part_of_it(plain_stage):
     stage = plain_stage
     host = stage.host("client.py")
