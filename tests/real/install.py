@@ -31,7 +31,8 @@ NPX_SERVERS = {
 UVX_SERVERS = {
     "mcp-server-time": "mcp-server-time==2026.10.19",
     "mcp-server-git": "mcp-server-git==2026.10.19",
-    "mcp-telegram": "mcp-telegram==0.1.11",
+    # It sets no upper bound, and cannot import mcp 2.
+    "mcp-telegram": "mcp-telegram==0.1.11 --with mcp<2",
 }
 NPM_PACKAGES = {
     "codex": "@openai/codex@0.177.3",
@@ -90,7 +91,7 @@ def _install_npx_server(name):
 def _install_uvx_server(name):
     folders = {"UV_TOOL_DIR": UV_TOOLS, "UV_TOOL_BIN_DIR": CACHE / "uv-bin"}
     python = os.path.realpath(sys.executable)
-    _run("uv", "tool", "install", "--force", "-p", python, PINS[name], **folders)
+    _run("uv", "tool", "install", "--force", "-p", python, *PINS[name].split(), **folders)
 
 
 def _link_launchers():
