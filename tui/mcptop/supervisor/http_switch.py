@@ -1,19 +1,120 @@
 """Turns the HTTP front on and off as the flag and the config say. While off, none of it loads."""
 
+import asyncio
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from mcptop import home
+from mcptop.supervisor.http_port import HOST, Port, PortError, is_held_by_a_supervisor
+from mcptop.supervisor.seat import SeatError
 from mcptop.supervisor.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from mcptop.gateway.http.front import HttpFront
+
+PROBLEM = "http"
+RETRY_SECONDS = 2.0
 
 
 class HttpSwitch:
     def __init__(self, port: int | None, *, auth: bool) -> None:
-        pass
+        """`port` is the flag's, and wins over the config's."""
+        self._flag = port
+        self._auth = auth
+        self._port: Port | None = None
+        self._front: HttpFront | None = None
+        self._stirred = asyncio.Event()
+        self._follower: asyncio.Task[None] | None = None
 
     def reserve(self, configured: int | None) -> None:
-        pass
+        """Raises SeatError. A port that this folder's supervisor holds comes free as it leaves."""
+        if (number := self._flag or configured) is None or is_held_by_a_supervisor(number):
+            return
+        try:
+            self._port = Port(number)
+        except PortError as error:
+            raise SeatError(str(error)) from None
 
     async def start(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
-        pass
+        await self._apply(supervisor, say)
+        supervisor.on_reload.append(self._stirred.set)
+        supervisor.on_ending.append(lambda _: self._free_port())
+        self._follower = supervisor.services.start_task(self._follow(supervisor, say))
 
     async def close(self) -> None:
-        pass
+        if (follower := self._follower) is not None:
+            self._follower = None
+            follower.cancel()
+            await asyncio.wait([follower])
+        await self._turn_off("the supervisor has stopped")
+
+    async def _follow(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    RETRY_SECONDS if PROBLEM in supervisor.problems else None
+                ):
+                    await self._stirred.wait()
+            self._stirred.clear()
+            if supervisor.ending is not None:
+                return
+            await self._apply(supervisor, say)
+
+    async def _apply(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+        number = self._flag or supervisor.roster.config.settings.http
+        before = supervisor.http
+        try:
+            if number is None:
+                supervisor.http = None
+                await self._turn_off("HTTP was turned off")
+            else:
+                await self._turn_on(supervisor, number)
+        except PortError as error:
+            supervisor.set_problem(PROBLEM, str(error))
+            return
+        if supervisor.problems.pop(PROBLEM, None) or number != before:
+            access = "" if self._auth else ", without a token"
+            say(f"serving HTTP at http://{HOST}:{number}{access}" if number else "HTTP is off")
+            supervisor.services.journal.note_change()
+
+    async def _turn_on(self, supervisor: Supervisor, number: int) -> None:
+        """If that fails, the port that is being served stays. Sessions outlive a move."""
+        from mcptop.supervisor.http_backend import make_front
+
+        token = self._read_token()
+        if self._front is None:
+            self._front = make_front(supervisor, token)
+        self._front.token = token
+        if supervisor.http == number:
+            return
+        if self._port is None or self._port.number != number:
+            port = Port(number)
+            self._free_port()
+            self._port = port
+        self._port.announce()
+        await self._front.listen(self._port.socket)
+        supervisor.http = number
+
+    def _read_token(self) -> bytes | None:
+        from mcptop.gateway.http.guard import load_token
+
+        path = os.path.join(home.state_folder(), "token")
+        try:
+            return load_token(path) if self._auth else None
+        except OSError as error:
+            raise PortError(f"cannot use the HTTP token in {path}: {error.strerror}") from None
+
+    def _free_port(self) -> None:
+        if self._front is not None:
+            self._front.listener.stop_listening()
+        if self._port is not None:
+            self._port.close()
+            self._port = None
+
+    async def _turn_off(self, reason: str) -> None:
+        self._free_port()
+        if self._front is not None:
+            await self._front.close(reason)
+            self._front = None

@@ -1,0 +1,22 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.http.web")
+
+from tests.http.web import Web  # noqa: E402
+
+
+@pytest.fixture
+def web(sandbox):
+    yield Web(sandbox)
+    assert "internal error" not in sandbox.serve_log()
+    assert "Traceback" not in sandbox.serve_log()
+
+
+@pytest.fixture(params=["legacy", "modern"])
+def era(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["shared", "private"])
+def share(request):
+    return request.param

@@ -1,0 +1,1 @@
+"""The Streamable HTTP front. Nothing imports it unless HTTP is on."""

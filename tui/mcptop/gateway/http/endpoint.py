@@ -1,0 +1,126 @@
+"""`/mcp/SERVER`: tells a request's era, checks what that era demands, and relays it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mcptop.gateway import message as rpc
+from mcptop.gateway.http import envelope
+from mcptop.gateway.http.client import host_in
+from mcptop.gateway.http.clients import Clients
+from mcptop.gateway.http.exchange import Exchange, parse_body
+from mcptop.gateway.http.legacy import SESSION_HEADER, LegacyRouter
+from mcptop.gateway.http.modern import ModernRouter
+from mcptop.gateway.http.refusal import Refusal
+from mcptop.gateway.message import Kind, Message
+from mcptop.lifecycle.policy import Policy
+
+AnyRouter = TypeVar("AnyRouter", LegacyRouter, ModernRouter)
+
+_REVISION = envelope.REVISION_HEADER.lower().encode()
+_MODERN = rpc.MODERN_REVISION.encode()
+_LEGACY = {None, *(revision.encode() for revision in rpc.LEGACY_REVISIONS)}
+
+
+class Endpoint:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+
+    async def serve(self, exchange: Exchange, server: str, policy: Policy) -> None:
+        """Raises Refusal before any of the response is written, or Gone."""
+        headers = exchange.headers
+        has_session = SESSION_HEADER in headers and headers.get(_REVISION) != _MODERN
+        if exchange.method == "POST":
+            await self._post(exchange, server, policy)
+        elif exchange.method == "GET" and has_session:
+            if not exchange.accepts_events:
+                raise Refusal(406, "send Accept: text/event-stream")
+            session = self._session(exchange, server)
+            await session.client.respond(session.get(exchange))
+        elif exchange.method == "DELETE" and has_session:
+            self._session(exchange, server).client.close("the client ended its HTTP session")
+            await exchange.answer_empty(200)
+        else:
+            text = "POST a message here. GET and DELETE need an Mcp-Session-Id."
+            raise Refusal(405, text, headers={"allow": "POST"})
+
+    async def _post(self, exchange: Exchange, server: str, policy: Policy) -> None:
+        if not (exchange.accepts_json or exchange.accepts_events):
+            raise Refusal(406, "send Accept: application/json, text/event-stream")
+        posted = parse_body(await exchange.read_body(policy.max_message, policy.drain_timeout))
+        if isinstance(posted, list):
+            if exchange.headers.get(_REVISION) not in _LEGACY:
+                raise Refusal(400, "this protocol version has no batches")
+            await self._post_legacy(exchange, server, posted, batch=True)
+            return
+        try:
+            meta = posted.meta if posted.method else {}
+            if _is_modern(exchange, posted, meta):
+                await self._post_modern(exchange, server, posted, meta)
+            elif posted.method == rpc.INITIALIZE and posted.kind is Kind.REQUEST:
+                await self._initialize(exchange, server, posted)
+            else:
+                await self._post_legacy(exchange, server, [posted], batch=False)
+        except Refusal as refusal:
+            if posted.kind is Kind.REQUEST:
+                refusal.id = posted.id
+            raise
+
+    async def _initialize(self, exchange: Exchange, server: str, request: Message) -> None:
+        session = self._clients.open_session(server, host_in(request.params.get("clientInfo")))
+        await session.client.respond(session.initialize(exchange, request))
+        if session.revision is None:
+            session.client.close("its handshake failed")
+
+    async def _post_legacy(
+        self, exchange: Exchange, server: str, messages: list[Message], *, batch: bool
+    ) -> None:
+        session = await _with_room(exchange, messages, lambda: self._session(exchange, server))
+        if any(message.kind is Kind.REQUEST for message in messages):
+            await session.client.respond(session.post(exchange, messages, batch=batch))
+            return
+        for message in messages:
+            session.tell(message)
+        await exchange.answer_empty(202)
+
+    async def _post_modern(
+        self, exchange: Exchange, server: str, message: Message, meta: rpc.Members
+    ) -> None:
+        envelope.check_modern(message, meta, exchange.headers)
+        host = host_in(meta.get(envelope.CLIENT_INFO))
+        if message.kind is Kind.REQUEST:
+            pool = await _with_room(exchange, [message], lambda: self._clients.pool(server, host))
+            await pool.client.respond(pool.post(exchange, message, meta))
+            return
+        # An id could be any client's, so only closing its connection cancels a request.
+        if message.method != rpc.CANCELLED and (server, host) in self._clients.pools:
+            pool = await _with_room(exchange, [message], lambda: self._clients.pool(server, host))
+            pool.client.send(message)
+        await exchange.answer_empty(202)
+
+    def _session(self, exchange: Exchange, server: str) -> LegacyRouter:
+        if (id := exchange.headers.get(SESSION_HEADER)) is None:
+            raise Refusal(400, "send initialize first, and then its Mcp-Session-Id header")
+        session = self._clients.find_session(server, id)
+        revision = exchange.headers.get(_REVISION)
+        if revision not in _LEGACY and revision != (session.revision or "").encode():
+            text = f"the {envelope.REVISION_HEADER} header must name this session's version"
+            raise Refusal(400, text)
+        return session
+
+
+def _is_modern(exchange: Exchange, message: Message, meta: rpc.Members) -> bool:
+    revision = exchange.headers.get(_REVISION)
+    if message.method == rpc.INITIALIZE:
+        return revision not in _LEGACY and rpc.META_REVISION in meta
+    if SESSION_HEADER in exchange.headers:
+        return revision == _MODERN or (revision not in _LEGACY and rpc.META_REVISION in meta)
+    return revision not in _LEGACY or rpc.META_REVISION in meta
+
+
+async def _with_room(
+    exchange: Exchange, messages: list[Message], find: Callable[[], AnyRouter]
+) -> AnyRouter:
+    """Found anew after a wait, in which it may have been closed."""
+    while (router := find()).client.connection.congested:
+        await router.client.wait_for_room(exchange, sum(len(m.line) for m in messages))
+    return router

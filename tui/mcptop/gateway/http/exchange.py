@@ -1,0 +1,115 @@
+"""One HTTP request: its headers, its body, and the TCP connection that it came on."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from mcptop.gateway import message as rpc
+from mcptop.gateway.http.listener import Peer
+from mcptop.gateway.http.refusal import Refusal
+from mcptop.gateway.message import Kind, Message
+from mcptop.units import format_bytes
+
+Headers = dict[bytes, bytes]
+
+JSON = b"application/json"
+EVENTS = b"text/event-stream"
+REPEATED = b"\0"
+"""Joins the values of a header that came twice. No valid value holds it, so no check passes."""
+MAX_BATCH = 1024
+
+_check_json: Callable[[bytes], object] = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class Gone(Exception):
+    """The client has closed the connection, so there is nobody to answer."""
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.peer: Peer = scope["state"]["peer"]
+        self.headers = _fold(scope["headers"])
+        self.send = send
+        self._receive = receive
+        accept = self.headers.get(b"accept", b"*/*")
+        self.accepts_json, self.accepts_events = _accepted(accept[:1024])
+
+    async def read_body(self, limit: int | None, patience: float | None) -> bytes:
+        if self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != JSON:
+            raise Refusal(415, "send Content-Type: application/json")
+        announced = self.headers.get(b"content-length", b"")
+        _check_size(int(announced) if announced.isdigit() else 0, limit)
+        parts, size = [], 0
+        while True:
+            self.peer.deadline = None if patience is None else time.monotonic() + patience
+            event = await self._receive()
+            if event["type"] != "http.request":
+                raise Gone
+            parts.append(event["body"])
+            size += len(event["body"])
+            _check_size(size, limit)
+            if not event["more_body"]:
+                return b"".join(parts)
+
+    async def answer_empty(self, status: int) -> None:
+        headers = [(b"content-length", b"0")]
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        await self.send({"type": "http.response.body"})
+
+
+def parse_body(body: bytes) -> Message | list[Message]:
+    """A message, or those of a batch, each on one line as stdio needs it."""
+    line = body.strip()
+    if b"\n" in line or b"\r" in line:
+        try:
+            _check_json(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Refusal(400, "the body is not JSON", rpc.PARSE_ERROR) from None
+        # In valid JSON a line break can only be white space.
+        line = line.replace(b"\n", b" ").replace(b"\r", b" ")
+    if line.startswith(b"[") and (parts := rpc.items(line)):
+        if len(parts) > MAX_BATCH:
+            raise Refusal(413, f"a batch may hold {MAX_BATCH} messages at most", rpc.TOO_LARGE)
+        return [_parse_line(part) for part in parts]
+    return _parse_line(line + b"\n")
+
+
+def _parse_line(line: bytes) -> Message:
+    message = rpc.parse(line)
+    if message and not (message.kind is Kind.RESPONSE and "method" in message.envelope):
+        return message
+    if rpc.decode(line) is None:
+        raise Refusal(400, "the body is not JSON", rpc.PARSE_ERROR)
+    refusal = Refusal(400, "the body is not a JSON-RPC message")
+    refusal.id = rpc.members(line).get("id", rpc.NULL)
+    raise refusal
+
+
+def _check_size(size: int, limit: int | None) -> None:
+    if limit is not None and size > limit:
+        text = f"the body is past this server's max_message ({format_bytes(limit)})"
+        raise Refusal(413, text, rpc.TOO_LARGE)
+
+
+def _fold(pairs: list[tuple[bytes, bytes]]) -> Headers:
+    headers = dict(pairs)
+    if len(headers) < len(pairs):
+        headers.clear()
+        for name, value in pairs:
+            headers[name] = headers[name] + REPEATED + value if name in headers else value
+    return headers
+
+
+@lru_cache(maxsize=32)
+def _accepted(accept: bytes) -> tuple[bool, bool]:
+    ranges = accept.lower().replace(REPEATED, b",").split(b",")
+    types = {media.partition(b";")[0].strip() for media in ranges}
+    return (
+        not types.isdisjoint((JSON, b"application/*", b"*/*")),
+        not types.isdisjoint((EVENTS, b"text/*", b"*/*")),
+    )

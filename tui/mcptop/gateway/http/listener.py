@@ -1,0 +1,129 @@
+"""Accepts TCP connections for uvicorn's HTTP protocol, and bounds their number and their stalls.
+
+uvicorn's own `Server` is not used: it takes over signals, and wakes ten times a second.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Callable
+from typing import Any, cast
+
+from starlette.types import ASGIApp
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+MAX_PEERS = 2048
+BACKLOG = 1024
+REQUEST_PATIENCE = 30.0
+KEEP_ALIVE = 120.0
+"""Longer than clients keep an idle connection, so that none is closed under a new request."""
+
+
+class Peer(asyncio.Protocol):
+    """One TCP connection. It is cut once its `deadline` has passed."""
+
+    def __init__(self, listener: "Listener") -> None:
+        self.deadline: float | None = time.monotonic() + REQUEST_PATIENCE
+        self.is_idle = True
+        self.is_lost = False
+        self.on_lost: Callable[[], None] | None = None
+        self._listener = listener
+        self._http = listener.make_protocol({"peer": self})
+        self._transport: asyncio.Transport
+
+    def begin_request(self) -> None:
+        self.is_idle = False
+        self.deadline = time.monotonic() + REQUEST_PATIENCE
+
+    def end_request(self) -> None:
+        self.is_idle, self.on_lost = True, None
+        self.deadline = time.monotonic() + KEEP_ALIVE
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def cut(self) -> None:
+        self._listener.peers.discard(self)
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._http.connection_made(transport)
+        self._listener.admit(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost = True
+        self._listener.peers.discard(self)
+        self._http.connection_lost(exc)
+        if self.on_lost is not None:
+            self.on_lost()
+
+    def data_received(self, data: bytes) -> None:
+        self._http.data_received(data)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+
+
+class Listener:
+    def __init__(self, app: ASGIApp) -> None:
+        self.peers: set[Peer] = set()
+        self._state = ServerState()
+        self._server: asyncio.Server | None = None
+        self._config = Config(
+            app,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=int(KEEP_ALIVE),
+        )
+        self._config.load()
+        # What it logs can quote a request.
+        logging.getLogger("uvicorn.error").disabled = True
+
+    def make_protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
+        protocol: Callable[..., asyncio.Protocol] = self._config.http_protocol_class
+        return protocol(config=self._config, server_state=self._state, app_state=state)
+
+    async def listen(self, listening: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(lambda: Peer(self), sock=listening, backlog=BACKLOG)
+
+    def admit(self, peer: Peer) -> None:
+        if len(self.peers) >= MAX_PEERS:
+            idle = (other for other in self.peers if other.is_idle)
+            victim = min(idle, key=lambda other: other.deadline or 0.0, default=peer)
+            victim.cut()
+            if victim is peer:
+                return
+        self.peers.add(peer)
+
+    def tick(self, now: float) -> None:
+        for peer in [p for p in self.peers if p.deadline is not None and p.deadline <= now]:
+            peer.cut()
+
+    def stop_listening(self) -> None:
+        if self._server is not None:
+            self._server.close()
+            self._server = None
+
+    async def close(self, patience: float) -> None:
+        """Answers that are on their way get `patience` seconds to arrive."""
+        self.stop_listening()
+        deadline = time.monotonic() + patience
+        while self.peers and time.monotonic() < deadline:
+            for peer in [peer for peer in self.peers if peer.is_idle]:
+                peer.close()
+            await asyncio.sleep(0.005)
+        for peer in list(self.peers):
+            peer.cut()
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=patience)

@@ -1,0 +1,41 @@
+"""What the HTTP front needs of the supervisor."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from mcptop.gateway.ports import Client, Connection
+from mcptop.gateway.script import Script
+from mcptop.lifecycle.policy import Policy
+
+
+class KeptSession(Struct, frozen=True, kw_only=True):
+    """Enough to carry on under the next supervisor."""
+
+    host: str
+    opened: float
+    script: Script
+
+
+class Backend(Protocol):
+    @property
+    def is_ending(self) -> bool: ...
+
+    def policy_of(self, server: str) -> Policy:
+        """Raises UnknownServer."""
+
+    def connect(
+        self, server: str, client: Client, script: Script, remember: Callable[[Script], None]
+    ) -> Connection:
+        """Raises UnknownServer. The client is a user of the supervisor until `release`."""
+
+    def release(self, client: Client) -> None: ...
+
+    def keep(self, server: str, session: bytes, kept: KeptSession | None) -> None:
+        """None forgets it."""
+
+    def recall(self, server: str, session: bytes) -> KeptSession | None: ...
+
+    async def metrics(self) -> bytes:
+        """In Prometheus's text format."""

@@ -1,0 +1,83 @@
+"""The supervisor as the HTTP front sees it: its servers, its users, its store and its metrics."""
+
+import hashlib
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from mcptop.gateway.http.clients import MAX_CLIENTS
+from mcptop.gateway.http.front import HttpFront
+from mcptop.gateway.http.ports import KeptSession
+from mcptop.gateway.ports import Client, Connection
+from mcptop.gateway.script import Script
+from mcptop.lifecycle.policy import Policy
+from mcptop.supervisor.saved import SavedSession
+from mcptop.supervisor.store import Table
+from mcptop.supervisor.supervisor import Supervisor
+
+MAX_MEASUREMENT_AGE = 5.0
+
+
+class SavedHttpSession(Struct, frozen=True, kw_only=True):
+    """A row of the store. Its key is a hash, so the file holds no usable session id."""
+
+    host: str
+    opened: float
+    session: SavedSession
+
+
+class HttpBackend:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.front: HttpFront
+        self._supervisor = supervisor
+        self._store = supervisor.services.store
+        # Sessions whose clients never came back would otherwise add up over restarts.
+        rows = self._store.all(Table.HTTP_SESSIONS, SavedHttpSession)
+        for key in sorted(rows, key=lambda key: rows[key].opened)[:-MAX_CLIENTS]:
+            self._store.put(Table.HTTP_SESSIONS, key, None)
+
+    @property
+    def is_ending(self) -> bool:
+        return self._supervisor.ending is not None
+
+    def policy_of(self, server: str) -> Policy:
+        return self._supervisor.roster.find_configured(server).lifecycle.policy
+
+    def connect(
+        self, server: str, client: Client, script: Script, remember: Callable[[Script], None]
+    ) -> Connection:
+        connection = self._supervisor.connect(server, client, script, remember)
+        self._supervisor.add_user(client)
+        return connection
+
+    def release(self, client: Client) -> None:
+        self._supervisor.remove_user(client)
+
+    def keep(self, server: str, session: bytes, kept: KeptSession | None) -> None:
+        row = None
+        if kept is not None:
+            saved = SavedSession.of(None, kept.script, ())
+            row = SavedHttpSession(host=kept.host, opened=kept.opened, session=saved)
+        self._store.put(Table.HTTP_SESSIONS, _key(server, session), row)
+
+    def recall(self, server: str, session: bytes) -> KeptSession | None:
+        row = self._store.get(Table.HTTP_SESSIONS, _key(server, session), SavedHttpSession)
+        if row is None or (script := row.session.read()).initialize is None:
+            return None
+        return KeptSession(host=row.host, opened=row.opened, script=script)
+
+    async def metrics(self) -> bytes:
+        from mcptop.supervisor.http_metrics import render
+
+        status = await self._supervisor.status(MAX_MEASUREMENT_AGE)
+        return render(status, self._supervisor.roster.servers, self.front)
+
+
+def make_front(supervisor: Supervisor, token: bytes | None) -> HttpFront:
+    backend = HttpBackend(supervisor)
+    backend.front = HttpFront(backend, token)
+    return backend.front
+
+
+def _key(server: str, session: bytes) -> str:
+    return hashlib.sha256(session + b"/" + server.encode(errors="replace")).hexdigest()

@@ -1,0 +1,170 @@
+"""`/metrics`: the status, and each server's counts, in Prometheus's text format.
+
+Labels are server names and fixed words, never text from a client. What is unknown is left out.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from mcptop import __version__
+from mcptop.control import status
+from mcptop.control.status import BreakerState, EventKind, GenerationState, Outcome, ServerState
+from mcptop.gateway.calls import LATENCY_BOUNDS
+from mcptop.gateway.http.front import HttpFront
+from mcptop.redaction import plain_text
+from mcptop.supervisor.server import Server
+
+SERVER = ["server"]
+
+
+def render(now: status.Status, servers: Mapping[str, Server], front: HttpFront) -> bytes:
+    families = [*_of_supervisor(now.supervisor, front), *_of_states(now.servers)]
+    families += [*_of_processes(now.servers), *_of_counts(servers)]
+    return generate_latest(_Collected(families))
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+def _of_supervisor(own: status.Supervisor, front: HttpFront) -> Iterator[Metric]:
+    build = GaugeMetricFamily("mcptop_build_info", "The version of mcptop.", labels=["version"])
+    build.add_metric([__version__], 1)
+    yield build
+    clients = front.clients
+    for name, help, value in (
+        ("supervisor_start_time_seconds", "When the supervisor started.", own.started),
+        ("supervisor_memory_bytes", "The supervisor's resident memory.", own.memory),
+        ("supervisor_open_fds", "The supervisor's open fds.", own.fds.open),
+        ("supervisor_max_fds", "The supervisor's limit on open fds.", own.fds.limit),
+        ("supervisor_warnings", "What is wrong now, such as a bad config.", len(own.warnings)),
+        ("http_sessions", "Live legacy sessions.", len(clients.sessions)),
+        ("http_pools", "Live pools of modern requests.", len(clients.pools)),
+        ("http_connections", "Open TCP connections.", len(front.listener.peers)),
+    ):
+        if value is not None:
+            yield GaugeMetricFamily(f"mcptop_{name}", help, value)
+
+
+def _of_states(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
+    def by_state(
+        name: str, help: str, states: Iterable[str], found: Callable[[status.Server], list[str]]
+    ) -> Metric:
+        family = GaugeMetricFamily(f"mcptop_{name}", help, labels=[*SERVER, "state"])
+        for state in states:
+            for server in servers:
+                family.add_metric([plain_text(server.name), state], found(server).count(state))
+        return family
+
+    yield by_state(
+        "server_state",
+        "1 for the state that the server is in.",
+        [state for state in ServerState if state is not ServerState.SLEEPING],
+        lambda server: [server.state],
+    )
+    yield by_state(
+        "breaker_state",
+        "1 for the state that the server's breaker is in.",
+        BreakerState,
+        lambda server: [server.breaker.state],
+    )
+    yield by_state(
+        "instances", "Instances.", ServerState, lambda server: [i.state for i in server.instances]
+    )
+    yield by_state(
+        "generations",
+        "Live generations.",
+        [state for state in GenerationState if state is not GenerationState.ENDED],
+        lambda server: [generation.state for generation in server.generations],
+    )
+    yield _gauge(
+        "breaker_crashes",
+        "Crashes that the breaker counts now.",
+        servers,
+        lambda s: s.breaker.crashes,
+    )
+    yield _gauge(
+        "calls_in_flight", "Calls without an answer yet.", servers, lambda s: s.traffic.in_flight
+    )
+    yield _gauge(
+        "server_warnings",
+        "What is wrong now, short of a crash.",
+        servers,
+        lambda s: len(s.warnings),
+    )
+
+
+def _of_processes(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
+    def total(name: str, help: str, value_of: Callable[[status.Process], float | None]) -> Metric:
+        def summed(server: status.Server) -> float | None:
+            values = [value_of(process) for process in _processes(server)]
+            known = [value for value in values if value is not None]
+            return sum(known) if known or not values else None
+
+        return _gauge(name, help, servers, summed)
+
+    yield total("processes", "Processes in the server's live generations.", lambda p: 1)
+    yield total("memory_bytes", "Their resident memory.", lambda p: p.memory)
+    yield total("open_fds", "Their open fds.", lambda p: p.fds.open)
+    yield total("cpu_cores", "Their recent CPU use.", lambda p: p.cpu and p.cpu / 100)
+    yield _gauge("fd_usage_ratio", "Open fds over the limit, of the fullest.", servers, _fullest)
+
+
+def _of_counts(servers: Mapping[str, Server]) -> Iterator[Metric]:
+    named = [(plain_text(name), server) for name, server in servers.items()]
+    for name, help, kind in (
+        ("generations_started", "Generations that were started.", EventKind.STARTED),
+        ("crashes", "Generations that crashed.", EventKind.CRASHED),
+        ("breaker_trips", "Times that the breaker opened.", EventKind.TRIPPED),
+    ):
+        events = CounterMetricFamily(f"mcptop_{name}", help, labels=SERVER)
+        for label, server in named:
+            events.add_metric([label], server.event_counts[kind])
+        yield events
+    calls = CounterMetricFamily("mcptop_calls", "Finished calls.", labels=[*SERVER, "outcome"])
+    durations = HistogramMetricFamily(
+        "mcptop_call_duration_seconds", "From a call's arrival to its end.", labels=SERVER
+    )
+    bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
+    for label, server in named:
+        for outcome in Outcome:
+            if outcome is not Outcome.PENDING:
+                calls.add_metric([label, outcome], server.calls.outcomes[outcome])
+        buckets = list(zip(bounds, accumulate(server.calls.latencies), strict=True))
+        durations.add_metric([label], buckets, server.calls.total_seconds)
+    yield from (calls, durations)
+
+
+def _gauge(
+    name: str,
+    help: str,
+    servers: tuple[status.Server, ...],
+    value_of: Callable[[status.Server], float | None],
+) -> Metric:
+    family = GaugeMetricFamily(f"mcptop_{name}", help, labels=SERVER)
+    for server in servers:
+        if (value := value_of(server)) is not None:
+            family.add_metric([plain_text(server.name)], value)
+    return family
+
+
+def _processes(server: status.Server) -> list[status.Process]:
+    return [process for generation in server.generations for process in generation.processes]
+
+
+def _fullest(server: status.Server) -> float | None:
+    all_fds = (process.fds for process in _processes(server))
+    return max((f.open / f.limit for f in all_fds if f.open is not None and f.limit), default=None)

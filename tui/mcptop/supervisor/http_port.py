@@ -1,0 +1,68 @@
+"""The HTTP port on loopback, and the lock that tells a successor who holds it."""
+
+import errno
+import os
+import socket
+from contextlib import closing, suppress
+
+from mcptop.shim.starter import open_lock, try_lock
+
+HOST = "127.0.0.1"
+LOCK = "http.lock"
+BACKLOG = 1024
+
+
+class PortError(Exception):
+    """The message says why HTTP cannot be served."""
+
+
+class Port:
+    def __init__(self, number: int) -> None:
+        """Listens at once: clients wait in the queue until the supervisor is ready for them."""
+        self.number = number
+        self._lock: int | None = None
+        try:
+            _refuse_if_answered(number)
+            self.socket = socket.create_server((HOST, number), backlog=BACKLOG)
+        except OSError as error:
+            why = os.strerror(error.errno).lower() if error.errno else str(error)
+            if error.errno == errno.EADDRINUSE:
+                why = f"the port is in use (`lsof -i :{number}` shows by what)"
+            raise PortError(
+                f"cannot serve HTTP on {HOST}:{number}: {why}. "
+                "Choose another port with --http, or with `http` under [supervisor]."
+            ) from None
+
+    def announce(self) -> None:
+        """Without it, a takeover reports the port as in use. Serving does not depend on it."""
+        with suppress(OSError):
+            self._lock = open_lock(LOCK)
+            os.ftruncate(self._lock, 0)
+            os.write(self._lock, b"%d" % self.number)
+            try_lock(self._lock)
+
+    def close(self) -> None:
+        self.socket.close()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+
+def is_held_by_a_supervisor(number: int) -> bool:
+    """Of this state folder."""
+    try:
+        lock = open_lock(LOCK)
+    except OSError:
+        return False
+    try:
+        return os.pread(lock, 16, 0) == b"%d" % number and not try_lock(lock)
+    finally:
+        os.close(lock)
+
+
+def _refuse_if_answered(number: int) -> None:
+    """BSD would let this bind beside a listener on all addresses, and take its local clients."""
+    with closing(socket.socket()) as probe:
+        probe.settimeout(0.2)
+        if probe.connect_ex((HOST, number)) == 0:
+            raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
