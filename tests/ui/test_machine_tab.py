@@ -36,6 +36,7 @@ async def test_with_nothing_supervised_it_opens_on_the_machine_and_says_what_to_
     sandbox.serve()
     async with viewing(sandbox) as viewer:
         await viewer.sees("No host is running an MCP server", f"under pid {os.getpid()}")
+        assert "No findings" in viewer.lines[1]
         await viewer.press("x")
         await viewer.sees("Nothing to reap")
         await viewer.press("1")

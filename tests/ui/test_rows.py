@@ -164,6 +164,11 @@ def test_a_thousand_copies_are_one_row_until_unfolded():
     assert len(outline.rows) == 1004
 
 
+def test_a_scan_that_fails_is_never_taken_for_a_clean_machine():
+    readings = Readings(status=status_of(a="running"), scan_problem="no process 7")
+    assert [alert.why for alert in alerts(readings, False)] == ["no process 7"]
+
+
 @given(samples.machines)
 def test_reaping_lists_what_it_sends_and_never_a_live_copy(machine):
     copies = [c for host in machine.hosts for server in host.servers for c in server.generations]

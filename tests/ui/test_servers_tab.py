@@ -191,6 +191,8 @@ async def test_connections_and_calls_are_shown_without_their_arguments(sandbox):
         await viewer.press("a")
         await viewer.sees_row("tools/call", "echo", "✓ ok")
         assert "private-argument" not in viewer.text
+        await viewer.press("G", "x")
+        await viewer.sees("nothing to kill")
 
 
 async def test_a_lost_supervisor_shows_stale_data_until_the_next_one_answers(sandbox):

@@ -40,6 +40,8 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
     if readings.scan_problem and readings.machine and machine_in_view:
         what = f"the scan failed; this is stale data from {clock(readings.machine.time)}"
         found.insert(0, Alert(subject="machine", what=what, why=readings.scan_problem))
+    elif readings.scan_problem and not readings.machine:
+        found.append(Alert(subject="machine", what="the scan failed", why=readings.scan_problem))
     elif readings.machine and readings.machine.findings:
         index = 0 if machine_in_view else len(found)
         found.insert(index, _machine_alert(readings.machine, machine_in_view))

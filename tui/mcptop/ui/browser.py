@@ -75,6 +75,7 @@ class Browser(Screen[None], inherit_bindings=False):
                 flags=["STALE"] * bool(self.feed.readings.lost) + ["FROZEN"] * self._frozen,
                 alerts=alerts(readings, tab == Tab.MACHINE),
                 selected_server=server if tab == Tab.SERVERS else None,
+                scanned=readings.machine is not None,
                 hint=self._hint(readings.status) if self._hint else "",
             )
         )

@@ -11,7 +11,7 @@ from mcptop.ui.browser import Browser
 from mcptop.ui.orders import NothingToDo, Order
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.tree.machine import CopiesNode
-from mcptop.ui.tree.servers import ServerNode
+from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
 from mcptop.ui.widgets.dialog import Dialog
 from mcptop.ui.widgets.tree_view import Tab
 
@@ -27,6 +27,10 @@ class Dashboard(Browser, inherit_bindings=False):
             node = row.within(CopiesNode) if row else None
             among = None if force else node.copies if node else ()
             self._give(lambda: orders.reap(machine, among, self.feed.under))
+        elif row and isinstance(row.node, ConnectionNode | ConnectionsNode):
+            self.notify(
+                "A connection without a generation has nothing to kill.", severity="warning"
+            )
         else:
             now = self.readings.status.time
             self._give(lambda: orders.kill(self._server(), origin(row)[1], force, now))

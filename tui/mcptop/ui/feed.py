@@ -60,6 +60,9 @@ class Feed:
                     while True:
                         update = await self._next_update(updates)
                         events = (events + update.events)[-MAX_EVENTS:]
+                        if self.readings.lost:
+                            # The scan failed with the supervisor, and is about to be tried again.
+                            self.readings = structs.replace(self.readings, scan_problem=None)
                         self._publish(status=update.status, events=events, lost=None)
             except (NoSupervisor, RefusedError) as error:
                 if self.readings.lost is None:
@@ -79,7 +82,7 @@ class Feed:
                         self._publish(machine=scan.machine, scan_problem=None)
             except (NoSupervisor, RefusedError) as error:
                 self._publish(scan_problem=str(error))
-            await asyncio.sleep(interval)
+            await asyncio.sleep(SCAN_IN_VIEW if self.readings.lost else interval)
 
     async def follow_stderr(self, server: str) -> None:
         """Asks now and then rather than streaming, so that a flood costs no more than a trickle."""

@@ -34,6 +34,7 @@ class Headline(Struct, frozen=True, kw_only=True):
     """Why the screen is not live."""
     alerts: list[Alert]
     selected_server: str | None
+    scanned: bool
     hint: str
 
 
@@ -96,6 +97,8 @@ def _header(headline: Headline, width: int) -> Line:
     if width >= 100:
         cpu = sum(process.cpu or 0 for process in processes)
         figures.append([Span(f"{cpu:.0f}%"), Span(" cpu", Ink.MUTED)])
+    if not status.servers:
+        del figures[1:]
     while figures and width_of(left) + width_of(joined(figures, WIDE_GAP)) + 2 > width:
         figures.pop()
     return spread(left, [*joined(figures, WIDE_GAP), GAP], width)
@@ -103,7 +106,7 @@ def _header(headline: Headline, width: int) -> Line:
 
 def _banner(headline: Headline, width: int, room: int) -> list[Line]:
     if not headline.alerts:
-        return [_all_clear(headline.status)]
+        return [_all_clear(headline)]
     lines: list[Line] = []
     for index, alert in enumerate(headline.alerts, 1):
         left, waiting = room - len(lines), len(headline.alerts) - index
@@ -140,10 +143,13 @@ def _alert(
     return [tinted(line, Backdrop.BAD if alert.grave else Backdrop.WARN, action) for line in lines]
 
 
-def _all_clear(status: Status) -> Line:
-    states = [server.state for server in status.servers]
+def _all_clear(headline: Headline) -> Line:
+    states = [server.state for server in headline.status.servers]
     if not states:
-        return [Span(" ○ No server is supervised", Ink.MUTED)]
+        clear = (
+            Span(" ✓ No findings", Ink.GOOD) if headline.scanned else Span(" ◐ Scanning", Ink.INFO)
+        )
+        return [clear, Span(" · no server is supervised", Ink.MUTED)]
     order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
     tally = ", ".join(f"{states.count(state)} {state}" for state in order)
     return [
