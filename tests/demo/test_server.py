@@ -9,7 +9,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from mcptop.demo.servers.helper import TRAITS
-from tests.support.fixtures import chain_argv, records, server_argv, wrapper_argv
+from tests.support.fixtures import chain_argv, install_docker, records, server_argv, wrapper_argv
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 from tests.support.wire import WIRINGS, text_of
@@ -112,3 +112,37 @@ def test_a_leak_stops_at_its_bound(sandbox):
     wire = sandbox.wire(server_argv(*flags))
     until(lambda: "Too many open files" in wire.stderr(), "the limit")
     assert psutil.Process(wire.process.pid).num_fds() in (29, 30)
+
+
+@pytest.mark.parametrize("flag", ["--crash-while", "--crash-once"])
+def test_a_file_makes_it_crash(sandbox, flag):
+    trigger = sandbox.path / "trigger"
+    wire = sandbox.wire(server_argv(flag, trigger, "--exit-code", 7)).open()
+    trigger.touch()
+    assert wire.process.wait(30) == 7
+    assert trigger.exists() == (flag == "--crash-while")
+
+
+def test_a_second_copy_is_locked_out(sandbox):
+    argv = server_argv("--lock", "lock", "--log", "log")
+    sandbox.wire(argv).open()
+    second = sandbox.wire(argv).process
+    assert second.wait(30) == 1
+    assert [line["pid"] for line in records(sandbox.path / "log", "locked-out")] == [second.pid]
+
+
+def test_it_can_close_stdout_and_live_on(sandbox):
+    wire = sandbox.wire(server_argv("--close-stdout")).open()
+    with pytest.raises(EOFError):
+        wire.receive()
+    assert wire.process.poll() is None
+
+
+def test_the_stand_in_container_outlives_its_client_until_it_is_stopped(sandbox):
+    docker = install_docker(sandbox.path / "bin")
+    wire = sandbox.wire([docker, "run", "-i", "--cidfile", "id", "image"]).open()
+    wire.process.kill()
+    container = (sandbox.path / "id").read_text()
+    assert (docker.parent / f"{container}.running").exists()
+    subprocess.run([docker, "stop", container], check=True)
+    assert not list(docker.parent.glob("*.running"))

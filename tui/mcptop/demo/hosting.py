@@ -56,7 +56,7 @@ class SurvivedCrash(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and self._has_crashed(server):
-            return "tickets crashed, yet its client's calls go on. Press x on it to see again."
+            return "tickets crashed, yet its client's calls go on. Press a on it to see them."
         return "A real client is calling tickets, which is about to crash."
 
 
@@ -90,7 +90,7 @@ class Abandoned(Scenario):
     def hint(self, server: Server | None) -> str | None:
         if server and (asleep := _sleeping(server)):
             connections = count(asleep, "abandoned connection")
-            return f"notes has {connections} asleep, at no cost. Select it to see."
+            return f"notes has {connections} asleep, with no process. Select it."
         return "chat-app opens connections to notes and abandons them. They will sleep."
 
 
@@ -123,4 +123,4 @@ class LeakyHost(Scenario):
                     return "; ".join(finding.summary.rstrip(".") for finding in findings)
 
     def hint(self, server: Server | None) -> str | None:
-        return "pair-editor leaks servers on its own. Open the Machine tab; x reaps them."
+        return "pair-editor leaks servers of its own. Press 2 to see them, then x to reap."

@@ -26,6 +26,8 @@ from mcptop.process import identity
 T = TypeVar("T")
 
 MCPTOP = (sys.executable, "-m", "mcptop")
+INHERITED = ("PYTHON", "LD_", "DYLD_", "LANG", "LC_", "TZ", "MCPTOP_BACKEND")
+"""Not the rest, some of which points at the user's own files."""
 POLL = 0.25
 START_TIMEOUT = 30.0
 
@@ -77,7 +79,8 @@ class Stage:
         self._stagehand.wait()
 
     def _environment(self) -> dict[str, str]:
-        env = os.environ | {
+        env = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+        env |= {
             "HOME": str(self.folder),
             "MCPTOP_HOME": str(self.folder),
             "TMPDIR": str(self.folder),

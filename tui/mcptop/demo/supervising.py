@@ -57,7 +57,7 @@ class CrashLoop(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and server.state == ServerState.TRIPPED:
-            return "telegram's circuit is open. Select it: c resets it, p pins it off."
+            return "telegram's circuit is open. Select it: l shows why, c resets, p pins."
         return "telegram shakes hands, then crashes. Its fifth crash opens the circuit."
 
 
@@ -101,7 +101,7 @@ class StubbornGrandchild(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and any(each.stragglers for each in ended(server)):
-            return "browser's grandchild ignored TERM and got KILL. Press r on it to see again."
+            return "browser's grandchild ignored TERM and got KILL. Press r on it for a replay."
         return "browser is about to crash, leaving a grandchild that ignores TERM."
 
 
@@ -132,7 +132,7 @@ class Reload(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and any(each.cause == Cause.REPLACED for each in server.generations):
-            return "github's token changed, so it alone was replaced. The Events tab says why."
+            return "github's token changed, so it alone was replaced. Press 3 for the events."
         return "github's token is about to change in the config file."
 
     def _new_token(self) -> dict[str, str]:
@@ -167,4 +167,4 @@ class FdLeak(Scenario):
         return f"{self.server} has {fds.open} of {fds.limit} fds open, {pipes} among them"
 
     def hint(self, server: Server | None) -> str | None:
-        return "indexer leaks pipes: watch its gauge. Past its budget, it is replaced."
+        return "indexer leaks pipes until its budget ends it. Press f on it for its fds."
