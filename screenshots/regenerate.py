@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 from picture import to_png, to_svg
@@ -17,14 +18,14 @@ from mcptop.ui.app import connect
 
 FOLDER = Path(__file__).resolve().parent
 LARGE, SMALL = (120, 36), (80, 24)
-TIMEOUT = 90
+TIMEOUT = 60
 PRIVATE = (str(FOLDER.parent), sys.prefix, sys.base_prefix + "/", f"{Path.home()}/", "mcptop-demo-")
 
 
 async def main() -> None:
     for name in ("NO_COLOR", "TEXTUAL_THEME", "COLORFGBG"):
         os.environ.pop(name, None)
-    async with playing() as show, asyncio.timeout(TIMEOUT):
+    async with playing() as show:
         await asyncio.gather(show.outcomes["crash-loop"], show.outcomes["leaky-host"])
         large, small = await asyncio.gather(large_pictures(show), small_pictures(show))
     for name, svg in (large | small).items():
@@ -38,14 +39,12 @@ async def main() -> None:
 async def large_pictures(show: Show) -> dict[str, str]:
     app = await connect(show.socket, embedded=True, under=show.under)
     async with app.run_test(size=LARGE) as pilot:
-        await picture(pilot, "", "start-browser", "3 sleeping", "code-agent")
-        await pilot.click(offset=place_of(pilot, "start-browser"))
+        await picture(pilot, "slash b r o w s e r enter", "browser +● running")
+        await picture(pilot, "right right right right escape n", "headless-browser")
         return {
-            "servers": await picture(
-                pilot, "right n", "headless-browser", r"1\d\d/128", "findings"
-            ),
+            "servers": await picture(pilot, "", "headless-browser", r"1\d\d/128", "findings"),
             "servers-light": await picture(pilot, "T"),
-            "machine": await picture(pilot, "T 2 g j j j j j right k k k", r"5 copies.*\d%"),
+            "machine": await picture(pilot, "T 2 g j j j j j right g j j", r"5 copies.*\d%"),
             "reap": await picture(pilot, "X", "Reap 9 copies"),
         }
 
@@ -54,7 +53,9 @@ async def small_pictures(show: Show) -> dict[str, str]:
     app = await connect(show.socket, embedded=True, under=show.under, hint=show.hint)
     async with app.run_test(size=SMALL) as pilot:
         return {
-            "demo-80x24": await picture(pilot, "", "circuit open", "Machine .[34]", r"↑.* [89]\d "),
+            "demo-80x24": await picture(
+                pilot, "", "circuit open", "Machine .[34]", r"↑.* ([6-9]|1\d)\d "
+            ),
             "stderr": await picture(pilot, "l", "Traceback"),
         }
 
@@ -63,15 +64,14 @@ async def picture(pilot: Pilot, keys: str, *patterns: str) -> str:
     """Press the keys, and take the screen once it matches all these patterns."""
     await pilot.press(*keys.split())
     await pilot.pause()
-    while not all(place_of(pilot, pattern) for pattern in patterns):
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        screen = "\n".join(strip.text for strip in pilot.app.screen._compositor.render_strips())
+        if all(re.search(pattern, screen) for pattern in patterns):
+            return to_svg(pilot.app)
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the screen never matched {patterns}:\n{screen}")
         await pilot.pause(0.1)
-    return to_svg(pilot.app)
-
-
-def place_of(pilot: Pilot, pattern: str) -> tuple[int, int] | None:
-    lines = (strip.text for strip in pilot.app.screen._compositor.render_strips())
-    matches = (re.search(pattern, line) for line in lines)
-    return next(((match.start(), y) for y, match in enumerate(matches) if match), None)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def test_an_assumed_limit_is_marked_and_an_unknown_count_is_not_zero():
     rise = Forecast(fd_type="pipe", per_minute=3.0, seconds_to_limit=840)
     assumed = Fds(open=214, limit=256, limit_assumed=True, forecast=rise)
     assert gauge.fd_limit(assumed).text == "/~256"
-    assert gauge.forecast(assumed) == "pipe +3/min: assumed limit in 14 min"
+    assert gauge.forecast(assumed) == "pipes +3/min: assumed limit in 14 min"
     assert gauge.fd_count(Fds()).text == "?"
     assert text_of(gauge.fd_gauge(Fds(), 5)).isspace()
 

@@ -158,6 +158,10 @@ def test_a_thousand_copies_are_one_row_until_unfolded():
     outline = Outline()
     outline.show(nodes, 12)
     assert len(outline.rows) == 4
+    outline.show(nodes, 3)
+    assert len(outline.rows) == 3
+    outline.show(nodes, 12)
+    assert len(outline.rows) == 4
     outline.move(9)
     assert "1,000 superseded copies" in text_of(outline.selected.line(columns))
     outline.fold(True)

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from mcptop.control.status import Fds
 from mcptop.ui.draw.line import Ink, Line, Span
-from mcptop.units import format_duration
+from mcptop.units import count, format_duration
 
 FILLED, EMPTY = "■", "·"
 WARN_FROM, BAD_FROM = 0.6, 0.8
@@ -41,11 +41,12 @@ def fd_limit(fds: Fds) -> Span:
 
 
 def forecast(fds: Fds) -> str:
-    """`pipe +3/min: limit in 14 min`, or nothing while the count is steady."""
+    """`pipes +3/min: limit in 14 min`, or nothing while the count is steady."""
     if fds.forecast is None:
         return ""
     rate, left = fds.forecast.per_minute, fds.forecast.seconds_to_limit
-    text = f"{fds.forecast.fd_type} +{rate:.{0 if rate >= 9.5 else 1}f}/min".replace(".0/", "/")
+    kinds = count(2, fds.forecast.fd_type).removeprefix("2 ")
+    text = f"{kinds} +{rate:.{0 if rate >= 9.5 else 1}f}/min".replace(".0/", "/")
     if left is None:
         return text
     limit = "assumed limit" if fds.limit_assumed else "limit"

@@ -15,6 +15,9 @@ N = TypeVar("N", bound="Node")
 ALWAYS, WITH_ROOM, WITH_MUCH_ROOM, ON_REQUEST = range(4)
 """When a node is unfolded, unless the user says otherwise."""
 
+SLACK = 2
+"""Lines that have to stay free for folded rows to unfold again, lest they flicker."""
+
 FOLDED, UNFOLDED = "▸ ", "▾ "
 """How the indent of a row that can be folded ends."""
 
@@ -108,7 +111,6 @@ class Outline:
         self._roots: Sequence[Node] = ()
         self._selected: Id = ()
         self._folds: dict[Id, bool] = {}
-        self._height = 0
         self._level = WITH_MUCH_ROOM
         self._level_chosen = False
 
@@ -117,11 +119,7 @@ class Outline:
         return None if self.cursor is None else self.rows[self.cursor]
 
     def show(self, roots: Sequence[Node], height: int) -> None:
-        """Unfolds as much as fits. It never unfolds again by itself, lest the rows flicker."""
-        if height > self._height + 4 and not self._level_chosen:
-            self._level = WITH_MUCH_ROOM
-            self._height = height
-        self._height = min(self._height, height) or height
+        """Unfolds as much as fits, until the user has folded, filtered or stepped into a node."""
         if self._follows_top and self.cursor == self._nearest(0, 1):
             self._selected, self.cursor = (), None
         self._roots = roots
@@ -129,6 +127,12 @@ class Outline:
         while len(rows) > height and self._level > ALWAYS and self._is_untouched():
             self._level -= 1
             rows = self._flatten()
+        while len(rows) <= height - SLACK and self._level < WITH_MUCH_ROOM and self._is_untouched():
+            self._level += 1
+            if len(deeper := self._flatten()) > height - SLACK:
+                self._level -= 1
+                break
+            rows = deeper
         self._adopt(rows)
 
     def move(self, lines: int) -> None:
