@@ -182,11 +182,11 @@ class Keeper:
 
     def _tear_down(self, teardown: Teardown, members: list[str]) -> None:
         now = time.monotonic()
+        if self._server is None:
+            # Those that got TERM together with the server, and then go, have not outlived it.
+            self._stragglers.update(set(members) - teardown.signalled)
         teardown.step(now, members)
-        first = self._family.first_pid
-        self._stragglers.update(
-            m for m in members if m in teardown.signalled and pid_of(m) != first
-        )
+        self._stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
         if not members and self._server is not None and now >= teardown.term_at:
             self._signal_unseen_server(self._server, force=now >= teardown.kill_at)
         if teardown.is_stuck(now) and not self._reported_stuck:

@@ -14,6 +14,9 @@ class Teardown:
         self.term_at = now + term_after
         self.kill_at = now + kill_after
         self.signalled: set[str] = set()
+        self.stubborn: set[str] = set()
+        """Those that needed KILL after TERM."""
+        self._termed: set[str] = set()
 
     def hasten(self, now: float, term_after: float, kill_after: float) -> None:
         self.term_at = min(self.term_at, now + term_after)
@@ -23,10 +26,12 @@ class Teardown:
         for member in members:
             if now >= self.kill_at:
                 send_signal(member, signal.SIGKILL)
+                self.stubborn |= {member} & self._termed
             elif now >= self.term_at and member not in self.signalled:
                 send_signal(member, signal.SIGTERM)
                 # CONT too: a stopped process never sees TERM.
                 send_signal(member, signal.SIGCONT)
+                self._termed.add(member)
             else:
                 continue
             self.signalled.add(member)

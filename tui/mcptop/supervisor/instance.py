@@ -8,7 +8,7 @@ from mcptop.gateway.ports import Client, Downstream
 from mcptop.gateway.script import Script
 from mcptop.gateway.session import Phase, Session
 from mcptop.gateway.streams import HIGH_WATER
-from mcptop.lifecycle.effects import Obstacle, Stop
+from mcptop.lifecycle.effects import Obstacle, Refuse, Stop
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
 from mcptop.lifecycle.states import Cause, EventKind
@@ -104,6 +104,13 @@ class Instance:
             self.generation.stop(force=stop.force)
         else:
             self.on_empty(0)
+
+    def refuse(self, refusal: Refuse) -> None:
+        text = self.server.describe(refusal.message)
+        if self.session.waiting and self.session.script.protocol is None:
+            # Codex reports a refused handshake without its message, but logs stderr.
+            self.pass_on_stderr(text.encode(errors="replace") + b"\n")
+        self.session.refuse(refusal.obstacle, text)
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         """If `resumable`, its listens stay open for the next supervisor to replay."""

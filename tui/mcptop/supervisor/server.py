@@ -184,8 +184,7 @@ class Server:
             case Stop():
                 self.instances[effect.instance].stop(effect)
             case Refuse():
-                session = self.instances[effect.instance].session
-                session.refuse(effect.obstacle, self.describe(effect.message))
+                self.instances[effect.instance].refuse(effect)
             case Report():
                 self.event_counts[effect.kind] += 1
                 self.services.journal.record(

@@ -31,7 +31,7 @@ def put_to_sleep(server: "Server") -> None:
                 Candidate(
                     instance=id,
                     superseded_at=instance.superseded_at,
-                    used=session.script.used,
+                    used=session.script.used or session.subscribed,
                     last_active=session.last_active,
                     anchored=session.anchored,
                 )
