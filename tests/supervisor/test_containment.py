@@ -1,6 +1,8 @@
 """Nothing outlives its generation, however that ends and however its processes hide."""
 
+import ctypes
 import os
+import resource
 import signal
 
 import psutil
@@ -18,6 +20,7 @@ from tests.support.fixtures import (
     wrapper_argv,
 )
 from tests.support.supervised import (
+    TINY,
     ended,
     fd_count,
     generations,
@@ -175,6 +178,15 @@ def test_a_stubborn_server_gets_term_and_then_kill(sandbox, backend, flags):
     assert ended(sandbox, "s").signal == expected
 
 
+def test_a_chain_that_goes_on_one_term_has_no_stragglers(sandbox, backend):
+    argv = chain_argv(server_argv("--on-eof", "ignore"))
+    sandbox.write_config([entry("s", argv, stop_timeout=2)])
+    sandbox.serve()
+    ready(sandbox, "s")
+    sandbox.ask(messages.Pin(server="s"))
+    assert (ended(sandbox, "s").stragglers, messages_of(sandbox, "warning")) == (0, [])
+
+
 def test_a_wrapper_that_exits_while_its_child_serves_is_no_crash(sandbox, backend):
     sandbox.serve()
     client = wrapped(sandbox, argv=wrapper_argv(server_argv(), "--exit-first")).open()
@@ -237,8 +249,6 @@ def test_a_container_is_stopped_by_id_and_never_removed(sandbox, victim):
 
 
 def test_a_server_gets_the_original_limit_default_signals_and_no_stray_fds(sandbox):
-    import resource
-
     def lower_limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (300, 4096))
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
@@ -272,13 +282,6 @@ def test_cancelled_starts_behind_a_wrapper_leave_no_pipe(sandbox, backend):
         unpin.close()
         until(lambda: not others(sandbox, supervisor), "the keeper to exit")
     until(lambda: fd_count(sandbox, supervisor) == before, "the fds to be back")
-
-
-# The smallest server there is, since this starts hundreds. It hangs while the gate exists.
-TINY = """[ -e "$1" ] && exec sleep 120
-read -r line; id=${line#*'"id":'}
-printf '{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25"}}\\n' "${id%%,*}"
-exec cat 3>&1 >/dev/null"""
 
 
 def test_500_generations_leave_the_fds_that_it_began_with(sandbox):
@@ -315,8 +318,6 @@ def test_500_generations_leave_the_fds_that_it_began_with(sandbox):
 @pytest.mark.linux
 def test_a_process_that_outlasts_kill_is_stuck_and_not_replaced(sandbox):
     """A tracer can hold a killed process at its exit, as heavy swapping does."""
-    import ctypes
-
     seize, trace_exit, proceed = 0x4206, 0x40, 7
     ptrace = ctypes.CDLL(None).ptrace
     ptrace.argtypes = [ctypes.c_long] * 4

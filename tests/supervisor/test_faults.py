@@ -3,6 +3,7 @@
 import json
 import resource
 import signal
+import subprocess
 import sys
 import time
 
@@ -12,6 +13,7 @@ import pytest
 from mcptop.control import messages
 from tests.support.fixtures import chain_argv, entry, records, server_argv, server_entry
 from tests.support.supervised import (
+    TINY,
     connected,
     ended,
     generations,
@@ -108,7 +110,7 @@ def test_a_flood_on_stderr_blocks_nothing_and_is_not_kept(sandbox, kind):
     supervisor = psutil.Process(sandbox.serve().pid)
     before = supervisor.memory_info().rss
     # Its host never reads stderr.
-    client = wrapped(sandbox, "--stderr", kind, stderr=-1).open()
+    client = wrapped(sandbox, "--stderr", kind, stderr=subprocess.PIPE).open()
     assert client.text("say", text="y" * 1000, times=30_000) == "said"
     lines = sandbox.logs("wrapped")
     assert 0 < len(lines) <= 1000
@@ -189,8 +191,6 @@ def test_a_budget_holds_while_nobody_looks(sandbox):
 
 
 def test_fifty_servers_start_a_few_at_a_time_and_queueing_is_not_start_time(sandbox):
-    from tests.supervisor.test_containment import TINY
-
     argv = ["sh", "-c", f"sleep 0.4; {TINY}", "tiny", "/no/gate"]
     servers = [entry(f"s{number}", argv, start_timeout=4) for number in range(50)]
     sandbox.write_config(servers, supervisor={"max_starting": 4})

@@ -9,6 +9,12 @@ from tests.support.fixtures import mcptop_argv, records, server_argv
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 
+# The smallest server there is, for tests that start hundreds. It hangs while $1 exists.
+TINY = """[ -e "$1" ] && exec sleep 120
+read -r line; id=${line#*'"id":'}
+printf '{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25"}}\\n' "${id%%,*}"
+exec cat 3>&1 >/dev/null"""
+
 
 def generations(sandbox, name, *states):
     server = sandbox.server(name)

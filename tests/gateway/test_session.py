@@ -1,0 +1,179 @@
+"""Random crashes, sleeps and cancellations: one answer each, and no request runs twice."""
+
+from collections import Counter
+from itertools import count
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from mcptop.gateway import message as rpc
+from mcptop.gateway.calls import CallLog
+from mcptop.gateway.message import Kind
+from mcptop.gateway.script import Script, own_script
+from mcptop.gateway.session import Session
+from mcptop.gateway.switchboard import Junction, Member, Switchboard
+
+picks = st.integers(0, 7)
+
+
+class Server:
+    """Stands in for an instance and its generations."""
+
+    def __init__(self):
+        self.alive = self.reading = False
+        self.inbox, self.runs = [], Counter()
+        self.greeted = False
+
+    def now(self):
+        return 0.0
+
+    def send(self, line):
+        if not self.reading:
+            return False
+        message = rpc.parse(line)
+        if message.kind is Kind.REQUEST:
+            self.inbox.append(message)
+        if message.method == "tools/call":
+            assert self.greeted, "a call reached a generation before its handshake"
+            self.runs[rpc.decode(message.params["name"])] += 1
+        return True
+
+    def demand_changed(self): ...
+
+    def handshake_succeeded(self): ...
+
+    def about_to_be_used(self): ...
+
+    def handshake_failed(self, reason):
+        raise AssertionError(reason)
+
+    def warn(self, message):
+        raise AssertionError(message)
+
+
+class Client:
+    backlog = 0
+
+    def __init__(self):
+        self.ids = count()
+        self.open, self.cancelled, self.answers = {}, set(), Counter()
+
+    def deliver(self, message):
+        if message.kind is Kind.RESPONSE:
+            self.answers[message.key] += 1
+            name = self.open.pop(message.key, None)
+            if name and not message.is_error:
+                assert rpc.decode(message.result["ran"]) == name, "it got another's answer"
+
+    def intercept(self, request):
+        return False
+
+    def remember(self, script): ...
+
+
+class Relay(RuleBasedStateMachine):
+    @initialize(shared=st.booleans(), revision=st.sampled_from(["2025-11-25", "2026-07-28"]))
+    def connect(self, shared, revision):
+        self.server, self.revision = Server(), revision
+        self.numbers, self.names, self.never_sent = count(1), count(), set()
+        self.clients = [Client() for _ in range(3 if shared else 1)]
+        if shared:
+            board = Switchboard(lambda revision: None)
+            junction = Junction(board)
+            self.session = Session(self.server, junction, CallLog(), own_script(revision))
+            board.primary = junction.session = self.session
+        else:
+            self.session = Session(self.server, self.clients[0], CallLog(), Script())
+        for client in self.clients:
+            client.send = self.session.from_client
+            if shared:
+                board.join(member := Member(client, Script(), client.remember))
+                client.send = lambda message, member=member: board.from_client(member, message)
+            client.open["hello"] = None
+            client.send(rpc.request("hello", *own_script(revision).greeting()))
+        self.settle()
+
+    def settle(self):
+        if not (self.server.reading and self.session.phase.name != "HOLDING"):
+            self.crash()
+        self.start()
+        while self.server.inbox:
+            self.answer(0)
+
+    @rule(who=picks)
+    def call(self, who):
+        client = self.clients[who % len(self.clients)]
+        id, name = next(client.ids), f"call-{next(self.names)}"
+        client.open[id] = name
+        client.send(rpc.request(id, "tools/call", {"name": name}))
+
+    @rule(who=picks, which=picks)
+    def cancel(self, who, which):
+        client = self.clients[who % len(self.clients)]
+        if client.open:
+            id = list(client.open)[which % len(client.open)]
+            if not self.server.runs[name := client.open.pop(id)]:
+                self.never_sent.add(name)
+            client.cancelled.add(id)
+            client.send(rpc.notification(rpc.CANCELLED, {"requestId": id}))
+
+    @rule()
+    def start(self):
+        if not self.server.alive:
+            self.server.alive = self.server.reading = True
+            self.session.open(next(self.numbers), woken=False)
+
+    @rule(which=picks)
+    def answer(self, which):
+        if self.server.inbox:
+            request = self.server.inbox.pop(which % len(self.server.inbox))
+            self.server.greeted |= request.method in (rpc.INITIALIZE, rpc.DISCOVER)
+            result = {"protocolVersion": self.revision, "ran": request.params.get("name")}
+            self.session.from_server(rpc.result(request.id, result))
+
+    @rule()
+    def die_unnoticed(self):
+        self.server.reading = False
+
+    @rule()
+    def crash(self):
+        self.server.alive = self.server.reading = self.server.greeted = False
+        self.server.inbox.clear()
+        self.session.lost(-31000, "crashed")
+
+    @rule()
+    def sleep(self):
+        if not self.session.anchored:
+            answers = [client.answers.total() for client in self.clients]
+            self.crash()
+            assert [client.answers.total() for client in self.clients] == answers
+
+    @rule()
+    def drain(self):
+        self.session.hold()
+
+    @rule()
+    def trip(self):
+        if not self.server.alive:
+            self.session.refuse(-31001, "open")
+
+    @invariant()
+    def nothing_happens_twice(self):
+        assert max(self.server.runs.values(), default=0) <= 1
+        assert not any(self.server.runs[name] for name in self.never_sent)
+        assert all(max(client.answers.values(), default=0) <= 1 for client in self.clients)
+
+    def teardown(self):
+        if hasattr(self, "session"):
+            self.settle()
+            self.nothing_happens_twice()
+            for client in self.clients:
+                assert client.open == {}
+                asked = set(range(next(client.ids))) - client.cancelled
+                assert all(client.answers[id] == 1 for id in asked)
+            assert list(self.session.requests) == []
+
+
+TestRelay = Relay.TestCase
+TestRelay.settings = settings(max_examples=max(settings().max_examples, 150))
