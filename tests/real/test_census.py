@@ -1,4 +1,4 @@
-"""`doctor` and `reap` on real servers that real clients launched without mcptop."""
+"""`doctor` and `reap` on servers that real clients launched without mcptop."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import pytest
 
 from tests.real import tools
 from tests.real.hosts import Codex
+from tests.support.fixtures import server_argv
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 from tests.support.wire import text_of
@@ -86,20 +87,24 @@ def test_a_killed_clients_servers_are_orphans_and_reap_ends_their_trees(sandbox,
 
 def test_five_codex_threads_are_one_host_with_five_copies_and_its_pipes(sandbox, namespace):
     codex = Codex(sandbox, namespace)
-    codex.configure({"all": tools.server("server-everything")})
+    codex.configure({"fin": server_argv("--era", "legacy")})
     codex.start()
-    for _ in range(5):
-        assert "hi" in text_of(codex.call(codex.new_thread(), "all", "echo", message="hi"))
-    [native] = psutil.Process(codex.wire.process.pid).children()
+    answers = [text_of(codex.call(codex.new_thread(), "fin", "whoami")) for _ in range(5)]
+    copies = [json.loads(answer) for answer in answers]
+    [pid] = {copy["ppid"] for copy in copies}
 
-    report = doctor(sandbox)
+    def with_true_pipe_count():
+        # Codex briefly holds more pipes while it runs commands of its own.
+        report = doctor(sandbox)
+        return report["hosts"][0]["fds"]["by_type"]["pipe"] == count_pipes(pid) >= 5 * 3 and report
+
+    report = until(with_true_pipe_count, "doctor to count the pipes that /proc shows")
 
     [host] = report["hosts"]
     [server] = host["servers"]
-    assert (host["name"], host["pid"], server["name"]) == ("codex", native.pid, "all")
+    assert (host["name"], host["pid"], server["name"]) == ("codex", pid, "fin")
+    assert [copy["pid"] for copy in server["generations"]] == [copy["pid"] for copy in copies]
     assert [copy["verdict"] for copy in server["generations"]] == ["superseded"] * 4 + ["live"]
-    assert pids_of(host) == {process.pid for process in native.children(recursive=True)}
-    assert host["fds"]["by_type"]["pipe"] == count_pipes(native.pid) >= 5 * 3
     assert [finding["kind"] for finding in report["findings"]] == ["superseded"]
 
 

@@ -99,7 +99,7 @@ def test_a_killed_host_leaves_no_process(sandbox, host, signum):
 
 
 def test_a_host_accepts_its_adopted_file_and_restore_gives_the_bytes_back(sandbox, host):
-    servers = {"all": tools.server("server-everything"), "time": tools.server("mcp-server-time")}
+    servers = {"all": tools.server("server-everything"), "fin": server_argv()}
     host.configure(servers)
     original = host.config.read_bytes()
 
@@ -107,7 +107,7 @@ def test_a_host_accepts_its_adopted_file_and_restore_gives_the_bytes_back(sandbo
     assert adopt.returncode == 0, adopt.stderr
     host.start()
 
-    assert {"all_echo", "time_convert_time"} <= host.tools()
+    assert {"all_echo", "fin_whoami"} <= host.tools()
     for name in servers:
         server = sandbox.server_in(name, "running")
         assert server.wrapped
