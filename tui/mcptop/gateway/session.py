@@ -190,9 +190,11 @@ class Session:
             self._downstream.deliver(message)
 
     def _on_answer(self, entry: Open, answer: Message) -> None:
-        # The client first: the bookkeeping below then costs it no time.
-        self._downstream.deliver(answer)
         request, outcome = entry.request, Outcome.ERROR
+        if not answer.is_error:
+            # Stored before the client hears of it, or a killed supervisor would lose a handshake.
+            self._learn(self.script.after_success(request, answer))
+        self._downstream.deliver(answer)
         if not answer.is_error:
             result = answer.result
             outcome = Outcome.ERROR if rpc.decode(result.get("isError")) is True else Outcome.OK
@@ -200,7 +202,6 @@ class Session:
                 self.questions.input_required(self._upstream.now())
             if request.method == rpc.DISCOVER:
                 self.greetings[rpc.DISCOVER] = answer
-            self._learn(self.script.after_success(request, answer))
         self._settle(entry, outcome)
         # After a refused probe the server may yet die of it, and the real handshake is to come.
         if not (answer.is_error and request.method == rpc.DISCOVER):
@@ -212,12 +213,12 @@ class Session:
         entry = self.requests.sent.get(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
         if entry is not None and entry.acknowledged:
             return
-        self._downstream.deliver(acknowledgement)
         if entry is not None:
             entry.acknowledged = True
             script = self.script.after_success(entry.request, acknowledgement)
             self._learn(script.with_listens(self.requests.listens))
             self.become_ready()
+        self._downstream.deliver(acknowledgement)
 
     # From the instance.
 

@@ -181,7 +181,8 @@ class Instance:
         self.generation, self.unresponsive = None, False
         self.server.lifecycle.emptied(self.record, self.now(), stragglers)
         self.server.archive(self._describe(record, generation, stragglers))
-        self.server.advance_soon()
+        # At once, so that its `ended` event is saved together with the end of its ledger entry.
+        self.server.advance()
 
     # Once a second.
 

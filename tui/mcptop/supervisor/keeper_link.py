@@ -57,6 +57,8 @@ class KeeperLink:
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
         self._container: Container | None = None
+        # With its `started` event, so that the next supervisor can record its end.
+        self._save(entry)
 
     def spawn(self, launch: Launch) -> None:
         """Start the keeper here. Raises OSError if the machine has no room for it."""

@@ -34,6 +34,7 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     instance: int
     started: float
     keeper: str
+    """Empty until a keeper has called in, and so while no process exists."""
     seen: tuple[str, ...] = ()
     spare: tuple[str, ...] = ()
     stop_timeout: float = 4.0

@@ -127,9 +127,9 @@ class Shim:
 
         def remember(script: Script) -> None:
             if not self._closed.is_set():
-                self._store.put(
-                    Table.SESSIONS, hello.id, SavedSession.of(identity, script, secrets)
-                )
+                row = SavedSession.of(identity, script, secrets)
+                self._store.put(Table.SESSIONS, hello.id, row)
+                self._store.flush()
 
         def on_ending(ending: Ending) -> None:
             if ending is not Ending.FINAL:

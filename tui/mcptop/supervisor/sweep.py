@@ -43,6 +43,8 @@ async def sweep_leftover(
     services: Services, marker: str, entry: LedgerEntry, on_stuck: OnStuck
 ) -> int:
     """Its keeper saw its lifeline close and is tearing down, unless it was killed too."""
+    if not entry.keeper:
+        return 0
     family = Family(entry.keeper, marker.encode(), list(entry.spare))
     family.seen.update(entry.seen)
     send_signal(entry.keeper, signal.SIGCONT)
