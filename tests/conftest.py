@@ -13,6 +13,9 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import leftovers  # noqa: E402
 from tests.support.sandbox import Sandbox  # noqa: E402
 
+# They move a client's config out of the home folder.
+CLIENT_VARIABLES = ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "OPENCODE_CONFIG", "GEMINI_CLI_HOME")
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -48,7 +51,7 @@ def away_from_home():
     leftovers.become_subreaper()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("MCPTOP_", "XDG_")) or name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR"):
+            if name.startswith(("MCPTOP_", "XDG_")) or name in CLIENT_VARIABLES:
                 patch.delenv(name)
         patch.setenv("HOME", folder)
         patch.setenv("MCPTOP_HOME", os.path.join(folder, "state"))
