@@ -102,8 +102,8 @@ class Web:
         self.sandbox.write_config(servers)
         return self.start(*flags)
 
-    def start(self, *flags):
-        self.supervisor = self.sandbox.serve("--http", self.port, *flags)
+    def start(self, *flags, **options):
+        self.supervisor = self.sandbox.serve("--http", self.port, *flags, **options)
         until(lambda: self.sandbox.status().supervisor.http == self.port, "HTTP to be on")
         return self
 

@@ -14,7 +14,12 @@ from mcptop.gateway.message import Kind, Message
 REVISION_HEADER = "MCP-Protocol-Version"
 CLIENT_INFO = rpc.META_PREFIX + "clientInfo"
 _CAPABILITIES = rpc.META_PREFIX + "clientCapabilities"
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId"),
+}
 _LEGACY_ONLY = (rpc.INITIALIZE, rpc.PING, rpc.SET_LEVEL, rpc.SUBSCRIBE, rpc.UNSUBSCRIBE)
 _OPENING, _CLOSING = "=?base64?", "?="
 
