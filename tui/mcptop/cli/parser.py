@@ -96,6 +96,8 @@ def parse(words: list[str]) -> Namespace:
         except argparse.ArgumentTypeError as error:
             print(f"mcptop: MCPTOP_UNDER: {error}. Correct it or unset it.", file=sys.stderr)
             sys.exit(BAD_USAGE)
+    if getattr(args, "home", None):
+        os.environ["MCPTOP_HOME"] = args.home
     args.socket = os.path.abspath(os.path.expanduser(args.socket or home.socket_path()))
     return args
 
@@ -188,7 +190,7 @@ def _supervising(commands: Commands) -> None:
         "Put `mcptop run --` before the server's command in the client's config. The server keeps "
         "its cwd, env and sandbox, is restarted when it crashes and sleeps when it is abandoned.",
     )
-    run.usage = "mcptop run [--name NAME] [--socket PATH] -- CMD [ARGS ...]"
+    run.usage = "mcptop run [--name NAME] [--home DIR] [--socket PATH] -- CMD [ARGS ...]"
     run.add_argument(
         "--name", type=arguments.server_name, help="the server's name (default: its package's)"
     )
@@ -203,6 +205,9 @@ def _supervising(commands: Commands) -> None:
         shared="config socket",
     )
     add_server(connect, "its name in mcptop's config")
+    for shim in (run, connect):
+        help = "stands for MCPTOP_HOME, which some hosts strip"
+        shim.add_argument("--home", type=arguments.path, metavar="DIR", help=help)
 
 
 def _machine(commands: Commands) -> None:

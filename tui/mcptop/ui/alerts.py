@@ -45,6 +45,8 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
     elif readings.machine and readings.machine.findings:
         index = 0 if machine_in_view else len(found)
         found.insert(index, _machine_alert(readings.machine, machine_in_view))
+    if readings.machine and machine_in_view:
+        found += [Alert(subject="machine", what=note) for note in readings.machine.notes]
     return found
 
 
