@@ -8,6 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+# The tests start thousands of Pythons, and each would compile everything that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import leftovers  # noqa: E402

@@ -13,12 +13,6 @@ from tests.config.clients import BY_NAME, CLIENTS, SECRET
 from tests.support.fixtures import server_argv
 
 
-@pytest.fixture(autouse=True)
-def only_scratch_files(monkeypatch):
-    for name in ("OPENCODE_CONFIG", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
-
-
 def test_every_own_file_is_adopted_only_with_yes_and_restored_to_the_byte(sandbox):
     files = [client.write(sandbox.home) for client in CLIENTS if client.name != "mcplex"]
     project = sandbox.path / ".mcp.json"

@@ -9,8 +9,6 @@ from mcptop.config.loader import load
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("MCPTOP_HOME", str(tmp_path / "state"))
-    for name in ("OPENCODE_CONFIG", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
     return tmp_path
 
 
