@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from mcptop.control.status import Outcome, Traffic
-from mcptop.gateway.message import Message, text_of
+from mcptop.gateway.message import Message
 
 RECENT = 200
 MAX_NAME = 200
@@ -13,7 +14,7 @@ RATE_WINDOW = 60
 LATENCY_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     """Its names are as a client sent them: make them safe before showing them."""
 
     began: float
@@ -28,8 +29,7 @@ class Entry(NamedTuple):
 def entry_for(
     request: Message, began: float, now: float, generation: int | None, outcome: Outcome
 ) -> Entry:
-    tool = text_of(request.params.get("name")) if request.method == "tools/call" else None
-    method = request.method[:MAX_NAME]
+    method, tool = request.method[:MAX_NAME], request.tool
     return Entry(
         began, now - began, method, tool and tool[:MAX_NAME], request.sender, generation, outcome
     )

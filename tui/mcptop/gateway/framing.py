@@ -54,6 +54,10 @@ class Framer:
         return len(self._parts)
 
     def feed(self, data: bytes, limit: int | None) -> list[bytes | Oversized]:
+        size = len(data)
+        if data.find(b"\n") == size - 1 >= 0 and not self._size and size <= (limit or size):
+            # By far the commonest read: one whole line.
+            return [data]
         frames: list[bytes | Oversized] = []
         start = 0
         while end := data.find(b"\n", start) + 1:

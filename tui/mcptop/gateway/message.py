@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 LEGACY_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_REVISION = "2026-07-28"
@@ -109,24 +109,64 @@ def text_of(raw: Raw | None) -> str | None:
     return value if type(value) is str else None
 
 
-class Message:
-    __slots__ = ("_params", "envelope", "key", "kind", "line", "method", "sender")
+class _Params(Struct, gc=False):
+    name: str | None = None
 
-    def __init__(self, line: bytes, envelope: Members) -> None:
+
+class _Result(Struct, gc=False, rename="camel"):
+    is_error: bool = False
+    result_type: str | None = None
+
+
+class _Head(Struct, gc=False):
+    """All that relaying needs. For a well-formed message it is one pass over the line."""
+
+    jsonrpc: str = ""
+    id: int | str | None = None
+    method: str = ""
+    params: _Params | None = None
+    result: _Result | None = None
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+def _head_of(envelope: Members) -> _Head:
+    """The same for any other message, whatever types its members have."""
+    result = members(envelope.get("result"))
+    outcome = _Result(decode(result.get("isError")) is True, text_of(result.get("resultType")))
+    return _Head(
+        method=text_of(envelope.get("method")) or "",
+        params=_Params(text_of(members(envelope.get("params")).get("name"))),
+        result=outcome if "result" in envelope else None,
+    )
+
+
+class Message:
+    __slots__ = ("_envelope", "_head", "_params", "key", "kind", "line", "method", "sender")
+
+    def __init__(self, line: bytes, head: _Head, envelope: Members | None = None) -> None:
         self.line = line
-        self.envelope = envelope
-        self.method = text_of(envelope.get("method")) or ""
-        self.key = key_of(envelope.get("id"))
-        if not self.method:
+        self.method = head.method
+        self.key = head.id if envelope is None else key_of(envelope.get("id"))
+        if not head.method:
             self.kind = Kind.RESPONSE
         else:
             self.kind = Kind.NOTIFICATION if self.key is None else Kind.REQUEST
         self.sender: str | None = None
         """The host that sent a request."""
+        self._head = head
+        self._envelope = envelope
         self._params: Members | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kind.value} {self.method} {self.key!r}>"
+
+    @property
+    def envelope(self) -> Members:
+        if self._envelope is None:
+            self._envelope = members(self.line)
+        return self._envelope
 
     @property
     def id(self) -> Raw:
@@ -134,7 +174,21 @@ class Message:
 
     @property
     def is_error(self) -> bool:
-        return "result" not in self.envelope
+        return self._head.result is None
+
+    @property
+    def tool(self) -> str | None:
+        params = self._head.params
+        return params.name if params and self.method == "tools/call" else None
+
+    @property
+    def has_failed(self) -> bool:
+        """It is an error, or a result in which a tool reports one."""
+        return self._head.result is None or self._head.result.is_error
+
+    @property
+    def requires_input(self) -> bool:
+        return self._head.result is not None and self._head.result.result_type == "input_required"
 
     @property
     def params(self) -> Members:
@@ -165,7 +219,8 @@ class Message:
     def replace(self, **changes: object) -> "Message":
         """A copy with other values for members of the envelope."""
         changed = {name: encode(value) for name, value in changes.items()}
-        message = _assemble({**self.envelope, **changed})
+        head = self._head if changes.keys() == {"id"} else None
+        message = _assemble({**self.envelope, **changed}, head)
         message.sender = self.sender
         return message
 
@@ -188,16 +243,23 @@ def is_modern(revision: str | None) -> bool:
 
 def parse(line: bytes) -> Message | None:
     """None if the line is no JSON-RPC message, as a banner or a JSON log line is not."""
+    try:
+        head = _decode_head(line)
+        if head.jsonrpc and (head.method or head.result):
+            return Message(line, head)
+    except _UNREADABLE:
+        pass
     envelope = members(line)
     if "result" in envelope or "error" in envelope:
         is_message = "id" in envelope or "jsonrpc" in envelope
     else:
         is_message = "method" in envelope and "jsonrpc" in envelope
-    return Message(line, envelope) if is_message else None
+    return Message(line, _head_of(envelope), envelope) if is_message else None
 
 
-def _assemble(envelope: Members) -> Message:
-    return Message(bytes(encode(envelope)) + b"\n", envelope)
+def _assemble(envelope: Members, head: _Head | None = None) -> Message:
+    line = b"".join((encode(envelope), b"\n"))
+    return Message(line, head or _head_of(envelope), envelope)
 
 
 def build(fields: Mapping[str, object]) -> Message:

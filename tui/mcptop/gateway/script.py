@@ -37,6 +37,8 @@ class Script(Struct, frozen=True, kw_only=True):
 
     def after_success(self, request: Message, answer: Message) -> "Script":
         """Itself, if there is nothing to learn. Only a request that succeeds settles the era."""
+        if request.method == "tools/call" and self.is_settled:
+            return self
         if request.method == rpc.INITIALIZE:
             protocol = rpc.text_of(answer.result.get("protocolVersion"))
             return replace(self, protocol=protocol, initialize=_params(request), meta=None)

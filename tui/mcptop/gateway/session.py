@@ -136,7 +136,7 @@ class Session:
         if self._downstream.intercept(request):
             return
         if request.method != rpc.PING and request.method != rpc.DISCOVER:
-            self.last_active = self._upstream.now()
+            self.last_active = max(self.last_active, entry.began)
         if not self._was_used:
             self._note_use(request.method)
         self.questions.note_retry(request)
@@ -190,21 +190,18 @@ class Session:
             self._downstream.deliver(message)
 
     def _on_answer(self, entry: Open, answer: Message) -> None:
-        request, outcome = entry.request, Outcome.ERROR
+        request = entry.request
         if not answer.is_error:
             # Stored before the client hears of it, or a killed supervisor would lose a handshake.
             self._learn(self.script.after_success(request, answer))
-        self._downstream.deliver(answer)
-        if not answer.is_error:
-            result = answer.result
-            outcome = Outcome.ERROR if rpc.decode(result.get("isError")) is True else Outcome.OK
-            if rpc.text_of(result.get("resultType")) == "input_required":
-                self.questions.input_required(self._upstream.now())
             if request.method == rpc.DISCOVER:
                 self.greetings[rpc.DISCOVER] = answer
-        self._settle(entry, outcome)
+        self._downstream.deliver(answer)
+        if answer.requires_input:
+            self.questions.input_required(self._upstream.now())
+        self._settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK)
         # After a refused probe the server may yet die of it, and the real handshake is to come.
-        if not (answer.is_error and request.method == rpc.DISCOVER):
+        if not self._is_ready and not (answer.is_error and request.method == rpc.DISCOVER):
             self.become_ready()
         if self.phase is Phase.HOLDING:
             self._upstream.demand_changed()
