@@ -1,0 +1,83 @@
+"""Tool calls on every route: their latency, their rate, and the time for a large result.
+
+All routes are open at once, each with its own echo server but for `connect` and HTTP, which share
+one. They take turns in short rounds, after one round that is thrown away. A figure is the median of
+the rounds, except p99, which is taken over all calls. No process is pinned to a core.
+
+A small call echoes five letters, and the next follows its answer at once. The large result is
+source text with quotes and newlines. Its time includes the server's encoding and the client's
+decoding, on the direct pipe as on every other route.
+"""
+
+import statistics
+from functools import partial
+from time import perf_counter
+
+from tests.benchmarks import routes
+from tests.benchmarks.bench import scratch
+from tests.benchmarks.echo_server import fill
+from tests.benchmarks.report import Comparison, percentile, ratio_row
+from tests.benchmarks.rounds import interleave, medians
+
+IN_FLIGHT = 32
+LARGE = 8 * 2**20
+SHIMS = ("`run`", "`connect`")
+
+
+def back_to_back(client, seconds):
+    """Each call's milliseconds."""
+    end = perf_counter() + seconds
+    samples = []
+    while perf_counter() < end:
+        samples.append(1000 * client.call())
+    return samples
+
+
+def _warm_actions(bench, options, action):
+    clients = routes.open_all(bench, options.peers)
+    actions = {name: partial(action, client) for name, client in clients.items()}
+    interleave(actions, 1)
+    return actions
+
+
+def latency(options):
+    with scratch() as bench:
+        actions = _warm_actions(bench, options, lambda client: back_to_back(client, 0.1))
+        rounds = interleave(actions, options.pick(21, 7))
+    p50 = {name: statistics.median(map(statistics.median, each)) for name, each in rounds.items()}
+    p99 = {name: percentile([ms for r in each for ms in r], 99) for name, each in rounds.items()}
+    ours = "small call through `run`, p50"
+    yield ratio_row(ours, p50["`run`"], p50["direct"], "ms", "the direct pipe", at_most=2)
+    if options.peers:
+        peer = min(routes.PEERS, key=p50.get)
+        baseline = f"the fastest peer, {peer}"
+        yield ratio_row(ours, p50["`run`"], p50[peer], "ms", baseline, at_most=0.1)
+    yield Comparison("gateways", "small call, p50, ms", p50)
+    yield Comparison("gateways", "small call, p99, ms", p99)
+
+
+def throughput(options):
+    seconds = options.pick(0.4, 0.25)
+    with scratch() as bench:
+        actions = _warm_actions(bench, options, lambda c: c.keep_busy(IN_FLIGHT, seconds))
+        rates = medians(actions, options.pick(5, 3))
+    measure = f"calls a second, {IN_FLIGHT} in flight"
+    for name in SHIMS:
+        figures = rates[name], rates["direct"], "a second"
+        yield ratio_row(f"{measure}, {name}", *figures, "the direct pipe", at_least=1 / 3)
+    if options.peers:
+        peer = max(routes.HTTP_PEERS, key=rates.get)
+        figures = rates["HTTP"], rates[peer], "a second"
+        yield ratio_row(f"{measure}, HTTP", *figures, f"the fastest peer, {peer}", at_least=3)
+    yield Comparison("gateways", measure, rates)
+
+
+def large(options):
+    params, expected = {"name": "fill", "arguments": {"size": LARGE}}, fill(LARGE)
+    with scratch() as bench:
+        actions = _warm_actions(bench, options, lambda c: 1000 * c.call(params, expected))
+        times = medians(actions, options.pick(5, 3))
+    for name, limit in (dict.fromkeys(SHIMS, 1.3) | {"HTTP": 2}).items():
+        figures = times[name], times["direct"], "ms"
+        yield ratio_row(f"8 MiB result, {name}", *figures, "the direct pipe", at_most=limit)
+    yield Comparison("gateways", "8 MiB result, ms", times)

@@ -1,0 +1,52 @@
+"""From starting a command to the answer to `tools/list`, with the handshake between.
+
+A supervisor is running, and the server that `connect` names is ready. `run` starts a keeper and a
+server every time. The baseline is that same server, started with the same Python. A peer starts its
+server too, and one that speaks HTTP is polled every 5 ms until it listens.
+
+Each launch is closed, and its processes have gone, before the next. The figure is the median of
+interleaved rounds after one that is thrown away. The peers take seconds, so they get fewer rounds,
+after the others.
+"""
+
+from functools import partial
+from time import perf_counter
+
+from tests.benchmarks import routes
+from tests.benchmarks.bench import scratch
+from tests.benchmarks.report import Comparison, ratio_row
+from tests.benchmarks.rounds import interleave, medians
+from tests.support import leftovers
+
+
+def launch(options):
+    with scratch() as bench:
+        bench.serve([routes.SHARED])
+        actions = {name: partial(_launch, bench, route) for name, route in routes.STDIO.items()}
+        interleave(actions, 1)
+        times = medians(actions, options.pick(31, 9))
+    if options.peers:
+        actions = {name: partial(_launch_peer, route) for name, route in routes.PEERS.items()}
+        times |= medians(actions, options.pick(3, 1))
+    for name in ("`run`", "`connect`"):
+        measure = f"launch to `tools/list`, {name}"
+        figures = times[name], times["direct"], "ms"
+        yield ratio_row(measure, *figures, "launching the server directly", at_most=2.5)
+    yield Comparison("gateways", "launch to `tools/list`, ms", times)
+
+
+def _launch(bench, route):
+    earlier = set(leftovers.descendants(None))
+    began = perf_counter()
+    client = route(bench)
+    elapsed = perf_counter() - began
+    client.close()
+    bench.until(lambda: set(leftovers.descendants(None)) <= earlier, "a launch to end", 0.02)
+    return 1000 * elapsed
+
+
+def _launch_peer(route):
+    with scratch() as bench:
+        began = perf_counter()
+        route(bench)
+        return 1000 * (perf_counter() - began)
