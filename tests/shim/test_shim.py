@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -110,6 +111,23 @@ def test_a_generation_ends_with_its_client_even_in_a_call(sandbox, backend, how)
     until(lambda: sandbox.server("wrapped").instances == ())
 
 
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_host_that_signals_the_whole_tree_as_it_leaves_causes_no_crash(sandbox, how):
+    supervisor = sandbox.serve()
+    client = wrapped(sandbox).open()
+    server = psutil.Process(client.whoami()["pid"])
+    tree = [server.parent(), server]
+    # Stopped, so that it finds the server's death first and the client's leaving right after.
+    supervisor.send_signal(signal.SIGSTOP)
+    for process in tree:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(how)
+    until(lambda: not survivors(tree))
+    client.close()
+    supervisor.send_signal(signal.SIGCONT)
+    assert ended(sandbox, "wrapped").cause == "released"
+
+
 @pytest.mark.parametrize("source", ["pipe", "file"])
 def test_a_pipeline_gets_all_its_answers_and_then_nothing_is_left(sandbox, source):
     (requests := sandbox.path / "requests").write_text(REQUESTS.rstrip())
@@ -144,6 +162,13 @@ def test_many_shims_at_once_start_one_supervisor_and_no_configured_server(sandbo
     assert sum("mcptop.supervisor" in process.cmdline() for process in sandbox.descendants()) == 1
     assert (sandbox.server("configured").state, records(log)) == ("idle", [])
     assert connected(sandbox, "configured").open().text("echo", text="a") == "a"
+
+
+def test_a_variable_that_the_minimal_env_lacks_is_explained(sandbox):
+    sandbox.write_config([server_entry("s", env={"KEY": "${MAIL_KEY}"})])
+    wrapped(sandbox, env=sandbox.env | {"MAIL_KEY": "set"}).open()
+    message = connected(sandbox, "s").initialize()["error"]["message"]
+    assert "MAIL_KEY" in message and "`mcptop serve`" in message
 
 
 def test_a_bad_config_does_not_take_a_wrapped_server_down(sandbox):

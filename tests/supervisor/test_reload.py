@@ -148,3 +148,26 @@ def test_disabling_ends_a_server_and_removing_it_ends_its_connections(sandbox):
     sandbox.write_config([])
     sandbox.ask(messages.Reload())
     assert client.process.wait(30) == 1
+
+
+def test_a_reload_waits_for_no_server_that_it_did_not_touch(sandbox):
+    gate = sandbox.path / "gate"
+    servers = [server_entry(name, "--wait-for", gate) for name in ("starting", "queued")]
+    sandbox.write_config(servers, supervisor={"max_starting": 1})
+    sandbox.serve()
+    assert sandbox.ask(messages.Reload(), timeout=20).message == "reloaded: no server changed"
+    gate.touch()
+
+
+def test_a_removed_server_does_not_come_back_as_a_ghost(sandbox):
+    sandbox.write_config([server_entry("s", "--exit-at-start", max_crashes=1)])
+    supervisor = sandbox.serve()
+    sandbox.server_in("s", "tripped")
+    sandbox.write_config([])
+    sandbox.ask(messages.Reload())
+    sandbox.logs("s")
+    assert sandbox.status().servers == ()
+    supervisor.terminate()
+    supervisor.wait()
+    sandbox.serve()
+    assert sandbox.status().servers == ()

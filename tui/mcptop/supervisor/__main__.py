@@ -15,6 +15,9 @@ def main(socket: str, config: str, for_wrapped: str) -> int:
         os._exit(0)
     os.setsid()
     close_fds_except()
+    if for_wrapped == "wrapped":
+        # It outlives the project whose host happened to start it.
+        os.chdir(folder if os.path.isdir(folder := os.path.expanduser("~")) else "/")
     starter = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
 

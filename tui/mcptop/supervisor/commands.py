@@ -1,7 +1,7 @@
 """The commands that change something. Each returns once it has taken effect."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from mcptop.config.model import ConfigError
@@ -41,14 +41,15 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> Outcome:
 
 
 class _Settling:
-    """Made before a change. It waits until what was to go has gone, and what was to start has
-    become ready or failed."""
+    """Waits until what was to go has gone, and what was to start is ready or has failed."""
 
-    def __init__(self, instances: list[Instance]) -> None:
-        self._before = {instance: instance.latest for instance in instances}
+    def __init__(self, before: dict[Instance, GenerationRecord | None]) -> None:
+        self._before = before
 
-    def include_new(self, instances: list[Instance]) -> None:
-        self._before = dict.fromkeys(instances) | self._before
+    @staticmethod
+    def of(instances: Iterable[Instance]) -> "_Settling":
+        """Call it before the change."""
+        return _Settling({instance: instance.latest for instance in instances})
 
     def _new(self, instance: Instance) -> GenerationRecord | None:
         return None if instance.latest is self._before[instance] else instance.latest
@@ -95,7 +96,7 @@ def _outcome(server: Server, done: str, notes: list[str], *, failed: bool) -> Ou
 
 
 async def _simple(server: Server, done: str, change: Callable[[], None]) -> Outcome:
-    settling = _Settling(list(server.instances.values()))
+    settling = _Settling.of(server.instances.values())
     change()
     server.advance()
     notes, _ = await settling.wait()
@@ -112,7 +113,7 @@ async def _kill(server: Server, command: messages.Kill) -> Outcome:
             message = f"{server.name} #{command.generation} {what}. Alive: {listed}."
             return Refused(code=Refusal.UNKNOWN, message=message)
         alive = {command.generation: alive[command.generation]}
-    settling = _Settling(list(alive.values()))
+    settling = _Settling.of(alive.values())
     for instance in alive.values():
         reason = "killed by the user"
         server.lifecycle.end(
@@ -137,7 +138,7 @@ async def _restart(server: Server) -> Outcome:
         return Refused(code=Refusal.FAILED, message=f"{server.name} {what}. Run: {mend}")
     # Where the breaker would let nothing follow it, a healthy generation is left to run.
     instances = [i for i, barrier in zip(instances, barriers, strict=True) if barrier is None]
-    settling = _Settling(instances)
+    settling = _Settling.of(instances)
     for instance in instances:
         instance.record.owed = True
         lifecycle.end(instance.record, now, Cause.REPLACED, "restarted by the user", drain=True)
@@ -147,13 +148,19 @@ async def _restart(server: Server) -> Outcome:
 
 
 async def _reload(supervisor: Supervisor) -> Outcome:
-    settling = _Settling(list(supervisor.roster.instances()))
+    def terms(instance: Instance) -> object:
+        record = instance.record
+        return record.fingerprint, record.closed, record.resident, instance.policy.enabled
+
+    before = {instance: terms(instance) for instance in supervisor.roster.instances()}
+    latest = {instance: instance.latest for instance in before}
     try:
         summary = supervisor.reload("on command")
     except ConfigError as error:
         return Refused(code=Refusal.CONFIG, message=str(error))
-    settling.include_new(list(supervisor.roster.instances()))
-    await settling.wait()
+    # Not for the others: one of them may be in a long start or backoff of its own.
+    touched = (i for i in {*before, *supervisor.roster.instances()} if before.get(i) != terms(i))
+    await _Settling({instance: latest.get(instance) for instance in touched}).wait()
     return Done(message=f"reloaded: {summary}")
 
 

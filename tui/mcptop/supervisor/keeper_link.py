@@ -3,6 +3,8 @@
 import asyncio
 import os
 import socket
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -23,6 +25,10 @@ from mcptop.supervisor.store import Table
 from mcptop.supervisor.sweep import sweep
 
 MAX_REPORT = 2**20
+CLIENT_GRACE = 0.5
+"""Some hosts end a connection by signalling its whole tree. Their leaving may be seen second."""
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
+SIGNAL_EXITS = {code for number in ENDING_SIGNALS for code in (-number, 128 + number)}
 
 
 class KeeperListener(Protocol):
@@ -57,6 +63,8 @@ class KeeperLink:
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
         self._container: Container | None = None
+        self._is_hosts = False
+        self._delayed: list[Callable[[], None]] | None = None
         # With its `started` event, so that the next supervisor can record its end.
         self._save(entry)
 
@@ -74,6 +82,7 @@ class KeeperLink:
     def expect(self) -> None:
         """A shim starts the keeper, which then calls in with the marker as its ticket."""
         self._services.tickets[self.marker] = self._on_call
+        self._is_hosts = True
 
     @property
     def is_expected(self) -> bool:
@@ -158,7 +167,8 @@ class KeeperLink:
             case "starved", [why]:
                 self._listener.on_starved(why.decode(errors="replace"))
             case "exited", [code]:
-                self._listener.on_exited(int(code))
+                on_exited = partial(self._listener.on_exited, int(code))
+                self._in_turn(on_exited, by_signal=int(code) in SIGNAL_EXITS)
             case "stuck", pids:
                 self._listener.on_stuck([int(pid) for pid in pids])
             case "empty", [stragglers]:
@@ -175,6 +185,23 @@ class KeeperLink:
     def _on_eof(self) -> None:
         if self._orders is not None:
             self._orders.close()
+        self._in_turn(self._on_keeper_gone, by_signal=self._stragglers is None)
+
+    def _in_turn(self, action: Callable[[], None], *, by_signal: bool) -> None:
+        if self._delayed is not None:
+            self._delayed.append(action)
+        elif by_signal and self._is_hosts and self._teardown is None:
+            self._delayed = [action]
+            asyncio.get_running_loop().call_later(CLIENT_GRACE, self._catch_up)
+        else:
+            action()
+
+    def _catch_up(self) -> None:
+        delayed, self._delayed = self._delayed or [], None
+        for action in delayed:
+            action()
+
+    def _on_keeper_gone(self) -> None:
         if self._stragglers is not None:
             self._finish(self._stragglers)
         else:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from mcptop.config.model import Config
 from mcptop.control import status
 from mcptop.gateway.ports import UnknownServer
@@ -16,6 +18,7 @@ from mcptop.supervisor.sweep import sweep_leftover
 from mcptop.units import count
 
 MAX_IDLE_WRAPPED = 32
+MINIMAL_ENV = "A host started this supervisor without your variables: `mcptop serve` has them."
 
 
 class Roster:
@@ -25,6 +28,7 @@ class Roster:
         self.config = Config()
         self._services = services
         self._eager = eager
+        self._has_minimal_env = not eager
 
     def instances(self) -> Iterator[Instance]:
         return (i for server in self.servers.values() for i in server.instances.values())
@@ -77,6 +81,8 @@ class Roster:
         for name, spec in specs.items():
             server = self.get(name)
             is_new = server.configured is None
+            if spec.problem and self._has_minimal_env:
+                spec = replace(spec, problem=f"{spec.problem} {MINIMAL_ENV}")
             if change := server.configure(spec, resident=self._eager):
                 changes.append(f"{name}: {change}")
             elif is_new:
@@ -145,8 +151,7 @@ class Roster:
         ]
         wrapped = [server for server in idle if not server.was_removed and not server.is_notable]
         for server in [s for s in idle if s.was_removed] + wrapped[:-MAX_IDLE_WRAPPED]:
-            self._services.store.put(Table.HISTORY, server.name, None)
-            del self.servers[server.name]
+            self.servers.pop(server.name).retire()
 
 
 def _unknown(name: str, names: list[str], kind: str) -> str:

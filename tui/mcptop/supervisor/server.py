@@ -46,7 +46,7 @@ class Server:
         """What has to be gone before it may start, each with a warning if that is stuck."""
         self.over_cap: str | None = None
         self.farewell = "was closed"
-        self.resumable = self.was_removed = False
+        self.resumable = False
         self._fingerprint = saved.fingerprint
         self._last_instance_id = max((g.instance for g in self.ended), default=0)
         self._timer: asyncio.TimerHandle | None = None
@@ -73,8 +73,22 @@ class Server:
     def add(self, instance: Instance) -> None:
         self.instances[instance.record.id] = instance
         self.lifecycle.instances[instance.record.id] = instance.record
-        self.command, self.was_removed = instance.origin.command, False
+        self.command = instance.origin.command
+        if self.was_removed and instance.origin.scope:
+            # It has moved from the config into a client's own.
+            self._fingerprint = None
+            self.lifecycle.breakers.pop("", None)
         self.advance_soon()
+
+    def retire(self) -> None:
+        self.services.store.put(Table.HISTORY, self.name, None)
+        if self._timer is not None:
+            self._timer.cancel()
+
+    @property
+    def was_removed(self) -> bool:
+        """From the config, or it belongs to another config."""
+        return self.configured is None and self._fingerprint is not None
 
     @property
     def is_notable(self) -> bool:
@@ -119,7 +133,7 @@ class Server:
 
     def unconfigure(self, policy: Policy) -> None:
         """Wrapped instances of the same name go on."""
-        self.farewell, self.was_removed = "was removed from the config", True
+        self.farewell = "was removed from the config"
         for instance in self.instances.values():
             if instance.origin is self.configured:
                 now = self.services.clock.now()
