@@ -87,12 +87,17 @@ def test_an_unknown_server_is_named_only_to_the_holder_of_the_token(fin):
 
 
 def test_an_oversized_body_is_refused_whether_or_not_its_size_is_announced(fin):
-    body = json.dumps(hello("x" * 2**20)).encode()
+    body = json.dumps(hello("x" * 2**24)).encode()
     assert fin.post("fin", body).refusal() == (413, -31005)
     assert fin.post("fin", b"", {"Content-Length": 2**40}).refusal() == (413, -31005)
     chunked = {"Content-Length": None, "Transfer-Encoding": "chunked"}
     reply = fin.post("fin", b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body), chunked)
     assert reply.refusal() == (413, -31005)
+
+
+def test_a_header_without_end_loses_its_connection(fin):
+    with pytest.raises(ConnectionError):
+        fin.post("fin", hello(), {"Padding": "x" * 2**24}).answer()
 
 
 def test_a_malformed_request_gets_an_error_that_says_so(fin):

@@ -42,15 +42,15 @@ def test_a_superseded_session_sleeps_and_wakes_with_its_handshake(web):
     assert older.whoami()["initialize"] == hello()["params"]
 
 
-def test_a_silent_client_expires_unless_it_holds_a_stream(web):
+def test_a_silent_client_loses_its_process_unless_it_holds_a_stream_and_can_return(web):
     web.serve(server_entry("fin", share=False, superseded_timeout=1.5))
     listening = web.client("legacy", "fin", "listening")
     listening.bare("GET")
     kept = listening.whoami()["pid"]
     silent, stateless = web.client("legacy", "fin", "silent"), web.client("modern", "fin", "other")
     pids = [silent.whoami()["pid"], stateless.whoami()["pid"]]
-    until(lambda: not any(map(is_live, pids)), "both to expire")
-    assert silent.request("ping").status == 404
+    until(lambda: not any(map(is_live, pids)), "both to be released")
+    assert silent.whoami()["initialize"] == hello("silent")["params"]
     assert stateless.whoami()["pid"] not in pids
     assert listening.whoami()["pid"] == kept
 

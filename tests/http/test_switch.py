@@ -62,6 +62,17 @@ def test_a_port_in_use_is_named_and_costs_no_working_supervisor(web):
     assert web.sandbox.supervisor_pid() == pid
 
 
+def test_a_token_that_cannot_be_read_keeps_the_port_shut(web):
+    path = web.sandbox.state / "token"
+    path.mkdir(parents=True)
+    web.sandbox.serve("--http", web.port)
+    (warning,) = until(lambda: web.sandbox.status().supervisor.warnings, "a warning")
+    assert str(path) in warning and not answers(web.port)
+    path.rmdir()
+    until(lambda: served_port(web.sandbox), "HTTP to be on")
+    assert web.request("GET", "/metrics").status == 200
+
+
 def test_serve_takes_the_port_and_the_sessions_of_an_on_demand_supervisor(web):
     start_on_demand(web)
     session = web.client("legacy", "fin")

@@ -73,6 +73,9 @@ class HttpSwitch:
                 await self._turn_on(supervisor, number)
         except PortError as error:
             supervisor.set_problem(PROBLEM, str(error))
+            if supervisor.http is None:
+                # Clients would wait for ever on a port that is only reserved.
+                self._free_port()
             return
         if supervisor.problems.pop(PROBLEM, None) or number != before:
             access = "" if self._auth else ", without a token"

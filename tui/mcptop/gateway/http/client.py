@@ -44,7 +44,7 @@ class HttpClient:
         self.backlog = 0
         self.last_seen = time.monotonic()
         self.streams: set[Stream] = set()
-        self.is_closed = self.was_hung_up = False
+        self.is_closed = False
         self.session: bytes | None = None
         """Its `Mcp-Session-Id`. None for a pool of modern requests."""
         self.connection: Connection
@@ -63,7 +63,6 @@ class HttpClient:
             self.router.deliver(message)
 
     def hang_up(self) -> None:
-        self.was_hung_up = True
         self._end("the server's connection was closed")
 
     def close(self, reason: str) -> None:

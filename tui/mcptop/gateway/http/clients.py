@@ -1,10 +1,12 @@
 """The sessions and pools that are alive: opening them, finding them, and bounding their number.
 
 An HTTP client that dies says nothing. Its instance sleeps by the same rules as on stdio, and its
-session expires once it has had no open response for twice `superseded_timeout`.
+connection is released once it has had no open response for twice `superseded_timeout`. Its session
+is then dormant: only the handshake is kept, until the client returns or the session expires.
 """
 
 import secrets
+import time
 from collections import Counter
 
 from mcptop.gateway import message as rpc
@@ -17,7 +19,8 @@ from mcptop.gateway.script import Script
 from mcptop.units import format_duration
 
 MAX_CLIENTS = 512
-EXPIRY_FACTOR = 2
+RELEASE_FACTOR = 2
+EXPIRY = 24 * 3600.0
 
 
 class Clients:
@@ -26,11 +29,14 @@ class Clients:
         self.pools: dict[tuple[str, str], ModernRouter] = {}
         self._backend = backend
         self._all: set[HttpClient] = set()
+        self._dormant: dict[tuple[str, bytes], float] = {}
+        """When each expires, soonest first."""
 
     def open_session(self, server: str, host: str) -> LegacyRouter:
         pool = self.pools.get((server, host))
         if pool is not None and pool.has_only_probed:
             client = self.pools.pop((server, host)).client
+            client.opened = time.time()
         else:
             client = self._connect(server, host)
         return self._as_session(client, secrets.token_hex(16).encode(), None)
@@ -41,6 +47,7 @@ class Clients:
         if (kept := self._backend.recall(server, session)) is None:
             raise Refusal(404, "this session has ended or expired. Send initialize again.")
         client = self._connect(server, kept.host, kept)
+        self._dormant.pop((server, session), None)
         return self._as_session(client, session, kept.script.protocol or "")
 
     def pool(self, server: str, host: str) -> ModernRouter:
@@ -56,8 +63,15 @@ class Clients:
             timeout = client.connection.policy.superseded_timeout
             if client.streams or timeout is None:
                 continue
-            if now - client.last_seen >= (expiry := EXPIRY_FACTOR * timeout):
-                client.close(f"its HTTP client was silent for {format_duration(expiry)}")
+            if now - client.last_seen >= (silence := RELEASE_FACTOR * timeout):
+                if client.session is not None:
+                    self._dormant[client.server, client.session] = now + EXPIRY
+                client.close(f"its HTTP client was silent for {format_duration(silence)}")
+        for key, expires in list(self._dormant.items()):
+            if expires > now and len(self._dormant) <= MAX_CLIENTS:
+                break
+            del self._dormant[key]
+            self._backend.keep(*key, None)
 
     def close(self, reason: str) -> None:
         for client in list(self._all):
@@ -108,6 +122,7 @@ class Clients:
         if client.session is None:
             del self.pools[client.server, client.host]
             return
-        del self.sessions[client.server, client.session]
-        if not (client.was_hung_up and self._backend.is_ending):
-            self._backend.keep(client.server, client.session, None)
+        key = (client.server, client.session)
+        del self.sessions[key]
+        if key not in self._dormant and not self._backend.is_ending:
+            self._backend.keep(*key, None)

@@ -8,7 +8,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from mcptop.gateway import message as rpc
-from mcptop.gateway.http.listener import Peer
+from mcptop.gateway.http.listener import MAX_HEAD, Peer
 from mcptop.gateway.http.refusal import Refusal
 from mcptop.gateway.message import Kind, Message
 from mcptop.units import format_bytes
@@ -39,11 +39,19 @@ class Exchange:
         accept = self.headers.get(b"accept", b"*/*")
         self.accepts_json, self.accepts_events = _accepted(accept[:1024])
 
+    @property
+    def may_be_large(self) -> bool:
+        return b"transfer-encoding" in self.headers or self._announced_size > MAX_HEAD // 2
+
+    @property
+    def _announced_size(self) -> int:
+        size = self.headers.get(b"content-length", b"")
+        return int(size.lstrip(b"0")[:20] or 0) if size.isdigit() else 0
+
     async def read_body(self, limit: int | None, patience: float | None) -> bytes:
         if self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != JSON:
             raise Refusal(415, "send Content-Type: application/json")
-        announced = self.headers.get(b"content-length", b"")
-        _check_size(int(announced) if announced.isdigit() else 0, limit)
+        _check_size(self._announced_size, limit)
         parts, size = [], 0
         while True:
             self.peer.deadline = None if patience is None else time.monotonic() + patience

@@ -60,6 +60,8 @@ class HttpFront:
         try:
             if response := await self._answer(exchange):
                 await response(scope, receive, send)
+                if exchange.may_be_large:
+                    exchange.peer.linger()
         except Exception as error:
             context = {"message": "an HTTP request failed", "exception": error}
             asyncio.get_running_loop().call_exception_handler(context)

@@ -8,6 +8,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from starlette.types import ASGIApp
@@ -16,6 +17,8 @@ from uvicorn.server import ServerState
 
 MAX_PEERS = 2048
 BACKLOG = 1024
+MAX_HEAD = 2**20
+"""Bytes that may arrive outside a request. The parser would keep a header of any length."""
 REQUEST_PATIENCE = 30.0
 KEEP_ALIVE = 120.0
 """Longer than clients keep an idle connection, so that none is closed under a new request."""
@@ -30,16 +33,24 @@ class Peer(asyncio.Protocol):
         self.is_lost = False
         self.on_lost: Callable[[], None] | None = None
         self._listener = listener
+        self._head_size = 0
+        self._is_lingering = False
         self._http = listener.make_protocol({"peer": self})
         self._transport: asyncio.Transport
 
     def begin_request(self) -> None:
-        self.is_idle = False
+        self.is_idle, self._head_size = False, 0
         self.deadline = time.monotonic() + REQUEST_PATIENCE
 
     def end_request(self) -> None:
         self.is_idle, self.on_lost = True, None
         self.deadline = time.monotonic() + KEEP_ALIVE
+
+    def linger(self) -> None:
+        """End it, but go on reading: a reset would cost a client in mid-upload its answer."""
+        self._is_lingering = True
+        with suppress(OSError):
+            self._transport.write_eof()
 
     def close(self) -> None:
         self._transport.close()
@@ -50,6 +61,9 @@ class Peer(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        # A head and its body are two writes, and Nagle would hold the second for 40 ms.
+        with suppress(OSError):
+            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._http.connection_made(transport)
         self._listener.admit(self)
 
@@ -61,7 +75,13 @@ class Peer(asyncio.Protocol):
             self.on_lost()
 
     def data_received(self, data: bytes) -> None:
-        self._http.data_received(data)
+        if self._is_lingering:
+            return
+        self._head_size += len(data) if self.is_idle else 0
+        if self._head_size > MAX_HEAD:
+            self.cut()
+        else:
+            self._http.data_received(data)
 
     def pause_writing(self) -> None:
         self._http.pause_writing()
