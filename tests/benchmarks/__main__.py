@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks import calls, footprint, installs, launch
+from tests.benchmarks import app, calls, footprint, growth, installs, launch, watched
 from tests.benchmarks.errors import BenchmarkError
 from tests.benchmarks.options import Options
 from tests.benchmarks.report import Row, markdown
@@ -23,11 +23,17 @@ from tests.benchmarks.report import Row, markdown
 GATEWAYS = ("mcp-proxy", "fastmcp")
 SECTIONS = {
     "latency": (calls.latency, GATEWAYS),
+    "watched": (watched.watched, ()),
     "throughput": (calls.throughput, GATEWAYS),
     "large": (calls.large, GATEWAYS),
     "launch": (launch.launch, GATEWAYS),
     "memory": (footprint.memory, GATEWAYS),
     "idle": (footprint.idle, ()),
+    "app": (app.cost, ("htop", "glances")),
+    "first-frame": (app.first_frame, ()),
+    "connections": (growth.connections, ()),
+    "rows": (growth.rows, ()),
+    "census": (growth.census, ()),
 }
 SECTION_TIMEOUT = 600
 
