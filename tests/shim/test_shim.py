@@ -129,7 +129,7 @@ def test_a_host_that_signals_the_whole_tree_as_it_leaves_causes_no_crash(sandbox
 
 
 @pytest.mark.parametrize("source", ["pipe", "file"])
-def test_a_pipeline_gets_all_its_answers_and_then_nothing_is_left(sandbox, source):
+def test_a_pipeline_gets_all_its_answers_and_then_nothing_is_left(sandbox, backend, source):
     (requests := sandbox.path / "requests").write_text(REQUESTS.rstrip())
     with open(requests) as stdin, open(sandbox.path / "answers", "w+") as stdout:
         given = {"input": REQUESTS} if source == "pipe" else {"stdin": stdin}

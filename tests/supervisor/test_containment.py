@@ -253,14 +253,14 @@ def test_a_server_gets_the_original_limit_default_signals_and_no_stray_fds(sandb
         resource.setrlimit(resource.RLIMIT_NOFILE, (300, 4096))
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
-    script = "ulimit -n >&2; ls /dev/fd/ >&2; kill -USR1 $$"
+    listing = "for fd in 0 1 2 3 4 5 6 7 8 9; do [ -e /dev/fd/$fd ] && echo $fd >&2; done"
+    script = f"ulimit -n >&2; {listing}; kill -USR1 $$"
     sandbox.write_config([entry("s", ["sh", "-c", script], max_crashes=1)])
     sandbox.serve(preexec_fn=lower_limit)
     assert ended(sandbox, "s").signal == signal.SIGUSR1
     limit, *fds = sandbox.logs("s")
     assert limit == "300"
-    # The rest are the listing's own.
-    assert fds[:3] == ["0", "1", "2"] and max(map(int, fds)) <= 4
+    assert fds == ["0", "1", "2"]
     assert sandbox.status().supervisor.fds.limit == 4096
 
 

@@ -1,4 +1,4 @@
-"""Process facts on macOS, from libproc and sysctl. The same functions as `procfs`."""
+"""Process facts on macOS, from libproc and sysctl. The functions of `procfs`, and one more."""
 
 import ctypes
 import os
@@ -8,11 +8,16 @@ from mcptop.process.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
 PROC_PIDTBSDINFO = 3
+# Otherwise a process vanishes as it begins to exit, while it still holds its locks and ports.
+EVEN_IF_EXITING = ctypes.c_uint64(1)
 SZOMB = 5
 CTL_KERN, KERN_PROCARGS2 = 1, 49
 ARG_MAX = 2**20
 # Of struct proc_bsdinfo: pbi_status, pbi_ppid, pbi_start_tvsec and pbi_start_tvusec.
 BSD_INFO = struct.Struct("=4xI8xI100xQQ")
+RUSAGE_INFO_V0 = 0
+# Of struct rusage_info_v0: ri_phys_footprint.
+USAGE = struct.Struct("=72xQ16x")
 
 _system = ctypes.CDLL(None)
 
@@ -44,7 +49,7 @@ def children(pid: int) -> list[int] | None:
 def stat(pid: int) -> Stat | None:
     """None for another user's process too: the system does not describe those."""
     buffer = ctypes.create_string_buffer(BSD_INFO.size)
-    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, ctypes.c_uint64(0), buffer, BSD_INFO.size)
+    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, EVEN_IF_EXITING, buffer, BSD_INFO.size)
     if size != BSD_INFO.size:
         return None
     status, ppid, seconds, microseconds = BSD_INFO.unpack(buffer.raw)
@@ -53,6 +58,14 @@ def stat(pid: int) -> Stat | None:
     except OSError:
         session = 0
     return Stat(pid, ppid, session, seconds * 10**6 + microseconds, status == SZOMB)
+
+
+def footprint(pid: int) -> int | None:
+    """The memory that it is charged for, compressed pages included and shared libraries not."""
+    buffer = ctypes.create_string_buffer(USAGE.size)
+    if _system.proc_pid_rusage(pid, RUSAGE_INFO_V0, buffer) != 0:
+        return None
+    return int(USAGE.unpack(buffer.raw)[0])
 
 
 def split_process_arguments(block: bytes) -> tuple[list[bytes], list[bytes]]:
@@ -79,4 +92,5 @@ def arguments(pid: int) -> list[bytes]:
 
 
 def environment(pid: int) -> list[bytes]:
+    """Empty for a restricted program, whose environment the system hides."""
     return _process_arguments(pid)[1]

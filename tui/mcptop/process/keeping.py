@@ -4,6 +4,7 @@ It starts the server, reaps whatever is reparented to it, and tears everything d
 asked, signalled, or its lifeline closes. It exits only once the generation is proven empty.
 """
 
+import errno
 import os
 import select
 import time
@@ -19,6 +20,7 @@ from mcptop.process.primitives import signal, socket
 from mcptop.process.teardown import Teardown
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+CALL_ATTEMPTS, CALL_PAUSE = 20, 0.05
 
 
 def main(arguments: list[str]) -> int:
@@ -29,14 +31,25 @@ def main(arguments: list[str]) -> int:
         os.set_inheritable(lifeline.fileno(), False)
         lifeline.setblocking(True)
         return Keeper(lifeline).run(None)
-    path, ticket = arguments
-    lifeline = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-    try:
-        lifeline.connect(path)
-        lifeline.sendall(b'{"op":"keeper","version":1,"ticket":"%s"}\n' % ticket.encode())
-    except OSError:
-        return 1
-    return Keeper(lifeline).run(Launch.from_variables())
+    called = _call_in(*arguments)
+    return 1 if called is None else Keeper(called).run(Launch.from_variables())
+
+
+def _call_in(path: str, ticket: str) -> socket.socket | None:
+    # macOS refuses a connection while the listener's queue is full, where Linux waits.
+    for _ in range(CALL_ATTEMPTS):
+        lifeline = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        try:
+            lifeline.connect(path)
+            lifeline.sendall(b'{"op":"keeper","version":1,"ticket":"%s"}\n' % ticket.encode())
+        except ConnectionRefusedError:
+            lifeline.close()
+            time.sleep(CALL_PAUSE)
+        except OSError:
+            return None
+        else:
+            return lifeline
+    return None
 
 
 class Keeper:
@@ -81,7 +94,7 @@ class Keeper:
         env = {**launch.env, MARKER: self._family.marker}
         try:
             if len(self._orders.fds) != 3:
-                raise OSError(24, "Too many open files")
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             self._server = Launch(argv, env, launch.cwd, launch.fd_limit).spawn(self._orders.fds)
         except LaunchError as error:
             self._report("failed", str(error))

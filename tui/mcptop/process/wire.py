@@ -16,6 +16,7 @@ from a keeper    started PID KEEPER_PID
                  empty STRAGGLERS
 """
 
+import errno
 import os
 import sys
 
@@ -43,7 +44,13 @@ def send_with_fds(connection: socket.socket, data: bytes, fds: list[int]) -> int
 
 def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
     """The caller owns the fds. At its fd limit it gets fewer than were sent."""
-    data, ancillary, _, _ = connection.recvmsg(65536, socket.CMSG_SPACE(MAX_FDS * FD_SIZE))
+    try:
+        data, ancillary, _, _ = connection.recvmsg(65536, socket.CMSG_SPACE(MAX_FDS * FD_SIZE))
+    except OSError as error:
+        if error.errno != errno.EMSGSIZE:
+            raise
+        # macOS drops the fds when they do not all fit, and keeps the data.
+        return connection.recv(65536), []
     fds = [
         int.from_bytes(packed[offset : offset + FD_SIZE], sys.byteorder)
         for level, kind, packed in ancillary

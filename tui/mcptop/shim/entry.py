@@ -3,6 +3,7 @@
 Hosts wait on this at every launch, so it imports next to nothing, and not `argparse`.
 """
 
+import errno
 import os
 import stat
 import time
@@ -16,14 +17,16 @@ from mcptop.shim.protocol import Invocation, Refused, check_answer
 FIRST_PATIENCE = 12.0
 """Well within the 30 s that hosts give a server to start."""
 RESUME_PATIENCE = 60.0
+LEAVING_OR_SWAMPED = (errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EAGAIN)
 OPTIONS = {"run": ("--name", "--socket", "--home"), "connect": ("--config", "--socket", "--home")}
 
 # The keeper runs in the background, since a shell defers signals while it waits otherwise.
+# The echo is in a subshell, since bash 3.2 would keep a failed write for the host's stdout.
 WAIT = (
     "trap '' PIPE; trap 'exit 130' INT; "
     "while read -r verb word <&{fd}; do case $verb in "
     'start) "$1" -I -S "$2" "$4" "$word" </dev/null >/dev/null 2>&1 {fd}<&- & '
-    'wait $! 2>/dev/null || echo "lost $word" 2>/dev/null >&{fd};; '
+    'wait $! 2>/dev/null || (echo "lost $word") 2>/dev/null >&{fd};; '
     'exit) exit "$word";; '
     "esac; done; "
     'exec "$1" -I -S "$3" {fd}<&-'
@@ -126,11 +129,10 @@ def _reach_supervisor(invocation: Invocation, deadline: float, resuming: bool) -
             if pause == 0.01:
                 pause *= 2
                 continue
-        except (ConnectionError, BlockingIOError, TimeoutError):
-            # It is on its way out, or swamped.
-            pass
         except OSError as error:
-            raise Refused(f"cannot reach {invocation.socket}: {error.strerror or error}") from None
+            if not isinstance(error, TimeoutError) and error.errno not in LEAVING_OR_SWAMPED:
+                why = error.strerror or error
+                raise Refused(f"cannot reach {invocation.socket}: {why}") from None
         time.sleep(pause)
         pause = min(pause * 2, 1.0)
     raise Refused(f"the supervisor at {invocation.socket} does not answer")

@@ -7,13 +7,18 @@ import os
 import sys
 
 from mcptop.process import wire
+from mcptop.process.backend import is_portable
 from mcptop.process.limits import close_fds_except
 
 
-def main(socket: str, config: str, for_wrapped: str) -> int:
-    if os.fork():
-        os._exit(0)
-    os.setsid()
+def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
+    if not detached:
+        if os.fork():
+            os._exit(0)
+        os.setsid()
+        if is_portable():
+            # Apple's libraries are not safe after a fork until there has been an exec.
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], "detached"])
     close_fds_except()
     if for_wrapped == "wrapped":
         # It outlives the project whose host happened to start it.
@@ -46,4 +51,4 @@ def main(socket: str, config: str, for_wrapped: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:4]))
+    sys.exit(main(*sys.argv[1:5]))

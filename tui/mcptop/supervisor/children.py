@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -38,7 +39,7 @@ class Children:
         return child
 
     def reap(self) -> None:
-        if not self._adopts_orphans:
+        if sys.platform != "linux" or not self._adopts_orphans:
             # Without a subreaper the other children are libraries', which wait for them.
             for pid in list(self._running):
                 self._reap_own(pid)
