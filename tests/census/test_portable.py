@@ -3,6 +3,10 @@
 The lsof output here is written from lsof's Darwin source. It was not captured on a Mac.
 """
 
+import os
+from types import SimpleNamespace
+
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,8 +14,9 @@ from hypothesis import strategies as st
 from mcptop.census import lsof
 from mcptop.census.census import Census
 from mcptop.census.lsof import LsofFiles
-from mcptop.census.portable import without_environment
+from mcptop.census.portable import PortableSystem, without_environment
 from mcptop.census.system import Entry, count_by_type
+from mcptop.process import darwin
 from tests.census.stage import copies, findings
 
 CODEX = "/Applications/Codex.app/Contents/Resources/codex"
@@ -37,7 +42,7 @@ def unix(handle, peer=None):
 
 
 class Mac:
-    """Answers as psutil does there: no limits, and no unshared memory."""
+    """Tells no limits, and here no unshared memory either."""
 
     tells_fd_limits = False
 
@@ -130,6 +135,27 @@ def test_a_title_brings_no_variable_with_it():
     assert without_environment(["npm exec fin", "", "KEY=abc", "B=c"]) == ("npm exec fin",)
     assert without_environment(["npm exec fin", "KEY=abc"]) == ("npm exec fin",)
     assert without_environment(["env", "A=b", "fin", ""]) == ("env", "A=b", "fin")
+
+
+def test_a_framework_python_is_shown_by_its_short_name(monkeypatch):
+    path = "/Library/Frameworks/Python.framework/Resources/Python.app/Contents/MacOS/Python"
+    monkeypatch.setattr(psutil.Process, "cmdline", lambda _: [path, "-I", "fin.py"])
+    assert PortableSystem().argv(os.getpid()) == ("python3", "-I", "fin.py")
+
+
+def test_on_macos_the_memory_to_reclaim_is_the_footprint(monkeypatch):
+    monkeypatch.setattr(psutil, "MACOS", True)
+    monkeypatch.setattr(darwin, "footprint", {7: 123}.get)
+    assert PortableSystem().unshared_memory(7) == 123
+
+
+@pytest.mark.parametrize(
+    ("name", "release", "given"),
+    [("Darwin", "24.4.0", True), ("Darwin", "19.6.0", False), ("Linux", "26.1.0", False)],
+)
+def test_only_an_lsof_that_knows_it_is_told_to_read_fds_only(monkeypatch, name, release, given):
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(sysname=name, release=release))
+    assert ("-X" in lsof.options()) is given
 
 
 def test_without_lsof_nothing_is_judged_and_the_census_says_why(plain_stage, monkeypatch):

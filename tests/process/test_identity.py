@@ -1,3 +1,5 @@
+import ctypes
+import os
 import signal
 import struct
 
@@ -54,3 +56,34 @@ def test_macos_process_arguments_are_split_as_the_kernel_packs_them():
     arguments, environment = darwin.split_process_arguments(block)
     assert (arguments, environment[:2]) == ([b"tool", b"", b"last"], [b"A=1", b"B=2"])
     assert darwin.BSD_INFO.size == 136
+
+
+class Libproc:
+    """Stands in for macOS, for a process that is exiting. The offsets are those of its headers."""
+
+    def __init__(self, status):
+        self.status = status
+
+    def proc_pidinfo(self, pid, flavor, even_if_exiting, buffer, size):
+        if not even_if_exiting.value:
+            return 0
+        struct.pack_into("=IIII", buffer, 4, self.status, 0, pid, 77)
+        struct.pack_into("=QQ", buffer, 120, 5, 6)
+        return size
+
+    def proc_pid_rusage(self, pid, flavor, buffer):
+        assert ctypes.sizeof(buffer) == 96
+        struct.pack_into("=QQQ", buffer, 64, 1, 4096, 2)
+        return 0 if pid == os.getpid() else -1
+
+
+@pytest.mark.parametrize(("status", "zombie"), [(2, False), (5, True)])
+def test_on_macos_an_exiting_process_lives_until_it_is_a_zombie(monkeypatch, status, zombie):
+    monkeypatch.setattr(darwin, "_system", Libproc(status))
+    stat = darwin.stat(os.getpid())
+    assert (stat.ppid, stat.start, stat.zombie) == (77, 5_000_006, zombie)
+
+
+def test_on_macos_a_footprint_that_is_refused_is_unknown(monkeypatch):
+    monkeypatch.setattr(darwin, "_system", Libproc(2))
+    assert (darwin.footprint(os.getpid()), darwin.footprint(1)) == (4096, None)

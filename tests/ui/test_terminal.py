@@ -25,7 +25,7 @@ class Terminal:
         self.master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
         os.set_blocking(self.master, False)
-        self.modes = termios.tcgetattr(self.master)
+        self.modes = self.modes_now()
         self.output = b""
         self.process = sandbox.spawn(
             mcptop_argv(*arguments),
@@ -36,6 +36,12 @@ class Terminal:
         )
         os.close(slave)
         sandbox.cleanup.callback(self.close)
+
+    def modes_now(self):
+        modes = termios.tcgetattr(self.master)
+        # macOS sets this by itself on the way back to canonical mode.
+        modes[3] &= ~termios.PENDIN
+        return modes
 
     def read(self):
         with suppress(OSError):
@@ -125,7 +131,7 @@ def test_an_embedded_app_leaves_no_process_however_it_ends(sandbox, ending):
     assert sandbox.descendants() == []
     if ending != "closed":
         assert b"\x1b[?1049l" in terminal.read()
-        assert termios.tcgetattr(terminal.master) == terminal.modes
+        assert terminal.modes_now() == terminal.modes
 
 
 def test_a_suspended_app_gives_the_terminal_back_and_resumes(sandbox):
@@ -135,14 +141,14 @@ def test_a_suspended_app_gives_the_terminal_back_and_resumes(sandbox):
     os.write(terminal.master, b"\x1a")
     app = psutil.Process(terminal.process.pid)
     until(lambda: terminal.read() and app.status() == psutil.STATUS_STOPPED, "the app to stop")
-    assert termios.tcgetattr(terminal.master) == terminal.modes
+    assert terminal.modes_now() == terminal.modes
     terminal.output = b""
     app.resume()
     terminal.shows("running")
     app.resume()
     os.write(terminal.master, b"q")
     assert terminal.exit_code() == 0
-    assert termios.tcgetattr(terminal.master) == terminal.modes
+    assert terminal.modes_now() == terminal.modes
 
 
 def test_keys_that_arrive_together_or_are_not_utf8_do_no_harm(sandbox):

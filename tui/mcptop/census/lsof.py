@@ -20,11 +20,19 @@ OPTIONS = ("-n", "-P", "-w", "-a", "-d", "0-1048575", "-F", "faditnT", "-Ts")
 # A GUI's PATH may lack the first, where macOS keeps it.
 USUAL_FOLDERS = "/usr/sbin:/usr/bin"
 NETWORK_TYPES = frozenset({"IPv4", "IPv6", "sock", "netlink", "systm", "rte", "ndrv"})
+MACOS_11 = 20
 EVENT_TYPES = frozenset({"a_inode", "KQUEUE", "FSEVENT"})
 
 
 def find_program() -> str | None:
     return shutil.which("lsof", path=USUAL_FOLDERS) or shutil.which("lsof")
+
+
+def options() -> tuple[str, ...]:
+    """On macOS, -X spares it a walk through every process's memory map. Elsewhere it differs."""
+    system = os.uname()
+    has_fds_only = system.sysname == "Darwin" and int(system.release.split(".")[0]) >= MACOS_11
+    return ("-X", *OPTIONS) if has_fds_only else OPTIONS
 
 
 def look_at(pids: Collection[int]) -> "LsofFiles":
@@ -36,7 +44,7 @@ def look_at(pids: Collection[int]) -> "LsofFiles":
     try:
         # Its exit code is 1 whenever one of the pids has gone, so that is not looked at.
         output = subprocess.run(
-            [program, *OPTIONS, "-p", ",".join(map(str, pids))],
+            [program, *options(), "-p", ",".join(map(str, pids))],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -10,12 +10,13 @@ import psutil
 
 from mcptop.census import lsof
 from mcptop.census.system import Entry
-from mcptop.process import backend
+from mcptop.process import backend, darwin
 
 T = TypeVar("T")
 
 # psutil raises the last two for system calls that fail in ways that it does not expect.
 UNANSWERED = (psutil.Error, OSError, RuntimeError, SystemError)
+FRAMEWORK_PYTHON = "/Python.app/Contents/MacOS/Python"
 
 
 def _ask(pid: int, question: Callable[[psutil.Process], T]) -> T | None:
@@ -38,7 +39,9 @@ class PortableSystem:
         return _ask(pid, lambda process: process.uids().effective) == os.geteuid()
 
     def argv(self, pid: int) -> tuple[str, ...]:
-        return without_environment(_ask(pid, psutil.Process.cmdline) or [])
+        argv = without_environment(_ask(pid, psutil.Process.cmdline) or [])
+        # A framework build writes this long path over whichever `python3` was run.
+        return ("python3", *argv[1:]) if argv and argv[0].endswith(FRAMEWORK_PYTHON) else argv
 
     def cwd(self, pid: int) -> str | None:
         return _ask(pid, psutil.Process.cwd) or None
@@ -55,6 +58,9 @@ class PortableSystem:
         return None if limit == resource.RLIM_INFINITY else limit
 
     def unshared_memory(self, pid: int) -> int | None:
+        if psutil.MACOS:
+            # psutil's figure needs task_for_pid, which is for debuggers.
+            return darwin.footprint(pid)
         return _ask(pid, lambda process: process.memory_full_info().uss)
 
     def open_files(self, pids: Collection[int]) -> lsof.LsofFiles:

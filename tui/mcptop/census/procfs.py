@@ -3,6 +3,7 @@
 import os
 import resource
 import stat
+import sys
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -93,6 +94,7 @@ class ProcSystem:
             return None
 
     def fd_limit(self, pid: int) -> int | None:
+        assert sys.platform == "linux"
         try:
             limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
         except OSError:

@@ -44,9 +44,11 @@ class Stage:
         self._asking = asyncio.Lock()
 
     def __enter__(self) -> Self:
-        fits_a_socket = len(os.fsencode(tempfile.gettempdir())) < home.MAX_SOCKET_PATH - 40
+        temporary = os.path.realpath(tempfile.gettempdir())
+        fits_a_socket = len(os.fsencode(temporary)) < home.MAX_SOCKET_PATH - 40
         parent = None if fits_a_socket else "/tmp"
-        self.folder = Path(tempfile.mkdtemp(prefix="mcptop-demo-", dir=parent))
+        # As its processes will see it: on macOS the way there leads through a link.
+        self.folder = Path(tempfile.mkdtemp(prefix="mcptop-demo-", dir=parent)).resolve()
         self.socket = str(self.folder / "control.sock")
         self.client = ControlClient(self.socket)
         try:
