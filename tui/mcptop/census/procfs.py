@@ -94,7 +94,8 @@ class ProcSystem:
             return None
 
     def fd_limit(self, pid: int) -> int | None:
-        assert sys.platform == "linux"
+        if sys.platform != "linux":
+            return None
         try:
             limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
         except OSError:
