@@ -10,6 +10,7 @@ during a stall is charged for its wait, as a user's would be.
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 
 from mcptop.ui.feed import SCAN_IN_VIEW
@@ -53,9 +54,14 @@ def watched(options):
         actions = {"with": partial(_with_app, bench, client), "without": partial(_call, client)}
         rounds = interleave(actions, options.pick(3, 1))
     for manner in MANNERS:
-        p99s = [percentile([ms for r in rounds[name] for ms in r[manner]], 99) for name in actions]
+        beside, alone = ([ms for r in rounds[name] for ms in r[manner]] for name in actions)
         measure = f"small call through `run`, p99, app attached, {PROCESSES:,} processes, {manner}"
-        yield ratio_row(measure, *p99s, "ms", "its p99 without the app", at_most=3)
+        p99s = percentile(beside, 99), percentile(alone, 99)
+        row = ratio_row(measure, *p99s, "ms", "its p99 without the app", at_most=3)
+        if percentile(alone, 50) > 1000 * PERIOD:
+            # Both halves would show the machine's queue, and pass whatever the app does.
+            row = replace(row, measured="the machine was too busy to tell", met=None)
+        yield row
 
 
 def _call(client):
