@@ -96,9 +96,10 @@ class Clients:
             async with Wire(self, server) as wire:
                 if await wire.open(dice.choice([LEGACY, LEGACY, MODERN, MODERN, "2025-06-18"])):
                     await self._use(wire, dice, dice.choice([0, 1, 1, 2, 2, 3, 4, 8]))
+                    await self._leave(wire, dice)
                 else:
+                    await wire.close_stdin()
                     await asyncio.sleep(0.1)
-                await self._leave(wire, dice)
 
     async def run_lasting_wire(self, server, revision):
         """A connection that has to heal from everything, as a host's does."""
