@@ -13,9 +13,10 @@ from mcptop.config.model import ServerSpec
 from mcptop.lifecycle.reasons import describe_exit
 from mcptop.process import wire
 from mcptop.process.backend import is_portable
-from mcptop.process.family import Family, Snapshot
+from mcptop.process.family import Family
 from mcptop.process.identity import identify, pid_of
 from mcptop.process.launch import Launch, keeper_argv
+from mcptop.process.snapshot import Snapshot
 from mcptop.redaction import plain_text, redact_text
 
 STDERR_LINES = 200

@@ -12,9 +12,10 @@ import sys
 import time
 from subprocess import DEVNULL, PIPE, Popen
 
-from mcptop.process.family import Family, Snapshot
+from mcptop.process.family import Family
 from mcptop.process.identity import identify
 from mcptop.process.limits import become_subreaper
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 
 LOG = "demo.log"

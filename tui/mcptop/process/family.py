@@ -9,26 +9,10 @@ import os
 
 from mcptop.process.backend import system
 from mcptop.process.identity import identify, identity_of, pid_of, start_of
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.stat import Stat
 
 MARKER = b"MCPTOP_GENERATION"
-
-
-class Snapshot:
-    """One look at the process table, read no further than is asked. Families can share one."""
-
-    def __init__(self) -> None:
-        self._everyone: list[Stat] | None = None
-
-    def everyone(self) -> list[Stat]:
-        if self._everyone is None:
-            self._everyone = [stat for pid in system.pids() if (stat := system.stat(pid))]
-        return self._everyone
-
-    def children(self, parent: int) -> list[Stat]:
-        pids = system.children(parent) if self._everyone is None else None
-        stats = self.everyone() if pids is None else map(system.stat, pids)
-        return [stat for stat in stats if stat and stat.ppid == parent]
 
 
 def marker_of(pid: int) -> bytes | None:
@@ -46,31 +30,42 @@ class Family:
         self.spared: set[str] = set()
         self.first_pid: int | None = None
         """The server's own process, which no glob spares."""
+        self._strangers: set[str] = set()
 
     def members(
         self, snapshot: Snapshot, *, by_session: bool = False, by_marker: bool = False
     ) -> list[str]:
         """The identities of the living ones, parents first, without the keeper or the spared."""
         keeper = pid_of(self.keeper)
+        everyone = snapshot.everyone() if by_session or by_marker else []
         found = snapshot.children(keeper) if identify(keeper) == self.keeper else []
-        for identity in self.seen:
+        for identity in self.seen - {identity_of(stat) for stat in found}:
             if (stat := system.stat(pid_of(identity))) and identity_of(stat) == identity:
                 found.append(stat)
-        if by_session or by_marker:
+        if everyone:
             born = start_of(self.keeper)
             found += [
                 stat
-                for stat in snapshot.everyone()
+                for stat in everyone
                 if stat.start >= born
                 and stat.pid not in (keeper, system.own_pid())
                 and (
-                    (by_session and stat.session == keeper)
-                    or (by_marker and marker_of(stat.pid) == self.marker)
+                    (by_session and stat.session == keeper) or (by_marker and self._is_marked(stat))
                 )
             ]
         members = self._with_descendants(found, snapshot)
         self.seen = set(members)
         return members
+
+    def _is_marked(self, stat: Stat) -> bool:
+        if identity_of(stat) in self._strangers:
+            return False
+        environment = system.environment(stat.pid)
+        is_marked = MARKER + b"=" + self.marker in environment
+        # In the middle of an exec it reads as empty, which proves nothing.
+        if not is_marked and any(environment):
+            self._strangers.add(identity_of(stat))
+        return is_marked
 
     def _with_descendants(self, found: list[Stat], snapshot: Snapshot) -> list[str]:
         pids = {stat.pid for stat in found}
@@ -80,16 +75,20 @@ class Family:
         members, visited, spared = [], set(), set()
         while stack:
             stat, under_spared = stack.pop()
-            if stat.pid in visited or stat.zombie:
+            if stat.pid in visited:
                 continue
             visited.add(stat.pid)
+            # Of a zombie too, which lets the snapshot find out that they have a new parent.
+            children = snapshot.children(stat.pid)
+            if stat.zombie:
+                continue
             identity = identity_of(stat)
             is_spared = under_spared or identity in self.spared or self._matches_spare(stat.pid)
             if is_spared:
                 spared.add(identity)
             else:
                 members.append(identity)
-            stack += [(child, is_spared) for child in reversed(snapshot.children(stat.pid))]
+            stack += [(child, is_spared) for child in reversed(children)]
         self.spared = spared
         return members
 

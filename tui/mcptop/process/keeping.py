@@ -12,11 +12,12 @@ import time
 from mcptop.process import wire
 from mcptop.process.backend import system
 from mcptop.process.container import Container
-from mcptop.process.family import MARKER, Family, Snapshot
+from mcptop.process.family import MARKER, Family
 from mcptop.process.identity import identify, pid_of
 from mcptop.process.launch import Launch, LaunchError
 from mcptop.process.limits import become_subreaper
 from mcptop.process.primitives import signal, socket
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -179,6 +180,9 @@ class Keeper:
             return True
         if self._teardown is None and (self._server is not None or not reaped):
             return False
+        if self._server and self._teardown and time.monotonic() < self._teardown.term_at:
+            # Most servers exit at EOF, and then nothing has to be looked for.
+            return False
         # A scan can miss a process that forks and exits meanwhile, so look twice.
         members = self._members() or self._members()
         nothing_hidden = not has_children or self._holds_only_spared()
@@ -190,7 +194,8 @@ class Keeper:
 
     def _holds_only_spared(self) -> bool:
         spared = {pid_of(identity) for identity in self._family.spared}
-        children = Snapshot().children(system.own_pid()) if spared else []
+        own_pid = system.own_pid()
+        children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
         return bool(children) and all(child.pid in spared for child in children)
 
     def _tear_down(self, teardown: Teardown, members: list[str]) -> None:

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mcptop.process.family import MARKER, Snapshot, marker_of
+from mcptop.process.family import MARKER, marker_of
 from mcptop.process.identity import identity_of
 from mcptop.process.limits import become_subreaper
+from mcptop.process.snapshot import Snapshot
 
 OWN_MARKER = b"supervisor"
 """Marks what the supervisor runs for itself, so that no sweep takes it for a server's."""
@@ -56,6 +57,13 @@ class Children:
         del self._running[pid]
         child.exited.set()
         return True
+
+    def has_unreaped(self) -> bool:
+        if sys.platform != "linux" or not self._adopts_orphans:
+            return False
+        with suppress(ChildProcessError):
+            return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return False
 
     def orphans(self, marker: bytes, born: int) -> list[str]:
         """Adopted processes that nothing ties to a generation other than this one."""

@@ -14,10 +14,11 @@ from mcptop.gateway.streams import Reader, Writer
 from mcptop.lifecycle.policy import Policy
 from mcptop.process import backend, wire
 from mcptop.process.container import Container
-from mcptop.process.family import Family, Snapshot
-from mcptop.process.identity import identify, pid_of, send_signal
+from mcptop.process.family import Family
+from mcptop.process.identity import identify, identity_of, pid_of, send_signal
 from mcptop.process.launch import Launch, keeper_argv
 from mcptop.process.primitives import signal
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 from mcptop.supervisor.saved import LedgerEntry
 from mcptop.supervisor.services import Services
@@ -134,11 +135,15 @@ class KeeperLink:
             self._order("stop", term_after, kill_after)
             send_signal(self._family.keeper, signal.SIGCONT)
 
-    def members(self, snapshot: Snapshot) -> list[str]:
-        """Its living processes. They are remembered, in case the keeper loses sight of them."""
+    def members(self, shared: Snapshot | None = None) -> list[str]:
+        """Its living processes. They are remembered, in case the keeper loses sight of them.
+
+        Finding orphans by their session reads every process, so it takes a `shared` snapshot.
+        """
         if self._family is None or self._stragglers is not None:
             return []
-        members = self._family.members(snapshot, by_session=backend.is_portable())
+        by_session = shared is not None and backend.is_portable()
+        members = self._family.members(shared or Snapshot(), by_session=by_session)
         if (seen := tuple(sorted(members))) != self._entry.seen:
             if backend.is_portable():
                 self._order("watch", *members)
@@ -176,10 +181,13 @@ class KeeperLink:
 
     def _on_started(self, pid: int, keeper_pid: int) -> None:
         assert self._family is not None
-        members = [pid_of(member) for member in self.members(Snapshot())]
-        # A sandboxed keeper counts pids in a namespace of its own.
-        same_namespace = keeper_pid == pid_of(self._family.keeper)
-        self.pid = self._family.first_pid = pid if same_namespace else next(iter(members), None)
+        if keeper_pid != pid_of(self._family.keeper):
+            # A sandboxed keeper counts pids in a namespace of its own.
+            pid = next(map(pid_of, self.members()), 0)
+        elif (stat := backend.system.stat(pid)) and stat.ppid == keeper_pid:
+            self._family.seen.add(identity_of(stat))
+            self._save(replace(self._entry, seen=tuple(sorted(self._family.seen))))
+        self.pid = self._family.first_pid = pid or None
         self._services.journal.note_change()
 
     def _on_eof(self) -> None:

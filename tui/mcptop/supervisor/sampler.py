@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from mcptop.census.meter import Meter
 from mcptop.control.status import Process
 from mcptop.process import backend
-from mcptop.process.family import Snapshot
 from mcptop.process.identity import pid_of
+from mcptop.process.snapshot import Snapshot
 from mcptop.supervisor.generation import Generation
 from mcptop.supervisor.instance import Instance
 from mcptop.supervisor.services import Services

@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Callable
 
-from mcptop.process.family import Family, Snapshot
+from mcptop.process.family import Family
 from mcptop.process.identity import is_alive, pid_of, send_signal, start_of
 from mcptop.process.primitives import signal
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import STUCK_AFTER, Teardown
 from mcptop.supervisor.saved import LedgerEntry
 from mcptop.supervisor.services import Services
 
 OnStuck = Callable[[list[int]], None]
+
+REST_PER_SCAN = 4
+"""A scan of every process holds up the loop, and so the calls."""
 
 
 async def sweep(
@@ -28,14 +32,19 @@ async def sweep(
             family.seen.update(services.children.orphans(family.marker, start_of(family.keeper)))
         return family.members(Snapshot(), by_session=recent, by_marker=True)
 
-    # Twice, since a scan can miss a process that forks and exits meanwhile.
-    while alive := members() or members():
+    while True:
+        began = services.clock.now()
+        # A scan can miss a process that forks and exits meanwhile. That one leaves a zombie
+        # here if this process is a subreaper; otherwise a second look is all there is.
+        alive = members() or members()
+        if not alive and not services.children.has_unreaped():
+            break
         now = services.clock.now()
         teardown.step(now, alive)
-        if teardown.is_stuck(now) and not reported:
+        if alive and teardown.is_stuck(now) and not reported:
             reported = True
             on_stuck([pid_of(member) for member in alive])
-        await asyncio.sleep(teardown.pause(now))
+        await asyncio.sleep(max(teardown.pause(now), REST_PER_SCAN * (now - began)))
     return sum(pid_of(member) != family.first_pid for member in teardown.signalled)
 
 
