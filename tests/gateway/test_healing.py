@@ -235,7 +235,7 @@ def test_serve_takes_over_from_an_on_demand_supervisor_without_losing_a_call(san
     call = client.begin_call("wait", path=str(gate))
     until(lambda: sandbox.server("wrapped").traffic.in_flight)
     serve = sandbox.spawn(mcptop_argv("serve"), stderr=subprocess.DEVNULL)
-    until(lambda: not os.path.exists(sandbox.socket), "the handover to begin")
+    until(lambda: generations(sandbox, "wrapped", "draining"), "the handover to begin")
     later = client.begin_call("echo", text="later")
     gate.touch()
     assert text_of(client.response(call)) == "done"
@@ -243,6 +243,21 @@ def test_serve_takes_over_from_an_on_demand_supervisor_without_losing_a_call(san
     assert sandbox.supervisor_pid() == serve.pid
     sandbox.ask(messages.Shutdown())
     assert (client.process.wait(30), serve.wait(30)) == (0, 0)
+
+
+def test_a_second_revisions_call_is_answered_though_the_first_process_goes_before_it(sandbox):
+    gate = sandbox.path / "gate"
+    sandbox.write_config([server_entry("s", "--era", "both")])
+    sandbox.serve()
+    legacy, modern = connected(sandbox, "s").open(), connected(sandbox, "s").open("modern")
+    call = modern.begin_call("wait", path=str(gate))
+    until(lambda: sandbox.server("s").traffic.in_flight)
+    sandbox.write_config([])
+    ended(sandbox, "s", 1)
+    assert "removed from the config" in legacy.call("echo")["error"]["message"]
+    gate.touch()
+    assert text_of(modern.response(call)) == "done"
+    assert (legacy.process.wait(30), modern.process.wait(30)) == (1, 1)
 
 
 @pytest.mark.parametrize("command", ["run", "connect"])

@@ -24,6 +24,7 @@ from mcptop.gateway.own_requests import OwnRequests
 from mcptop.gateway.ports import Downstream, Upstream
 from mcptop.gateway.requests import Open, OpenRequests
 from mcptop.gateway.script import Script, list_changes, own_script
+from mcptop.lifecycle.effects import Obstacle
 
 HOUSEKEEPING = (rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN)
 
@@ -49,6 +50,8 @@ class Session:
         """The latest answers to `initialize` and `server/discover`."""
         self.may_change_era = False
         """If the server refuses `initialize`, try `server/discover`."""
+        self.closed_with: str | None = None
+        """The error for every request, once it will have no further generation."""
         self._upstream = upstream
         self._downstream = downstream
         self._calls = calls
@@ -112,6 +115,8 @@ class Session:
         entry = Open(request, self._upstream.now())
         if request.key in self.requests:
             self._fail(entry, rpc.INVALID_REQUEST, "a request with this id is still open")
+        elif self.closed_with is not None:
+            self._fail(entry, Obstacle.ENDED, self.closed_with)
         elif self.requests.is_full:
             self._fail(entry, rpc.OVERLOADED, "too many requests await an answer")
         elif self.phase is Phase.RELAYING and not self.requests.held:

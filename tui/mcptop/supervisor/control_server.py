@@ -36,7 +36,8 @@ class ControlServer:
         """Stop accepting. Whoever is connected stays."""
         if self._pause is not None:
             self._pause.cancel()
-        self._loop.remove_reader(self._listener.fileno())
+        if self._listener.fileno() >= 0:
+            self._loop.remove_reader(self._listener.fileno())
 
     def _listen(self) -> None:
         self._loop.add_reader(self._listener.fileno(), self._accept)

@@ -12,7 +12,6 @@ from mcptop.lifecycle.effects import Obstacle, Refuse, Stop
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
 from mcptop.lifecycle.states import Cause, EventKind
-from mcptop.process.family import Snapshot
 from mcptop.supervisor.generation import Generation
 from mcptop.supervisor.origin import Origin
 from mcptop.supervisor.saved import LedgerEntry
@@ -114,6 +113,7 @@ class Instance:
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         """If `resumable`, its listens stay open for the next supervisor to replay."""
+        self.session.closed_with = text
         self.session.refuse(Obstacle.ENDED, text, listens_too=not resumable)
         if self.client is not None:
             self.client.hang_up()
@@ -141,7 +141,7 @@ class Instance:
 
     def about_to_be_used(self) -> None:
         if self.generation is not None and self.client is not None:
-            self.generation.vitals.before_use = set(self.generation.keeper.members(Snapshot()))
+            self.generation.vitals.before_use = set(self.generation.keeper.members())
 
     def warn(self, message: str, *, alert: bool = False) -> None:
         if self.generation is not None:
@@ -216,7 +216,7 @@ class Instance:
     def has_started_processes(self) -> bool:
         if self.generation is None or (before := self.generation.vitals.before_use) is None:
             return False
-        return not before.issuperset(self.generation.keeper.members(Snapshot()))
+        return not before.issuperset(self.generation.keeper.members())
 
     def describe_generation(self) -> status.Generation | None:
         record = self.record.generation

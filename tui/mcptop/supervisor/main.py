@@ -84,12 +84,20 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
         supervisor.roster.restore()
         forget_dead_sessions(services)
         control = ControlServer(supervisor, listener)
-        supervisor.on_ending += [lambda _: control.close(), lambda _: seat.stop_listening()]
+
+        def stop_listening(ending: Ending | None = None) -> None:
+            # A start that is draining still needs its keeper to call in.
+            if ending is not Ending.HANDOVER:
+                control.close()
+                seat.stop_listening()
+
+        supervisor.on_ending.append(stop_listening)
         await http.start(supervisor, console.say)
         on_listening()
         # What has been imported and built so far lives for good, and need not be scanned again.
         gc.freeze()
         await supervisor.run()
+        stop_listening()
         await http.close()
         if control.tasks:
             await asyncio.wait(control.tasks, timeout=FAREWELL_PATIENCE)

@@ -28,6 +28,7 @@ class SharedInstance(Instance):
         super().__init__(sharing.server, origin, junction, own_script(revision))
         junction.session = self.session
         self.sharing = sharing
+        sharing.instances.append(self)
         self.revision = revision
         self.tentative = False
         """The server may not speak its revision, or allow a second process. That is no crash."""
@@ -53,7 +54,9 @@ class SharedInstance(Instance):
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         super().dispose(text, resumable=resumable)
-        if self is self.sharing.primary:
+        self.sharing.instances.remove(self)
+        # Only with the last one: another revision's instance may still be draining their calls.
+        if not self.sharing.instances:
             for member in list(self.sharing.switchboard.members):
                 member.client.hang_up()
 
@@ -91,6 +94,7 @@ class SharedInstance(Instance):
 class Sharing:
     def __init__(self, server: "Server", origin: Origin) -> None:
         self.server = server
+        self.instances: list[SharedInstance] = []
         self.switchboard = Switchboard(self._open_session)
         self.primary = SharedInstance(self, origin, LEGACY_REVISIONS[-1])
         self.primary.session.may_change_era = True
