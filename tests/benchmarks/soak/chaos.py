@@ -12,7 +12,7 @@ from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.status import BreakerState
 from tests.benchmarks.soak.stage import CONFIGURED, LOOPS, ORDINARY, PATIENCE
 
-PACE = 7
+PACE = 9
 """Generations a second."""
 UNSEEN = 2.0
 """Seconds around a supervisor's end in which a crash may happen without it."""

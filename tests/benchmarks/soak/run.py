@@ -29,8 +29,8 @@ LASTING = [
     *(("shared-a", LEGACY), ("shared-b", MODERN), ("private-a", MODERN), ("wrapped-a", LEGACY)),
     *itertools.product(CHURNED, (LEGACY, MODERN)),
 ]
-WARM_UP = 1000
-"""Generations in which the bounded rings of events, stderr lines and calls fill."""
+WARM_UP = 2000
+"""Generations in which the bounded rings of events, lines and calls fill, and the heap settles."""
 MEASURED = 1000
 MAX_GROWTH = 200
 """Bytes a generation. One small object kept for each would be more."""
