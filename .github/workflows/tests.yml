@@ -24,5 +24,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: uv run ruff check && uv run ruff format --check && uv run lint-imports
       - run: uv run mypy
-        if: runner.os == 'Linux'
       - run: uv run pytest

@@ -102,6 +102,14 @@ def test_a_server_whose_host_has_closed_every_end_is_an_orphan_under_it(stage):
     assert copies(stage.scan()) == {("codex", "fin-mcp"): [(pid, "orphan")]}
 
 
+def test_copies_that_outlive_eof_are_seen_under_an_unknown_host_too(stage):
+    host = stage.host("client.py")
+    pids = [host.start(stage.program("fin-mcp")) for _ in range(3)]
+    for pid in pids:
+        host.order("close", pid, [0])
+    assert findings(stage.scan()) == [("superseded", set(pids[:2]))]
+
+
 def test_a_copy_that_got_eof_does_not_supersede_one_in_use(stage):
     host = stage.host()
     _, newer = (host.start(stage.program("fin-mcp")) for _ in range(2))

@@ -195,8 +195,14 @@ def test_without_a_supervisor_the_server_runs_under_a_keeper_alone(sandbox, back
     until(lambda: not sandbox.descendants())
 
 
+def test_a_mistyped_command_is_named_without_waiting_for_a_request(sandbox):
+    sandbox.serve()
+    assert 'command "uvxx" not found' in sandbox.run("run", "--", "uvxx", "tool").stderr
+
+
 def test_connect_to_an_unknown_server_names_it(sandbox):
     sandbox.write_config([server_entry("email")])
+    sandbox.serve()
     result = sandbox.run("connect", "emial", input="")
     assert result.returncode == 2
     assert 'Did you mean "email"' in result.stderr

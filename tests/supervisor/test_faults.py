@@ -52,6 +52,15 @@ def test_a_crash_loop_behind_a_wrapper_chain_ends_loudly(sandbox):
     until(lambda: not others(sandbox, supervisor), "everything else to exit")
 
 
+def test_an_on_alert_that_fails_is_itself_a_warning(sandbox):
+    broken = server_entry("s", "--exit-at-start", max_crashes=1)
+    sandbox.write_config([broken], supervisor={"on_alert": ["notify-sendd"]})
+    assert "notify-sendd" in sandbox.run("check").stdout
+    sandbox.serve()
+    (warning,) = until(lambda: sandbox.status().supervisor.warnings)
+    assert warning.startswith('on_alert: "notify-sendd" cannot be run')
+
+
 def test_the_reason_is_the_last_line_and_the_traceback_is_kept(sandbox):
     sandbox.write_config([server_entry("s", "--traceback", "--reason", CAUSE, max_crashes=1)])
     sandbox.serve()
@@ -159,6 +168,7 @@ def test_a_server_that_cannot_start_names_the_cause_and_the_others_run(sandbox):
     sandbox.serve()
     for name, cause in expected.items():
         assert cause in sandbox.server_in(name, "tripped").breaker.reason
+        assert cause in sandbox.logs(name)[-1]
     assert ready(sandbox, "fine").number == 1
 
 

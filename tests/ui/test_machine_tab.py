@@ -68,7 +68,7 @@ async def test_a_read_only_app_cannot_reap(sandbox):
     sandbox.serve()
     async with viewing(sandbox, read_only=True) as viewer:
         await viewer.sees("Machine (1)")
-        await viewer.press("X", "y")
+        await viewer.press("X")
         await viewer.until(lambda: "read-only" in "".join(viewer.lines[12:]), "the refusal")
         assert len(running(host, "mcp-server-fin")) == 2
 

@@ -52,7 +52,9 @@ class Census:
             time.sleep(SECOND_LOOK)
             is_late = time.monotonic() > deadline
             machine = self.scan()
-            if is_late or not (self._busy.is_pending or self._zombies.is_pending):
+            timelines = self._endings.timelines().values()
+            may_loop = any(t.crashes and not t.is_crash_loop(machine.time) for t in timelines)
+            if is_late or not (may_loop or self._busy.is_pending or self._zombies.is_pending):
                 return machine
 
     def scan(self) -> Machine:

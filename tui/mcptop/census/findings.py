@@ -115,7 +115,7 @@ def _fd_advice(host: Host) -> str:
         f"Restart {host.name}, with a higher `ulimit -n` if you can."
     )
     if any(_with_verdict(server, Verdict.SUPERSEDED) for server in host.servers):
-        advice += " `mcptop reap --superseded` ends the older copies whose pipes it holds."
+        advice += " `mcptop reap --superseded` ends the older copies; it may keep their pipes open."
     if host.fds.limit_assumed:
         advice += " The system does not tell its limit, and it may have raised it."
     return advice
@@ -140,7 +140,7 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
             summary=f"{server.name}: {label(host)} runs "
             f"{count(len(server.generations), 'copy', 'copies')}, and {len(older):,} older "
             f"may be leaked ({describe_size(older)})",
-            advice="A host may run one copy for each conversation. If those are over, "
+            advice="A host may run one copy for each conversation or account. If those are over, "
             "`mcptop reap --superseded` leaves only the newest. "
             "After `mcptop adopt`, unused copies sleep.",
             host=host.pid,
@@ -156,8 +156,8 @@ def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[F
         yield Finding(
             kind=FindingKind.CRASH_LOOP,
             pids=_pids(_with_verdict(server, Verdict.LIVE)) or (timeline.spans[-1].pid,),
-            summary=f"{server.name}: {label(host)} keeps starting it, and it has ended at least "
-            f"{len(timeline.crashes)} times in {span}",
+            summary=f"{server.name}: at least {len(timeline.crashes)} ends in {span}, "
+            f"and {label(host)} keeps starting it",
             advice="`mcptop check --probe` on the host's config shows why it fails. "
             "After `mcptop adopt`, a breaker ends the loop.",
             host=host.pid,

@@ -104,6 +104,6 @@ def host_of(pid: int) -> tuple[str, int]:
         launch = read_launch(argv)
         kind = host_kind(argv, launch)
         found = (kind.name if kind else launch.name, entry.pid)
-        if kind or not launch.is_wrapper:
+        if kind or not (launch.is_wrapper or is_mcptop(argv, launch)):
             break
     return found

@@ -96,7 +96,7 @@ class Recogniser:
             return None
         if ends.writer is not None and ends.writer == ends.reader:
             return _Custody(ends.writer, f"stdin and stdout are {wire.medium} to its host")
-        if ends.stdin_hung_up and ends.reader in snapshot.hosts and chain.is_telling:
+        if ends.stdin_hung_up and chain.is_telling and self._is_host(ends.reader, parent):
             return _Custody(ends.reader, "its host has closed its stdin, but holds its stdout")
         if ends.writer is not None or ends.reader is not None:
             return None
@@ -112,6 +112,12 @@ class Recogniser:
         if wire.stdin_fd != 0:
             return None
         return _Custody(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
+
+    def _is_host(self, reader: int | None, parent: int | None) -> bool:
+        """A known one, or the program that started it. A shell would only be collecting output."""
+        if reader is None or reader in self._snapshot.hosts:
+            return reader is not None
+        return reader == parent and not lookalikes.is_shell(self._snapshot.argv(reader))
 
     def _is_convincing(self, chain: Chain, custody: _Custody, pids: list[int]) -> bool:
         if chain.specs:

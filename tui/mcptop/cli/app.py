@@ -1,8 +1,10 @@
 """`mcptop` and `mcptop attach`: the app, on a supervisor of its own or on a running one."""
 
 import asyncio
+import importlib
 import os
 from argparse import Namespace
+from functools import partial
 
 from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.control.client import ControlClient
@@ -35,7 +37,8 @@ def require_terminal(advice: str) -> None:
 async def _embed(args: Namespace) -> int:
     from mcptop.control import launch
 
-    async with launch.embedded(args.socket, args.config) as started:
+    load_app = partial(importlib.import_module, "mcptop.ui.app")
+    async with launch.embedded(args.socket, args.config, load_app) as started:
         from mcptop.ui import app
 
         return await app.run(args.socket, embedded=started, under=args.under)

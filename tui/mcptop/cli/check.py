@@ -41,7 +41,7 @@ def check(args: Namespace) -> int:
     if args.json:
         print(json.dumps(_as_json(config, probes, args.probe), indent=2))
     elif is_absent:
-        _explain_absence(path)
+        _explain_absence(path, args.probe)
     else:
         _show(path, config, probes)
     has_problem = any(spec.problem and spec.policy.enabled for spec in config.servers)
@@ -87,12 +87,14 @@ def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[s
     return {"version": 1, "servers": servers, "skipped": msgspec.to_builtins(config.skipped)}
 
 
-def _explain_absence(path: str) -> None:
+def _explain_absence(path: str, probe: bool) -> None:
     print(f"There is no config at {shorten(path)}, and mcptop needs none.")
+    if probe:
+        print("So nothing was probed.")
     if files := discovery.own_files():
         print("It reads your clients' files as they are:")
         for file in files:
-            print(f"  mcptop check --config {shlex.quote(file)}")
+            print(f"  mcptop check --config {shlex.quote(file)}{' --probe' * probe}")
 
 
 def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
@@ -103,6 +105,8 @@ def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
         _print_table(_probe_table(config, probes) if probes else _server_table(config))
     notes = [note for spec in config.servers if (note := _note(spec, probes.get(spec.name)))]
     notes += [f"- {entry.name}: skipped: {entry.reason}" for entry in config.skipped]
+    if (on_alert := config.settings.on_alert) and not shutil.which(on_alert[0]):
+        notes.append(f'! on_alert: command "{on_alert[0]}" not found. Give its full path.')
     if notes:
         print("", *map(plain_text, notes), sep="\n")
 

@@ -47,7 +47,7 @@ def reap(args: Namespace) -> int:
     code = FAILED if strangers or (named and spared) else 0
     if targets:
         doctor_report.show_targets(targets)
-    else:
+    elif not (named and spared):
         print(f"Nothing to reap{doctor_report.scope(args.under)}.")
     if spared:
         older = count(len(spared), "superseded copy", "superseded copies")

@@ -19,6 +19,7 @@ from mcptop.units import count, format_bytes, format_duration
 MAX_WIDTH = 100
 MAX_PIDS = 12
 KIND_WIDTH = 13
+YOUNG = 10.0
 
 
 def scope(under: int | None) -> str:
@@ -38,6 +39,9 @@ def show(machine: Machine) -> None:
         print("", *_finding(finding, not following or following.advice != finding.advice), sep="\n")
     for host in machine.hosts:
         print("", *_host(host, machine.time), sep="\n")
+    copies = (copy for host in machine.hosts for s in host.servers for copy in s.generations)
+    if not machine.findings and any(machine.time - (c.started or 0) < YOUNG for c in copies):
+        print("\nA server has only just started. If it keeps restarting, `mcptop` will show that.")
 
 
 def show_targets(targets: Sequence[Target]) -> None:

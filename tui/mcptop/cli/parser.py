@@ -24,6 +24,15 @@ EPILOGUE = """\
 Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
 3 no supervisor answers. State is kept in MCPTOP_HOME (~/.local/state/mcptop)."""
 
+GUESSES = {"start": "serve", "stop": "shutdown", "list": "status", "ls": "status", "ps": "status"}
+"""What other tools call these."""
+FILE_FORMS = {
+    "check": "--config FILE",
+    "serve": "--config FILE",
+    "adopt": "FILE",
+    "restore": "FILE",
+}
+
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -80,7 +89,7 @@ def parse(words: list[str]) -> Namespace:
     if words and not words[0].startswith("-") and words[0] not in names:
         import difflib
 
-        close = difflib.get_close_matches(words[0], names, n=1)
+        close = difflib.get_close_matches(GUESSES.get(words[0], words[0]), names, n=1)
         hint = f" Did you mean `mcptop {close[0]}`?" if close else ""
         parser.error(f"there is no command {words[0]!r}.{hint}")
     args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
@@ -89,7 +98,9 @@ def parse(words: list[str]) -> Namespace:
     extra += [f"--{o}" for o in arguments.SHARED if getattr(args, o) and o not in args.shared]
     if extra:
         # Only the first is named: what follows it may be a secret.
-        parser.error(f"unexpected argument {extra[0].partition('=')[0]!r}")
+        form = FILE_FORMS.get(args.command)
+        hint = f". A file is named as in `{parser.prog} {form}`." if form else ""
+        parser.error(f"unexpected argument {extra[0].partition('=')[0]!r}{hint}")
     if "under" in args.shared and args.under is None and os.environ.get("MCPTOP_UNDER"):
         try:
             args.under = arguments.pid(os.environ["MCPTOP_UNDER"])

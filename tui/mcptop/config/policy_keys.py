@@ -60,6 +60,12 @@ def _size(value: Any) -> int:
     return round(size)
 
 
+def _memory(value: Any) -> int:
+    if (size := _size(value)) < 10**6:
+        raise ValueError('at least "1MB": a bare number is bytes')
+    return size
+
+
 def _count(value: Any) -> int:
     if not ((number := _quantity(value, {})) >= 1 and number.is_integer()):
         raise ValueError("a whole number from 1 up")
@@ -119,7 +125,7 @@ POLICY_KEYS: dict[str, Reader] = {
     "hang_timeout": _or_off(_timeout),
     "max_instances": _or_off(_count),
     "max_processes": _or_off(_count),
-    "max_memory": _or_off(_size),
+    "max_memory": _or_off(_memory),
     "max_fds": _or_off(_count),
     "max_message": _or_off(_size),
 }

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from mcptop.config.model import ConfigError
 from mcptop.control import messages
@@ -14,31 +14,56 @@ from mcptop.shim.protocol import Refused
 from mcptop.shim.starter import start_supervisor
 
 START_PATIENCE = 60.0
+MAX_STARTS = 3
 EXIT_PATIENCE = 10.0
 # The app's own connections may take a moment to be seen closing.
 LEAVE_ATTEMPTS, LEAVE_PAUSE = 3, 0.05
 
 
 @asynccontextmanager
-async def embedded(socket: str, config: str | None) -> AsyncIterator[bool]:
-    """Yields whether it started the supervisor. Raises ConfigError or NoSupervisor."""
+async def embedded(
+    socket: str, config: str | None, meanwhile: Callable[[], object] = lambda: None
+) -> AsyncIterator[bool]:
+    """Yields whether it started the supervisor. Raises ConfigError or NoSupervisor.
+
+    `meanwhile` is slow work, such as imports, to do while a supervisor starts.
+    """
     client = ControlClient(socket)
     config = config and os.path.abspath(os.path.expanduser(config))
+    hold, started = await _hold(client, config, meanwhile)
     try:
-        welcome, started = await client.hello(), False
-    except NoSupervisor:
-        started = await asyncio.to_thread(_start, socket, config)
-        welcome = await client.hello()
-    if config and os.path.realpath(config) != os.path.realpath(welcome.config):
-        raise ConfigError(
-            f"the running supervisor (pid {welcome.pid}) has the config {welcome.config}, "
-            f"not {config}. Use `mcptop attach`, or stop it first with `mcptop shutdown`."
-        )
-    try:
-        yield started
+        async with aclosing(hold):
+            welcome = await client.hello()
+            if config and os.path.realpath(config) != os.path.realpath(welcome.config):
+                raise ConfigError(
+                    f"the running supervisor (pid {welcome.pid}) has the config {welcome.config}, "
+                    f"not {config}. Use `mcptop attach`, or stop it first with `mcptop shutdown`."
+                )
+            yield started
     finally:
         with suppress(NoSupervisor):
             await _stop_if_unused(client)
+
+
+async def _hold(
+    client: ControlClient, config: str | None, meanwhile: Callable[[], object]
+) -> tuple[AsyncGenerator[messages.Done, None], bool]:
+    """On a swamped machine a new supervisor can give up before it is reached, so try again."""
+    starts, started = 0, False
+    while True:
+        hold = client.stream(messages.Hold(), messages.Done)
+        try:
+            await anext(hold)
+        except NoSupervisor:
+            if (starts := starts + 1) > MAX_STARTS:
+                raise
+        else:
+            return hold, started
+        start = asyncio.get_running_loop().run_in_executor(None, _start, client.path, config)
+        try:
+            meanwhile()
+        finally:
+            started = await start
 
 
 def _start(socket: str, config: str | None) -> bool:

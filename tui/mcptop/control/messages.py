@@ -31,6 +31,10 @@ class Watch(Request, frozen=True, kw_only=True, tag="watch"):
     interval: float = 1.5
 
 
+class Hold(Request, frozen=True, kw_only=True, tag="hold"):
+    """Answered by `Done`. An on-demand supervisor then stays until this connection closes."""
+
+
 class GetEvents(Request, frozen=True, kw_only=True, tag="events"):
     """Answered by `Events`; with `follow`, streams more."""
 
@@ -107,6 +111,7 @@ AnyRequest = (
     Hello
     | GetStatus
     | Watch
+    | Hold
     | GetEvents
     | GetLogs
     | GetCalls

@@ -69,7 +69,7 @@ class Launch:
                 raise LaunchError(
                     f'cwd "{os.fsdecode(self.cwd)}": {error.strerror}. Create it, or change cwd.'
                 ) from None
-        program = self._find_program()
+        program = self.find_program()
         report, reporter = os.pipe()
         try:
             try:
@@ -89,7 +89,8 @@ class Launch:
         why = "its #! interpreter is missing" if code == errno.ENOENT else os.strerror(code)
         raise LaunchError(f'cannot run "{os.fsdecode(program)}": {why}.')
 
-    def _find_program(self) -> bytes:
+    def find_program(self) -> bytes:
+        """From the current folder. Raises LaunchError."""
         command = self.argv[0]
         path = self.env.get(b"PATH", os.fsencode(os.defpath))
         folders = [b""] if b"/" in command else path.split(b":")

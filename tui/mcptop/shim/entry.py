@@ -10,7 +10,7 @@ import time
 
 from mcptop import home
 from mcptop.process import wire
-from mcptop.process.launch import Launch, keeper_argv
+from mcptop.process.launch import Launch, LaunchError, keeper_argv
 from mcptop.process.primitives import signal, socket
 from mcptop.shim.protocol import Invocation, Refused, check_answer
 
@@ -86,6 +86,12 @@ def attach(invocation: Invocation) -> int:
             return code
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     invocation.opened = time.time()
+    try:
+        if invocation.is_wrapped:
+            invocation.launch.find_program()
+    except LaunchError as error:
+        # It goes on, so that a client is told too. But by hand, no request may ever come.
+        _say(str(error))
     return _hand_over(invocation, FIRST_PATIENCE, resuming=False)
 
 

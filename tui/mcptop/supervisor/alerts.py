@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from mcptop.control.status import Event, EventKind
+from mcptop.redaction import redact_text
 from mcptop.supervisor.services import Services
 
 PATIENCE = 30.0
@@ -17,7 +18,8 @@ MAX_WAITING = 32
 
 
 class Alerts:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, problems: dict[str, str]) -> None:
+        self._problems = problems
         self._services = services
         self._waiting: deque[Event] = deque(maxlen=MAX_WAITING)
         self._running = False
@@ -33,7 +35,9 @@ class Alerts:
     async def _run_all(self) -> None:
         try:
             while self._waiting and (argv := self._services.settings.on_alert):
+                self._problems.pop("on_alert", None)
                 if problem := await self._run(argv, self._waiting.popleft()):
+                    self._problems["on_alert"] = redact_text(f"on_alert: {problem}")
                     self._services.journal.record(EventKind.WARNING, f"on_alert {problem}")
         finally:
             self._running = False

@@ -83,6 +83,8 @@ class Conversation:
                 await self._stream(self._follow_logs(request))
             case messages.Watch():
                 await self._stream(self._watch(request))
+            case messages.Hold():
+                await self._stream(self._hold())
             case messages.WatchMachine() | messages.Reap():
                 return await self._hand_to_census(request)
             case _:
@@ -108,6 +110,14 @@ class Conversation:
 
     async def _until_stopped(self) -> None:
         await self._supervisor.stopped.wait()
+
+    async def _hold(self) -> None:
+        self._supervisor.add_user(self)
+        try:
+            await self._link.send(messages.Done(message="held"))
+            await self._until_stopped()
+        finally:
+            self._supervisor.remove_user(self)
 
     async def _watch(self, request: messages.Watch) -> None:
         supervisor, journal = self._supervisor, self._journal

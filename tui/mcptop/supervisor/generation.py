@@ -159,6 +159,11 @@ class Generation:
         self._stdout.drain()
         self._die(self.mask(reason))
 
+    def fail_to_start(self, reason: str) -> None:
+        """It has no stderr of its own to explain this, and that is where users look."""
+        self._tap.add_line(f"mcptop: {reason}".encode(errors="replace"))
+        self.fail(reason)
+
     def on_starved(self, why: str) -> None:
         self._relaying = False
         self._owner.on_starved(why)

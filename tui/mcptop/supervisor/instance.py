@@ -89,7 +89,7 @@ class Instance:
             generation = self.generation = Generation(
                 server.services, self, record, entry, server.stderr, self.origin.secrets
             )
-            self.origin.start(generation.keeper, generation.fail)
+            self.origin.start(generation.keeper, generation.fail_to_start)
         except OSError as error:
             self.on_starved(error.strerror or str(error))
         else:

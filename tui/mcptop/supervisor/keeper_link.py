@@ -35,6 +35,8 @@ SIGNAL_EXITS = {code for number in ENDING_SIGNALS for code in (-number, 128 + nu
 class KeeperListener(Protocol):
     def fail(self, reason: str) -> None: ...
 
+    def fail_to_start(self, reason: str) -> None: ...
+
     def on_starved(self, why: str) -> None: ...
 
     def on_exited(self, code: int) -> None: ...
@@ -168,7 +170,7 @@ class KeeperLink:
             case "started", [pid, keeper_pid]:
                 self._on_started(int(pid), int(keeper_pid))
             case "failed", [reason]:
-                self._listener.fail(reason.decode(errors="replace"))
+                self._listener.fail_to_start(reason.decode(errors="replace"))
             case "starved", [why]:
                 self._listener.on_starved(why.decode(errors="replace"))
             case "exited", [code]:

@@ -160,6 +160,6 @@ def _unknown(name: str, names: list[str], kind: str) -> str:
     if close := difflib.get_close_matches(name, names, n=1):
         return f'there is no {kind} "{name}". Did you mean "{close[0]}"?'
     listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
-    return f'there is no {kind} "{name}". ' + (
-        f"There are: {listed}." if names else "There is none."
+    return f'there is no {kind} "{name}"' + (
+        f". There are: {listed}." if names else ", nor any other."
     )

@@ -54,7 +54,7 @@ class Supervisor:
         self.on_reload: list[Callable[[], None]] = []
         self.stopped = asyncio.Event()
         self._asked_to_end = asyncio.Event()
-        self._alerts = Alerts(services)
+        self._alerts = Alerts(services, self.problems)
         self._started = time.time()
         self._unused_from = services.clock.now() + FIRST_USER_PATIENCE
         services.store.on_problem = services.journal.alert
@@ -130,12 +130,16 @@ class Supervisor:
                 raise ConfigError(f"{self.file.path} has gone.")
             config = self.file.read()
         except ConfigError as error:
-            kept = f"{error} The last good config keeps running."
+            # By its name alone, so that the line and the fix fit a banner.
+            cause = str(error).replace(self.file.path, os.path.basename(self.file.path))
+            kept = f"{cause} The last good config keeps running."
             self.set_problem("config", kept)
             raise ConfigError(kept) from None
         was_broken = self.problems.pop("config", None)
         if only_if_changed and config == self.roster.config and not was_broken:
             return "nothing changed"
+        if config.settings.on_alert != self.services.settings.on_alert:
+            self.problems.pop("on_alert", None)
         summary = self.roster.apply(config)
         self.services.journal.record(EventKind.RELOADED, f"{why}: {summary}")
         for server in list(self.roster.servers.values()):

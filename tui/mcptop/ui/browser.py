@@ -22,6 +22,8 @@ from mcptop.ui.widgets.key_bar import KeyBar
 from mcptop.ui.widgets.top_bar import Headline, TopBar
 from mcptop.ui.widgets.tree_view import Tab, TreeView
 
+MACHINE_HINT = "These are other programs' servers. Press x on a finding to reap it."
+
 
 class Browser(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
@@ -57,6 +59,12 @@ class Browser(Screen[None], inherit_bindings=False):
     def rescan(self) -> None:
         self._keep(partial(self.feed.scan, self.tree_view.tab == Tab.MACHINE), "scan")
 
+    def _hint_for(self, tab: Tab) -> str:
+        if self._hint is None:
+            return ""
+        # The demo's hints are about the Servers tab, where x means something else.
+        return MACHINE_HINT if tab == Tab.MACHINE else self._hint(self.readings.status)
+
     def redraw(self) -> None:
         """Cheap enough to follow everything: each widget repaints only what came out different."""
         readings, tab = self.readings, self.tree_view.tab
@@ -76,7 +84,7 @@ class Browser(Screen[None], inherit_bindings=False):
                 alerts=alerts(readings, tab == Tab.MACHINE),
                 selected_server=server if tab == Tab.SERVERS else None,
                 scanned=readings.machine is not None,
-                hint=self._hint(readings.status) if self._hint else "",
+                hint=self._hint_for(tab),
             )
         )
         if self._typing:

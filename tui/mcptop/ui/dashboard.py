@@ -66,7 +66,8 @@ class Dashboard(Browser, inherit_bindings=False):
             if accepted:
                 self.run_worker(self._send(order), "order", "orders", order.doing)
 
-        if order.question:
+        # Read-only, there is nothing to confirm: the supervisor will refuse it.
+        if order.question and not self.feed.client.read_only:
             self.app.push_screen(Dialog.asking(order.question), answered)
         else:
             answered(True)

@@ -119,7 +119,7 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> O
     processes = count(sum(len(copy.processes) for copy in copies), "process")
     notes = [f"Ends {processes}{f' and frees about {format_bytes(size)}' if size else ''}."]
     if any(copy.verdict == Verdict.SUPERSEDED for copy in copies):
-        notes.append("A superseded copy may still serve one of its host's conversations.")
+        notes.append("A superseded copy may still serve another conversation or account.")
     target = count(len(copies), "copy", "copies")
     return Order(
         f"reaping {target}",

@@ -104,6 +104,6 @@ def _breaker(server: Server, now: float) -> Line:
     parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Ink.ALARM)]]
     if breaker.retry_at is not None:
         wait = breaker.retry_at - now
-        trial = f"trial in {age(wait)}" if wait >= 1 else "trial on next call"
+        trial = f"cooldown {age(wait)}" if wait >= 1 else "trial on next call"
         parts.append([Span(trial, Ink.MUTED)])
     return joined(parts)
