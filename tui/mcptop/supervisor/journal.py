@@ -57,6 +57,8 @@ class Journal:
     def since(self, seq: int, server: str | None = None) -> tuple[Event, ...]:
         if seq >= self.last_seq:
             return ()
+        # Saved before it is seen, or a successor could give its number to another event.
+        self._store.flush()
         return tuple(e for e in self._events if e.seq > seq and server in (None, e.server))
 
     def note_change(self) -> None:

@@ -225,6 +225,7 @@ class Server:
 
     def archive(self, generation: status.Generation) -> None:
         self.ended.append(generation)
+        self.services.ended_since_collection += 1
         if generation.cause is Cause.CRASHED:
             self.save_history()
 

@@ -23,6 +23,7 @@ class Services:
         self.journal = Journal(self.store)
         self.tickets: dict[str, Callable[[socket.socket, int | None], None]] = {}
         """Who awaits each keeper that a shim was told to start."""
+        self.ended_since_collection = 0
         self._starting: dict[str, int] = {}
         self._queue: dict[str, Callable[[], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()

@@ -1,6 +1,7 @@
 """The supervisor's own life: its tick, its reloads, its users and its end."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from mcptop.supervisor.services import Services
 FIRST_USER_PATIENCE = 8.0
 LINGER = 1.5
 """How long an on-demand supervisor outlives its last user: hosts often reconnect at once."""
+COLLECT_EVERY = 50
+"""Ended generations. They are old cycles, which Python would leave for a long time."""
 
 
 class Ending(Enum):
@@ -95,6 +98,9 @@ class Supervisor:
             server.tick(now)
         self.sampler.tick(now)
         self.roster.prune()
+        if self.services.ended_since_collection >= COLLECT_EVERY:
+            self.services.ended_since_collection = 0
+            gc.collect()
         if self.file.has_settled_anew():
             self.reload_quietly("the file changed")
         if self.on_demand and not self.users and now >= self._unused_from:
