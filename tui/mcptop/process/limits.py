@@ -14,10 +14,12 @@ def become_subreaper() -> bool:
     if is_portable():
         return False
     try:
-        import ctypes
+        # The C half alone: `ctypes` would add a fifth to the start time of every keeper.
+        import _ctypes
     except ImportError:
         return False
-    return bool(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    prctl = _ctypes.dlsym(_ctypes.dlopen(None, os.RTLD_LAZY), "prctl")  # type: ignore[arg-type]
+    return bool(_ctypes.call_function(prctl, (PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)) == 0)
 
 
 def set_fd_limit(soft: int) -> None:

@@ -12,6 +12,7 @@ from mcptop import home
 from mcptop.process import wire
 from mcptop.process.launch import Launch, LaunchError, keeper_argv
 from mcptop.process.primitives import signal, socket
+from mcptop.shim.environment import callers_env, minimal_env
 from mcptop.shim.protocol import Invocation, Refused, check_answer
 
 FIRST_PATIENCE = 12.0
@@ -50,7 +51,7 @@ def parse(arguments: list[str]) -> Invocation | None:
             return None
     if not argv and (command == "run" or "--name" not in options):
         return None
-    launch = Launch([os.fsencode(word) for word in argv], _callers_env())
+    launch = Launch([os.fsencode(word) for word in argv], callers_env())
     if "--home" in options:
         os.environ["MCPTOP_HOME"] = options["--home"]
     path, config = (_absolute(options.get(option, "")) for option in ("--socket", "--config"))
@@ -59,21 +60,6 @@ def parse(arguments: list[str]) -> Invocation | None:
 
 def _absolute(path: str) -> str:
     return path and os.path.abspath(os.path.expanduser(path))
-
-
-def _callers_env() -> dict[bytes, bytes]:
-    """Without the LC_CTYPE that Python sets for itself in the C locale."""
-    env = dict(os.environb)
-    if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
-        return env
-    from mcptop.process.backend import system
-
-    if any(original := system.environment(system.own_pid())):
-        del env[b"LC_CTYPE"]
-        for name, _, value in (entry.partition(b"=") for entry in original):
-            if name == b"LC_CTYPE":
-                env[name] = value
-    return env
 
 
 def attach(invocation: Invocation) -> int:
@@ -190,8 +176,6 @@ def _is_same(path: str, other: str) -> bool:
 
 
 def _wait_as_shell(invocation: Invocation, control: socket.socket) -> None:
-    from mcptop.shim.starter import minimal_env
-
     control.setblocking(True)
     # A shell can name only fds below 10.
     fd = control.fileno() if control.fileno() < 10 else os.dup2(control.fileno(), 9)

@@ -8,25 +8,10 @@ import time
 
 from mcptop import home
 from mcptop.process.primitives import socket
+from mcptop.shim.environment import minimal_env, own_env
 from mcptop.shim.protocol import Refused, check_answer
 
 START_LOCK = "start.lock"
-BASIC_VARIABLES = (
-    *(b"HOME", b"PATH", b"USER", b"LOGNAME", b"SHELL", b"LANG", b"LC_ALL", b"TMPDIR", b"TZ"),
-    *(b"PYTHONPATH", b"PYTHONHOME", b"PYTHONUSERBASE", b"LD_LIBRARY_PATH"),
-)
-OWN_VARIABLES = (b"MCPTOP_HOME", b"MCPTOP_BACKEND")
-
-
-def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """Enough to run mcptop, and none of a server's secrets."""
-    return {name: env[name] for name in BASIC_VARIABLES if name in env} | _own_env()
-
-
-def _own_env() -> dict[bytes, bytes]:
-    own = {name: os.environb[name] for name in OWN_VARIABLES if name in os.environb}
-    # Absolute, since the supervisor may run in another folder.
-    return own | {b"MCPTOP_HOME": os.fsencode(home.state_folder())}
 
 
 def open_lock(name: str) -> int:
@@ -69,7 +54,7 @@ def start_supervisor(
                 time.sleep(0.02)
             if answers(path):
                 return False
-            env = minimal_env(env) if for_wrapped else env | _own_env()
+            env = minimal_env(env) if for_wrapped else env | own_env()
             _spawn([path, config, "wrapped" if for_wrapped else "all"], env, deadline)
             return True
         finally:

@@ -59,6 +59,8 @@ class HttpBackend:
             saved = SavedSession.of(None, kept.script, ())
             row = SavedHttpSession(host=kept.host, opened=kept.opened, session=saved)
         self._store.put(Table.HTTP_SESSIONS, _key(server, session), row)
+        # Before the client hears of its session.
+        self._store.flush()
 
     def recall(self, server: str, session: bytes) -> KeptSession | None:
         row = self._store.get(Table.HTTP_SESSIONS, _key(server, session), SavedHttpSession)

@@ -1,0 +1,37 @@
+"""The environments that a shim deals in: its caller's, and the little that mcptop needs."""
+
+import os
+
+from mcptop import home
+
+BASIC_VARIABLES = (
+    *(b"HOME", b"PATH", b"USER", b"LOGNAME", b"SHELL", b"LANG", b"LC_ALL", b"TMPDIR", b"TZ"),
+    *(b"PYTHONPATH", b"PYTHONHOME", b"PYTHONUSERBASE", b"LD_LIBRARY_PATH"),
+)
+OWN_VARIABLES = (b"MCPTOP_HOME", b"MCPTOP_BACKEND")
+
+
+def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Enough to run mcptop, and none of a server's secrets."""
+    return {name: env[name] for name in BASIC_VARIABLES if name in env} | own_env()
+
+
+def own_env() -> dict[bytes, bytes]:
+    own = {name: os.environb[name] for name in OWN_VARIABLES if name in os.environb}
+    # Absolute, since the supervisor may run in another folder.
+    return own | {b"MCPTOP_HOME": os.fsencode(home.state_folder())}
+
+
+def callers_env() -> dict[bytes, bytes]:
+    """Without the LC_CTYPE that Python sets for itself in the C locale."""
+    env = dict(os.environb)
+    if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
+        return env
+    from mcptop.process.backend import system
+
+    if any(original := system.environment(system.own_pid())):
+        del env[b"LC_CTYPE"]
+        for name, _, value in (entry.partition(b"=") for entry in original):
+            if name == b"LC_CTYPE":
+                env[name] = value
+    return env
