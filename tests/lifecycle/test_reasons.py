@@ -55,7 +55,8 @@ def test_the_reason_is_the_line_that_names_the_cause(stderr, line):
 
 
 def test_a_signal_is_named():
-    assert [describe_exit(code) for code in (3, -9)] == ["exit 3", "killed by SIGKILL"]
+    described = [describe_exit(code) for code in (3, -9, 137)]
+    assert described == ["exit 3", "killed by SIGKILL", "exit 137 (SIGKILL)"]
 
 
 def test_a_difference_names_fields_and_never_values():

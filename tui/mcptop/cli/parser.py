@@ -185,7 +185,6 @@ def _supervising(commands: Commands) -> None:
         shared="config socket",
     )
     _add_http(serve)
-    add_switch(serve, "--no-auth", help="accept HTTP requests without the token, from any user")
     commands.add(
         "reload",
         "actions.reload",
@@ -279,3 +278,4 @@ def _setting_up(commands: Commands) -> None:
 def _add_http(parser: ArgumentParser) -> None:
     help = "also serve /mcp/SERVER and /metrics on this port of 127.0.0.1"
     parser.add_argument("--http", type=arguments.port, metavar="PORT", help=help)
+    add_switch(parser, "--no-auth", help="accept HTTP requests without the token, from any user")

@@ -53,6 +53,8 @@ def service(args: Namespace) -> int:
         argv += ["--config", os.path.abspath(os.path.expanduser(args.config))]
     if args.http:
         argv += ["--http", str(args.http)]
+    if args.no_auth:
+        argv.append("--no-auth")
     # A service manager's own PATH finds neither npx nor uvx.
     folders = filter(os.path.isabs, os.environ.get("PATH", os.defpath).split(":"))
     env = {"PATH": ":".join(dict.fromkeys(folders))}

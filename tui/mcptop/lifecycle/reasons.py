@@ -5,6 +5,7 @@ import signal
 from collections.abc import Sequence
 
 MAX_LINE = 300
+_FATAL_SIGNALS = (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM)
 
 # Stack frames and sign-offs, which runtimes and launchers print after the cause.
 _NOISE = re.compile(
@@ -39,6 +40,9 @@ def _clipped(line: str) -> str:
 
 def describe_exit(code: int) -> str:
     """`code` is negative for a signal."""
+    if code - 128 in _FATAL_SIGNALS:
+        # How a launcher such as uvx or sh reports its child's death by a signal.
+        return f"exit {code} ({signal.Signals(code - 128).name})"
     if code >= 0:
         return f"exit {code}"
     try:

@@ -18,6 +18,10 @@ PROBLEM = "http"
 RETRY_SECONDS = 2.0
 
 
+def _token_path() -> str:
+    return os.path.join(home.state_folder(), "token")
+
+
 class HttpSwitch:
     def __init__(self, port: int | None, *, auth: bool) -> None:
         """`port` is the flag's, and wins over the config's."""
@@ -78,8 +82,12 @@ class HttpSwitch:
                 self._free_port()
             return
         if supervisor.problems.pop(PROBLEM, None) or number != before:
-            access = "" if self._auth else ", without a token"
-            say(f"serving HTTP at http://{HOST}:{number}{access}" if number else "HTTP is off")
+            access = f"with the token in {_token_path()}" if self._auth else "without a token"
+            say(
+                f"serving HTTP at http://{HOST}:{number}/mcp/SERVER, {access}"
+                if number
+                else "HTTP is off"
+            )
             supervisor.services.journal.note_change()
 
     async def _turn_on(self, supervisor: Supervisor, number: int) -> None:
@@ -103,7 +111,7 @@ class HttpSwitch:
     def _read_token(self) -> bytes | None:
         from mcptop.gateway.http.guard import load_token
 
-        path = os.path.join(home.state_folder(), "token")
+        path = _token_path()
         try:
             return load_token(path) if self._auth else None
         except OSError as error:

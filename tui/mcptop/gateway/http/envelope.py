@@ -74,7 +74,11 @@ def _check_request(
 ) -> None:
     for needed in (rpc.META_REVISION, _CAPABILITIES):
         if needed not in meta:
-            raise Refusal(400, f"params._meta lacks {needed}", refusal.INVALID_PARAMS)
+            text = f"params._meta lacks {needed}"
+            if revision not in (None, rpc.MODERN_REVISION):
+                known = ", ".join((*rpc.LEGACY_REVISIONS, rpc.MODERN_REVISION))
+                text += f", and {REVISION_HEADER} is none of {known}"
+            raise Refusal(400, text, refusal.INVALID_PARAMS)
     if revision is None or revision != rpc.text_of(meta[rpc.META_REVISION]):
         raise mismatch(f"the {REVISION_HEADER} header must repeat the version in params._meta")
     if header_text(headers, "Mcp-Method") != request.method:

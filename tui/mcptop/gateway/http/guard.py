@@ -42,8 +42,10 @@ def check_place(headers: Headers) -> None:
 def check_token(headers: Headers, token: bytes) -> None:
     scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
     if not (hmac.compare_digest(given.strip(), token) and scheme.lower() == b"bearer"):
+        wrong = "that token is wrong: " if given else ""
         raise Refusal(
             401,
-            'send "Authorization: Bearer" with the token in MCPTOP_HOME/token',
+            f'{wrong}send "Authorization: Bearer" with the '
+            "token in MCPTOP_HOME/token (~/.local/state/mcptop/token by default)",
             headers={"www-authenticate": 'Bearer realm="mcptop"'},
         )
