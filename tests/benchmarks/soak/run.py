@@ -24,11 +24,7 @@ from tests.support import leftovers
 from tests.support.wire import LEGACY, MODERN
 
 LEVEL = "fds and memory follow what is alive"
-WIRES = 6
-LASTING = [
-    *(("shared-a", LEGACY), ("shared-b", MODERN), ("private-a", MODERN), ("wrapped-a", LEGACY)),
-    *itertools.product(CHURNED, (LEGACY, MODERN)),
-]
+LASTING = {"shared-a": LEGACY, "shared-b": MODERN, "private-a": MODERN, "wrapped-a": LEGACY}
 WARM_UP = 2000
 """Generations in which the bounded rings of events, lines and calls fill, and the heap settles."""
 MEASURED = 1000
@@ -37,7 +33,10 @@ MAX_GROWTH = 200
 
 
 class Soak:
-    def __init__(self, sandbox, seed):
+    def __init__(self, sandbox, seed, *, wires=6, churned=CHURNED):
+        """`wires` raw clients come and go at once, and the `churned` servers add volume."""
+        self._wires = wires
+        self._churned = churned
         self.stage = stage = Stage(sandbox, seed)
         self.clients = Clients(stage)
         self.witness = Witness(stage)
@@ -68,17 +67,18 @@ class Soak:
     async def _load(self):
         clients, chaos = self.clients, self.chaos
         clients.stopping = chaos.stopping = False
+        lasting = [*LASTING.items(), *itertools.product(self._churned, (LEGACY, MODERN))]
         async with asyncio.TaskGroup() as group:
             for work in (
-                *(clients.run_wires(number) for number in range(WIRES)),
-                *(clients.run_lasting_wire(*route) for route in LASTING),
+                *(clients.run_wires(number) for number in range(self._wires)),
+                *(clients.run_lasting_wire(*route) for route in lasting),
                 clients.run_loop_wires(),
                 clients.run_sdk(),
                 chaos.reset_loops(),
             ):
                 group.create_task(work)
             troubles = [group.create_task(chaos.trouble_servers(number)) for number in range(2)]
-            troubles += [group.create_task(chaos.churn(server)) for server in CHURNED]
+            troubles += [group.create_task(chaos.churn(server)) for server in self._churned]
             yield
             # The clients last: a supervisor that was started on demand leaves with them.
             chaos.stopping = True
