@@ -69,6 +69,18 @@ def test_what_real_servers_send_is_relayed_though_it_is_not_quite_json(value):
     assert rpc.parse(message.replace(id="other").line).key == "other"
 
 
+@given(
+    st.permutations(["jsonrpc", "id", "result"]), ids, ids, st.sampled_from([",:", (", ", ": ")])
+)
+def test_a_new_id_replaces_the_envelopes_own_and_nothing_else(order, old, new, separators):
+    fields = {"jsonrpc": "2.0", "id": old, "result": {"text": ',"id":1}', "id": old}}
+    line = json.dumps({name: fields[name] for name in order}, separators=separators) + "\n"
+    message = rpc.parse(line.encode())
+    renamed = message.with_id(new)
+    assert renamed.key == rpc.parse(renamed.line).key == rpc.key_of(rpc.encode(new))
+    assert bytes(renamed.envelope["result"]) == bytes(message.envelope["result"])
+
+
 class Peer:
     """Both ends of a session. It keeps every line that leaves."""
 

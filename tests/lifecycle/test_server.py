@@ -42,9 +42,8 @@ class Lifecycle(RuleBasedStateMachine):
 
     def add(self, resident=False):
         self.ids += 1
-        self.server.instances[self.ids] = InstanceRecord(
-            id=self.ids, demand=Demand(), fingerprint=str(self.definition), resident=resident
-        )
+        fields = {"id": self.ids, "fingerprint": str(self.definition), "resident": resident}
+        self.server.add(InstanceRecord(demand=Demand(), **fields))
 
     def pick(self, index, *states):
         found = [
@@ -126,6 +125,7 @@ class Lifecycle(RuleBasedStateMachine):
             instance.demand.busy = not instance.demand.busy
         elif not instance.closed:
             instance.demand.waiting = True
+            self.server.attend(instance)
         self.advance()
 
     @rule(index=picks)

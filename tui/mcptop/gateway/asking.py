@@ -33,7 +33,7 @@ class Questions:
 
     def asked(self, request: Message) -> Message:
         """The server's request, as the client is to see it."""
-        seen = request if self.prefix is None else request.replace(id=self._renamed(request.key))
+        seen = request if self.prefix is None else request.with_id(self._renamed(request.key))
         if len(self._open) >= MAX_OPEN:
             del self._open[next(iter(self._open))]
         self._open[seen.key] = (seen.id.copy(), request.id.copy())
@@ -51,7 +51,7 @@ class Questions:
         """The client's answer, as the server is to see it. None if its asker has gone."""
         if (ids := self._open.pop(response.key, None)) is None:
             return None
-        return response if self.prefix is None else response.replace(id=ids[1])
+        return response if self.prefix is None else response.with_id(ids[1])
 
     def input_required(self, now: float) -> None:
         self._retries_due.append(now + RETRY_PATIENCE)

@@ -1,12 +1,13 @@
 """One JSON-RPC message. Only its envelope is read; the payload stays the bytes that came."""
 
 import json
+import re
 from collections.abc import Hashable, Mapping
 from enum import Enum
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 LEGACY_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_REVISION = "2026-07-28"
@@ -109,8 +110,15 @@ def text_of(raw: Raw | None) -> str | None:
     return value if type(value) is str else None
 
 
+_NO_META = Raw()
+_PLAIN_ID = rb'"id": ?(-?\d+|"[^"\\]*")'
+_FIRST_ID = re.compile(rb'\{(?:"jsonrpc": ?"2\.0", ?)?' + _PLAIN_ID + rb",")
+_LAST_ID = re.compile(rb", ?" + _PLAIN_ID + rb"\}\s*\Z")
+
+
 class _Params(Struct, gc=False):
     name: str | None = None
+    meta: Raw = field(default=_NO_META, name="_meta")
 
 
 class _Result(Struct, gc=False, rename="camel"):
@@ -133,11 +141,11 @@ _decode_head = msgspec.json.Decoder(_Head).decode
 
 def _head_of(envelope: Members) -> _Head:
     """The same for any other message, whatever types its members have."""
-    result = members(envelope.get("result"))
+    params, result = members(envelope.get("params")), members(envelope.get("result"))
     outcome = _Result(decode(result.get("isError")) is True, text_of(result.get("resultType")))
     return _Head(
         method=text_of(envelope.get("method")) or "",
-        params=_Params(text_of(members(envelope.get("params")).get("name"))),
+        params=_Params(text_of(params.get("name")), params.get("_meta", _NO_META)),
         result=outcome if "result" in envelope else None,
     )
 
@@ -170,7 +178,21 @@ class Message:
 
     @property
     def id(self) -> Raw:
-        return self.envelope.get("id", NULL)
+        found = self._find_id()
+        return Raw(found[1]) if found else self.envelope.get("id", NULL)
+
+    def _find_id(self) -> re.Match[bytes] | None:
+        """Where SDKs put it, first or last, it can be had without a pass over the payload."""
+        found = _FIRST_ID.match(self.line) or _LAST_ID.search(self.line, len(self.line) - 80)
+        return found if found and decode(found[1]) == self.key else None
+
+    def with_id(self, id: object) -> "Message":
+        if (found := self._find_id()) is None:
+            return self.replace(id=id)
+        view, raw = memoryview(self.line), encode(id)
+        message = Message(b"".join((view[: found.start(1)], raw, view[found.end(1) :])), self._head)
+        message.key, message.kind, message.sender = key_of(raw), self.kind, self.sender
+        return message
 
     @property
     def is_error(self) -> bool:
@@ -203,7 +225,10 @@ class Message:
     @property
     def meta(self) -> Members:
         """Of its params, or of its result."""
-        return members((self.result if self.kind is Kind.RESPONSE else self.params).get("_meta"))
+        if self.kind is Kind.RESPONSE:
+            return members(self.result.get("_meta"))
+        params = self._head.params
+        return members(params.meta) if params and params.meta else {}
 
     @property
     def revision(self) -> str | None:
@@ -219,8 +244,7 @@ class Message:
     def replace(self, **changes: object) -> "Message":
         """A copy with other values for members of the envelope."""
         changed = {name: encode(value) for name, value in changes.items()}
-        head = self._head if changes.keys() == {"id"} else None
-        message = _assemble({**self.envelope, **changed}, head)
+        message = _assemble({**self.envelope, **changed})
         message.sender = self.sender
         return message
 
@@ -257,9 +281,9 @@ def parse(line: bytes) -> Message | None:
     return Message(line, _head_of(envelope), envelope) if is_message else None
 
 
-def _assemble(envelope: Members, head: _Head | None = None) -> Message:
+def _assemble(envelope: Members) -> Message:
     line = b"".join((encode(envelope), b"\n"))
-    return Message(line, head or _head_of(envelope), envelope)
+    return Message(line, _head_of(envelope), envelope)
 
 
 def build(fields: Mapping[str, object]) -> Message:

@@ -40,6 +40,8 @@ class OpenRequests:
 
     @property
     def held_bytes(self) -> int:
+        if not self.notifications:
+            return self._held_bytes
         return self._held_bytes + sum(len(message.line) for message in self.notifications)
 
     @property

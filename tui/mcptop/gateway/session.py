@@ -131,7 +131,7 @@ class Session:
         if request.method == rpc.PING and self.script.initialize and self.script.protocol:
             self._downstream.deliver(rpc.result(request.id, {}))
         elif request.method == rpc.DISCOVER and greeting and self.script.meta:
-            self._downstream.deliver(greeting.replace(id=request.id))
+            self._downstream.deliver(greeting.with_id(request.id))
         else:
             return False
         return True

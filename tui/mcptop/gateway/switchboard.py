@@ -122,7 +122,7 @@ class Switchboard:
         route = Route(next(self._numbers), member, request, session)
         route.listening = listening
         self._routes[route.number] = member.routes[request.key] = route
-        renamed = request.replace(id=route.number)
+        renamed = request.with_id(route.number)
         if "progressToken" in request.meta:
             renamed = renamed.with_meta("progressToken", route.number)
         if request.method == rpc.SET_LEVEL:
@@ -234,7 +234,7 @@ class Switchboard:
             text = "the answer was dropped: this client has stopped reading"
             member.client.deliver(rpc.error(request.id, rpc.OVERLOADED, text))
         else:
-            member.client.deliver(answer.replace(id=request.id))
+            member.client.deliver(answer.with_id(request.id))
 
     def _route_of(self, raw: Raw | None) -> Route | None:
         return self._routes.get(rpc.key_of(raw))

@@ -41,6 +41,8 @@ class ServerLifecycle:
         self.last_number = 0
         self.breakers: dict[str, Breaker] = {}
         self.instances: dict[int, InstanceRecord] = {}
+        self.active: dict[int, InstanceRecord] = {}
+        """Those that have or want a generation. Hundreds of others may be asleep."""
         self._chance = chance
         self._not_before: dict[str, float] = {}
         self._shortages = 0
@@ -48,6 +50,14 @@ class ServerLifecycle:
 
     def breaker(self, scope: str) -> Breaker:
         return self.breakers.get(scope, _CLEAN)
+
+    def add(self, instance: InstanceRecord) -> None:
+        self.instances[instance.id] = self.active[instance.id] = instance
+
+    def attend(self, instance: InstanceRecord) -> None:
+        """Call it when an instance may have come to be wanted."""
+        if instance.id in self.instances:
+            self.active[instance.id] = instance
 
     # What happened to a generation.
 
@@ -157,6 +167,7 @@ class ServerLifecycle:
     ) -> None:
         """It gets no further generation, and is dropped once its last one is gone."""
         instance.closed = True
+        self.attend(instance)
         self.end(instance, now, cause, reason, **how)
 
     def pin(self, now: float) -> None:
@@ -198,12 +209,14 @@ class ServerLifecycle:
 
     def advance(self, now: float, slots: int) -> list[Effect]:
         """Returns everything that is now to be done. It starts at most `slots` generations."""
-        for instance in list(self.instances.values()):
+        for instance in list(self.active.values()):
             if instance.generation is not None:
                 self._check_deadline(instance, instance.generation, now)
-            elif instance.closed:
-                del self.instances[instance.id]
-        for instance in self.instances.values():
+            elif not instance.wanted:
+                del self.active[instance.id]
+                if instance.closed:
+                    del self.instances[instance.id]
+        for instance in self.active.values():
             generation = instance.generation
             if not instance.wanted or (generation and generation.state in (STARTING, READY)):
                 continue
@@ -221,7 +234,7 @@ class ServerLifecycle:
     def next_deadline(self) -> float | None:
         """When `advance` has to be called even if nothing happens."""
         deadlines = list(self._not_before.values())
-        for instance in self.instances.values():
+        for instance in self.active.values():
             if instance.generation and (limit := self._time_limit(instance.generation)) is not None:
                 deadlines.append(instance.generation.since + limit)
         return min(deadlines, default=None)
@@ -250,7 +263,7 @@ class ServerLifecycle:
     def _may_start(self, instance: InstanceRecord, now: float) -> bool:
         if now < self._not_before.get(instance.scope, now):
             return False
-        siblings = (other for other in self.instances.values() if other.scope == instance.scope)
+        siblings = (other for other in self.active.values() if other.scope == instance.scope)
         clean = self.breaker(instance.scope).is_clean(self.policy, now)
         return not must_queue(siblings, after_crash=not clean)
 

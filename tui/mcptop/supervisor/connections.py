@@ -53,6 +53,7 @@ class SharedConnection:
     def __init__(
         self, sharing: Sharing, client: Client, script: Script, remember: Remember
     ) -> None:
+        self._sharing = sharing
         self._server = sharing.server
         self._switchboard = sharing.switchboard
         self._member = Member(client, script, remember)
@@ -64,7 +65,7 @@ class SharedConnection:
 
     @property
     def congested(self) -> bool:
-        return any(i.congested for i in self._server.instances.values() if i.is_shared)
+        return any(instance.congested for instance in self._sharing.instances)
 
     @property
     def unanswered(self) -> bool:

@@ -125,6 +125,7 @@ class Instance:
 
     def demand_changed(self) -> None:
         if self.session.phase is not Phase.RELAYING:
+            self.server.lifecycle.attend(self.record)
             self.server.advance_soon()
 
     def handshake_succeeded(self) -> None:

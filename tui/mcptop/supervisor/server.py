@@ -48,6 +48,7 @@ class Server:
         self.farewell = "was closed"
         self.resumable = False
         self._fingerprint = saved.fingerprint
+        self._last_announced = saved.last_number
         self._last_instance_id = max((g.instance for g in self.ended), default=0)
         self._timer: asyncio.TimerHandle | None = None
         self._is_advancing = self._advances_soon = False
@@ -72,7 +73,7 @@ class Server:
 
     def add(self, instance: Instance) -> None:
         self.instances[instance.record.id] = instance
-        self.lifecycle.instances[instance.record.id] = instance.record
+        self.lifecycle.add(instance.record)
         self.command = instance.origin.command
         if self.was_removed and instance.origin.scope:
             # It has moved from the config into a client's own.
@@ -129,7 +130,7 @@ class Server:
         if self.sharing is not None and self.lifecycle.policy.share:
             record = self.sharing.primary.record
             record.resident, record.asleep = True, False
-            self.advance_soon()
+            self.sharing.primary.demand_changed()
 
     def unconfigure(self, policy: Policy) -> None:
         """Wrapped instances of the same name go on."""
@@ -168,8 +169,8 @@ class Server:
                     self._perform(effect)
         finally:
             self._is_advancing = False
-        for id in self.instances.keys() - self.lifecycle.instances.keys():
-            self.instances.pop(id).dispose(self.describe(self.farewell), resumable=self.resumable)
+        if len(self.instances) > len(self.lifecycle.instances):
+            self._dispose_dropped()
         if self._timer is not None:
             self._timer.cancel()
         if (deadline := self.lifecycle.next_deadline()) is not None:
@@ -177,8 +178,12 @@ class Server:
             self._timer = asyncio.get_running_loop().call_later(delay, self.advance)
         self.services.journal.note_change()
 
+    def _dispose_dropped(self) -> None:
+        for id in self.instances.keys() - self.lifecycle.instances.keys():
+            self.instances.pop(id).dispose(self.describe(self.farewell), resumable=self.resumable)
+
     def _decide(self) -> list[Effect]:
-        services, records = self.services, self.lifecycle.instances.values()
+        services, records = self.services, self.lifecycle.active.values()
         slots = 0 if self.predecessors else services.free_slots
         effects = self.lifecycle.advance(services.clock.now(), slots)
         starting = sum(r.generation is not None and r.generation.state is STARTING for r in records)
@@ -190,6 +195,9 @@ class Server:
     def _perform(self, effect: Effect) -> None:
         match effect:
             case Spawn():
+                # One at a time, so that a number is saved with its event and its ledger entry.
+                self._last_announced = effect.number
+                self._save()
                 self.instances[effect.instance].spawn()
                 if len(self.instances) > (self.lifecycle.policy.max_instances or math.inf):
                     asyncio.get_running_loop().call_soon(put_to_sleep, self)
@@ -209,7 +217,7 @@ class Server:
         lifecycle = self.lifecycle
         state = (
             lifecycle.pinned,
-            lifecycle.last_number,
+            self._last_announced,
             dict(lifecycle.breakers),
             self._fingerprint,
         )
@@ -217,7 +225,7 @@ class Server:
             self._saved, offset = state, self.services.clock.wall_offset()
             saved = SavedServer(
                 pinned=lifecycle.pinned,
-                last_number=lifecycle.last_number,
+                last_number=self._last_announced,
                 breakers={scope: b.shifted(offset) for scope, b in lifecycle.breakers.items()},
                 fingerprint=self._fingerprint,
             )

@@ -53,7 +53,7 @@ class ModernRouter:
         self._open[number] = (request, stream)
         if "progressToken" in meta:
             request = request.with_meta("progressToken", number)
-        self.client.send(request.replace(id=number))
+        self.client.send(request.with_id(number))
         return stream
 
     def _cancel(self, number: str) -> None:
@@ -87,7 +87,7 @@ class ModernRouter:
                 self._mirrored.learn(answer)
             elif request.method == rpc.LISTEN and rpc.META_SUBSCRIPTION in answer.meta:
                 answer = answer.with_meta(rpc.META_SUBSCRIPTION, request.id)
-        stream.answer(answer.replace(id=request.id))
+        stream.answer(answer.with_id(request.id))
 
     def _entry(self, number: Raw | None) -> tuple[Message, Stream] | None:
         return self._open.get(rpc.key_of(number))
