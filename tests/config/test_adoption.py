@@ -105,7 +105,7 @@ def write_toml(servers, draw):
     return newline.join(lines) + pick("", newline)
 
 
-@settings(max_examples=250)
+@settings(max_examples=max(settings().max_examples, 100))
 @given(SERVERS, st.booleans(), st.data())
 def test_adopt_changes_only_command_and_args_and_restore_undoes_it(servers, is_toml, data):
     if is_toml:

@@ -51,7 +51,7 @@ def test_an_empty_file_is_an_empty_config(read, text):
         ("idle_timeout", '"OFF"', None),
         ("max_memory", '"1.5 GB"', 1_500_000_000),
         ("max_memory", '"64MiB"', 64 * 2**20),
-        ("max_memory", "4096", 4096),
+        ("max_message", "4096", 4096),
         ("spare", '["*gradle*"]', ("*gradle*",)),
     ],
 )
@@ -62,6 +62,7 @@ def test_durations_and_sizes_are_read_in_their_units(read, key, written, value):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (MAIL + "max_memory = 500", r':4: .*at least "1MB": a bare number is bytes'),
         (MAIL + "args = [-y]", r":4: not valid TOML: .*text needs quotes"),
         (MAIL + "cwd = “x”", r":4: not valid TOML: .*curly quotes"),
         (MAIL + "cwd =\xa0'x'", r":4: not valid TOML: .*not an ordinary space"),

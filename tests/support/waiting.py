@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 
-POLL = 0.02
+POLL, SLOWEST_POLL = 0.02, 0.25
 
 
 def until(predicate, what=None, timeout=30):
@@ -12,7 +12,7 @@ def until(predicate, what=None, timeout=30):
     deadline = time.monotonic() + timeout
     while not (value := predicate()):
         _check(deadline, what or predicate, timeout)
-        time.sleep(POLL)
+        time.sleep(_pause(deadline, timeout))
     return value
 
 
@@ -26,7 +26,13 @@ async def until_async(predicate, what=None, timeout=30):
         if value:
             return value
         _check(deadline, what or predicate, timeout)
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(_pause(deadline, timeout))
+
+
+def _pause(deadline, timeout):
+    """Longer as the wait goes on: asking costs CPU that the awaited work needs."""
+    waited = time.monotonic() - (deadline - timeout)
+    return min(max(waited / 4, POLL), SLOWEST_POLL)
 
 
 def _check(deadline, what, timeout):
