@@ -90,7 +90,7 @@ def test_durations_and_sizes_are_read_in_their_units(read, key, written, value):
         ("[supervisor]\nhttp = 70000", r":2: .*http must be a port"),
         ("a = " + "[" * 101 + "]" * 101, r": nested more than 100 levels"),
         ("a = " + "[" * 9000, r": nested more than 100 levels"),
-        ('{"a":' + "[" * 9000, r": nested more than 100 levels"),
+        ('{"a":' + "[" * 9000 + "]" * 9000 + "}", r": nested more than 100 levels"),
         ('{"mcpServers": {\n"a": {"command": "x"}\n"b": {}}}', r":3: not valid JSON: .*commas"),
         ('{"mcpServers": {"a": {},\n"a": {}}}', r':2: server "a" is defined twice'),
         ('{"mcpServers": {},\n"mcpServers": {}}', r':2: "mcpServers" is given twice'),

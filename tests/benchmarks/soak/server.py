@@ -27,7 +27,7 @@ CAPABILITIES = '"capabilities":{"tools":{"listChanged":true}}'
 
 class Decoding:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float, parse_int, parse_constant = float, int, float
 
 
