@@ -59,15 +59,15 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _NAMED = re.compile(
-    r"(?<![\w.-])(?:(?P<name>[\w.-]{2,100}+)(?:\\?[\"'])?+ {0,4}+(?P<sign>=>|[=:]) {0,4}+"
-    r"|(?P<flag>--[\w.-]{2,100}+)(?:\\?[\"'],)?+ {1,4}+)"
+    r"(?<![\w.-])(?:(?P<name>[\w.-]{2,100}+)(?>\\?[\"']|) {0,4}+(?P<sign>=>|[=:]) {0,4}+"
+    r"|(?P<flag>--[\w.-]{2,100}+)(?>\\?[\"'],|) {1,4}+)"
 )
-_SCHEME = r"(?:(?i:bearer|basic|token|bot|apikey) ++)?+"
+_SCHEME = r"(?>(?i:bearer|basic|token|bot|apikey) ++|)"
 _VALUE = re.compile(
-    rf'\\"{_SCHEME}(?P<escaped>(?:[^\\]|\\[^"])*+)'
-    rf'|"{_SCHEME}(?P<double>(?:[^"\\]|\\.)*+)'
+    rf'\\"{_SCHEME}(?P<escaped>(?>(?:[^\\]|\\[^"])*))'
+    rf'|"{_SCHEME}(?P<double>(?>(?:[^"\\]|\\.)*))'
     rf"|'{_SCHEME}(?P<single>[^']*+)"
-    rf"|{_SCHEME}(?P<bare>(?:[^\s\"'&,;)}}]|[&,;)}}](?![\s\"',;)}}]|[\w-]{{1,40}}+=|\Z))*+)"
+    rf"|{_SCHEME}(?P<bare>(?>(?:[^\s\"'&,;)}}]|[&,;)}}](?![\s\"',;)}}]|[\w-]{{1,40}}+=|\Z))*))"
 )
 _ASSIGNMENT = re.compile(rf"(?:--?[\w-]++=(?=[\w-]++[=:]))?([\w.-]++)(?:=|:(?!//) *+){_SCHEME}")
 _LEADING_SCHEME = re.compile(_SCHEME)
@@ -76,7 +76,7 @@ _REFERENCE = re.compile(
 )
 _STRUCTURE = re.compile(r"[{\[]++(?![\w!#%*+])|--|//|[=:]")
 _PATH = re.compile(r"(?:~|\.\.?)/.*|/[^.]*+\..*")
-_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?:[ _-][a-z]{1,19})*+|[A-Z]++(?:_[A-Z]++)*+")
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?>(?:[ _-][a-z]{1,19})*)|[A-Z]++(?>(?:_[A-Z]++)*)")
 _URL_USER = re.compile(r"://([^\s/:@\"\[]*+)(:[^\s/\"]*|:(?!\d++/)[^\s\"]{1,100}|)@")
 _WEB_URL = re.compile(r"https?://[^\s\"'?]++")
 # Hosted servers are often reached by a URL whose path is the key.

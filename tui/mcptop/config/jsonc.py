@@ -11,7 +11,7 @@ from typing import Any
 
 from mcptop.config.layout import KeyPath, Place, WrittenFloat
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\ufeff])")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 _SEPARATOR = re.compile(r"[\s,:]*+")

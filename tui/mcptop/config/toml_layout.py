@@ -10,17 +10,17 @@ import tomli
 
 from mcptop.config.layout import KeyPath, Place
 
-_QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
+_QUOTED = r""""(?>(?:[^"\\]|\\.)*)"|'[^']*+'"""
 _KEY_PART = re.compile(rf"[\w-]++|{_QUOTED}")
-_KEY = re.compile(rf"(?:[ \t.]*+(?:{_KEY_PART.pattern}))++")
+_KEY = re.compile(rf"(?>(?:[ \t.]*+(?:{_KEY_PART.pattern}))+)")
 _SCALAR = re.compile(
-    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}'
-    r"|'''(?:[^']|'(?!''))*+'{3,5}"
+    r'"""(?>(?:[^"\\]|\\.|"(?!""))*)"{3,5}'
+    r"|'''(?>(?:[^']|'(?!''))*)'{3,5}"
     rf"|{_QUOTED}"
-    r"|(?: ?[^\s,\]}#])++",
+    r"|(?>(?: ?[^\s,\]}#])+)",
     re.DOTALL,
 )
-_GAP = re.compile(r"(?:[\s,=]|#[^\n]*+)*+")
+_GAP = re.compile(r"(?>(?:[\s,=]|#[^\n]*+)*)")
 _OPENING = re.compile(r"\[+")
 _CLOSING = re.compile(r"[ \t]*\]+")
 

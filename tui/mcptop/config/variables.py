@@ -19,7 +19,7 @@ _SHELL = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _EDITOR_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):.*|[a-z]+[A-Z][A-Za-z]*|cwd")
 _DOTENV = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
-    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([^\r\n]*))""",
+    r"""(?:"((?>(?:[^"\\]|\\.)*))"|'([^']*+)'|([^\r\n]*))""",
     re.MULTILINE,
 )
 

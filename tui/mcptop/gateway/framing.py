@@ -8,10 +8,10 @@ from mcptop.gateway.message import NULL, Members, key_of, members
 
 EDGE = 4096
 
-_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_STRING = rb'"(?>(?:[^"\\]|\\.)*)"'
 _MEMBER = _STRING + rb"\s*+:\s*+(?:" + _STRING + rb"|[\w.+-]++)\s*+"
-_LEADING = re.compile(rb"\s*+\{((?:\s*+" + _MEMBER + rb",)*+)\s*+(" + _STRING + rb")?")
-_TRAILING = re.compile(rb"((?:,\s*+" + _MEMBER + rb")++)\}\s*+\Z")
+_LEADING = re.compile(rb"\s*+\{((?>(?:\s*+" + _MEMBER + rb",)*))\s*+(" + _STRING + rb")?")
+_TRAILING = re.compile(rb"((?>(?:,\s*+" + _MEMBER + rb")+))\}\s*+\Z")
 
 
 class Oversized(Struct, frozen=True):
