@@ -220,6 +220,7 @@ def test_the_shim_and_the_keeper_import_only_the_standard_library_and_little_of_
     code = (
         "import sys; sys.path[:] = sys.argv[1:]\n"
         "import mcptop.shim.entry, mcptop.shim.starter, mcptop.process.keeping\n"
+        "import mcptop.process.watch\n"
         "print(*sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", code, *sys.path], text=True)

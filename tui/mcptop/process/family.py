@@ -9,10 +9,9 @@ import os
 
 from mcptop.process.backend import system
 from mcptop.process.identity import identify, identity_of, pid_of, start_of
+from mcptop.process.launch import MARKER
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.stat import Stat
-
-MARKER = b"MCPTOP_GENERATION"
 
 
 def marker_of(pid: int) -> bytes | None:

@@ -5,9 +5,9 @@ import os
 import sys
 
 from mcptop.process import wire
-from mcptop.process.limits import set_fd_limit
 from mcptop.process.primitives import signal
 
+MARKER = b"MCPTOP_GENERATION"
 VARIABLE = "MCPTOP_LAUNCH_"
 # Linux limits one variable to 128 KiB.
 VARIABLE_SIZE = 100_000
@@ -59,7 +59,7 @@ class Launch:
         return Launch.from_fields(wire.decode("".join(parts).encode())[1])
 
     def spawn(self, stdio: list[int]) -> int:
-        """Start it in a process group of its own. An OSError is the machine's fault."""
+        """The caller moves to its cwd too. An OSError is the machine's fault."""
         if any(b"\0" in text for text in (self.cwd, *self.argv, *self.env.values())):
             raise LaunchError("the command, args, env or cwd hold a NUL character. Remove it.")
         if self.cwd:
@@ -70,24 +70,21 @@ class Launch:
                     f'cwd "{os.fsdecode(self.cwd)}": {error.strerror}. Create it, or change cwd.'
                 ) from None
         program = self.find_program()
-        report, reporter = os.pipe()
         try:
             try:
-                pid = os.fork()
-                if pid == 0:
-                    self._become_server(program, stdio, reporter)
-            finally:
-                os.close(reporter)
-            failure = os.read(report, 16)
-        finally:
-            os.close(report)
-        if not failure:
-            return pid
-        os.waitpid(pid, 0)
-        if (code := int(failure)) in SHORTAGES:
-            raise OSError(code, os.strerror(code))
-        why = "its #! interpreter is missing" if code == errno.ENOENT else os.strerror(code)
-        raise LaunchError(f'cannot run "{os.fsdecode(program)}": {why}.')
+                return self._spawn(program, self.argv, stdio)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                # As execvp does, and so the hosts: a file without #! is a shell script.
+                return self._spawn(b"/bin/sh", [b"sh", program, *self.argv[1:]], stdio)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                raise
+            why = "its #! interpreter is missing" if error.errno == errno.ENOENT else error.strerror
+            raise LaunchError(f'cannot run "{os.fsdecode(program)}": {why}.') from None
+        except ValueError as error:
+            raise LaunchError(f'cannot run "{os.fsdecode(program)}": {error}.') from None
 
     def find_program(self) -> bytes:
         """From the current folder. Raises LaunchError."""
@@ -109,28 +106,14 @@ class Launch:
             "Give its full path, or set env.PATH."
         )
 
-    def _become_server(self, program: bytes, stdio: list[int], reporter: int) -> None:
-        code = errno.EINVAL
-        try:
+    def _spawn(self, program: bytes, argv: list[bytes], stdio: list[int]) -> int:
+        return os.posix_spawn(
+            program,
+            argv,
+            self.env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)],
             # Its own group, so that a `kill 0` in the server does not reach the keeper.
-            os.setpgid(0, 0)
-            signal.set_wakeup_fd(-1)
-            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-                signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            for target, fd in enumerate(stdio):
-                os.dup2(fd, target)
-            if self.fd_limit:
-                set_fd_limit(self.fd_limit)
-            try:
-                os.execve(program, self.argv, self.env)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC:
-                    raise
-                # As execvp does, and so the hosts: a file without #! is a shell script.
-                os.execve("/bin/sh", [b"sh", program, *self.argv[1:]], self.env)
-        except OSError as error:
-            code = error.errno or code
-        finally:
-            os.write(reporter, b"%d" % code)
-            os._exit(127)
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+        )

@@ -63,7 +63,7 @@ def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
 
 
 class Lines:
-    """Reads lines from a blocking socket, and gathers the fds that come with them."""
+    """Lines on a blocking socket. It gathers the fds that come with them."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -87,3 +87,10 @@ class Lines:
             self._buffer += data
         line, _, self._buffer = self._buffer.partition(b"\n")
         return decode(line)
+
+    def report(self, verb: str, *fields: str | int) -> None:
+        try:
+            self.connection.sendall(encode(verb, *fields))
+        except OSError:
+            # The other side has gone. Reading finds that too, and the reader acts on it.
+            return

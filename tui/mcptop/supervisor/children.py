@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mcptop.process.family import MARKER, marker_of
+from mcptop.process.family import marker_of
 from mcptop.process.identity import identity_of
+from mcptop.process.launch import MARKER
 from mcptop.process.limits import become_subreaper
 from mcptop.process.snapshot import Snapshot
 

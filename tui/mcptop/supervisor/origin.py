@@ -7,8 +7,7 @@ from typing import Protocol
 from mcptop.census.meter import shown_command
 from mcptop.config.model import ServerSpec
 from mcptop.lifecycle.definition import fingerprint
-from mcptop.process.family import MARKER
-from mcptop.process.launch import Launch
+from mcptop.process.launch import MARKER, Launch
 from mcptop.redaction import secret_values
 from mcptop.supervisor.children import OWN_MARKER
 from mcptop.supervisor.keeper_link import KeeperLink

@@ -1,0 +1,156 @@
+"""A keeper's watch over its generation, from the server's start until it is proven empty.
+
+It reaps whatever is reparented to it, and tears everything down when it is asked, signalled, or its
+lifeline closes.
+"""
+
+import os
+import select
+import time
+
+from mcptop.process import wire
+from mcptop.process.backend import system
+from mcptop.process.family import Family
+from mcptop.process.identity import identify, pid_of
+from mcptop.process.primitives import signal
+from mcptop.process.snapshot import Snapshot
+from mcptop.process.teardown import Teardown
+
+
+class Watch:
+    def __init__(
+        self,
+        lifeline: wire.Lines,
+        signals: int,
+        marker: bytes,
+        server: int | None,
+        *,
+        adopts_orphans: bool,
+    ) -> None:
+        self.stragglers: set[str] = set()
+        self._lifeline = lifeline
+        self._has_lifeline = True
+        self._signals = signals
+        self._adopts_orphans = adopts_orphans
+        own_pid = system.own_pid()
+        self._family = Family(identify(own_pid) or f"{own_pid}:0:", marker, [])
+        self._server = self._family.first_pid = server
+        """The first process, until it is reaped."""
+        self._stop_timeout = 0.0
+        self._teardown: Teardown | None = None
+        self._reported_stuck = False
+
+    @property
+    def grace_left(self) -> float:
+        """Seconds before KILL is due."""
+        if self._teardown is None:
+            return self._stop_timeout / 2
+        return max(self._teardown.kill_at - time.monotonic(), 0)
+
+    def set_policy(self, fields: list[bytes]) -> None:
+        self._stop_timeout = float(fields[0])
+        self._family.spare = [os.fsdecode(glob) for glob in fields[1:]]
+
+    def until_empty(self) -> None:
+        while not self._is_empty():
+            self._wait()
+
+    def _wait(self) -> None:
+        lifeline = self._lifeline.connection.fileno()
+        if self._lifeline.has_line:
+            ready = [lifeline]
+        else:
+            poller = select.poll()
+            for fd in (self._signals, lifeline) if self._has_lifeline else (self._signals,):
+                poller.register(fd, select.POLLIN)
+            pause = self._teardown.pause(time.monotonic()) * 1000 if self._teardown else None
+            ready = [fd for fd, _ in poller.poll(pause)]
+        if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
+            self._stop(0, self._stop_timeout)
+        if lifeline in ready:
+            self._obey(self._lifeline.read())
+
+    def _obey(self, order: tuple[str, list[bytes]] | None) -> None:
+        match order:
+            case None:
+                self._has_lifeline = False
+                self._stop(self._stop_timeout / 2 if self._server else 0, self._stop_timeout)
+            case ("stop", [term_after, kill_after]):
+                self._stop(float(term_after), float(kill_after))
+            case ("policy", fields):
+                self.set_policy(fields)
+            case ("watch", identities):
+                self._family.seen.update(identity.decode() for identity in identities)
+
+    def _stop(self, term_after: float, kill_after: float) -> None:
+        if self._teardown is None:
+            self._teardown = Teardown(time.monotonic(), term_after, kill_after)
+        else:
+            self._teardown.hasten(time.monotonic(), term_after, kill_after)
+
+    def _reap(self) -> tuple[bool, bool]:
+        """Whether any child has exited, and whether any is left."""
+        reaped = False
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return reaped, False
+            if pid == 0:
+                return reaped, True
+            reaped = True
+            if pid == self._server and self._teardown is not None:
+                self._stop(0, self._stop_timeout)
+            # Once the first process has gone, any other may be the one that was serving.
+            if self._server in (pid, None):
+                self._server = None
+                self._lifeline.report("exited", os.waitstatus_to_exitcode(status))
+
+    def _members(self) -> list[str]:
+        search = not self._adopts_orphans
+        return self._family.members(Snapshot(), by_session=search, by_marker=search)
+
+    def _is_empty(self) -> bool:
+        reaped, has_children = self._reap()
+        if self._adopts_orphans and not has_children:
+            return True
+        if self._teardown is None and (self._server is not None or not reaped):
+            return False
+        if self._server and self._teardown and time.monotonic() < self._teardown.term_at:
+            # Most servers exit at EOF, and then nothing has to be looked for.
+            return False
+        # A scan can miss a process that forks and exits meanwhile, so look twice.
+        members = self._members() or self._members()
+        nothing_hidden = not has_children or self._holds_only_spared()
+        if not members and nothing_hidden:
+            return True
+        if self._teardown is not None:
+            self._tear_down(self._teardown, members)
+        return False
+
+    def _holds_only_spared(self) -> bool:
+        spared = {pid_of(identity) for identity in self._family.spared}
+        own_pid = system.own_pid()
+        children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
+        return bool(children) and all(child.pid in spared for child in children)
+
+    def _tear_down(self, teardown: Teardown, members: list[str]) -> None:
+        now = time.monotonic()
+        if self._server is None:
+            # Those that got TERM together with the server, and then go, have not outlived it.
+            self.stragglers.update(set(members) - teardown.signalled)
+        teardown.step(now, members)
+        self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
+        if not members and self._server is not None and now >= teardown.term_at:
+            self._signal_unseen_server(self._server, force=now >= teardown.kill_at)
+        if teardown.is_stuck(now) and not self._reported_stuck:
+            self._reported_stuck = True
+            self._lifeline.report("stuck", *map(pid_of, members))
+
+    def _signal_unseen_server(self, server: int, *, force: bool) -> None:
+        """For a sandbox that hides the process table. An unreaped child's pid is not reused."""
+        if system.stat(system.own_pid()) is None:
+            try:
+                os.killpg(server, signal.SIGKILL if force else signal.SIGTERM)
+            except OSError:
+                return
