@@ -4,7 +4,8 @@ All routes are open at once, each with its own echo server but for `connect` and
 one. They take turns in short rounds, after one round that is thrown away. A figure is the median of
 the rounds, except p99, which is taken over all calls. No process is pinned to a core.
 
-A small call echoes five letters, and the next follows its answer at once. The large result is
+A small call echoes five letters, and the next follows its answer at once. It also goes through
+`bare_relay.py`, which shows what waking one more process costs by itself. The large result is
 source text with quotes and newlines. Its time includes the server's encoding and the client's
 decoding, on the direct pipe as on every other route.
 """
@@ -16,7 +17,7 @@ from time import perf_counter
 from tests.benchmarks import routes
 from tests.benchmarks.bench import scratch
 from tests.benchmarks.echo_server import fill
-from tests.benchmarks.report import Comparison, percentile, ratio_row
+from tests.benchmarks.report import Comparison, Row, number, percentile, ratio_row
 from tests.benchmarks.rounds import interleave, medians
 
 IN_FLIGHT = 32
@@ -33,8 +34,8 @@ def back_to_back(client, seconds):
     return samples
 
 
-def _warm_actions(bench, options, action):
-    clients = routes.open_all(bench, options.peers)
+def _warm_actions(bench, options, action, **more_clients):
+    clients = routes.open_all(bench, options.peers) | more_clients
     actions = {name: partial(action, client) for name, client in clients.items()}
     interleave(actions, 1)
     return actions
@@ -42,12 +43,16 @@ def _warm_actions(bench, options, action):
 
 def latency(options):
     with scratch() as bench:
-        actions = _warm_actions(bench, options, lambda client: back_to_back(client, 0.1))
+        action = partial(back_to_back, seconds=0.1)
+        actions = _warm_actions(bench, options, action, floor=routes.bare_relay(bench))
         rounds = interleave(actions, options.pick(21, 7))
     p50 = {name: statistics.median(map(statistics.median, each)) for name, each in rounds.items()}
     p99 = {name: percentile([ms for r in each for ms in r], 99) for name, each in rounds.items()}
     ours = "small call through `run`, p50"
     yield ratio_row(ours, p50["`run`"], p50["direct"], "ms", "the direct pipe", at_most=2)
+    floor, _ = p50.pop("floor"), p99.pop("floor")
+    ratios = f"{number(floor / p50['direct'])}x direct, and `run` {number(p50['`run`'] / floor)}x"
+    yield Row("the same through a bare relay", "none", f"{number(floor)} ms: {ratios} it", None)
     if options.peers:
         peer = min(routes.PEERS, key=p50.get)
         baseline = f"the fastest peer, {peer}"
