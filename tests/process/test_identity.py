@@ -73,6 +73,7 @@ class Libproc:
 
     def proc_pid_rusage(self, pid, flavor, buffer):
         assert ctypes.sizeof(buffer) == 96
+        struct.pack_into("=QQQQ", buffer, 8, 1, 300, 20, 1)
         struct.pack_into("=QQQ", buffer, 64, 1, 4096, 2)
         return 0 if pid == os.getpid() else -1
 
@@ -84,6 +85,7 @@ def test_on_macos_an_exiting_process_lives_until_it_is_a_zombie(monkeypatch, sta
     assert (stat.ppid, stat.start, stat.zombie) == (77, 5_000_006, zombie)
 
 
-def test_on_macos_a_footprint_that_is_refused_is_unknown(monkeypatch):
+def test_on_macos_usage_that_is_refused_is_unknown(monkeypatch):
     monkeypatch.setattr(darwin, "_system", Libproc(2))
     assert (darwin.footprint(os.getpid()), darwin.footprint(1)) == (4096, None)
+    assert (darwin.run_time(os.getpid()), darwin.run_time(1)) == (320, None)

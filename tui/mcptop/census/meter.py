@@ -86,6 +86,11 @@ class Meter:
             self._tracks[pid].by_type = count_by_type(files.targets(pid) or {})
         return self._describe(entries, self._system.argv, now)
 
+    def note_still(self) -> None:
+        """None of them has run since, so the next share of CPU is taken from now."""
+        for track in self._tracks.values():
+            track.cpu_time = time.monotonic()
+
     def measure_scanned(
         self,
         entries: Sequence[Entry],

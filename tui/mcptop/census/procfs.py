@@ -83,13 +83,10 @@ class ProcSystem:
             return None
 
     def fd_count(self, pid: int) -> int | None:
+        folder = f"/proc/{pid}/fd"
         try:
-            return len(os.listdir(f"/proc/{pid}/fd")) - (pid == os.getpid())
-        except OSError:
-            pass
-        try:
-            # A process can hide its fds from its own user. Linux 6.2 still tells their number.
-            return os.stat(f"/proc/{pid}/fd").st_size or None
+            # Since Linux 6.2 the size is their number, even where a process hides its fds.
+            return os.stat(folder).st_size or len(os.listdir(folder)) - (pid == os.getpid())
         except OSError:
             return None
 

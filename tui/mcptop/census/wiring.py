@@ -58,7 +58,7 @@ class Wiring:
         It keeps the real ones on the lowest two fds that were free, stdin first.
         """
         argv = self._snapshot.argv(pid)
-        if not argv or program_name(argv[0]) != "python":
+        if not argv or program_name(argv[0]) != "python" or self._snapshot.role(pid).is_mcptop:
             return None
         if self._files.target(pid, 1) != self._files.target(pid, 2):
             return None

@@ -16,8 +16,8 @@ ARG_MAX = 2**20
 # Of struct proc_bsdinfo: pbi_status, pbi_ppid, pbi_start_tvsec and pbi_start_tvusec.
 BSD_INFO = struct.Struct("=4xI8xI100xQQ")
 RUSAGE_INFO_V0 = 0
-# Of struct rusage_info_v0: ri_phys_footprint.
-USAGE = struct.Struct("=72xQ16x")
+# Of struct rusage_info_v0: ri_user_time, ri_system_time and ri_phys_footprint.
+USAGE = struct.Struct("=16xQQ40xQ16x")
 
 _system = ctypes.CDLL(None)
 
@@ -60,12 +60,21 @@ def stat(pid: int) -> Stat | None:
     return Stat(pid, ppid, session, seconds * 10**6 + microseconds, status == SZOMB)
 
 
-def footprint(pid: int) -> int | None:
-    """The memory that it is charged for, compressed pages included and shared libraries not."""
+def _usage(pid: int) -> tuple[int, ...] | None:
     buffer = ctypes.create_string_buffer(USAGE.size)
     if _system.proc_pid_rusage(pid, RUSAGE_INFO_V0, buffer) != 0:
         return None
-    return int(USAGE.unpack(buffer.raw)[0])
+    return USAGE.unpack(buffer.raw)
+
+
+def run_time(pid: int) -> int | None:
+    """Grows whenever any of its threads runs. Its unit differs between processors."""
+    return usage[0] + usage[1] if (usage := _usage(pid)) else None
+
+
+def footprint(pid: int) -> int | None:
+    """The memory that it is charged for, compressed pages included and shared libraries not."""
+    return usage[2] if (usage := _usage(pid)) else None
 
 
 def split_process_arguments(block: bytes) -> tuple[list[bytes], list[bytes]]:

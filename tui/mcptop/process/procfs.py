@@ -1,8 +1,11 @@
 """Process facts on Linux, from /proc. A process that has gone reads as None or as empty."""
 
 import os
+import time
 
 from mcptop.process.stat import Stat
+
+CPUCLOCK_SCHED = 2
 
 
 def _read(path: str) -> bytes:
@@ -36,6 +39,18 @@ def own_pid() -> int:
         return int(os.readlink("/proc/self"))
     except OSError:
         return os.getpid()
+
+
+_SHARES_OUR_PIDS = own_pid() == os.getpid()
+
+
+def run_time(pid: int) -> int | None:
+    """Grows whenever any of its threads runs, however briefly, which ticks in `stat` do not."""
+    try:
+        # The id that clock_getcpuclockid(3) gives, which Python does not wrap.
+        return time.clock_gettime_ns(~pid << 3 | CPUCLOCK_SCHED) if _SHARES_OUR_PIDS else None
+    except OSError:
+        return None
 
 
 def pids() -> list[int]:

@@ -6,9 +6,9 @@ stopped. No server could answer in that time, so none is blamed for it.
 
 import time
 
-TICK = 1.0
-"""The supervisor reads the clock at least this often."""
-STALL = 2.5
+TICK, RESTING_TICK = 1.0, 2.0
+"""The supervisor reads the clock at least this often. Waking is most of what it costs at rest."""
+STALL = RESTING_TICK + 1
 
 
 class Clock:

@@ -18,6 +18,10 @@ class ConfigFile:
     def exists(self) -> bool:
         return self._signature() is not None
 
+    @property
+    def is_changing(self) -> bool:
+        return self._last_seen != self._read_as
+
     def read(self) -> Config:
         """Raises ConfigError. Only the default file may be missing."""
         self._read_as = self._last_seen = self._signature()

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -133,10 +134,11 @@ class Conversation:
                 await self._link.send(messages.Update(status=status, events=events))
                 # However fast things change, a large status is sent only so often.
                 rest = MIN_INTERVAL + 0.002 * sum(len(s.generations) for s in status.servers)
-                await asyncio.sleep(min(rest, interval))
+                rested = time.monotonic() + rest
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(max(interval - rest, 0)):
+                    async with asyncio.timeout(interval):
                         await journal.change_after(changes)
+                        await asyncio.sleep(rested - time.monotonic())
         finally:
             supervisor.remove_user(self)
 

@@ -185,7 +185,7 @@ class Instance:
         # At once, so that its `ended` event is saved together with the end of its ledger entry.
         self.server.advance()
 
-    # Once a second.
+    # At every tick.
 
     def tick(self, now: float) -> None:
         generation, session = self.generation, self.session

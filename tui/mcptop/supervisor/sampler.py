@@ -1,6 +1,7 @@
 """Measures the generations that are due, and acts on what their vitals say."""
 
 import asyncio
+import math
 import os
 from collections.abc import Callable, Iterable
 
@@ -18,20 +19,17 @@ class Sampler:
     def __init__(self, services: Services, instances: Callable[[], Iterable[Instance]]) -> None:
         self.own: Process | None = None
         """The supervisor itself."""
+        self.next_due = -math.inf
+        """As of the last tick."""
         self._services = services
         self._instances = instances
         self._meter = Meter()
         self._lock = asyncio.Lock()
 
     def tick(self, now: float) -> None:
-        def is_due(instance: Instance) -> bool:
-            vitals = instance.generation and instance.generation.vitals
-            return bool(
-                vitals and vitals.is_due(now, instance.policy, instance.session.last_active)
-            )
-
-        if not self._lock.locked() and any(map(is_due, self._instances())):
-            self._services.start_task(self._sample(is_due))
+        self.next_due = min(map(_due_at, self._instances()), default=math.inf)
+        if self.next_due <= now and not self._lock.locked():
+            self._services.start_task(self._sample(lambda instance: _due_at(instance) <= now))
 
     async def refresh(self, max_age: float) -> None:
         """For somebody who is looking."""
@@ -47,10 +45,16 @@ class Sampler:
 
     async def _sample(self, is_wanted: Callable[[Instance], bool]) -> None:
         async with self._lock:
-            snapshot = Snapshot()
-            for instance in [instance for instance in self._instances() if is_wanted(instance)]:
-                if instance.generation is not None:
-                    await self._sample_one(instance, instance.generation, snapshot)
+            snapshot, now = Snapshot(), self._services.clock.now()
+            generations = [(i, i.generation) for i in self._instances() if is_wanted(i)]
+            # All before the snapshot is read, so that whatever runs after it is seen next time.
+            stirred = [
+                (instance, generation)
+                for instance, generation in generations
+                if generation and not generation.vitals.renew_if_still(now, instance.policy)
+            ]
+            for instance, generation in stirred:
+                await self._sample_one(instance, generation, snapshot)
 
     async def _sample_one(
         self, instance: Instance, generation: Generation, snapshot: Snapshot
@@ -71,6 +75,12 @@ class Sampler:
             instance.warn(vitals.warnings[kind], alert=True)
         if reason := vitals.broken_budget(instance.policy):
             generation.fail(reason)
+
+
+def _due_at(instance: Instance) -> float:
+    if instance.generation is None:
+        return math.inf
+    return instance.generation.vitals.due_at(instance.policy, instance.session.last_active)
 
 
 async def _measure(meter: Meter, pids: list[int]) -> dict[int, Process]:

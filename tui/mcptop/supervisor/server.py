@@ -242,7 +242,7 @@ class Server:
         history = SavedHistory(generations=tuple(self.ended), stderr=lines)
         self.services.store.put(Table.HISTORY, self.name, history)
 
-    # Once a second.
+    # At every tick.
 
     def tick(self, now: float) -> None:
         for instance in list(self.instances.values()):

@@ -15,7 +15,7 @@ from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.process import backend
 from mcptop.supervisor.alerts import Alerts
-from mcptop.supervisor.clock import TICK
+from mcptop.supervisor.clock import RESTING_TICK, TICK
 from mcptop.supervisor.config_file import ConfigFile
 from mcptop.supervisor.connections import PrivateConnection, Remember, SharedConnection
 from mcptop.supervisor.report import describe_server
@@ -69,7 +69,7 @@ class Supervisor:
         while self.ending is None or not self._is_empty():
             self._tick()
             try:
-                async with asyncio.timeout(TICK):
+                async with asyncio.timeout(RESTING_TICK if self._is_at_rest() else TICK):
                     await self._wait_for_end()
             except TimeoutError:
                 continue
@@ -82,6 +82,10 @@ class Supervisor:
     async def _wait_for_end(self) -> None:
         await self._asked_to_end.wait()
         await self.services.journal.until(self._is_empty)
+
+    def _is_at_rest(self) -> bool:
+        is_needed = self.users or self.on_demand or self.file.is_changing
+        return not is_needed and self.sampler.next_due > self.services.clock.now() + RESTING_TICK
 
     def _is_empty(self) -> bool:
         generations = (instance.record.generation for instance in self.roster.instances())

@@ -7,10 +7,13 @@ from mcptop.census.forecast import Trend
 from mcptop.census.meter import Meter
 from mcptop.control.status import Forecast, Process
 from mcptop.lifecycle.policy import Policy
+from mcptop.process.backend import system
 from mcptop.units import count, format_bytes, format_duration
 
 FASTEST, WATCHFUL, SLOWEST = 0.9, 1.9, 20.0
 """Seconds between measurements: while it changes, while it works or has a budget, and at rest."""
+MAX_STILL = 60.0
+"""Seconds that a measurement may stand: a process that never runs can still be swapped out."""
 FD_HORIZON = 6 * 3600.0
 HORIZON = 3600.0
 """A rise is worth a warning if it reaches its limit within this time."""
@@ -32,12 +35,29 @@ class Vitals:
         self._interval = FASTEST
         self._totals = (0, 0, 0)
         self._trends = (Trend(), Trend())
+        self._run_times: dict[int, int | None] = {}
+        """As they were just before the measurement that is under way."""
+        self._still: tuple[Policy, dict[int, int | None]] | None = None
+        """What has to stay the same for the last measurement to stand."""
+        self._stands_until = 0.0
 
-    def is_due(self, now: float, policy: Policy, last_active: float) -> bool:
+    def due_at(self, policy: Policy, last_active: float) -> float:
         if self.measured_at is None:
-            return True
+            return -math.inf
         watchful = policy.max_memory or policy.max_fds or last_active > self.measured_at
-        return now - self.measured_at >= min(self._interval, WATCHFUL if watchful else SLOWEST)
+        return self.measured_at + min(self._interval, WATCHFUL if watchful else SLOWEST)
+
+    def renew_if_still(self, now: float, policy: Policy) -> bool:
+        """A process that has not run cannot have forked, exited or opened anything.
+
+        Asking that takes one system call where measuring takes dozens. If it is False, `update`.
+        """
+        self._run_times = {process.pid: system.run_time(process.pid) for process in self.processes}
+        if now >= self._stands_until or self._still != (policy, self._run_times):
+            return False
+        self.measured_at, self._interval = now, min(self._interval * 2, SLOWEST)
+        self.meter.note_still()
+        return True
 
     def update(
         self, now: float, processes: tuple[Process, ...], policy: Policy, ready: bool
@@ -50,6 +70,11 @@ class Vitals:
         self._interval = min(self._interval * 2, SLOWEST) if steady else FASTEST
         # Starting is all growth.
         self.warnings = self._forecasts(now, policy) if ready else {}
+        # CPU shares, forecasts and warnings change with time alone, until they have faded.
+        has_faded = not self.warnings and all(p.cpu == 0 and not p.fds.forecast for p in processes)
+        is_known = processes and all(self._run_times.get(process.pid) for process in processes)
+        self._still = (policy, self._run_times) if steady and has_faded and is_known else None
+        self._stands_until = now + MAX_STILL
 
     def broken_budget(self, policy: Policy) -> str | None:
         processes, memory, fds = self._totals

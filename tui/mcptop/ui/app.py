@@ -1,6 +1,7 @@
 """The app: its themes and command palette, and how it starts and ends."""
 
 import asyncio
+import gc
 import os
 import signal
 import traceback
@@ -107,6 +108,8 @@ async def run(
 ) -> int:
     """Show the app until it is quit, signalled or its terminal closes. Returns the exit code."""
     app = await connect(socket, read_only=read_only, embedded=embedded, under=under, hint=hint)
+    # What has been imported lives for good, and a full collection of it would hold up a frame.
+    gc.freeze()
     loop = asyncio.get_running_loop()
     task_factory = loop.get_task_factory()
     with _ending_with_the_terminal(partial(loop.call_soon_threadsafe, app.exit)):
