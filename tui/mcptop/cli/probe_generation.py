@@ -90,7 +90,8 @@ async def contained(spec: ServerSpec, secrets: Sequence[str]) -> AsyncIterator[P
         errors = await _reader(stderr, 2**16, stack)
         reports, orders = await asyncio.open_unix_connection(sock=lifeline)
         stack.callback(orders.close)
-        orders.write(_launch(spec).encode())
+        definition = spec.definition
+        orders.write(Launch.inheriting(definition.argv, definition.env, definition.cwd).encode())
         draining = asyncio.create_task(generation.drain_stderr(errors, secrets))
         stack.callback(draining.cancel)
         following = asyncio.create_task(generation.follow_keeper(reports))
@@ -136,13 +137,6 @@ def _start_keeper(
 def _pipe(stack: AsyncExitStack) -> tuple[BinaryIO, BinaryIO]:
     read, write = os.pipe()
     return stack.enter_context(open(read, "rb", 0)), stack.enter_context(open(write, "wb", 0))
-
-
-def _launch(spec: ServerSpec) -> Launch:
-    definition = spec.definition
-    env = {os.fsencode(name): os.fsencode(value) for name, value in definition.env.items()}
-    argv = [os.fsencode(word) for word in definition.argv]
-    return Launch(argv, {**os.environb, **env}, os.fsencode(definition.cwd or ""))
 
 
 async def _reader(pipe: BinaryIO, limit: int, stack: AsyncExitStack) -> asyncio.StreamReader:

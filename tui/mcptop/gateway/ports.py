@@ -54,11 +54,6 @@ class Connection(Protocol):
     def close(self, reason: str) -> None: ...
 
 
-class Servers(Protocol):
-    def connect(self, server: str, client: Client) -> Connection:
-        """To a configured server. Raises UnknownServer."""
-
-
 class Downstream(Protocol):
     """Whoever a session serves: one client, or the switchboard of a shared server."""
 

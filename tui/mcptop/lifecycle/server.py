@@ -70,7 +70,7 @@ class ServerLifecycle:
         generation.was_ready = True
         self._shortages = 0
         self.breakers[instance.scope] = self.breaker(instance.scope).after_ready()
-        self._report(EventKind.READY, generation, f"ready after {took}: {message}")
+        self._report(EventKind.READY, generation, f"{message}, after {took}")
 
     def died(
         self,

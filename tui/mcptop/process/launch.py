@@ -39,6 +39,12 @@ class Launch:
         return wire.encode("launch", self.cwd, self.fd_limit, len(self.argv), *self.argv, *entries)
 
     @staticmethod
+    def inheriting(argv: tuple[str, ...], env: dict[str, str], cwd: str | None) -> "Launch":
+        """With `env` laid over this process's own."""
+        own = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        return Launch(list(map(os.fsencode, argv)), {**os.environb, **own}, os.fsencode(cwd or ""))
+
+    @staticmethod
     def from_fields(fields: list[bytes]) -> "Launch":
         cwd, fd_limit, argc, *rest = fields
         entries = (entry.partition(b"=") for entry in rest[int(argc) :])

@@ -41,16 +41,11 @@ class Configured:
             on_failed(self.spec.problem)
             return
         definition = self.spec.definition
-        env = {os.fsencode(name): os.fsencode(value) for name, value in definition.env.items()}
-        keeper.spawn(
-            Launch(
-                [os.fsencode(word) for word in definition.argv],
-                # The keeper replaces the marker, for the server alone.
-                {**os.environb, **env, MARKER: OWN_MARKER},
-                os.fsencode(definition.cwd or ""),
-                max(self._fd_limit, 0),
-            )
-        )
+        launch = Launch.inheriting(definition.argv, definition.env, definition.cwd)
+        # The keeper replaces the marker, for the server alone.
+        launch.env[MARKER] = OWN_MARKER
+        launch.fd_limit = max(self._fd_limit, 0)
+        keeper.spawn(launch)
 
     def pass_on_stderr(self, data: bytes) -> None:
         """It has no host of its own. `mcptop logs` shows it."""
