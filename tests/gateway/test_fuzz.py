@@ -78,7 +78,18 @@ def test_a_new_id_replaces_the_envelopes_own_and_nothing_else(order, old, new, s
     message = rpc.parse(line.encode())
     renamed = message.with_id(new)
     assert renamed.key == rpc.parse(renamed.line).key == rpc.key_of(rpc.encode(new))
-    assert bytes(renamed.envelope["result"]) == bytes(message.envelope["result"])
+    assert json.loads(renamed.line)["result"] == json.loads(line)["result"]
+    # A line that is not quite JSON may be spelt anew.
+    if not any(oddity in line for oddity in ("\\ud", "Infinity", "NaN")):
+        assert json.dumps(fields["result"], separators=separators).encode() in renamed.line
+
+
+def test_an_id_that_is_an_object_is_matched_however_its_echo_is_spelt():
+    def key(id):
+        return rpc.parse(b'{"jsonrpc":"2.0","id":%s,"result":{}}' % id).key
+
+    assert key(b'{"a":[1,2],"b":null}') == key(b'{"b": null, "a": [1, 2]}')
+    assert len({key(id) for id in (b"[1]", b'"[1]"', b"true", b"1", b'{"a":1}')}) == 5
 
 
 class Peer:

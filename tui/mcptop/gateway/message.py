@@ -102,7 +102,12 @@ def key_of(raw: Raw | None) -> Hashable:
     if raw is None:
         return None
     value = decode(raw)
-    return value if type(value) in (int, str, float) or value is None else bytes(raw)
+    if type(value) in (int, str, float) or value is None:
+        return value
+    try:
+        return json.dumps(value, sort_keys=True).encode()
+    except RecursionError:
+        return bytes(raw)
 
 
 def text_of(raw: Raw | None) -> str | None:
