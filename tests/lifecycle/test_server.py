@@ -227,6 +227,16 @@ class Lifecycle(RuleBasedStateMachine):
             assert self.alive or deadline is not None
 
 
+def test_a_sibling_that_turns_stable_does_not_excuse_a_timeout_of_the_same_moment():
+    model = Lifecycle()
+    model.begin(max_crashes=3, private=1)
+    model.request(index=1)
+    model.handshake(index=1)
+    model.step_clock(121)
+    assert model.stable == {2}
+    assert model.server.breaker("").streak == 1
+
+
 TestLifecycle = Lifecycle.TestCase
 TestLifecycle.settings = settings(
     max_examples=max(settings().max_examples, 150), stateful_step_count=80

@@ -209,6 +209,10 @@ class ServerLifecycle:
 
     def advance(self, now: float, slots: int) -> list[Effect]:
         """Returns everything that is now to be done. It starts at most `slots` generations."""
+        # First, or one that turns stable would wipe out a crash that is found in the same moment.
+        for instance in self.active.values():
+            if instance.generation is not None:
+                self._note_stability(instance, instance.generation, now)
         for instance in list(self.active.values()):
             if instance.generation is not None:
                 self._check_deadline(instance, instance.generation, now)
@@ -303,8 +307,6 @@ class ServerLifecycle:
         elif generation.state is STARTING and overdue:
             waited = format_duration(limit or 0)
             self.died(instance, now, f"no answer within start_timeout ({waited})")
-        else:
-            self._note_stability(instance, generation, now)
 
     def _note_stability(
         self, instance: InstanceRecord, generation: GenerationRecord, now: float
