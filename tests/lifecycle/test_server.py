@@ -196,7 +196,8 @@ class Lifecycle(RuleBasedStateMachine):
             self.forgive()
         self.advance()
 
-    @rule(seconds=st.sampled_from([0.1, 1, 29, 31, 61, 121, 1000]))
+    # Each is exact as a float, so that the model and the lifecycle round alike.
+    @rule(seconds=st.sampled_from([0.125, 1, 29, 31, 61, 121, 1000]))
     def step_clock(self, seconds):
         self.now += seconds
         self.advance()
