@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. No test sees the user's home, supervisor or processes."""
 
 import os
+import signal
 import sys
 import tempfile
 
@@ -8,8 +9,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from mcptop.census import lsof
+
 # The tests start thousands of Pythons, and each would compile everything that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A background job ignores the first and `nohup` the second, and all that they start inherits that.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -73,3 +81,11 @@ def sandbox():
 def backend(request, monkeypatch):
     monkeypatch.setenv("MCPTOP_BACKEND", request.param)
     return request.param
+
+
+@pytest.fixture
+def any_backend(backend):
+    """For a test that looks at fds or takes a census."""
+    if backend == "portable" and lsof.find_program() is None:
+        pytest.skip("the portable back end needs lsof")
+    return backend

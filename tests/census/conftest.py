@@ -1,14 +1,6 @@
 import pytest
 
-from mcptop.census import lsof
 from tests.census.stage import Stage
-
-
-@pytest.fixture
-def any_backend(backend):
-    if backend == "portable" and lsof.find_program() is None:
-        pytest.skip("the portable back end needs lsof")
-    return backend
 
 
 @pytest.fixture(params=["pipes", "sockets"])

@@ -27,7 +27,9 @@ def leftovers(sandbox, scratch):
     return sandbox.descendants() + list(scratch.iterdir()) + list(sandbox.home.iterdir())
 
 
-def test_every_scenario_is_seen_and_the_users_supervisor_is_left_alone(sandbox, scratch, backend):
+def test_every_scenario_is_seen_and_the_users_supervisor_is_left_alone(
+    sandbox, scratch, any_backend
+):
     supervisor = sandbox.serve()
     done = sandbox.run("demo", "--headless", timeout=150)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
