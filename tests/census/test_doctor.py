@@ -32,7 +32,7 @@ def test_the_pile_up_is_named_and_reaped_down_to_the_newest_copies(stage):
     result = stage.run("reap", "--superseded", "--yes")
 
     assert result.returncode == 0
-    assert "Ended 69 copies and freed 69 processes" in result.stdout
+    assert "Ended 69 copies: 69 processes" in result.stdout
     left = {process.pid for process in stage.sandbox.descendants()}
     assert left == {host.pid, *(pids[-1] for pids in pile.values())}
 

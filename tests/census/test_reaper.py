@@ -36,7 +36,7 @@ def test_a_whole_tree_ends_however_it_resists(stage, monkeypatch):
     assert stage.sandbox.descendants() == []
     assert (len(outcome.ended), outcome.survivors) == (1, ())
     assert outcome.killed >= 2
-    assert "Ended 1 copy and freed 4 processes" in outcome.message
+    assert "Ended 1 copy: 4 processes" in outcome.message
 
 
 def test_only_single_pids_are_signalled_though_the_group_is_shared(stage):

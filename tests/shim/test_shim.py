@@ -200,6 +200,19 @@ def test_a_mistyped_command_is_named_without_waiting_for_a_request(sandbox):
     assert 'command "uvxx" not found' in sandbox.run("run", "--", "uvxx", "tool").stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("#!/no/python -u\n", 'interpreter "/no/python" is missing'), ("#!/bin/sh\r\n", "with LF")],
+)
+def test_a_script_that_cannot_start_is_explained_by_run_and_by_check(sandbox, line, cause):
+    script = sandbox.path / "script"
+    script.write_bytes(line.encode())
+    script.chmod(0o755)
+    sandbox.write_config([{"name": "s", "command": "./script", "cwd": str(sandbox.path)}])
+    assert cause in sandbox.run("check").stdout
+    assert cause in sandbox.run("run", "--", script).stderr
+
+
 def test_connect_to_an_unknown_server_names_it(sandbox):
     sandbox.write_config([server_entry("email")])
     sandbox.serve()

@@ -148,11 +148,18 @@ def test_a_server_that_cannot_start_names_the_cause_and_the_others_run(sandbox):
     plain, orphan = sandbox.path / "plain", sandbox.path / "orphan"
     plain.write_text("#!/bin/sh\n")
     orphan.write_text("#!/no/such/python\n")
-    orphan.chmod(0o755)
+    foreign = sandbox.path / "foreign"
+    foreign.write_bytes(b"\x7fELF" + bytes(99))
+    bare = sandbox.path / "bare"
+    bare.write_text(TINY)
+    for file in (orphan, foreign, bare):
+        file.chmod(0o755)
     expected = {
         "path": 'command "uvx" not found in PATH (/nowhere:/else)',
         "mode": f'command "{plain}" is not executable',
-        "interpreter": "its #! interpreter is missing",
+        "interpreter": 'its #! interpreter "/no/such/python" is missing',
+        "binary": "Exec format error",
+        "folder": "is a folder",
         "cwd": 'cwd "/no/such/folder": No such file or directory',
         "variable": "NOT_SET_ANYWHERE",
     }
@@ -160,16 +167,19 @@ def test_a_server_that_cannot_start_names_the_cause_and_the_others_run(sandbox):
         entry("path", ["uvx"], env={"PATH": "/nowhere:/else"}),
         entry("mode", [plain]),
         entry("interpreter", [orphan]),
+        entry("binary", [foreign]),
+        entry("folder", [sandbox.path]),
         server_entry("cwd", cwd="/no/such/folder"),
         server_entry("variable", env={"A": "${NOT_SET_ANYWHERE}"}),
         server_entry("fine"),
+        entry("bare", [bare, "/no/gate"]),
     ]
     sandbox.write_config(servers, defaults={"max_crashes": 1})
     sandbox.serve()
     for name, cause in expected.items():
         assert cause in sandbox.server_in(name, "tripped").breaker.reason
         assert cause in sandbox.logs(name)[-1]
-    assert ready(sandbox, "fine").number == 1
+    assert ready(sandbox, "fine").number == ready(sandbox, "bare").number == 1
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ left         {processes left} processes"""
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=FULL_MINUTES)
+    full = f"from {FULL_MINUTES} up, too few generations or kills fail the run too"
+    parser.add_argument("--minutes", type=float, default=FULL_MINUTES, help=full)
     parser.add_argument("--seed", type=int, default=1, help="fixes the draws, but not the timing")
     parser.add_argument("--backend", choices=["linux", "portable"])
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save events and logs there")

@@ -38,7 +38,7 @@ class Outcome(Struct, frozen=True):
         parts = []
         if self.ended:
             size = findings.describe_size([target.copy for target in self.ended])
-            parts.append(f"Ended {count(len(self.ended), 'copy', 'copies')} and freed {size}.")
+            parts.append(f"Ended {count(len(self.ended), 'copy', 'copies')}: {size} freed.")
         if self.killed:
             parts.append(f"{count(self.killed, 'process')} ignored TERM and got KILL.")
         if self.survivors:

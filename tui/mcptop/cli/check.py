@@ -20,6 +20,7 @@ from mcptop.config import discovery
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
+from mcptop.process.launch import Launch, LaunchError
 from mcptop.redaction import plain_text, redact_argv, redact_text
 from mcptop.units import count, format_bytes, format_duration
 
@@ -53,18 +54,11 @@ def launch_warning(spec: ServerSpec) -> str | None:
     definition = spec.definition
     if spec.problem or not spec.policy.enabled:
         return None
-    if definition.cwd and not os.path.isdir(definition.cwd):
-        return f'cwd "{definition.cwd}" is not a folder. Create it, or change cwd.'
-    command = definition.command
-    if "/" in command:
-        file = os.path.join(definition.cwd or "", command)
-        if not os.path.isfile(file):
-            return f'command "{command}" not found: there is no such file.'
-        return None if os.access(file, os.X_OK) else f'command "{command}" is not executable.'
-    if shutil.which(command, path=definition.env.get("PATH")):
-        return None
-    where = "env.PATH" if "PATH" in definition.env else f"PATH ({os.environ.get('PATH', '')})"
-    return f'command "{command}" not found in {where}. Give its full path, or set env.PATH.'
+    try:
+        Launch.inheriting(definition.argv, definition.env, definition.cwd).check()
+    except LaunchError as error:
+        return str(error)
+    return None
 
 
 def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[str, Any]:

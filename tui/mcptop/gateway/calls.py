@@ -6,7 +6,7 @@ from collections import Counter, deque
 from msgspec import Struct
 
 from mcptop.control.status import Outcome, Traffic
-from mcptop.gateway.message import Message
+from mcptop.gateway.message import DISCOVER, INITIALIZE, Message
 
 RECENT = 200
 MAX_NAME = 200
@@ -56,9 +56,13 @@ class CallLog:
             self._per_second.append([second, 1])
 
     def traffic(self, now: float, in_flight: int) -> Traffic:
-        """The percentiles are of the latest calls that the server answered."""
-        answered = (Outcome.OK, Outcome.ERROR)
-        durations = sorted(entry.duration for entry in self.recent if entry.outcome in answered)
+        """The percentiles are of the latest answered calls. A handshake's time is its start's."""
+        durations = sorted(
+            entry.duration
+            for entry in self.recent
+            if entry.outcome in (Outcome.OK, Outcome.ERROR)
+            and entry.method not in (INITIALIZE, DISCOVER)
+        )
         return Traffic(
             calls=self.outcomes.total(),
             errors=self.outcomes[Outcome.ERROR] + self.outcomes[Outcome.FAILED],

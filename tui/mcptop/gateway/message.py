@@ -101,8 +101,8 @@ def key_of(raw: Raw | None) -> Hashable:
     """Compares ids and tokens by value: an echo may spell one differently."""
     if raw is None:
         return None
-    value = decode(raw)
-    if type(value) in (int, str, float) or value is None:
+    value: object = decode(raw)
+    if value is None or type(value) in (int, str, float):
         return value
     try:
         return json.dumps(value, sort_keys=True).encode()

@@ -40,10 +40,11 @@ def barrier(
     if retry_at is not None and now >= retry_at and instance.demand.waiting:
         return None
     crashes = count(breaker.crashes(policy, now), "crash")
+    reason = (breaker.reason or "").rstrip(".")
     later = "" if retry_at is None else f"Try again in {format_duration(retry_at - now)}, or "
     return Barrier(
         Obstacle.TRIPPED,
-        f"has its circuit open after {crashes} ({breaker.reason}). "
+        f"has its circuit open after {crashes} ({reason}). "
         f"{later}{'run' if later else 'Run'}: mcptop reset {shlex.quote(name)}",
     )
 

@@ -12,6 +12,7 @@ VARIABLE = "MCPTOP_LAUNCH_"
 # Linux limits one variable to 128 KiB.
 VARIABLE_SIZE = 100_000
 SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+NO_LOADER = "its loader is missing, so it was built for another system"
 
 
 def keeper_argv() -> list[str]:
@@ -72,45 +73,54 @@ class Launch:
             try:
                 os.chdir(self.cwd)
             except OSError as error:
-                raise LaunchError(
-                    f'cwd "{os.fsdecode(self.cwd)}": {error.strerror}. Create it, or change cwd.'
-                ) from None
-        program = self.find_program()
+                raise _bad_cwd(self.cwd, error) from None
+        program = self._find_program(b"")
         try:
             try:
                 return self._spawn(program, self.argv, stdio)
             except OSError as error:
-                if error.errno != errno.ENOEXEC:
+                if error.errno != errno.ENOEXEC or b"\0" in _first_line(program):
                     raise
-                # As execvp does, and so the hosts: a file without #! is a shell script.
+                # As execvp does, and so the hosts: a text file without #! is a shell script.
                 return self._spawn(b"/bin/sh", [b"sh", program, *self.argv[1:]], stdio)
         except OSError as error:
             if error.errno in SHORTAGES:
                 raise
-            why = "its #! interpreter is missing" if error.errno == errno.ENOENT else error.strerror
+            _check_interpreter(program, b"")
+            why = NO_LOADER if error.errno == errno.ENOENT else error.strerror
             raise LaunchError(f'cannot run "{os.fsdecode(program)}": {why}.') from None
         except ValueError as error:
             raise LaunchError(f'cannot run "{os.fsdecode(program)}": {error}.') from None
 
-    def find_program(self) -> bytes:
-        """From the current folder. Raises LaunchError."""
+    def check(self) -> None:
+        """Raises LaunchError for what can be seen to be wrong without starting it."""
+        if self.cwd:
+            try:
+                os.stat(self.cwd + b"/.")
+            except OSError as error:
+                raise _bad_cwd(self.cwd, error) from None
+        _check_interpreter(self._find_program(self.cwd), self.cwd)
+
+    def _find_program(self, cwd: bytes) -> bytes:
         command = self.argv[0]
         path = self.env.get(b"PATH", os.fsencode(os.defpath))
         folders = [b""] if b"/" in command else path.split(b":")
         candidates = (os.path.join(folder, command) for folder in folders)
-        files = [candidate for candidate in candidates if os.path.isfile(candidate)]
+        files = [file for file in candidates if os.path.isfile(os.path.join(cwd, file))]
         for file in files:
-            if os.access(file, os.X_OK):
+            if os.access(os.path.join(cwd, file), os.X_OK):
                 return file
         name = os.fsdecode(files[0] if files else command)
         if files:
             raise LaunchError(f'command "{name}" is not executable. Run: chmod +x {name}')
-        if b"/" in command:
-            raise LaunchError(f'command "{name}" not found: there is no such file.')
-        raise LaunchError(
-            f'command "{name}" not found in PATH ({os.fsdecode(path)}). '
-            "Give its full path, or set env.PATH."
-        )
+        if b"/" not in command:
+            raise LaunchError(
+                f'command "{name}" not found in PATH ({os.fsdecode(path)}). '
+                "Give its full path, or set env.PATH."
+            )
+        if os.path.isdir(os.path.join(cwd, command)):
+            raise LaunchError(f'command "{name}" is a folder. Name the program in it.')
+        raise LaunchError(f'command "{name}" not found: there is no such file.')
 
     def _spawn(self, program: bytes, argv: list[bytes], stdio: list[int]) -> int:
         return os.posix_spawn(
@@ -123,3 +133,30 @@ class Launch:
             setsigmask=(),
             setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
         )
+
+
+def _bad_cwd(cwd: bytes, error: OSError) -> LaunchError:
+    return LaunchError(f'cwd "{os.fsdecode(cwd)}": {error.strerror}. Create it, or change cwd.')
+
+
+def _first_line(file: bytes) -> bytes:
+    try:
+        with open(file, "rb", buffering=0) as opened:
+            return opened.read(256).partition(b"\n")[0]
+    except OSError:
+        return b""
+
+
+def _check_interpreter(program: bytes, cwd: bytes) -> None:
+    line = _first_line(os.path.join(cwd, program))
+    interpreter = line[2:].replace(b"\t", b" ").lstrip(b" ").partition(b" ")[0]
+    if not line.startswith(b"#!") or not interpreter or b"\0" in line:
+        return
+    if interpreter.endswith(b"\r"):
+        why = "its #! line ends in a carriage return. Save it with LF line ends"
+    elif not os.path.exists(os.path.join(cwd, interpreter)):
+        name = os.fsdecode(interpreter)
+        why = f'its #! interpreter "{name}" is missing. Install that, or reinstall the server'
+    else:
+        return
+    raise LaunchError(f'cannot run "{os.fsdecode(program)}": {why}.')

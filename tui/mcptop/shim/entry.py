@@ -74,7 +74,7 @@ def attach(invocation: Invocation) -> int:
     invocation.opened = time.time()
     try:
         if invocation.is_wrapped:
-            invocation.launch.find_program()
+            invocation.launch.check()
     except LaunchError as error:
         # It goes on, so that a client is told too. But by hand, no request may ever come.
         _say(str(error))

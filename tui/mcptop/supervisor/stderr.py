@@ -3,6 +3,7 @@
 Lines are kept as they came and made safe only when read, so a flood costs little.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ MAX_LINES = 1000
 MAX_SHOWN = 1000
 # More than is shown, so that a secret at the edge is masked before it is cut.
 MAX_KEPT = 3000
+LAST_WORDS_AGE = 10.0
+"""Seconds. What a server said before that, such as its banner, does not explain its death."""
 
 
 class _Line(NamedTuple):
@@ -63,8 +66,10 @@ class StderrTap:
         self._secrets = secrets
         self._partial = b""
         self._skipping = False
+        self._spoke_at = -math.inf
 
     def feed(self, data: bytes) -> None:
+        self._spoke_at = time.monotonic()
         *lines, self._partial = (self._partial + data).split(b"\n")
         if self._skipping and lines:
             self._skipping = False
@@ -75,12 +80,15 @@ class StderrTap:
         self._ring.add(lines, self._generation, self._secrets)
 
     def add_line(self, line: bytes) -> None:
+        self._spoke_at = time.monotonic()
         self._ring.add([line], self._generation, self._secrets)
 
     def flush(self) -> None:
         if self._partial:
-            self.feed(b"\n")
+            self._ring.add([self._partial], self._generation, self._secrets)
+            self._partial = b""
 
     def last_lines(self) -> list[str]:
         self.flush()
-        return self._ring.last_of(self._generation, 200)
+        is_recent = time.monotonic() - self._spoke_at < LAST_WORDS_AGE
+        return self._ring.last_of(self._generation, 200) if is_recent else []

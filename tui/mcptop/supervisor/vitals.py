@@ -111,7 +111,7 @@ class Vitals:
 def _pressing(forecast: Forecast | None) -> tuple[float, str] | None:
     if forecast is None or forecast.seconds_to_limit is None or forecast.seconds_to_limit > HORIZON:
         return None
-    return forecast.per_minute, format_duration(forecast.seconds_to_limit)
+    return forecast.per_minute, format_duration(max(forecast.seconds_to_limit, 1))
 
 
 def _fd_warning(process: Process, total: int, budget: int | None) -> str | None:
@@ -124,7 +124,7 @@ def _fd_warning(process: Process, total: int, budget: int | None) -> str | None:
         seconds, end = min(((s, end) for s, end in ends if s is not None), default=(math.inf, ""))
         if seconds <= FD_HORIZON:
             rise = f"{forecast.fd_type}s +{forecast.per_minute:.0f}/min"
-            return f"leaking fds: {rise}, {end} in {format_duration(seconds)}"
+            return f"leaking fds: {rise}, {end} in {format_duration(max(seconds, 1))}"
     if fds.open and fds.limit and fds.open >= NEAR_LIMIT * fds.limit:
         return f"process {process.pid} holds {fds.open} fds, and its {limit} is {fds.limit}"
     return None

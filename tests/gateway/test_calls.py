@@ -1,0 +1,13 @@
+"""The figures of a server's traffic."""
+
+from mcptop.control.status import Outcome
+from mcptop.gateway import message as rpc
+from mcptop.gateway.calls import CallLog, entry_for
+
+
+def test_the_time_that_a_server_takes_to_start_is_not_its_latency():
+    log = CallLog()
+    for method, seconds in ((rpc.DISCOVER, 3), (rpc.INITIALIZE, 2), ("tools/call", 0.25)):
+        log.add(entry_for(rpc.request(1, method), 0, seconds, 1, Outcome.OK))
+    traffic = log.traffic(3, 0)
+    assert (traffic.calls, traffic.latency_p50, traffic.latency_p99) == (3, 0.25, 0.25)
