@@ -78,7 +78,12 @@ def test_the_four_older_copies_of_five_codex_threads_sleep_and_wake(sandbox, cod
     assert sandbox.server("fin").breaker.crashes == 0
 
 
-@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
+@pytest.mark.parametrize(
+    ("host", "signum"),
+    [(Codex, signal.SIGTERM), *((host, signal.SIGKILL) for host in HOSTS)],
+    indirect=["host"],
+    ids=lambda value: value.name,
+)
 def test_a_killed_host_leaves_no_process(sandbox, host, signum):
     sandbox.write_config(defaults={"stop_timeout": "0.5s"})
     stubborn = ("--on-eof", "ignore", "--ignore-term", "--helper", "setsid,ignore-term")

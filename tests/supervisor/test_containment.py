@@ -192,7 +192,7 @@ def test_a_wrapper_that_exits_while_its_child_serves_is_no_crash(sandbox, backen
     client = wrapped(sandbox, argv=wrapper_argv(server_argv(), "--exit-first")).open()
     until(lambda: not survivors([ready(sandbox, "wrapped").pid]), "the wrapper to exit")
     pid = client.whoami()["pid"]
-    assert [p.pid for p in ready(sandbox, "wrapped").processes] == [pid]
+    until(lambda: [p.pid for p in ready(sandbox, "wrapped").processes] == [pid], "it alone")
     assert messages_of(sandbox, "crashed") == []
     assert "error" in client.call("crash")
     assert ended(sandbox, "wrapped").cause == "crashed"

@@ -9,6 +9,8 @@ from mcptop.control import messages
 from mcptop.ui import feed
 from mcptop.ui.widgets.tree_view import TreeView
 from tests.support.fixtures import chain_argv, entry, mcptop_argv, server_argv, server_entry
+from tests.support.supervised import ready
+from tests.support.waiting import until
 from tests.ui.viewer import LARGE, SMALL, live_numbers, serve, viewing
 
 REASON = "RuntimeError: Client not created!"
@@ -42,9 +44,8 @@ async def test_a_tripped_server_comes_first_with_its_reason_and_the_key_that_men
 
 async def test_the_tree_shows_the_real_processes_and_folds(sandbox):
     serve(sandbox, entry("chain", chain_argv(server_argv())))
-    (generation,) = sandbox.server_in("chain", "running").generations
-    pids = [f"└ {process.pid} " for process in generation.processes]
-    assert len(pids) == 3
+    until(lambda: len(ready(sandbox, "chain").processes) == 3, "its whole tree")
+    pids = [f"└ {process.pid} " for process in ready(sandbox, "chain").processes]
     async with viewing(sandbox) as viewer:
         await viewer.sees(*pids)
         await viewer.press("G")

@@ -112,6 +112,8 @@ class Generation:
 
     def note_ready(self, protocol: str | None) -> None:
         self.ready_at, self.protocol = time.time(), protocol
+        # However recently it was measured, its tree may not have been whole.
+        self.vitals.measured_at = None
 
     def explain(self, what: str) -> str:
         self._stderr.drain()
