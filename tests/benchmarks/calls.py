@@ -81,7 +81,7 @@ def large(options):
     params, expected = {"name": "fill", "arguments": {"size": LARGE}}, fill(LARGE)
     with scratch() as bench:
         actions = _warm_actions(bench, options, lambda c: 1000 * c.call(params, expected))
-        times = medians(actions, options.pick(5, 3))
+        times = medians(actions, options.pick(11, 3))
     for name, limit in (dict.fromkeys(SHIMS, 1.3) | {"HTTP": 2}).items():
         figures = times[name], times["direct"], "ms"
         yield ratio_row(f"8 MiB result, {name}", *figures, "the direct pipe", at_most=limit)

@@ -1,6 +1,7 @@
 """Cutting a byte stream into lines, in bounded memory. No I/O."""
 
 import re
+from io import BytesIO
 
 from msgspec import Raw, Struct
 
@@ -44,14 +45,15 @@ class Framer:
     """Lines keep their ends, so passing one on changes no byte."""
 
     def __init__(self) -> None:
-        self._parts = bytearray()
+        # It gives its bytes up without a copy, which a bytearray cannot.
+        self._parts = BytesIO()
         self._size = 0
         self._head: bytes | None = None
         """Set while an oversized line is being skipped."""
 
     @property
     def buffered(self) -> int:
-        return len(self._parts)
+        return self._parts.tell()
 
     def feed(self, data: bytes, limit: int | None) -> list[bytes | Oversized]:
         size = len(data)
@@ -77,14 +79,15 @@ class Framer:
         return self.feed(b"\n", None) if self._size else []
 
     def _add(self, data: bytes, limit: int | None) -> None:
-        self._parts += data
+        self._parts.write(data)
         self._size += len(data)
         if self._head is None and limit is not None and self._size > limit:
-            self._head = bytes(self._parts[:EDGE])
+            self._head = self._parts.getvalue()[:EDGE]
         if self._head is not None:
-            self._parts = self._parts[-EDGE:]
+            tail, self._parts = self._parts.getvalue()[-EDGE:], BytesIO()
+            self._parts.write(tail)
 
     def _take(self) -> bytes | Oversized:
-        line, size, head = bytes(self._parts), self._size, self._head
-        self._parts, self._size, self._head = bytearray(), 0, None
+        line, size, head = self._parts.getvalue(), self._size, self._head
+        self._parts, self._size, self._head = BytesIO(), 0, None
         return line if head is None else Oversized(size, head, line)
