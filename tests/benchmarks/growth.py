@@ -80,12 +80,12 @@ def _show(count, seconds):
 
 
 def census(options):
-    sizes = census_scan.measure(*options.pick((2000, 3), (400, 1)))["sizes"]
+    sizes = census_scan.measure(*options.pick((2000, 7), (400, 1)))["sizes"]
     largest, by_count = sizes[-1], {size["processes"]: size for size in sizes}
     for scan in ("first", "later"):
         measure = f"census, {scan} scan of {largest['processes']:,} processes, CPU time"
         figures = largest[f"{scan}_ms"], largest["naive_ms"], "ms"
-        yield ratio_row(measure, *figures, "a naive psutil scan")
+        yield ratio_row(measure, *figures, "a naive psutil scan", at_most=1 / 3)
     yield from growth_rows(
         "processes",
         (min(by_count), max(by_count)),

@@ -1,15 +1,22 @@
-"""The Linux back end of the census: reads /proc directly, one file for each question."""
+"""The Linux back end of the census: reads /proc directly, one file for each question.
+
+What only a process itself can change is not read again until it has run.
+"""
 
 import os
 import resource
 import stat
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from msgspec import Struct
+
 from mcptop.census.hangup import LinuxEnds
 from mcptop.census.system import PIPE, SOCKET, Entry
+from mcptop.process import procfs
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -28,12 +35,23 @@ def _read(path: str, size: int = 2048) -> bytes:
         return b""
 
 
+class _Facts(Struct, gc=False):
+    """What has been read of one process since it was seen with this `run_time`."""
+
+    run_time: int | None = None
+    is_own: bool | None = None
+    argv: tuple[str, ...] = ()
+    targets: dict[int, str] = {}
+    has_all_targets: bool = False
+
+
 class ProcSystem:
     tells_fd_limits = True
 
     def __init__(self) -> None:
         self._uid = os.geteuid()
         self._booted = 0.0
+        self._facts: dict[int, _Facts] = {}
         self._follow_clock()
 
     def _follow_clock(self) -> None:
@@ -43,8 +61,15 @@ class ProcSystem:
             self._booted = booted
 
     def pids(self) -> list[int]:
+        """Begins a scan."""
         self._follow_clock()
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        earlier, self._facts = self._facts, {}
+        for pid in procfs.pids():
+            run_time, facts = procfs.run_time(pid), earlier.get(pid)
+            if facts is None or not run_time or facts.run_time != run_time:
+                facts = _Facts(run_time)
+            self._facts[pid] = facts
+        return list(self._facts)
 
     def entry(self, pid: int) -> Entry | None:
         head, _, tail = _read(f"/proc/{pid}/stat").rpartition(b") ")
@@ -67,14 +92,19 @@ class ProcSystem:
         )
 
     def is_own(self, pid: int) -> bool:
-        try:
-            return os.stat(f"/proc/{pid}").st_uid == self._uid
-        except OSError:
-            return False
+        facts = self._facts.get(pid) or _Facts()
+        if facts.is_own is None:
+            try:
+                facts.is_own = os.stat(f"/proc/{pid}").st_uid == self._uid
+            except OSError:
+                return False
+        return facts.is_own
 
     def argv(self, pid: int) -> tuple[str, ...]:
-        line = _read(f"/proc/{pid}/cmdline", MAX_ARGV).rstrip(b"\0")
-        return tuple(line.decode(errors="replace").split("\0")) if line else ()
+        facts = self._facts.get(pid) or _Facts()
+        if not facts.argv and (line := _read(f"/proc/{pid}/cmdline", MAX_ARGV).rstrip(b"\0")):
+            facts.argv = tuple(line.decode(errors="replace").split("\0"))
+        return facts.argv
 
     def cwd(self, pid: int) -> str | None:
         try:
@@ -106,31 +136,33 @@ class ProcSystem:
         return int(words[0]) * 1024 if words else None
 
     def open_files(self, pids: Collection[int]) -> "ProcFiles":
-        return ProcFiles()
+        return ProcFiles(self._facts)
 
 
 class ProcFiles(LinuxEnds):
     """Reads a process's fds when they are first asked for."""
 
-    def __init__(self) -> None:
-        self._targets: dict[int, dict[int, str] | None] = {}
+    def __init__(self, facts: Mapping[int, _Facts]) -> None:
+        self._facts = defaultdict(_Facts, facts)
         self._listeners: dict[str, frozenset[str]] = {}
 
     def target(self, pid: int, fd: int) -> str | None:
-        if known := self._targets.get(pid):
-            return known.get(fd)
-        try:
-            return os.readlink(f"/proc/{pid}/fd/{fd}")
-        except OSError:
-            return None
+        facts = self._facts[pid]
+        if fd not in facts.targets and not facts.has_all_targets:
+            try:
+                facts.targets[fd] = os.readlink(f"/proc/{pid}/fd/{fd}")
+            except OSError:
+                return None
+        return facts.targets.get(fd)
 
     def targets(self, pid: int) -> Mapping[int, str] | None:
-        if pid not in self._targets:
+        facts = self._facts[pid]
+        if not facts.has_all_targets:
             try:
-                self._targets[pid] = _read_targets(pid)
+                facts.targets, facts.has_all_targets = _read_targets(pid, facts.targets), True
             except OSError:
-                self._targets[pid] = None
-        return self._targets[pid]
+                return None
+        return facts.targets
 
     def writes(self, pid: int, fd: int) -> bool | None:
         if not (self.target(pid, fd) or "").startswith(PIPE):
@@ -154,13 +186,13 @@ class ProcFiles(LinuxEnds):
         return not self._listeners[namespace].isdisjoint(sockets)
 
 
-def _read_targets(pid: int) -> dict[int, str]:
+def _read_targets(pid: int, known: Mapping[int, str]) -> dict[int, str]:
     targets = {}
     folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(folder):
             try:
-                targets[int(name)] = os.readlink(name, dir_fd=folder)
+                targets[int(name)] = known.get(int(name)) or os.readlink(name, dir_fd=folder)
             except FileNotFoundError:
                 continue
     finally:
