@@ -54,6 +54,22 @@ def test_a_used_connection_keeps_its_process_until_superseded_timeout(sandbox):
     assert used.whoami()["pid"] != pid
 
 
+def test_a_sleeping_connection_is_superseded_only_while_a_newer_one_is_open(sandbox):
+    sandbox.write_config(defaults={"unused_timeout": 0.1})
+    sandbox.serve()
+    *_, newest = [wrapped(sandbox).open() for _ in range(3)]
+
+    def superseded():
+        return [c.superseded for i in sandbox.server("wrapped").instances for c in i.clients]
+
+    until(lambda: alive(sandbox) == [3], "the older two to sleep")
+    assert superseded() == [True, True, False]
+    newest.close()
+    until(lambda: superseded() == [True, False], "the second to be the newest again")
+    wrapped(sandbox).open()
+    until(lambda: superseded() == [True, True, False], "a fourth to supersede it")
+
+
 def test_nothing_sleeps_that_would_lose_something(sandbox):
     gate = sandbox.path / "gate"
     sandbox.serve()

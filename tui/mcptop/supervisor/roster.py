@@ -33,6 +33,9 @@ class Roster:
     def instances(self) -> Iterator[Instance]:
         return (i for server in self.servers.values() for i in server.instances.values())
 
+    def active_instances(self) -> Iterator[Instance]:
+        return (i for server in self.servers.values() for i in server.active_instances())
+
     def check_known(self, name: str) -> None:
         """It may be known only from the store."""
         saved = self._services.store.get(Table.SERVERS, name, SavedServer)

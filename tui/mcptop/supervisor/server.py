@@ -38,6 +38,8 @@ class Server:
         self.sharing: Sharing | None = None
         self.command: str | None = None
         self.instances: dict[int, Instance] = {}
+        self.newest: set[int] = set()
+        """The private instances that are not known to be superseded."""
         self.ended = deque(history.generations, maxlen=KEPT_GENERATIONS)
         self.stderr = StderrRing(history.stderr)
         self.calls = CallLog()
@@ -74,12 +76,18 @@ class Server:
     def add(self, instance: Instance) -> None:
         self.instances[instance.record.id] = instance
         self.lifecycle.add(instance.record)
+        if instance.client is not None:
+            self.newest.add(instance.record.id)
         self.command = instance.origin.command
         if self.was_removed and instance.origin.scope:
             # It has moved from the config into a client's own.
             self._fingerprint = None
             self.lifecycle.breakers.pop("", None)
         self.advance_soon()
+
+    def active_instances(self) -> list[Instance]:
+        """Those that have or want a generation."""
+        return [self.instances[id] for id in self.lifecycle.active]
 
     def retire(self) -> None:
         self.services.store.put(Table.HISTORY, self.name, None)
@@ -245,7 +253,7 @@ class Server:
     # At every tick.
 
     def tick(self, now: float) -> None:
-        for instance in list(self.instances.values()):
+        for instance in self.active_instances():
             instance.tick(now)
-        if self.sharing is None or len(self.instances) > 1:
+        if self.newest or self.over_cap:
             put_to_sleep(self)

@@ -12,16 +12,9 @@ if TYPE_CHECKING:
 
 def put_to_sleep(server: "Server") -> None:
     now, policy, instances = server.services.clock.now(), server.lifecycle.policy, server.instances
-    connections = sorted(
-        (client.opened, id, (client.host, client.pid))
-        for id, instance in instances.items()
-        if (client := instance.client) is not None
-    )
-    older = superseded([(id, host) for _, id, host in connections])
     alive, candidates = 0, []
-    for _, id, _ in connections:
+    for id in _mark_superseded(server, now):
         instance = instances[id]
-        instance.superseded_at = (instance.superseded_at or now) if id in older else None
         generation, session = instance.record.generation, instance.session
         if generation is None or not generation.can_become(STOPPING):
             continue
@@ -44,6 +37,26 @@ def put_to_sleep(server: "Server") -> None:
     if sleepers:
         server.advance()
     _flag(server, sum(c.instance not in sleepers and not c.is_abandoned for c in candidates))
+
+
+def _mark_superseded(server: "Server", now: float) -> list[int]:
+    """Returns the private instances that it looked at, oldest first: at least all that are awake.
+
+    Hundreds may be asleep and superseded, and they stay so until one that superseded them leaves.
+    """
+    instances = server.instances
+    has_lost_one = any(id not in instances or not instances[id].client for id in server.newest)
+    ids = instances.keys() if has_lost_one else server.newest | server.lifecycle.active.keys()
+    connections = sorted(
+        (client.opened, id, (client.host, client.pid))
+        for id in ids
+        if (client := instances[id].client) is not None
+    )
+    older = superseded([(id, host) for _, id, host in connections])
+    for _, id, _ in connections:
+        instances[id].superseded_at = (instances[id].superseded_at or now) if id in older else None
+    server.newest = {id for _, id, _ in connections if id not in older}
+    return [id for _, id, _ in connections]
 
 
 def _flag(server: "Server", in_use: int) -> None:

@@ -47,7 +47,7 @@ class Supervisor:
         self.file = file
         self.on_demand = on_demand
         self.roster = Roster(services, eager=eager)
-        self.sampler = Sampler(services, self.roster.instances)
+        self.sampler = Sampler(services, self.roster.active_instances)
         self.users: set[object] = set()
         """The apps and clients that keep an on-demand supervisor alive."""
         self.problems: dict[str, str] = {}
@@ -102,7 +102,8 @@ class Supervisor:
             server.tick(now)
         self.sampler.tick(now)
         self.roster.prune()
-        if self.services.ended_since_collection >= COLLECT_EVERY:
+        # A collection takes longer with every connection, so they come further apart.
+        if self.services.ended_since_collection >= max(COLLECT_EVERY, len(self.users)):
             self.services.ended_since_collection = 0
             gc.collect()
         if self.file.has_settled_anew():
