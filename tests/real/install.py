@@ -17,6 +17,7 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache" / "real"
 NPM_CACHE = CACHE / "npx-cache"
 UV_TOOLS = CACHE / "uv-tools"
 BIN = CACHE / "bin"
+PYTHON = os.path.realpath(sys.executable)
 REGISTRY = CACHE / "npm-registry"
 """npm finds a cached package only under the registry that it came from."""
 
@@ -70,8 +71,8 @@ def _receipt(name):
 
 
 def _receipt_text(name):
-    # With the folder, since a Python environment does not survive a move.
-    return f"{PINS[name]} in {CACHE}\n"
+    # A Python environment does not survive a move, and uvx passes over one of another Python.
+    return f"{PINS[name]} in {CACHE}{f' for {PYTHON}' if name in UVX_SERVERS else ''}\n"
 
 
 def _install_npm_package(name):
@@ -90,14 +91,13 @@ def _install_npx_server(name):
 
 def _install_uvx_server(name):
     folders = {"UV_TOOL_DIR": UV_TOOLS, "UV_TOOL_BIN_DIR": CACHE / "uv-bin"}
-    python = os.path.realpath(sys.executable)
-    _run("uv", "tool", "install", "--force", "-p", python, *PINS[name].split(), **folders)
+    _run("uv", "tool", "install", "--force", "-p", PYTHON, *PINS[name].split(), **folders)
 
 
 def _link_launchers():
     """The programs themselves: a version manager's stand-ins fail under a scratch HOME."""
     BIN.mkdir(exist_ok=True)
-    found = {"python3": os.path.realpath(sys.executable)}
+    found = {"python3": PYTHON}
     if shutil.which("node") and shutil.which("npm"):
         node = _run("node", "--print", "process.execPath").strip()
         npm = _run("npm", "exec", "--call", 'printf %s "$npm_execpath"').strip()
@@ -149,6 +149,7 @@ def main(names):
         fcntl.flock(lock, fcntl.LOCK_EX)
         missing = [name for name in names or PINS if not is_installed(name)]
         linked = all((BIN / name).exists() for name in ("python3", "node", "npx", "uvx"))
+        linked &= os.path.realpath(BIN / "python3") == PYTHON
         if not linked and not _attempt(_link_launchers):
             return 1
         if missing:
