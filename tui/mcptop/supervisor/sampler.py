@@ -46,12 +46,12 @@ class Sampler:
     async def _sample(self, is_wanted: Callable[[Instance], bool]) -> None:
         async with self._lock:
             snapshot, now = Snapshot(), self._services.clock.now()
-            generations = [(i, i.generation) for i in self._instances() if is_wanted(i)]
             # All before the snapshot is read, so that whatever runs after it is seen next time.
             stirred = [
                 (instance, generation)
-                for instance, generation in generations
-                if generation and not generation.vitals.renew_if_still(now, instance.policy)
+                for instance in filter(is_wanted, self._instances())
+                if (generation := instance.generation)
+                and not generation.vitals.renew_if_still(now, instance.policy)
             ]
             for instance, generation in stirred:
                 await self._sample_one(instance, generation, snapshot)
