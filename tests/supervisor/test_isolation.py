@@ -1,7 +1,6 @@
 """No fault of one server, or in the supervisor's work for it, reaches another."""
 
 import json
-import os
 import pty
 import resource
 import signal
@@ -176,23 +175,35 @@ def test_ctrl_z_does_not_freeze_the_servers(sandbox):
 
 
 @pytest.mark.linux
-def test_a_spared_daemon_is_not_ended_with_another_servers_keeper(sandbox):
+@pytest.mark.parametrize("owners_end", ["pinned", "its keeper is killed too"])
+def test_a_spared_daemon_is_not_ended_with_another_servers_keeper(sandbox, owners_end):
+    def daemons(count):
+        live = filter(is_live, sandbox.descendants())
+        return len(found := [p for p in live if p.cmdline() == ["sleep", "77"]]) == count and found
+
     daemon = "env -i setsid sleep 77"
     sandbox.write_config(
         [server_entry("other"), server_entry("owner", "--child", daemon, spare=["sleep 77"])]
     )
-    sandbox.serve()
-    keeper = connected(sandbox, "other").open().whoami()["ppid"]
+    supervisor = sandbox.serve()
+    keepers = [psutil.Process(connected(sandbox, "other").open().whoami()["ppid"])]
+    until(lambda: daemons(1))
+    # Only what is younger than a keeper can be taken for its orphan.
     sandbox.ask(messages.Restart(server="owner"))
     ready(sandbox, "owner", after=1)
-
-    def daemons():
-        return [p for p in sandbox.descendants() if is_live(p) and p.cmdline() == ["sleep", "77"]]
-
-    spared = until(lambda: len(found := daemons()) >= 1 and found)
-    sandbox.ask(messages.Pin(server="owner"))
-    os.kill(keeper, signal.SIGKILL)
+    spared = until(lambda: daemons(2))
+    if owners_end == "pinned":
+        sandbox.ask(messages.Pin(server="owner"))
+    else:
+        keepers.append(psutil.Process(connected(sandbox, "owner").open().whoami()["ppid"]))
+    # So that it learns of the one end only when the other has happened.
+    supervisor.send_signal(signal.SIGSTOP)
+    for keeper in keepers:
+        keeper.kill()
+    until(lambda: not any(map(is_live, keepers)))
+    supervisor.send_signal(signal.SIGCONT)
     assert ended(sandbox, "other").reason == "its keeper was killed"
     assert all(map(is_live, spared))
     assert "straggler" not in " ".join(messages_of(sandbox, "warning", "other"))
+    sandbox.ask(messages.Pin(server="owner"))
     sandbox.end_descendants()

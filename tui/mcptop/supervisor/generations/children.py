@@ -33,9 +33,11 @@ class Children:
     def __init__(self) -> None:
         self._adopts_orphans = become_subreaper()
         self._running: dict[int, Child] = {}
+        self._sparing: dict[Family, bool] = {}
+        """The families that may yet leave a spared daemon here: whether each one is over."""
         self._spared: dict[str, int] = {}
-        """The daemons that ended generations have left on purpose, each with its session."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
+        """The daemons that were left on purpose, each with its session."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._on_exit)
 
     def spawn(self, argv: Sequence[str], **options: Any) -> Child:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -60,6 +62,11 @@ class Children:
                 with suppress(OSError):
                     os.killpg(child.process.pid, signal.SIGKILL)
         return child.process.returncode
+
+    def _on_exit(self) -> None:
+        self.reap()
+        with suppress(OSError):
+            self._note_spared()
 
     def reap(self) -> None:
         # macOS has no `os.waitid` before Python 3.13.
@@ -88,13 +95,28 @@ class Children:
             return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         return False
 
-    def spare(self, family: Family) -> None:
-        """Its generation is over. What it spares is adopted here, and no later sweep may end it."""
-        daemons = [stat for pid in map(pid_of, family.spared) if (stat := system.stat(pid))]
-        # The last look at the family may have come before a daemon was started.
-        daemons += [stat for stat in self._adopted() if family.matches_spare(stat.pid)]
-        self._spared = {daemon: id for daemon, id in self._spared.items() if is_alive(daemon)}
-        self._spared |= {identity_of(stat): stat.session for stat in daemons}
+    def respect(self, family: Family) -> None:
+        """What it spares is adopted here when its keeper has gone, and no sweep may end that."""
+        if family.spare:
+            self._sparing.setdefault(family, False)
+
+    def note_over(self, family: Family) -> None:
+        if family in self._sparing:
+            self._sparing[family] = True
+            self._note_spared()
+
+    def _note_spared(self) -> None:
+        for family, is_over in list(self._sparing.items()):
+            # Its lifeline closes, and so it is over, before its children get their new parent.
+            if is_alive(family.keeper):
+                continue
+            daemons = [stat for pid in map(pid_of, family.spared) if (stat := system.stat(pid))]
+            # The last look at the family may have come before a daemon was started.
+            daemons += [stat for stat in self._adopted() if family.matches_spare(stat.pid)]
+            self._spared = {daemon: id for daemon, id in self._spared.items() if is_alive(daemon)}
+            self._spared |= {identity_of(stat): stat.session for stat in daemons}
+            if is_over:
+                del self._sparing[family]
 
     def _adopted(self) -> list[Stat]:
         children = Snapshot().children(os.getpid()) if self._adopts_orphans else []
@@ -102,9 +124,11 @@ class Children:
 
     def orphans(self, marker: bytes, born: int) -> list[str]:
         """Adopted processes that nothing ties to a generation other than this one."""
+        adopted = self._adopted()
+        self._note_spared()
         return [
             identity_of(child)
-            for child in self._adopted()
+            for child in adopted
             if child.start >= born
             and identity_of(child) not in self._spared
             and child.session not in self._spared.values()

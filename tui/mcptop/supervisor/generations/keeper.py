@@ -165,6 +165,7 @@ class KeeperLink(Follower):
             raise
         self._close_stdio()
         self._family = Family(keeper, self.marker.encode(), list(self._entry.spare))
+        self._children.respect(self._family)
         Reader(lifeline.detach(), self._on_data, self._on_eof)
 
     def set_policy(self, policy: Policy) -> None:
@@ -172,6 +173,8 @@ class KeeperLink(Follower):
         if self._family is not None:
             self._save(self._entry)
             self._family.spare = list(policy.spare)
+            if self._stragglers is None:
+                self._children.respect(self._family)
             self._orders.policy(policy.stop_timeout, policy.spare)
 
     def stop(self, term_after: float, kill_after: float) -> None:
@@ -325,9 +328,9 @@ class KeeperLink(Follower):
 
     def _finish(self, stragglers: int) -> None:
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
-        if self._family is not None and self._entry.spare:
+        if self._family is not None:
             with isolated():
-                self._children.spare(self._family)
+                self._children.note_over(self._family)
         self._links.discard(self)
         if reason := self._keeps_nothing_because:
             # The order may have come too late.
