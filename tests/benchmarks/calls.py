@@ -5,15 +5,19 @@ one. They take turns in short rounds, after one round that is thrown away. A fig
 the rounds, except p99, which is taken over all calls. No process is pinned to a core.
 
 A small call echoes five letters, and the next follows its answer at once. It also goes through
-`bare_relay.py`, which shows what waking one more process costs by itself. The large result is
-source text with quotes and newlines. Its time includes the server's encoding and the client's
-decoding, on the direct pipe as on every other route.
+`bare_relay.py`, which shows what waking one more process costs by itself. The supervisor polls for
+calls that come so fast, and an agent's never do. So a new connection also makes a few calls with
+pauses between them, too few for any polling.
+
+The large result is source text with quotes and newlines. Its time includes the server's encoding
+and the client's decoding, on the direct pipe as on every other route.
 """
 
 import statistics
 from functools import partial
-from time import perf_counter
+from time import perf_counter, sleep
 
+from mcptop.gateway import polling
 from tests.benchmarks import routes
 from tests.benchmarks.bench import scratch
 from tests.benchmarks.echo_server import fill
@@ -21,6 +25,7 @@ from tests.benchmarks.report import Comparison, percentile, ratio_row, speed_up_
 from tests.benchmarks.rounds import interleave, medians
 
 IN_FLIGHT = 32
+PAUSE = 0.02
 LARGE = 8 * 2**20
 SHIMS = ("`run`", "`connect`")
 
@@ -32,6 +37,15 @@ def back_to_back(client, seconds):
     while perf_counter() < end:
         samples.append(1000 * client.call())
     return samples
+
+
+def with_pauses(route):
+    """The median milliseconds of a call, in a supervisor that has seen no other."""
+    with scratch() as bench:
+        client = route(bench)
+        samples = [sleep(PAUSE) or 1000 * client.call() for _ in range(polling.PRICE // 2)]
+        client.close()
+    return statistics.median(samples)
 
 
 def _warm_actions(bench, options, action, **more_clients):
@@ -54,6 +68,7 @@ def latency(options):
     floor, _ = p50.pop("floor"), p99.pop("floor")
     yield ratio_row("the same through a bare relay", floor, p50["direct"], "ms", "the direct pipe")
     yield ratio_row(ours, p50["`run`"], floor, "ms", "the bare relay", at_most=1.1)
+    yield from _paused_rows(f"{ours}, with pauses", options)
     if options.peers:
         for name in routes.RIVALS:
             yield speed_up_row(ours, p50["`run`"], p50[name], "ms", name, 10)
@@ -65,6 +80,15 @@ def latency(options):
             yield speed_up_row(ours, p50["`run`"], p50[peer], "ms", f"{kind}, {peer}", factor)
     yield Comparison("gateways", "small call, p50, ms", p50)
     yield Comparison("gateways", "small call, p99, ms", p99)
+
+
+def _paused_rows(measure, options):
+    baselines = {"the direct pipe": routes.direct, "the bare relay": routes.bare_relay}
+    ways = {"`run`": routes.run} | baselines
+    actions = {name: partial(with_pauses, route) for name, route in ways.items()}
+    p50 = medians(actions, options.pick(9, 3))
+    for name in baselines:
+        yield ratio_row(measure, p50["`run`"], p50[name], "ms", name)
 
 
 def throughput(options):

@@ -8,6 +8,7 @@ import pytest
 
 from mcptop.gateway import loop as prompt
 from mcptop.gateway.loop import run_promptly
+from mcptop.gateway.polling import EagerPoller
 from mcptop.gateway.streams import Reader
 from tests.support.waiting import until_async
 
@@ -89,3 +90,21 @@ def test_a_reader_that_is_always_ready_starves_no_timer_and_no_thread():
         return loop.time() < gives_up
 
     assert run_promptly(main())
+
+
+@pytest.mark.parametrize("is_call", [True, False])
+def test_only_a_call_can_make_the_loop_poll(monkeypatch, is_call):
+    awaited, wait_after = [], EagerPoller.wait_after
+    monkeypatch.setattr(
+        EagerPoller, "wait_after", lambda *given: awaited.append(given[1]) or wait_after(*given)
+    )
+
+    async def main():
+        done, (reading, writing) = asyncio.Event(), os.pipe()
+        Reader(reading, lambda _: os.close(writing) or is_call, done.set)
+        os.write(writing, b"x")
+        await done.wait()
+        return reading
+
+    reading = run_promptly(main())
+    assert awaited == ([reading] if is_call else [])

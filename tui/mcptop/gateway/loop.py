@@ -14,6 +14,7 @@ from contextvars import Context
 from time import monotonic
 from typing import TypeVar, TypeVarTuple
 
+from mcptop.gateway.polling import EagerPoller, Poll, Ready
 from mcptop.gateway.streams import Reader, report
 
 Result = TypeVar("Result")
@@ -29,27 +30,29 @@ class _PromptSelector(selectors.DefaultSelector):
         self.has_news = False
         """The loop has been given something to do since it chose its timeout."""
         # Asking its epoll directly saves another 2 µs at each wake-up.
-        self._poll: Callable[[float, int], list[tuple[int, int]]] = (
-            vars(self)["_selector"].poll if HAS_EPOLL else self._poll_by_select
-        )
+        self._poll: Poll = vars(self)["_selector"].poll if HAS_EPOLL else self._poll_by_select
+        self._eager = EagerPoller(self._poll)
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         left = LONGEST_WAIT if timeout is None else timeout
         if left <= 0:
             return super().select(0)
         self.has_news, deadline = False, monotonic() + left
-        while ready := self._poll(left, 2):
-            if len(ready) > 1 or not (read := Reader.by_fd.get(ready[0][0])):
+        ready = self._poll(left, 2)
+        while ready:
+            if len(ready) > 1 or not (read := Reader.by_fd.get(fd := ready[0][0])):
                 return super().select(0)
             try:
-                read()
+                was_call = read()
             except Exception as error:
+                was_call = False
                 report(error)
             if self.has_news or (left := deadline - monotonic()) <= 0:
                 break
+            ready = self._eager.wait_after(fd, left) if was_call else self._poll(left, 2)
         return []
 
-    def _poll_by_select(self, timeout: float, _most: int) -> list[tuple[int, int]]:
+    def _poll_by_select(self, timeout: float, _most: int) -> Ready:
         return [(key.fd, events) for key, events in super().select(timeout)]
 
 

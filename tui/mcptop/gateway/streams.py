@@ -82,7 +82,7 @@ class Reader:
     `on_data` returns true if it has left nothing there.
     """
 
-    by_fd: ClassVar[dict[int, Callable[[], None]]] = {}
+    by_fd: ClassVar[dict[int, Callable[[], bool]]] = {}
     """What each open one does when its fd is readable."""
     _debtors: ClassVar[set[Debt]] = set()
 
@@ -161,7 +161,8 @@ class Reader:
         if self._work is not None:
             self._work.work(math.inf)
 
-    def _on_readable(self) -> None:
+    def _on_readable(self) -> bool:
+        """True if `on_data` has left nothing to do, as with a single request or answer."""
         began = time.monotonic()
         # The CPU clock leaves out other programs' time, but costs a system call.
         cpu = time.thread_time() if began < self._debt.paid_at else None
@@ -169,17 +170,18 @@ class Reader:
             data = os.read(self._fd, CHUNK)
         except OSError as error:
             self._on_failure(error)
-            return
+            return False
         if not data:
             self._end()
-        else:
-            rest = None
-            if not self._on_data(data):
-                if len(data) >= BULK:
-                    heap.note_bulk(self._loop)
-                rest = self._take_turn(began, cpu)
-            if (is_resting := self._should_rest()) or rest is not None:
-                self._pause(rest or 0.0, is_resting)
+            return False
+        rest = None
+        if not (is_done := self._on_data(data)):
+            if len(data) >= BULK:
+                heap.note_bulk(self._loop)
+            rest = self._take_turn(began, cpu)
+        if (is_resting := self._should_rest()) or rest is not None:
+            self._pause(rest or 0.0, is_resting)
+        return is_done is True
 
     def _take_turn(self, began: float, cpu: float | None) -> float | None:
         """How long to leave the fd alone, or None to go on watching it."""
