@@ -62,11 +62,18 @@ def test_a_limit_on_reap_is_never_dropped(monkeypatch):
         parser.parse(["reap"])
 
 
-@pytest.mark.parametrize("words", ["status", "attach", "kill a", "reset a", "reload", "shutdown"])
+@pytest.mark.parametrize("words", ["status", "attach", "kill a", "reset a", "reload"])
 def test_a_missing_supervisor_exits_3_and_says_how_to_start_one(sandbox, words, capsys):
     assert dispatch.main(words.split()) == 3
     error = capsys.readouterr().err
     assert sandbox.socket in error and "`mcptop serve`" in error
+
+
+def test_shutdown_with_no_supervisor_does_not_advise_starting_one(sandbox, capsys):
+    assert dispatch.main(["shutdown"]) == 3
+    assert capsys.readouterr().err.endswith(
+        f"{sandbox.socket}, so there is nothing to shut down.\n"
+    )
 
 
 @pytest.mark.parametrize("words", ["events", "logs a"])

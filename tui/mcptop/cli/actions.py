@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 
 from mcptop import home
-from mcptop.cli.errors import CommandError
+from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, SupervisorStopped
 
@@ -49,7 +49,13 @@ def shutdown(args: Namespace) -> int:
     from mcptop.process import identity
 
     client = ControlClient(args.socket)
-    pid = asyncio.run(client.hello()).pid
+    try:
+        pid = asyncio.run(client.hello()).pid
+    except NoSupervisor as error:
+        if not error.is_absent:
+            raise
+        message = f"{str(error).rstrip('.')}, so there is nothing to shut down."
+        raise CommandError(message, NO_SUPERVISOR) from None
     supervisor = identity.identify(pid) if _is_mcptop(pid) else None
     try:
         message = asyncio.run(client.ask(messages.Shutdown(), messages.Done)).message
