@@ -8,8 +8,10 @@ from subprocess import PIPE
 from mcptop.process.backend import system
 from tests.support.fixtures import entry, mcptop_argv, server_argv, server_entry
 from tests.support.leftovers import is_live
+from tests.support.supervised import wrapped
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
+from tests.support.wire import LEGACY
 
 
 def succeeds(done):
@@ -120,6 +122,35 @@ def test_follow_exits_3_when_the_supervisor_goes(sandbox):
     supervisor.kill()
     assert follower.wait(30) == 3
     assert "has gone" in follower.stderr.read()
+
+
+def test_a_breaker_and_a_pin_are_lifted_after_the_last_client_has_gone(sandbox):
+    def leave(client):
+        client.close()
+        until(lambda: not sandbox.descendants(), "the supervisor to have gone")
+
+    sandbox.write_config(defaults={"max_crashes": 1, "cooldown": "1h"})
+    client = wrapped(sandbox, name="mail").open()
+    client.call("crash")
+    until(lambda: sandbox.server("mail").state == "tripped")
+    succeeds(sandbox.run("pin", "mail"))
+    leave(client)
+
+    far = sandbox.run("reset", "mail", "--socket", str(sandbox.path / "far.sock"))
+    assert (far.returncode, sandbox.run("reset", "other").returncode) == (3, 3)
+    assert "mail: unpinned" in succeeds(sandbox.run("unpin", "mail"))
+    client = wrapped(sandbox, name="mail")
+    refusal = client.request("initialize", {"protocolVersion": LEGACY, "capabilities": {}})
+    assert "circuit open" in refusal["error"]["message"]
+    leave(client)
+
+    assert "mail: circuit reset" in succeeds(sandbox.run("reset", "mail"))
+    assert not sandbox.descendants()
+    assert wrapped(sandbox, name="mail").open().text("echo", text="back") == "back"
+    assert [e.kind for e in sandbox.events() if "by the user" in e.message][-2:] == [
+        "unpinned",
+        "reset",
+    ]
 
 
 def test_every_command_names_a_stopped_supervisor_and_leaves_it_no_order(sandbox):

@@ -8,6 +8,7 @@ from mcptop import home
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, SupervisorStopped
+from mcptop.control.status import EventKind
 
 EXIT_TIMEOUT = 30.0
 
@@ -30,7 +31,7 @@ def restart(args: Namespace) -> int:
 
 
 def reset(args: Namespace) -> int:
-    return _send(args, messages.Reset(server=args.server))
+    return _lift(args, messages.Reset(server=args.server), EventKind.RESET, "circuit reset")
 
 
 def pin(args: Namespace) -> int:
@@ -38,7 +39,7 @@ def pin(args: Namespace) -> int:
 
 
 def unpin(args: Namespace) -> int:
-    return _send(args, messages.Unpin(server=args.server))
+    return _lift(args, messages.Unpin(server=args.server), EventKind.UNPINNED, "unpinned")
 
 
 def reload(args: Namespace) -> int:
@@ -83,6 +84,24 @@ def _is_mcptop(pid: int) -> bool:
         return any("mcptop" in word for word in psutil.Process(pid).cmdline())
     except psutil.Error:
         return False
+
+
+def _lift(args: Namespace, command: messages.Command, kind: EventKind, done: str) -> int:
+    try:
+        return _send(args, command)
+    except NoSupervisor as error:
+        # Another socket may lead to another machine.
+        if not error.is_absent or args.socket != home.socket_path():
+            raise
+        from mcptop.supervisor import unattended
+
+        try:
+            if not asyncio.run(unattended.lift(args.server, kind)):
+                raise
+        except unattended.NotLifted as problem:
+            raise CommandError(f"{args.server} may be unchanged: {problem}") from None
+    print(f"{args.server}: {done}. Nothing is running; its next connection may start it.")
+    return 0
 
 
 def _send(args: Namespace, command: messages.Command) -> int:
