@@ -68,7 +68,7 @@ def test_the_report_answers_the_next_mornings_questions(sandbox, night, say):
     crashed, grew = section(report, "What crashed"), section(report, "What grew")
     assert "`flaky` crashed 2 times, and its circuit opened" in crashed
     assert "(while running sync)`" in crashed and "held by `codex` in `~/api`" in crashed
-    assert "`mine` went from 20 MB to 970 MB" in grew
+    assert "`mine` went from at most 20 MB to 970 MB" in grew
     assert "`query` leaves 2 fds and 10 MB a call" in grew and "search" not in grew
     assert "held by `claude` in `~/shop`" in grew
     assert "| `mine` | 970 MB | about 300 tokens | 384 | 0 |" in report
@@ -104,12 +104,36 @@ def test_a_short_run_is_told_from_its_start_with_the_tools_that_failed_or_hung(s
     play.tells(EventKind.WARNING, "export has been silent for 60 s", "shop", 1)
     play.save()
     report = say("report")
-    assert "- `shop` went from 3 to 383 fds.\n" in report
+    assert "- `shop` went from at most 3 to 383 fds.\n" in report
     assert "`query` leaves 2 sockets a call" in report and "2 sockets" in say("tools")
     assert "`broken` failed 20 of its 20 calls" in section(report, "What failed")
     assert "1 of 4 tools: `spare`" in section(report, "Never called")
-    assert "why `broken`, `export` failed or hung" in section(report, "What to do")
+    assert "why `broken` failed and `export` hung." in section(report, "What to do")
     assert len(set(re.findall("fds +([▁-█]+)", say("history", "shop"))[0])) == 8
+
+
+def test_every_holder_is_named_and_a_limit_that_has_struck_is_not_advised(sandbox, say):
+    play = Play(sandbox.state, time.time() - 300)
+    play.book("shop").note_verdicts({"query": {"fds": 2}})
+    for number, host in enumerate(("codex", "claude", "claude"), 1):
+        play.now += 10
+        play.calls("shop", "query", 50)
+        play.runs("shop", number, MB, 103, host=host, crash="103 fds, over max_fds (100)")
+    play.save()
+    report = say("report")
+    for title in ("What crashed", "What each server costs"):
+        assert sorted(re.findall("claude|codex", section(report, title))) == ["claude", "codex"]
+    assert "left behind by `query`" in report and "mcptop set" not in report
+
+
+def test_a_refused_call_counts_against_its_server_and_not_its_tool(sandbox, say):
+    client = wrapped(sandbox, name="s").open()
+    client.text("echo")
+    sandbox.ask(messages.Pin(server="s"))
+    assert "pinned" in client.call("echo")["error"]["message"]
+    [server] = json.loads(say("history", "--json"))["servers"]
+    [[tool]] = (listed["tools"] for listed in json.loads(say("tools", "--json"))["servers"])
+    assert [(each["calls"], each["errors"]) for each in (server, tool)] == [(2, 1), (1, 0)]
 
 
 def test_a_life_too_short_to_be_measured_has_no_peak_of_zero(sandbox, say):

@@ -14,9 +14,17 @@ from mcptop.cli.report_unsupervised import Unsupervised
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory, Tool
 from mcptop.history.reader import Reader
-from mcptop.units import count, format_bytes, format_duration, format_leaves, format_tokens
+from mcptop.units import (
+    count,
+    first_few,
+    format_bytes,
+    format_duration,
+    format_leaves,
+    format_tokens,
+)
 
-MAX_ITEMS, MAX_NAMED = 8, 12
+MAX_ITEMS, MAX_NAMED, MAX_HOLDERS = 8, 12, 3
+MAX_LOOKED_UP = 50
 LEAK_WORDS = ("leaking ", "forking: ")
 SILENT_WORDS = " has been silent for "
 LEAST_ERRORS = 5
@@ -103,8 +111,9 @@ class Report:
         yield f"- {quoted(server.name)} crashed {count(len(crashes), 'time')}{tripped}."
         groups = grouped(crashes)
         for same in groups[-MAX_ITEMS:]:
-            last = self._reader.generation(server.name, same[-1].generation or 0)
-            yield f"  - {quoted(same[-1].message)} {when(same)}{_held(last)}."
+            latest = (event.generation or 0 for event in same[: -MAX_LOOKED_UP - 1 : -1])
+            held = _held(*(self._reader.generation(server.name, number) for number in latest))
+            yield f"  - {quoted(same[-1].message)} {when(same)}{held}."
         if more := len(groups[:-MAX_ITEMS]):
             yield f"  - And earlier, for {count(more, 'other reason')}."
 
@@ -165,7 +174,7 @@ class Report:
                     f"{server.calls:,}",
                     f"{server.errors:,}",
                     clock(server.last_call) if server.last_call else "never",
-                    _holder(largest) or NOTHING,
+                    _holders(largest, *reversed(server.generations)) or NOTHING,
                 )
             )
         header = ("server", "peak memory", "context", "calls", "errors", "last call", "held by")
@@ -188,19 +197,25 @@ class Report:
         name, word = quoted(server.name), shlex.quote(server.name)
         if self._events_of(server, EventKind.TRIPPED):
             logs, reset = quoted(f"mcptop logs {word}"), quoted(f"mcptop reset {word}")
-            yield f"- Read {logs}, mend the cause, and run {reset}."
+            yield f"- Read {logs} and mend the cause. If its circuit is still open, run {reset}."
         elif self._events_of(server, EventKind.CRASHED):
             yield f"- {quoted(f'mcptop logs {word}')} shows what {name} said before it crashed."
-        if troubled := [*(tool.name for tool in self._failing(server)), *self._hung(server)]:
-            tools = ", ".join(map(quoted, list(dict.fromkeys(troubled))[:MAX_NAMED]))
-            yield f"- Look in {quoted(f'mcptop logs {word}')} for why {tools} failed or hung."
+        troubles = {"failed": [t.name for t in self._failing(server)], "hung": self._hung(server)}
+        if what := " and ".join(
+            f"{', '.join(map(quoted, names[:MAX_NAMED]))} {verb}"
+            for verb, names in troubles.items()
+            if names
+        ):
+            yield f"- Look in {quoted(f'mcptop logs {word}')} for why {what}."
         blamed = self._blamed(server)
         if blamed:
             tools = ", ".join(quoted(tool.name) for tool in blamed)
             yield f"- Tell the author of {name} what is left behind by {tools}."
+        crashes = self._events_of(server, EventKind.CRASHED)
         for key, limit in _budgets(server, blamed, self._leak_warnings(server)):
-            command = quoted(f"mcptop set {word} {key} {limit}")
-            yield f"- {command} replaces it whenever it gets that far."
+            if not any(f", over {key} (" in crash.message for crash in crashes):
+                command = quoted(f"mcptop set {word} {key} {limit}")
+                yield f"- {command} replaces it whenever it gets that far, which counts as a crash."
 
     def _saving(self, server: ServerHistory) -> Iterator[str]:
         name, size = quoted(server.name), self._tools[server.name].definition_bytes
@@ -225,17 +240,19 @@ def _budgets(
 def _range(server: ServerHistory) -> str:
     if (first := next((point for point in server.points if point.footprint), None)) is None:
         return " leaked"
-    grown = []
+    # A point holds the highest figures of its step, which calls may have raised already.
+    grown, start = [], "from at most" if first.calls else "from"
     if (peak := server.peak_footprint or 0) > NOTABLE_GROWTH * first.footprint:
-        grown.append(f"from {format_bytes(first.footprint)} to {format_bytes(peak)}")
+        grown.append(f"{start} {format_bytes(first.footprint)} to {format_bytes(peak)}")
     if (peak := server.peak_fds or 0) > NOTABLE_GROWTH * first.fds:
-        grown.append(f"from {first.fds:,} to {count(peak, 'fd')}")
+        grown.append(f"{start} {first.fds:,} to {count(peak, 'fd')}")
     return f" went {', and '.join(grown)}" if grown else " leaked"
 
 
-def _holder(generation: PastGeneration | None) -> str:
-    return holder(generation.host, generation.cwd) if generation else ""
+def _holders(*generations: PastGeneration | None) -> str:
+    named = (holder(generation.host, generation.cwd) for generation in generations if generation)
+    return first_few(list(dict.fromkeys(filter(None, named))), MAX_HOLDERS)
 
 
-def _held(generation: PastGeneration | None) -> str:
-    return f", held by {who}" if (who := _holder(generation)) else ""
+def _held(*generations: PastGeneration | None) -> str:
+    return f", held by {who}" if (who := _holders(*generations)) else ""

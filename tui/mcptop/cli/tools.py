@@ -27,6 +27,8 @@ def tools(args: Namespace) -> int:
         shown = [tool for tool in server.tools if tool.calls or args.server]
         if shown:
             recorded.print_table([HEADER, *map(_row, shown)], left=(0, 4, 6))
+    if not args.server and any(not tool.calls for each in found.servers for tool in each.tools):
+        print("\n`mcptop tools SERVER` also lists those that were never called.")
     return 0
 
 

@@ -112,12 +112,14 @@ class CallLog:
         """By tool. Whoever collects them empties it."""
         self._per_second: deque[list[int]] = deque(maxlen=RATE_WINDOW)
 
-    def add(self, entry: CallRecord) -> None:
+    def add(self, entry: CallRecord, *, was_sent: bool = True) -> None:
+        """A call that never reached the server says nothing about its tool."""
         self.recent.append(entry)
         if entry.tool is None and not is_call(entry.method):
             return
-        if (tally := self.tallies.get(entry.tool)) is None:
-            tool = entry.tool if len(self.tallies) < MAX_TALLIES else None
+        tool = entry.tool if was_sent else None
+        if (tally := self.tallies.get(tool)) is None:
+            tool = tool if len(self.tallies) < MAX_TALLIES else None
             tally = self.tallies.setdefault(tool, Tally())
         duration, outcome = entry.duration, entry.outcome
         tally.calls += 1

@@ -620,7 +620,8 @@ class Session:
         if method != rpc.DISCOVER:
             self.last_active = now
         if not entry.acknowledged:
-            self._calls.add(entry_for(entry.request, entry.began, now, self._generation, outcome))
+            record = entry_for(entry.request, entry.began, now, self._generation, outcome)
+            self._calls.add(record, was_sent=entry.was_sent)
 
     def learn(self, script: Script) -> None:
         if script is not self.script:
