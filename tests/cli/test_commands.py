@@ -3,6 +3,8 @@
 import json
 import signal
 import socket
+import sqlite3
+from contextlib import closing
 from subprocess import PIPE
 
 from mcptop.process.backend import system
@@ -151,6 +153,16 @@ def test_a_breaker_and_a_pin_are_lifted_after_the_last_client_has_gone(sandbox):
         "unpinned",
         "reset",
     ]
+
+
+def test_a_pin_that_cannot_be_lifted_without_a_supervisor_says_why(sandbox):
+    sandbox.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(sqlite3.connect(sandbox.state / "state.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    done = sandbox.run("unpin", "mail")
+    assert done.returncode == 1
+    assert "mail may be unchanged" in done.stderr
+    assert done.stderr.endswith("it was written by a newer mcptop (schema 99).\n")
 
 
 def test_every_command_names_a_stopped_supervisor_and_leaves_it_no_order(sandbox):

@@ -10,7 +10,7 @@ from mcptop.shim.starter import open_lock, try_lock
 from mcptop.supervisor.lock import LOCK
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import SavedServer
-from mcptop.supervisor.state.store import FILE_NAME, Store, Table
+from mcptop.supervisor.state.store import FILE_NAME, HELD_MEANWHILE, Store, Table
 
 
 class NotLifted(Exception):
@@ -35,7 +35,7 @@ async def lift(name: str, kind: EventKind) -> bool:
     finally:
         os.close(lock)
     if store.problem:
-        raise NotLifted(store.problem)
+        raise NotLifted(store.problem.removesuffix(HELD_MEANWHILE))
     return saved is not None
 
 

@@ -21,6 +21,7 @@ T = TypeVar("T")
 SCHEMA_VERSION = 1
 FILE_NAME = "state.db"
 RETRY_SECONDS = 5.0
+HELD_MEANWHILE = " Pins and breakers hold, but only while this supervisor runs."
 
 
 class Table(StrEnum):
@@ -227,10 +228,7 @@ class Store:
             action()
         except (sqlite3.OperationalError, OSError, _NewerSchema) as error:
             self._disconnect()
-            self._report(
-                f"cannot save state in {self.path}: {error}. "
-                "Pins and breakers hold, but only while this supervisor runs."
-            )
+            self._report(f"cannot save state in {self.path}: {error}.{HELD_MEANWHILE}")
             self._retry_after(RETRY_SECONDS)
         except sqlite3.Error as error:
             self._disconnect()
