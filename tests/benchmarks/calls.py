@@ -4,10 +4,10 @@ All routes are open at once, each with its own echo server but for `connect` and
 one. They take turns in short rounds, after one round that is thrown away. A figure is the median of
 the rounds, except p99, which is taken over all calls. No process is pinned to a core.
 
-A small call echoes five letters, and the next follows its answer at once. It also goes through
-`bare_relay.py`, which shows what waking one more process costs by itself. The supervisor polls for
-calls that come so fast, and an agent's never do. So a new connection also makes a few calls with
-pauses between them, too few for any polling.
+A small call echoes five letters. It also goes through `bare_relay.py`, which shows what waking one
+more process costs by itself. Back to back, the next call follows each answer at once, and the
+supervisor polls for it. An agent's calls never come so fast. So each route is also started anew for
+a few calls with pauses between them, too few for any polling, and held to the same targets.
 
 The large result is source text with quotes and newlines. Its time includes the server's encoding
 and the client's decoding, on the direct pipe as on every other route.
@@ -27,6 +27,7 @@ from tests.benchmarks.rounds import interleave, medians
 IN_FLIGHT = 32
 PAUSE = 0.02
 LARGE = 8 * 2**20
+FLOOR = "floor"
 SHIMS = ("`run`", "`connect`")
 
 
@@ -40,7 +41,7 @@ def back_to_back(client, seconds):
 
 
 def with_pauses(route):
-    """The median milliseconds of a call, in a supervisor that has seen no other."""
+    """The median milliseconds of a call, on a route that has carried no other."""
     with scratch() as bench:
         client = route(bench)
         samples = [sleep(PAUSE) or 1000 * client.call() for _ in range(polling.PRICE // 2)]
@@ -63,12 +64,23 @@ def latency(options):
         rounds = interleave(actions, options.pick(21, 7))
     p50 = {name: statistics.median(map(statistics.median, each)) for name, each in rounds.items()}
     p99 = {name: percentile([ms for r in each for ms in r], 99) for name, each in rounds.items()}
-    ours = "small call through `run`, p50"
+    del p99[FLOOR]
+    yield from _p50_rows("back to back", p50, options)
+    yield Comparison("gateways", "small call back to back, p99, ms", p99)
+
+
+def paused(options):
+    ways = {"direct": routes.direct, "`run`": routes.run, FLOOR: routes.bare_relay}
+    ways |= routes.PEERS | routes.RIVALS if options.peers else {}
+    actions = {name: partial(with_pauses, route) for name, route in ways.items()}
+    yield from _p50_rows("with pauses", medians(actions, options.pick(9, 3)), options)
+
+
+def _p50_rows(manner, p50, options):
+    ours, floor = f"small call through `run` {manner}, p50", p50.pop(FLOOR)
     yield ratio_row(ours, p50["`run`"], p50["direct"], "ms", "the direct pipe", at_most=2)
-    floor, _ = p50.pop("floor"), p99.pop("floor")
     yield ratio_row("the same through a bare relay", floor, p50["direct"], "ms", "the direct pipe")
     yield ratio_row(ours, p50["`run`"], floor, "ms", "the bare relay", at_most=1.1)
-    yield from _paused_rows(f"{ours}, with pauses", options)
     if options.peers:
         for name in routes.RIVALS:
             yield speed_up_row(ours, p50["`run`"], p50[name], "ms", name, 10)
@@ -78,17 +90,7 @@ def latency(options):
         ):
             peer = min(peers, key=p50.get)
             yield speed_up_row(ours, p50["`run`"], p50[peer], "ms", f"{kind}, {peer}", factor)
-    yield Comparison("gateways", "small call, p50, ms", p50)
-    yield Comparison("gateways", "small call, p99, ms", p99)
-
-
-def _paused_rows(measure, options):
-    baselines = {"the direct pipe": routes.direct, "the bare relay": routes.bare_relay}
-    ways = {"`run`": routes.run} | baselines
-    actions = {name: partial(with_pauses, route) for name, route in ways.items()}
-    p50 = medians(actions, options.pick(9, 3))
-    for name in baselines:
-        yield ratio_row(measure, p50["`run`"], p50[name], "ms", name)
+    yield Comparison("gateways", f"small call {manner}, p50, ms", p50)
 
 
 def throughput(options):
