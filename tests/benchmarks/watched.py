@@ -52,7 +52,7 @@ def watched(options):
         client = routes.run(bench)
         back_to_back(client, 0.2)
         actions = {"with": partial(_with_app, bench, client), "without": partial(_call, client)}
-        rounds = interleave(actions, options.pick(3, 1))
+        rounds = interleave(actions, options.pick(9, 1))
     for manner in MANNERS:
         beside, alone = ([ms for r in rounds[name] for ms in r[manner]] for name in actions)
         measure = f"small call through `run`, p99, app attached, {PROCESSES:,} processes, {manner}"
