@@ -22,8 +22,10 @@ class Account:
     def __init__(self, stage):
         self.succeeded = set()
         """The nonces of the calls that got a result."""
+        self.failed = []
+        """The calls that got an error."""
         self.calls = Counter()
-        """By server, tool, and one of `sent`, `result` and `error`."""
+        """By server, tool, and `sent` or `result`."""
         self._stage = stage
         self._in_flight = {}
         """For each awaited answer and each kill that it has seen, who lost a message to that."""
@@ -74,7 +76,7 @@ class Account:
         stage.counts["errors"] += 1
         stage.counts["interrupted"] += INTERRUPTED in text
         if call is not None:
-            self.calls[call.server, call.tool, "error"] += 1
+            self.failed.append(call)
         stage.check_for_secrets("an error", text.encode())
         if code not in (*REFUSALS, METHOD_NOT_FOUND):
             stage.violate(ONE_ANSWER, f"{what} got an error without a cause: {code} {text}")

@@ -1,7 +1,7 @@
 """Reads the history as a user does, and holds it to what the clients and the journal saw.
 
 A killed supervisor loses its last seconds of it. So the storm only sets an upper bound, and of the
-calm nothing may be missing.
+calm nothing may be missing. A call that is refused counts for its server, but for no tool.
 """
 
 import asyncio
@@ -16,27 +16,28 @@ from tests.benchmarks.soak.stage import PATIENCE
 READABLE = "what happened can be read afterwards"
 SURELY_KEPT = 3000
 """The latest generations of all servers: half of what the history keeps."""
+ALL = "tools together"
 
 
 class Past:
-    def __init__(self, stage, account):
+    def __init__(self, stage, account, witness):
         self._stage = stage
         self._account = account
+        self._witness = witness
         self._before_calm = None
 
     async def note_calm(self):
         """No client is connected."""
-        self._before_calm = await self._recorded_calls(), self._account.calls.copy()
+        self._before_calm = await self._recorded_calls(), self._seen_calls()
 
     async def check_at_the_end(self, calm_events):
         """Nothing runs."""
         if self._before_calm is None:
             return
-        recorded, history, report = await asyncio.gather(
-            self._recorded_calls(), self._run("history", "--json"), self._run("report")
+        recorded, servers, report = await asyncio.gather(
+            self._recorded_calls(), self._servers("history"), self._run("report")
         )
         self._check_calls(recorded)
-        servers = json.loads(history or '{"servers": []}')["servers"]
         self._check_generations({s["name"]: s["generations"] for s in servers}, calm_events)
         for server in {e.server for e in calm_events if e.kind == EventKind.CRASHED}:
             if server not in report:
@@ -51,18 +52,36 @@ class Past:
             stage.violate(READABLE, f"`mcptop {arguments[0]}` failed: {done.stderr[-300:]}")
         return done.stdout.decode()
 
+    async def _servers(self, *arguments):
+        return json.loads(await self._run(*arguments, "--json") or "{}").get("servers", ())
+
     async def _recorded_calls(self):
+        by_tool, by_server = await asyncio.gather(
+            self._servers("tools"), self._servers("history", "--since", "1d")
+        )
+        rows = [(s["name"], tool["name"], tool) for s in by_tool for tool in s["tools"]]
+        rows += [(server["name"], ALL, server) for server in by_server]
         recorded = Counter()
-        for server in json.loads(await self._run("tools", "--json") or "{}").get("servers", ()):
-            for tool in server["tools"]:
-                recorded[server["name"], tool["name"], "calls"] = tool["calls"]
-                recorded[server["name"], tool["name"], "errors"] = tool["errors"]
+        for server, tool, figures in rows:
+            recorded[server, tool, "calls"] += figures["calls"]
+            recorded[server, tool, "errors"] += figures["errors"]
         return recorded
+
+    def _seen_calls(self):
+        seen = self._account.calls.copy()
+        for (server, _, kind), count in self._account.calls.items():
+            seen[server, ALL, kind] += count
+        self._witness.read()
+        for call in self._account.failed:
+            seen[call.server, ALL, "error"] += 1
+            seen[call.server, call.tool, "error"] += call.nonce in self._witness.calls
+        return seen
 
     def _check_calls(self, recorded):
         recorded_before, seen_before = self._before_calm
-        seen = self._account.calls - seen_before
-        for server, tool in {key[:2] for key in (*recorded, *self._account.calls)}:
+        seen_ever = self._seen_calls()
+        seen = seen_ever - seen_before
+        for server, tool in {key[:2] for key in (*recorded, *seen_ever)}:
             sent, results, errors = (seen[server, tool, k] for k in ("sent", "result", "error"))
             bounds = {"calls": (results + errors, sent), "errors": (errors, sent - results)}
             for figure, (least, most) in bounds.items():
@@ -70,7 +89,8 @@ class Past:
                 self._compare(f"{figure} of {server}'s {tool} in the calm", count, least, most)
             count, sent = recorded_before[server, tool, "calls"], seen_before[server, tool, "sent"]
             self._compare(f"calls of {server}'s {tool} in the storm", count, 0, sent)
-            self._stage.counts["calls in the history"] += results + errors
+            if tool == ALL:
+                self._stage.counts["calls in the history"] += results + errors
 
     def _compare(self, what, count, least, most):
         if not least <= count <= most:

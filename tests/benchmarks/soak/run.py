@@ -77,7 +77,7 @@ class Soak:
         self.chaos = Chaos(stage, self.account, self.witness, launches_in_gaps=launches_in_gaps)
         self.upgrade = Upgrade(stage, self.clients, self.chaos)
         self._lists = [Lists(stage, self.clients, self.chaos, server) for server in LISTED]
-        self._past = Past(stage, self.account)
+        self._past = Past(stage, self.account, self.witness)
         self._calm_since = math.inf
         self.fds = None
         """The calm's supervisor at rest, before and after."""
