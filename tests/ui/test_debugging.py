@@ -44,7 +44,9 @@ async def test_fds_have_names_and_a_process_has_its_whole_story(sandbox, size):
 
         await viewer.press("i", "enter")
         await viewer.sees(f"{ready(sandbox, 'mine').pid} · ", "thread", f"cwd      {sandbox.home}")
-        await viewer.sees(f"{sandbox.config}:", "--token ***")
+        await viewer.sees(f"{sandbox.config}:", "***")
+        # Where the command wraps depends on the checkout's path.
+        assert "--token***" in re.sub(r"[│\s]", "", viewer.text)
         await viewer.press("G")
         await viewer.sees("API_KEY", "PLAIN")
         assert SECRET not in viewer.text and "plain-value" not in viewer.text
