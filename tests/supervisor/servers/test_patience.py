@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from mcptop.cmdline.targets import derived_name
-from mcptop.config.loader import load
 from mcptop.control import messages
 from tests.support.fixtures import mcptop_argv, records, server_argv
 from tests.support.supervised import ended, generations, messages_of, ready, survivors, wrapped
@@ -22,7 +21,7 @@ hosts_gone.SILENCE = hosts_gone.LOOK_EVERY = liveness.PING_INTERVAL = 0.5
 from mcptop.__main__ import main
 sys.exit(main())
 """
-SHORT_DEFAULT = "policy.Policy.has_default_start_timeout = True\n"
+SHORT_DEFAULT = "policy.DEFAULT_START_TIMEOUT = 2.0\n"
 
 
 def serve_hastily(sandbox, more=""):
@@ -44,8 +43,7 @@ def test_a_wrapped_server_is_pinged_only_under_hang_timeout(sandbox):
 
 def test_the_default_limit_is_lifted_while_the_host_waits_but_not_for_a_restart(sandbox):
     gate = sandbox.path / "gate"
-    # It stands for the default of two minutes.
-    sandbox.write_config(defaults={"start_timeout": 2, "stop_timeout": 0.2})
+    sandbox.write_config(defaults={"stop_timeout": 0.2})
     serve_hastily(sandbox, SHORT_DEFAULT)
     client = wrapped(sandbox, "--wait-for", gate)
     handshake = client.begin("initialize", HELLO)
@@ -60,12 +58,13 @@ def test_the_default_limit_is_lifted_while_the_host_waits_but_not_for_a_restart(
 
 
 def test_a_limit_that_the_user_has_set_holds_even_if_it_is_the_default_number(sandbox):
-    assert load(str(sandbox.write_config())).defaults.has_default_start_timeout
-    config = sandbox.write_config(defaults={"start_timeout": 120})
-    assert not load(str(config)).defaults.has_default_start_timeout
-    sandbox.write_config(defaults={"start_timeout": 0.5, "stop_timeout": 0.2})
-    sandbox.serve()
-    assert "start_timeout" in wrapped(sandbox, "--never-answer").initialize()["error"]["message"]
+    sandbox.write_config(defaults={"stop_timeout": 0.2})
+    serve_hastily(sandbox, SHORT_DEFAULT)
+    client = wrapped(sandbox, "--never-answer")
+    handshake = client.begin("initialize", HELLO)
+    until(lambda: (server := sandbox.server("wrapped")) and server.warnings, "the slow start")
+    assert "Applied" in sandbox.run("set", "wrapped", "start_timeout", "2").stdout
+    assert "within start_timeout (2 s)" in client.response(handshake)["error"]["message"]
 
 
 def test_a_long_first_call_that_reports_progress_is_no_failed_start(sandbox):

@@ -83,7 +83,7 @@ async def _probe(spec: ServerSpec) -> Probe:
         return Probe(reason=mask(spec.problem))
     try:
         async with contained(spec, mask) as generation:
-            probe = await _outcome(generation, spec.policy.start_timeout)
+            probe = await _outcome(generation, spec.policy.start_limit)
     except OSError as error:
         return Probe(reason=f"its keeper could not be started: {error.strerror}")
     if generation.stuck:

@@ -137,6 +137,18 @@ def _or_off(read: ValueReader) -> ValueReader:
     return read_or_off
 
 
+def _or_auto(read: ValueReader) -> ValueReader:
+    def read_or_auto(value: Any) -> Any:
+        if _word(value) == "auto":
+            return "auto"
+        try:
+            return read(value)
+        except ValueError as error:
+            raise ValueError(f'{error}, or "auto"') from None
+
+    return read_or_auto
+
+
 def read_period(text: str) -> float:
     """A duration from the command line, such as `12h`."""
     return _timeout(text)
@@ -147,7 +159,7 @@ POLICY_KEYS: dict[str, ValueReader] = {
     "crash_window": _or_off(_timeout),
     "stable_after": _or_off(_duration),
     "cooldown": _or_off(_duration),
-    "start_timeout": _or_off(_timeout),
+    "start_timeout": _or_auto(_or_off(_timeout)),
     "stop_timeout": _timeout,
     "drain_timeout": _or_off(_duration),
     "enabled": _switch,

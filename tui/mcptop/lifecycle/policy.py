@@ -1,8 +1,14 @@
-"""What a server may do. Durations are seconds, sizes are bytes, and None is "off"."""
+"""What a server may do. Durations are seconds, sizes are bytes, and None is "off".
+
+A key whose default behaves unlike any value that a user can write has the value "auto" for it. Two
+policies that compare equal behave alike, since a reload applies only a policy that differs.
+"""
 
 from typing import Literal
 
 from msgspec import Struct
+
+Auto = Literal["auto"]
 
 DEFAULT_START_TIMEOUT = 120.0
 
@@ -12,7 +18,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     crash_window: float | None = 300.0
     stable_after: float | None = 60.0
     cooldown: float | None = 30.0
-    start_timeout: float | None = DEFAULT_START_TIMEOUT
+    start_timeout: float | Auto | None = "auto"
+    """With "auto" the limit is two minutes, and only a warning while a host still waits."""
     stop_timeout: float = 4.0
     drain_timeout: float | None = 30.0
     enabled: bool = True
@@ -35,9 +42,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     watch: tuple[str, ...] = ()
 
     @property
-    def has_default_start_timeout(self) -> bool:
-        # By identity: the same number in a config is the user's word.
-        return self.start_timeout is DEFAULT_START_TIMEOUT
+    def start_limit(self) -> float | None:
+        """The seconds for which a start may be silent, or None if there is no limit."""
+        return DEFAULT_START_TIMEOUT if self.start_timeout == "auto" else self.start_timeout
 
     def is_lazy(self, *, wrapped: bool) -> bool:
         """Whether the server starts only when it is called, and sleeps when it is not."""

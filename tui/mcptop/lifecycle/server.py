@@ -358,7 +358,7 @@ class ServerLifecycle:
         if generation.state is READY:
             return None if generation.stable else self.policy.stable_after
         if generation.state is STARTING:
-            return self.policy.start_timeout
+            return self.policy.start_limit
         return self.policy.drain_timeout if generation.state is DRAINING else None
 
     def _check_deadline(

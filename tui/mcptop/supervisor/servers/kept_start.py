@@ -47,7 +47,7 @@ class KeptStart:
         self._host = host
         self._generation = instance.record.generation
         self._until = self._generation.since + (
-            instance.policy.start_timeout or DEFAULT_START_TIMEOUT
+            instance.policy.start_limit or DEFAULT_START_TIMEOUT
         )
         self._greetings = greetings
         self._answers: dict[Hashable, Message] = {}

@@ -53,9 +53,9 @@ class Liveness:
         """While its host waits, the host's own limit takes the place of the default."""
         instance = self._instance
         is_awaited = instance.is_wrapped and _host_awaits_handshake(instance.session)
-        if not (is_awaited and instance.policy.has_default_start_timeout):
+        if not (is_awaited and instance.policy.start_timeout == "auto"):
             return instance.session.own.last_heard
-        limit = instance.policy.start_timeout or 0
+        limit = instance.policy.start_limit or 0
         if self.slow_start is None and now - starting.since >= limit:
             slow = f"is slow to start: over {format_duration(limit)}, and its host still waits"
             self.slow_start = f"#{starting.number} {slow}"

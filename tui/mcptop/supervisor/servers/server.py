@@ -281,7 +281,7 @@ class Server:
 
     def _report_life(self) -> None:
         """Before a start is timed out."""
-        now, limit = self.clock.now(), self.lifecycle.policy.start_timeout or math.inf
+        now, limit = self.clock.now(), self.lifecycle.policy.start_limit or math.inf
         for id, record in list(self.lifecycle.active.items()):
             if record.generation is not None and now >= record.generation.timed_from + limit:
                 self.instances[id].report_life()
