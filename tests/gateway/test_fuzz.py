@@ -13,11 +13,12 @@ from mcptop.gateway import message as rpc
 from mcptop.gateway import tasks
 from mcptop.gateway.calls import CallLog
 from mcptop.gateway.client_lines import ClientLines
-from mcptop.gateway.framing import EDGE, Framer, Oversized
+from mcptop.gateway.framing import Framer, Oversized
 from mcptop.gateway.own_requests import FIRST_ID
 from mcptop.gateway.replay import Script, own_script
 from mcptop.gateway.server_lines import ServerLines
 from mcptop.gateway.session import Session
+from mcptop.gateway.splitting import EDGE
 from mcptop.gateway.switchboard import Junction, Member, Switchboard
 from mcptop.supervisor.state.rows import SavedSession
 from tests.support.junk import json_values, junk_lines
@@ -135,7 +136,7 @@ def test_no_bytes_from_either_side_break_a_session(shared, steps):
         session = Session(peer, peer, CallLog(), Script())
         client = ClientLines(session.from_client, peer.send)
     peer.deliver = client.deliver
-    server = ServerLines(session.from_server, peer.send, lambda line: None)
+    server = ServerLines(session.from_server, peer.send)
     session.open(1, woken=False)
     if shared:
         server.feed(rpc.result(FIRST_ID, {"protocolVersion": "2025-11-25"}).line, None)

@@ -24,7 +24,6 @@ from mcptop.ui.draw.line import text_of, width_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.table import PANES
-from mcptop.ui.panes.table import page as page_of
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.events import event_list
 from mcptop.ui.tree.machine import machine_tree
@@ -61,7 +60,9 @@ def assert_drawable(tab, tree, readings, width):
     for row in (row for row in outline.rows if row.selectable):
         lines.append(subject.title(row))
         for pane in PANES[tab]:
-            page = page_of(row, pane, readings, width)
+            view = pane.view()
+            view.show(readings, row)
+            page = view.page(row, width)
             lines += [*page.head, *page.body]
     for line in lines:
         drawn = boxed(line, width + 4)

@@ -19,8 +19,6 @@ from pathlib import Path
 import msgspec
 import psutil
 import pytest
-from mcptop.supervisor.http_backend import SavedHttpSession
-from mcptop.supervisor.saved import LedgerEntry, SavedHistory, SavedServer, SavedSession
 
 import mcptop
 from mcptop.control import messages
@@ -29,6 +27,8 @@ from mcptop.process import wire
 from mcptop.process.identity import identify
 from mcptop.process.launch import Launch
 from mcptop.process.watch import Watch
+from mcptop.supervisor.http.backend import SavedHttpSession
+from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer, SavedSession
 from tests.http.web import Web, message, text_of
 from tests.support.fixtures import mcptop_argv, server_entry
 from tests.support.supervised import ready

@@ -1,5 +1,1 @@
 """The machine's processes: which are hosts, which are servers, and what is wrong."""
-
-from mcptop import aliases
-
-aliases.install()

@@ -9,10 +9,7 @@ MAX_PIDS = 8
 
 
 def notes(snapshot: ProcessTable) -> tuple[str, ...]:
-    if snapshot.problem:
-        return (snapshot.problem,)
-    # A back end that was written for 0.1.0 tells of none.
-    if problem := getattr(snapshot.files, "problem", None):
+    if problem := snapshot.problem or snapshot.files.problem:
         return (problem,)
     named = (pid for pid, role in snapshot.roles.items() if role.launch.says_mcp)
     hidden = sorted(pid for pid in named if _hides_a_server(snapshot, pid))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from mcptop.cmdline.parse import CommandLine, read_launch
-from mcptop.config.client_row import HostKind as HostKind
+from mcptop.config.client_row import HostKind
 from mcptop.config.clients import FORMATS
 from mcptop.config.places import user_endings
 from mcptop.measure.backend import current_system

@@ -1,5 +1,1 @@
 """Reads a command line for the server that it starts."""
-
-from mcptop import aliases
-
-aliases.install()

@@ -11,7 +11,7 @@ import tomli
 from mcptop.config.layout import KeyPath, Layout, WrittenFloat
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source
-from mcptop.config.syntax import Syntax as Syntax
+from mcptop.config.syntax import Syntax
 from mcptop.config.toml_layout import TomlLayout
 from mcptop.redaction import masked, plain_text
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from mcptop.config.document import Document, Syntax
+from mcptop.config.document import Document
 from mcptop.config.formats import URL_KEYS, Format, is_entry, server_maps
 from mcptop.config.layout import KeyPath
+from mcptop.config.syntax import Syntax
 
 _ON, _OFF = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _BUILT_IN = ("builtin", "platform", "frontend", "inline_python")

@@ -5,9 +5,10 @@ from typing import Any
 
 from mcptop.config.client_row import Format, Variables
 from mcptop.config.clients import FORMATS, MCPLEX, MCPTOP
-from mcptop.config.document import Document, Syntax, suggest
+from mcptop.config.document import Document, suggest
 from mcptop.config.model import ConfigError
 from mcptop.config.places import is_like_user_file, is_user_file, project_of, user_files
+from mcptop.config.syntax import Syntax
 
 __all__ = [
     "FORMATS",

@@ -1,5 +1,1 @@
 """The control socket's typed messages, and its client."""
-
-from mcptop import aliases
-
-aliases.install()

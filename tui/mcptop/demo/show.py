@@ -9,7 +9,6 @@ from mcptop.control.status import Status
 from mcptop.demo import hosting, leaking, supervising
 from mcptop.demo.scenario import Scenario
 from mcptop.demo.stage import Stage
-from mcptop.demo.tour import SECONDS_A_HINT as SECONDS_A_HINT
 from mcptop.demo.tour import Tour
 from mcptop.ui.tip import Tip
 

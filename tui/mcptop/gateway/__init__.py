@@ -1,5 +1,1 @@
 """MCP traffic: framing, sessions and their replay, and the stdio and HTTP fronts."""
-
-from mcptop import aliases
-
-aliases.install()

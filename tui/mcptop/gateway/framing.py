@@ -6,8 +6,7 @@ from io import BytesIO
 from msgspec import Raw, Struct
 
 from mcptop.gateway.message import NULL, Members, decode, key_of, members
-from mcptop.gateway.splitting import EDGE as EDGE
-from mcptop.gateway.splitting import LARGE, LEADING, TRAILING, is_json
+from mcptop.gateway.splitting import EDGE, LARGE, LEADING, TRAILING, is_json
 
 
 class Oversized(Struct, frozen=True):

@@ -9,7 +9,8 @@ from msgspec import Raw
 
 from mcptop.gateway import message as rpc
 from mcptop.gateway.checkpoint import Checkpoint
-from mcptop.gateway.framing import EDGE, Cut, Framer, Oversized
+from mcptop.gateway.framing import Cut, Framer, Oversized
+from mcptop.gateway.splitting import EDGE
 
 BATCH = -1
 """In the checkpoint, where other requests have the number of their batch."""

@@ -114,11 +114,6 @@ def changeable_lists(greeting: Message) -> list[str]:
     ]
 
 
-def list_changes(greeting: Message) -> list[Message]:
-    words = changeable_lists(greeting)
-    return [rpc.notification(f"notifications/{word}/list_changed") for word in words]
-
-
 def notice_of_loss(script: Script) -> Message | None:
     """For the client of a script that came from the store without some of its parts."""
     if not script.withheld:

@@ -28,23 +28,22 @@ def _is_plainly_stray(frame: object) -> TypeGuard[bytes]:
 
 
 class ServerLines(Lines[Oversized]):
-    """`stray` gets what is no message, such as a banner, which would confuse a client.
+    """Sorts a server's stdout into messages and stray lines.
 
-    `strays`, if given, gets such lines instead, many at a time, which makes a flood far cheaper.
+    `strays` gets the lines that are no message, such as a banner, which would confuse a client.
+    It gets many at a time, which makes a flood far cheaper.
     """
 
     def __init__(
         self,
         receive: Callable[[Message], None],
         reply: Callable[[bytes], object],
-        stray: Callable[[bytes], None] = ignore,
         report: Report = reraise,
-        strays: Callable[[list[bytes]], None] | None = None,
+        strays: Callable[[list[bytes]], None] = ignore,
     ) -> None:
         super().__init__(report)
         self._receive = receive
         self._reply = reply
-        self._stray = stray
         self._strays = strays
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
@@ -61,8 +60,7 @@ class ServerLines(Lines[Oversized]):
     def close(self) -> None:
         """What is still queued is dropped."""
         self._queue.clear()
-        self._receive = self._reply = self._stray = ignore
-        self._strays = None
+        self._receive = self._reply = self._strays = ignore
 
     def _on_message(self, message: Message) -> None:
         if message.kind is NOTIFICATION:
@@ -96,10 +94,7 @@ class ServerLines(Lines[Oversized]):
         self._on_strays([line for line in lines if not line.isspace()])
 
     def _on_strays(self, lines: list[bytes]) -> None:
-        if self._strays is None:
-            for line in lines:
-                self._stray(line)
-        elif lines:
+        if lines:
             self._strays(lines)
 
     def _on_item(self, frame: Oversized) -> None:

@@ -11,8 +11,7 @@ from itertools import count
 from mcptop.gateway import ids, renumbering, tasks
 from mcptop.gateway import message as rpc
 from mcptop.gateway.interfaces import Client
-from mcptop.gateway.log_messages import LEVELS as LEVELS
-from mcptop.gateway.log_messages import LOG_MESSAGE
+from mcptop.gateway.log_messages import LEVELS, LOG_MESSAGE
 from mcptop.gateway.message import NOTIFICATION, REQUEST, RESPONSE, TOOL_CALL, Message
 from mcptop.gateway.replay import Script
 from mcptop.gateway.session import Phase, Session

@@ -1,5 +1,1 @@
 """Reads the process table and measures processes, on the Linux and the portable back end."""
-
-from mcptop import aliases
-
-aliases.install()

@@ -208,8 +208,7 @@ class Meter:
             return Fds()
         track.passed_assumed_limit |= track.count > ASSUMED_FD_LIMIT
         is_unknown = not (track.limit or self._system.tells_fd_limits or track.passed_assumed_limit)
-        # A back end that was written for 0.1.0 has no such question.
-        if is_unknown and track.count > FD_TABLE_STEP and hasattr(self._system, "fd_room"):
+        if is_unknown and track.count > FD_TABLE_STEP:
             track.passed_assumed_limit = (self._system.fd_room(pid) or 0) > ASSUMED_FD_LIMIT
         assumed = is_unknown and not track.passed_assumed_limit
         limit = ASSUMED_FD_LIMIT if assumed else track.limit

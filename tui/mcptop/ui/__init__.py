@@ -1,5 +1,1 @@
 """The Textual app. It is a client of the control socket and knows nothing else."""
-
-from mcptop import aliases
-
-aliases.install()

@@ -17,8 +17,8 @@ from mcptop.ui.orders import NothingToDo, Order
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
+from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.in_use import InUseNode
-from mcptop.ui.tree.machine import CopiesNode
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
 from mcptop.ui.widgets.dialog import Dialog

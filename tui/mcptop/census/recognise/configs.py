@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
-from mcptop.census.hosts import HostKind
 from mcptop.cmdline.not_servers import INTERPRETERS
 from mcptop.cmdline.parse import CommandLine, read_launch
+from mcptop.config.client_row import HostKind
 from mcptop.config.clients import FORMATS
 from mcptop.config.model import ServerSpec
 from mcptop.redaction import redact_argv, secret_values

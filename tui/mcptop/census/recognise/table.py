@@ -9,8 +9,9 @@ from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
-from mcptop.census.hosts import HostKind, host_kind, is_mcptop
+from mcptop.census.hosts import host_kind, is_mcptop
 from mcptop.cmdline.parse import CommandLine, program_name, read_launch
+from mcptop.config.client_row import HostKind
 from mcptop.measure.system import OpenFiles, ProcessEntry, System, Written
 from mcptop.process.identity import is_alive, pid_of
 from mcptop.process.wards import Ward
@@ -148,8 +149,7 @@ class ProcessTable:
         return self._cwds[pid]
 
     def written(self, pid: int) -> Written | None:
-        # A back end that was written for 0.1.0 has no such question.
-        return self.system.written(pid) if hasattr(self.system, "written") else None
+        return self.system.written(pid)
 
     @cached_property
     def hosts(self) -> dict[int, HostKind]:

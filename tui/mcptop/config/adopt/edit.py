@@ -11,9 +11,10 @@ from collections.abc import Iterable, Sequence
 import tomlkit
 from msgspec import Struct
 
-from mcptop.config.document import Document, Syntax
+from mcptop.config.document import Document
 from mcptop.config.entries import Entry
 from mcptop.config.layout import KeyPath, Place
+from mcptop.config.syntax import Syntax
 
 _COMMA = re.compile(r"\s*,\s*")
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=\r?\n|\Z)")

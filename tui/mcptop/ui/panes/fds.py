@@ -27,11 +27,6 @@ def owners_of(processes: Iterable[Process]) -> list[Owner]:
     return [Owner(p.pid, f"{p.pid} {short_command(p.command)}", p.fds) for p in fullest]
 
 
-def fds_page(processes: Iterable[Process], width: int, host: tuple[str, Fds] | None = None) -> Page:
-    """The host first, if there is one, and then the fullest."""
-    return owners_page([*([Owner(0, *host)] if host else []), *owners_of(processes)], width, {})
-
-
 def owners_page(owners: Sequence[Owner], width: int, names: Mapping[int, list[Line]]) -> Page:
     """The lines that `names` has for a pid take the place of its bars by type."""
     if not owners:

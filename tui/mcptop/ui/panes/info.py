@@ -12,7 +12,7 @@ from mcptop.ui.draw.line import Ink, Line, Span, flow, joined, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.subject import UNFOLD
 from mcptop.ui.panes.view import PaneKey, PaneView
-from mcptop.ui.tree.machine import CopiesNode
+from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ServerNode

@@ -9,8 +9,9 @@ from mcptop.ui.panes.fds import Owner, owners_of, owners_page
 from mcptop.ui.panes.lanes import copy_lanes, generation_lanes
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.traffic import calls_page, stderr_page
+from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.events import EventNode
-from mcptop.ui.tree.machine import CopiesNode, FindingNode, HostNode, HostServerNode
+from mcptop.ui.tree.machine import FindingNode, HostNode, HostServerNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import GenerationNode, ServerNode

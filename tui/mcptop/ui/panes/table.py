@@ -4,17 +4,15 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Self
 
-from mcptop.ui.feed import Feed, Readings
+from mcptop.ui.feed import Feed
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.fds_view import FdsView
 from mcptop.ui.panes.graphs import GraphsView
 from mcptop.ui.panes.info import InfoView
 from mcptop.ui.panes.logs import LogsView, StderrView
-from mcptop.ui.panes.page import Page
 from mcptop.ui.panes.tools import ToolsView
 from mcptop.ui.panes.view import PaneView, plain
 from mcptop.ui.tab import Tab
-from mcptop.ui.tree.outline import Row
 
 
 class Pane(StrEnum):
@@ -71,9 +69,3 @@ class Pane(StrEnum):
 PANES = {tab: tuple(pane for pane in Pane if tab in pane.tabs) for tab in Tab}
 WHOLE_SERVER = (Pane.GRAPHS, Pane.CALLS, Pane.TOOLS)
 """These cover every generation, whichever is selected."""
-
-
-def page(row: Row, pane: Pane, readings: Readings, width: int) -> Page:
-    view = pane.view()
-    view.show(readings, row)
-    return view.page(row, width)

@@ -6,8 +6,6 @@ from functools import lru_cache
 from mcptop.control.status import Call, LogLine, Outcome, Traffic
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, clock
 from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, flow, joined
-from mcptop.ui.panes.log_text import ALARMING as ALARMING
-from mcptop.ui.panes.log_text import CLOCK_WIDTH as CLOCK_WIDTH
 from mcptop.ui.panes.log_text import entries_of, rows_of
 from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_duration

@@ -16,14 +16,13 @@ from mcptop.control.machine import (
     Machine,
     Verdict,
 )
-from mcptop.control.machine import reclaimable as reclaimable
 from mcptop.ui.draw.badges import age, badge
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.gauge import BAD_FROM, fullness
 from mcptop.ui.draw.line import GAP, Ink, Line, Span, joined, width_of, wrap
 from mcptop.ui.draw.timeline import WINDOWS, Life, choose_window, lane, pile
 from mcptop.ui.tree.bill import BillNode
-from mcptop.ui.tree.copies import CopiesNode as CopiesNode
+from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import (
     ALWAYS,
     FOLDED,
