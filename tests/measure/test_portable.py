@@ -69,7 +69,7 @@ class Mac:
     def cwd(self, pid):
         return None
 
-    fd_count = fd_limit = unshared_memory = cwd
+    fd_count = fd_limit = fd_room = unshared_memory = written = cwd
 
 
 @pytest.mark.parametrize("end", [pipe, unix])
