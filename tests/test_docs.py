@@ -9,7 +9,7 @@ from mcptop.config.policy_keys import POLICY_KEYS, SUPERVISOR_KEYS
 from mcptop.control import messages
 from tests.support.fixtures import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
 
 
 def prose_of(page):
