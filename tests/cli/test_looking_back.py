@@ -54,6 +54,7 @@ def night(sandbox):
             )
             play.runs(HOSTILE, step, MB, host=HOSTILE, folder=HOSTILE, crash=HOSTILE)
             play.calls(HOSTILE, "other", 1)
+            play.calls("flaky", "sync", 1, errors=1)
             play.tells(EventKind.WARNING, HOSTILE, HOSTILE)
         if step == 40:
             play.book("mine").note_verdicts({"query": {"fds": 2, "memory": 10 * MB}, "search": {}})
@@ -75,14 +76,16 @@ def test_the_report_answers_the_next_mornings_questions(sandbox, night, say):
     assert "`unused`: the whole server, with 10 tools" in section(report, "Never called")
     assert "`mine`: 1 of 3 tools: `export`" in section(report, "Never called")
     assert "`mcptop set mine max_memory 1000MB`" in section(report, "What to do")
-    assert TOKEN not in report and str(sandbox.home) not in report
+    quoting = say("report", "--with-logs")
+    assert "no ~/db with ***" in quoting
+    assert TOKEN not in report + quoting and str(sandbox.home) not in report + quoting
     assert "Nothing crashed" in say("report", "--since", "2h")
     assert "flaky" not in say("report", "mine")
     assert not sandbox.descendants()
 
 
 def test_a_servers_text_stays_text(night, say):
-    report = say("report")
+    report = say("report", "--with-logs")
     html = MarkdownIt("commonmark").enable("table").render(report)
     outside_code = re.sub("<code>.*?</code>", "", html)
     assert "e.example" in html
@@ -101,7 +104,7 @@ def test_a_short_run_is_told_from_its_start_with_the_tools_that_failed_or_hung(s
         play.calls("shop", "query", 10)
         play.calls("shop", "broken", 1, errors=1)
     play.book("shop").note_verdicts({"query": {"fds": 2}}, "socket")
-    play.tells(EventKind.WARNING, "export has been silent for 60 s", "shop", 1)
+    play.tells(EventKind.WARNING, "unresponsive: export has been silent for 60 s", "shop", 1)
     play.save()
     report = say("report")
     assert "- `shop` went from at most 3 to 383 fds.\n" in report
@@ -239,7 +242,7 @@ def test_two_supervisors_leave_one_history_with_no_payload_and_no_secret(sandbox
     assert (tools["echo"]["calls"], tools["echo"]["errors"], tools["big"]["calls"]) == (2, 0, 0)
     assert tools["echo"]["latency_p50"] > 0 and tools["echo"]["last_call"] <= server["last_call"]
     assert listed["definition_bytes"] == sum(t["definition_bytes"] or 0 for t in tools.values()) > 0
-    report = say("report")
+    report = say("report", "--with-logs")
     assert "lost ~/shop/db for *** (while running crash)" in report and "in `~/shop`" in report
     assert say("events", "s").count("crashed   s") == 2
     assert say("logs", "s", "-n", "1").count("lost ") == 1

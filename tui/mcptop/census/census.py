@@ -17,7 +17,16 @@ from mcptop.census.recognise.table import NoSuchProcess, ProcessId, ProcessTable
 from mcptop.census.spare import Spare, read_spare
 from mcptop.census.work import Work
 from mcptop.config import discovery
-from mcptop.control.machine import Copy, Host, HostServer, Machine, Totals, Verdict, reclaimable
+from mcptop.control.machine import (
+    NO_HOST,
+    Copy,
+    Host,
+    HostServer,
+    Machine,
+    Totals,
+    Verdict,
+    reclaimable,
+)
 from mcptop.control.status import Fds, Process
 from mcptop.measure import lsof
 from mcptop.measure.backend import current_system
@@ -26,7 +35,6 @@ from mcptop.measure.system import TERMINALS, ProcessEntry, System
 from mcptop.process import identity
 from mcptop.redaction import plain_text
 
-NO_HOST = "no host"
 SECOND_LOOK = 0.3
 # The kernel walks every page of a process to tell its footprint. Growth is noticed sooner.
 UNSHARED_MAX_AGE = 1800.0

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 from mcptop.cli import recorded
 from mcptop.cli.errors import BAD_USAGE, CommandError
-from mcptop.cli.recorded import NOTHING, ago, clock, print_table
+from mcptop.cli.recorded import ago, print_table
 from mcptop.control.past import columns
 from mcptop.history.figures import History, PastGeneration, ServerHistory
+from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
 from mcptop.units import count, format_bytes, format_duration
@@ -28,7 +29,7 @@ def history(args: Namespace) -> int:
     def ask(reader: Reader, names: list[str]) -> History:
         read = reader.history if args.json else reader.zoomed
         if args.generation is None:
-            return read(names, now, args.since, None, recorded.unsupervised(reader, args.server))
+            return read(names, now, args.since, None, reader.unsupervised_named(args.server))
         if not (names and reader.generation(args.server, args.generation)):
             raise CommandError(
                 f"nothing is recorded of {args.server} #{args.generation}", BAD_USAGE
@@ -39,7 +40,7 @@ def history(args: Namespace) -> int:
     if args.json:
         recorded.print_json(past)
     elif not past.servers and args.server is None:
-        print(recorded.NOTHING_YET)
+        print(NOTHING_YET)
     elif not past.servers:
         print(f"{args.server} was not seen in the last {format_duration(args.since)}.")
     else:
@@ -111,7 +112,7 @@ def _holder(server: ServerHistory) -> str:
 def _show_one(server: ServerHistory, past: History, now: float) -> None:
     def peak(figure: str, spell: Callable[[float], str] = "{:,}".format) -> str:
         if not any(point.processes for point in server.points):
-            return recorded.no_figure(server)
+            return no_figure(server)
         return f"peak {spell(max(getattr(point, figure) for point in server.points))}"
 
     rows = [

@@ -164,6 +164,8 @@ def _looking_back(commands: Commands) -> None:
             )
         if name != "report":
             add_switch(parser, "--json", help="print it as JSON")
+    help = "also quote what servers wrote, which may be private"
+    add_switch(commands.parsers["report"], "--with-logs", help=help)
     commands.parsers["history"].add_argument(
         "--generation", type=arguments.generation, metavar="N", help="only this one of SERVER's"
     )

@@ -3,9 +3,8 @@
 import asyncio
 import json
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -15,15 +14,12 @@ from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
 from mcptop.history import reader
-from mcptop.history.figures import PastEvent, ServerHistory
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
 from mcptop.units import format_duration
 
 T = TypeVar("T")
 
-NOTHING = "-"
-NOTHING_YET = "Nothing is recorded yet. History begins when a client uses a supervised server."
 SAVE_PATIENCE = 10.0
 
 
@@ -55,15 +51,6 @@ def consult(
         raise CommandError(str(error)) from None
     warn(warning)
     return answer
-
-
-def unsupervised(history: Reader, asked: str | None) -> list[str]:
-    return [name for name in history.unsupervised if asked in (None, name)]
-
-
-def no_figure(server: ServerHistory) -> str:
-    """Why it has no peak: a generation can end before it is first measured."""
-    return "not measured" if server.generations or server.host else "did not run"
 
 
 async def _have_it_saved(socket: str) -> tuple[bool, str | None]:
@@ -109,22 +96,3 @@ def ago(moment: float | None, now: float) -> str:
     if moment is None:
         return "never"
     return "just now" if now - moment < 10 else f"{format_duration(now - moment)} ago"
-
-
-def clock(moment: float) -> str:
-    return time.strftime("%b %d %H:%M", time.localtime(max(moment, 0)))
-
-
-def grouped(events: Iterable[PastEvent]) -> list[list[PastEvent]]:
-    """Those that say the same, in the order of their latest."""
-    groups: dict[tuple[str | None, str], list[PastEvent]] = {}
-    for event in events:
-        groups.setdefault((event.server, event.message), []).append(event)
-    return sorted(groups.values(), key=lambda same: same[-1].time)
-
-
-def when(same: Sequence[PastEvent]) -> str:
-    first, last = clock(same[0].time), clock(same[-1].time)
-    if len(same) == 1:
-        return f"at {last}"
-    return f"{len(same):,} times " + (f"at {last}" if first == last else f"from {first} to {last}")

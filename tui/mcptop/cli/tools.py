@@ -4,8 +4,9 @@ import time
 from argparse import Namespace
 
 from mcptop.cli import recorded
-from mcptop.cli.recorded import NOTHING, ago
+from mcptop.cli.recorded import ago
 from mcptop.history.figures import ServerTools, Tool
+from mcptop.history.phrases import NOTHING, NOTHING_YET
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
 from mcptop.units import count, format_bytes, format_duration, format_leaves, format_tokens
@@ -19,7 +20,7 @@ def tools(args: Namespace) -> int:
         recorded.print_json(found)
         return 0
     if not found.servers:
-        print(recorded.NOTHING_YET)
+        print(NOTHING_YET)
     for index, server in enumerate(found.servers):
         if index:
             print()

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from mcptop.control.status import VERSION, Fds, OpenEnum, Process
 
+NO_HOST = "no host"
+"""The name of the host under which orphans are listed."""
+
 
 class Verdict(OpenEnum):
     LIVE = "live"

@@ -63,6 +63,10 @@ class Reader:
         """The names of the servers that hosts have run themselves."""
         return list(self._holdings)
 
+    def unsupervised_named(self, asked: str | None) -> list[str]:
+        """Returns the unsupervised server that was asked for, or all of them for None."""
+        return [name for name in self._holdings if asked in (None, name)]
+
     def history(
         self,
         names: Sequence[str],

@@ -2,12 +2,8 @@
 
 import asyncio
 import os
-import signal
-import sys
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +14,7 @@ from mcptop.control.messages import Refusal, Refused, Reply
 from mcptop.control.past import ServerTools, Trend, columns
 from mcptop.history import reader
 from mcptop.history.reader import Reader
+from mcptop.history.report import write_report
 from mcptop.redaction import masked
 from mcptop.supervisor.control.calls import tools_in_flight
 from mcptop.supervisor.isolation import isolated
@@ -28,7 +25,6 @@ Question = messages.GetHistory | messages.GetTrends | messages.GetTools | messag
 
 LONGEST_SPAN = 3650 * 86400.0
 MAX_WIDTH = 500
-REPORT_PATIENCE = 30.0
 
 
 async def answer(supervisor: Supervisor, request: Question) -> Reply:
@@ -103,23 +99,8 @@ def _tools(name: str, history: Reader) -> ServerTools:
 
 
 async def _report(supervisor: Supervisor, request: messages.GetReport) -> Reply:
-    """By the command itself, so that none of its code stays in this process."""
     if request.server is not None:
         supervisor.registry.check_known(request.server)
-    argv = [sys.executable, "-P", "-X", "utf8", "-m", "mcptop", "report"]
-    argv += ["--since", f"{request.span:.0f}s", *(["--", request.server] if request.server else [])]
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        child = supervisor.children.spawn(argv, stdout=output, stderr=errors)
-        try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(child.exited.wait(), REPORT_PATIENCE)
-        finally:
-            if not child.exited.is_set():
-                # Not reaped yet, so the pid is still its own.
-                os.kill(child.process.pid, signal.SIGKILL)
-        if child.process.returncode == 0:
-            output.seek(0)
-            return messages.Report(text=output.read().decode(errors="replace"))
-        errors.seek(0)
-        cause = masked(errors.read()[-500:]).removeprefix("mcptop: ") or "it took too long"
-    return Refused(code=Refusal.FAILED, message=f"no report: {cause}")
+    write = partial(write_report, period=request.span, server=request.server)
+    text, _ = await _read(supervisor, write)
+    return messages.Report(text=text)

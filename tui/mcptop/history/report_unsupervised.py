@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from mcptop.census.census import NO_HOST
-from mcptop.cli.markdown import holder, quoted, table
-from mcptop.cli.recorded import NOTHING, clock, grouped, no_figure, when
+from mcptop.control.machine import NO_HOST
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, Point, ServerHistory
+from mcptop.history.markdown import holder, quoted, table
+from mcptop.history.phrases import NOTHING, clock, grouped, no_figure, when
 from mcptop.units import count, format_bytes
 
 MAX_ITEMS, MAX_ROWS = 16, 40

@@ -1,0 +1,53 @@
+"""The report is up to date wherever it is asked for, and quotes a server only on request."""
+
+import asyncio
+
+import pytest
+
+from mcptop.control import messages
+from mcptop.control.client import ControlClient
+from mcptop.control.status import EventKind
+from mcptop.history.figures import PastEvent
+from mcptop.history.own_words import without_server_text
+from tests.support.fixtures import mcptop_argv, server_argv
+from tests.support.supervised import ended, wrapped
+
+
+def test_the_apps_report_has_the_latest_calls_of_a_supervisor_with_its_own_socket(sandbox):
+    own = str(sandbox.home / "own.sock")
+    argv = mcptop_argv("run", "--name", "shop", "--socket", own, "--", *server_argv())
+    client = sandbox.wire(argv).open()
+    for _ in range(3):
+        client.text("echo")
+    report = asyncio.run(ControlClient(own).ask(messages.GetReport(), messages.Report)).text
+    [row] = (line for line in report.splitlines() if line.startswith("| `shop` |"))
+    assert "| 3 | 0 |" in row
+
+
+def test_no_report_quotes_a_server_unless_it_is_asked_to(sandbox):
+    client = wrapped(sandbox, "--banner", "serving Ada Lovelace", name="s").open()
+    client.call("crash", message="no rows for Grace Hopper")
+    ended(sandbox, "s")
+    for report in (sandbox.run("report").stdout, sandbox.ask(messages.GetReport()).text):
+        assert "Lovelace" not in report and "Hopper" not in report
+        assert "`exit 1 (while running crash)`" in report and "what is not MCP" in report
+        assert "`mcptop report --with-logs` quotes it" in report
+    report = sandbox.run("report", "--with-logs").stdout
+    assert "serving Ada Lovelace" in report and "left out" not in report
+    assert "`exit 1: no rows for Grace Hopper (while running crash)`" in report
+
+
+@pytest.mark.parametrize(
+    ("reason", "own"),
+    [
+        ("killed by SIGKILL", "killed by SIGKILL"),
+        ("103 fds, over max_fds (100)", "103 fds, over max_fds (100)"),
+        ("refused the handshake: Ada has no seat", "refused the handshake"),
+        ("exit 1: Error: no Ada (while running a, b)", "exit 1 (while running a, b)"),
+        ("exit 1: timeout (while running SELECT Ada)", "exit 1"),
+        ("exit 1: x (while running Ada) (while running a)", "exit 1 (while running a)"),
+    ],
+)
+def test_only_mcptops_own_part_of_a_crashs_reason_is_kept(reason, own):
+    crash = PastEvent(0.0, "s", 1, EventKind.CRASHED.value, reason)
+    assert without_server_text(crash, {"a", "b"}).message == own

@@ -1,0 +1,267 @@
+"""The report: the next morning's questions, answered in Markdown that is safe to paste."""
+
+import math
+import shlex
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from mcptop import __version__
+from mcptop.control.status import EventKind
+from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory, Tool
+from mcptop.history.markdown import holder, quoted, table
+from mcptop.history.own_words import without_server_text
+from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figure, when
+from mcptop.history.reader import Reader
+from mcptop.history.report_unsupervised import Unsupervised
+from mcptop.units import (
+    count,
+    first_few,
+    format_bytes,
+    format_duration,
+    format_leaves,
+    format_tokens,
+)
+
+MAX_ITEMS, MAX_NAMED, MAX_HOLDERS = 8, 12, 3
+MAX_LOOKED_UP = 50
+LEAK_WORDS = ("leaking ", "forking: ")
+UNRESPONSIVE_WORDS, SILENT_WORDS = "unresponsive: ", " has been silent for "
+LEAST_ERRORS = 5
+NOTABLE_GROWTH = 1.1
+ALL_CALLED = "Every listed tool has been called."
+
+
+def write_report(
+    reader: Reader, period: float, server: str | None = None, *, with_logs: bool = False
+) -> str:
+    """Reports on the last `period` seconds. Only `with_logs` does it quote what servers wrote."""
+    lines = Report(reader, time.time(), period, server, with_logs=with_logs).lines()
+    return "".join(f"{line}\n" for line in lines)
+
+
+class Report:
+    def __init__(
+        self, reader: Reader, now: float, period: float, asked: str | None, *, with_logs: bool
+    ) -> None:
+        names = [name for name in reader.servers if asked in (None, name)]
+        self._reader = reader
+        self._now = now
+        self._since = now - period
+        self._servers = reader.history(names, now, period).servers
+        self._tools = {server.name: server for server in reader.tools(names).servers}
+        stored = [e for e in reader.events(self._since) if asked in (None, e.server)]
+        self._events = stored if with_logs else self._in_own_words(stored)
+        self._has_left_out_text = self._events != stored
+        others = reader.zoomed((), now, period, None, reader.unsupervised_named(asked))
+        self._others = Unsupervised(others.servers, self._events)
+
+    def _in_own_words(self, events: Sequence[PastEvent]) -> list[PastEvent]:
+        known = {name: {tool.name for tool in each.tools} for name, each in self._tools.items()}
+        return [without_server_text(event, known.get(event.server or "", ())) for event in events]
+
+    def lines(self) -> Iterator[str]:
+        yield "# mcptop report"
+        yield ""
+        period = format_duration(self._now - self._since)
+        span = f"{clock(self._since)} to {clock(self._now)} {time.strftime('%Z')}"
+        yield f"The last {period}, {span}. mcptop {__version__}."
+        if self._has_left_out_text:
+            yield "What servers wrote is left out. `mcptop report --with-logs` quotes it."
+        others = self._others
+        if not self._servers and not self._events and not others.servers:
+            yield from ("", NOTHING_YET)
+            return
+        growth = [*self._each(self._growth), *others.growth()]
+        advice = [*self._each(self._advice), *others.advice(), *self._each(self._saving)]
+        # mcptop sees neither the crashes nor the calls of a server that a host runs itself.
+        is_seen = bool(self._servers)
+        for title, lines, otherwise in (
+            ("What crashed", self._each(self._crashes), is_seen and "Nothing crashed."),
+            ("What grew", growth, "Nothing was seen to leak."),
+            ("What failed", self._each(self._failures), None),
+            ("What was found outside mcptop", others.findings(), None),
+            ("Other warnings and changes", self._warnings(), None),
+            ("What each server costs", self._costs(), None),
+            ("What servers outside mcptop cost", others.costs(), None),
+            ("Never called", self._each(self._unused), is_seen and ALL_CALLED),
+            ("What to do", advice, "Nothing."),
+        ):
+            if body := list(lines) or ([otherwise] if otherwise else []):
+                yield from ("", f"## {title}", "", *body)
+
+    def _each(self, section: Callable[[ServerHistory], Iterator[str]]) -> Iterator[str]:
+        return (line for server in self._servers for line in section(server))
+
+    def _events_of(self, server: ServerHistory, *kinds: EventKind) -> list[PastEvent]:
+        return [e for e in self._events if e.server == server.name and e.kind in kinds]
+
+    def _leak_warnings(self, server: ServerHistory) -> list[PastEvent]:
+        warnings = self._events_of(server, EventKind.WARNING)
+        return [event for event in warnings if event.message.startswith(LEAK_WORDS)]
+
+    def _blamed(self, server: ServerHistory) -> list[Tool]:
+        tools = self._tools[server.name].tools
+        return [t for t in tools if t.leaves.amounts and (t.last_call or 0) >= self._since]
+
+    def _failing(self, server: ServerHistory) -> list[Tool]:
+        recent = (t for t in self._tools[server.name].tools if (t.last_call or 0) >= self._since)
+        return [t for t in recent if t.errors >= LEAST_ERRORS and 2 * t.errors > t.calls]
+
+    def _hung(self, server: ServerHistory) -> list[str]:
+        messages = (event.message for event in self._events_of(server, EventKind.WARNING))
+        silences = (m.removeprefix(UNRESPONSIVE_WORDS) for m in messages if SILENT_WORDS in m)
+        return sorted({silence.partition(SILENT_WORDS)[0] for silence in silences})
+
+    def _crashes(self, server: ServerHistory) -> Iterator[str]:
+        if not (crashes := self._events_of(server, EventKind.CRASHED)):
+            return
+        trips = self._events_of(server, EventKind.TRIPPED)
+        tripped = f", and its circuit opened {when(trips)}" if trips else ""
+        yield f"- {quoted(server.name)} crashed {count(len(crashes), 'time')}{tripped}."
+        groups = grouped(crashes)
+        for same in groups[-MAX_ITEMS:]:
+            latest = (event.generation or 0 for event in same[: -MAX_LOOKED_UP - 1 : -1])
+            held = _held(*(self._reader.generation(server.name, number) for number in latest))
+            yield f"  - {quoted(same[-1].message)} {when(same)}{held}."
+        if more := len(groups[:-MAX_ITEMS]):
+            yield f"  - And earlier, for {count(more, 'other reason')}."
+
+    def _growth(self, server: ServerHistory) -> Iterator[str]:
+        blamed, warnings = self._blamed(server), self._leak_warnings(server)
+        if not blamed and not warnings:
+            return
+        closer = self._reader.zoomed([server.name], self._now, self._now - self._since)
+        yield f"- {quoted(server.name)}{_range(closer.servers[0])}."
+        for tool in blamed:
+            leaves = format_leaves(tool.leaves.amounts, tool.fd_type or "fd")
+            yield f"  - {quoted(tool.name)} leaves {leaves} a call ({count(tool.calls, 'call')})."
+        if not blamed:
+            yield "  - No tool is to blame, as far as can be told."
+        for event in warnings[-3:]:
+            yield f"  - At {clock(event.time)}: {quoted(event.message)}"
+        is_memory = any(t.leaves.memory for t in blamed) or any(
+            event.message.startswith("leaking memory") for event in warnings
+        )
+        figure = "footprint" if is_memory else "fds"
+        largest = self._reader.largest_generation(server.name, self._since, figure)
+        if largest and (peak := largest.peak):
+            size = f"{format_bytes(peak.footprint)}, {count(peak.fds, 'fd')}"
+            processes = count(peak.processes, "process")
+            yield f"  - #{largest.number} reached {size} and {processes}{_held(largest)}."
+
+    def _failures(self, server: ServerHistory) -> Iterator[str]:
+        for tool in self._failing(server)[:MAX_ITEMS]:
+            share = f"{tool.errors:,} of its {count(tool.calls, 'call')} on record"
+            yield f"- {quoted(server.name)}: {quoted(tool.name)} failed {share}."
+
+    def _warnings(self) -> Iterator[str]:
+        blame = tuple(f"{t.name} leaves " for s in self._servers for t in self._blamed(s))
+        others = (
+            event
+            for event in self._events
+            if event.kind in (EventKind.WARNING, EventKind.CHANGED)
+            and not event.message.startswith(LEAK_WORDS + blame)
+        )
+        groups = grouped(others)
+        for same in groups[-3 * MAX_ITEMS :]:
+            subject = quoted(same[-1].server) if same[-1].server else "The supervisor"
+            yield f"- {subject}, {when(same)}: {quoted(same[-1].message)}"
+        if more := len(groups[: -3 * MAX_ITEMS]):
+            yield f"- And {count(more, 'earlier one')}."
+
+    def _costs(self) -> Iterator[str]:
+        rows = []
+        for server in sorted(self._servers, key=lambda server: -(server.peak_footprint or 0)):
+            size = self._tools[server.name].definition_bytes
+            largest = self._reader.largest_generation(server.name, self._since, "footprint")
+            peak = server.peak_footprint
+            rows.append(
+                (
+                    quoted(server.name),
+                    format_bytes(peak) if peak else no_figure(server),
+                    NOTHING if size is None else f"about {format_tokens(size)} tokens",
+                    f"{server.calls:,}",
+                    f"{server.errors:,}",
+                    clock(server.last_call) if server.last_call else "never",
+                    _holders(largest, *reversed(server.generations)) or NOTHING,
+                )
+            )
+        header = ("server", "peak memory", "context", "calls", "errors", "last call", "held by")
+        return table(header, rows) if rows else iter(())
+
+    def _unused(self, server: ServerHistory) -> Iterator[str]:
+        name, listed = quoted(server.name), self._tools[server.name]
+        # A call is recorded when it ends.
+        hung = self._hung(server)
+        unused = [tool for tool in listed.tools if not tool.calls and tool.name not in hung]
+        if server.last_call is None and not hung:
+            tools = f", with {count(len(unused), 'tool')}" if unused else ""
+            yield f"- {name}: the whole server{tools}."
+        elif unused:
+            names = ", ".join(quoted(tool.name) for tool in unused[:MAX_NAMED])
+            more = f" and {len(unused) - MAX_NAMED} more" if unused[MAX_NAMED:] else ""
+            yield f"- {name}: {len(unused)} of {count(len(listed.tools), 'tool')}: {names}{more}."
+
+    def _advice(self, server: ServerHistory) -> Iterator[str]:
+        name, word = quoted(server.name), shlex.quote(server.name)
+        if self._events_of(server, EventKind.TRIPPED):
+            logs, reset = quoted(f"mcptop logs {word}"), quoted(f"mcptop reset {word}")
+            yield f"- Read {logs} and mend the cause. If its circuit is still open, run {reset}."
+        elif self._events_of(server, EventKind.CRASHED):
+            yield f"- {quoted(f'mcptop logs {word}')} shows what {name} said before it crashed."
+        troubles = {"failed": [t.name for t in self._failing(server)], "hung": self._hung(server)}
+        if what := " and ".join(
+            f"{', '.join(map(quoted, names[:MAX_NAMED]))} {verb}"
+            for verb, names in troubles.items()
+            if names
+        ):
+            yield f"- Look in {quoted(f'mcptop logs {word}')} for why {what}."
+        blamed = self._blamed(server)
+        if blamed:
+            tools = ", ".join(quoted(tool.name) for tool in blamed)
+            yield f"- Tell the author of {name} what is left behind by {tools}."
+        crashes = self._events_of(server, EventKind.CRASHED)
+        for key, limit in _budgets(server, blamed, self._leak_warnings(server)):
+            if not any(f", over {key} (" in crash.message for crash in crashes):
+                command = quoted(f"mcptop set {word} {key} {limit}")
+                yield f"- {command} replaces it whenever it gets that far, which counts as a crash."
+
+    def _saving(self, server: ServerHistory) -> Iterator[str]:
+        name, size = quoted(server.name), self._tools[server.name].definition_bytes
+        if server.last_call is None and size and not self._hung(server):
+            saving = f"about {format_tokens(size)} tokens"
+            yield f"- Removing {name} from your clients' configs spares {saving} of context."
+
+
+def _budgets(
+    server: ServerHistory, blamed: Sequence[Tool], warnings: Sequence[PastEvent]
+) -> Iterator[tuple[str, str]]:
+    """For what leaks, a limit just above what it has reached."""
+    texts = " ".join(event.message for event in warnings)
+    if server.peak_footprint and (
+        "leaking memory" in texts or any(t.leaves.memory for t in blamed)
+    ):
+        yield "max_memory", f"{math.ceil(server.peak_footprint / 10**8) * 100}MB"
+    if server.peak_fds and ("leaking fds" in texts or any(t.leaves.fds for t in blamed)):
+        yield "max_fds", str(math.ceil(server.peak_fds / 100) * 100)
+
+
+def _range(server: ServerHistory) -> str:
+    if (first := next((point for point in server.points if point.footprint), None)) is None:
+        return " leaked"
+    # A point holds the highest figures of its step, which calls may have raised already.
+    grown, start = [], "from at most" if first.calls else "from"
+    if (peak := server.peak_footprint or 0) > NOTABLE_GROWTH * first.footprint:
+        grown.append(f"{start} {format_bytes(first.footprint)} to {format_bytes(peak)}")
+    if (peak := server.peak_fds or 0) > NOTABLE_GROWTH * first.fds:
+        grown.append(f"{start} {first.fds:,} to {count(peak, 'fd')}")
+    return f" went {', and '.join(grown)}" if grown else " leaked"
+
+
+def _holders(*generations: PastGeneration | None) -> str:
+    named = (holder(generation.host, generation.cwd) for generation in generations if generation)
+    return first_few(list(dict.fromkeys(filter(None, named))), MAX_HOLDERS)
+
+
+def _held(*generations: PastGeneration | None) -> str:
+    return f", held by {who}" if (who := _holders(*generations)) else ""
