@@ -84,7 +84,7 @@ class _Namer:
         self._holders = holders
         self._names = names
         has_sockets = any(target.startswith(SOCKET) for target in targets.values())
-        self._addresses = _addresses(pid, files) if has_sockets else {}
+        self._addresses = _named(endpoints_of(pid, files)) if has_sockets else {}
 
     def name(self, fd: int, target: str) -> str:
         if target.startswith(PIPE):
@@ -117,16 +117,14 @@ class _Namer:
         return "other end closed" if is_closed else None
 
 
-def _addresses(pid: int, files: OpenFiles) -> dict[str, str]:
-    """By target."""
+def endpoints_of(pid: int, files: OpenFiles) -> list[Endpoint]:
+    """The process's sockets, among others of its network namespace."""
     if backend.is_portable():
         from mcptop.measure.lsof import LsofFiles
 
         assert isinstance(files, LsofFiles)
-        return _named(files.endpoints) | {
-            t: f"unix {path}" for t, path in files.socket_paths.items()
-        }
-    return _named(list(_endpoints(pid))) | dict(_unix_paths(pid))
+        return files.endpoints
+    return [*_endpoints(pid), *_unix_endpoints(pid)]
 
 
 def _named(endpoints: Sequence[Endpoint]) -> dict[str, str]:
@@ -135,7 +133,9 @@ def _named(endpoints: Sequence[Endpoint]) -> dict[str, str]:
     named = {}
     for target, protocol, own, peer, state in endpoints:
         note = f" ({state})" if state not in ("", "ESTABLISHED") else ""
-        if state == "LISTEN":
+        if protocol == "unix" and state != "LISTEN":
+            named[target] = f"unix {own}".rstrip()
+        elif state == "LISTEN":
             named[target] = f"{protocol} listening on {own}"
         elif not peer:
             named[target] = f"{protocol} on {own}" if own else f"{protocol}, not connected"
@@ -175,9 +175,9 @@ def _address(field: str) -> str:
     return f"{shown}:{int(port, 16)}"
 
 
-def _unix_paths(pid: int) -> Iterator[tuple[str, str]]:
+def _unix_endpoints(pid: int) -> Iterator[Endpoint]:
     for row in _table(pid, "unix", 7):
         # A path may hold a line break, and then its rest is no row.
         with suppress(ValueError):
-            verb = "listening on " if int(row[3], 16) & ACCEPTS else ""
-            yield f"{SOCKET}{row[6]}]", f"unix {verb}{''.join(row[7:])}".rstrip()
+            state = "LISTEN" if int(row[3], 16) & ACCEPTS else ""
+            yield Endpoint(f"{SOCKET}{row[6]}]", "unix", "".join(row[7:]), "", state)

@@ -83,15 +83,15 @@ class LsofFiles:
         self._peers: dict[str, str | None] = {}
         self._listeners: set[int] = set()
         self.endpoints: list[Endpoint] = []
-        self.socket_paths: dict[str, str] = {}
-        """Of Unix sockets, by target."""
         for pid, fd, fields in _records(output):
             target = self._targets.setdefault(pid, {})[fd] = self._enter(pid, fd, fields)
             self._note_address(target, fields)
 
     def _note_address(self, target: str, fields: dict[str, str]) -> None:
-        if fields.get("t") == "unix" and not fields["n"].startswith(("->", "type=")):
-            self.socket_paths[target] = fields["n"].partition(" type=")[0]
+        if fields.get("t") == "unix":
+            has_path = not fields["n"].startswith(("->", "type=", "no address"))
+            path = fields["n"].partition(" type=")[0] if has_path else ""
+            self.endpoints.append(Endpoint(target, "unix", path, "", ""))
         elif fields.get("t") in ("IPv4", "IPv6"):
             own, _, peer = fields["n"].partition("->")
             # Only TCP has a state.

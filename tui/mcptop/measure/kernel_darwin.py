@@ -1,0 +1,95 @@
+"""What macOS tells of a process's work, from libproc. These are the functions of `kernel_linux`.
+
+An FSEvents stream is a Mach connection to fseventsd and has no fd, so such a watch is not seen.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from collections.abc import Mapping
+from functools import cache
+
+from mcptop.measure.fd_use import FdUse
+from mcptop.measure.system import EVENT
+
+RUSAGE_INFO_V4 = 4
+# Of struct rusage_info_v4: ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time,
+# ri_diskio_byteswritten and ri_logical_writes.
+USAGE = struct.Struct("=16xQQ64xQQ40xQ72xQ56x")
+PROC_PIDFDVNODEINFO, PROC_PIDFDKQUEUE_EXTINFO = 1, 9
+# Of struct vnode_fdinfo: fi_openflags and vst_mode.
+VNODE = struct.Struct("=I24xH146x")
+# Of struct kevent_extinfo: the filter of its kevent_qos_s.
+KNOTE = struct.Struct("=8xh94x")
+MAX_KNOTES = 4096
+# The kernel marks a flock(2) on the open file. It does not show an fcntl(2) lock, but an exclusive
+# one needs a file that is open for writing.
+FWRITE, FWASLOCKED = 0x2, 0x4000
+EVFILT_VNODE = -4
+
+_system = ctypes.CDLL(None, use_errno=True)
+
+
+def counters(pid: int) -> tuple[float, int]:
+    """CPU seconds with those of reaped children, and bytes written to disk without theirs."""
+    buffer = ctypes.create_string_buffer(USAGE.size)
+    if _system.proc_pid_rusage(pid, RUSAGE_INFO_V4, buffer) != 0:
+        raise _last_error()
+    # Logical writes count as soon as a page or a file's metadata is dirtied. Physical ones count
+    # only if the process itself sends them to the disk.
+    *times, physical, logical = USAGE.unpack(buffer.raw)
+    return sum(times) * _seconds_per_tick(), physical + logical
+
+
+def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
+    """Describes those of the fds that are files or may watch files."""
+    uses = {}
+    for fd, target in targets.items():
+        try:
+            if target.startswith("/"):
+                uses[fd] = file_use(_fd_info(pid, fd, PROC_PIDFDVNODEINFO, VNODE.size))
+            elif target.startswith(EVENT):
+                size = KNOTE.size * MAX_KNOTES
+                uses[fd] = kqueue_use(_fd_info(pid, fd, PROC_PIDFDKQUEUE_EXTINFO, size))
+        except OSError as error:
+            # The fd was closed, or is of another type by now.
+            if error.errno != errno.EBADF:
+                raise
+    return uses
+
+
+def file_use(info: bytes) -> FdUse:
+    flags, mode = VNODE.unpack(info)
+    facts = {
+        FdUse.WRITES: flags & FWRITE,
+        FdUse.LOCKS: flags & FWASLOCKED,
+        FdUse.FIFO: stat.S_ISFIFO(mode),
+    }
+    return FdUse(sum(use.value for use, holds in facts.items() if holds))
+
+
+def kqueue_use(knotes: bytes) -> FdUse:
+    return FdUse.WATCHES if (EVFILT_VNODE,) in KNOTE.iter_unpack(knotes) else FdUse(0)
+
+
+def _fd_info(pid: int, fd: int, flavor: int, size: int) -> bytes:
+    buffer = ctypes.create_string_buffer(size)
+    # libproc returns 0 for an error, and so does a kqueue with no events. Only errno tells.
+    ctypes.set_errno(0)
+    if _system.proc_pidfdinfo(pid, fd, flavor, buffer, size) <= 0 and ctypes.get_errno():
+        raise _last_error()
+    return buffer.raw
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@cache
+def _seconds_per_tick() -> float:
+    """The times are in Mach ticks, which are nanoseconds only on Intel."""
+    timebase = (ctypes.c_uint32 * 2)()
+    _system.mach_timebase_info(timebase)
+    return float(timebase[0] / timebase[1] / 1e9)

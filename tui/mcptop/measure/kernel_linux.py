@@ -1,0 +1,49 @@
+"""What Linux tells of a process's work, from /proc. `kernel_darwin` has the same functions.
+
+Both raise ProcessLookupError or FileNotFoundError for a process that has gone, and another OSError
+for one that may not be inspected.
+"""
+
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from mcptop.measure.fd_use import FdUse
+from mcptop.measure.system import EVENT
+
+TICKS = os.sysconf("SC_CLK_TCK")
+WATCHERS = (f"{EVENT}inotify", f"{EVENT}[fanotify]")
+WATCH_LINES = (b"\ninotify wd:", b"\nfanotify ino:", b"\nfanotify mnt_id:", b"\nfanotify sdev:")
+
+
+def counters(pid: int) -> tuple[float, int]:
+    """CPU seconds and bytes written to disk, both with those of the process's reaped children."""
+    # The fields from the 14th on are utime, stime, cutime and cstime.
+    ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[11:15]
+    io = dict(line.split(b": ") for line in Path(f"/proc/{pid}/io").read_bytes().splitlines())
+    return sum(map(int, ticks)) / TICKS, int(io[b"write_bytes"])
+
+
+def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
+    """Describes those of the fds that are files or may watch files."""
+    uses = {}
+    for fd, target in targets.items():
+        if target.startswith(("/", *WATCHERS)):
+            # The process may close an fd at any time.
+            with suppress(FileNotFoundError):
+                uses[fd] = _use(pid, fd)
+    return uses
+
+
+def _use(pid: int, fd: int) -> FdUse:
+    info = Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes()
+    flags = int(info.partition(b"flags:")[2].split()[0], 8)
+    facts = {
+        FdUse.WRITES: flags & os.O_ACCMODE != os.O_RDONLY,
+        FdUse.LOCKS: b"\nlock:" in info,
+        FdUse.WATCHES: any(line in info for line in WATCH_LINES),
+        FdUse.FIFO: stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/{fd}").st_mode),
+    }
+    return FdUse(sum(use.value for use, holds in facts.items() if holds))
