@@ -171,7 +171,7 @@ POLICY_KEYS: dict[str, ValueReader] = {
     "hang_timeout": _or_off(_timeout),
     "slow_call": _or_off(_timeout),
     "max_instances": _or_off(_count),
-    "max_processes": _or_off(_count),
+    "max_processes": _or_auto(_or_off(_count)),
     "max_memory": _or_off(_memory),
     "max_fds": _or_off(_count),
     "max_message": _or_off(_size),

@@ -31,7 +31,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     hang_timeout: float | None = None
     slow_call: float | None = 60.0
     max_instances: int | None = 8
-    max_processes: int | None = 256
+    max_processes: int | Auto | None = "auto"
+    """With "auto" a wide job is only a warning, and a runaway is ended."""
     max_memory: int | None = None
     max_fds: int | None = None
     max_message: int | None = 64 * 2**20

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from mcptop.control.status import Forecast, Process
 from mcptop.lifecycle.policy import Policy
+from mcptop.measure import process_limit
 from mcptop.measure.climb import Climb
 from mcptop.measure.trend import Trend
 from mcptop.units import count, format_bytes, format_duration
@@ -24,6 +25,10 @@ SETTLING = 30.0
 """Seconds in which a new process is expected to grow."""
 LASTING, WELL_ON_THE_WAY = 20.0, 0.3
 """A quick rise is a warning after so many seconds, or at this share of its limit."""
+MANY_PROCESSES, RUNAWAY_PROCESSES = 256, 2048
+"""Under `max_processes = "auto"`, a generation gets a warning above one and ends at the other."""
+NEAR_USER_LIMIT, CULPRITS_SHARE = 0.9, 0.25
+"""These are shares of the user's limit on processes: when it is near, and who is to blame."""
 
 
 class Totals(Struct, frozen=True):
@@ -31,11 +36,15 @@ class Totals(Struct, frozen=True):
     memory: int = 0
     """The footprint."""
     fds: int = 0
+    user_limit: int | None = None
+    """The kernel's limit on all of the user's processes, as it holds for this generation."""
 
     @staticmethod
     def of(processes: Sequence[Process]) -> "Totals":
         memory = sum(process.size or 0 for process in processes)
-        return Totals(len(processes), memory, sum(process.fds.open or 0 for process in processes))
+        fds = sum(process.fds.open or 0 for process in processes)
+        user_limit = process_limit.limit_of(processes[0].pid) if processes else None
+        return Totals(len(processes), memory, fds, user_limit)
 
     def is_level_with(self, before: "Totals") -> bool:
         has_grown = self.memory >= before.memory + MEMORY_STEP / 4
@@ -44,13 +53,29 @@ class Totals(Struct, frozen=True):
 
 def broken_budget(totals: Totals, policy: Policy) -> str | None:
     processes, memory, fds = totals.processes, totals.memory, totals.fds
-    if policy.max_processes is not None and processes > policy.max_processes:
+    if policy.max_processes == "auto":
+        if reason := _runaway(totals):
+            return reason
+    elif policy.max_processes is not None and processes > policy.max_processes:
         return f"{count(processes, 'process')}, over max_processes ({policy.max_processes})"
     if policy.max_memory is not None and memory > policy.max_memory:
         return f"{format_bytes(memory)}, over max_memory ({format_bytes(policy.max_memory)})"
     if policy.max_fds is not None and fds > policy.max_fds:
         return f"{count(fds, 'fd')}, over max_fds ({policy.max_fds})"
     return None
+
+
+def _runaway(totals: Totals) -> str | None:
+    """Returns why `max_processes = "auto"` ends this generation, or None if it may go on."""
+    processes, limit = count(totals.processes, "process"), totals.user_limit
+    if totals.processes >= RUNAWAY_PROCESSES:
+        return f'{processes}, over max_processes ("auto": under {RUNAWAY_PROCESSES:,})'
+    # Ending a small generation would free little, and something else has used up the limit.
+    if limit is None or totals.processes <= min(MANY_PROCESSES, CULPRITS_SHARE * limit):
+        return None
+    if (taken := process_limit.taken()) < NEAR_USER_LIMIT * limit:
+        return None
+    return f'{processes}, over max_processes ("auto": {taken:,} of your {limit:,} are taken)'
 
 
 class Forecasts:
@@ -74,8 +99,13 @@ class Forecasts:
             return now - since >= LASTING or share_of_limit >= WELL_ON_THE_WAY
 
         self._forks.add(now, {"": totals.processes})
-        rise = _pressing(self._forks.forecast(now, policy.max_processes))
-        if rise and is_serious("processes", totals.processes / (policy.max_processes or 1)):
+        most = RUNAWAY_PROCESSES if policy.max_processes == "auto" else policy.max_processes
+        if policy.max_processes == "auto" and totals.processes > MANY_PROCESSES:
+            warnings["processes"] = (
+                f"forking: {totals.processes:,} processes, and max_processes ends it at {most:,}"
+            )
+        rise = _pressing(self._forks.forecast(now, most))
+        if rise and is_serious("processes", totals.processes / (most or 1)):
             per_minute, time_left = rise
             warnings["processes"] = f"forking: +{per_minute:.0f}/min, max_processes in {time_left}"
         if warning := self._memory_warning(now, totals, policy.max_memory):
