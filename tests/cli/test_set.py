@@ -55,3 +55,18 @@ def test_several_at_once_lose_no_key(sandbox):
     setters = [sandbox.spawn(mcptop_argv("set", n, "pool", "project"), **quiet) for n in names]
     assert [setter.wait(60) for setter in setters] == [0] * len(names)
     assert sorted(load(str(sandbox.config)).policies) == names
+
+
+def test_the_name_defaults_sets_a_key_for_all_servers(sandbox):
+    sandbox.write_config([server_entry("mail")])
+    sandbox.serve()
+    done = sandbox.run("set", "defaults", "enabled", "false")
+    assert (done.returncode, done.stderr, done.stdout.splitlines()[-1]) == (0, "", "Applied.")
+    assert sandbox.server("mail").state == "disabled"
+    assert load(str(sandbox.config)).policies == {}
+
+
+def test_a_server_named_defaults_keeps_its_name(sandbox):
+    sandbox.write_config([server_entry("defaults"), server_entry("mail")])
+    assert 'the server named "defaults"' in sandbox.run("set", "defaults", "share", "false").stdout
+    assert [spec.policy.share for spec in load(str(sandbox.config)).servers] == [False, True]

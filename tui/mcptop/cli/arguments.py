@@ -7,7 +7,9 @@ LARGEST_NUMBER = 2**31 - 1
 
 
 def server_name(text: str) -> str:
-    if not text or not text.isprintable():
+    from mcptop.config.names import is_server_name
+
+    if not is_server_name(text):
         raise ArgumentTypeError(f"{text!a} is not a server's name; `mcptop status` lists them")
     return text
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from mcptop import home
 from mcptop.cli import parser
 from mcptop.cli.errors import CommandError
+from mcptop.config.names import is_server_name
 
 # A name is a server's text, so no shell may expand it: it is compared and quoted, never evaluated.
 SERVER_NAMES = {
@@ -32,7 +33,7 @@ _mcptop_servers() {
 
 def completion(args: Namespace) -> int:
     if args.shell == "servers":
-        for name in sorted(filter(str.isprintable, _server_names())):
+        for name in sorted(filter(is_server_name, _server_names())):
             print(name)
         return 0
     import shtab

@@ -21,6 +21,8 @@ from mcptop.control.status import Status
 from mcptop.control.summary import older_notice
 from mcptop.supervisor.state.store import FILE_NAME, Table
 
+DEFAULTS = "defaults"
+
 
 def set_key(args: Namespace) -> int:
     value = setting.read_value(args.key, args.value)
@@ -29,13 +31,18 @@ def set_key(args: Namespace) -> int:
     in_use = status.supervisor.config if status else None
     path = os.path.expanduser(args.config or in_use or home.default_config())
     config = load(path) if os.path.exists(path) else Config()
+    known = _known_names(config, status)
+    server = None if args.server == DEFAULTS and DEFAULTS not in known else args.server
     try:
-        save.rewrite(path, lambda old: setting.with_key(old, args.server, args.key, value))
+        save.rewrite(path, lambda old: setting.with_key(old, server, args.key, value))
     except save.SaveError as error:
         raise CommandError(str(error)) from None
-    print(f"{args.server}: {args.key} = {setting.as_toml(value)} in {shorten(path)}", flush=True)
-    if args.server not in (known := _known_names(config, status)):
-        _warn_of_unseen(args.server, known)
+    subject = server or f"[{DEFAULTS}]"
+    print(f"{subject}: {args.key} = {setting.as_toml(value)} in {shorten(path)}", flush=True)
+    if server == DEFAULTS:
+        print(f'That is the server named "{DEFAULTS}". For all servers, edit [{DEFAULTS}] there.')
+    elif server is not None and server not in known:
+        _warn_of_unseen(server, known)
     if status is None:
         print("No supervisor is running. The next one that reads this file applies it.")
     elif in_use is None or os.path.realpath(in_use) != os.path.realpath(path):
@@ -83,8 +90,6 @@ def _known_names(config: Config, status: Status | None) -> set[str]:
 def _warn_of_unseen(name: str, known: set[str]) -> None:
     import difflib
 
-    close = difflib.get_close_matches(name, known, n=1)
+    close = difflib.get_close_matches(name, {*known, DEFAULTS}, n=1)
     advice = f'Did you mean "{close[0]}"?' if close else "The key holds once one has that name."
-    if name == "defaults":
-        advice = "For all servers, put the key under [defaults] in that file."
     print(f'mcptop: warning: no server "{name}" has been seen. {advice}', file=sys.stderr)

@@ -18,7 +18,7 @@ def run(args: Namespace) -> int:
 
 def connect(args: Namespace) -> int:
     config = ["--config", args.config] if args.config else []
-    return _attach(["connect", args.server, "--socket", args.socket, *config])
+    return _attach(["connect", "--socket", args.socket, *config, "--", args.server])
 
 
 def _attach(words: list[str]) -> int:

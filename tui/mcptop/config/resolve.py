@@ -11,6 +11,7 @@ from mcptop.config.clients import MCPTOP
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry, as_text, is_scalar, mcptop_words, wrapper_words
 from mcptop.config.model import ServerSpec, Skipped
+from mcptop.config.names import listed_name
 from mcptop.config.places import is_user_file, project_of
 from mcptop.config.variables import Expansion
 from mcptop.lifecycle.definition import Definition
@@ -56,7 +57,7 @@ def resolve(
 
     `folder` is the plugin's, for a file that its manifest names.
     """
-    name = plain_text(entry.name).strip() or "unnamed"
+    name = listed_name(entry.name)
     if reason := entry.why_no_process:
         return Skipped(name, reason)
     if fault := malformed_field(entry):

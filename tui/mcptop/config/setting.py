@@ -1,4 +1,4 @@
-"""Sets one policy key of one server in mcptop's own config, by editing the text in place.
+"""Sets one policy key in mcptop's own config, by editing the text in place.
 
 No other character of the file changes. The result is parsed again, and must hold exactly the old
 data with that one value set.
@@ -18,6 +18,7 @@ from mcptop.config.entries import as_text
 from mcptop.config.formats import MCPTOP, recognise
 from mcptop.config.layout import KeyPath
 from mcptop.config.model import ConfigError
+from mcptop.config.names import listed_name
 from mcptop.config.policy_keys import POLICY_KEYS, QUOTES_HINT, SUPERVISOR_KEYS
 from mcptop.config.source import Source
 from mcptop.redaction import masked
@@ -51,8 +52,11 @@ def as_toml(value: Any) -> str:
     return str(tomlkit.item(value).as_string())
 
 
-def with_key(source: Source, server: str, key: str, value: Any) -> Source:
-    """In the server's `[[servers]]` entry if it has one, and else in `[policy.NAME]`."""
+def with_key(source: Source, server: str | None, key: str, value: Any) -> Source:
+    """Returns the file with the key in the server's `[[servers]]` entry or in `[policy.NAME]`.
+
+    With no server, the key goes into `[defaults]`.
+    """
     document = Document(source)
     if (row := recognise(document)) is not MCPTOP:
         raise ConfigError(
@@ -75,9 +79,11 @@ def with_key(source: Source, server: str, key: str, value: Any) -> Source:
     raise document.error(path, f"the file's layout leaves no safe place for {key}. Add it by hand.")
 
 
-def _table_of(document: Document, server: str) -> KeyPath:
+def _table_of(document: Document, server: str | None) -> KeyPath:
+    if server is None:
+        return ("defaults",)
     for index, entry in enumerate(document.get(("servers",)) or ()):
-        if as_text(entry.get("name", "")).strip() == server:
+        if listed_name(as_text(entry.get("name", ""))) == server:
             return ("servers", index)
     return ("policy", server)
 

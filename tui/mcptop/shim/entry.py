@@ -55,6 +55,8 @@ def parse(arguments: list[str]) -> Invocation | None:
             options[word] = rest.pop(0)
         elif command == "run" and word == "--" and rest:
             argv = rest
+        elif command == "connect" and word == "--" and len(rest) == 1 and "--name" not in options:
+            options["--name"] = rest.pop()
         elif command == "connect" and word[:1] not in ("", "-") and "--name" not in options:
             options["--name"] = word
         else:

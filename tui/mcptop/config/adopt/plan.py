@@ -16,6 +16,7 @@ from mcptop.config.document import Document
 from mcptop.config.entries import Entry, mcptop_words, read_entries, wrapper_words
 from mcptop.config.formats import MCPTOP, Format, project_of, recognise
 from mcptop.config.model import ConfigError, Skipped
+from mcptop.config.names import is_server_name
 from mcptop.config.resolve import is_command_line, malformed_field
 from mcptop.config.source import Source
 from mcptop.config.variables import Expansion
@@ -161,7 +162,7 @@ def _obstacle(document: Document, row: Format, entry: Entry) -> str | None:
     fields, program = entry.fields, entry.words[0]
     if mcptop_words([*program.split(), *entry.words[1:]]) or mcptop_words(entry.words):
         return "launches mcptop itself"
-    if not entry.name.isprintable() or entry.name[:1] in ("", "-") or "$" in entry.name:
+    if not is_server_name(entry.name) or entry.name.startswith("-") or "$" in entry.name:
         return "its name cannot be passed to --name: rename it"
     if document.layout.find(entry.args_path) and fields["args"] is None:
         return '"args" is null: make it []'

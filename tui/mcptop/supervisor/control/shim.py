@@ -19,7 +19,7 @@ from mcptop.supervisor.servers.connections import (
     connect_configured,
     connect_wrapped,
 )
-from mcptop.supervisor.servers.launchers import MAX_NAME, ForClient, WaitingShim, Wrapped
+from mcptop.supervisor.servers.launchers import ForClient, WaitingShim, Wrapped
 from mcptop.supervisor.state.rows import SavedSession
 from mcptop.supervisor.state.store import Table
 from mcptop.supervisor.supervisor import Supervisor
@@ -80,7 +80,7 @@ def _choose(
         return partial(
             connect_wrapped, server, wrapped, shim, pid if hello.release else None
         ), wrapped.mask
-    server = registry.find_configured(plain_text(name)[:MAX_NAME])
+    server = registry.find_configured(plain_text(name))
     if hello.env is not None and supervisor.inheritance.by_shim:
         env = _launch(hello.env).env
         supervisor.inheritance.note_client(env)

@@ -151,7 +151,8 @@ class Wrapped:
         command, *args = argv = [os.fsdecode(word) for word in launch.argv]
         env = _decoded(launch.env)
         self.scope = plain_text(cwd) or "?"
-        self.name = plain_text(name or derived_name(argv, cwd or None))[:MAX_NAME]
+        name = plain_text(name)[:MAX_NAME]
+        self.name = name or plain_text(derived_name(argv, cwd or None))[:MAX_NAME]
         self.earlier_names = () if name else earlier_names(argv, cwd or None)
         lasting = {name: value for name, value in env.items() if not is_per_session(name)}
         self.fingerprint = fingerprint(Definition(command, tuple(args), lasting))
