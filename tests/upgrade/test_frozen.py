@@ -6,7 +6,6 @@ Objects may gain fields and the keeper may gain verbs. Nothing here may be chang
 
 import fcntl
 import hashlib
-import inspect
 import json
 import os
 import socket
@@ -26,7 +25,6 @@ from mcptop.control.status import Event
 from mcptop.process import wire
 from mcptop.process.identity import identify
 from mcptop.process.launch import Launch
-from mcptop.process.watch import Watch
 from mcptop.supervisor.http.backend import SavedHttpSession
 from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer, SavedSession
 from tests.http.web import Web, message, text_of
@@ -34,11 +32,21 @@ from tests.support.fixtures import mcptop_argv, server_entry
 from tests.support.supervised import ready
 from tests.support.waiting import until
 from tests.upgrade.fields import plain, released_part
+from tests.upgrade.peers import (
+    BARE_PYTHON,
+    Peer,
+    dial,
+    json_line,
+    line,
+    listen,
+    start_keeper,
+    stdio,
+    words,
+)
 from tests.upgrade.record_state import SERVERS, install_server
 
 PACKAGE = Path(mcptop.__file__).parent
 KEEPER, RESUME = str(PACKAGE / "process/keeper.py"), str(PACKAGE / "shim/resume.py")
-BARE_PYTHON = [sys.executable, "-I", "-S"]
 SAMPLE = Path(__file__).with_name("state.sql").read_text()
 ROWS = {
     "servers": SavedServer,
@@ -50,74 +58,9 @@ ROWS = {
 }
 
 
-def line(verb, *fields):
-    return " ".join([verb, *(str(field).encode().hex() for field in fields)]).encode() + b"\n"
-
-
-def words(data):
-    verb, *fields = data.decode().rstrip("\n").split(" ")
-    return [verb, *(bytes.fromhex(field).decode() for field in fields)]
-
-
-class Peer:
-    """One end of a socket, which gathers the fds that come with its lines."""
-
-    def __init__(self, sandbox, connection):
-        self.socket = sandbox.cleanup.enter_context(connection)
-        self.socket.settimeout(30)
-        self.fds = []
-        self._cleanup = sandbox.cleanup
-
-    def read(self):
-        data = b""
-        while not data.endswith(b"\n"):
-            byte, fds, _, _ = socket.recv_fds(self.socket, 1, 8)
-            self.fds += [self._cleanup.enter_context(open(fd, "rb", 0)).fileno() for fd in fds]  # noqa: SIM115
-            assert byte, f"closed after {data}"
-            data += byte
-        return data
-
-    def send(self, data, fds=()):
-        if fds:
-            data = data[socket.send_fds(self.socket, [data[:1]], fds) :]
-        self.socket.sendall(data)
-
-
-def listen(sandbox):
-    sandbox.state.mkdir(0o700)
-    listener = sandbox.cleanup.enter_context(socket.socket(socket.AF_UNIX))
-    listener.bind(str(sandbox.state / "control.sock"))
-    listener.listen()
-    listener.settimeout(30)
-    return lambda: Peer(sandbox, listener.accept()[0])
-
-
-def dial(sandbox):
-    peer = Peer(sandbox, socket.socket(socket.AF_UNIX))
-    peer.socket.connect(str(sandbox.state / "control.sock"))
-    return peer
-
-
-def stdio(sandbox):
-    """Our end, and the three fds for the other."""
-    ours, theirs = socket.socketpair()
-    return Peer(sandbox, ours), [sandbox.cleanup.enter_context(theirs).fileno()] * 3
-
-
-def start_keeper(sandbox):
-    ours, theirs = socket.socketpair()
-    with theirs:
-        keeper = sandbox.spawn([*BARE_PYTHON, KEEPER, theirs.fileno()], pass_fds=[theirs.fileno()])
-    return keeper, Peer(sandbox, ours)
-
-
 def shim_hello(name, launch):
     fields = {"op": "shim", "version": 1, "id": "00c0ffee", "opened": 1700000000.5}
     return fields | {"name": name.encode().hex(), "cwd": "2f", "launch": launch}
-
-
-def json_line(fields):
-    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 def test_lines_keep_their_bytes():
@@ -129,7 +72,7 @@ def test_lines_keep_their_bytes():
 
 
 def test_a_keeper_obeys_a_released_supervisor(sandbox):
-    keeper, lifeline = start_keeper(sandbox)
+    keeper, lifeline = start_keeper(sandbox, PACKAGE)
     server, fds = stdio(sandbox)
     script = "echo $$ $PWD $(ulimit -n) $A $MCPTOP_GENERATION; exec /bin/sleep 100"
     lifeline.send(line("start", "c0ffee", 200), fds)
@@ -144,7 +87,7 @@ def test_a_keeper_obeys_a_released_supervisor(sandbox):
 
 def test_a_keeper_takes_a_policy_and_processes_to_watch(sandbox):
     watched, spared = (sandbox.spawn(["/bin/sleep", seconds]) for seconds in (100, 101))
-    _, lifeline = start_keeper(sandbox)
+    _, lifeline = start_keeper(sandbox, PACKAGE)
     lifeline.send(line("start", "c0ffee", 200), stdio(sandbox)[1])
     lifeline.send(line("launch", "", 0, 2, "/bin/sleep", 102))
     lifeline.send(line("policy", 200, "*sleep 101"))
@@ -156,7 +99,7 @@ def test_a_keeper_takes_a_policy_and_processes_to_watch(sandbox):
 
 @pytest.mark.parametrize(("count", "verb"), [(3, "failed"), (2, "starved")])
 def test_a_keeper_says_whose_fault_a_failed_start_is(sandbox, count, verb):
-    _, lifeline = start_keeper(sandbox)
+    _, lifeline = start_keeper(sandbox, PACKAGE)
     lifeline.send(line("start", "c0ffee", 4), stdio(sandbox)[1][:count])
     lifeline.send(line("launch", "", 0, 1, "/no/such/program"))
     said, _why = words(lifeline.read())
@@ -270,18 +213,6 @@ def test_the_supervisor_serves_a_released_shim_and_keeper(sandbox):
     assert ("exit 7" in generation.reason, generation.stragglers) == (True, 2)
     client.socket.close()
     until(lambda: control.read() in (b"exit 0\n", b"exit 1\n"))
-
-
-def test_a_released_keeper_can_load_a_newer_watch():
-    inspect.signature(Watch).bind("lifeline", "signals", "marker", "server", adopts_orphans=True)
-    names = list(inspect.signature(Watch).parameters)
-    assert names[:4] == ["lifeline", "signals", "marker", "server"]
-    inspect.signature(Watch.set_policy).bind("self", "fields")
-    inspect.signature(Watch.until_empty).bind("self")
-    with closing(socket.socket(socket.AF_UNIX)) as unused:
-        watch = Watch(wire.Lines(unused), -1, b"c0ffee", None, adopts_orphans=True)
-        watch.set_policy([b"6.0"])
-        assert (watch.grace_left, len(watch.stragglers)) == (3, 0)
 
 
 @pytest.mark.parametrize("purpose", ["wrapped", "all"])

@@ -1,14 +1,16 @@
-"""The first release is running, with clients, when the working tree is installed over it."""
+"""The latest release is running, with clients, when the working tree is installed over it."""
 
 import json
 import os
-import subprocess
+import signal
 
-import psutil
 import pytest
 
+from mcptop.control.client import NoSupervisor
+from tests.support import sharing
 from tests.support.fixtures import CHECKOUT, server_argv, server_entry
-from tests.support.supervised import ended, ready
+from tests.support.leftovers import is_live
+from tests.support.supervised import ended, ready, survivors
 from tests.support.waiting import until
 from tests.upgrade.fields import plain, released_part
 from tests.upgrade.installation import Installation
@@ -20,27 +22,13 @@ ROOTS = {"roots": {}}
 
 
 class Mcptop(Installation):
-    def sources(self):
-        return sources(next(self._sandbox.path.glob("venv/lib/*/site-packages/mcptop")))
-
-    def run(self, *arguments):
-        done = subprocess.run([self.program, *arguments], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    def serve(self):
-        supervisor = self._sandbox.spawn([self.program, "serve"])
-        until(lambda: self._sandbox.supervisor_pid() == supervisor.pid, "the supervisor")
-        return supervisor
-
     def wrapped(self, name, era="legacy"):
-        argv = [self.program, "run", "--name", name, "--", *server_argv()]
-        return self._sandbox.wire(argv).open(era, ROOTS)
+        return self.wrap(name, server_argv()).open(era, ROOTS)
 
     def refused(self):
         """The error of a wrapped server that cannot start, in a terminal of tmux."""
-        argv = [self.program, "run", "--name", "broken", "--", *server_argv("--exit-at-start")]
-        client = self._sandbox.wire(argv, env=os.environ | {"TMUX_PANE": "%1"})
+        env = os.environ | {"TMUX_PANE": "%1"}
+        client = self.wrap("broken", server_argv("--exit-at-start"), env=env)
         error = client.request("initialize", {"protocolVersion": "2025-11-25"})["error"]
         client.close_stdin()
         client.process.wait(60)
@@ -67,11 +55,20 @@ def assert_pinned_and_tripped(mcptop):
     assert "no key" in mcptop.run("logs", "crasher")
 
 
-def test_clients_and_state_come_through_an_upgrade(sandbox):
+def is_new_supervisor(sandbox):
+    """True if a supervisor answers that has loaded the files that are installed now."""
+    try:
+        return not any("older" in warning for warning in sandbox.status().supervisor.warnings)
+    except NoSupervisor:
+        return False
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_clients_and_state_come_through_an_upgrade(sandbox, ending):
     mcptop = Mcptop(sandbox)
     servers = [CRASHER, server_entry("pinned"), server_entry("shared")]
     policy = {"broken": {"max_crashes": 1}}
-    sandbox.write_config(servers, defaults={"cooldown": "off"}, policy=policy)
+    sandbox.write_config(servers, defaults={"cooldown": "off", "drain_timeout": 1}, policy=policy)
     old_supervisor = mcptop.serve()
     ready(sandbox, "pinned")
     mcptop.run("pin", "pinned")
@@ -83,7 +80,7 @@ def test_clients_and_state_come_through_an_upgrade(sandbox):
     assert_pinned_and_tripped(mcptop)
 
     mcptop.install(CHECKOUT)
-    assert mcptop.sources() == sources(CHECKOUT / "tui/mcptop")
+    assert sources(mcptop.package) == sources(CHECKOUT / "tui/mcptop")
     assert pids(old) == first
 
     # New keepers under the old supervisor: one from an old shim, and one of its own.
@@ -100,11 +97,14 @@ def test_clients_and_state_come_through_an_upgrade(sandbox):
     events = list(map(json.loads, mcptop.run("events", "--json").splitlines()))
 
     # The waiting shims start its successor, from the new files.
-    old_supervisor.terminate()
-    assert old_supervisor.wait(60) == 0
+    interrupted = old[0].begin_call("slow", seconds=100)
+    old[0].request("ping")
+    old_supervisor.send_signal(ending)
+    assert old_supervisor.wait(60) == (0 if ending == signal.SIGTERM else -ending)
     until(sandbox.supervisor_pid, "a new supervisor")
+    assert old[0].response(interrupted)["error"]["code"] == -31000
     assert not set(pids(old + new)) & set(before)
-    until(lambda: not any(map(psutil.pid_exists, before)), "the old servers to go")
+    until(lambda: not survivors(before), "the old servers to go")
     resumed = old[0].whoami()
     assert (resumed["initialize"]["capabilities"], resumed["log_level"]) == (ROOTS, "debug")
     assert old[1].whoami()["era"] == "modern"
@@ -120,3 +120,37 @@ def test_clients_and_state_come_through_an_upgrade(sandbox):
         client.close_stdin()
     assert [client.process.wait(60) for client in old + new] == [0] * 5
     mcptop.run("shutdown")
+
+
+@pytest.mark.parametrize("kind", ["on demand", "serve"])
+def test_the_release_hands_over_by_itself_and_its_daemons_stay_while_in_use(sandbox, kind):
+    mcptop = Mcptop(sandbox)
+    served = mcptop.serve() if kind == "serve" else None
+    unused = mcptop.wrapped("unused")
+    clients, links, daemons = {}, {}, {}
+    for name in ("early", "late"):
+        argv = sharing.sharing_argv(sandbox.path, server_argv(), name)
+        clients[name] = mcptop.wrap(name, argv).open()
+        clients[name].whoami()
+        links[name] = sandbox.cleanup.enter_context(sharing.dial(sandbox.path, name))
+        daemons[name] = sharing.pid_of(sandbox.path, name)
+    # This daemon gets a warden of the release. The other one's old keeper starts a new warden.
+    clients["early"].close_stdin()
+    until(lambda: sandbox.server("early").in_use)
+
+    mcptop.install(CHECKOUT)
+    until(lambda: not is_new_supervisor(sandbox), "the supervisor to notice the new files")
+    assert clients["late"].text("echo", text="still up") == "still up"
+    clients["late"].close_stdin()
+    until(lambda: is_new_supervisor(sandbox), "the handover", timeout=90)
+
+    assert served is None or sandbox.supervisor_pid() == served.pid
+    assert unused.whoami()["initialize"]["capabilities"] == ROOTS
+    for name, pid in daemons.items():
+        assert [each.pid for each in sandbox.server(name).in_use] == [pid]
+        assert sharing.echoes(links[name])
+        links[name].close()
+    until(lambda: not any(map(is_live, daemons.values())), "the daemons to end with their peers")
+    assert not [event for event in sandbox.events() if "internal error" in event.message]
+    unused.close_stdin()
+    assert unused.process.wait(60) == 0
