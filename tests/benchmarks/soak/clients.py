@@ -44,7 +44,6 @@ class Clients:
 
     async def run_webs(self):
         dice = self._stage.random("web")
-        await self._stage.is_current.wait()
         while not self.stopping:
             await self._visit(self.web(dice.choice(ON_THE_PORT)), dice.choice(REVISIONS), dice)
             await asyncio.sleep(0.4)
@@ -52,7 +51,6 @@ class Clients:
     async def run_pool_wires(self):
         """They join the pools of the lasting ones, or are the first and last of their own."""
         dice = self._stage.random("pools")
-        await self._stage.is_current.wait()
         while not self.stopping:
             variant, revision = dice.choice(POOLS)
             await self._visit(self.wire(POOLED, "pool-host", variant), revision, dice)
@@ -74,11 +72,9 @@ class Clients:
         self.lasting.remove(wire)
 
     async def run_lasting_pool_wire(self, variant, revision):
-        await self._stage.is_current.wait()
         await self._stay(self.wire(POOLED, "pool-host", variant), revision)
 
     async def run_lasting_web(self, server, revision):
-        await self._stage.is_current.wait()
         await self._stay(self.web(server), revision)
 
     async def _stay(self, connection, revision):
@@ -93,7 +89,6 @@ class Clients:
     async def run_waiting_wire(self):
         """Its server answers no call. So one that has reached it is in transit at no SIGKILL."""
         dice = self._stage.random("waiting")
-        await self._stage.is_current.wait()
         async with self.wire(WAITING) as wire:
             while not self.stopping and not await wire.open(LEGACY):
                 await asyncio.sleep(0.2)

@@ -30,7 +30,6 @@ class Lists:
 
     async def run(self):
         dice = self._dice
-        await self._stage.is_current.wait()
         while not self._clients.stopping:
             # The second connection after a change is the first that the catalog can answer.
             for _ in range(dice.choice([2, 2, 3])):

@@ -73,10 +73,6 @@ class Stage:
         self.kills = []
         """For each SIGKILL of the supervisor: when it was sent, and when the next one answered."""
         self.program = mcptop_argv()
-        self.has_new_keys = True
-        """False while the release runs, which has no catalog, pools or history."""
-        self.is_current = asyncio.Event()
-        """Set once a supervisor has read a config with those keys."""
         self.may_launch = asyncio.Event()
         self.port = _reserve_port(sandbox)
         self.loop_resets = {name: [] for name in LOOPS}
@@ -86,7 +82,6 @@ class Stage:
         (self.folder / "trace").touch()
         # Within the work tree it counts as under development, and is not answered for.
         self._installed_script = shutil.copy(SCRIPT, self.folder / "installed")
-        self.is_current.set()
         self.may_launch.set()
 
     def random(self, purpose):
@@ -124,11 +119,9 @@ class Stage:
 
         servers = [server(name, share=name in SHARED) for name in CONFIGURED]
         servers += [server(LOOPS[0], **LOOP_POLICY), *[server(EXTRA)] * self.has_extra]
-        policy, settings = {LOOPS[1]: LOOP_POLICY}, {}
-        if self.has_new_keys:
-            servers.append(server(LISTED[1], share=False, lazy=True))
-            policy[POOLED], settings["http"] = {"pool": "project"}, self.port
-            settings |= {} if self.is_guarded else {"scan": "off"}
+        servers.append(server(LISTED[1], share=False, lazy=True))
+        policy = {LOOPS[1]: LOOP_POLICY, POOLED: {"pool": "project"}}
+        settings = {"http": self.port} | ({} if self.is_guarded else {"scan": "off"})
         self.sandbox.write_config(servers, defaults=POLICY, policy=policy, supervisor=settings)
 
     def was_killed(self, began, ended):

@@ -1,12 +1,12 @@
-"""The soak begins on the release, and has the working tree installed over it under its clients."""
+"""The soak begins on the latest release, and installs the working tree under its clients."""
 
 import asyncio
 
 import pytest
 
-from mcptop.control import messages
+from mcptop import __version__
 from tests.support.fixtures import CHECKOUT
-from tests.upgrade.installation import Installation
+from tests.upgrade.installation import LATEST, Installation
 
 CARRIES_OVER = "clients come through an upgrade"
 
@@ -27,29 +27,22 @@ class Upgrade:
             return
         self.skipped = None
         self._stage.program = [str(self._installation.program)]
-        self._stage.has_new_keys = False
-        self._stage.is_current.clear()
 
     async def run(self, seconds):
         """The release runs for `seconds` as it is, and for as long again among the new files."""
         stage = self._stage
         await asyncio.sleep(seconds)
         await self._expect_results("under the release")
+        old = await stage.until("a supervisor to answer", stage.control.hello)
         # For a moment there is no program to launch.
         async with stage.without_launches():
             await asyncio.to_thread(self._installation.install, CHECKOUT)
         await asyncio.sleep(seconds)
         await self._expect_results("under the release's supervisor")
-        old = await stage.control.hello()
         await self._chaos.end_supervisor(stage.random("upgrade"), sigkill=False)
         new = await stage.until("a supervisor to answer", stage.control.hello)
-        # The release does not tell its version.
-        if old.release is not None or new.release is None:
+        if (old.release, new.release) != (LATEST, __version__) or old.pid == new.pid:
             stage.violate(CARRIES_OVER, f"{old} was followed by {new}")
-        stage.has_new_keys = True
-        stage.write_config()
-        await stage.until("a reload", lambda: self._chaos.command(messages.Reload()))
-        stage.is_current.set()
         await self._expect_results("after the upgrade")
         stage.counts["connections upgraded"] = len(self._clients.lasting)
 
