@@ -105,7 +105,7 @@ class Chaos:
     async def _kill_keeper(self, dice):
         self._witness.read()
         starts = [s for s in self._witness.alive.values() if s.keeper and s.server not in SPARED]
-        if starts:
+        if starts and self._stage.may_kill_keepers:
             with suppress(psutil.NoSuchProcess):
                 dice.choice(starts).keeper.send_signal(
                     dice.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])

@@ -73,6 +73,8 @@ class Stage:
         self.kills = []
         """For each SIGKILL of the supervisor: when it was sent, and when the next one answered."""
         self.program = mcptop_argv()
+        self.may_kill_keepers = True
+        """False under a supervisor of 0.2.0, whose sweep can signal a bystander."""
         self.may_launch = asyncio.Event()
         self.port = _reserve_port(sandbox)
         self.loop_resets = {name: [] for name in LOOPS}
