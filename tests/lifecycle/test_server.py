@@ -53,6 +53,8 @@ class Lifecycle(RuleBasedStateMachine):
         self.opened_at = None
         self.mended = False
         """Since the circuit last opened."""
+        self.was_saved = False
+        """True if a watched file has changed since the latest crash that counts."""
         self.add(resident=True)
         for _ in range(private):
             self.add()
@@ -126,6 +128,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.reports.append(report)
         if report.kind is not EventKind.CRASHED:
             return
+        self.was_saved &= self.server.breaker("").edited
         # Stable generations that die together count once, so they only ever begin a run.
         self.in_a_row = 1 if report.generation in self.stable else self.in_a_row + 1
         if self.trials or (self.in_a_row >= self.policy.max_crashes and self.opened_at is None):
@@ -136,6 +139,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def forgive(self):
         self.in_a_row, self.opened_at, self.trials = 0, None, set()
+        self.was_saved = False
 
     @rule(index=picks)
     def request(self, index):
@@ -152,6 +156,9 @@ class Lifecycle(RuleBasedStateMachine):
         if instance := self.pick(index, STARTING):
             self.ready_at[instance.generation.number] = self.now
             self.send(events.Ready(instance, "it answers"))
+            if self.was_saved:
+                assert self.server.breaker("").is_clean(self.policy, self.now)
+                self.forgive()
             instance.demand.waiting = False
             self.advance()
 
@@ -220,10 +227,11 @@ class Lifecycle(RuleBasedStateMachine):
         self.forgive()
         self.advance()
 
-    @rule()
-    def mend(self):
+    @rule(saved=st.booleans())
+    def mend(self, saved):
         crashes = self.server.breaker("").crashes(self.policy, self.now)
-        self.send(events.Mend(""))
+        self.send(events.Mend("", edited=saved))
+        self.was_saved |= saved and "" in self.server.breakers
         self.mended = True
         assert self.server.breaker("").crashes(self.policy, self.now) == crashes
         self.advance()

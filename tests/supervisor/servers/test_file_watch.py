@@ -1,16 +1,18 @@
 """`watch`, and the restart that a user asks for after mending a server."""
 
 import os
+import sys
 
 import pytest
 
 from mcptop.control import messages
 from mcptop.control.client import RefusedError
 from mcptop.supervisor.servers import file_globs
+from mcptop.supervisor.servers.file_echoes import MAX_ECHOES, STILL_PAUSES, Echoes
 from mcptop.supervisor.servers.file_globs import TooManyFiles, stamp_files
 from tests.support.editable import EditableServer
-from tests.support.fixtures import entry, server_entry
-from tests.support.supervised import connected, generations, messages_of, ready, wrapped
+from tests.support.fixtures import entry, server_argv, server_entry
+from tests.support.supervised import connected, ended, generations, messages_of, ready, wrapped
 from tests.support.waiting import until
 
 FILES = [
@@ -75,6 +77,83 @@ def test_a_save_restarts_a_wrapped_server_and_the_fix_of_a_typo_gets_a_trial(san
     late = wrapped(sandbox, name="mine", argv=code.argv, cwd=code.folder).open()
     assert late.text("added", text="too") == "too"
     assert len(generations(sandbox, "mine")) == 4
+
+
+@pytest.mark.parametrize("max_crashes", [1, 5], ids=["open", "closed"])
+def test_a_save_that_starts_cleanly_clears_a_typos_crashes(sandbox, max_crashes):
+    code = EditableServer(sandbox.path / "project")
+    policy = {"watch": ["*.py"], "max_crashes": max_crashes, "cooldown": "off"}
+    sandbox.write_config([entry("s", code.argv, cwd=str(code.folder), **policy)])
+    sandbox.serve()
+    ready(sandbox, "s")
+    code.save_typo()
+    until(lambda: sandbox.server("s").breaker.crashes)
+    code.save()
+    until(lambda: not sandbox.server("s").breaker.crashes, "the count to be cleared")
+    assert sandbox.server_in("s", "running").breaker.state == "closed"
+
+
+def serve_with_early_suspicion(sandbox, pause):
+    """Every change is an echo to this supervisor, and the first one calls for a pause."""
+    code = f"""import sys
+from mcptop.supervisor.servers import file_echoes, file_watch
+file_echoes.MAX_ECHOES, file_echoes.STILL_PAUSES = 1, 1
+file_watch.ECHO, file_watch.PAUSE = 1e12, {pause}
+from mcptop.__main__ import main
+sys.exit(main())"""
+    sandbox.spawn([sys.executable, "-c", code, "serve"])
+    until(sandbox.supervisor_pid)
+
+
+def test_every_autosave_restarts_the_server_and_no_call_waits_for_a_pause(sandbox):
+    code = EditableServer(sandbox.path / "project")
+    sandbox.write_config([entry("s", code.argv, cwd=str(code.folder), watch=["*.py"])])
+    serve_with_early_suspicion(sandbox, pause=600)
+    client = connected(sandbox, "s").open()
+
+    def save_and_await_the_end(tool):
+        number = ready(sandbox, "s").number
+        code.save(tool=tool)
+        ended(sandbox, "s", number)
+
+    save_and_await_the_end("called_in_a_pause")
+    assert client.text("called_in_a_pause", text="hi") == "hi"
+    save_and_await_the_end("second")
+    until(lambda: code.save(tool="third") or generations(sandbox, "s", "starting", "ready"))
+    for tool in ("fourth", "fifth"):
+        save_and_await_the_end(tool)
+    until(lambda: "result" in client.call("fifth", text="hi"), "the last save to be served")
+    assert messages_of(sandbox, "warning") == []
+
+
+def test_a_file_that_the_server_writes_is_left_out_and_its_source_is_not(sandbox):
+    (folder := sandbox.path / "project").mkdir()
+    argv = ["/bin/sh", "-c", 'sleep 0.1; echo started >> own.log; exec "$@"', "sh", *server_argv()]
+    sandbox.write_config([entry("s", argv, cwd=str(folder), watch=["*"])])
+    (folder / "source").touch()
+    serve_with_early_suspicion(sandbox, pause=0.3)
+    warning = f"watch now leaves out {folder / 'own.log'}, which the server itself writes"
+    until(lambda: warning in messages_of(sandbox, "warning"), "the warning")
+    number = ready(sandbox, "s").number
+    (folder / "source").write_text("edited")
+    assert ready(sandbox, "s", after=number).number == number + 1
+    assert messages_of(sandbox, "started", "s")[-1].endswith(": source changed")
+
+
+def test_only_stillness_in_pauses_in_a_row_makes_a_file_the_servers_own():
+    echoes = Echoes()
+    for _ in range(10 * MAX_ECHOES):
+        assert echoes.record_change(["log", "saved"], is_echo=True) == []
+    assert echoes.suspects == {"log", "saved"}
+    echoes.record_pause(changed=["saved"])
+    echoes.record_change(["log"], is_echo=False)
+    assert echoes.suspects == set()
+    pauses = 0
+    while not echoes.record_change(["log", "saved"], is_echo=True):
+        if echoes.suspects:
+            pauses += 1
+            echoes.record_pause(changed=[])
+    assert (echoes.own, echoes.suspects, pauses) == ({"log"}, set(), STILL_PAUSES)
 
 
 def test_a_save_does_not_wait_for_a_call_that_hangs(sandbox):

@@ -6,7 +6,8 @@ closed ──max_crashes──▶ open ──a request, after the cooldown──
 It opens at `max_crashes` within `crash_window`, or at `max_crashes` in a row with no stable
 generation between them. A handshake proves nothing: only `stable_after` seconds of readiness do.
 A definition other than the one that crashed needs no cooldown for its trial, and nor does one
-that may have been mended since.
+that may have been mended since. If the server's files have changed, its crashes were those of other
+code, so one handshake does clear them.
 """
 
 from msgspec import Struct
@@ -38,6 +39,8 @@ class Breaker(Struct, frozen=True, kw_only=True):
     """Past MAX_CHANGES, its definitions are taken to change with every launch."""
     mended: bool = False
     """Since the latest crash, its files have changed or the user has asked for another try."""
+    edited: bool = False
+    """True if the server's files have changed since the latest crash."""
 
     def crashes(self, policy: Policy, now: float) -> int:
         if self.state is not BreakerState.CLOSED:
@@ -98,6 +101,7 @@ class Breaker(Struct, frozen=True, kw_only=True):
             streak=(0 if stable else self.streak) + count,
             doubts=0,
             mended=False,
+            edited=False,
             last_was_stable=stable,
             reason=reason,
             fingerprint=fingerprint,
@@ -117,14 +121,15 @@ class Breaker(Struct, frozen=True, kw_only=True):
         # Crashes of two different ones suggest that it does.
         return min(self.changes, MAX_CHANGES) if is_same else MAX_CHANGES + 1
 
-    def after_mending(self) -> "Breaker":
-        return replace(self, mended=self.state is not BreakerState.CLOSED)
+    def after_mending(self, *, edited: bool) -> "Breaker":
+        mended = self.state is not BreakerState.CLOSED
+        return replace(self, mended=mended, edited=edited or self.edited)
 
     def after_trial_start(self) -> "Breaker":
         return replace(self, state=BreakerState.HALF_OPEN)
 
     def after_ready(self) -> "Breaker":
-        return replace(self, doubts=0)
+        return Breaker() if self.edited else replace(self, doubts=0)
 
     def after_stable(self, *, trial: bool) -> "Breaker":
         if self.state is BreakerState.CLOSED:

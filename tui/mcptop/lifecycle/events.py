@@ -94,6 +94,8 @@ class Mend(Struct, frozen=True):
     """What made the generations under one breaker crash may be gone."""
 
     scope: str
+    edited: bool = False
+    """True if the server's files have changed, so that its crashes were those of other code."""
 
 
 class Reside(_OfInstance, frozen=True):
@@ -192,8 +194,8 @@ def apply(lifecycle: ServerLifecycle, event: Event, now: float) -> None:
             lifecycle.close(instance, now, cause, reason, drain=drain, force=force)
         case Restart(instance, reason, drain):
             lifecycle.restart(instance, now, reason, drain=drain)
-        case Mend(scope):
-            lifecycle.mend(scope)
+        case Mend(scope, edited):
+            lifecycle.mend(scope, edited=edited)
         case Reside(instance, resident):
             lifecycle.reside(instance, resident=resident)
         case Pin():

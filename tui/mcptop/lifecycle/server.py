@@ -6,7 +6,8 @@ begins, which is what makes these rules hold:
 
 - An instance has one generation at a time, and the next only when that is proven empty.
 - Once a breaker has counted a crash, its generations start one at a time.
-- Only a reset, a new definition and a stable generation take crashes off a breaker.
+- Only a reset, a new definition, a stable generation and a clean start of edited files take
+  crashes off a breaker.
 - Every start and every end is reported, with its reason.
 """
 
@@ -78,8 +79,11 @@ class ServerLifecycle:
         generation.become(READY, now)
         generation.was_ready = True
         self._shortages = 0
-        self.breakers[instance.scope] = self.breaker(instance.scope).after_ready()
+        before = self.breaker(instance.scope)
+        after = self.breakers[instance.scope] = before.after_ready()
         self._report(EventKind.READY, generation, f"{message}, after {took}")
+        if after.state is not before.state:
+            self._report(EventKind.RESET, generation, "circuit closed: the changed files started")
 
     def showed_life(self, instance: InstanceRecord, at: float) -> None:
         if instance.generation is not None:
@@ -192,11 +196,11 @@ class ServerLifecycle:
         self.attend(instance)
         self.end(instance, now, Cause.REPLACED, reason, drain=drain)
 
-    def mend(self, scope: str) -> None:
-        """What made it crash may be gone. It gets a try at once, and its crashes still count."""
+    def mend(self, scope: str, *, edited: bool) -> None:
+        """Gives a try at once. Its handshake clears the crashes only if the files were `edited`."""
         self._not_before.pop(scope, None)
         if scope in self.breakers:
-            self.breakers[scope] = self.breakers[scope].after_mending()
+            self.breakers[scope] = self.breakers[scope].after_mending(edited=edited)
 
     def reside(self, instance: InstanceRecord, *, resident: bool) -> None:
         instance.resident = resident

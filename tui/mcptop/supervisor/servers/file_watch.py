@@ -7,13 +7,15 @@ A change counts once the files have stopped changing, since an editor or a build
 import asyncio
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Protocol
 
 from mcptop.lifecycle import events
+from mcptop.lifecycle.records import STUCK
 from mcptop.redaction import Mask
 from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.servers.file_echoes import Echoes
 from mcptop.supervisor.servers.file_globs import MAX_ENTRIES, Stamps, TooManyFiles, stamp_files
 from mcptop.supervisor.servers.instance import Instance, Parent
 from mcptop.supervisor.tasks import Tasks
@@ -23,20 +25,22 @@ SETTLE, MAX_SETTLES = 0.15, 10
 REST = 50
 """Times the CPU that a look took, before the next one."""
 REST_AFTER_TOO_MANY = 60.0
-ECHO, MAX_ECHOES = 4.0, 10
-"""A file that changes within seconds of so many restarts in a row is written by the server."""
+ECHO = 4.0
+"""A change within so many seconds of a restart may be the server's own doing."""
+PAUSE = 4.0
+"""How long the server is kept stopped to find that out."""
 
 
 class Watched(Parent, Protocol):
     mask: Mask
+    predecessors: dict[object, str | None]
 
 
 class _Folder:
     def __init__(self) -> None:
         self.stamps: Stamps | None = None
         self.due_at = self.restarted_at = 0.0
-        self.echoes = Counter[str]()
-        self.ignored: set[str] = set()
+        self.echoes = Echoes()
         self.problem: str | None = None
 
 
@@ -74,7 +78,7 @@ class FileWatch:
             for _ in range(MAX_SETTLES if self._changed(path, folder, stamps) else 0):
                 await asyncio.sleep(SETTLE)
                 before, stamps = stamps, await self._stamp(path, folder)
-                if stamps == before:
+                if _differences(before, stamps) <= folder.echoes.own:
                     break
         except TooManyFiles:
             folder.due_at = time.monotonic() + REST_AFTER_TOO_MANY
@@ -93,40 +97,75 @@ class FileWatch:
             reason = self._server.mask(f"{os.path.relpath(changed[0], path)}{more} changed")
             with isolated():
                 self._restart(path, reason)
+            if folder.echoes.suspects:
+                await self._pause(path, folder)
             folder.restarted_at = time.monotonic()
+
+    async def _pause(self, path: str, folder: _Folder) -> None:
+        """Holds back the next start, to see whether the suspected files change without it."""
+        self._server.predecessors[self] = None
+        try:
+            with suppress(TooManyFiles):
+                await self._observe_stopped(path, folder)
+        finally:
+            del self._server.predecessors[self]
+            self._server.handle(events.TimePassed())
+
+    async def _observe_stopped(self, path: str, folder: _Folder) -> None:
+        """Gives up with no finding as soon as a request waits for a start."""
+        while any(instance.record.generation for instance in self._instances_in(path)):
+            if self._must_resume():
+                return
+            await asyncio.sleep(SETTLE)
+        before = folder.stamps = await self._stamp(path, folder)
+        changed: set[str] = set()
+        deadline = time.monotonic() + PAUSE
+        while time.monotonic() < deadline and not changed >= folder.echoes.suspects:
+            if self._must_resume():
+                return
+            await asyncio.sleep(SETTLE)
+            # The start that follows reads these versions, so they need no further restart.
+            folder.stamps = await self._stamp(path, folder)
+            changed = _differences(before, folder.stamps)
+        folder.echoes.record_pause(changed)
+
+    def _must_resume(self) -> bool:
+        """True if a client waits for a start, a process is stuck, or no instance is left."""
+        records = [instance.record for instance in self._server.instances.values()]
+        is_stuck = any(record.generation and record.generation.state is STUCK for record in records)
+        is_awaited = any(record.demand.waiting for record in records)
+        return is_awaited or is_stuck or all(record.closed for record in records)
 
     async def _stamp(self, path: str, folder: _Folder) -> Stamps:
         def timed() -> Stamps:
             began = time.thread_time()
             stamps = stamp_files(path, self._globs)
             folder.due_at = time.monotonic() + REST * (time.thread_time() - began)
-            return {file: stamp for file, stamp in stamps.items() if file not in folder.ignored}
+            return stamps
 
         return await asyncio.to_thread(timed)
 
     def _changed(self, path: str, folder: _Folder, stamps: Stamps) -> list[str]:
         if folder.stamps is not None:
-            return sorted({file for file, _ in stamps.items() ^ folder.stamps.items()})
+            return sorted(_differences(folder.stamps, stamps) - folder.echoes.own)
         # The first look: what has been saved since the server last started.
         since = min(filter(None, (i.started for i in self._instances_in(path))), default=None)
         saved = ((file, stamp[0] / 1e9) for file, stamp in stamps.items())
         return sorted(file for file, at in saved if since and since < at <= time.time())
 
     def _without_echoes(self, folder: _Folder, changed: list[str]) -> list[str]:
-        if changed := [file for file in changed if file not in folder.ignored]:
-            is_echo = time.monotonic() - folder.restarted_at < ECHO
-            folder.echoes = Counter({f: folder.echoes[f] + 1 for f in changed if is_echo})
-        for file in changed:
-            if folder.echoes[file] >= MAX_ECHOES:
-                folder.ignored.add(file)
-                self._warn(folder, f"watch now leaves out {file}, which changes at every start")
-        return [file for file in changed if file not in folder.ignored]
+        if not changed:
+            return []
+        is_echo = time.monotonic() - folder.restarted_at < ECHO
+        for file in folder.echoes.record_change(changed, is_echo=is_echo):
+            self._warn(folder, f"watch now leaves out {file}, which the server itself writes")
+        return [file for file in changed if file not in folder.echoes.own]
 
     def _restart(self, path: str, reason: str) -> None:
         server, instances = self._server, list(self._instances_in(path))
         server.catalogs.shelf.forget_server(server.name)
         for scope in {path, *(instance.record.scope for instance in instances)}:
-            server.handle(events.Mend(scope))
+            server.handle(events.Mend(scope, edited=True))
         for instance in instances:
             record = instance.record
             if record.generation or record.wanted or instance.has_crashed or instance.is_awaited:
@@ -144,6 +183,10 @@ class FileWatch:
         if problem != folder.problem:
             folder.problem = problem
             self._server.journal.alert(self._server.mask(problem), self._server.name)
+
+
+def _differences(before: Stamps, after: Stamps) -> set[str]:
+    return {file for file, _ in before.items() ^ after.items()}
 
 
 def _is_in_first_handshake(instance: Instance) -> bool:
