@@ -9,24 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.process import darwin, identity, wire
+from mcptop.process import darwin, wire
 from mcptop.process.backend import system
 from mcptop.process.container import find_run
 from mcptop.process.launch import Launch
 from tests.support.waiting import until
-
-
-def test_a_reused_pid_is_never_signalled(sandbox, backend):
-    process = sandbox.spawn(["sleep", "60"])
-    real = identity.identify(process.pid)
-    pid, start, boot = real.split(":")
-    for impostor in (f"{pid}:{int(start) - 1}:{boot}", f"{pid}:{start}:another-boot"):
-        assert not identity.is_alive(impostor)
-        assert not identity.send_signal(impostor, signal.SIGKILL)
-    assert identity.send_signal(real, signal.SIGTERM)
-    until(lambda: not identity.is_alive(real), "a zombie to count as dead")
-    assert process.wait() == -signal.SIGTERM
-    assert not identity.send_signal(real, signal.SIGTERM)
 
 
 def test_a_stopped_process_is_known_whatever_its_name_holds(sandbox):

@@ -21,6 +21,7 @@ from mcptop.measure.system import ProcessEntry, System
 from mcptop.process import identity
 from mcptop.process.family import Family
 from mcptop.process.in_use import InUse, living
+from mcptop.process.signals import send_signal
 from mcptop.process.teardown import Teardown
 from mcptop.units import count
 
@@ -140,7 +141,7 @@ class Reaper:
                 try:
                     # Stopped, they cannot start a child between the last look and KILL.
                     for process in doomed:
-                        identity.send_signal(process, signal.SIGSTOP)
+                        send_signal(process, signal.SIGSTOP)
                     doomed = remaining()
                 finally:
                     teardown.step(now, list(doomed))
@@ -188,7 +189,7 @@ def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     in_use.daemons = [each for each in in_use.daemons if identity.pid_of(each[0]) not in named]
     # One that gets no warden is left all the same.
     daemons = list(in_use.daemons)
-    family = Family(members[0], os.urandom(8).hex().encode(), [])
+    family = Family(None, os.urandom(8).hex().encode(), [])
     while not in_use.hand_over(family, TERM_GRACE):
         continue
     return daemons

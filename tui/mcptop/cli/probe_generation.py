@@ -12,7 +12,7 @@ from mcptop.lifecycle.reasons import describe_exit
 from mcptop.process import wire
 from mcptop.process.backend import is_portable
 from mcptop.process.family import Family
-from mcptop.process.identity import identify, pid_of
+from mcptop.process.identity import identify_local, pid_of
 from mcptop.process.launch import Launch
 from mcptop.process.lifeline import Follower, Orders, start_keeper
 from mcptop.process.snapshot import Snapshot
@@ -39,7 +39,7 @@ class ProbeGeneration(Follower):
         self._family = family
 
     def pids(self) -> list[int]:
-        search = is_portable()
+        search = is_portable() or self._family.keeper is None
         members = self._family.members(Snapshot(), by_session=search, by_marker=search)
         return [pid_of(member) for member in members]
 
@@ -88,7 +88,7 @@ async def contained(spec: ServerSpec, secrets: Iterable[str]) -> AsyncIterator[P
         writer, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
         stack.callback(writer.close)
         generation = ProbeGeneration(
-            Family(identify(keeper.pid) or f"{keeper.pid}:0:", marker.encode(), []),
+            Family(identify_local(keeper.pid), marker.encode(), []),
             writer,
             await _reader(stdout, policy.max_message or 2**31, stack),
         )

@@ -68,7 +68,7 @@ class Stage:
             stagehand.clear(None, str(self.folder))
             raise
         self.under = self._stagehand.pid
-        self._identity = identity.identify(self.under)
+        self._identity = identity.identify_local(self.under)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -12,6 +12,7 @@ import sys
 import time
 from subprocess import DEVNULL, PIPE, Popen
 
+from mcptop.process.backend import system
 from mcptop.process.family import Family
 from mcptop.process.identity import identify
 from mcptop.process.limits import become_subreaper
@@ -34,7 +35,7 @@ def main(folder: str) -> None:
     finally:
         for signum in ENDING_SIGNALS:
             signal.signal(signum, signal.SIG_IGN)
-        clear(identify(os.getpid()), folder)
+        clear(identify(system.own_pid()), folder)
 
 
 def clear(stagehand: str | None, folder: str) -> None:

@@ -186,13 +186,13 @@ class Container:
     def _ask_engine(self, container: bytes, grace: float) -> str | None:
         import subprocess
 
+        from mcptop.process.command import run_briefly
+
         try:
-            done = subprocess.run(
+            done = run_briefly(
                 [*self._engine, b"stop", b"-t", b"%d" % max(grace, 0), container],
                 env=self._launch.env,
                 cwd=self._launch.cwd or None,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
                 timeout=grace + ENGINE_PATIENCE,
             )
         except OSError as error:

@@ -1,14 +1,15 @@
-"""Which processes belong to a generation.
+"""Which processes belong to a generation. A process belongs only on positive evidence.
 
-Under a subreaper they are the keeper's descendants, and none can leave. Without one an orphan
-goes to init, so three more signs count: the keeper's session, having been seen before, and the
-marker in its environment.
+Under a subreaper the members are the keeper's descendants, and none can leave. Without one an
+orphan goes to init, so three more signs count: having been seen as a member before, the marker in
+its environment, and a session that the generation began. A session's id is a pid, which is given
+out again once the session is empty, so the id counts only while a known member still holds it.
 """
 
 import os
 
 from mcptop.process.backend import system
-from mcptop.process.identity import identify, identity_of, pid_of, start_of
+from mcptop.process.identity import identity_of, pid_of, start_of
 from mcptop.process.launch import MARKER
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.stat import Stat
@@ -20,7 +21,7 @@ def marker_of(pid: int) -> bytes | None:
     return next((entry[len(prefix) :] for entry in entries if entry.startswith(prefix)), None)
 
 
-def detachment(stat: Stat, session: int, group: int | None) -> int:
+def detachment(stat: Stat, session: int | None, group: int | None) -> int:
     """The session or else the group into which it has left the server's. 0 if it has not."""
     if stat.session != session:
         return stat.session
@@ -31,11 +32,21 @@ def detachment(stat: Stat, session: int, group: int | None) -> int:
     return 0 if group in (own, None) or stat.pid == group else own
 
 
+def _stat_of(identity: str) -> Stat | None:
+    """None once the process has been reaped. A zombie still holds its pid and its session."""
+    stat = system.stat(pid_of(identity))
+    return stat if stat and identity_of(stat) == identity else None
+
+
 class Family:
-    def __init__(self, keeper: str, marker: bytes, spare: list[str]) -> None:
+    def __init__(self, keeper: str | None, marker: bytes, spare: list[str], born: int = 0) -> None:
         self.keeper = keeper
+        """None if the family has no keeper, or its keeper could not be identified."""
         self.marker = marker
         self.spare = spare
+        self.sessions: set[int] = set()
+        """The ids of sessions, other than the keeper's, that members have begun."""
+        self._born = born
         self.seen: set[str] = set()
         self.spared: set[str] = set()
         self.zombies: list[int] = []
@@ -44,30 +55,61 @@ class Family:
         """The server's own process, which no glob spares."""
         self._strangers: set[str] = set()
 
+    @property
+    def born(self) -> int:
+        """No member started before this."""
+        return start_of(self.keeper) if self.keeper else self._born
+
+    @property
+    def keeper_session(self) -> int | None:
+        return pid_of(self.keeper) if self.keeper else None
+
     def members(
         self, snapshot: Snapshot, *, by_session: bool = False, by_marker: bool = False
     ) -> list[str]:
         """The identities of the living ones, parents first, without the keeper or the spared."""
-        keeper = pid_of(self.keeper)
-        everyone = snapshot.everyone() if by_session or by_marker else []
-        found = snapshot.children(keeper) if identify(keeper) == self.keeper else []
-        for identity in self.seen - {identity_of(stat) for stat in found}:
-            if (stat := system.stat(pid_of(identity))) and identity_of(stat) == identity:
-                found.append(stat)
-        if everyone:
-            born = start_of(self.keeper)
-            found += [
-                stat
-                for stat in everyone
-                if stat.start >= born
-                and stat.pid not in (keeper, system.own_pid())
-                and (
-                    (by_session and stat.session == keeper) or (by_marker and self._is_marked(stat))
-                )
-            ]
+        others = self._candidates(snapshot) if by_session or by_marker else []
+        keeper = _stat_of(self.keeper) if self.keeper else None
+        found = snapshot.children(keeper.pid) if keeper else []
+        found += filter(None, map(_stat_of, self.seen - {identity_of(stat) for stat in found}))
+        if by_marker:
+            found += filter(self._is_marked, others)
+        if by_session:
+            held = self._held_sessions(found) | ({keeper.pid} if keeper else set())
+            found += [stat for stat in others if stat.session in held]
         members = self._with_descendants(found, snapshot)
         self.seen = set(members)
         return members
+
+    def _candidates(self, snapshot: Snapshot) -> list[Stat]:
+        born, own_pid = self.born, system.own_pid()
+        young = (stat for stat in snapshot.everyone() if stat.start >= born)
+        return [stat for stat in young if stat.pid != own_pid and identity_of(stat) != self.keeper]
+
+    def _held_sessions(self, members: list[Stat]) -> set[int]:
+        """Returns those of the generation's sessions that one of these members is still in.
+
+        Any other session may be a host's or a terminal's, even if a member is in it.
+        """
+        begun = {self.keeper_session, *self.sessions}
+        held = set()
+        for member in members:
+            if member.session in begun and member.session not in held:
+                # Read after the snapshot, this shows that the id was held all through the scan.
+                now = _stat_of(identity_of(member))
+                if now and now.session == member.session:
+                    held.add(member.session)
+        return held
+
+    def doubtful(self, snapshot: Snapshot) -> list[str]:
+        """Returns the processes that nothing but the id of the keeper's session points at.
+
+        If a process has that id as its pid, the session is known to be a new one.
+        """
+        others = self._candidates(snapshot)
+        if any(stat.pid == self.keeper_session for stat in others):
+            return []
+        return [identity_of(s) for s in others if s.session == self.keeper_session and not s.zombie]
 
     def _is_marked(self, stat: Stat) -> bool:
         if identity_of(stat) in self._strangers:

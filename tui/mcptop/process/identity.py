@@ -1,10 +1,11 @@
-"""Naming a process so that a reused pid is never mistaken for it, and signalling it by name."""
+"""Naming a process so that a reused pid is never mistaken for it.
+
+An identity is only ever made from a process that was read. One that cannot be read has none.
+"""
 
 import os
-import sys
 
-from mcptop.process.backend import is_portable, system
-from mcptop.process.primitives import signal
+from mcptop.process.backend import system
 from mcptop.process.stat import Stat
 
 _BOOT = system.boot()
@@ -33,35 +34,9 @@ def is_alive(identity: str) -> bool:
     return stat is not None and not stat.zombie and identity_of(stat) == identity
 
 
-def send_signal(identity: str, signum: int) -> bool:
-    """False if the process has gone, is another one by now, or may not be signalled."""
-    try:
-        if sys.platform == "linux" and not is_portable():
-            try:
-                return _send_through_pidfd(identity, signum)
-            except (AttributeError, OSError):
-                # An old kernel, or a sandbox that filters the call. Or the process has gone,
-                # which the check below finds too.
-                if system.own_pid() != os.getpid():
-                    return False
-        if identify(pid_of(identity)) != identity:
-            return False
-        # This succeeds on a zombie, on macOS too.
-        os.kill(pid_of(identity), signum)
-    except OSError:
-        return False
-    return True
+def identify_local(pid: int | None) -> str | None:
+    """Like `identify`, for a pid that a system call gave and the process table did not.
 
-
-if sys.platform == "linux":
-
-    def _send_through_pidfd(identity: str, signum: int) -> bool:
-        # An open /proc/PID folder is a pidfd: it stays with its process if the pid is reused.
-        pidfd = os.open(f"/proc/{pid_of(identity)}", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            if identify(pid_of(identity)) != identity:
-                return False
-            signal.pidfd_send_signal(pidfd, signum)
-        finally:
-            os.close(pidfd)
-        return True
+    In a PID namespace that kept the outer /proc, the table has a stranger under that number.
+    """
+    return identify(pid) if pid and system.own_pid() == os.getpid() else None

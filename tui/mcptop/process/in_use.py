@@ -91,7 +91,7 @@ def living(identities: list[str]) -> list[Stat]:
 class InUse:
     """What one teardown leaves. The server's `session` and `group` are those not detached."""
 
-    def __init__(self, session: int, group: int | None) -> None:
+    def __init__(self, session: int | None, group: int | None) -> None:
         self.daemons: list[list[str]] = []
         """Each is the process that is in use, and then those that stay with it."""
         self.wards: list[Ward] = []
@@ -140,7 +140,7 @@ class InUse:
     def hand_over(self, family: Family, stop_timeout: float) -> bool:
         """False if one has got no warden, and so has to be ended after all."""
         for daemon in self.daemons[len(self.wards) :]:
-            ward = Ward(family, list(daemon), stop_timeout)
+            ward = Ward(family.marker, list(daemon), stop_timeout, family.spare, family.spared)
             if not ward.start_warden():
                 self._give_up(daemon)
                 return False

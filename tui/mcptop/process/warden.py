@@ -16,8 +16,8 @@ import select
 import time
 
 from mcptop.process.backend import system
-from mcptop.process.identity import identity_of, pid_of
-from mcptop.process.in_use import Connection, living, outside_connections
+from mcptop.process.identity import pid_of
+from mcptop.process.in_use import Connection, outside_connections
 from mcptop.process.keeping import catch_signals
 from mcptop.process.primitives import signal
 from mcptop.process.snapshot import Snapshot
@@ -78,15 +78,10 @@ class Warden:
             self._pause(teardown.pause(now))
 
     def _members(self) -> list[str]:
-        snapshot, family, born = Snapshot(), self._family, self._ward.born
-        sessions = {stat.session for stat in living(list(family.seen))}
-        # Only a session that one of them began: another may be a host's or a terminal's.
-        sessions &= {pid_of(identity) for identity in (*self._ward.kept, *family.seen)}
-        family.seen.update(
-            identity_of(s) for s in snapshot.everyone() if s.session in sessions and s.start >= born
-        )
+        family = self._family
+        family.sessions = {pid_of(identity) for identity in (*self._ward.kept, *family.seen)}
         self._wards.look_again()
-        members = self._wards.without(family.members(snapshot, by_marker=True))
+        members = self._wards.without(family.members(Snapshot(), by_session=True, by_marker=True))
         family.seen = {member for member in members if pid_of(member) != system.own_pid()}
         return [member for member in members if member in family.seen]
 

@@ -28,23 +28,27 @@ MAX_DEPTH = 64
 
 
 class Ward:
-    def __init__(self, family: Family, kept: list[str], stop_timeout: float) -> None:
-        self.marker = family.marker
-        self.born = start_of(family.keeper)
-        self.spare = family.spare
-        self.spared = sorted(family.spared)
+    def __init__(
+        self, marker: bytes, kept: list[str], timeout: float, spare: list[str], spared: set[str]
+    ) -> None:
+        self.marker = marker
+        self.born = min(map(start_of, kept))
+        self.spare = spare
+        self.spared = sorted(spared)
         self.kept = kept
         """The first is the one that is in use."""
-        self.stop_timeout = stop_timeout
+        self.stop_timeout = timeout
         self.warden = ""
 
     @staticmethod
     def from_arguments(arguments: list[str]) -> "Ward":
         """Raises ValueError for anything but a warden's."""
         marker, born, stop_timeout, kept, spared, *spare = arguments
-        family = Family(f"0:{int(born)}:", os.fsencode(marker), spare)
-        family.spared = set(filter(None, spared.split(",")))
-        ward = Ward(family, kept.split(","), float(stop_timeout))
+        if any(identity.count(":") != 2 for identity in kept.split(",")):
+            raise ValueError(kept)
+        left = set(filter(None, spared.split(",")))
+        ward = Ward(os.fsencode(marker), kept.split(","), float(stop_timeout), spare, left)
+        ward.born = int(born)
         if min(map(pid_of, ward.kept)) <= 0:
             raise ValueError(kept)
         return ward
@@ -63,12 +67,12 @@ class Ward:
 
     def family(self) -> Family:
         """It has no keeper: its members are those seen before, and their descendants."""
-        family = Family(f"0:{self.born}:", self.marker, list(self.spare))
+        family = Family(None, self.marker, list(self.spare), self.born)
         family.seen, family.spared = set(self.kept), set(self.spared)
         return family
 
     def start_warden(self) -> bool:
-        """False if none could be started, and then nobody would ever end it."""
+        """False if no warden could be started and identified. The caller then ends the ward."""
         # Never an empty word, which is lost at the end of a command line.
         lists = (",".join(self.kept), ",".join(self.spared) or ",")
         words = [os.fsdecode(self.marker), str(self.born), str(self.stop_timeout), *lists]
@@ -92,12 +96,12 @@ class Ward:
             poller.register(answers, select.POLLIN)
             if not poller.poll(START_PATIENCE * 1000) or os.read(answers, 64) != READY:
                 return False
-            self.warden = identify(pid) or f"{pid}:0:"
+            self.warden = identify(pid) or ""
         except OSError:
             return False
         finally:
             os.close(answers)
-        return True
+        return bool(self.warden)
 
 
 class Wards:

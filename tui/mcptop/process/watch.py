@@ -12,8 +12,9 @@ import time
 from mcptop.process import wire
 from mcptop.process.backend import system
 from mcptop.process.family import Family, detachment
-from mcptop.process.identity import identify, pid_of
+from mcptop.process.identity import identify, pid_of, start_of
 from mcptop.process.primitives import signal
+from mcptop.process.signals import OwnChild, send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 
@@ -41,8 +42,7 @@ class Watch:
         self._has_lifeline = True
         self._signals = signals
         self._adopts_orphans = adopts_orphans
-        own_pid = system.own_pid()
-        self._family = Family(identify(own_pid) or f"{own_pid}:0:", marker, [])
+        self._family = Family(None, marker, [])
         self._server = self._family.first_pid = server
         """The first process, until it is reaped."""
         self._stop_timeout = 0.0
@@ -123,8 +123,13 @@ class Watch:
                 self._lifeline.report("exited", os.waitstatus_to_exitcode(status))
 
     def _members(self) -> list[str]:
-        search = not self._adopts_orphans
-        return self._family.members(Snapshot(), by_session=search, by_marker=search)
+        family, search = self._family, not self._adopts_orphans
+        family.keeper = family.keeper or identify(system.own_pid())
+        if family.keeper is None:
+            return []
+        # A supervisor of 0.2.0 that could not identify this keeper has it watch all of session 0.
+        family.seen = {member for member in family.seen if start_of(member) >= family.born}
+        return family.members(Snapshot(), by_session=search, by_marker=search)
 
     def _is_empty(self) -> bool:
         reaped, has_children = self._reap()
@@ -157,7 +162,7 @@ class Watch:
         return bool(children) and all(child.pid in spared for child in children)
 
     def _find_in_use(self, members: list[str]) -> None:
-        session, group = pid_of(self._family.keeper), self._family.first_pid
+        session, group = self._family.keeper_session, self._family.first_pid
         stats = (system.stat(pid) for pid in map(pid_of, members) if pid != group)
         if not any(stat and detachment(stat, session, group) for stat in stats):
             return
@@ -203,8 +208,4 @@ class Watch:
     def _signal_unseen_server(self, server: int, *, force: bool) -> None:
         """For a sandbox that hides the process table. An unreaped child's pid is not reused."""
         if system.stat(system.own_pid()) is None:
-            try:
-                os.killpg(server, signal.SIGKILL if force else signal.SIGTERM)
-            except OSError:
-                # macOS says EPERM if only zombies are left in the group.
-                return
+            send_signal(OwnChild(server, group=True), signal.SIGKILL if force else signal.SIGTERM)

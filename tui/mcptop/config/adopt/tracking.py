@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from mcptop.process.command import run_briefly
+
 
 def is_tracked(path: str) -> bool:
     target = Path(path).resolve()
@@ -13,14 +15,11 @@ def is_tracked(path: str) -> bool:
     # A repository's own settings could name a program to run.
     options = ("-c", "core.fsmonitor=false", "--literal-pathspecs")
     try:
-        listed = subprocess.run(
+        listed = run_briefly(
             ["git", *options, "ls-files", "--", target.name],
             cwd=target.parent,
             env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
             timeout=10,
-            check=False,
         )
     except (OSError, subprocess.TimeoutExpired):
         return False

@@ -34,19 +34,25 @@ def linger() -> None:
 
 
 def stop_self() -> None:
-    """SIGSTOP. A stopped process never sees its timer, so a child stays to continue it."""
-    parent = os.getpid()
+    """SIGSTOP. A stopped process never sees its timer, so an orphan stays to continue it."""
+    from mcptop.process.identity import identify, is_alive
+    from mcptop.process.signals import send_signal
+
+    stopped = identify(os.getpid())
     deadline = time.monotonic() + time_left()
-    if os.fork() == 0:
-        self_destruct(int(deadline - time.monotonic()) + 5)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.closerange(0, 256)
-        while os.getppid() == parent:
-            if time.monotonic() > deadline:
-                os.kill(parent, signal.SIGCONT)
-            time.sleep(0.1)
+    if (child := os.fork()) == 0:
+        # A child could not do it, since no signal is ever sent to an ancestor.
+        if os.fork() == 0:
+            self_destruct(int(deadline - time.monotonic()) + 5)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            os.closerange(0, 256)
+            while stopped and is_alive(stopped):
+                if time.monotonic() > deadline:
+                    send_signal(stopped, signal.SIGCONT)
+                time.sleep(0.1)
         os._exit(0)
-    os.kill(parent, signal.SIGSTOP)
+    os.waitpid(child, 0)
+    signal.raise_signal(signal.SIGSTOP)
 
 
 def script_argv(name: str) -> list[str]:

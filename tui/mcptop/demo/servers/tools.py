@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 from collections.abc import Callable, Sequence
+from signal import raise_signal
 
 from mcptop.demo.servers import basics, helper
 from mcptop.demo.servers.channel import Call, Json, RpcError
@@ -68,7 +69,7 @@ def crash(call: Call, code: int = 1, message: str = "crashed on request", signal
     """(code, message, signal) Exit without answering."""
     basics.say(message)
     if signal:
-        os.kill(os.getpid(), signal)
+        raise_signal(signal)
     os._exit(code)
 
 

@@ -1,4 +1,9 @@
-"""The supervisor's own child processes, and the orphans that it adopts when a keeper is killed."""
+"""The supervisor's own child processes, and the orphans that it adopts when a keeper is killed.
+
+An adopted orphan that has no marker can only be a killed keeper's if nothing else could have left
+it here. Other sources are the jobs of a script that became the supervisor by `exec`, every process
+of a container whose PID 1 it is, an `on_alert` command, and what generations leave on purpose.
+"""
 
 import asyncio
 import os
@@ -10,10 +15,11 @@ from contextlib import suppress
 from typing import Any
 
 from mcptop.process.backend import system
-from mcptop.process.family import Family, marker_of
-from mcptop.process.identity import identity_of, is_alive, pid_of
+from mcptop.process.family import marker_of
+from mcptop.process.identity import identity_of
 from mcptop.process.launch import MARKER
 from mcptop.process.limits import become_subreaper
+from mcptop.process.signals import OwnChild, send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.stat import Stat
 
@@ -25,6 +31,22 @@ class Child:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self.process = process
         self.exited = asyncio.Event()
+        self.is_keeper = False
+
+    def end(self) -> None:
+        """Sends KILL to the child and to its process group, unless the child has been reaped."""
+        if self.process.returncode is None:
+            send_signal(OwnChild(self.process.pid, group=True), signal.SIGKILL)
+
+
+def _has_children() -> bool:
+    """True if this process has a child, living or not. Only a subreaper asks, and so only Linux."""
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return True
 
 
 class Children:
@@ -33,11 +55,11 @@ class Children:
     def __init__(self) -> None:
         self._adopts_orphans = become_subreaper()
         self._running: dict[int, Child] = {}
-        self._sparing: dict[Family, bool] = {}
-        """The families that may yet leave a spared daemon here: whether each one is over."""
-        self._spared: dict[str, int] = {}
-        """The daemons that were left on purpose, each with its session."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._on_exit)
+        self._commands = 0
+        """How many commands `run` is waiting for."""
+        self._expects_strangers = os.getpid() == 1
+        self._holds_strangers = self._adopts_orphans and _has_children()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
     def spawn(self, argv: Sequence[str], **options: Any) -> Child:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -46,27 +68,26 @@ class Children:
         self._running[child.process.pid] = child
         return child
 
+    def spawn_keeper(self, argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        child = self.spawn(argv, **options)
+        child.is_keeper = True
+        return child.process
+
     async def run(self, argv: Sequence[str], stdin: bytes, patience: float) -> int | None:
         """Its exit code, or None if it had to be ended. `stdin` must fit a pipe's buffer."""
         child = self.spawn(argv, stdin=subprocess.PIPE, bufsize=0)
         assert child.process.stdin is not None
         with suppress(OSError), child.process.stdin as pipe:
             pipe.write(stdin)
+        self._commands += 1
         try:
             await asyncio.wait_for(child.exited.wait(), patience)
         except TimeoutError:
             return None
         finally:
-            if not child.exited.is_set():
-                # Its leader is not reaped yet, so the group's id is still its own.
-                with suppress(OSError):
-                    os.killpg(child.process.pid, signal.SIGKILL)
+            self._commands -= 1
+            child.end()
         return child.process.returncode
-
-    def _on_exit(self) -> None:
-        self.reap()
-        with suppress(OSError):
-            self._note_spared()
 
     def reap(self) -> None:
         # macOS has no `os.waitid` before Python 3.13.
@@ -86,6 +107,8 @@ class Children:
             return False
         del self._running[pid]
         child.exited.set()
+        if not child.is_keeper or child.process.returncode == 0:
+            self.note_strangers()
         return True
 
     def has_unreaped(self) -> bool:
@@ -95,45 +118,31 @@ class Children:
             return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         return False
 
-    def respect(self, family: Family) -> None:
-        """What it spares is adopted here when its keeper has gone, and no sweep may end that."""
-        if family.spare:
-            self._sparing.setdefault(family, False)
+    def expect_strangers(self) -> None:
+        """From now on, a process that no sweep may end can be adopted at any moment."""
+        self._expects_strangers = True
 
-    def note_over(self, family: Family) -> None:
-        if family in self._sparing:
-            self._sparing[family] = True
-            self._note_spared()
-
-    def _note_spared(self) -> None:
-        for family, is_over in list(self._sparing.items()):
-            # Its lifeline closes, and so it is over, before its children get their new parent.
-            if is_alive(family.keeper):
-                continue
-            daemons = [stat for pid in map(pid_of, family.spared) if (stat := system.stat(pid))]
-            # The last look at the family may have come before a daemon was started.
-            daemons += [stat for stat in self._adopted() if family.matches_spare(stat.pid)]
-            self._spared = {daemon: id for daemon, id in self._spared.items() if is_alive(daemon)}
-            self._spared |= {identity_of(stat): stat.session for stat in daemons}
-            if is_over:
-                del self._sparing[family]
+    def note_strangers(self) -> None:
+        """Takes whatever has been adopted by now for a possible stranger, or the parent of one."""
+        try:
+            self._holds_strangers = bool(self._adopted()) or system.stat(system.own_pid()) is None
+        except OSError:
+            self._holds_strangers = True
 
     def _adopted(self) -> list[Stat]:
-        children = Snapshot().children(os.getpid()) if self._adopts_orphans else []
+        children = Snapshot().children(system.own_pid()) if self._adopts_orphans else []
         return [child for child in children if child.pid not in self._running]
 
-    def orphans(self, marker: bytes, born: int) -> list[str]:
-        """Adopted processes that nothing ties to a generation other than this one."""
-        adopted = self._adopted()
-        self._note_spared()
-        return [
-            identity_of(child)
-            for child in adopted
-            if child.start >= born
-            and identity_of(child) not in self._spared
-            and child.session not in self._spared.values()
-            and marker_of(child.pid) in (None, marker)
-        ]
+    def unmarked_orphans(self, born: int) -> tuple[list[str], bool]:
+        """Returns the adopted processes that have no marker and started no earlier than `born`.
+
+        The second value is true if only a killed keeper can have left them.
+        """
+        young = [child for child in self._adopted() if child.start >= born and not child.zombie]
+        orphans = [identity_of(child) for child in young if marker_of(child.pid) is None]
+        # A child that has left one of them has exited by now, but may not have been noticed.
+        self.reap()
+        return orphans, not (self._expects_strangers or self._holds_strangers or self._commands)
 
     async def wait(self, patience: float) -> None:
         with suppress(TimeoutError):

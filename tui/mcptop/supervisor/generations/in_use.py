@@ -18,8 +18,9 @@ from mcptop.lifecycle.states import EventKind
 from mcptop.measure.meter import Meter
 from mcptop.process.backend import system
 from mcptop.process.family import Family
-from mcptop.process.identity import identify, is_alive, pid_of, send_signal, start_of
+from mcptop.process.identity import identify, is_alive, pid_of, start_of
 from mcptop.process.in_use import MAX_IN_USE
+from mcptop.process.signals import send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import STUCK_AFTER, Teardown
 from mcptop.process.wards import Ward, Wards
@@ -45,7 +46,7 @@ class Kept:
         self.key, self.entry, self.secrets = key, entry, secrets
         self.pid = pid_of(entry.in_use)
         self.marker = key.partition(".")[0]
-        self.family = Family(f"0:{entry.born}:", self.marker.encode(), list(entry.spare))
+        self.family = Family(None, self.marker.encode(), list(entry.spare), entry.born)
         self.family.seen.update(entry.seen)
         self.family.spared.update(entry.spared)
         self.processes: tuple[status.Process, ...] = ()

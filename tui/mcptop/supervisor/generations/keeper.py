@@ -21,13 +21,15 @@ from msgspec.structs import replace
 from mcptop.gateway.framing import Framer
 from mcptop.gateway.streams import Reader, Writer
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.states import EventKind
 from mcptop.process import backend, wire
 from mcptop.process.container import Container
 from mcptop.process.family import Family
-from mcptop.process.identity import identify, identity_of, pid_of, send_signal
+from mcptop.process.identity import identify_local, identity_of, pid_of
 from mcptop.process.launch import Launch
 from mcptop.process.lifeline import Follower, Orders, start_keeper
 from mcptop.process.primitives import signal
+from mcptop.process.signals import send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 from mcptop.process.wards import Ward
@@ -42,6 +44,7 @@ from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.tasks import Tasks
 
 MAX_REPORT = 2**20
+MAX_NAMED_PIDS = 8
 OWN_PREFIX = os.urandom(4).hex()
 """Begins the marker of each generation of this supervisor."""
 SIGNAL_AGAIN = 0.25
@@ -122,9 +125,7 @@ class KeeperLink(Follower):
 
     def spawn(self, launch: Launch) -> None:
         """Start the keeper here. Raises OSError if the machine has no room for it."""
-        keeper, lifeline = start_keeper(
-            lambda argv, **fds: self._children.spawn(argv, **fds).process
-        )
+        keeper, lifeline = start_keeper(self._children.spawn_keeper)
         with lifeline:
             self._container = Container.of(launch, self.marker.encode())
             self._attach(lifeline, keeper.pid, launch)
@@ -148,9 +149,9 @@ class KeeperLink(Follower):
             self._listener.on_starved(error.strerror or str(error))
 
     def _attach(self, lifeline: socket.socket, pid: int | None, launch: Launch | None) -> None:
-        keeper = (pid and identify(pid)) or "0:0:"
+        keeper = identify_local(pid)
         # In the ledger before the server exists, so that no death of the supervisor hides it.
-        self._save(replace(self._entry, keeper=keeper))
+        self._save(replace(self._entry, keeper=keeper or ""))
         self._store.flush()
         entry, self._writer = self._entry, Writer(os.dup(lifeline.fileno()))
         try:
@@ -165,7 +166,7 @@ class KeeperLink(Follower):
             raise
         self._close_stdio()
         self._family = Family(keeper, self.marker.encode(), list(self._entry.spare))
-        self._children.respect(self._family)
+        self._note_spare()
         Reader(lifeline.detach(), self._on_data, self._on_eof)
 
     def set_policy(self, policy: Policy) -> None:
@@ -173,9 +174,13 @@ class KeeperLink(Follower):
         if self._family is not None:
             self._save(self._entry)
             self._family.spare = list(policy.spare)
-            if self._stragglers is None:
-                self._children.respect(self._family)
+            self._note_spare()
             self._orders.policy(policy.stop_timeout, policy.spare)
+
+    def _note_spare(self) -> None:
+        """A spared daemon is adopted here when its keeper goes, and another's sweep may see it."""
+        if self._entry.spare and not self._is_hosts:
+            self._children.expect_strangers()
 
     def stop(self, term_after: float, kill_after: float) -> None:
         now = self._clock.now()
@@ -190,14 +195,18 @@ class KeeperLink(Follower):
                 asyncio.get_running_loop().call_soon(self._finish, 0)
         if self._family is not None:
             if not self._orders.stop(term_after, kill_after):
-                self._stop_by_signal(self._family.keeper)
-            send_signal(self._family.keeper, signal.SIGCONT)
+                self._stop_by_signal()
+            self._signal_keeper(signal.SIGCONT)
 
-    def _stop_by_signal(self, keeper: str) -> None:
+    def _stop_by_signal(self) -> None:
         """Again and again: whatever made the order fail may fail a signal too."""
         if self._stragglers is None:
-            send_signal(keeper, signal.SIGTERM)
-            asyncio.get_running_loop().call_later(SIGNAL_AGAIN, self._stop_by_signal, keeper)
+            self._signal_keeper(signal.SIGTERM)
+            asyncio.get_running_loop().call_later(SIGNAL_AGAIN, self._stop_by_signal)
+
+    def _signal_keeper(self, signum: int) -> None:
+        if self._family is not None and self._family.keeper is not None:
+            send_signal(self._family.keeper, signum)
 
     def is_of(self, server: str, number: int | None) -> bool:
         return self._entry.server == server and number in (None, self._entry.number)
@@ -215,7 +224,9 @@ class KeeperLink(Follower):
         if self._family is None or self._stragglers is not None:
             return []
         by_session = shared is not None and backend.is_portable()
-        members = self._family.members(shared or Snapshot(), by_session=by_session)
+        members = self._family.members(
+            shared or Snapshot(), by_session=by_session, by_marker=self._family.keeper is None
+        )
         if (seen := tuple(sorted(members))) != self._entry.seen:
             if backend.is_portable():
                 self._orders.watch(members)
@@ -267,7 +278,7 @@ class KeeperLink(Follower):
 
     def on_started(self, pid: int, keeper_pid: int) -> None:
         assert self._family is not None
-        if keeper_pid != pid_of(self._family.keeper):
+        if self._family.keeper is None or keeper_pid != pid_of(self._family.keeper):
             # A sandboxed keeper counts pids in a namespace of its own.
             pid = next(map(pid_of, self.members()), 0)
         elif (stat := backend.system.stat(pid)) and stat.ppid == keeper_pid:
@@ -316,6 +327,8 @@ class KeeperLink(Follower):
             teardown,
             on_stuck,
             recent=True,
+            adopted=not self._is_hosts and self._family.keeper is not None,
+            on_doubt=self._on_doubt,
             stop_timeout=timeout,
             may_keep=lambda: self._keeps_nothing_because is None,
         )
@@ -326,11 +339,14 @@ class KeeperLink(Follower):
                     self.on_left(warning)
         self._finish(stragglers)
 
+    def _on_doubt(self, pids: list[int]) -> None:
+        named = ", ".join(map(str, pids[:MAX_NAMED_PIDS]))
+        more = f" and {len(pids) - MAX_NAMED_PIDS} more" if len(pids) > MAX_NAMED_PIDS else ""
+        message = f"not ended: pid {named}{more} may be this server's, but nothing proves it"
+        self._journal.record(EventKind.WARNING, message, self._entry.server, self._entry.number)
+
     def _finish(self, stragglers: int) -> None:
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
-        if self._family is not None:
-            with isolated():
-                self._children.note_over(self._family)
         self._links.discard(self)
         if reason := self._keeps_nothing_because:
             # The order may have come too late.

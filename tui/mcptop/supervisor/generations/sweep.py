@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from mcptop.process.family import Family
-from mcptop.process.identity import is_alive, pid_of, send_signal, start_of
+from mcptop.process.identity import is_alive, pid_of
 from mcptop.process.in_use import InUse
 from mcptop.process.primitives import signal
+from mcptop.process.signals import send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import STUCK_AFTER, Teardown
 from mcptop.process.wards import Wards
@@ -19,6 +20,8 @@ OnStuck = Callable[[list[int]], None]
 
 SHORTAGE_PAUSE = 0.25
 """Without a free fd nothing can be proven, so the sweep waits for one."""
+UNIDENTIFIED = "0:0:"
+"""What 0.2.0 wrote in the ledger for a keeper that it could not identify."""
 REST_PER_SCAN = 4
 """A scan of every process holds up the loop, and so the calls."""
 
@@ -31,22 +34,31 @@ async def sweep(
     on_stuck: OnStuck,
     *,
     recent: bool,
+    adopted: bool = False,
+    on_doubt: Callable[[list[int]], None] = lambda pids: None,
     stop_timeout: float = 4.0,
     may_keep: Callable[[], bool] = lambda: True,
 ) -> int:
     """Returns how many processes had to be ended, once none is left.
 
-    The keeper's session is a sign only if the keeper died `recent`ly: later, its pid may be
-    another session's. What a warden keeps is left alone, and what is in use gets a warden.
+    The keeper's session is a sign only if the keeper died `recent`ly. The orphans of a keeper that
+    was this process's child have been `adopted` here. What a warden keeps is left alone, and what
+    is in use gets a warden. Processes that may or may not be members are left, and `on_doubt` gets
+    their pids.
     """
     reported = has_asked = False
-    wards, in_use = Wards(), InUse(pid_of(family.keeper), family.first_pid)
+    wards, in_use = Wards(), InUse(family.keeper_session, family.first_pid)
+    doubtful: list[str] = []
 
     def members() -> list[str]:
-        if recent:
-            family.seen.update(children.orphans(family.marker, start_of(family.keeper)))
-        found = family.members(Snapshot(), by_session=recent, by_marker=True)
+        orphans, are_members = children.unmarked_orphans(family.born) if adopted else ([], False)
+        if are_members:
+            family.seen.update(orphans)
+        snapshot = Snapshot()
+        found = family.members(snapshot, by_session=recent, by_marker=True)
         wards.look_again()
+        suspects = {*orphans, *(family.doubtful(snapshot) if recent else ())}
+        doubtful[:] = wards.without(list(filter(is_alive, suspects - {*found, *family.spared})))
         return wards.without(found)
 
     while True:
@@ -74,6 +86,10 @@ async def sweep(
             reported = True
             on_stuck([pid_of(member) for member in alive])
         await asyncio.sleep(max(teardown.pause(now), REST_PER_SCAN * (now - began)))
+    if adopted:
+        children.note_strangers()
+    if doubtful:
+        on_doubt(sorted(map(pid_of, doubtful)))
     return sum(pid_of(member) != family.first_pid for member in teardown.signalled)
 
 
@@ -81,15 +97,17 @@ async def sweep_leftover(
     clock: Clock, children: Children, marker: str, entry: LedgerEntry, on_stuck: OnStuck
 ) -> int:
     """Its keeper saw its lifeline close and is tearing down, unless it was killed too."""
-    if not entry.keeper:
-        return 0
-    family = Family(entry.keeper, marker.encode(), list(entry.spare))
-    family.seen.update(entry.seen)
-    send_signal(entry.keeper, signal.SIGCONT)
-    patience = Teardown(clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
-    with suppress(OSError):
-        while is_alive(entry.keeper) and clock.now() < patience.kill_at:
-            await asyncio.sleep(0.02)
+    keeper = None if entry.keeper in ("", UNIDENTIFIED) else entry.keeper
+    family = Family(keeper, marker.encode(), list(entry.spare))
+    # Under that placeholder, 0.2.0 took every process of session 0 for a member.
+    if entry.keeper != UNIDENTIFIED:
+        family.seen.update(entry.seen)
+    if keeper is not None:
+        send_signal(keeper, signal.SIGCONT)
+        patience = Teardown(clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
+        with suppress(OSError):
+            while is_alive(keeper) and clock.now() < patience.kill_at:
+                await asyncio.sleep(0.02)
     teardown = Teardown(clock.now(), 0, entry.stop_timeout)
     return await sweep(
         clock, children, family, teardown, on_stuck, recent=False, stop_timeout=entry.stop_timeout

@@ -7,13 +7,10 @@ unasked, and exits when its socket closes.
 """
 
 import asyncio
-import os
-import signal
 import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
@@ -190,7 +187,5 @@ class _Worker:
 
     def _kill(self) -> None:
         self.dismiss()
-        if self._child is not None and not self._child.exited.is_set():
-            # With any `lsof`. It is not reaped yet, so the group's id is still its own.
-            with suppress(OSError):
-                os.killpg(self._child.process.pid, signal.SIGKILL)
+        if self._child is not None:
+            self._child.end()

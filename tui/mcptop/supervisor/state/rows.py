@@ -38,7 +38,7 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     instance: int
     started: float
     keeper: str
-    """Empty until a keeper has called in, and so while no process exists."""
+    """Empty until a keeper has called in, and for one that could not be identified."""
     seen: tuple[str, ...] = ()
     spare: tuple[str, ...] = ()
     stop_timeout: float = 4.0

@@ -1,0 +1,27 @@
+"""Runs a short command with a time limit, for which `subprocess.run` would send KILL itself."""
+
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from mcptop.process.signals import OwnChild, send_signal
+
+
+def run_briefly(
+    argv: Sequence[str | bytes], timeout: float, **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """Captures the command's output. Raises OSError, or TimeoutExpired once it has been killed."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = subprocess.Popen(argv, **{**pipes, **options})
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except BaseException:
+        # A command that may not be signalled is not waited for, since it might never end.
+        if send_signal(OwnChild(process.pid), signal.SIGKILL):
+            process.wait()
+        raise
+    finally:
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            pipe.close()
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
