@@ -8,8 +8,8 @@ import pytest
 
 from mcptop.census.census import Census
 from mcptop.cli import doctor
-from mcptop.measure import lsof, peers
-from mcptop.process import procfs
+from mcptop.measure import lsof
+from mcptop.process import procfs, sockets_linux
 from tests.census.stage import Stage, alive
 
 pytestmark = pytest.mark.linux
@@ -65,7 +65,7 @@ def test_a_refused_process_list_is_explained(any_backend, orphan, monkeypatch, c
 
 
 def test_a_kernel_that_does_not_name_peers_is_explained(any_backend, orphan, monkeypatch, capsys):
-    monkeypatch.setattr(peers, "_dump_unix_sockets", refuse)
+    monkeypatch.setattr(sockets_linux, "unix_ends", refuse)
     assert_said("servers on socket pairs could not be judged", orphan, capsys)
 
 

@@ -153,7 +153,26 @@ def test_a_connection_to_a_local_daemon_is_held(start, tmp_path, monkeypatch):
         daemon.listen()
         subject.run(f"{UNIX}; s.connect('db.sock')")
         with daemon.accept()[0]:
-            assert subject.look().holds.startswith("is connected to ")
+            assert subject.look().holds == "is connected to db.sock"
+
+
+@linux
+def test_a_connection_from_another_network_namespace_is_not_missed(start, tmp_path, monkeypatch):
+    # lsof stands in for macOS, which has no namespaces.
+    monkeypatch.setenv("MCPTOP_BACKEND", "linux")
+    subject = start()
+    subject.run("ctypes.CDLL(None).unshare(0x50000000)  # A user and a network namespace.")
+    if os.readlink(f"/proc/{subject.pid}/ns/net") == os.readlink("/proc/self/ns/net"):
+        pytest.skip("needs user namespaces")
+    subject.run("pair = socket.socketpair()")
+    assert subject.look().holds is None
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind("db.sock")
+        daemon.listen()
+        subject.run(f"{UNIX}; s.connect('db.sock')")
+        with daemon.accept()[0]:
+            assert subject.look().holds.startswith("cannot be inspected")
 
 
 def test_an_orphan_is_detached(start, tmp_path):

@@ -12,12 +12,11 @@ from mcptop.census.recognise.sightings import Sighting
 from mcptop.census.recognise.table import ProcessTable
 from mcptop.census.spare import Spare
 from mcptop.census.work import Work
-from mcptop.measure.peers import named_sockets
 from mcptop.measure.system import SOCKET
-from mcptop.process import in_use
+from mcptop.process import in_use, sockets_linux
 from mcptop.process.backend import system
 from mcptop.process.family import detachment
-from mcptop.process.sockets import Socket
+from mcptop.process.sockets import UNIX, Socket
 from mcptop.process.wards import Wards
 
 SPARED = "it matches a `spare` glob"
@@ -83,7 +82,8 @@ class Doubts:
             if unknown := keys - ends.keys() - self._stdio_keys(pid):
                 has_own_port = any(ends[key].listens for key in keys & ends.keys())
                 listens = not has_own_port and self._snapshot.files.listens(pid)
-                if listens or not unknown.isdisjoint(named_sockets(pid)):
+                named = {end.target for end in sockets_linux.endpoints(pid, UNIX) if end.own}
+                if listens or not named.isdisjoint(map(sockets_linux.target_of, unknown)):
                     self._unseen.add(pid)
         offered = {key for key, end in ends.items() if end.listens or end.was_dialled}
         return {

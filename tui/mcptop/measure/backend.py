@@ -1,7 +1,16 @@
 """Chooses the back end that measures processes."""
 
+import sys
+
 from mcptop.measure.system import System
 from mcptop.process import backend
+
+if sys.platform == "darwin":
+    from mcptop.measure import kernel_darwin as kernel
+else:
+    from mcptop.measure import kernel_linux as kernel
+
+__all__ = ["current_system", "kernel"]
 
 
 def current_system() -> System:

@@ -4,28 +4,19 @@ One look gives counters, which mean something only beside those of an earlier lo
 thing that the processes hold and would lose. What cannot be seen counts as held.
 """
 
-import os
-import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from mcptop.cmdline.launchers import words
 from mcptop.cmdline.parse import program_name, read_launch
-from mcptop.measure.backend import current_system
-from mcptop.measure.endpoint import Endpoint
-from mcptop.measure.fd_names import endpoints_of
-from mcptop.measure.fd_use import FdUse
-from mcptop.measure.system import SOCKET, OpenFiles, System
+from mcptop.measure.backend import current_system, kernel
+from mcptop.measure.holdings import Holdings, unseen
+from mcptop.measure.system import System
 from mcptop.process import backend
 from mcptop.process.stat import Stat
 from mcptop.redaction import plain_text
-
-if sys.platform == "darwin":
-    from mcptop.measure import kernel_darwin as kernel
-else:
-    from mcptop.measure import kernel_linux as kernel
 
 BRIDGES = words("mcp-remote mcp-proxy supergateway")
 """All that these can do with a connection is to push a message, and the supervisor sees that."""
@@ -33,8 +24,6 @@ REMOTE_CLIENTS = words(
     "docker podman nerdctl finch container docker-compose podman-compose kubectl oc ssh"
 )
 """The server runs in a container or on another machine, and ending the client ends it too."""
-STATELESS_DEVICES = words("/dev/null /dev/zero /dev/random /dev/urandom /dev/tty /dev/dtracehelper")
-UNLINKED = " (deleted)"
 MAX_PHRASE = 120
 
 
@@ -66,14 +55,10 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
             cpu, written = cpu + seconds, written + size
         holds = next(tree.holdings(), None)
     except (OSError, RuntimeError) as error:
-        holds = _unseen(getattr(error, "strerror", None) or str(error))
+        holds = unseen(getattr(error, "strerror", None) or str(error))
     # The names of files and processes are the server's text.
     holds = holds and plain_text(holds)[:MAX_PHRASE]
     return Activity(pids=frozenset(judged), cpu=cpu, written=written, holds=holds)
-
-
-def _unseen(why: str) -> str:
-    return f"cannot be inspected ({why})"
 
 
 class _Tree:
@@ -100,28 +85,19 @@ class _Tree:
 
     def holdings(self) -> Iterator[str]:
         if self._hidden:
-            yield _unseen(f"process {self._hidden[0]} is another user's")
+            yield unseen(f"process {self._hidden[0]} is another user's")
         for pid in self.judged:
             program = program_name(self._argv[pid][0]) if self._argv[pid] else ""
             if program in REMOTE_CLIENTS:
-                yield _unseen(f"it runs behind {program}")
+                yield unseen(f"it runs behind {program}")
         files = self._system.open_files(list(self._stats))
-        targets = {pid: files.targets(pid) for pid in self._stats}
-        known = {pid: own for pid, own in targets.items() if own is not None}
-        inside = {target for own in known.values() for target in own.values()}
-        stdio = {own[fd] for own in known.values() for fd in range(3) if fd in own}
-        endpoints: dict[str, Endpoint] = {}
+        held = Holdings(files, self._stats)
         for pid in self.judged:
-            if pid in known:
-                yield from _held_files(pid, known[pid], stdio)
-                if any(target.startswith(SOCKET) for target in known[pid].values()):
-                    endpoints |= {end.target: end for end in endpoints_of(pid, files)}
+            if files.targets(pid) is not None:
+                yield from held.files(pid)
+                yield from held.sockets(pid, may_connect=self._name(pid) in BRIDGES)
             elif _is_alive(pid):
-                yield _unseen(files.problem or f"{self._name(pid)} hides its open files")
-        for pid in self.judged:
-            sockets = set(known.get(pid, {}).values()) - stdio
-            is_bridge = self._name(pid) in BRIDGES
-            yield from _held_sockets(sorted(sockets), endpoints, inside, files, is_bridge)
+                yield unseen(files.problem or f"{self._name(pid)} hides its open files")
         for pid in self.judged:
             if self._is_detached(self._stats[pid]):
                 yield f"has a detached process ({self._name(pid)})"
@@ -137,49 +113,3 @@ class _Tree:
 def _is_alive(pid: int) -> bool:
     stat = backend.system.stat(pid)
     return stat is not None and not stat.zombie
-
-
-def _held_files(pid: int, targets: Mapping[int, str], stdio: Collection[str]) -> Iterator[str]:
-    try:
-        uses = kernel.fd_uses(pid, targets)
-    except ProcessLookupError:
-        return
-    if any(FdUse.WATCHES in use for use in uses.values()):
-        yield "holds a file watch"
-    for fd, use in uses.items():
-        if FdUse.LOCKS in use:
-            yield f"holds a lock on {os.path.basename(targets[fd])}"
-    for fd, use in uses.items():
-        path = targets[fd]
-        # A file without a name, such as a memfd, is only more of the process's memory.
-        if path in stdio or path in STATELESS_DEVICES or path.endswith(UNLINKED):
-            continue
-        if FdUse.WRITES in use and path.startswith("/"):
-            yield f"has {os.path.basename(path)} open for writing"
-        elif FdUse.FIFO in use:
-            yield f"listens on the named pipe {os.path.basename(path)}"
-
-
-def _held_sockets(
-    targets: Sequence[str],
-    endpoints: Mapping[str, Endpoint],
-    inside: Collection[str],
-    files: OpenFiles,
-    is_bridge: bool,
-) -> Iterator[str]:
-    inner_ends = {(end.own, end.peer) for end in endpoints.values() if end.target in inside}
-    for end in filter(None, map(endpoints.get, targets)):
-        is_open = end.peer and end.state in ("", "ESTABLISHED", "SYN_SENT")
-        if end.protocol == "unix":
-            far_end = files.far_end(end.target)
-            if files.problem:
-                yield _unseen("the kernel does not tell where its sockets lead")
-            elif far_end is None and end.own:
-                yield f"listens on {os.path.basename(end.own)}"
-            elif far_end is not None and far_end not in inside:
-                path = end.own or (endpoints[far_end].own if far_end in endpoints else "")
-                yield f"is connected to {os.path.basename(path) or 'another process'}"
-        elif end.state == "LISTEN" or (end.protocol == "UDP" and end.own and not end.peer):
-            yield f"listens on port {end.own.rpartition(':')[2]}"
-        elif is_open and not is_bridge and (end.peer, end.own) not in inner_ends:
-            yield f"is connected to {end.peer}"

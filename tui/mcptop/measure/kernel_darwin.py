@@ -13,6 +13,7 @@ from functools import cache
 
 from mcptop.measure.fd_use import FdUse
 from mcptop.measure.system import EVENT
+from mcptop.process import sockets_darwin
 
 RUSAGE_INFO_V4 = 4
 # Of struct rusage_info_v4: ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time,
@@ -37,8 +38,8 @@ def counters(pid: int) -> tuple[float, int]:
     buffer = ctypes.create_string_buffer(USAGE.size)
     if _system.proc_pid_rusage(pid, RUSAGE_INFO_V4, buffer) != 0:
         raise _last_error()
-    # Logical writes count as soon as a page or a file's metadata is dirtied. Physical ones count
-    # only if the process itself sends them to the disk.
+    # Logical writes rise when a page is dirtied, and fall when a dirty page is thrown away.
+    # Physical ones count only if the process itself sends them to the disk.
     *times, physical, logical = USAGE.unpack(buffer.raw)
     return sum(times) * _seconds_per_tick(), physical + logical
 
@@ -58,6 +59,12 @@ def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
             if error.errno != errno.EBADF:
                 raise
     return uses
+
+
+def dialled_path(pid: int, fd: int, far_end: str) -> str:
+    """The path that a connected Unix socket leads to, or else ""."""
+    flavor, size = sockets_darwin.PROC_PIDFDSOCKETINFO, sockets_darwin.INFO_SIZE
+    return sockets_darwin.dialled_path(_fd_info(pid, fd, flavor, size))
 
 
 def file_use(info: bytes) -> FdUse:

@@ -1,6 +1,6 @@
 """What Linux tells of a process's work, from /proc. `kernel_darwin` has the same functions.
 
-Both raise ProcessLookupError or FileNotFoundError for a process that has gone, and another OSError
+They raise ProcessLookupError or FileNotFoundError for a process that has gone, and another OSError
 for one that may not be inspected.
 """
 
@@ -8,10 +8,11 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from mcptop.measure.fd_use import FdUse
 from mcptop.measure.system import EVENT
+from mcptop.process import sockets_linux
+from mcptop.process.sockets import UNIX
 
 TICKS = os.sysconf("SC_CLK_TCK")
 WATCHERS = (f"{EVENT}inotify", f"{EVENT}[fanotify]")
@@ -21,8 +22,8 @@ WATCH_LINES = (b"\ninotify wd:", b"\nfanotify ino:", b"\nfanotify mnt_id:", b"\n
 def counters(pid: int) -> tuple[float, int]:
     """CPU seconds and bytes written to disk, both with those of the process's reaped children."""
     # The fields from the 14th on are utime, stime, cutime and cstime.
-    ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[11:15]
-    io = dict(line.split(b": ") for line in Path(f"/proc/{pid}/io").read_bytes().splitlines())
+    ticks = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[11:15]
+    io = dict(line.split(b": ") for line in _read(f"/proc/{pid}/io").splitlines())
     return sum(map(int, ticks)) / TICKS, int(io[b"write_bytes"])
 
 
@@ -37,8 +38,19 @@ def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
     return uses
 
 
+def dialled_path(pid: int, fd: int, far_end: str) -> str:
+    """The path that a connected Unix socket leads to, or else ""."""
+    ends = sockets_linux.endpoints(pid, UNIX)
+    return next((end.own for end in ends if end.target == far_end), "")
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def _use(pid: int, fd: int) -> FdUse:
-    info = Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes()
+    info = _read(f"/proc/{pid}/fdinfo/{fd}")
     flags = int(info.partition(b"flags:")[2].split()[0], 8)
     facts = {
         FdUse.WRITES: flags & os.O_ACCMODE != os.O_RDONLY,

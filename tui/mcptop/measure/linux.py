@@ -11,18 +11,17 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 from msgspec import Struct
 
 from mcptop.measure.peers import LinuxEnds
 from mcptop.measure.system import PIPE, SOCKET, ProcessEntry, Written
-from mcptop.process import procfs
+from mcptop.process import procfs, sockets_linux
+from mcptop.process.sockets import LISTEN, TCP, UDP, UNIX, Endpoint
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 MAX_ARGV = 32768
-TCP_LISTEN = "0A"
 MAX_GAPS = 8
 MAX_ENTRY_AGE = 300.0
 
@@ -184,7 +183,8 @@ class ProcFiles(LinuxEnds):
 
     def __init__(self, facts: Mapping[int, _Facts]) -> None:
         self._facts = defaultdict(_Facts, facts)
-        self._listeners: dict[str, frozenset[str]] = {}
+        self._tables: dict[tuple[str, str], dict[str, Endpoint]] = {}
+        """By network namespace and protocol."""
 
     def target(self, pid: int, fd: int) -> str | None:
         facts = self._facts[pid]
@@ -218,15 +218,26 @@ class ProcFiles(LinuxEnds):
     def listens(self, pid: int) -> bool:
         targets = self.targets(pid) or {}
         sockets = [name for fd, name in targets.items() if fd > 2 and name.startswith(SOCKET)]
-        if not sockets:
-            return False
+        table = self._table(pid, TCP) if sockets else {}
+        return any(table[name].state == LISTEN for name in sockets if name in table)
+
+    def endpoints(self, pid: int) -> Mapping[str, Endpoint]:
+        sockets = {name for name in (self.targets(pid) or {}).values() if name.startswith(SOCKET)}
+        found: dict[str, Endpoint] = {}
+        # The kernel is slow to list TCP sockets, and most servers have only Unix ones.
+        for protocol in (UNIX, TCP, UDP):
+            if sockets - found.keys():
+                found |= self._table(pid, protocol)
+        return found
+
+    def _table(self, pid: int, protocol: str) -> dict[str, Endpoint]:
         try:
-            namespace = os.readlink(f"/proc/{pid}/ns/net")
+            key = os.readlink(f"/proc/{pid}/ns/net"), protocol
         except OSError:
-            return False
-        if namespace not in self._listeners:
-            self._listeners[namespace] = _read_listeners(pid)
-        return not self._listeners[namespace].isdisjoint(sockets)
+            return {}
+        if key not in self._tables:
+            self._tables[key] = {end.target: end for end in sockets_linux.endpoints(pid, protocol)}
+        return self._tables[key]
 
 
 def _read_targets(pid: int, facts: _Facts) -> dict[int, str]:
@@ -263,12 +274,3 @@ def _count_off(folder: int, known: dict[int, str]) -> dict[int, str] | None:
                 gaps += 1
         fd += 1
     return known if count and len(known) == count else None
-
-
-def _read_listeners(pid: int) -> frozenset[str]:
-    found: set[str] = set()
-    for table in ("tcp", "tcp6"):
-        with suppress(OSError), open(f"/proc/{pid}/net/{table}") as lines:
-            rows = (line.split() for line in lines)
-            found.update(f"{SOCKET}{row[9]}]" for row in rows if row[3] == TCP_LISTEN)
-    return frozenset(found)

@@ -11,9 +11,9 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping
 
-from mcptop.measure.endpoint import Endpoint
 from mcptop.measure.peers import LinuxEnds
 from mcptop.measure.system import EVENT, PIPE, SOCKET
+from mcptop.process.sockets import ESTABLISHED, TCP, UDP, UNIX, Endpoint
 from mcptop.redaction import plain_text
 
 TIMEOUT = 20.0
@@ -82,21 +82,24 @@ class LsofFiles:
         self._writes: dict[tuple[int, int], bool] = {}
         self._peers: dict[str, str | None] = {}
         self._listeners: set[int] = set()
-        self.endpoints: list[Endpoint] = []
+        self._endpoints: dict[str, Endpoint] = {}
         for pid, fd, fields in _records(output):
             target = self._targets.setdefault(pid, {})[fd] = self._enter(pid, fd, fields)
             self._note_address(target, fields)
 
     def _note_address(self, target: str, fields: dict[str, str]) -> None:
+        state = fields.get("T", "").removeprefix("ST=")
         if fields.get("t") == "unix":
             has_path = not fields["n"].startswith(("->", "type=", "no address"))
             path = fields["n"].partition(" type=")[0] if has_path else ""
-            self.endpoints.append(Endpoint(target, "unix", path, "", ""))
+            # Only Linux's lsof tells a Unix socket's state.
+            state = ESTABLISHED if state == "CONNECTED" else state
+            self._endpoints[target] = Endpoint(target, UNIX, path, "", state)
         elif fields.get("t") in ("IPv4", "IPv6"):
             own, _, peer = fields["n"].partition("->")
-            # Only TCP has a state.
-            state = fields.get("T", "").removeprefix("ST=")
-            self.endpoints.append(Endpoint(target, "TCP" if state else "UDP", own, peer, state))
+            # UDP has no state, and a socket that is not bound yet is named `*:*`.
+            own = "" if own == "*:*" else own
+            self._endpoints[target] = Endpoint(target, TCP if state else UDP, own, peer, state)
 
     @property
     def problem(self) -> str | None:
@@ -150,6 +153,9 @@ class LsofFiles:
 
     def listens(self, pid: int) -> bool:
         return pid in self._listeners
+
+    def endpoints(self, pid: int) -> Mapping[str, Endpoint]:
+        return self._endpoints
 
 
 def _unpadded(handle: str) -> str:

@@ -6,32 +6,13 @@ in flight on a socket. Only the kernel's own count is trusted, and no byte is re
 
 import os
 import select
-import socket
-import struct
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 
-from mcptop.measure.system import PIPE, SOCKET
+from mcptop.measure.system import PIPE
+from mcptop.process import sockets_linux
+from mcptop.process.sockets_linux import target_of
 
-# From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
-AF_NETLINK = 16
-NETLINK_SOCK_DIAG = 4
-SOCK_DIAG_BY_FAMILY = 20
-DUMP_REQUEST = 0x301
-NLMSG_ERROR = 2
-ESTABLISHED = 1
-SHOW_PEER = 4
-PEER_ATTRIBUTE = 2
-SHUTDOWN_ATTRIBUTE = 6
-BOTH_WAYS = 3
 O_PATH = getattr(os, "O_PATH", 0)
-
-_HEADER = struct.Struct("=IHHII")
-_REQUEST = struct.Struct("=BBHIIIQ")
-_SOCKET = struct.Struct("=xB2xI8x")
-_ATTRIBUTE = struct.Struct("=HHI")
-
 NO_PEERS = (
     "The kernel refused to tell who holds the other ends of sockets (sock_diag), so servers on "
     "socket pairs could not be judged. In a sandbox, run mcptop outside it."
@@ -56,24 +37,16 @@ class LinuxEnds:
 
         The sockets of other network namespaces are missing, and so stay unknown.
         """
-        peers: dict[str, str | None] = {}
         try:
-            for kind, inode, peer, shutdown in _dump_unix_sockets():
-                if peer:
-                    peers[f"{SOCKET}{inode}]"] = f"{SOCKET}{peer}]"
-                # A connection that waits to be accepted has peer 0 too, but is not shut down.
-                elif shutdown == BOTH_WAYS and kind == socket.SOCK_STREAM:
-                    peers[f"{SOCKET}{inode}]"] = None
+            ends = sockets_linux.unix_ends()
         except OSError:
             self.problem = NO_PEERS
-        return peers
-
-
-def named_sockets(pid: int) -> set[str]:
-    """The inodes of the Unix sockets in its network namespace that listen or were accepted."""
-    with suppress(OSError), open(f"/proc/{pid}/net/unix", errors="replace") as lines:
-        return {row[6] for line in lines if len(row := line.split()) > 7}
-    return set()
+            return {}
+        return {
+            target_of(end.key): end.peer and target_of(end.peer)
+            for end in ends
+            if end.peer or end.is_hung_up
+        }
 
 
 def _is_pipe_hung_up(pid: int, fd: int, target: str, reading: bool) -> bool:
@@ -95,37 +68,3 @@ def _is_pipe_hung_up(pid: int, fd: int, target: str, reading: bool) -> bool:
         return any(events & (select.POLLHUP | select.POLLERR) for _, events in poll.poll(0))
     finally:
         os.close(end)
-
-
-def _dump_unix_sockets() -> Iterator[tuple[int, int, int, int]]:
-    """Of each connected one: its type, its inode, its peer's or 0, and how it is shut down."""
-    request = _REQUEST.pack(socket.AF_UNIX, 0, 0, 1 << ESTABLISHED, 0, SHOW_PEER, 0)
-    header = _HEADER.pack(_HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 1, 0)
-    with socket.socket(AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as kernel:
-        kernel.settimeout(5)
-        kernel.send(header + request)
-        while batch := kernel.recv(65536):
-            offset = 0
-            while offset < len(batch):
-                length, kind, _, _, _ = _HEADER.unpack_from(batch, offset)
-                if kind == NLMSG_ERROR:
-                    raise OSError("this kernel has no unix_diag")
-                if kind != SOCK_DIAG_BY_FAMILY:
-                    return
-                yield _read_socket(batch, offset + _HEADER.size, offset + length)
-                offset += (length + 3) & ~3 or 4
-
-
-def _read_socket(batch: bytes, offset: int, end: int) -> tuple[int, int, int, int]:
-    kind, inode = _SOCKET.unpack_from(batch, offset)
-    peer = shutdown = 0
-    offset += _SOCKET.size
-    # Each attribute is padded to four bytes.
-    while offset + _ATTRIBUTE.size <= end:
-        length, attribute, value = _ATTRIBUTE.unpack_from(batch, offset)
-        if attribute == PEER_ATTRIBUTE:
-            peer = value
-        elif attribute == SHUTDOWN_ATTRIBUTE:
-            shutdown = batch[offset + 4]
-        offset += (length + 3) & ~3 or 4
-    return kind, inode, peer, shutdown

@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from mcptop.process.identity import identity_of
+from mcptop.process.sockets import Endpoint
 from mcptop.process.stat import Stat
 
 PIPE = "pipe:["
@@ -66,6 +67,9 @@ class OpenFiles(Protocol):
 
     def listens(self, pid: int) -> bool:
         """Whether it accepts TCP connections."""
+
+    def endpoints(self, pid: int) -> Mapping[str, Endpoint]:
+        """The addresses of the process's sockets by target, and of others that it could reach."""
 
 
 class System(Protocol):

@@ -1,7 +1,29 @@
-"""The few facts about a stream socket that tell who has connected to whom."""
+"""What is known of a socket: its addresses, and the facts that tell who has connected to whom."""
+
+TCP, UDP, UNIX = "TCP", "UDP", "unix"
+LISTEN, ESTABLISHED = "LISTEN", "ESTABLISHED"
+
+
+class Endpoint:
+    """A socket's addresses, as text for the user."""
+
+    __slots__ = ("own", "peer", "protocol", "state", "target")
+
+    def __init__(self, target: str, protocol: str, own: str, peer: str, state: str) -> None:
+        self.target = target
+        """The name that /proc/PID/fd gives the socket."""
+        self.protocol = protocol
+        self.own = own
+        """Its address and port, or its path. Empty if it has none."""
+        self.peer = peer
+        """Empty for a Unix socket, and for any other that is not connected."""
+        self.state = state
+        """One of TCP's states, or empty."""
 
 
 class Socket:
+    """A stream socket that listens or is connected."""
+
     __slots__ = ("address", "key", "listens", "peer", "was_dialled")
 
     def __init__(

@@ -45,6 +45,14 @@ def _sockets_of(pid: int) -> list[Socket] | None:
     ]
 
 
+def dialled_path(info: bytes) -> str:
+    """The path that a Unix socket has connected to, from its struct socket_fdinfo, or else ""."""
+    if COMMON.unpack_from(info)[3] != SOCKINFO_UN:
+        return ""
+    path: bytes = UNIX.unpack_from(info, COMMON.size)[2]
+    return path.partition(b"\0")[0].decode(errors="replace")
+
+
 def parse(info: bytes) -> Socket | None:
     handle, socket_type, options, kind = COMMON.unpack_from(info)
     listens = bool(options & SO_ACCEPTCONN)

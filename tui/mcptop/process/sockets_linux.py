@@ -1,6 +1,6 @@
-"""Stream sockets on Linux: TCP from /proc, and Unix ones from `sock_diag`, which alone has peers.
+"""Sockets on Linux: their addresses from /proc/PID/net, and Unix peers from `sock_diag`.
 
-Both tell only of the caller's network namespace.
+/proc tells of any process's network namespace, and `sock_diag` only of the caller's.
 """
 
 import os
@@ -8,20 +8,52 @@ import struct
 import sys
 
 from mcptop.process.primitives import socket
-from mcptop.process.sockets import Socket
+from mcptop.process.sockets import ESTABLISHED, LISTEN, TCP, UDP, UNIX, Endpoint, Socket
 
 PREFIX = "socket:["
+# From net/tcp_states.h.
+TCP_STATES = {"01": ESTABLISHED, "02": "SYN_SENT", "04": "FIN_WAIT1", "05": "FIN_WAIT2"}
+TCP_STATES |= {"07": "CLOSED", "08": "CLOSE_WAIT", "09": "LAST_ACK", "0A": LISTEN, "0B": "CLOSING"}
+# The flags and the state of a row in /proc/PID/net/unix.
+UNIX_STATES = {("00010000", "01"): LISTEN, ("00000000", "03"): ESTABLISHED}
+IPV4_ON_IPV6 = bytes(10) + b"\xff\xff"
 # From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
-AF_NETLINK, NETLINK_SOCK_DIAG, BY_FAMILY, DUMP = 16, 4, 20, 0x301
-ESTABLISHED, LISTEN = 1, 10
+AF_NETLINK, NETLINK_SOCK_DIAG, BY_FAMILY, DUMP, ERROR = 16, 4, 20, 0x301, 2
+DIAG_ESTABLISHED, DIAG_LISTEN = 1, 10
 SHOW_NAME, SHOW_PEER = 1, 4
-NAME, PEER = 0, 2
+NAME, PEER, SHUTDOWN = 0, 2, 6
+BOTH_WAYS = b"\3"
 HEADER = struct.Struct("=IHHII")
 REQUEST = struct.Struct("=BBHIIIQ")
 ANSWER = struct.Struct("=xBBxI8x")
 ATTRIBUTE = struct.Struct("=HH")
-# How /proc begins an IPv4 address on an IPv6 socket.
-MAPPED = "0" * 16 + ("FFFF0000" if sys.byteorder == "little" else "0000FFFF")
+
+
+class UnixEnd:
+    """What `sock_diag` tells of a Unix socket that listens or is connected."""
+
+    __slots__ = ("is_datagram", "is_hung_up", "key", "listens", "name", "peer")
+
+    def __init__(self, message: bytes) -> None:
+        kind, state, inode = ANSWER.unpack_from(message)
+        attributes = _attributes(message)
+        peer = int.from_bytes(attributes.get(PEER, b""), sys.byteorder)
+        self.key = str(inode)
+        self.peer = str(peer) if peer else None
+        self.name = attributes.get(NAME, b"").hex()
+        self.listens: bool = state == DIAG_LISTEN
+        self.is_datagram: bool = kind == socket.SOCK_DGRAM
+        # A connection that waits to be accepted has no peer either, but is not shut down.
+        is_shut = kind == socket.SOCK_STREAM and attributes.get(SHUTDOWN) == BOTH_WAYS
+        self.is_hung_up: bool = is_shut and not peer and not self.listens
+
+
+def target_of(key: str) -> str:
+    return f"{PREFIX}{key}]"
+
+
+def key_of(target: str) -> str:
+    return target[len(PREFIX) : -1]
 
 
 def keys_of(pid: int) -> set[str] | None:
@@ -34,7 +66,7 @@ def keys_of(pid: int) -> set[str] | None:
             except FileNotFoundError:
                 continue
             if target.startswith(PREFIX):
-                keys.add(target[len(PREFIX) : -1])
+                keys.add(key_of(target))
     except PermissionError:
         return None
     except (FileNotFoundError, ProcessLookupError):
@@ -53,55 +85,97 @@ def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
 
 
 def _tcp() -> list[Socket]:
-    rows = []
-    for table in ("tcp", "tcp6"):
-        try:
-            with open(f"/proc/self/net/{table}", "rb") as file:
-                rows += [line.split() for line in file.read().decode().splitlines()[1:]]
-        except (FileNotFoundError, PermissionError):
-            continue
-    # An end that no process holds any longer has inode 0.
-    ends = [
-        (row[1].removeprefix(MAPPED), row[2].removeprefix(MAPPED), int(row[3], 16), row[9])
-        for row in rows
-        if row[9] != "0"
-    ]
-    keys = {(own, far): key for own, far, _, key in ends}
+    ends = endpoints("self", TCP)
+    keys = {(end.own, end.peer): key_of(end.target) for end in ends}
     return [
-        Socket(key, keys.get((far, own)), f"port {own[-4:]}", listens=state == LISTEN)
-        for own, far, state, key in ends
+        Socket(
+            key_of(end.target),
+            keys.get((end.peer, end.own)),
+            f"port {end.own.rpartition(':')[2]}",
+            listens=end.state == LISTEN,
+        )
+        for end in ends
     ]
 
 
 def _unix() -> list[Socket]:
-    ends = {}
-    for message in _dump():
-        kind, state, inode = ANSWER.unpack_from(message)
-        if kind != socket.SOCK_DGRAM:
-            attributes = _attributes(message)
-            peer = int.from_bytes(attributes.get(PEER, b""), sys.byteorder)
-            ends[inode] = (peer, attributes.get(NAME, b"").hex(), state)
+    try:
+        ends = {end.key: end for end in unix_ends() if not end.is_datagram}
+    except PermissionError:
+        return []
+    unnamed = {key for key, end in ends.items() if not end.name}
     return [
         Socket(
-            str(inode),
-            str(peer) if peer else None,
-            name,
-            listens=state == LISTEN,
-            was_dialled=bool(name) and peer in ends and not ends[peer][1],
+            key,
+            end.peer,
+            end.name,
+            listens=end.listens,
+            was_dialled=bool(end.name) and end.peer in unnamed,
         )
-        for inode, (peer, name, state) in ends.items()
+        for key, end in ends.items()
     ]
 
 
-def _dump() -> list[bytes]:
-    """Empty in a sandbox that forbids the question."""
-    states = 1 << ESTABLISHED | 1 << LISTEN
+def endpoints(pid: int | str, protocol: str) -> list[Endpoint]:
+    """The sockets of one protocol in the process's network namespace. Empty if it has gone."""
+    if protocol == UNIX:
+        return [
+            Endpoint(
+                target_of(row[6]), UNIX, "".join(row[7:]), "", UNIX_STATES.get((row[3], row[5]), "")
+            )
+            for row in _rows(pid, "unix", 7)
+        ]
+    table = protocol.lower()
+    return [
+        Endpoint(
+            target_of(row[9]),
+            protocol,
+            _address(row[1]),
+            _address(row[2]),
+            "" if protocol == UDP else TCP_STATES.get(row[3], ""),
+        )
+        for row in (*_rows(pid, table, 10), *_rows(pid, f"{table}6", 10))
+        # An end that no process holds any longer has inode 0.
+        if row[9] != "0"
+    ]
+
+
+def _rows(pid: int | str, table: str, columns: int) -> list[list[str]]:
+    try:
+        with open(f"/proc/{pid}/net/{table}", "rb") as file:
+            lines = file.read().decode(errors="replace").split("\n")[1:]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+    rows = (line.split(None, columns) for line in lines)
+    # A socket's path may hold a line break, and what follows that is no row.
+    return [row for row in rows if len(row) >= columns and row[0].endswith(":")]
+
+
+def _address(field: str) -> str:
+    """/proc gives an address as 32-bit words in the machine's byte order. Empty without a port."""
+    words, _, port = field.partition(":")
+    if not int(port, 16):
+        return ""
+    parts = (int(words[at : at + 8], 16) for at in range(0, len(words), 8))
+    packed = b"".join(part.to_bytes(4, sys.byteorder) for part in parts).removeprefix(IPV4_ON_IPV6)
+    if not any(packed):
+        host = "*"
+    elif len(packed) == 4:
+        host = socket.inet_ntop(socket.AF_INET, packed)
+    else:
+        host = f"[{socket.inet_ntop(socket.AF_INET6, packed)}]"
+    return f"{host}:{int(port, 16)}"
+
+
+def unix_ends() -> list[UnixEnd]:
+    """Raises PermissionError if a sandbox forbids the question, or the kernel cannot answer it."""
+    states = 1 << DIAG_ESTABLISHED | 1 << DIAG_LISTEN
     request = REQUEST.pack(socket.AF_UNIX, 0, 0, states, 0, SHOW_NAME | SHOW_PEER, 0)
-    messages: list[bytes] = []
+    ends: list[UnixEnd] = []
     try:
         kernel = socket.socket(AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG)
-    except OSError:
-        return messages
+    except OSError as error:
+        raise PermissionError(*error.args) from None
     try:
         kernel.settimeout(5)
         kernel.send(HEADER.pack(HEADER.size + len(request), BY_FAMILY, DUMP, 1, 0) + request)
@@ -109,15 +183,15 @@ def _dump() -> list[bytes]:
             offset = 0
             while offset < len(batch):
                 length, kind, *_ = HEADER.unpack_from(batch, offset)
+                if kind == ERROR:
+                    raise PermissionError("this kernel has no unix_diag")
                 if kind != BY_FAMILY:
-                    return messages
-                messages.append(batch[offset + HEADER.size : offset + length])
+                    return ends
+                ends.append(UnixEnd(batch[offset + HEADER.size : offset + length]))
                 offset += _aligned(length)
-    except PermissionError:
-        return []
     finally:
         kernel.close()
-    return messages
+    return ends
 
 
 def _attributes(message: bytes) -> dict[int, bytes]:
