@@ -11,6 +11,7 @@ from msgspec import Struct
 from mcptop.control.messages import Refusal, Refused
 from mcptop.process.peer import peer_of
 from mcptop.supervisor.control.connection import MAX_LINE, LineTooLong, Link
+from mcptop.supervisor.control.fd_room import SpareFds
 from mcptop.supervisor.control.queries import Conversation, malformed
 from mcptop.supervisor.control.shim import ShimHello, serve_shim
 from mcptop.supervisor.supervisor import Supervisor
@@ -31,6 +32,7 @@ class ControlServer:
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         self.tasks: set[asyncio.Task[None]] = set()
+        self._spares = SpareFds()
         self._listen()
 
     def listen_on(self, listener: socket.socket) -> None:
@@ -40,12 +42,14 @@ class ControlServer:
 
     def close(self) -> None:
         """Stop accepting. Whoever is connected stays."""
+        self._spares.release()
         if self._pause is not None:
             self._pause.cancel()
         if self._listener.fileno() >= 0:
             self._loop.remove_reader(self._listener.fileno())
 
     def _listen(self) -> None:
+        self._spares.refill()
         self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
@@ -54,11 +58,15 @@ class ControlServer:
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
+            if self._spares.release():
+                # The socket is still readable, so the loop calls this again.
+                return
             self._supervisor.set_problem("accept", f"cannot accept a connection: {error.strerror}")
             self.close()
             self._pause = self._loop.call_later(ACCEPT_RETRY, self._listen)
             return
         self._supervisor.problems.pop("accept", None)
+        self._spares.refill()
         link = Link(connection)
         task = self._supervisor.tasks.start(self._serve(link))
         self.tasks.add(task)

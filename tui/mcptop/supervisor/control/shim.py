@@ -12,6 +12,7 @@ from mcptop.gateway.interfaces import UnknownServer
 from mcptop.process import wire
 from mcptop.process.launch import Launch
 from mcptop.redaction import Mask, plain_text
+from mcptop.supervisor.control import fd_room
 from mcptop.supervisor.control.connection import Link
 from mcptop.supervisor.control.relay import Connect, Relay
 from mcptop.supervisor.servers.connections import (
@@ -54,18 +55,32 @@ async def serve_shim(supervisor: Supervisor, link: Link, pid: int | None, hello:
         cause = supervisor.problems.get("config", f"Its config is {supervisor.file.path}.")
         link.socket.send(wire.encode("refused", 2, f"{error} {cause}"))
         return
+    is_new = supervisor.store.get(Table.SESSIONS, hello.id, SavedSession) is None
     if pid is None and supervisor.inheritance.by_shim:
-        is_new = supervisor.store.get(Table.SESSIONS, hello.id, SavedSession) is None
         if hello.launch is not None and is_new:
             link.socket.send(wire.encode("refused", 3, IN_A_SANDBOX))
             return
         supervisor.set_problem("sandbox", f"{IN_A_SANDBOX}. Run `mcptop serve` outside it.")
-    if len(link.fds) != 3:
-        link.socket.send(wire.encode("refused", 3, "the supervisor is out of fds"))
+    # A client that is in mid-session needs its handshake replayed, which only a supervisor does.
+    if len(link.fds) != 3 or (is_new and not _has_room(supervisor)):
+        cause = f"the supervisor is near its limit of {fd_room.fd_limit()} fds"
+        advice = "Raise `ulimit -Hn` where it starts"
+        supervisor.set_problem("fds", f"{cause}, and turns new connections away. {advice}.")
+        link.socket.send(wire.encode("refused", 3, cause))
         return
+    if is_new:
+        supervisor.problems.pop("fds", None)
     # Before its stdin is read: a shim that has given up waiting serves its client itself.
     link.socket.send(wire.encode("ok", supervisor.file.path))
     await Relay(supervisor, link, shim, hello.id).run(connect, pid, hello.opened, tuple(mask))
+    if "fds" in supervisor.problems and _has_room(supervisor):
+        del supervisor.problems["fds"]
+
+
+def _has_room(supervisor: Supervisor) -> bool:
+    """True if one more instance fits, even when all that have no process now have started."""
+    instances = supervisor.registry.instances()
+    return fd_room.has_room(1 + sum(not instance.was_ready for instance in instances))
 
 
 def _choose(
