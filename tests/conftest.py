@@ -26,7 +26,13 @@ from tests.support import leftovers  # noqa: E402
 from tests.support.sandbox import Sandbox  # noqa: E402
 
 # They move a client's config out of the home folder.
-CLIENT_VARIABLES = ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "OPENCODE_CONFIG", "GEMINI_CLI_HOME")
+CLIENT_VARIABLES = (
+    "CODEX_HOME",
+    "QWEN_HOME",
+    "CLAUDE_CONFIG_DIR",
+    "OPENCODE_CONFIG",
+    "GEMINI_CLI_HOME",
+)
 
 settings.register_profile(
     "quick",

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from mcptop.random_keys import keys_in_url, looks_like_key
 from mcptop.spellings import Spellings, unescaped
 
 MASK = "***"
@@ -37,6 +38,10 @@ _HARMLESS_LAST = _words(
     "file path dir folder sock url uri endpoint host port type mode method provider name id env "
     "var error exception enabled disabled required limit count length timeout ttl expiry scope "
     "scopes user username email address desktop class helper store stdin"
+)
+# What these name looks random without being a key, as in `--commit 3f2a...`.
+_IDENTIFIERS = _HARMLESS_LAST - _words("url uri endpoint") | _words(
+    "branch commit digest from hash project ref rev revision sha tag tenant uuid version"
 )
 _HARMLESS_NAME = re.compile(r"PWD|DESKTOP_SESSION|SESSION_MANAGER|GIT_CONFIG_KEY_\d+")
 _SWITCH_VALUES = _words("0 1 true false yes no on off none null nil undefined")
@@ -85,6 +90,8 @@ _URL_USER = re.compile(r"://([^\s/:@\"\[]*+)(:[^\s/\"]*|:(?!\d++/)[^\s\"]{1,100}
 _WEB_URL = re.compile(r"https?://[^\s\"'?]++")
 # Hosted servers are often reached by a URL whose path is the key.
 _KEY_IN_PATH = re.compile(r"(?<=/)(?=[^/]*?[A-Z])(?=[^/]*?[a-z])(?=[^/]*?\d)[\w=]{32,}+")
+_SHELL_WORD = re.compile(r"[^\s\"',;]++")
+_WORD_NAME = re.compile(r"(?:--?[\w-]++=(?=\w++=[^=]))?([\w.-]++)=(?=[^=])")
 _BEARER = re.compile(
     r"\b(?:[Bb]earer ++|Basic ++|(?:token|password|secret) ++(?=[\w-]{0,40}?\d))"
     r"([\w.~+/=-]{8,}+)"
@@ -113,6 +120,17 @@ def plain_text(data: bytes | str) -> str:
     return _SURROGATE.sub("\ufffd", _CONTROL.sub("", text))
 
 
+def visible(text: str) -> str:
+    """Writes each control character as `\\x1b`, for a path, where dropping one would mislead."""
+    return _SURROGATE.sub(_as_escapes, _CONTROL.sub(_as_escapes, text))
+
+
+def _as_escapes(character: re.Match[str]) -> str:
+    # Python reads a byte of a path that is not UTF-8 as a surrogate from U+DC80 to U+DCFF.
+    errors = "surrogateescape" if "\udc80" <= character[0] <= "\udcff" else "surrogatepass"
+    return "".join(f"\\x{byte:02x}" for byte in character[0].encode(errors=errors))
+
+
 @lru_cache(maxsize=256)
 def is_secret_name(name: str) -> bool:
     """Whether a variable, flag, header or key of this name holds a secret."""
@@ -128,11 +146,9 @@ def is_secret_name(name: str) -> bool:
 
 def secret_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
     """The secrets in a command line and its env that are distinctive enough to mask anywhere."""
-    found = [
-        argument[start:end] for argument, spans in _argument_spans(argv) for start, end in spans
-    ]
+    found = [argument[start:end] for argument, spans in _all_spans(argv) for start, end in spans]
     for name, value in env.items():
-        found += [value[start:end] for start, end in _text_spans(value)]
+        found += [value[start:end] for start, end in (*_text_spans(value), *keys_in_url(value))]
         if is_secret_name(name) and _may_be_secret(value, name):
             found.append(value.strip())
             found.append(_LEADING_SCHEME.sub("", value.strip(), count=1))
@@ -152,12 +168,21 @@ def shows_secret(text: str, secrets: Iterable[str] = ()) -> bool:
 
 
 def redact_argv(argv: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
-    """As `redact_text`, knowing that the argument after a secret-named flag is its value."""
+    """As `redact_text`, and also masks a secret-named flag's value and what looks like a key."""
     known = tuple(secrets)
     return [
         _mask(argument, [*spans, *_occurrences(argument, known)])
-        for argument, spans in _argument_spans(argv)
+        for argument, spans in _all_spans(argv)
     ]
+
+
+def without_certain_secrets(argv: Sequence[str]) -> list[str]:
+    """Masks only what a name or a well-known shape shows to be a secret. It is not for display.
+
+    Servers are named and told apart by the result, and a random-looking word may be the id of the
+    project that makes one server differ from another.
+    """
+    return [_mask(argument, spans) for argument, spans in _argument_spans(argv)]
 
 
 class Mask:
@@ -181,6 +206,27 @@ class Mask:
 
 masked = Mask()
 """For text whose source has no known secrets."""
+
+
+def _all_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
+    """Adds the words that only look like keys. An argument may be a shell's line of many words."""
+    flag = ""
+    for argument, spans in _argument_spans(argv):
+        for word in _SHELL_WORD.finditer(argument):
+            offset = word.start()
+            spans += [(offset + start, offset + end) for start, end in _key_spans(word[0], flag)]
+            flag = word[0] if word[0].startswith("-") and "=" not in word[0] else ""
+        yield argument, spans
+
+
+def _key_spans(word: str, flag: str) -> Iterator[_Span]:
+    yield from keys_in_url(word)
+    named = _WORD_NAME.match(word)
+    name, start = (named[1], named.end()) if named else (flag, 0)
+    if looks_like_key(word[start:]):
+        last_words = [each.lower() for each in _WORD.findall(name)[-1:]]
+        if _IDENTIFIERS.isdisjoint(last_words):
+            yield start, len(word)
 
 
 def _argument_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:

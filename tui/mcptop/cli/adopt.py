@@ -1,7 +1,6 @@
 """`mcptop adopt` and `mcptop restore`: show each file's changes, and with --yes make them."""
 
 import os
-import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from rich.console import Console
 from mcptop import home
 from mcptop.cli import installation
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
-from mcptop.cli.installation import shorten
+from mcptop.cli.installation import shell_line, shorten
 from mcptop.config import discovery
 from mcptop.config.adopt import launcher, save
 from mcptop.config.adopt.edit import quote
@@ -24,7 +23,7 @@ from mcptop.config.model import ConfigError
 from mcptop.config.resolve import hidden_values
 from mcptop.config.source import Source, read_source
 from mcptop.config.syntax import Syntax
-from mcptop.redaction import plain_text, redact_argv
+from mcptop.redaction import plain_text, redact_argv, visible
 from mcptop.units import count
 
 WHAT_CHANGES = """\
@@ -82,7 +81,7 @@ def restore(args: Namespace) -> int:
     exit_code = _rewrite_files("restore", args, discovery.distinct([*own, *adopted]), plan)
     for name in lost:
         print(
-            f"{plain_text(shorten(name))} was adopted, but cannot be found. "
+            f"{shorten(name)} was adopted, but cannot be found. "
             "If you still have it, name it: mcptop restore FILE"
         )
     return exit_code
@@ -136,7 +135,7 @@ def _rewrite_files(
             changed += len(plan.changes)
         except (ConfigError, save.SaveError) as error:
             sys.stdout.flush()
-            print(f"mcptop: {error}", file=sys.stderr)
+            print(f"mcptop: {visible(str(error))}", file=sys.stderr)
             exit_code = max(exit_code, BAD_USAGE if isinstance(error, ConfigError) else FAILED)
     read_only = _report_read_only(console) if action == "adopt" and not args.files else 0
     if changed and action == "adopt":
@@ -144,9 +143,8 @@ def _rewrite_files(
     if changed or not exit_code:
         print(_summary(action, args, changed, len(paths) + read_only))
     if not args.files and (projects := _project_files_here(paths)):
-        print(
-            f"A project's file is changed only when named: mcptop {action} {shlex.join(projects)}"
-        )
+        named = shell_line(*projects)
+        print(f"A project's file is changed only when named: mcptop {action} {named}")
     return exit_code
 
 
@@ -167,9 +165,9 @@ def _summary(action: str, args: Namespace, changed: int, files: int) -> str:
     if not changed:
         return f"Nothing to {action} in {count(files, 'file')}."
     if not args.yes:
-        command = shlex.join(["mcptop", action, *args.files, "--yes"])
+        command = shell_line("mcptop", action, *args.files, "--yes")
         return f"Nothing was written. To {action} {count(changed, 'server')}, run: {command}"
-    undo = shlex.join(["mcptop", "restore", *args.files, "--yes"])
+    undo = shell_line("mcptop", "restore", *args.files, "--yes")
     return f"{count(changed, 'server')} {OUTCOMES[action].format(undo=undo)}"
 
 

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from mcptop import home
 from mcptop.cli.errors import FAILED
-from mcptop.cli.installation import shorten
+from mcptop.cli.installation import shell_line, shorten
 from mcptop.config import discovery
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
@@ -90,7 +90,7 @@ def _explain_absence(path: str, probe: bool) -> None:
         print("It reads your clients' files as they are:")
         option = " --probe" if probe else ""
         for file in files:
-            print(f"  mcptop check --config {shlex.quote(file)}{option}")
+            print(f"  mcptop check --config {shell_line(file)}{option}")
 
 
 def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:

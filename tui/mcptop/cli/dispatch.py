@@ -34,9 +34,16 @@ def main(arguments: list[str]) -> int:
         failure = _explain(error)
         _abandon_stdout()
         with suppress(OSError):
-            print(f"mcptop: {failure}", file=sys.stderr)
+            _print_failure(failure)
         return failure.exit_code
     return code
+
+
+def _print_failure(failure: CommandError) -> None:
+    """The message may hold a path, whose control characters must not reach the terminal."""
+    from mcptop.redaction import visible
+
+    print(*map(visible, f"mcptop: {failure}".split("\n")), sep="\n", file=sys.stderr)
 
 
 def _explain(error: Exception) -> CommandError:

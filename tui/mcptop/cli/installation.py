@@ -1,6 +1,7 @@
 """How other programs can launch this mcptop later, whatever their PATH."""
 
 import os
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from mcptop import home
 from mcptop.cli.errors import CommandError
+from mcptop.redaction import visible
 
 
 def program() -> tuple[str, ...]:
@@ -48,9 +50,22 @@ def has_default_home() -> bool:
 
 
 def shorten(path: str) -> str:
-    """With `~` for the user's home."""
+    """Returns a path to print, with `~` for the user's home and no raw control character."""
     folder = os.path.expanduser("~").rstrip("/")
-    return f"~{path.removeprefix(folder)}" if folder and path.startswith(f"{folder}/") else path
+    is_at_home = folder and path.startswith(f"{folder}/")
+    return visible(f"~{path.removeprefix(folder)}" if is_at_home else path)
+
+
+def shell_line(*words: str) -> str:
+    """Quotes the words of a command that the user is to copy, with no raw control character."""
+    return " ".join(map(_shell_word, words))
+
+
+def _shell_word(word: str) -> str:
+    if visible(word) == word:
+        return shlex.quote(word)
+    escaped = word.replace("\\", "\\\\").replace("'", "\\'")
+    return f"$'{visible(escaped)}'"
 
 
 def _is_temporary(path: Path) -> bool:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from mcptop import home
 from mcptop.cli import installation
-from mcptop.cli.errors import BAD_USAGE
+from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.config.loader import load
+from mcptop.redaction import visible
 
 LABEL = "mcptop.supervisor"
 RESTART_PAUSE = 10
@@ -91,6 +92,13 @@ def systemd_unit(argv: Sequence[str], env: dict[str, str]) -> str:
 
 
 def launchd_agent(argv: Sequence[str], env: dict[str, str]) -> str:
+    for text in (*argv, *env.values(), os.path.expanduser("~")):
+        if visible(text) != text:
+            raise CommandError(
+                f'"{visible(text)}" holds a control character or a byte that is not UTF-8, '
+                "which a launchd agent cannot hold. Rename it.",
+                BAD_USAGE,
+            )
     # These keys are from launchd.plist(5) of 2013. The source of later ones is closed.
     agent = {
         "Label": LABEL,
@@ -113,5 +121,6 @@ def launchd_agent(argv: Sequence[str], env: dict[str, str]) -> str:
 
 def _quote(word: str) -> str:
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    escaped = escaped.replace("%", "%%")
-    return f'"{escaped}"' if set(word) & set(" \t\n\"'\\;") else escaped
+    # systemd reads `\x1b` as that byte.
+    escaped = visible(escaped).replace("%", "%%")
+    return f'"{escaped}"' if set(escaped) & set(" \"'\\;") else escaped

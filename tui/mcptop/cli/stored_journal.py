@@ -1,8 +1,10 @@
 """The events and stderr lines that the last supervisor stored, read with none running."""
 
 import os
+import shutil
 import sqlite3
-from contextlib import closing
+import tempfile
+from contextlib import closing, suppress
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -45,13 +47,8 @@ def _rows(table: Table, shape: type[T]) -> dict[str, T]:
     path = os.path.join(home.state_folder(), FILE_NAME)
     if not os.path.exists(path):
         return {}
-    address = f"file:{quote(os.fsencode(path))}?mode=rw"
     try:
-        try:
-            rows = _select(address, table, "NORMAL")
-        except sqlite3.OperationalError:
-            # Sharing the file takes disk space. Without any, it can still be read alone.
-            rows = _select(address, table, "EXCLUSIVE")
+        rows = _read(path, table)
     except sqlite3.Error as error:
         raise CommandError(f"cannot read {path}: {error}") from None
     found = {}
@@ -63,7 +60,22 @@ def _rows(table: Table, shape: type[T]) -> dict[str, T]:
     return found
 
 
-def _select(address: str, table: Table, locking: str) -> list[tuple[str, bytes]]:
+def _read(path: str, table: Table) -> list[tuple[str, bytes]]:
+    # Sharing the file takes disk space. Without any, it can still be read alone.
+    for locking in ("NORMAL", "EXCLUSIVE"):
+        with suppress(sqlite3.OperationalError):
+            return _select(path, table, locking)
+    # Even to read, SQLite makes files beside the database, which a read-only folder forbids.
+    # The copy includes the write-ahead log, where a killed supervisor's last rows are.
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(path + suffix, os.path.join(folder, FILE_NAME + suffix))
+        return _select(os.path.join(folder, FILE_NAME), table, "NORMAL")
+
+
+def _select(path: str, table: Table, locking: str) -> list[tuple[str, bytes]]:
+    address = f"file:{quote(os.fsencode(path))}?mode=rw"
     with closing(sqlite3.connect(address, uri=True, timeout=2)) as database:
         database.execute(f"PRAGMA locking_mode = {locking}")
         [[version]] = database.execute("PRAGMA user_version")

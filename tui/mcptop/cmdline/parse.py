@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mcptop.cmdline.launchers import CODE_FLAGS, FOLDER_FLAGS, RUNNERS, SHELLS, Runner, Takes, words
 from mcptop.cmdline.shell import ASSIGNMENT, last_command
 from mcptop.cmdline.stand_ins import stand_in
-from mcptop.redaction import is_secret_name, plain_text, redact_argv
+from mcptop.redaction import is_secret_name, plain_text, without_certain_secrets
 
 MAX_NAME = 64
 MAX_NESTING = 8
@@ -81,7 +81,7 @@ def _read(line: list[str], cwd: str | None, links: bool, *, literal: bool) -> Co
     # The name comes from one of these words, so it is read again if any of them holds a secret.
     is_named_late = launch.is_wrapper or reader.has_stand_in
     head = line if is_named_late else line[: max(len(line) - len(launch.args), 1)]
-    masked = redact_argv(head)
+    masked = without_certain_secrets(head)
     name = launch.name if masked == head else _Reader(cwd, links, literal).read(masked).name
     name = _SERVER_NAME.sub("-", plain_text(name)).strip("-.")[:MAX_NAME]
     subcommand = launch.args[0] if launch.args else ""

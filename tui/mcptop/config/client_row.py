@@ -51,6 +51,8 @@ class Format(Struct, frozen=True, kw_only=True):
     project_files: tuple[str, ...] = ()
     read_only: str = ""
     """Why `adopt` must not edit these files, and what to do. Only its place marks such a file."""
+    exclusive_keys: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each key, with the keys that make the client reject its file if an entry has them too."""
     expands_home_in_args: bool = False
     reads_command_as_line: bool = False
     """It splits `command` at spaces, or hands it to a shell."""

@@ -43,6 +43,7 @@ _CONTINUE = HostKind("continue", ("cn", "continue-binary"), ("/@continuedev/cli/
 _COPILOT = HostKind("copilot", ("copilot",), ("/@github/copilot/",))
 _GEMINI = HostKind("gemini", ("gemini", "gemini-cli"), ("/@google/gemini-cli/",))
 _QWEN = HostKind("qwen", ("qwen", "qwen-code"), ("/@qwen-code/qwen-code/",))
+_QWEN_HOMES = ("~/.qwen", "$QWEN_HOME")
 _VS_CODE = _editor(
     "vscode",
     ("code", "code-insiders", "codium"),
@@ -75,6 +76,10 @@ FORMATS = (
         maps=(("mcp_servers",),),
         user_files=_within(("~/.codex", "$CODEX_HOME"), "config.toml", "*.config.toml"),
         project_files=(".codex/config.toml",),
+        exclusive_keys=(
+            ("command", ("url", "bearer_token_env_var", "http_headers", "env_http_headers")),
+            ("url", ("args", "env", "env_vars", "cwd")),
+        ),
         passes_on_env=False,
     ),
     Format(client="mcpServers", variables=_USUAL),
@@ -280,7 +285,7 @@ FORMATS = (
         client="Qwen Code",
         hosts=(_QWEN,),
         variables=Variables.SHELL | Variables.BARE,
-        user_files=("~/.qwen/settings.json",),
+        user_files=_within(_QWEN_HOMES, "settings.json"),
         project_files=(".qwen/settings.json",),
     ),
     Format(
@@ -350,7 +355,7 @@ FORMATS = (
         client="Qwen Code extension",
         hosts=(_QWEN,),
         variables=_PLUGIN | Variables.BARE,
-        user_files=("~/.qwen/extensions/*/qwen-extension.json",),
+        user_files=_within(_QWEN_HOMES, "extensions/*/qwen-extension.json"),
         read_only=_OVERWRITTEN.format("/mcp", "~/.qwen/settings.json"),
     ),
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcptop.config.document import Document
 from mcptop.config.formats import URL_KEYS, Format, is_entry, server_maps
@@ -28,6 +29,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     enabled: bool = True
     fault: tuple[str, str] | None = None
     """A key whose value the file's syntax reads otherwise than it was meant, and the fix."""
+    conflict: tuple[str, str] | None = None
+    """A key that the client refuses beside another key of this entry, and the fix."""
 
     def __repr__(self) -> str:
         return f"Entry({self.name!r}, ...)"
@@ -47,9 +50,13 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     @property
     def why_no_process(self) -> str | None:
-        has_url = any(self.fields.get(key) for key in URL_KEYS)
+        if self.conflict:
+            return None
+        url_key = next(filter(self.fields.get, URL_KEYS), None)
         kind = self.fields.get("type")
-        if has_url and not (self.fields.get("command") and kind in ("stdio", "local")):
+        if url_key and self.fields.get("command") and not (kind or self.fields.get("transport")):
+            return f'remote server, since it has "{url_key}" beside "command". Remove one of them'
+        if url_key and not (self.fields.get("command") and kind in ("stdio", "local")):
             return "remote server: no process to run"
         if not self.fields.get("command") and (
             "settings" in self.fields or "source" in self.fields
@@ -85,8 +92,21 @@ def read_entries(document: Document, row: Format) -> list[Entry]:
         for name, path in _names(document, map_path):
             may_be_other = holds_settings or name.startswith(("$", "_", "//", "#"))
             if is_entry(document.get(path)) or not may_be_other:
-                entries.append(_entry(document, name, path, project))
+                entry = _entry(document, name, path, project)
+                if conflict := _conflict(entry, row):
+                    # Disabling the entry does not make its client accept the file.
+                    entry = replace(entry, conflict=conflict, enabled=True)
+                entries.append(entry)
     return entries
+
+
+def _conflict(entry: Entry, row: Format) -> tuple[str, str] | None:
+    for key, others in row.exclusive_keys:
+        for other in others:
+            if key in entry.fields and other in entry.fields:
+                both = f'it has both "{key}" and "{other}"'
+                return other, f"{both}, so {row.client} rejects the whole file. Remove one."
+    return None
 
 
 def mcptop_words(argv: Sequence[str]) -> int:

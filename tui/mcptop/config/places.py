@@ -51,8 +51,8 @@ def _user_globs(row: Format) -> Iterator[tuple[str, str]]:
     for pattern in row.user_files:
         head, _, rest = pattern.partition("/")
         if head not in folders:
-            folder = os.path.expanduser("~") if head == "~" else os.environ.get(head[1:])
-            folders[head] = folder and os.path.abspath(folder)
+            folder = head if head == "~" else os.environ.get(head[1:])
+            folders[head] = folder and os.path.abspath(os.path.expanduser(folder))
         if folder := folders[head]:
             yield folder, rest
 

@@ -23,8 +23,8 @@ _UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 def malformed_field(entry: Entry) -> tuple[str, str] | None:
     """The first key whose value has the wrong shape, and how to write it."""
-    if entry.fault:
-        return entry.fault
+    if fault := entry.fault or entry.conflict:
+        return fault
     fields = entry.fields
     command, env = fields.get("command"), fields.get("env", {})
     if not command or (isinstance(command, str) and not command.strip()):

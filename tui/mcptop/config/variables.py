@@ -20,8 +20,8 @@ _SHELL = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _EDITOR_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):.*|[a-z]+[A-Z][A-Za-z]*|cwd")
 _PLUGIN_ROOT = re.compile(r"(?:CLAUDE_|COPILOT_)?PLUGIN_ROOT|extensionPath|__dirname")
 _DOTENV = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
-    r"""(?:"((?>(?:[^"\\]|\\.)*))"|'([^']*+)'|([^\r\n]*))""",
+    r"""^[^\S\n]*(?:export[^\S\n]+)?([\w.-]+)[^\S\n]*=[^\S\n]*"""
+    r"""(?:"((?>(?:[^"\\]|\\.)*))"|'([^']*+)'|(.*))""",
     re.MULTILINE,
 )
 
@@ -52,11 +52,12 @@ class Expansion:
 
     def env_file(self, path: str) -> dict[str, str]:
         text = self._read(os.path.join(self._workspace or self._folder, self.expand(path)))
+        lines = re.sub(r"\r\n?", "\n", text or "")
         return {
             name: double.replace("\\n", "\n").replace('\\"', '"')
             or single
             or re.split(r"(?:^|\s)#", bare)[0].strip()
-            for name, double, single, bare in _DOTENV.findall(text or "")
+            for name, double, single, bare in _DOTENV.findall(lines)
         }
 
     def secret(self, name: str) -> str | None:

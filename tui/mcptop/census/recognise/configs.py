@@ -11,7 +11,7 @@ from mcptop.cmdline.parse import CommandLine, read_launch
 from mcptop.config.client_row import HostKind
 from mcptop.config.clients import FORMATS
 from mcptop.config.model import ServerSpec
-from mcptop.redaction import redact_argv, secret_values
+from mcptop.redaction import secret_values, without_certain_secrets
 
 PROJECT_CONFIG_FOLDERS = {os.path.dirname(name) for row in FORMATS for name in row.project_files}
 
@@ -22,7 +22,7 @@ Signature = tuple[str, str]
 def signature(launch: CommandLine) -> Signature:
     """The same for two launches that differ only in version, launcher or a rotated secret."""
     name = f"{launch.name} {launch.program}" if launch.has_borrowed_name else launch.name
-    return name, " ".join(redact_argv(launch.args))
+    return name, " ".join(without_certain_secrets(launch.args))
 
 
 class Catalog:
