@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 from mcptop.census.census import Census
 from mcptop.control.machine import Machine
 from tests.support.leftovers import is_live
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 HERE = Path(__file__).parent
@@ -104,7 +104,7 @@ class StandIn:
         return pid
 
     def end_child(self, pid):
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
         self.order("wait", pid)
 
     def kill(self):

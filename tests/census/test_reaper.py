@@ -13,6 +13,7 @@ from mcptop.control.machine import Verdict
 from mcptop.measure.backend import current_system
 from mcptop.process import teardown
 from tests.census.stage import alive, child, copies
+from tests.support.signals import kill
 
 pytestmark = [pytest.mark.linux, pytest.mark.usefixtures("short_watch")]
 
@@ -28,7 +29,7 @@ def test_a_whole_tree_ends_however_it_resists(stage, monkeypatch):
         child(stage.program("stopped")),
     ]
     host.start(stage.program("fin-mcp"), actors=4, children=helpers)
-    os.kill(*stage.ready("stopped"), signal.SIGSTOP)
+    kill(*stage.ready("stopped"), signal.SIGSTOP)
     host.kill()
     ender = Reaper(os.getpid())
 

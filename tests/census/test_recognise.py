@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.census.stage import child, copies, findings, only_copy
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 # Without a subreaper an orphan leaves the test's tree.
@@ -192,7 +193,7 @@ def test_a_server_that_lost_its_launcher_still_counts_for_the_host_that_holds_it
     npm = npx_chain(stage, host)
     shell, node = (process.pid for process in only_copy(stage.scan()).processes[1:])
     host.end_child(npm)
-    os.kill(shell, 9)
+    kill(shell)
     os.waitpid(shell, 0)
     newer = npx_chain(stage, host)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import signal
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from mcptop.census import history
 from mcptop.census.census import Census
 from tests.census.stage import alive, child, copies, doubts, findings
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.linux
@@ -115,7 +115,7 @@ def test_defunct_servers_are_found_under_any_parent(stage, monkeypatch):
     pids = [host.start(stage.program("fin-mcp")) for host in (piled, piled, piled, few)]
     pids += [few.order("spawn", ["true"], "pipes", {}, None) for _ in range(3)]
     for pid in pids:
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
     until(lambda: not alive(pids), "the zombies")
 
     machine = stage.scan()

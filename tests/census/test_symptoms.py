@@ -6,6 +6,7 @@ import signal
 from mcptop.census import history
 from mcptop.census.census import Census
 from tests.census.stage import alive, copies, findings
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 
@@ -40,7 +41,7 @@ def test_zombies_and_spinners_are_findings_once_they_last(stage, monkeypatch):
     monkeypatch.setattr(history, "LASTING", 0.5)
     host = stage.host()
     zombie = host.start(stage.program("gone.py"))
-    os.kill(zombie, signal.SIGKILL)
+    kill(zombie)
     until(lambda: not alive([zombie]), "the zombie")
     host.start(stage.program("idle.py"))
     spinner = host.start(stage.program("busy.py"), spin=True)
@@ -51,7 +52,7 @@ def test_zombies_and_spinners_are_findings_once_they_last(stage, monkeypatch):
     until(lambda: findings(census.scan()) == expected, "both findings")
 
     host.order("wait", zombie)
-    os.kill(spinner, signal.SIGSTOP)
+    kill(spinner, signal.SIGSTOP)
     until(lambda: not census.scan().findings, "both findings to clear")
 
 

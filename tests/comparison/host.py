@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from mcptop.gateway.own_requests import FIRST_ID
 from tests.comparison.sloppy_server import META, ODD_VALUES, PREFIXES
 from tests.support.leftovers import is_live
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
@@ -183,7 +184,7 @@ class Host:
                 ):
                     self._read()
             for pid in filter(is_live, self._noted_pids()):
-                os.kill(pid, signal.SIGTERM)
+                kill(pid, signal.SIGTERM)
         with suppress(EOFError):
             while True:
                 self._read()
@@ -209,7 +210,7 @@ class Host:
             until(self._has_no_generation, "its generation to end")
         run.left = list(filter(is_live, daemons))
         for pid in run.left:
-            os.kill(pid, signal.SIGKILL)
+            kill(pid)
         lines = [line.encode("latin-1") for line in self._noted("read")]
         for tapped in sorted(self.notes.glob("*.input")):
             lines += tapped.read_bytes().splitlines(keepends=True)

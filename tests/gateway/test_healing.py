@@ -1,7 +1,6 @@
 """A client's connection outlives its server's crashes, and its supervisor's."""
 
 import json
-import os
 import signal
 import subprocess
 
@@ -10,6 +9,7 @@ from mcp import Client, StdioServerParameters
 
 from mcptop.control import messages
 from tests.support.fixtures import mcptop_argv, records, server_argv, server_entry
+from tests.support.signals import kill
 from tests.support.supervised import (
     connected,
     ended,
@@ -56,7 +56,7 @@ def test_a_call_in_flight_fails_once_with_the_cause_and_the_next_works(sandbox, 
         "data": {"source": "mcptop"},
     }
     assert client.response(waiting)["error"] == error
-    os.kill(client.whoami()["pid"], signal.SIGKILL)
+    kill(client.whoami()["pid"])
     ended(sandbox, "s", 2)
     assert client.text("echo", text="healed") == "healed"
     tools = [line["tool"] for line in records(log, "received", method="tools/call")]
@@ -222,7 +222,7 @@ def test_the_next_call_works_after_the_supervisor_restarts(sandbox, open_server,
     else:
         client.request("resources/subscribe", {"uri": "note://first"})
     before, supervisor = client.whoami(), sandbox.supervisor_pid()
-    os.kill(supervisor, how)
+    kill(supervisor, how)
     until(lambda: not survivors([supervisor]))
     after = client.whoami()
     assert survivors([before["pid"]]) == []

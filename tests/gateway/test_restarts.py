@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.support.fixtures import server_entry
+from tests.support.signals import kill
 from tests.support.supervised import connected, survivors, wrapped
 from tests.support.waiting import until
 from tests.support.wire import text_of
@@ -37,7 +38,7 @@ def both_kinds(sandbox, era="legacy"):
 
 def end_supervisor(sandbox, how):
     pid = until(sandbox.supervisor_pid)
-    sandbox.serve() if how == "takeover" else os.kill(pid, how)
+    sandbox.serve() if how == "takeover" else kill(pid, how)
     until(lambda: not survivors([pid]), "the supervisor to go")
 
 
@@ -160,7 +161,7 @@ def test_open_requests_are_known_though_the_state_folder_was_deleted(sandbox):
     client.text("echo")
     shutil.rmtree(sandbox.state, ignore_errors=True)
     until(lambda: [p for p in files(sandbox) if not p.suffix], "the file to be made anew")
-    os.kill(supervisor, signal.SIGKILL)
+    kill(supervisor)
     assert was_interrupted(client.response(id))
 
 

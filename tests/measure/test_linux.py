@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from mcptop.measure.linux import ProcSystem
+from tests.support.signals import kill
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.linux
@@ -51,10 +52,10 @@ def test_a_process_that_never_runs_is_seen_to_lose_its_parent_and_to_stop(sandbo
         parent.stdin.close()
         parent.wait()
         assert scan().ppid == os.getpid()
-        os.kill(pid, signal.SIGSTOP)
+        kill(pid, signal.SIGSTOP)
         until(lambda: scan().stopped, "the stop to be seen")
     finally:
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
 
 
 @pytest.mark.parametrize("extra", [(), (3, 4), (4, 9), (200,), (5, 30, 31, 200)])

@@ -16,6 +16,7 @@ from mcptop.control import messages
 from mcptop.control.client import RefusedError
 from tests.support.fixtures import mcptop_argv, records, server_argv, server_entry
 from tests.support.leftovers import is_live
+from tests.support.signals import kill
 from tests.support.supervised import (
     connected,
     ended,
@@ -79,10 +80,10 @@ def use_roughly(sandbox, name, client):
         client.initialize()
         client.call("spawn", traits="daemon")
         client.call("crash")
-        with suppress(KeyError, psutil.Error):
+        with suppress(KeyError, psutil.Error, ProcessLookupError):
             keeper = json.loads(client.call("whoami")["result"]["content"][0]["text"])["ppid"]
             if "keeper.py" in " ".join(psutil.Process(keeper).cmdline()):
-                psutil.Process(keeper).kill()
+                kill(keeper)
         for command in (messages.Restart(server=name), messages.Kill(server=name)):
             client.call("echo")
             with suppress(RefusedError):

@@ -8,6 +8,7 @@ import pytest
 
 from mcptop.control import messages
 from tests.support.fixtures import server_entry
+from tests.support.signals import kill
 from tests.support.supervised import messages_of, survivors, wrapped
 from tests.support.waiting import until
 
@@ -34,7 +35,7 @@ def test_restarts_pins_and_handshakes_outlive_a_deletion(sandbox, what):
     assert client.whoami()["initialized"]
     until(lambda: has_repaired(sandbox, pid), "the repair")
 
-    psutil.Process(pid).kill()
+    kill(pid)
     until(lambda: sandbox.supervisor_pid() not in (None, pid), "a successor")
     assert client.whoami()["initialized"]
     assert sandbox.server("off").state == "pinned"

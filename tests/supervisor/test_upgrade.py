@@ -6,12 +6,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import psutil
 import pytest
 
 import mcptop
 from mcptop.control import messages
 from tests.support.fixtures import server_argv
+from tests.support.signals import kill
 from tests.support.supervised import ended
 from tests.support.waiting import until
 
@@ -94,6 +94,6 @@ def test_with_the_package_removed_both_say_so_in_plain_words(sandbox, installed)
     shutil.rmtree(installed.package)
     until(lambda: "moved or removed" in warning(sandbox))
     assert client.text("echo", text="still up") == "still up"
-    psutil.Process(sandbox.supervisor_pid()).kill()
+    kill(sandbox.supervisor_pid())
     assert client.process.wait(30) == 127
     assert client.stderr().startswith("mcptop: it was moved or removed.")

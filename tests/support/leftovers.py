@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from tests.support.signals import is_in_sandbox
+
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -22,12 +24,7 @@ def descendants(state_folder):
     """Live descendants. Without a subreaper, escapees are known by their `MCPTOP_HOME`."""
     found = set(psutil.Process().children(recursive=True))
     if sys.platform != "linux":
-        # A demo has a state folder of its own, inside the same sandbox.
-        sandbox = os.path.dirname(state_folder) + "/"
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError, SystemError):
-                if process.environ().get("MCPTOP_HOME", "").startswith(sandbox):
-                    found.add(process)
+        found.update(p for p in psutil.process_iter() if is_in_sandbox(p, state_folder))
     return sorted((p for p in found if p.pid != os.getpid() and is_live(p)), key=lambda p: p.pid)
 
 

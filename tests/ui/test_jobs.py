@@ -11,6 +11,7 @@ import pytest
 
 from tests.history.played import DAY, MB, Play
 from tests.support.fixtures import mcptop_argv, server_argv, server_entry
+from tests.support.signals import kill
 from tests.support.supervised import connected, ready, wrapped
 from tests.support.waiting import until
 from tests.ui.viewer import SMALL, TILED, live_numbers, serve, viewing
@@ -173,7 +174,7 @@ async def test_info_says_of_a_zombie_who_has_not_waited_for_it(sandbox):
     serve(sandbox, server_entry("tree", "--helper", "plain"))
     until(lambda: len(ready(sandbox, "tree").processes) == 2, "its helper")
     server, helper = ready(sandbox, "tree").processes
-    psutil.Process(helper.pid).kill()
+    kill(helper.pid)
     async with viewing(sandbox) as viewer:
         await viewer.sees("(zombie)")
         await viewer.press("G", "i")

@@ -16,6 +16,7 @@ import pytest
 
 from mcptop.control.launch import REVIVE_PAUSE
 from tests.support.fixtures import mcptop_argv, server_entry
+from tests.support.signals import kill
 from tests.support.waiting import until
 from tests.ui.viewer import live_numbers, serve
 
@@ -182,7 +183,7 @@ def test_an_embedded_supervisor_is_replaced_if_killed_and_not_if_shut_down(sandb
     sandbox.write_config([server_entry("alpha")])
     terminal = Terminal(sandbox)
     terminal.shows("running")
-    os.kill(sandbox.supervisor_pid(), signal.SIGKILL)
+    kill(sandbox.supervisor_pid())
     terminal.shows("has taken over")
     terminal.shows("#2")
     terminal.output = b""

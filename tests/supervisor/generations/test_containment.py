@@ -19,6 +19,7 @@ from tests.support.fixtures import (
     server_entry,
     wrapper_argv,
 )
+from tests.support.signals import kill
 from tests.support.supervised import (
     TINY,
     ended,
@@ -111,7 +112,7 @@ def test_nothing_is_left_after_the_supervisor_is_killed(sandbox, backend):
 
 def test_nothing_is_left_after_a_keeper_is_killed(sandbox, backend):
     supervisor, generation, pids = escapee(sandbox, backend, max_crashes=1)
-    psutil.Process(generation.pid).parent().kill()
+    kill(psutil.Process(generation.pid).ppid())
     assert ended(sandbox, "s").reason == "its keeper was killed"
     assert survivors(pids) == []
     assert others(sandbox, supervisor) == []
@@ -123,7 +124,7 @@ def test_a_killed_keeper_takes_no_other_servers_processes_with_it(sandbox, backe
     sandbox.write_config([server_entry("s"), bystander])
     sandbox.serve()
     until(lambda: len(logged_pids(log)) == 2)
-    psutil.Process(ready(sandbox, "s").pid).parent().kill()
+    kill(psutil.Process(ready(sandbox, "s").pid).ppid())
     ready(sandbox, "s", after=1)
     assert len(survivors(logged_pids(log))) == 2
 
@@ -154,7 +155,7 @@ def test_a_wrapped_server_is_swept_when_its_keeper_is_killed(sandbox, backend):
     client = wrapped(sandbox, "--log", log, "--helper", "daemon", "--on-eof", "ignore").open()
     until(lambda: len(logged_pids(log)) == 2)
     pids = logged_pids(log)
-    os.kill(client.whoami()["ppid"], signal.SIGKILL)
+    kill(client.whoami()["ppid"])
     ended(sandbox, "wrapped")
     assert survivors(pids) == []
     assert client.text("echo", text="healed") == "healed"
@@ -334,7 +335,7 @@ def test_a_process_that_outlasts_kill_is_stuck_and_not_replaced(sandbox):
         assert "stuck" in server.warnings[0]
         assert "outlasts KILL" in sandbox.serve_log()
     finally:
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
         while os.WIFSTOPPED(os.waitpid(pid, 0)[1]):
             ptrace(proceed, pid, 0, 0)
     assert ready(sandbox, "s").number == 2

@@ -11,6 +11,7 @@ from tests.support import sharing
 from tests.support.fixtures import entry, server_argv
 from tests.support.leftovers import is_live
 from tests.support.sharing import echoes, sharing_argv
+from tests.support.signals import kill
 from tests.support.supervised import TINY, ended, messages_of, others, ready, survivors, wrapped
 from tests.support.waiting import until
 
@@ -208,7 +209,7 @@ def test_the_sweep_after_another_keeper_leaves_it(sandbox, backend):
 
 def test_it_outlives_its_own_killed_keeper_and_a_killed_warden(sandbox, backend):
     supervisor, daemon, link = start(sandbox, max_crashes=1)
-    psutil.Process(ready(sandbox, "s").pid).parent().kill()
+    kill(psutil.Process(ready(sandbox, "s").pid).ppid())
     ended(sandbox, "s")
     assert in_use(sandbox) == [daemon]
     (warden,) = wardens(sandbox)

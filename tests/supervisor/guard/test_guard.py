@@ -4,7 +4,6 @@ import json
 import os
 import tomllib
 
-import psutil
 import pytest
 
 from mcptop.control import messages
@@ -13,6 +12,7 @@ from tests.census.crowd import SPARE, Crowd
 from tests.census.stage import Stage, alive
 from tests.http.web import Web
 from tests.support.fixtures import server_entry
+from tests.support.signals import kill
 from tests.support.supervised import connected, messages_of, wrapped
 from tests.support.waiting import until
 
@@ -152,7 +152,7 @@ def test_a_failed_scan_is_one_warning_and_harms_nothing(sandbox, stage):
     served.wait_for_scans(1)
     [first] = served.workers()
 
-    psutil.Process(first).kill()
+    kill(first)
 
     until(lambda: served.metric("mcptop_scan_failures_total") == 1)
     until(lambda: not sandbox.status().supervisor.warnings, "the next scan to succeed")
