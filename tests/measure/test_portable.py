@@ -45,6 +45,7 @@ class Mac:
     """Tells no limits, and here no unshared memory either."""
 
     tells_fd_limits = False
+    counts_footprints = True
 
     def __init__(self, table, files):
         self.table, self.files = table, files

@@ -8,8 +8,10 @@ import pytest
 
 from mcptop.control import messages
 from mcptop.control.client import TOO_OLD
+from mcptop.ui.clipboard import copy_with_pbcopy
 from tests.support.editable import EditableServer
 from tests.support.fixtures import entry, mcptop_argv, server_entry
+from tests.support.pipes import READ_END
 from tests.support.supervised import connected, ready
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
@@ -26,6 +28,18 @@ def brisk(monkeypatch):
         monkeypatch.setattr(f"mcptop.ui.{name}", 0.2)
 
 
+@pytest.fixture
+def pbcopy(sandbox, monkeypatch):
+    """A stand-in that fails at first, and keeps the tests off a Mac's real clipboard."""
+    program = sandbox.home / "bin" / "pbcopy"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\nexit 1\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+    monkeypatch.delenv("SSH_CONNECTION", raising=False)
+    return program
+
+
 @both_sizes
 async def test_fds_have_names_and_a_process_has_its_whole_story(sandbox, size):
     env = {"API_KEY": SECRET, "PLAIN": "plain-value"}
@@ -34,7 +48,7 @@ async def test_fds_have_names_and_a_process_has_its_whole_story(sandbox, size):
     client.text("leak", sockets=5)
     async with viewing(sandbox, size) as viewer:
         await viewer.press("f")
-        await viewer.sees("stdin: read end, other end in mcptop", "+0 since", "m mark")
+        await viewer.sees(f"stdin: {READ_END}, other end in mcptop", "+0 since", "m mark")
         client.text("leak", sockets=3)
         await viewer.sees("8 +3    socket unix", "+3 since")
         await viewer.press("m")
@@ -53,7 +67,7 @@ async def test_fds_have_names_and_a_process_has_its_whole_story(sandbox, size):
 
 
 @both_sizes
-async def test_a_log_is_searched_held_still_and_copied_from(sandbox, size):
+async def test_a_log_is_searched_held_still_and_copied_from(sandbox, size, pbcopy):
     serve(sandbox, "mine", server_entry("other", "--say", "the other one speaks"))
     client = connected(sandbox, "mine").open()
     client.text("say", text=TRACEBACK)
@@ -67,8 +81,12 @@ async def test_a_log_is_searched_held_still_and_copied_from(sandbox, size):
         await viewer.press("n")
         await viewer.sees("1 of 2", "Deadlock: [b]t1")
         await viewer.press("y")
-        await viewer.sees("Copied the traceback: 3 lines")
+        await viewer.sees("Asked the terminal to copy the traceback: 3 lines")
         assert viewer.app.clipboard == f"{TRACEBACK}\n"
+        pbcopy.write_text('#!/bin/sh\ncat > "$0.copied"\n')
+        await viewer.press("y")
+        await viewer.sees("Copied the traceback: 3 lines")
+        assert pbcopy.with_suffix(".copied").read_text() == f"{TRACEBACK}\n"
 
         await viewer.press("escape")
         client.text("say", text="flood", times=2500)
@@ -184,3 +202,10 @@ async def test_a_pane_about_the_whole_server_is_not_titled_with_one_generation(s
             await viewer.sees("── mine #1 ─")
             await viewer.press(key)
             await viewer.sees("── mine ─")
+
+
+def test_over_ssh_nothing_goes_to_the_far_machines_clipboard(pbcopy, monkeypatch):
+    pbcopy.write_text("#!/bin/sh\nexit 0\n")
+    assert copy_with_pbcopy("é")
+    monkeypatch.setenv("SSH_CONNECTION", "127.0.0.1 50000 127.0.0.1 22")
+    assert not copy_with_pbcopy("é")

@@ -11,6 +11,7 @@ from mcptop.control import messages
 from mcptop.control.client import TOO_OLD, ControlClient, RefusedError
 from mcptop.process.identity import identify
 from tests.support.fixtures import entry, mcptop_argv, server_argv, server_entry
+from tests.support.pipes import READ_END, WRITE_END
 from tests.support.supervised import connected, ended, messages_of, ready
 from tests.support.waiting import until
 
@@ -88,9 +89,9 @@ def test_fds_are_named_and_a_process_is_described_without_its_secrets(sandbox, a
         (("socket", f"TCP to {address} (CLOSE_WAIT)"), 1),
         (("socket", f"TCP from 127.0.0.1 to {address}"), 1),
         (("file", f"{sandbox.path}/notes.db"), 2),
-        (("pipe", f"write end, other end in sleep[{child.pid}]"), 1),
+        (("pipe", f"{WRITE_END}, other end in sleep[{child.pid}]"), 1),
         (("socket", "unix to own.sock, other end in itself"), 1),
-        (("pipe", "read end, other end closed"), 1),
+        (("pipe", f"{READ_END}, other end closed"), 1),
     }
     assert any(name.startswith("unix") and name.endswith("own.sock") for _, name in counts)
     assert any(name.startswith("stdin: ") and "mcptop" in name for _, name in counts)

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 
 from mcptop.measure.backend import current_system
 from mcptop.measure.blame import Reading
+from mcptop.measure.system import System
 
 
 class Levels:
-    """A footprint costs a walk over every page. So it is read once for each process, and moved
-    along with resident memory, which also keeps other programs' starts and ends out of it."""
+    """On Linux a footprint costs a walk over every page. So it is read once for each process, and
+    moved along with resident memory, which also keeps other programs' starts and ends out of it.
+    On macOS it is read every time."""
 
-    def __init__(self) -> None:
-        self._system = current_system()
+    def __init__(self, system: System | None = None) -> None:
+        self._system = system or current_system()
         self._shared: dict[tuple[int, int], int] = {}
 
     def read(self, pids: Iterable[int]) -> Reading:
@@ -19,7 +21,8 @@ class Levels:
         fds = memory = 0
         for entry in filter(None, map(system.entry, pids)):
             key, resident = (entry.pid, entry.birth), entry.memory or 0
-            if (shared := earlier.get(key)) is None:
+            shared = earlier.get(key)
+            if shared is None or system.counts_footprints:
                 shared = resident - (system.unshared_memory(entry.pid) or resident)
             self._shared[key] = shared
             memory += resident - shared

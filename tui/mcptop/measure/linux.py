@@ -52,6 +52,7 @@ class _Facts(Struct, gc=False):
 
 class ProcSystem:
     tells_fd_limits = True
+    counts_footprints = False
 
     def __init__(self) -> None:
         self._uid = os.geteuid()

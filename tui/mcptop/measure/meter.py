@@ -63,13 +63,13 @@ class _Track:
     def update_footprint(
         self, entry: ProcessEntry, system: System, piles: Piles | None, now: float, max_age: float
     ) -> None:
-        """Sparingly: Linux walks every page of the process for it."""
+        """Reads the footprint sparingly on Linux, which walks every page of the process for it."""
         resident = entry.memory or 0
         has_moved = abs(resident - self._footprint_resident) > FOOTPRINT_DRIFT * resident
-        if has_moved or now >= self._footprint_stale_at:
+        if system.counts_footprints or has_moved or now >= self._footprint_stale_at:
             if entry.zombie:
                 self.footprint = None
-            elif piles and resident:
+            elif piles and resident and not system.counts_footprints:
                 self.footprint = piles.footprint(entry.pid, resident, self.argv_hash)
             else:
                 self.footprint = system.unshared_memory(entry.pid)

@@ -29,6 +29,7 @@ def _ask(pid: int, question: Callable[[psutil.Process], T]) -> T | None:
 
 class PortableSystem:
     tells_fd_limits = False
+    counts_footprints = psutil.MACOS
 
     def pids(self) -> list[int]:
         try:

@@ -74,6 +74,9 @@ class OpenFiles(Protocol):
 
 class System(Protocol):
     tells_fd_limits: bool
+    counts_footprints: bool
+    """True if the kernel keeps each footprint as a counter, as macOS does. Reading one is then
+    cheap, and resident memory is no guide to it, since that leaves out compressed pages."""
 
     def pids(self) -> list[int]: ...
 

@@ -26,6 +26,14 @@ S_IFCHR = 0o020000
 RUSAGE_INFO_V0 = 0
 # Of struct rusage_info_v0: ri_user_time, ri_system_time and ri_phys_footprint.
 USAGE = struct.Struct("=16xQQ40xQ16x")
+# The names that `exec_add_apple_strings` writes. Nothing marks where the environment ends.
+KERNEL_STRINGS = frozenset(
+    b"pfz stack_guard malloc_entropy ptr_munge main_stack executable_file dyld_file dyld_flags "
+    b"executable_cdhash executable_boothash subsystem_root_path ptrauth_disabled arm64e_abi "
+    b"th_port vm_force_4k_pages hardened_heap dyld_hw_tpro MallocExperiment HardenedRuntime".split()
+)
+# With another value it is a real variable, as VS Code sets it.
+NANO_ZONE = b"MallocNanoZone=1"
 
 _system = ctypes.CDLL(None)
 
@@ -126,12 +134,18 @@ def footprint(pid: int) -> int | None:
 
 
 def split_process_arguments(block: bytes) -> tuple[list[bytes], list[bytes]]:
-    """KERN_PROCARGS2 holds argc, the program's path, padding, argv and then the environment."""
+    """KERN_PROCARGS2 holds argc, the program's path, padding, argv, the environment, and then
+    the strings that the kernel passes to dyld and libc, which are no variables."""
     if len(block) < 4:
         return [], []
     (argc,) = struct.unpack_from("=i", block)
     strings = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
-    return strings[:argc], strings[argc:]
+    variables = [
+        string
+        for string in strings[argc:]
+        if string != NANO_ZONE and string.partition(b"=")[0] not in KERNEL_STRINGS
+    ]
+    return strings[:argc], variables
 
 
 def _process_arguments(pid: int) -> tuple[list[bytes], list[bytes]]:

@@ -12,6 +12,7 @@ from textual.app import SuspendNotSupported
 
 from mcptop.control import messages
 from mcptop.control.status import LogLine
+from mcptop.ui.clipboard import copy_with_pbcopy
 from mcptop.ui.draw.frame import thumb_lines
 from mcptop.ui.draw.line import WIDE_GAP, Ink, Line, Span, joined, wrap
 from mcptop.ui.panes import subject
@@ -114,8 +115,13 @@ class LogView(PaneView):
         if not lines:
             self.host.say("The log is empty, so nothing was copied.", Ink.WARN)
             return
-        self.host.app.copy_to_clipboard("".join(f"{line}\n" for line in lines))
-        self.host.say(f"Copied {what}: {count(len(lines), 'line')}, by OSC 52.")
+        text, size = "".join(f"{line}\n" for line in lines), count(len(lines), "line")
+        if copy_with_pbcopy(text):
+            self.host.say(f"Copied {what}: {size}.")
+            return
+        # A terminal does not say whether it has obeyed.
+        self.host.app.copy_to_clipboard(text)
+        self.host.say(f"Asked the terminal to copy {what}: {size}.")
 
     def _open_pager(self) -> None:
         pager = os.environ.get("PAGER") or "less"

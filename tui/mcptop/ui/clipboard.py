@@ -1,0 +1,25 @@
+"""Copies text with pbcopy, since Terminal.app ignores the OSC 52 that other terminals obey."""
+
+import os
+import subprocess
+
+PBCOPY_TIMEOUT = 2.0
+
+
+def copy_with_pbcopy(text: str) -> bool:
+    """True if the text is now on this Mac's clipboard. Over SSH that is not the user's."""
+    if os.environ.get("SSH_CONNECTION"):
+        return False
+    try:
+        subprocess.run(
+            ["pbcopy"],
+            input=text.encode(errors="replace"),
+            # pbcopy reads its input in the locale's encoding.
+            env=os.environ | {"LANG": "en_US.UTF-8", "LC_ALL": "en_US.UTF-8"},
+            capture_output=True,
+            timeout=PBCOPY_TIMEOUT,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
