@@ -1,6 +1,7 @@
 """The report is up to date wherever it is asked for, and quotes a server only on request."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -35,6 +36,16 @@ def test_no_report_quotes_a_server_unless_it_is_asked_to(sandbox):
     report = sandbox.run("report", "--with-logs").stdout
     assert "serving Ada Lovelace" in report and "left out" not in report
     assert "`exit 1: no rows for Grace Hopper (while running crash)`" in report
+
+
+def test_a_list_of_tools_that_was_cut_is_said_to_be(sandbox):
+    for name, number in (("long", 1100), ("short", 3)):
+        aliases = [f"--alias=t{index}=echo" for index in range(number)]
+        wrapped(sandbox, *aliases, name=name).open().request("tools/list")
+    for command in ("tools", "report"):
+        assert "first 1,024 tools are recorded" in sandbox.run(command, "long").stdout
+    long, short = json.loads(sandbox.run("tools", "--json").stdout)["servers"]
+    assert "1,024" in long["incomplete"] and short["incomplete"] is None
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import random
 import re
 import sys
 
+import pytest
+
 from mcptop.control import messages
 from mcptop.control.status import Outcome
 from mcptop.gateway.calls import CallRecord
@@ -32,6 +34,36 @@ def test_failing_calls_are_a_warning_and_an_alert_until_they_work_again(sandbox)
     for _ in range(5):
         client.call("echo")
     assert not sandbox.server("s").warnings
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_calls_that_their_host_gives_up_unanswered_are_failures(sandbox, is_shared):
+    sandbox.write_config([server_entry("s")] if is_shared else [])
+    sandbox.serve()
+    client = (connected(sandbox, "s") if is_shared else wrapped(sandbox, name="s")).open()
+    for _ in range(6):
+        call = client.begin_call("wait", path=str(sandbox.path / "never"))
+        until(lambda: sandbox.server("s").traffic.in_flight)
+        client.notify("notifications/cancelled", {"requestId": call})
+        until(lambda: not sandbox.server("s").traffic.in_flight)
+    server = sandbox.server("s")
+    assert server.warnings == ("6 of its last 6 calls failed: wait (6 given up unanswered)",)
+    assert (server.troubles, server.traffic.errors) == (("failing",), 6)
+    report = sandbox.run("report").stdout
+    assert "`wait` failed 6 of its 6 calls" in report and "for why `wait` failed." in report
+
+
+def test_a_few_cancelled_calls_and_any_number_of_cancelled_completions_are_no_warning():
+    def calls(method, outcome, number):
+        return [CallRecord(0, 1, method, None, None, 1, outcome)] * number
+
+    for log in (
+        calls("completion/complete", Outcome.CANCELLED, 20),
+        calls("tools/list", Outcome.CANCELLED, 20),
+        calls("tools/call", Outcome.OK, 10) + calls("tools/call", Outcome.CANCELLED, 6),
+    ):
+        assert not Failures().update(2, log, str)
+    assert Failures().update(2, calls("resources/read", Outcome.CANCELLED, 5), str)
 
 
 def test_old_failures_fade_and_mcptops_own_refusals_are_none():

@@ -25,6 +25,8 @@ def tools(args: Namespace) -> int:
         if index:
             print()
         print(_headline(server))
+        if server.incomplete:
+            print(f"Incomplete: {server.incomplete}.")
         shown = [tool for tool in server.tools if tool.calls or args.server]
         if shown:
             recorded.print_table([HEADER, *map(_row, shown)], left=(0, 4, 6))
@@ -36,7 +38,7 @@ def tools(args: Namespace) -> int:
 def _headline(server: ServerTools) -> str:
     name = plain_text(server.name)
     if server.definition_bytes is None:
-        return f"{name}: no client has listed its tools"
+        return f"{name}: no client has listed its tools, or the list is over 4 MiB"
     listed = [tool for tool in server.tools if tool.definition_bytes is not None]
     unused = sum(not tool.calls for tool in listed)
     size = f"{format_bytes(server.definition_bytes)} of definitions"

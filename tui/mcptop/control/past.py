@@ -66,6 +66,8 @@ class ServerTools(Struct, frozen=True, kw_only=True):
     name: str
     definition_bytes: int | None
     tools: list[Tool]
+    incomplete: str | None = None
+    """Why `tools` may lack some that the server lists."""
 
 
 def columns(

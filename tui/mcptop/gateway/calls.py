@@ -20,7 +20,8 @@ MAX_TALLIES = MAX_TOKENS = 1024
 KEPT_DURATIONS = 31
 PROGRESS = "notifications/progress"
 HOUSEKEEPING = frozenset((rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN))
-FAILURES = (Outcome.ERROR, Outcome.FAILED)
+FAILURES = (Outcome.ERROR, Outcome.FAILED, Outcome.CANCELLED)
+"""A host cancels a call when its own time limit is up, so a cancelled call has failed its user."""
 ANSWERED = (Outcome.OK, Outcome.ERROR)
 
 
@@ -146,7 +147,7 @@ class CallLog:
         )
         return Traffic(
             calls=self.outcomes.total(),
-            errors=self.outcomes[Outcome.ERROR] + self.outcomes[Outcome.FAILED],
+            errors=sum(self.outcomes[outcome] for outcome in FAILURES),
             in_flight=in_flight,
             per_minute=float(sum(n for at, n in self._per_second if now - at < RATE_WINDOW)),
             latency_p50=durations[len(durations) // 2] if durations else None,

@@ -27,6 +27,7 @@ from mcptop.history.figures import (
     Tool,
     Tools,
 )
+from mcptop.history.logbook import MAX_TOOLS
 from mcptop.history.schema import KILOBYTE, TIERS
 
 T = TypeVar("T")
@@ -181,7 +182,10 @@ class Reader:
             server = (self.servers[name],)
             [[size]] = self._ask("SELECT definition_bytes FROM servers WHERE id = ?", server)
             tools = [_tool(*row) for row in self._ask(query, server)]
-            servers.append(ServerTools(name=name, definition_bytes=size, tools=tools))
+            gap = _why_incomplete(size, tools)
+            servers.append(
+                ServerTools(name=name, definition_bytes=size, tools=tools, incomplete=gap)
+            )
         return Tools(servers=servers)
 
     def events(self, since: float) -> list[PastEvent]:
@@ -252,6 +256,15 @@ class Reader:
             peak=peak,
             last=last,
         )
+
+
+def _why_incomplete(list_bytes: int | None, tools: Sequence[Tool]) -> str | None:
+    sizes = [tool.definition_bytes for tool in tools if tool.definition_bytes is not None]
+    if len(sizes) >= MAX_TOOLS:
+        return f"only a list's first {MAX_TOOLS:,} tools are recorded, so it may have more"
+    if sum(sizes) < (list_bytes or 0):
+        return "some of its tools were dropped to keep the history small"
+    return None
 
 
 def _resting(time: int, level: _Level) -> Point:

@@ -201,6 +201,8 @@ class Report:
             names = ", ".join(quoted(tool.name) for tool in unused[:MAX_NAMED])
             more = f" and {len(unused) - MAX_NAMED} more" if unused[MAX_NAMED:] else ""
             yield f"- {name}: {len(unused)} of {count(len(listed.tools), 'tool')}: {names}{more}."
+        if listed.incomplete:
+            yield f"- {name}: {listed.incomplete}."
 
     def _advice(self, server: ServerHistory) -> Iterator[str]:
         name, word = quoted(server.name), shlex.quote(server.name)

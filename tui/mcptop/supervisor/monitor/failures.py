@@ -12,10 +12,15 @@ WINDOW, LEAST_FAILURES = 20, 5
 RECOVERED_AFTER = 5
 """Good answers in a row."""
 RECENT_SECONDS = 900.0
+COMPLETE = "completion/complete"
+"""An editor cancels a request for completions whenever its user types on."""
 
 
 class Failures:
-    """Only the server's own errors count: a crash or an open circuit is reported as that."""
+    """A call fails if the server answers with an error, or if its client gives up waiting.
+
+    A crash or an open circuit is reported as that, and does not count here.
+    """
 
     def __init__(self) -> None:
         self.warning: str | None = None
@@ -24,13 +29,9 @@ class Failures:
 
     def update(self, now: float, log: Reversible[CallRecord], mask: Callable[[str], str]) -> bool:
         """Whether the warning is news. One that comes and goes is news only now and then."""
-        calls = (
-            call
-            for call in reversed(log)
-            if call.outcome in ANSWERED and is_call(call.method) and _expiry(call) > now
-        )
+        calls = (call for call in reversed(log) if _counts(call) and _expiry(call) > now)
         latest = list(islice(calls, WINDOW))
-        failed = [call for call in latest if call.outcome is Outcome.ERROR]
+        failed = [call for call in latest if call.outcome is not Outcome.OK]
         had_warning, self.warning, self.expires_at = self.warning, None, math.inf
         if len(failed) < LEAST_FAILURES or 2 * len(failed) <= len(latest):
             return False
@@ -39,11 +40,20 @@ class Failures:
         names = Counter(call.tool or call.method for call in failed).most_common(3)
         tools = ", ".join(mask(name)[:60] for name, _ in names)
         self.warning = f"{len(failed)} of its last {len(latest)} calls failed: {tools}"
+        if given_up := sum(call.outcome is Outcome.CANCELLED for call in failed):
+            self.warning += f" ({given_up} given up unanswered)"
         self.expires_at = min(map(_expiry, latest))
         if had_warning or now - self._announced_at < RECENT_SECONDS:
             return False
         self._announced_at = now
         return True
+
+
+def _counts(call: CallRecord) -> bool:
+    """True if the way that the request ended says something about the server's health."""
+    if call.outcome is Outcome.CANCELLED:
+        return is_call(call.method) and call.method != COMPLETE
+    return call.outcome in ANSWERED and is_call(call.method)
 
 
 def _expiry(call: CallRecord) -> float:

@@ -111,10 +111,11 @@ def _more_figures(tool: Tool, now: float) -> Line:
 
 def _totals(server: ServerTools) -> Line:
     if server.definition_bytes is None:
-        return [Span("No client has listed its tools.", Ink.MUTED)]
+        return [Span("No client has listed its tools, or the list is over 4 MiB.", Ink.MUTED)]
     listed = sum(tool.definition_bytes is not None for tool in server.tools)
     cost = f"about {format_tokens(server.definition_bytes)} tokens"
-    return joined([[Span(count(listed, "definition"), Ink.MUTED)], [Span(cost, Ink.MUTED)]])
+    parts = [[Span(count(listed, "definition"), Ink.MUTED)], [Span(cost, Ink.MUTED)]]
+    return joined([*parts, [Span(server.incomplete, Ink.WARN)]] if server.incomplete else parts)
 
 
 def _in_flight(calls: int) -> Line:
