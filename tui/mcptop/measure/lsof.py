@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from mcptop.measure.peers import LinuxEnds
 from mcptop.measure.system import EVENT, PIPE, SOCKET
+from mcptop.process.command import run_briefly
 from mcptop.process.sockets import ESTABLISHED, TCP, UDP, UNIX, Endpoint
 from mcptop.redaction import plain_text
 
@@ -51,10 +52,8 @@ def look_at(pids: Collection[int]) -> "LsofFiles":
     if program is None:
         return LsofFiles("", ends, NO_LSOF if pids else None)
     try:
-        done = subprocess.run(
+        done = run_briefly(
             [program, *options(), "-p", ",".join(map(str, pids))],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
             env={"LC_ALL": "C", "HOME": os.path.expanduser("~")},
             timeout=TIMEOUT,
         )
