@@ -14,13 +14,15 @@ from subprocess import DEVNULL, PIPE, Popen
 
 from mcptop.process.backend import system
 from mcptop.process.family import Family
-from mcptop.process.identity import identify
+from mcptop.process.identity import identify, identity_of
 from mcptop.process.limits import become_subreaper
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 
 LOG = "demo.log"
 KILL_AFTER = 0.5
+MAX_LATE_KILLS = 4
+"""Counted and not timed, since a starved machine can pass any deadline before the first KILL."""
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -39,20 +41,35 @@ def main(folder: str) -> None:
 
 
 def clear(stagehand: str | None, folder: str) -> None:
-    """End what descends from the stagehand or shares its session, then remove the folder."""
+    """Ends every process of the demo, then removes the folder."""
     if stagehand is not None:
         family = Family(stagehand, b"", [])
         teardown = Teardown(time.monotonic(), 0, KILL_AFTER)
-
-        def members() -> list[str]:
-            return family.members(Snapshot(), by_session=True)
-
+        late_kills = 0
         # A scan can miss a process that is being reparented, so look twice.
-        while (left := members() or members()) and not teardown.is_stuck(time.monotonic()):
+        while left := _members(family, folder) or _members(family, folder):
+            now = time.monotonic()
             # The supervisor last: a shim that outlived it would start another.
-            teardown.step(time.monotonic(), left[::-1])
-            time.sleep(teardown.pause(time.monotonic()))
+            teardown.step(now, left[::-1])
+            late_kills += teardown.is_stuck(now)
+            if late_kills == MAX_LATE_KILLS:
+                break
+            time.sleep(teardown.pause(now))
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _members(family: Family, folder: str) -> list[str]:
+    """Returns what descends from the stagehand, shares its session, or has the demo's home.
+
+    Only its home gives away a supervisor that a shim has started, if no stagehand adopts it.
+    """
+    snapshot, home = Snapshot(), b"HOME=" + os.fsencode(folder)
+    family.seen.update(
+        identity_of(stat)
+        for stat in family.candidates(snapshot)
+        if home in system.environment(stat.pid)
+    )
+    return family.members(snapshot, by_session=True)
 
 
 def _start(argv: list[str], orphan: bool) -> None:

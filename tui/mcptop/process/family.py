@@ -68,7 +68,7 @@ class Family:
         self, snapshot: Snapshot, *, by_session: bool = False, by_marker: bool = False
     ) -> list[str]:
         """The identities of the living ones, parents first, without the keeper or the spared."""
-        others = self._candidates(snapshot) if by_session or by_marker else []
+        others = self.candidates(snapshot) if by_session or by_marker else []
         keeper = _stat_of(self.keeper) if self.keeper else None
         found = snapshot.children(keeper.pid) if keeper else []
         found += filter(None, map(_stat_of, self.seen - {identity_of(stat) for stat in found}))
@@ -81,7 +81,8 @@ class Family:
         self.seen = set(members)
         return members
 
-    def _candidates(self, snapshot: Snapshot) -> list[Stat]:
+    def candidates(self, snapshot: Snapshot) -> list[Stat]:
+        """Returns every process that is young enough to be a member."""
         born, own_pid = self.born, system.own_pid()
         young = (stat for stat in snapshot.everyone() if stat.start >= born)
         return [stat for stat in young if stat.pid != own_pid and identity_of(stat) != self.keeper]
@@ -106,7 +107,7 @@ class Family:
 
         If a process has that id as its pid, the session is known to be a new one.
         """
-        others = self._candidates(snapshot)
+        others = self.candidates(snapshot)
         if any(stat.pid == self.keeper_session for stat in others):
             return []
         return [identity_of(s) for s in others if s.session == self.keeper_session and not s.zombie]
