@@ -21,6 +21,7 @@ from mcptop.supervisor.control.relay import forget_dead_sessions
 from mcptop.supervisor.http.switch import HttpSwitch
 from mcptop.supervisor.isolation import ErrorReports
 from mcptop.supervisor.lock import Seat, SeatError
+from mcptop.supervisor.pacing import pace_threads
 from mcptop.supervisor.repair import Repair
 from mcptop.supervisor.state.store import Store
 from mcptop.supervisor.supervisor import Ending, Supervisor
@@ -82,6 +83,7 @@ def serve(
 async def supervise(options: Options, on_listening: Callable[[], None] = lambda: None) -> bool:
     """Whether it made way for an upgrade. Raises ConfigError or SeatError if it cannot start."""
     heap.share_among_threads()
+    pace_threads()
     file = ConfigFile(options.config)
     try:
         config, problem = file.read(), None

@@ -1,7 +1,7 @@
 """Lists a server's latest requests for the app, and cancels one that is in flight."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
@@ -13,6 +13,7 @@ from mcptop.gateway import message as rpc
 from mcptop.gateway.calls import CallRecord, entry_for, is_call
 from mcptop.gateway.requests import Open
 from mcptop.supervisor.control.clients import describe_client
+from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
 from mcptop.units import format_duration
@@ -20,12 +21,11 @@ from mcptop.units import format_duration
 MAX_PENDING = 200
 
 
-def describe_calls(server: Server) -> tuple[status.Call, ...]:
+async def describe_calls(server: Server) -> tuple[status.Call, ...]:
     """Oldest first. Of too many in flight, the oldest are the ones that may be hung."""
     # Read once and rounded, so that a finished call is the same in every answer.
     now, offset = server.clock.now(), round(server.clock.wall_offset(), 2)
-    mask = cache(server.mask)
-    calls = [_describe(record, offset, mask) for record in server.calls.recent]
+    calls = [_describe(record, offset) for record in server.calls.recent]
     for instance, entry in heapq.nsmallest(MAX_PENDING, _open(server), key=lambda e: e[1].began):
         request, generation = entry.request, instance.record.generation
         number = generation.number if generation else None
@@ -36,7 +36,7 @@ def describe_calls(server: Server) -> tuple[status.Call, ...]:
         silent, limit = now - instance.observer.last_heard_of(entry), instance.policy.slow_call
         calls.append(
             replace(
-                _describe(record, offset, mask),
+                _describe(record, offset),
                 id=_id_of(instance, entry) if is_call(request.method) else None,
                 client=describe_client(client) if client else None,
                 silent=silent,
@@ -45,14 +45,19 @@ def describe_calls(server: Server) -> tuple[status.Call, ...]:
                 total=report.total if is_its_own else None,
             )
         )
-    return tuple(sorted(calls, key=lambda call: call.time))
+    calls.sort(key=lambda call: call.time)
+    mask = cache(server.mask)
+    return await paced(
+        replace(call, method=mask(call.method), tool=call.tool and mask(call.tool))
+        for call in calls
+    )
 
 
-def tools_in_flight(server: Server) -> tuple[str, ...]:
+async def tools_in_flight(server: Server) -> tuple[str, ...]:
     now, pending = server.clock.now(), status.Outcome.PENDING
     entries = islice(_open(server), MAX_PENDING)
-    records = (entry_for(entry.request, entry.began, now, None, pending) for _, entry in entries)
-    return tuple(server.mask(record.tool) for record in records if record.tool)
+    records = [entry_for(entry.request, entry.began, now, None, pending) for _, entry in entries]
+    return await paced(server.mask(record.tool) for record in records if record.tool)
 
 
 def cancel_call(server: Server, id: str) -> Done | Refused:
@@ -85,11 +90,12 @@ def _id_of(instance: Instance, entry: Open) -> str:
     return f"{instance.record.id}:{entry.began!r}:{hash(repr(entry.request.key)):x}"
 
 
-def _describe(record: CallRecord, offset: float, mask: Callable[[str], str]) -> status.Call:
+def _describe(record: CallRecord, offset: float) -> status.Call:
+    """Returns the call with its names still unmasked."""
     return status.Call(
         time=record.began + offset,
-        method=mask(record.method),
-        tool=record.tool and mask(record.tool),
+        method=record.method,
+        tool=record.tool,
         host=record.host,
         generation=record.generation,
         duration=record.duration,

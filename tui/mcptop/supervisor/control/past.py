@@ -42,7 +42,7 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
             case messages.GetTools():
                 tools, notice = await _read(supervisor, partial(_tools, request.server))
                 server = supervisor.registry.servers.get(request.server)
-                in_flight = tools_in_flight(server) if server else ()
+                in_flight = await tools_in_flight(server) if server else ()
                 return messages.ToolList(tools=tools, notice=notice, in_flight=in_flight)
             case messages.GetReport():
                 return await _report(supervisor, request)

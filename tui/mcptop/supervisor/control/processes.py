@@ -14,8 +14,10 @@ from mcptop.measure.fd_names import name_fds
 from mcptop.measure.system import ProcessEntry, System
 from mcptop.process.identity import is_alive, pid_of
 from mcptop.process.signals import send_signal
+from mcptop.process.snapshot import Snapshot
 from mcptop.redaction import Mask, masked, plain_text
 from mcptop.supervisor.control.origins import origin_of
+from mcptop.supervisor.monitor.sampler import read_ahead
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
 from mcptop.supervisor.supervisor import Supervisor
@@ -39,7 +41,12 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
 async def _answer(supervisor: Supervisor, server: Server | None, request: Question) -> Reply:
     system, mask = current_system(), server.mask if server else masked
     pids = request.pids if isinstance(request, messages.GetFds) else (request.pid or 0,)
-    members = _members(server) if server else None
+    members = None
+    if server is not None:
+        snapshot = Snapshot()
+        trees = [each.vitals.processes for each in server.active_instances() if each.vitals]
+        await read_ahead(snapshot, sum(map(len, trees)))
+        members = _members(server, snapshot)
     entries = await asyncio.to_thread(_entries, system, pids[:MAX_PROCESSES], members)
     if isinstance(request, messages.GetFds):
         processes = await asyncio.to_thread(_fds, system, entries, members or {}, mask)
@@ -79,12 +86,12 @@ def signal_one(supervisor: Supervisor, command: messages.Signal) -> Done | Refus
     return Done(message=f"{server.name}: {sent}")
 
 
-def _members(server: Server) -> Members:
+def _members(server: Server, snapshot: Snapshot | None = None) -> Members:
     members: Members = {}
     for kept in server.keepers.in_use.of(server.name):
         members |= dict.fromkeys(kept.entry.seen)
     for instance in server.active_instances():
-        members |= dict.fromkeys(instance.members(), instance)
+        members |= dict.fromkeys(instance.members(snapshot), instance)
     return members
 
 

@@ -24,6 +24,7 @@ from mcptop.supervisor.control.connection import Link
 from mcptop.supervisor.control.status import describe
 from mcptop.supervisor.generations.children import Child
 from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.supervisor import Supervisor
 
 FRESH = 0.05
@@ -31,19 +32,27 @@ FRESH = 0.05
 MIN_INTERVAL, MAX_INTERVAL = 0.1, 3600.0
 LOG_POLL = 0.1
 MERGED_LINES, LEAST_SHARE = 2000, 20
+MAX_REQUEST = 2**17
+"""A request is decoded in one piece, so its size in bytes bounds how long that holds up calls."""
 
 
 def malformed(why: str) -> Refused:
-    message = f"malformed control message: {masked(why)[:300]}"
+    message = f"malformed control message: {masked(why[:3000])[:300]}"
     return Refused(code=Refusal.MALFORMED, message=message)
 
 
-def _all_logs(supervisor: Supervisor, after: dict[str, int]) -> dict[str, tuple[LogLine, ...]]:
+async def _all_logs(
+    supervisor: Supervisor, after: dict[str, int]
+) -> dict[str, tuple[LogLine, ...]]:
     """Masking takes time, so the servers that have news share one allowance of lines."""
     rings = {name: server.stderr for name, server in supervisor.registry.servers.items()}
     news = {name: ring for name, ring in rings.items() if ring.last_seq != after.get(name, 0)}
     share = max(MERGED_LINES // max(len(news), 1), LEAST_SHARE)
-    return {name: ring.news_since(after.get(name, 0), share) for name, ring in news.items()}
+    lines = {}
+    for name, ring in news.items():
+        lines[name] = await paced(ring.news_since(after.get(name, 0), share))
+        await asyncio.sleep(0)
+    return lines
 
 
 class Conversation:
@@ -56,6 +65,8 @@ class Conversation:
     async def serve(self, line: bytes | None) -> None:
         while line is not None:
             try:
+                if len(line) > MAX_REQUEST:
+                    raise msgspec.DecodeError(f"a request is longer than {MAX_REQUEST} bytes")
                 reply = await self._answer(messages.request_decoder.decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 reply = malformed(str(error))
@@ -66,6 +77,8 @@ class Conversation:
             await self._link.send(reply)
             if self._supervisor.stopped.is_set():
                 return
+            # Many requests may have come in one read, and nothing above has to wait.
+            await asyncio.sleep(0)
             line = await self._link.read_line()
 
     async def _answer(self, request: messages.AnyRequest) -> Reply | None:
@@ -88,7 +101,7 @@ class Conversation:
             case messages.GetCalls():
                 supervisor.registry.check_known(request.server)
                 server = supervisor.registry.servers.get(request.server)
-                return messages.Calls(calls=describe_calls(server) if server else ())
+                return messages.Calls(calls=await describe_calls(server) if server else ())
             case messages.GetEvents():
                 # The guard's events are of servers that are not supervised.
                 if request.server is not None and not self._journal.since(0, request.server):
@@ -99,15 +112,14 @@ class Conversation:
             case messages.GetLogs():
                 supervisor.registry.check_known(request.server)
                 if not request.follow:
-                    lines = supervisor.registry.log_lines(request.server, request.after)
-                    return messages.Logs(lines=lines)
+                    return messages.Logs(lines=await self._log_lines(request))
                 await self._stream(self._follow_logs(request))
             case messages.SaveHistory():
                 with isolated():
                     await supervisor.recorder.save()
                 return messages.Done(message=supervisor.recorder.notice)
             case messages.GetAllLogs():
-                return messages.AllLogs(lines=_all_logs(supervisor, request.after))
+                return messages.AllLogs(lines=await _all_logs(supervisor, request.after))
             case (
                 messages.GetHistory()
                 | messages.GetTrends()
@@ -191,17 +203,23 @@ class Conversation:
                 await self._journal.event_after(seq)
                 events, seq = self._journal.since(seq, server), self._journal.last_seq
 
+    async def _log_lines(self, request: messages.GetLogs) -> tuple[LogLine, ...]:
+        registry = self._supervisor.registry
+        if server := registry.servers.get(request.server):
+            return await paced(server.stderr.read(request.after))
+        return registry.log_lines(request.server, request.after)
+
     async def _follow_logs(self, request: messages.GetLogs) -> None:
         # By its name each time: a reload may remove the server, and another may bring it back.
         registry, name = self._supervisor.registry, request.server
-        lines, seq = registry.log_lines(name, request.after), request.after
+        lines, seq = await self._log_lines(request), request.after
         while True:
             await self._link.send(messages.Logs(lines=lines))
             lines, seq = (), lines[-1].seq if lines else seq
             while not lines:
                 await asyncio.sleep(LOG_POLL)
                 if (server := registry.servers.get(name)) and server.stderr.last_seq != seq:
-                    lines = server.stderr.news_since(seq)
+                    lines = await paced(server.stderr.news_since(seq))
 
     async def _hand_to_census(self, request: messages.WatchMachine | messages.Reap) -> Reply | None:
         """A scan takes long enough to delay a tool call, so another process does it."""

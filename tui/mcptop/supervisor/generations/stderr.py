@@ -6,7 +6,7 @@ Lines are kept as they came and made safe only when read, so a flood costs littl
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count, islice, repeat
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ MAX_SHOWN = 1000
 MAX_KEPT = 3000
 LAST_WORDS_AGE = 10.0
 """Seconds. What a server said before that, such as its banner, does not explain its death."""
+LAST_WORDS_SIZE = 32_000
+"""The bytes that are searched for that explanation. Other calls wait while they are masked."""
 
 
 class _Line(NamedTuple):
@@ -66,16 +68,27 @@ class StderrRing:
         )
 
     def since(self, seq: int) -> tuple[LogLine, ...]:
-        return tuple(_Line(*line).shown() for line in self._lines if line[0] > seq)
+        return tuple(self.read(seq))
 
-    def news_since(self, seq: int, most: int = MAX_LINES) -> tuple[LogLine, ...]:
+    def read(self, after: int) -> Iterator[LogLine]:
+        """Returns the lines that are there now. Each is masked only when it is taken."""
+        lines = [_Line._make(line) for line in self._lines if line[0] > after]
+        return map(_Line.shown, lines)
+
+    def news_since(self, seq: int, most: int = MAX_LINES) -> Iterator[LogLine]:
         """Its numbers begin again if its history was pushed out since `seq` was read."""
-        return self.since(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
+        return self.read(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
 
     def last_of(self, generation: int, count: int) -> list[str]:
         lines = map(_Line._make, reversed(self._lines))
         own = (line for line in lines if line.generation == generation and not line.level)
-        return [line.shown().text for line in islice(own, count)][::-1]
+        texts, size = [], 0
+        for line in islice(own, count):
+            size += len(line.data)
+            if size > LAST_WORDS_SIZE:
+                break
+            texts.append(line.shown().text)
+        return texts[::-1]
 
 
 class StderrTap:

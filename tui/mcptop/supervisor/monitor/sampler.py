@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
 from mcptop.control.status import Process
@@ -18,6 +19,8 @@ from mcptop.supervisor.monitor.vitals import Vitals
 from mcptop.supervisor.tasks import Tasks
 
 MAX_ZOMBIES = 256
+WIDE_TREE = 64
+"""Looking up more processes than this, one by one, would hold up calls."""
 
 
 class Subject(Protocol):
@@ -85,6 +88,8 @@ class Sampler(Generic[S]):
                 for subject in filter(is_wanted, self._subjects())
                 if (vitals := subject.vitals) and not vitals.renew_if_still(now, subject.policy)
             ]
+            if stirred:
+                await read_ahead(snapshot, max(len(vitals.processes) for _, vitals in stirred))
             for subject, vitals in stirred:
                 with isolated():
                     await self._sample_one(subject, vitals, snapshot)
@@ -114,10 +119,15 @@ def _due_at(subject: Subject) -> float:
     return math.inf if vitals is None else vitals.due_at(subject.policy, subject.last_active)
 
 
+async def read_ahead(snapshot: Snapshot, processes: int) -> None:
+    """Reads the process table in a thread, ahead of a walk through so many processes."""
+    # The portable back end reads the whole table to find orphans.
+    if backend.is_portable() or processes > WIDE_TREE:
+        # The walk meets the same error, and its caller handles that.
+        with suppress(OSError):
+            await asyncio.to_thread(snapshot.everyone)
+
+
 async def _measure(meter: Meter, pids: list[int]) -> dict[int, Process]:
-    if backend.is_portable():
-        # It may have to wait for lsof.
-        return await asyncio.to_thread(meter.measure, pids)
-    # Between two generations, let a waiting call through.
-    await asyncio.sleep(0)
-    return meter.measure(pids)
+    """Measures in a thread: many processes, many fds, a large footprint and lsof all take long."""
+    return await asyncio.to_thread(meter.measure, pids)
