@@ -1,40 +1,32 @@
-"""What running shims, keepers and supervisors, and users' files, rely on across an upgrade.
+"""What running shims, keepers and supervisors rely on across an upgrade.
 
 In each test one side is the real thing and the other is played by hand, with the release's bytes.
 Objects may gain fields and the keeper may gain verbs. Nothing here may be changed to make it pass.
 """
 
 import fcntl
-import hashlib
 import json
 import os
-import socket
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import psutil
 import pytest
 
 import mcptop
 from mcptop.control import messages
-from mcptop.control.status import Event
 from mcptop.process import wire
 from mcptop.process.identity import identify
 from mcptop.process.launch import Launch
-from mcptop.supervisor.http.backend import SavedHttpSession
-from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer, SavedSession
-from tests.http.web import Web, message, text_of
+from tests.http.web import Web, message
 from tests.support.fixtures import mcptop_argv, server_entry
-from tests.support.supervised import ready
 from tests.support.waiting import until
-from tests.upgrade.fields import plain, released_part
+from tests.upgrade.fields import released_part
+from tests.upgrade.hearing import CAT, SPEAKERS, call_as_keeper, shim_hello
+from tests.upgrade.installation import LATEST
 from tests.upgrade.peers import (
     BARE_PYTHON,
-    Peer,
     dial,
     json_line,
     line,
@@ -43,24 +35,27 @@ from tests.upgrade.peers import (
     stdio,
     words,
 )
-from tests.upgrade.record_state import SERVERS, install_server
+from tests.upgrade.pinned import Samples
 
 PACKAGE = Path(mcptop.__file__).parent
 KEEPER, RESUME = str(PACKAGE / "process/keeper.py"), str(PACKAGE / "shim/resume.py")
-SAMPLE = Path(__file__).with_name("state.sql").read_text()
-ROWS = {
-    "servers": SavedServer,
-    "history": SavedHistory,
-    "ledger": LedgerEntry,
-    "sessions": SavedSession,
-    "http_sessions": SavedHttpSession,
-    "events": Event,
-}
 
 
-def shim_hello(name, launch):
-    fields = {"op": "shim", "version": 1, "id": "00c0ffee", "opened": 1700000000.5}
-    return fields | {"name": name.encode().hex(), "cwd": "2f", "launch": launch}
+def without_additions(heard, sample):
+    """Returns what was heard, without the fields and the verbs that the sample lacks."""
+    if isinstance(sample, dict):
+        return {key: without_additions(heard[key], sample[key]) for key in sample}
+    if isinstance(sample, list) and all(isinstance(each, list) for each in sample):
+        verbs = {verb for verb, *_ in sample}
+        return [each for each in heard if each[0] in verbs]
+    return heard
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS)
+def test_each_process_says_what_it_said_in_the_latest_release(sandbox, speaker):
+    heard = SPEAKERS[speaker](sandbox, sys.executable, PACKAGE)
+    sample = Samples(sandbox, LATEST).read_json(f"lines-{speaker}.json")
+    assert without_additions(heard, sample) == sample
 
 
 def test_lines_keep_their_bytes():
@@ -120,39 +115,28 @@ def test_a_released_shim_can_start_a_keeper(sandbox):
 
 def test_a_released_shim_can_resume(sandbox):
     accept = listen(sandbox)
-    launch = line("launch", "", 0, 1, "/bin/cat", "A=b").decode().strip()
     state = line("shim", "notes", sandbox.socket, "/c.toml", "00c0ffee", 1700000000.5).decode()
-    env = sandbox.env | {"MCPTOP_SHIM": state, "MCPTOP_LAUNCH_0": launch}
+    env = sandbox.env | {"MCPTOP_SHIM": state, "MCPTOP_LAUNCH_0": CAT}
     shim = sandbox.wire([*BARE_PYTHON, RESUME], env=env, cwd="/").process
-    control, hello = accept(), shim_hello("notes", launch)
+    control, hello = accept(), shim_hello("notes", CAT)
+    hello |= {"id": "00c0ffee", "release": mcptop.__version__}
     assert released_part(json.loads(control.read()), hello) == hello
     assert len(control.fds) == 3
     control.send(line("ok", "/c.toml") + b"exit 7\n")
     assert shim.wait(30) == 7
 
 
-def test_a_shim_obeys_a_released_supervisor(sandbox):
+def test_a_shim_greets_the_next_supervisor_as_it_did_the_first(sandbox):
     accept = listen(sandbox)
     argv = mcptop_argv("run", "--name", "notes", "--", "/bin/cat", "-u")
     shim = sandbox.wire(argv, cwd="/", env=sandbox.env | {"MCPTOP_BACKEND": "portable"}).process
     control = accept()
     hello = json.loads(control.read())
-    fixed = {"op": "shim", "version": 1, "name": "6e6f746573", "cwd": "2f"}
-    assert released_part(hello, fixed) == fixed
-    assert words(hello["launch"].encode())[:6] == ["launch", "", "0", "2", "/bin/cat", "-u"]
-    control.send(line("ok", "/c.toml") + b"start c0ffee\n")
-
-    lifeline, shell = accept(), psutil.Process(shim.pid)
-    assert json.loads(lifeline.read())["ticket"] == "c0ffee"
-    assert (shell.cmdline()[:2], shell.cmdline()[3]) == (["/bin/sh", "-c"], "mcptop-shim")
-    assert shell.children()[0].cmdline()[1:] == ["-I", "-S", KEEPER, sandbox.socket, "c0ffee"]
-    env = shell.environ()
-    state = ["shim", "notes", sandbox.socket, "/c.toml", hello["id"]]
-    assert words(env["MCPTOP_SHIM"].encode())[:5] == state
-    assert hello["launch"].startswith(env["MCPTOP_LAUNCH_0"])
+    control.send(line("ok", "/c.toml"))
+    shell = psutil.Process(shim.pid)
+    until(lambda: shell.cmdline()[:2] == ["/bin/sh", "-c"])
+    env = until(shell.environ)
     assert (env["MCPTOP_HOME"], env["MCPTOP_BACKEND"]) == (str(sandbox.state), "portable")
-    lifeline.socket.close()
-    assert control.read() == b"lost c0ffee\n"
 
     control.socket.close()
     control = accept()
@@ -179,22 +163,13 @@ def test_the_supervisor_serves_a_released_shim_and_keeper(sandbox):
     assert words(stranger.read())[:2] == ["refused", "2"]
 
     (client, fds), control = stdio(sandbox), dial(sandbox)
-    launch = line("launch", "", 0, 1, "/bin/cat", "A=b").decode().strip()
-    control.send(json_line(shim_hello("notes", launch)), fds)
+    control.send(json_line(shim_hello("notes", CAT)), fds)
     assert control.read() == line("ok", sandbox.config)
     client.send(json_line(message("initialize", {"protocolVersion": "2025-11-25"}, 1)))
     verb, ticket = control.read().decode().split()
     assert verb == "start"
 
-    # In a process of its own, since the supervisor takes whoever connects for the keeper.
-    lifeline = Peer(sandbox, socket.socket(socket.AF_UNIX))
-    fd = lifeline.socket.fileno()
-    code = "import socket,sys,time; s=socket.socket(fileno=int(sys.argv[1])); "
-    code += "s.connect(sys.argv[2]); print(flush=True); time.sleep(100)"
-    options = {"pass_fds": [fd], "stdout": subprocess.PIPE, "start_new_session": True}
-    keeper = sandbox.spawn([*BARE_PYTHON, "-c", code, fd, sandbox.socket], **options)
-    keeper.stdout.readline()
-    lifeline.send(json_line({"op": "keeper", "version": 1, "ticket": ticket}))
+    keeper, lifeline = call_as_keeper(sandbox, ticket)
     assert lifeline.read() == line("start", ticket, 6.0, "*daemon*")
     assert len(lifeline.fds) == 3
     server = sandbox.spawn(["/bin/sleep", 100])
@@ -245,59 +220,3 @@ def test_the_lock_files_keep_their_names_and_contents(sandbox):
     for name, text in held.items():
         assert ((sandbox.state / name).read_text(), is_locked(sandbox.state / name)) == (text, True)
     assert not is_locked(sandbox.state / "start.lock")
-
-
-def test_a_released_backup_is_restored_to_the_byte(sandbox):
-    path = sandbox.path / ".mcp.json"
-    # Only the backup knows that there were no `args`.
-    original = '{"mcpServers": {"notes": {"command": "cat"}}}'
-    args = '["run", "--name", "notes", "--", "cat"]'
-    path.write_text(original.replace('"cat"', f'"/bin/mcptop", "args": {args}'))
-    folder = sandbox.state / "backups" / hashlib.sha256(bytes(path)).hexdigest()[:12]
-    folder.mkdir(parents=True)
-    (folder / "1-adopt-.mcp.json").write_text(original)
-    assert sandbox.run("restore", "--yes", path).returncode == 0
-    assert path.read_text() == original
-    assert sandbox.run("adopt", "--yes", path).returncode == 0
-    assert (folder / "3-adopt-.mcp.json").read_text() == original
-
-
-def stored(table):
-    with closing(sqlite3.connect(":memory:")) as database:
-        database.executescript(SAMPLE)
-        return dict(database.execute(f"SELECT key, value FROM {table}"))
-
-
-@pytest.mark.parametrize("table", ROWS)
-def test_every_stored_field_is_still_read(table):
-    assert stored(table)
-    for text in stored(table).values():
-        row, released = msgspec.json.decode(text, type=ROWS[table]), json.loads(text)
-        assert released_part(plain(row), released) == released
-        if isinstance(session := getattr(row, "session", row), SavedSession):
-            script = json.loads(session.script)
-            assert released_part(plain(session.read()), script) == script
-
-
-def test_a_released_state_file_opens_whole(sandbox, monkeypatch):
-    monkeypatch.setenv("PATH", install_server(sandbox))
-    sandbox.state.mkdir(0o700)
-    with closing(sqlite3.connect(sandbox.state / "state.db")) as database:
-        database.executescript(SAMPLE)
-    sandbox.write_config(SERVERS, defaults={"cooldown": "off"})
-    web = Web(sandbox).start()
-    assert ready(sandbox, "fine").number == 2
-    assert sandbox.server("fine").generations[0].state == "ended"
-    assert sandbox.server("pinned").state == "pinned"
-    crasher = sandbox.server("crasher")
-    assert (crasher.state, crasher.breaker.reason) == ("tripped", "exit 1: no key")
-    history = json.loads(stored("history")["crasher"])["generations"]
-    assert released_part(plain(crasher.generations[:2]), history) == history
-    assert "no key" in sandbox.logs("crasher")
-    events = sorted(map(json.loads, stored("events").values()), key=lambda event: event["seq"])
-    assert released_part(plain(sandbox.events()[: len(events)]), events) == events
-
-    session = {"Mcp-Session-Id": SAMPLE.partition("\n")[0].split()[-1]}
-    call = message("tools/call", {"name": "echo", "arguments": {"text": "hi"}}, 1)
-    assert text_of(web.post("fine", call, session).answer()) == "hi"
-    assert not sandbox.status().supervisor.warnings

@@ -1,4 +1,3 @@
--- HTTP session: 1365d7d44e4217bf67291bd54f57ecbf
 PRAGMA user_version = 1;
 BEGIN TRANSACTION;
 CREATE TABLE events (key TEXT PRIMARY KEY, value TEXT NOT NULL);
