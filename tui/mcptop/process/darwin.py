@@ -7,7 +7,7 @@ import struct
 from mcptop.process.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
-PROC_PIDTBSDINFO, PROC_PIDT_SHORTBSDINFO = 3, 13
+PROC_PIDTBSDINFO = 3
 # Otherwise a process vanishes as it begins to exit, while it still holds its locks and ports.
 # It is marked SZOMB only after its fds are closed.
 EVEN_IF_EXITING = ctypes.c_uint64(1)
@@ -20,8 +20,6 @@ BSD_INFO = struct.Struct("=4xI8xI100xQQ")
 TABLE_SIZE = struct.Struct("=96xI36x")
 # Of the same: e_tdev, which is -1 without a terminal.
 TERMINAL = struct.Struct("=108xi24x")
-# Of struct proc_bsdshortinfo: pbsi_ppid, pbsi_uid and pbsi_ruid.
-SHORT_INFO = struct.Struct("=4xI28xI4xI16x")
 S_IFCHR = 0o020000
 RUSAGE_INFO_V0 = 0
 # Of struct rusage_info_v0: ri_user_time, ri_system_time and ri_phys_footprint.
@@ -79,22 +77,6 @@ def stat(pid: int) -> Stat | None:
     return Stat(
         pid, ppid, session, seconds * 10**6 + microseconds, status == SZOMB, status == SSTOP
     )
-
-
-def _short_info(pid: int) -> tuple[int, ...]:
-    """The system gives this much of another user's process too, such as a terminal's `login`."""
-    buffer = ctypes.create_string_buffer(SHORT_INFO.size)
-    size = _system.proc_pidinfo(pid, PROC_PIDT_SHORTBSDINFO, EVEN_IF_EXITING, buffer, len(buffer))
-    return SHORT_INFO.unpack(buffer.raw) if size == SHORT_INFO.size else ()
-
-
-def parent(pid: int) -> int | None:
-    return next(iter(_short_info(pid)), None)
-
-
-def users(pid: int) -> list[int]:
-    """Returns the effective and the real uid of the process."""
-    return list(_short_info(pid)[1:])
 
 
 def fd_table_size(pid: int) -> int | None:

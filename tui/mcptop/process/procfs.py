@@ -102,20 +102,6 @@ def stat(pid: int) -> Stat | None:
     return Stat(pid, ppid, session, start, zombie, state == STOPPED)
 
 
-def _status_numbers(pid: int, name: bytes) -> list[int]:
-    rest = _read(f"/proc/{pid}/status").partition(b"\n" + name + b":")[2]
-    return [int(word) for word in rest.partition(b"\n")[0].split()]
-
-
-def parent(pid: int) -> int | None:
-    return next(iter(_status_numbers(pid, b"PPid")), None)
-
-
-def users(pid: int) -> list[int]:
-    """Returns the real and the effective uid of the process."""
-    return _status_numbers(pid, b"Uid")[:2]
-
-
 def children(pid: int) -> list[int] | None:
     """None if this kernel does not list them."""
     if not _LISTS_CHILDREN:
