@@ -13,6 +13,7 @@ import msgspec
 
 from mcptop.process import backend
 from tests.benchmarks.soak.run import MAX_GROWTH, MEASURED, WARM_UP, Soak
+from tests.support.bystanders import PID_NAMESPACE, can_make_namespace
 from tests.support.sandbox import Sandbox
 
 FULL_MINUTES = 20
@@ -50,6 +51,7 @@ catalog      {lists} lists checked over {list changes} changes: {lists from the 
 catalog, {lists corrected} corrected by a start
 pools        {pooled calls} calls; {shared pools} generations served several connections
 history      {calls in the history} calls and {generations in the history} generations compared
+bystanders   {bystanders} were watched for signals, and {pids reused} killed keepers' pids reused
 servers ran  {calls run} calls; {masked lines} log lines were read with a secret masked
 left         {processes left} processes"""
 
@@ -106,6 +108,9 @@ def keep(soak, folder):
 
 def main():
     arguments, began = parse(), time.monotonic()
+    if os.getpid() != 1 and can_make_namespace():
+        # As PID 1, in session 0, the soak is a bystander itself, and may have pids reused.
+        os.execvp(PID_NAMESPACE[0], [*PID_NAMESPACE, sys.executable, *sys.orig_argv[1:]])
     # Or each of thousands of shims would compile what it imports.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if arguments.backend:
@@ -113,6 +118,8 @@ def main():
     least = FULL_COUNTS if arguments.minutes >= FULL_MINUTES else {"supervisor kills": 1}
     with Sandbox() as sandbox:
         soak = Soak(sandbox, arguments.seed)
+        if os.getpid() == 1:
+            soak.stage.bystanders.include_this_process()
         if not arguments.no_upgrade:
             soak.upgrade.install_release()
         if not soak.upgrade.skipped or (arguments.no_upgrade and least is FULL_COUNTS):

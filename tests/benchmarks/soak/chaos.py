@@ -1,9 +1,11 @@
 """What befalls the servers, the keepers and the supervisor, at random."""
 
 import asyncio
+import os
 import signal
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import psutil
 
@@ -106,11 +108,20 @@ class Chaos:
         self._witness.read()
         starts = [s for s in self._witness.alive.values() if s.keeper and s.server not in SPARED]
         if starts and self._stage.may_kill_keepers:
+            keeper = dice.choice(starts).keeper
+            self._stage.add_bystanders()
             with suppress(psutil.NoSuchProcess):
-                dice.choice(starts).keeper.send_signal(
-                    dice.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
-                )
+                keeper.send_signal(dice.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
                 self._stage.counts["keeper kills"] += 1
+            if os.getpid() == 1:
+                # By now its server has gone, and a sweep may be waiting for a stubborn helper.
+                reuse = partial(self._reuse, keeper.pid, dice.random() < 0.5)
+                asyncio.get_running_loop().call_later(dice.uniform(0.1, 0.9), reuse)
+
+    def _reuse(self, pid, leader_stays):
+        if not self.stopping:
+            is_reused = self._stage.bystanders.reuse(pid, leader_stays=leader_stays)
+            self._stage.counts["pids reused"] += is_reused
 
     async def open_loops(self):
         async def look():

@@ -203,7 +203,8 @@ class Soak:
 
     async def _expect_processes(self, expected):
         def others():
-            return [p for p in self.stage.sandbox.descendants() if p not in expected]
+            known = {*expected, *self.stage.bystanders.roles}
+            return [p for p in self.stage.sandbox.descendants() if p not in known]
 
         deadline = time.monotonic() + PATIENCE / 2
         while (left := others() or others()) and time.monotonic() < deadline:
@@ -258,6 +259,7 @@ class Soak:
     async def _check_at_the_end(self):
         stage = self.stage
         stage.counts["processes left"] = await self._expect_processes([])
+        stage.check_bystanders()
         self._search_files([*stage.sandbox.state.rglob("*"), stage.serve_log])
         self.witness.check_at_the_end(self.account.succeeded)
         check_cuts(stage, self.clients.cuts, self.witness)

@@ -16,6 +16,7 @@ import psutil
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from tests.support import leftovers
+from tests.support.bystanders import Bystanders
 from tests.support.fixtures import entry, mcptop_argv
 
 PATIENCE = 60.0
@@ -49,6 +50,7 @@ POLICY = {
     "max_instances": 3,
 }
 LOOP_POLICY = {"max_crashes": 3, "crash_window": "1h", "stable_after": "1h", "cooldown": "off"}
+BYSTANDERS, BYSTANDER_LIFETIME = 12, 1800
 UNSEEN = 2.0
 """Seconds around a supervisor's end in which a crash may happen without it."""
 SCRIPT = Path(__file__).with_name("server.py")
@@ -78,6 +80,8 @@ class Stage:
         self.may_launch = asyncio.Event()
         self.port = _reserve_port(sandbox)
         self.loop_resets = {name: [] for name in LOOPS}
+        self.bystanders = Bystanders(sandbox, BYSTANDER_LIFETIME)
+        """Only Linux shows what they were sent, so there are none elsewhere."""
         self._zombies = set()
         for name in ("generations", "instances", "installed"):
             (self.folder / name).mkdir(parents=True)
@@ -166,13 +170,17 @@ class Stage:
         """Start `mcptop serve`, which takes over from a supervisor started on demand."""
         with open(self.serve_log, "ab") as log:
             argv = [*self.program, "serve"]
-            process = self.sandbox.spawn(argv, stderr=log, start_new_session=True)
+            options = {"stderr": log, "start_new_session": True}
+            if sys.platform == "linux":
+                pid = self.bystanders.start_with_job(argv, under_parent=False, **options)
+            else:
+                pid = self.sandbox.spawn(argv, **options).pid
 
         async def answers():
-            return (await self.control.hello()).pid == process.pid
+            return (await self.control.hello()).pid == pid
 
         await self.until("`mcptop serve` to answer", answers)
-        return psutil.Process(process.pid)
+        return psutil.Process(pid)
 
     @asynccontextmanager
     async def without_launches(self):
@@ -195,6 +203,19 @@ class Stage:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{leftovers.describe(process)} does not exit")
             await asyncio.sleep(0.005)
+
+    def add_bystanders(self):
+        """They are younger than every keeper, as a process must be for a sweep to consider it."""
+        if sys.platform == "linux":
+            self.check_bystanders()
+            self.bystanders.dismiss_oldest(keep=BYSTANDERS)
+            self.bystanders.add("a process in the soak's session")
+            self.bystanders.add_orphan()
+            self.counts["bystanders"] += 2
+
+    def check_bystanders(self):
+        for evidence in self.bystanders.signalled():
+            self.violate("no bystander is signalled", evidence)
 
     def reap(self):
         """Orphans come to this process. A child's own waiter gets one round's head start."""
