@@ -78,7 +78,7 @@ def use_roughly(sandbox, name, client):
     """Each request gets one answer, unless the failure was that of writing to this client."""
     with suppress(EOFError, BrokenPipeError):
         client.initialize()
-        client.call("spawn", traits="daemon")
+        client.call("spawn", traits="daemon,hold-stderr")
         client.call("crash")
         with suppress(KeyError, psutil.Error, ProcessLookupError):
             keeper = json.loads(client.call("whoami")["result"]["content"][0]["text"])["ppid"]

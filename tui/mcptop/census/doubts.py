@@ -15,11 +15,12 @@ from mcptop.census.work import Work
 from mcptop.measure.system import SOCKET
 from mcptop.process import in_use, sockets_linux
 from mcptop.process.backend import system
-from mcptop.process.family import detachment
+from mcptop.process.family import detachment, marker_of
 from mcptop.process.sockets import UNIX, Socket
 from mcptop.process.wards import Wards
 
 SPARED = "it matches a `spare` glob"
+LEFT_RUNNING = "it comes from what a tool has left running"
 UNKNOWN_SPARE = "mcptop's config cannot be read, so it may be spared (`mcptop check` says why)"
 
 
@@ -42,6 +43,8 @@ class Doubts:
         snapshot = self._snapshot
         if self._spare.globs and any(map(self._is_spared, sighting.chain)):
             return SPARED
+        if self._wards.has_left(marker_of(sighting.pids[0])):
+            return LEFT_RUNNING
         pids = self._doomed[sighting.pids[0]]
         use = None
         if not self._offers.keys().isdisjoint(pids):

@@ -14,10 +14,11 @@ from mcptop.census.adoption import with_adoption
 from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
-from mcptop.cli import doctor_bill, doctor_report
+from mcptop.cli import doctor_bill, doctor_report, left_running
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
+from mcptop.measure.left_running import present_jobs
 from mcptop.units import count
 
 
@@ -35,8 +36,16 @@ def doctor(args: Namespace) -> int:
 
 
 def reap(args: Namespace) -> int:
+    jobs = [job for job in present_jobs() if job.shown.pid in args.pids] if args.pids else []
+    if not jobs:
+        return _reap_copies(args, set(args.pids))
+    code = 0 if left_running.reap(jobs, confirmed=args.yes) else FAILED
+    others = set(args.pids) - {job.shown.pid for job in jobs}
+    return max(code, _reap_copies(args, others)) if others else code
+
+
+def _reap_copies(args: Namespace, named: set[int]) -> int:
     reaper = Reaper(args.under)
-    named = set(args.pids)
     with _explained():
         # One that is named ends whether or not it works.
         watch = not (named and args.yes)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from mcptop import home
 from mcptop.control import messages
-from mcptop.control.client import ControlClient
+from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import (
     BreakerState,
     Fds,
@@ -39,7 +40,16 @@ SLEEP_COLUMNS = ("ASLEEP", "SAVED")
 
 
 def status(args: Namespace) -> int:
-    reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
+    try:
+        reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
+    except NoSupervisor:
+        # A job outlives an on-demand supervisor. Another socket may lead to another machine.
+        if not args.json and args.socket == home.socket_path():
+            from mcptop.measure.left_running import present_jobs
+
+            for job in present_jobs():
+                print(job.shown.sentence(job.server))
+        raise
     if args.json:
         print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
     else:
@@ -67,7 +77,8 @@ def show(status: Status) -> None:
     trouble += [line for server in status.servers for line in _trouble(server, status.time)]
     awake = [line for server in status.servers for line in _why_awake(server)]
     in_use = [line for server in status.servers for line in _in_use(server)]
-    for section in filter(None, (awake, in_use, traffic, trouble)):
+    left = [job.sentence(server.name) for server in status.servers for job in server.left_running]
+    for section in filter(None, (awake, in_use, left, traffic, trouble)):
         print("", *section, sep="\n")
 
 

@@ -136,6 +136,13 @@ class Kill(Command, frozen=True, kw_only=True, tag="kill"):
     force: bool = False
 
 
+class EndLeftRunning(Command, frozen=True, kw_only=True, tag="end-left-running"):
+    """Ends one process that `server` lists as left running, with its descendants."""
+
+    server: str
+    pid: int
+
+
 class Restart(Command, frozen=True, kw_only=True, tag="restart"):
     server: str
     trial: bool = False
@@ -219,6 +226,7 @@ AnyRequest = (
     | GetInfo
     | WatchMachine
     | Kill
+    | EndLeftRunning
     | Restart
     | Signal
     | Cancel

@@ -100,6 +100,21 @@ class InUse(Struct, frozen=True, kw_only=True):
     """It, and those that stay with it."""
 
 
+class LeftRunning(Struct, frozen=True, kw_only=True):
+    """A process that a tool launched for the user, and that has outlived its generation."""
+
+    pid: int
+    tool: str | None
+    """None if no call started it, or the call is not known."""
+    command: str
+    generation: int | None = None
+    """None if its server ran without a supervisor."""
+
+    def sentence(self, server: str) -> str:
+        by = f" by {self.tool}" if self.tool else ""
+        return f"{server}: pid {self.pid} was left running{by}: {self.command[:120]}"
+
+
 class Client(Struct, frozen=True, kw_only=True):
     host: str
     pid: int | None
@@ -159,6 +174,7 @@ class Server(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     """What is wrong now, short of a crash: stuck, unresponsive, leaking, over its cap."""
     in_use: tuple[InUse, ...] = ()
+    left_running: tuple[LeftRunning, ...] = ()
     troubles: tuple[str, ...] = ()
     """Which of `TROUBLES` are among its warnings."""
     last_log: int | None = None

@@ -1,6 +1,7 @@
 """The report: the next morning's questions, answered in Markdown that is safe to paste."""
 
 import math
+import os
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from mcptop.history.own_words import without_server_text
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figure, when
 from mcptop.history.reader import Reader
 from mcptop.history.report_unsupervised import Unsupervised
+from mcptop.measure.left_running import present_jobs
 from mcptop.units import (
     count,
     first_few,
@@ -44,6 +46,8 @@ class Report:
         self, reader: Reader, now: float, period: float, asked: str | None, *, with_logs: bool
     ) -> None:
         names = [name for name in reader.servers if asked in (None, name)]
+        self._jobs = [job for job in present_jobs() if asked in (None, job.server)]
+        self._with_logs = with_logs
         self._reader = reader
         self._now = now
         self._since = now - period
@@ -68,7 +72,7 @@ class Report:
         if self._has_left_out_text:
             yield "What servers wrote is left out. `mcptop report --with-logs` quotes it."
         others = self._others
-        if not self._servers and not self._events and not others.servers:
+        if not self._servers and not self._events and not others.servers and not self._jobs:
             yield from ("", NOTHING_YET)
             return
         growth = [*self._each(self._growth), *others.growth()]
@@ -79,6 +83,7 @@ class Report:
             ("What crashed", self._each(self._crashes), is_seen and "Nothing crashed."),
             ("What grew", growth, "Nothing was seen to leak."),
             ("What failed", self._each(self._failures), None),
+            ("What tools have left running", self._left_running(), None),
             ("What was found outside mcptop", others.findings(), None),
             ("Other warnings and changes", self._warnings(), None),
             ("What each server costs", self._costs(), None),
@@ -153,6 +158,19 @@ class Report:
         for tool in self._failing(server)[:MAX_ITEMS]:
             share = f"{tool.errors:,} of its {count(tool.calls, 'call')} on record"
             yield f"- {quoted(server.name)}: {quoted(tool.name)} failed {share}."
+
+    def _left_running(self) -> Iterator[str]:
+        for job in self._jobs[: 3 * MAX_ITEMS]:
+            shown = job.shown
+            # A command's arguments come from a call, and may be as private as a log.
+            program = os.path.basename(shown.command.partition(" ")[0])
+            command = quoted(shown.command if self._with_logs else program)
+            by = f", started by {quoted(shown.tool)}" if shown.tool else ""
+            yield f"- {quoted(job.server)}: pid {shown.pid}, {command}{by}."
+        if more := len(self._jobs[3 * MAX_ITEMS :]):
+            yield f"- And {more} more."
+        if self._jobs:
+            yield "- `mcptop reap PID --yes` ends one."
 
     def _warnings(self) -> Iterator[str]:
         blame = tuple(f"{t.name} leaves " for s in self._servers for t in self._blamed(s))

@@ -69,6 +69,15 @@ class Orders:
     def end_all(self) -> bool:
         return self._send(wire.encode("all"))
 
+    def end_launched(self) -> bool:
+        return self._send(wire.encode("force"))
+
+    def calls(self, record: str) -> bool:
+        return self._send(wire.encode("calls", record))
+
+    def call(self, start: int, pid: int, tool: str) -> bool:
+        return self._send(wire.encode("call", start, pid, tool.encode(errors="replace")))
+
     def _send(self, data: bytes) -> bool:
         return self._write(data) is not False
 
@@ -91,6 +100,8 @@ class Follower:
                 self.on_stuck([int(pid) for pid in pids])
             case "kept", [warden]:
                 self.on_kept(warden.decode())
+            case "launched", [warden]:
+                self.on_launched(warden.decode())
             case "left", [message]:
                 self.on_left(message.decode(errors="replace"))
             case "empty", [stragglers]:
@@ -114,6 +125,9 @@ class Follower:
 
     def on_kept(self, warden: str) -> None:
         """A process is in use, and stays in this warden's care."""
+
+    def on_launched(self, warden: str) -> None:
+        """What tools have launched is left running, and this warden lists it."""
 
     def on_left(self, message: str) -> None:
         """A container may still run."""

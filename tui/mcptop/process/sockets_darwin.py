@@ -31,18 +31,26 @@ def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
 
 
 def _sockets_of(pid: int) -> list[Socket] | None:
+    infos = socket_infos(pid)
+    return None if infos is None else list(filter(None, map(parse, infos.values())))
+
+
+def socket_infos(pid: int) -> dict[int, bytes] | None:
+    return fd_infos(pid, PROX_FDTYPE_SOCKET, PROC_PIDFDSOCKETINFO, INFO_SIZE)
+
+
+def fd_infos(pid: int, wanted: int, flavor: int, info_size: int) -> dict[int, bytes] | None:
+    """Returns libproc's record of each fd of one type, or None if the fds may not be read."""
     none = ctypes.c_uint64(0)
     if (size := _system.proc_pidinfo(pid, PROC_PIDLISTFDS, none, None, 0)) <= 0:
         return None
-    fds, info = ctypes.create_string_buffer(size), ctypes.create_string_buffer(INFO_SIZE)
+    fds, info = ctypes.create_string_buffer(size), ctypes.create_string_buffer(info_size)
     used = max(_system.proc_pidinfo(pid, PROC_PIDLISTFDS, none, fds, size), 0)
-    return [
-        parsed
+    return {
+        fd: info.raw
         for fd, kind in struct.iter_unpack("=iI", fds.raw[:used])
-        if kind == PROX_FDTYPE_SOCKET
-        and _system.proc_pidfdinfo(pid, fd, PROC_PIDFDSOCKETINFO, info, INFO_SIZE) == INFO_SIZE
-        and (parsed := parse(info.raw))
-    ]
+        if kind == wanted and _system.proc_pidfdinfo(pid, fd, flavor, info, info_size) == info_size
+    }
 
 
 def dialled_path(info: bytes) -> str:

@@ -4,6 +4,9 @@ A keeper cannot stay for this, since its shim waits for it. So a warden is nobod
 knows its processes as the portable back end does: by having seen them, by their sessions, and by
 their generation's marker. TERM makes it end them at once, and QUIT without any grace. `wards` has
 its command line.
+
+The warden of what tools have left running signals nothing. It exits when all of that has, or when
+it is itself signalled. When the processes have new roots, a new warden takes over and lists those.
 """
 
 import os
@@ -14,20 +17,24 @@ if __name__ == "__main__":
 
 import select
 import time
+from contextlib import suppress
 
 from mcptop.process.backend import system
 from mcptop.process.identity import pid_of
 from mcptop.process.in_use import Connection, outside_connections
 from mcptop.process.keeping import catch_signals
+from mcptop.process.left_running import Following
 from mcptop.process.primitives import signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
-from mcptop.process.wards import READY, Ward, Wards
+from mcptop.process.wards import READY, Left, Ward, Wards
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
 REST_PER_LOOK = 100
 SECOND_LOOK = 0.5
 """A peer may be connecting anew, and a look can miss a connection that changes hands."""
+STRAYS_EVERY = 30.0
+"""Seconds between searches of the whole process table for a daemon that a job has started."""
 
 
 class Warden:
@@ -46,9 +53,25 @@ class Warden:
             is_used = self._is_used()
             if not is_used and not was_used:
                 return
-            rest = max(SHORTEST_PAUSE, REST_PER_LOOK * (time.process_time() - began))
-            self._pause(min(rest, LONGEST_PAUSE) if is_used else SECOND_LOOK)
+            self._pause(_rest_after(began) if is_used else SECOND_LOOK)
             was_used = is_used
+
+    def list_until_gone(self, left: Left) -> None:
+        following, roots = Following(left, self._family), set(left.roots)
+        search_at = time.monotonic() + STRAYS_EVERY
+        while not self._caught - {signal.SIGCHLD}:
+            began = time.process_time()
+            # A shortage of fds or memory says nothing about the processes.
+            with suppress(OSError):
+                alive = following.look(thorough=False)
+                if not roots <= alive or not alive or time.monotonic() >= search_at:
+                    following.adopt_strays(self._wards)
+                    alive = following.look(thorough=False)
+                    search_at = time.monotonic() + STRAYS_EVERY
+                    roots &= alive
+                if not alive or (following.has_new_roots() and following.start_warden()):
+                    return
+            self._pause(_rest_after(began))
 
     def _is_used(self) -> bool:
         self._wards.look_again()
@@ -81,7 +104,9 @@ class Warden:
         family = self._family
         family.sessions = {pid_of(identity) for identity in (*self._ward.kept, *family.seen)}
         self._wards.look_again()
-        members = self._wards.without(family.members(Snapshot(), by_session=True, by_marker=True))
+        by_marker = not self._wards.has_left(family.marker)
+        found = family.members(Snapshot(), by_session=True, by_marker=by_marker)
+        members = self._wards.without(found)
         family.seen = {member for member in members if pid_of(member) != system.own_pid()}
         return [member for member in members if member in family.seen]
 
@@ -90,18 +115,27 @@ class Warden:
             self._caught.update(os.read(self._signals, 512))
 
 
+def _rest_after(began: float) -> float:
+    """Returns the pause after a look that began at this CPU time."""
+    return min(max(SHORTEST_PAUSE, REST_PER_LOOK * (time.process_time() - began)), LONGEST_PAUSE)
+
+
 def main(arguments: list[str]) -> None:
     os.setsid()
     # It must hold no pipe that a host waits on, and no folder that someone wants to unmount.
     os.closerange(3, 1024)
     os.chdir("/")
-    warden = Warden(Ward.from_arguments(arguments), catch_signals())
+    ward = Ward.from_arguments(arguments)
+    warden = Warden(ward, catch_signals())
     os.write(1, READY)
     quiet = os.open(os.devnull, os.O_RDWR)
     for fd in (0, 1, 2):
         os.dup2(quiet, fd)
-    warden.watch()
-    warden.end()
+    if ward.left is not None:
+        warden.list_until_gone(ward.left)
+    else:
+        warden.watch()
+        warden.end()
 
 
 if __name__ == "__main__":

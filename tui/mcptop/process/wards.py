@@ -5,8 +5,12 @@ process table what is kept, with no file or socket that a sandbox might deny. Wa
 upgrades, so that command line never changes:
 
     python -I -S warden.py MARKER BORN STOP_TIMEOUT KEPT,... SPARED,... SPARE_GLOB...
+
+What tools have left running is a ward too, but its warden only lists it. Then the first glob is
+`--left-running=JSON`, which the warden of any release takes for a glob that matches nothing.
 """
 
+import json
 import os
 import select
 import sys
@@ -25,6 +29,52 @@ START_PATIENCE = 10.0
 SETTLED_AFTER = 2.0
 """A younger process may be a warden that is still between its fork and its exec."""
 MAX_DEPTH = 64
+LEFT_RUNNING = "--left-running="
+
+
+class Launched:
+    """One thing that a tool has launched. Its processes are found from its roots and sessions."""
+
+    def __init__(self, tool: str, roots: list[str], sessions: list[int]) -> None:
+        self.tool = tool
+        self.roots = roots
+        self.sessions = sessions
+
+    def family(self, generation: Family) -> Family:
+        born = min(map(start_of, self.roots))
+        family = Family(None, generation.marker, generation.spare, born)
+        family.seen, family.sessions = set(self.roots), set(self.sessions)
+        family.spared = set(generation.spared)
+        return family
+
+
+class Left:
+    """All that one generation has left running. `home` is the state folder that lists it."""
+
+    def __init__(self, home: str, server: str, number: int, launched: list[Launched]) -> None:
+        self.home = home
+        self.server = server
+        self.number = number
+        self.launched = launched
+
+    @property
+    def roots(self) -> list[str]:
+        return [root for each in self.launched for root in each.roots]
+
+    def to_argument(self) -> str:
+        return LEFT_RUNNING + json.dumps(self, default=vars, separators=(",", ":"))
+
+    @staticmethod
+    def from_argument(argument: str) -> "Left":
+        """Raises ValueError for anything that `to_argument` did not make."""
+        match json.loads(argument.removeprefix(LEFT_RUNNING)):
+            case {"home": str(home), "server": str(server), "number": int(n), "launched": [*jobs]}:
+                try:
+                    launched = [Launched(j["tool"], j["roots"], j["sessions"]) for j in jobs]
+                except (KeyError, TypeError):
+                    raise ValueError(argument) from None
+                return Left(home, server, n, launched)
+        raise ValueError(argument)
 
 
 class Ward:
@@ -39,6 +89,8 @@ class Ward:
         """The first is the one that is in use."""
         self.stop_timeout = timeout
         self.warden = ""
+        self.left: Left | None = None
+        """Set if the processes were launched for the user, and so are never to be ended."""
 
     @staticmethod
     def from_arguments(arguments: list[str]) -> "Ward":
@@ -49,6 +101,8 @@ class Ward:
         left = set(filter(None, spared.split(",")))
         ward = Ward(os.fsencode(marker), kept.split(","), float(stop_timeout), spare, left)
         ward.born = int(born)
+        if spare and spare[0].startswith(LEFT_RUNNING):
+            ward.left = Left.from_argument(spare.pop(0))
         if min(map(pid_of, ward.kept)) <= 0:
             raise ValueError(kept)
         return ward
@@ -76,6 +130,7 @@ class Ward:
         # Never an empty word, which is lost at the end of a command line.
         lists = (",".join(self.kept), ",".join(self.spared) or ",")
         words = [os.fsdecode(self.marker), str(self.born), str(self.stop_timeout), *lists]
+        words += [self.left.to_argument()] if self.left else []
         # A shim's variables hold its server's secrets.
         env = {n: v for n, v in os.environb.items() if not n.startswith(VARIABLE.encode())}
         try:
@@ -131,11 +186,19 @@ class Wards:
         return list(self._wards.values())
 
     def is_leftover(self, pid: int) -> bool:
-        """Whether its generation is over, and it is kept."""
-        markers = {ward.marker for ward in self.all()}
+        """True if the process's generation is over, and it stays only for being in use."""
+        in_use = [ward for ward in self.all() if ward.left is None]
+        markers = {ward.marker for ward in in_use}
         if not markers or (stat := system.stat(pid)) is None:
             return False
-        return marker_of(pid) in markers or _is_among(stat, *_signs(self.all()))
+        return marker_of(pid) in markers or _is_among(stat, *_signs(in_use))
+
+    def has_left(self, marker: bytes | None) -> bool:
+        """True if this generation has left something running.
+
+        Its marker then proves nothing, since whatever the user starts from there inherits it.
+        """
+        return any(ward.left is not None and ward.marker == marker for ward in self.all())
 
     def without(self, members: list[str]) -> list[str]:
         """Those that are neither a warden nor kept. The caller's own ward does not count."""

@@ -1,8 +1,8 @@
 """A keeper's watch over its generation, from the server's start until it is proven empty.
 
 It reaps whatever is reparented to it, and tears everything down when it is asked, signalled, or its
-lifeline closes. Right before its first signal it asks which processes are in use. It leaves those
-alone, and hands them to wardens once the rest has gone.
+lifeline closes. Right before its first signal it asks which processes a tool has launched for the
+user, and which are in use. It leaves those alone, and hands them to wardens once the rest has gone.
 """
 
 import os
@@ -21,8 +21,10 @@ from mcptop.process.teardown import Teardown
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcptop.process.in_use import InUse
+    from mcptop.process.left_running import Leaving
 
 MAX_RUNS = 32
+MAX_CALLS = 256
 
 
 class Watch:
@@ -50,6 +52,11 @@ class Watch:
         self._reported_stuck = False
         self._may_keep = True
         self._in_use: InUse | None = None
+        self._may_leave = True
+        self._leaving: Leaving | None = None
+        self._calls = b""
+        """The record of the calls stays text until a teardown needs it, as few do."""
+        self._later_calls: list[list[bytes]] = []
 
     @property
     def grace_left(self) -> float:
@@ -93,6 +100,14 @@ class Watch:
                     self._keep_nothing()
             case ("all", _):
                 self._keep_nothing()
+            case ("force", _):
+                self._may_leave, self._leaving = False, None
+            case ("calls", [record]):
+                self._calls, self._later_calls = record, []
+            case ("call", fields):
+                self._later_calls.append(fields)
+                # The first one may be the generation's first call.
+                del self._later_calls[1:-MAX_CALLS]
             case ("policy", fields):
                 self.set_policy(fields)
             case ("watch", identities):
@@ -143,7 +158,13 @@ class Watch:
         # A scan can miss a process that forks and exits meanwhile, so look twice.
         members = self._members() or self._members()
         now = time.monotonic()
-        if self._may_keep and self._teardown and now >= self._teardown.term_at:
+        is_due = self._teardown is not None and now >= self._teardown.term_at
+        if self._may_leave and is_due:
+            self._may_leave = False
+            self._find_launched(members)
+        if self._leaving is not None:
+            members = self._leaving.without(members)
+        if self._may_keep and is_due:
             self._may_keep = False
             self._find_in_use(members)
         if self._in_use is not None:
@@ -156,10 +177,25 @@ class Watch:
 
     def _holds_only_spared(self) -> bool:
         kept = [each for daemon in self._in_use.daemons for each in daemon] if self._in_use else []
+        kept += self._leaving.kept if self._leaving else ()
         spared = {pid_of(identity) for identity in (*self._family.spared, *kept)}
         own_pid = system.own_pid()
         children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
         return bool(children) and all(child.pid in spared for child in children)
+
+    def _find_launched(self, members: list[str]) -> None:
+        if all(pid_of(member) == self._family.first_pid for member in members):
+            return
+        try:
+            from mcptop.process.calls import Calls
+            from mcptop.process.left_running import Leaving
+        except ImportError:
+            # mcptop was removed.
+            return
+        calls = Calls.decode(self._calls)
+        for start, pid, tool, *_ in self._later_calls:
+            calls.note(int(start), int(pid), tool.decode())
+        self._leaving = Leaving(calls, self._family, members)
 
     def _find_in_use(self, members: list[str]) -> None:
         session, group = self._family.keeper_session, self._family.first_pid
@@ -180,13 +216,17 @@ class Watch:
         self._may_keep, self._in_use = False, None
 
     def _hand_over(self) -> bool:
-        if self._in_use is None:
-            return True
-        if not self._in_use.hand_over(self._family, self._stop_timeout):
+        if self._in_use is not None and not self._in_use.hand_over(
+            self._family, self._stop_timeout
+        ):
             return False
-        for ward in self._in_use.wards:
+        for ward in self._in_use.wards if self._in_use else ():
             self.stragglers.difference_update(ward.kept)
             self._lifeline.report("kept", ward.warden)
+        if self._leaving is not None:
+            self.stragglers -= self._leaving.kept
+            if warden := self._leaving.hand_over():
+                self._lifeline.report("launched", warden)
         return True
 
     def _tear_down(self, teardown: Teardown, members: list[str], now: float) -> None:

@@ -9,12 +9,16 @@ to a keeper      start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, s
                  watch IDENTITY...
                  stop TERM_AFTER KILL_AFTER
                  all                 a teardown is to end what is in use too
+                 force               and what a tool has launched
+                 calls RECORD        all that `calls.Calls` holds
+                 call START PID TOOL   from this moment on, that tool is at work
 from a keeper    started PID KEEPER_PID
                  failed MESSAGE      the definition is at fault
                  starved MESSAGE     the machine is: no pid, memory or fd to be had
                  exited CODE         negative for a signal
                  stuck PID...
                  kept WARDEN         a process is in use, and that warden now sees to it
+                 launched WARDEN     what tools launched is left running, and that warden lists it
                  left MESSAGE        a container may still run
                  empty STRAGGLERS
 """

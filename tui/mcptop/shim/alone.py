@@ -1,20 +1,26 @@
-"""Running a wrapped server without a supervisor: under a keeper, on the caller's own stdio."""
+"""Running a wrapped server without a supervisor: under a keeper, and with the caller's output."""
 
 import os
 import select
 import socket
 import sys
+import threading
 from functools import partial
 
+from mcptop import home
 from mcptop.process import wire
+from mcptop.process.calls import Calls
+from mcptop.process.family import Family
+from mcptop.process.identity import identify_local
 from mcptop.process.launch import Launch
 from mcptop.process.lifeline import Follower, Orders, detached, start_keeper
+from mcptop.shim.call_watch import CallWatch
 
 STOP_TIMEOUT = 4.0
 NOT_STARTED = 127
 
 
-def run(launch: Launch) -> int:
+def run(launch: Launch, name: str = "") -> int:
     """Returns the server's exit code. If this process is killed, the keeper ends the server."""
     for fd in (0, 1):
         # An earlier supervisor may have left them non-blocking.
@@ -23,15 +29,27 @@ def run(launch: Launch) -> int:
     keeper, lifeline = start_keeper(partial(detached, stderr=None))
     with lifeline:
         orders = Orders(lifeline.sendall)
-        orders.start(lifeline, [0, 1, 2], os.urandom(8).hex(), STOP_TIMEOUT)
+        marker, (stdin, to_server) = os.urandom(8).hex(), os.pipe()
+        orders.start(lifeline, [stdin, 1, 2], marker, STOP_TIMEOUT)
+        os.close(stdin)
         orders.launch(launch)
-        code = _follow(lifeline)
+        calls = Calls(home.state_folder(), name or os.fsdecode(os.path.basename(launch.argv[0])))
+        orders.calls(calls.encode())
+        family = Family(identify_local(keeper.pid), marker.encode(), [])
+        watch = CallWatch(calls, family, orders, to_server)
+        threading.Thread(target=watch.run, daemon=True).start()
+        code = _follow(lifeline, _Ending(family))
     keeper.wait()
     return code if code >= 0 else 128 - code
 
 
 class _Ending(Follower):
-    code: int | None = None
+    def __init__(self, family: Family) -> None:
+        self.code: int | None = None
+        self._family = family
+
+    def on_started(self, pid: int, keeper_pid: int) -> None:
+        self._family.first_pid = pid
 
     def on_failed(self, reason: str) -> None:
         print(f"mcptop: {reason}", file=sys.stderr)
@@ -42,8 +60,8 @@ class _Ending(Follower):
             self.code = code
 
 
-def _follow(lifeline: socket.socket) -> int:
-    reports, ending = wire.Lines(lifeline), _Ending()
+def _follow(lifeline: socket.socket, ending: _Ending) -> int:
+    reports = wire.Lines(lifeline)
     # After exit 0, a launcher's child may still be serving.
     while not ending.code:
         if not reports.has_line and not _wait_for_report(lifeline, after_exit=ending.code == 0):

@@ -116,7 +116,7 @@ def _hand_over(invocation: Invocation, patience: float, *, resuming: bool) -> in
         _say(f"{str(refusal).rstrip('.')}. The server runs contained, but is not restarted.")
     from mcptop.shim import alone
 
-    return alone.run(invocation.launch)
+    return alone.run(invocation.launch, invocation.name)
 
 
 def _say(text: str) -> None:

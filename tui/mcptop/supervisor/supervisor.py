@@ -271,6 +271,12 @@ class Supervisor:
             self.problems[subject] = problem
             self.journal.alert(problem)
 
+    async def list_left_running(self, max_age: float | None = None) -> None:
+        """Brings up to date what tools have left running, and makes its servers known."""
+        await self.keepers.left_running.refresh(max_age)
+        for name in self.keepers.left_running.servers():
+            self.registry.get(name)
+
     def end(self, ending: Ending, reason: str, *, force: bool = False) -> None:
         """A second call can only hasten it."""
         if self.ending is None:

@@ -19,6 +19,7 @@ from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.in_use import InUseNode
+from mcptop.ui.tree.left_running import LeftRunningNode
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
 from mcptop.ui.widgets.dialog import Dialog
@@ -38,6 +39,8 @@ class Dashboard(Browser, inherit_bindings=False):
             self._give(lambda: orders.reap(machine, among, self.feed.under))
         elif row and (in_use := row.within(InUseNode)):
             self._give(lambda: orders.end_in_use(self._server(), in_use, force))
+        elif row and (left := row.within(LeftRunningNode)):
+            self._give(lambda: orders.end_left_running(self._server(), left.job))
         elif row and isinstance(row.node, ConnectionNode | ConnectionsNode):
             self.say("A connection without a generation has nothing to kill.", Ink.WARN)
         else:
@@ -99,6 +102,8 @@ class Dashboard(Browser, inherit_bindings=False):
             return node.process
         if row and (in_use := row.within(InUseNode)):
             processes = list(in_use.in_use.processes)
+        elif row and row.within(LeftRunningNode):
+            raise NothingToDo("It is no longer the server's, so it can only be ended: press x.")
         else:
             live = [each for each in server.live if origin(row)[1] in (None, each.number)]
             processes = [process for generation in live for process in generation.processes]

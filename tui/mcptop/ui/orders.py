@@ -11,7 +11,7 @@ from msgspec import Struct
 from mcptop.control import messages
 from mcptop.control.details import ProcessDetails
 from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
-from mcptop.control.status import Call, GenerationState, Outcome, ServerState
+from mcptop.control.status import Call, GenerationState, LeftRunning, Outcome, ServerState
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, story
 from mcptop.ui.draw.columns import Usage
 from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, joined
@@ -140,6 +140,7 @@ def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Order:
     if not force:
         raise NothingToDo(f"pid {node.in_use.pid} is in use. Only a forced kill or a pin ends it.")
     pids = [each.pid for each in server.server.in_use if each.generation == number]
+    pids += [job.pid for job in server.server.left_running if job.generation == number]
     question = Question(
         title=f"Kill what {name} #{number} has left in use?",
         verb="force-kill",
@@ -148,6 +149,18 @@ def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Order:
     )
     request = messages.Kill(server=name, generation=number, force=True)
     return Order(f"killing {name} #{number}", (request,), question)
+
+
+def end_left_running(server: ServerNode, job: LeftRunning) -> Order:
+    name = server.server.name
+    question = Question(
+        title=f"End pid {job.pid}, which {job.tool or name} left running?",
+        verb="end it",
+        notes=("It and its descendants get TERM, and then KILL. Unsaved work in them is lost.",),
+        items=[[Span(short_command(job.command)[:140])]],
+    )
+    request = messages.EndLeftRunning(server=name, pid=job.pid)
+    return Order(f"ending pid {job.pid}", (request,), question)
 
 
 def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order:
@@ -170,7 +183,7 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order
         parts = [story(generation, now), [Span(count(usage.processes, "process"))], memory]
         items.append([Span(f"#{generation.number} ", Ink.ACCENT), *joined(parts)])
     notes = [
-        "Every process gets KILL at once, with no chance to clean up."
+        "Every process gets KILL at once, even one that a tool launched for you."
         if force
         else "Its stdin is closed; what stays gets TERM, and then KILL.",
         "If the server is still wanted, a new generation starts; p keeps it off.",

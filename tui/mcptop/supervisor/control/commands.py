@@ -16,6 +16,7 @@ from mcptop.supervisor.servers.server import Server
 from mcptop.supervisor.supervisor import Ending, Supervisor
 from mcptop.units import count
 
+OUTLASTS_KILL = "a process that was left running outlasts KILL"
 CommandReply = Done | Refused
 Latest = dict[Instance, GenerationRecord | None]
 """The newest generation that each had before a command."""
@@ -30,6 +31,8 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> CommandR
     match command:
         case messages.Kill():
             return await _kill(supervisor, command)
+        case messages.EndLeftRunning():
+            return await _end_left_running(supervisor, command)
         case messages.Restart():
             return await _restart(supervisor, command)
         case messages.Signal():
@@ -126,13 +129,18 @@ async def _ended(server: Server, done: str, settling: _Settling) -> CommandReply
 
 
 async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
+    left_running = supervisor.keepers.left_running
+    if command.force:
+        await supervisor.list_left_running()
     server = supervisor.registry.find(command.server)
+    jobs = left_running.of(server.name, command.generation) if command.force else []
     alive = {g.number: i for i in server.instances.values() if (g := i.record.generation)}
     in_use = server.keepers.in_use.of(server.name, command.generation) if command.force else []
     if command.force:
+        server.keepers.leave_nothing(server.name, command.generation)
         server.keepers.end_in_use(server.name, command.generation, "killed by the user", force=True)
     if command.generation is not None:
-        if command.generation not in alive and not in_use:
+        if command.generation not in alive and not in_use and not jobs:
             ended = 0 < command.generation <= server.lifecycle.last_number
             what = "has ended already" if ended else "does not exist"
             listed = ", ".join(f"#{number}" for number in alive) or "none"
@@ -144,9 +152,29 @@ async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
         server.handle(
             events.End(instance.record, Cause.KILLED, "killed by the user", command.force)
         )
-    killed = ", ".join([*(f"#{number}" for number in alive), *(f"pid {k.pid}" for k in in_use)])
+    pids = [*(kept.pid for kept in in_use), *(job.shown.pid for job in jobs)]
+    killed = ", ".join([*(f"#{number}" for number in alive), *(f"pid {pid}" for pid in pids)])
     done = f"killed {killed}" if killed else "no generation is alive"
-    return await _ended(server, done, settling)
+    all_gone = await left_running.end(jobs, 0)
+    outcome = await _ended(server, done, settling)
+    # A teardown that was under way may have got the order too late.
+    late = [job for n in alive if command.force for job in left_running.of(server.name, n)]
+    if not await left_running.end(late, 0) or not all_gone:
+        return _outcome(server, done, [OUTLASTS_KILL], failed=True)
+    return outcome
+
+
+async def _end_left_running(
+    supervisor: Supervisor, command: messages.EndLeftRunning
+) -> CommandReply:
+    await supervisor.list_left_running()
+    server, left_running = supervisor.registry.find(command.server), supervisor.keepers.left_running
+    if not (jobs := [job for job in left_running.of(server.name) if job.shown.pid == command.pid]):
+        message = f"{server.name}: pid {command.pid} has ended, or was not left running by it"
+        return Refused(code=Refusal.UNKNOWN, message=message)
+    all_gone = await left_running.end(jobs, server.lifecycle.policy.stop_timeout)
+    notes = [] if all_gone else [OUTLASTS_KILL]
+    return _outcome(server, f"killed pid {command.pid}", notes, failed=not all_gone)
 
 
 async def _restart(supervisor: Supervisor, command: messages.Restart) -> CommandReply:
@@ -208,7 +236,11 @@ async def _shutdown(supervisor: Supervisor, command: messages.Shutdown) -> Comma
     if stuck := sorted({i.server.name for i in supervisor.registry.instances()}):
         message = f"the supervisor has stopped, but a process of {', '.join(stuck)} outlasts KILL"
         return Refused(code=Refusal.FAILED, message=message)
+    left = []
     if kept := len(supervisor.keepers.in_use):
-        left = f"{count(kept, 'process')} in use will end when the last peer has gone"
-        return Done(message=f"the supervisor has stopped; {left}")
+        left.append(f"{count(kept, 'process')} in use will end when the last peer has gone")
+    if jobs := len(supervisor.keepers.left_running):
+        left.append(f"its servers' tools have left {count(jobs, 'process')} running")
+    if left:
+        return Done(message="; ".join(["the supervisor has stopped", *left]))
     return Done(message="the supervisor has stopped, and no process is left")

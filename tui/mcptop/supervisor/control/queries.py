@@ -21,7 +21,7 @@ from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands
 from mcptop.supervisor.control.calls import describe_calls
 from mcptop.supervisor.control.connection import Link
-from mcptop.supervisor.control.status import describe
+from mcptop.supervisor.control.left_running import describe_with_jobs
 from mcptop.supervisor.generations.children import Child
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
@@ -97,7 +97,7 @@ class Conversation:
                     on_demand=supervisor.on_demand,
                 )
             case messages.GetStatus():
-                return messages.Update(status=await describe(supervisor, FRESH))
+                return messages.Update(status=await describe_with_jobs(supervisor, FRESH))
             case messages.GetCalls():
                 supervisor.registry.check_known(request.server)
                 server = supervisor.registry.servers.get(request.server)
@@ -181,7 +181,7 @@ class Conversation:
                 supervisor.registry.start_configured()
             seq = 0
             while True:
-                status = await describe(supervisor, 0.9 * interval)
+                status = await describe_with_jobs(supervisor, 0.9 * interval)
                 events, seq, changes = journal.since(seq), journal.last_seq, journal.changes
                 await self._link.send(messages.Update(status=status, events=events))
                 # However fast things change, a large status is sent only so often.

@@ -95,6 +95,9 @@ class Generation:
         self._secrets = secrets
         self._tap = StderrTap(ring, record.number, secrets)
         owner.session.on_log = self._tap.add_message
+        session, notes = owner.session, self.keeper.notes
+        session.before_calls = (*session.before_calls, notes.call_began)
+        session.after_calls = (*session.after_calls, notes.call_ended)
         self._lines = ServerLines(
             owner.session.from_server, self.send, report=report, strays=self._on_strays
         )
@@ -136,6 +139,9 @@ class Generation:
         return redact_text(plain_text(text), self._secrets)
 
     def stop(self, *, force: bool) -> None:
+        if self._relaying and self.exit_code is None:
+            # At EOF the server may exit, and then it no longer shows who shared a pipe with it.
+            self.keeper.notes.look()
         self._stop_relaying()
         self._stdin.close()
         timeout = 0 if force else self._owner.policy.stop_timeout

@@ -16,7 +16,6 @@ from mcptop.control import status
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import EventKind
 from mcptop.measure.meter import Meter
-from mcptop.process.backend import system
 from mcptop.process.family import Family
 from mcptop.process.identity import identify, is_alive, pid_of, start_of
 from mcptop.process.in_use import MAX_IN_USE
@@ -36,6 +35,13 @@ from mcptop.supervisor.tasks import Tasks
 LOOK_EVERY = 1.0
 Secrets = tuple[str, ...] | None
 """Of its generation. None for an earlier supervisor's, which are not stored."""
+
+
+def reap_warden(warden: str) -> None:
+    """A warden that the supervisor itself started is its child, and has to be waited for."""
+    with suppress(OSError):
+        if identify(pid_of(warden)) == warden:
+            os.waitpid(pid_of(warden), os.WNOHANG)
 
 
 class Kept:
@@ -107,7 +113,7 @@ class InUseProcesses:
         while True:
             with suppress(OSError):
                 for ward in Wards().all():
-                    if ward.marker == marker.encode():
+                    if ward.marker == marker.encode() and ward.left is None:
                         self.add(ward, generation, secrets)
                 return
             await asyncio.sleep(SHORTAGE_PAUSE)
@@ -186,14 +192,9 @@ class InUseProcesses:
         try:
             if is_alive(warden):
                 return True
-            stat = system.stat(pid_of(warden))
         except OSError:
             return True
-        # One that a sweep started is a child of this process.
-        if stat and stat.ppid == os.getpid():
-            with suppress(OSError):
-                if identify(stat.pid) == warden:
-                    os.waitpid(stat.pid, os.WNOHANG)
+        reap_warden(warden)
         return False
 
     async def _measure(self, kept: Kept, meter: Meter) -> None:

@@ -23,6 +23,7 @@ from mcptop.gateway.streams import Reader, Writer
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import EventKind
 from mcptop.process import backend, wire
+from mcptop.process.calls import Calls
 from mcptop.process.container import Container
 from mcptop.process.family import Family
 from mcptop.process.identity import identify_local, identity_of, pid_of
@@ -33,9 +34,12 @@ from mcptop.process.signals import send_signal
 from mcptop.process.snapshot import Snapshot
 from mcptop.process.teardown import Teardown
 from mcptop.process.wards import Ward
+from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
+from mcptop.supervisor.generations.call_notes import CallNotes
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.in_use import InUseProcesses
+from mcptop.supervisor.generations.left_running import LeftRunningJobs
 from mcptop.supervisor.generations.sweep import sweep
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.state.journal import Journal
@@ -91,6 +95,7 @@ class KeeperLink(Follower):
         links: set["KeeperLink"],
         journal: Journal,
         in_use: InUseProcesses,
+        left_running: LeftRunningJobs,
         secrets: tuple[str, ...],
     ) -> None:
         self.marker = OWN_PREFIX + os.urandom(6).hex()
@@ -106,6 +111,8 @@ class KeeperLink(Follower):
         self._links = links
         self._journal = journal
         self._in_use = in_use
+        self._left_running = left_running
+        self._leaves_nothing = False
         self._secrets = secrets
         self._keeps_nothing_because: str | None = None
         self._entry = entry
@@ -113,6 +120,7 @@ class KeeperLink(Follower):
         self._family: Family | None = None
         self._writer: Writer | None = None
         self._orders = Orders(self._write)
+        self.notes = CallNotes(Calls(left_running.home, entry.server, entry.number), Mask(secrets))
         self._framer = Framer()
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
@@ -167,6 +175,7 @@ class KeeperLink(Follower):
         self._close_stdio()
         self._family = Family(keeper, self.marker.encode(), list(self._entry.spare))
         self._note_spare()
+        self.notes.begin(self._family, self._orders, self._save_calls)
         Reader(lifeline.detach(), self._on_data, self._on_eof)
 
     def set_policy(self, policy: Policy) -> None:
@@ -216,6 +225,11 @@ class KeeperLink(Follower):
         self._keeps_nothing_because = reason
         self._orders.end_all()
 
+    def leave_nothing(self) -> None:
+        """Its teardown is to end what its tools have launched too."""
+        self._leaves_nothing = True
+        self._orders.end_launched()
+
     def members(self, shared: Snapshot | None = None) -> list[str]:
         """Its living processes. They are remembered, in case the keeper loses sight of them.
 
@@ -231,6 +245,8 @@ class KeeperLink(Follower):
             if backend.is_portable():
                 self._orders.watch(members)
             self._save(replace(self._entry, seen=seen))
+        if shared is not None and self._teardown is None:
+            self.notes.on_sample(members)
         return members
 
     @property
@@ -269,6 +285,14 @@ class KeeperLink(Follower):
         ward = Ward.of_warden(pid_of(warden))
         if ward is not None and ward.marker == self.marker.encode():
             self._in_use.add(ward, self._entry, self._secrets)
+
+    def on_launched(self, warden: str) -> None:
+        ward = Ward.of_warden(pid_of(warden))
+        if ward is not None and ward.marker == self.marker.encode():
+            self._left_running.add(ward, self._secrets)
+            if not self._is_hosts:
+                # From now on the supervisor adopts whatever those processes orphan.
+                self._children.expect_strangers()
 
     def on_left(self, message: str) -> None:
         self._journal.alert(message, self._entry.server, self._entry.number)
@@ -331,8 +355,11 @@ class KeeperLink(Follower):
             on_doubt=self._on_doubt,
             stop_timeout=timeout,
             may_keep=lambda: self._keeps_nothing_because is None,
+            calls=lambda: None if self._leaves_nothing else self.notes.calls,
         )
         await self._in_use.add_all(self.marker, self._entry, self._secrets)
+        for ward in self._left_running.wards_of(self.marker):
+            self.on_launched(ward.warden)
         if self._container is not None:
             with isolated():
                 if warning := await asyncio.to_thread(self._container.stop, timeout / 2):
@@ -347,6 +374,7 @@ class KeeperLink(Follower):
 
     def _finish(self, stragglers: int) -> None:
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
+        self.notes.close()
         self._links.discard(self)
         if reason := self._keeps_nothing_because:
             # The order may have come too late.
@@ -354,6 +382,9 @@ class KeeperLink(Follower):
                 self._in_use.end(self._entry.server, self._entry.number, reason)
         self._store.put(Table.LEDGER, self.marker, None)
         self._listener.on_empty(stragglers)
+
+    def _save_calls(self, calls: str) -> None:
+        self._save(replace(self._entry, calls=calls))
 
     def _save(self, entry: LedgerEntry) -> None:
         self._entry = entry

@@ -1,11 +1,13 @@
 """All keepers of one supervisor: their ledger, and those that have yet to call in."""
 
+import os
 import socket
 
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.in_use import InUseProcesses
 from mcptop.supervisor.generations.keeper import OWN_PREFIX, KeeperLink, KeeperListener, Tickets
+from mcptop.supervisor.generations.left_running import LeftRunningJobs
 from mcptop.supervisor.generations.sweep import OnStuck, sweep_leftover
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
@@ -18,6 +20,7 @@ class Keepers:
         self, clock: Clock, children: Children, store: Store, tasks: Tasks, journal: Journal
     ) -> None:
         self.in_use = InUseProcesses(clock, children, store, tasks, journal)
+        self.left_running = LeftRunningJobs(os.path.dirname(store.path), clock, tasks, journal)
         self._journal = journal
         self._links: set[KeeperLink] = set()
         self._clock = clock
@@ -45,6 +48,7 @@ class Keepers:
             self._links,
             self._journal,
             self.in_use,
+            self.left_running,
             secrets,
         )
 
@@ -56,6 +60,12 @@ class Keepers:
             if link.is_of(server, number):
                 link.keep_nothing(reason)
         self.in_use.end(server, number, reason, force=force)
+
+    def leave_nothing(self, server: str, number: int | None) -> None:
+        """The live generations are to end what their tools have launched too."""
+        for link in self._links:
+            if link.is_of(server, number):
+                link.leave_nothing()
 
     def owns(self, marker: str) -> bool:
         return marker.startswith(OWN_PREFIX)
@@ -69,4 +79,6 @@ class Keepers:
         """Of an earlier supervisor. Returns how many processes had to be ended."""
         ended = await sweep_leftover(self._clock, self._children, marker, entry, on_stuck)
         await self.in_use.add_all(marker, entry, None)
+        for ward in self.left_running.wards_of(marker):
+            self.left_running.add(ward, ())
         return ended

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from mcptop.process.calls import Calls
 from mcptop.process.family import Family
 from mcptop.process.identity import is_alive, pid_of
 from mcptop.process.in_use import InUse
+from mcptop.process.left_running import Leaving
 from mcptop.process.primitives import signal
 from mcptop.process.signals import send_signal
 from mcptop.process.snapshot import Snapshot
@@ -38,24 +40,27 @@ async def sweep(
     on_doubt: Callable[[list[int]], None] = lambda pids: None,
     stop_timeout: float = 4.0,
     may_keep: Callable[[], bool] = lambda: True,
+    calls: Callable[[], Calls | None] = lambda: None,
 ) -> int:
     """Returns how many processes had to be ended, once none is left.
 
     The keeper's session is a sign only if the keeper died `recent`ly. The orphans of a keeper that
     was this process's child have been `adopted` here. What a warden keeps is left alone, and what
     is in use gets a warden. Processes that may or may not be members are left, and `on_doubt` gets
-    their pids.
+    their pids. While `calls` gives the generation's calls, what they launched is left running.
     """
     reported = has_asked = False
     wards, in_use = Wards(), InUse(family.keeper_session, family.first_pid)
     doubtful: list[str] = []
+    leaving: Leaving | None = None
 
     def members() -> list[str]:
         orphans, are_members = children.unmarked_orphans(family.born) if adopted else ([], False)
         if are_members:
             family.seen.update(orphans)
-        snapshot = Snapshot()
-        found = family.members(snapshot, by_session=recent, by_marker=True)
+        wards.look_again()
+        snapshot, by_marker = Snapshot(), not wards.has_left(family.marker)
+        found = family.members(snapshot, by_session=recent, by_marker=by_marker)
         wards.look_again()
         suspects = {*orphans, *(family.doubtful(snapshot) if recent else ())}
         doubtful[:] = wards.without(list(filter(is_alive, suspects - {*found, *family.spared})))
@@ -67,6 +72,9 @@ async def sweep(
             # A scan can miss a process that forks and exits meanwhile. That one leaves a zombie
             # here if this process is a subreaper; otherwise a second look is all there is.
             alive = members() or members()
+            if (record := calls()) is not None:
+                leaving = leaving or Leaving(record, family, alive)
+                alive = leaving.without(alive)
             if may_keep():
                 if not has_asked:
                     in_use.find(alive, family.spared)
@@ -86,6 +94,9 @@ async def sweep(
             reported = True
             on_stuck([pid_of(member) for member in alive])
         await asyncio.sleep(max(teardown.pause(now), REST_PER_SCAN * (now - began)))
+    if leaving is not None and leaving.kept and calls() is not None:
+        with suppress(OSError):
+            await asyncio.to_thread(leaving.hand_over)
     if adopted:
         children.note_strangers()
     if doubtful:
@@ -108,7 +119,14 @@ async def sweep_leftover(
         with suppress(OSError):
             while is_alive(keeper) and clock.now() < patience.kill_at:
                 await asyncio.sleep(0.02)
-    teardown = Teardown(clock.now(), 0, entry.stop_timeout)
+    teardown, calls = Teardown(clock.now(), 0, entry.stop_timeout), Calls.decode(entry.calls)
     return await sweep(
-        clock, children, family, teardown, on_stuck, recent=False, stop_timeout=entry.stop_timeout
+        clock,
+        children,
+        family,
+        teardown,
+        on_stuck,
+        recent=False,
+        stop_timeout=entry.stop_timeout,
+        calls=lambda: calls,
     )

@@ -47,6 +47,8 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     born: int = 0
     spared: tuple[str, ...] = ()
     ready: float | None = None
+    calls: str = ""
+    """The text of a `Calls`, which tells a sweep what to leave running."""
 
 
 class SavedSession(Struct, frozen=True, kw_only=True):

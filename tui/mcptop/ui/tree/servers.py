@@ -37,6 +37,7 @@ from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
 from mcptop.ui.trails import Trails
 from mcptop.ui.tree.in_use import InUseNode
+from mcptop.ui.tree.left_running import LeftRunningNode
 from mcptop.ui.tree.outline import (
     ALWAYS,
     FOLDED,
@@ -92,12 +93,13 @@ class ServerNode(Node):
         self.server = server
         self.health = health(server)
         self.live = [generation for generation in server.generations if is_live(generation)]
-        self.foldable = bool(server.generations or server.in_use) or any(
+        has_left = bool(server.in_use or server.left_running)
+        self.foldable = bool(server.generations or has_left) or any(
             i.clients for i in server.instances
         )
         self.is_asleep = is_asleep(server)
         self.unfolds = {BROKEN: ALWAYS, OFF: ON_REQUEST}.get(self.health, WITH_ROOM)
-        if self.is_asleep and self.health == WELL and not server.in_use:
+        if self.is_asleep and self.health == WELL and not has_left:
             # Its row says it all, which leaves the room to those that are awake.
             self.unfolds = ON_REQUEST
 
@@ -118,6 +120,7 @@ class ServerNode(Node):
             for generation in reversed(shown)
         ]
         nodes += map(InUseNode, self.server.in_use)
+        nodes += map(LeftRunningNode, self.server.left_running)
         served = {generation.instance for generation in self.live}
         waiting = [i for i in instances.values() if i.id not in served and i.clients]
         if len(waiting) >= MANY_CONNECTIONS:

@@ -1,0 +1,58 @@
+"""Lists what tools have left running, from the wardens in the process table.
+
+It needs no supervisor, so `status`, `reap` and the report all give the same answer.
+"""
+
+import os
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from mcptop.control.status import LeftRunning
+from mcptop.home import state_folder
+from mcptop.measure.meter import MAX_COMMAND
+from mcptop.process.backend import system
+from mcptop.process.family import Family
+from mcptop.process.identity import is_alive, pid_of
+from mcptop.process.wards import Ward, Wards
+from mcptop.redaction import Mask, plain_text, redact_argv, secret_values
+
+
+class Job(Struct, frozen=True):
+    """One thing that a tool has launched, with its descendants."""
+
+    server: str
+    shown: LeftRunning
+    family: Family
+
+
+def present_jobs() -> list[Job]:
+    return jobs_of(Wards().all(), state_folder())
+
+
+def jobs_of(wards: Iterable[Ward], home: str, secrets: Iterable[str] = ()) -> list[Job]:
+    """Returns the living jobs of the servers of one state folder, oldest generation first."""
+    jobs: dict[str, Job] = {}
+    # While a warden hands over to a newer one, both list the same job.
+    for ward in wards:
+        if ward.left is None or ward.left.home != home:
+            continue
+        for launched in ward.left.launched:
+            if root := next(filter(is_alive, launched.roots), None):
+                shown = LeftRunning(
+                    pid=pid_of(root),
+                    tool=plain_text(launched.tool) or None,
+                    command=_command(pid_of(root), secrets),
+                    generation=ward.left.number or None,
+                )
+                family = launched.family(ward.family())
+                jobs[root] = Job(plain_text(ward.left.server), shown, family)
+    return sorted(jobs.values(), key=lambda job: (job.shown.generation or 0, job.shown.pid))
+
+
+def _command(pid: int, known: Iterable[str]) -> str:
+    """A job has inherited its server's variables, so it carries the secrets to be masked."""
+    argv = [os.fsdecode(word) for word in system.arguments(pid)]
+    entries = (os.fsdecode(entry).partition("=") for entry in system.environment(pid))
+    secrets = (*known, *secret_values(argv, {name: value for name, _, value in entries}))
+    return Mask(secrets)(" ".join(redact_argv(argv, secrets)))[:MAX_COMMAND]

@@ -1,0 +1,167 @@
+"""Tells what a tool has launched for the user from the helpers of its server.
+
+A process belongs to the user, and is left running with its descendants, if one of these holds:
+
+- A call started it, and it ignores SIGHUP.
+- A call started it, it has its own session, and it shares no pipe or socket with the rest.
+- It is connected to the user's display, and it shares no pipe or socket with the rest.
+
+Who shares with whom is best seen while the server lives, so `look` stores that in the `Calls`. For
+a process that no such look has seen, a pipe that leads out of the generation counts as sharing.
+"""
+
+from mcptop.process.backend import is_portable, system
+from mcptop.process.calls import Calls
+from mcptop.process.family import Family
+from mcptop.process.identity import identity_of
+from mcptop.process.in_use import living
+from mcptop.process.snapshot import Snapshot
+from mcptop.process.stat import Stat
+from mcptop.process.ties import Ties, kernel
+from mcptop.process.wards import Launched
+
+IGNORES, NAMED = "ignores", "named"
+REST, NOHUP, DISPLAY, ORPHAN, SESSION = "rest", "nohup", "display", "orphan", "session"
+Group = tuple[str, int]
+"""Processes that are judged together: their kind, with the pid or the session that unites them."""
+THE_REST: Group = (REST, 0)
+
+
+def nohup_signs(pid: int) -> set[str]:
+    """Node stops ignoring SIGHUP as it starts, but bash and zsh name `nohup` in its `$_`."""
+    signs = {IGNORES} if kernel.ignores_hangup(pid) else set()
+    if any(e.startswith(b"_=") and e.endswith(b"/nohup") for e in system.environment(pid)):
+        signs.add(NAMED)
+    return signs
+
+
+def note_server_signs(calls: Calls, family: Family) -> None:
+    """Call this just before the first call."""
+    if family.first_pid is None:
+        return
+    # The server is the first process, or a descendant to which that has handed down its stdio.
+    chain, stdio = {family.first_pid}, kernel.pipes_of(family.first_pid).keys()
+    for stat in living(family.members(Snapshot())):
+        if stat.ppid in chain and not stdio.isdisjoint(kernel.pipes_of(stat.pid)):
+            chain.add(stat.pid)
+    calls.server_signs = sorted({sign for pid in chain for sign in nohup_signs(pid)})
+
+
+def look(calls: Calls, family: Family) -> None:
+    """Stores in `calls` what can be seen only while the server lives."""
+    search = is_portable() and calls.first is not None
+    stats = living(family.members(Snapshot(), by_session=search, by_marker=search))
+    shared: dict[str, bool] = {}
+    if any(stat.pid != family.first_pid for stat in stats):
+        shared = _Judgement(calls, family, stats).sharing()
+    # If the server has just died, its helpers only seem to share nothing.
+    server = (s for s in stats if s.pid == family.first_pid or not calls.has_started(s))
+    if living(list(map(identity_of, server))):
+        calls.shared = shared
+    calls.tools = {identity_of(s): calls.tool_of(s) for s in stats if calls.has_started(s)}
+    del calls.recent[:-1]
+
+
+def find(calls: Calls, family: Family, members: list[str]) -> list[Launched]:
+    """Returns what is to be left running as the generation ends, oldest first."""
+    return _Judgement(calls, family, living(members)).launched()
+
+
+class _Judgement:
+    def __init__(self, calls: Calls, family: Family, stats: list[Stat]) -> None:
+        """In `stats`, parents come before their children."""
+        self._calls = calls
+        self._family = family
+        self._stats = {stat.pid: stat for stat in stats}
+        self._ties = Ties(list(self._stats))
+        self._groups: dict[int, Group] = {}
+        for stat in stats:
+            self._groups[stat.pid] = self._group_of(stat)
+        self._clusters = self._join_sharers()
+
+    def _group_of(self, stat: Stat) -> Group:
+        if stat.pid == self._family.first_pid:
+            return THE_REST
+        parent, parents = self._stats.get(stat.ppid), self._groups.get(stat.ppid, THE_REST)
+        if parents[0] == NOHUP:
+            return parents
+        signs = nohup_signs(stat.pid) if self._calls.has_started(stat) else set()
+        if signs and signs - (nohup_signs(parent.pid) if parent else {*self._calls.server_signs}):
+            return NOHUP, stat.pid
+        if stat.pid in self._ties.on_display:
+            return DISPLAY, stat.pid
+        if parent and parents[0] in (DISPLAY, ORPHAN) and parent.session == stat.session:
+            return parents
+        if stat.session != self._family.keeper_session:
+            return SESSION, stat.session
+        # Under a server that ignores SIGHUP itself, this is all that shows of a `nohup` job.
+        return (ORPHAN, stat.pid) if IGNORES in signs and parent is None else THE_REST
+
+    def _join_sharers(self) -> list[list[Stat]]:
+        """Returns the processes in clusters. No cluster shares a pipe or socket with another."""
+        joined = {group: {group} for group in self._groups.values()}
+        for pids in self._ties.sharers:
+            groups = {self._groups[pid] for pid in pids if self._groups[pid][0] != NOHUP}
+            if len({id(joined[group]) for group in groups}) > 1:
+                union = {other for group in groups for other in joined[group]}
+                joined |= dict.fromkeys(union, union)
+        clusters: dict[int, list[Stat]] = {}
+        for pid, group in self._groups.items():
+            clusters.setdefault(id(joined[group]), []).append(self._stats[pid])
+        return list(clusters.values())
+
+    def _kinds(self, cluster: list[Stat]) -> set[str]:
+        return {self._groups[stat.pid][0] for stat in cluster}
+
+    def _earlier_verdicts(self, cluster: list[Stat]) -> set[bool | None]:
+        return {self._calls.shared.get(identity_of(stat)) for stat in cluster}
+
+    def _has_dead_end(self, cluster: list[Stat]) -> bool:
+        return any(stat.pid in self._ties.with_dead_end for stat in cluster)
+
+    def _is_cut_loose(self, cluster: list[Stat]) -> bool:
+        """True if the cluster has nothing of the server's in it, as it stands now."""
+        kinds = self._kinds(cluster)
+        # A browser's crash reporter has a session of its own, and is as old as the browser.
+        return REST not in kinds and (
+            DISPLAY in kinds or all(map(self._calls.has_started, cluster))
+        )
+
+    def sharing(self) -> dict[str, bool]:
+        """Returns whether each detached process shares with the rest, where that can be seen."""
+        verdicts: dict[str, bool] = {}
+        for cluster in self._clusters:
+            is_shared = not self._is_cut_loose(cluster) or (
+                True in self._earlier_verdicts(cluster) and self._has_dead_end(cluster)
+            )
+            if is_shared or all(stat.pid not in self._ties.unclear for stat in cluster):
+                detached = (s for s in cluster if self._groups[s.pid][0] not in (REST, NOHUP))
+                verdicts |= dict.fromkeys(map(identity_of, detached), is_shared)
+        return verdicts
+
+    def _is_users(self, cluster: list[Stat]) -> bool:
+        if NOHUP in self._kinds(cluster):
+            return True
+        verdicts = self._earlier_verdicts(cluster)
+        if not self._is_cut_loose(cluster) or True in verdicts:
+            return False
+        return False in verdicts or not self._has_dead_end(cluster)
+
+    def launched(self) -> list[Launched]:
+        leaders = {s.pid: c[0].pid for c in filter(self._is_users, self._clusters) for s in c}
+        by_leader: dict[int, Launched] = {}
+        by_pid: dict[int, Launched] = {}
+        for stat in self._stats.values():
+            leader, launched = leaders.get(stat.pid), by_pid.get(stat.ppid)
+            if launched is None and leader is not None:
+                launched = by_leader.get(leader) or Launched(self._calls.tool_of(stat), [], [])
+                launched.roots.append(identity_of(stat))
+            if launched is None:
+                continue
+            by_pid[stat.pid] = launched
+            if leader is not None:
+                by_leader.setdefault(leader, launched)
+            is_own = stat.session == stat.pid or self._groups[stat.pid][0] == SESSION
+            if is_own and stat.session not in launched.sessions:
+                launched.sessions.append(stat.session)
+        return list(dict.fromkeys(by_pid.values()))

@@ -1,0 +1,100 @@
+"""Leaving what a tool has launched for the user, following it, and ending it when the user asks.
+
+One warden lists all that one generation has left running. It never signals any of it.
+"""
+
+import time
+
+from mcptop.process import launched
+from mcptop.process.calls import Calls
+from mcptop.process.family import Family
+from mcptop.process.identity import identity_of, is_alive
+from mcptop.process.in_use import living
+from mcptop.process.snapshot import Snapshot
+from mcptop.process.teardown import Teardown
+from mcptop.process.wards import Launched, Left, Ward, Wards
+
+
+class Leaving:
+    """What one teardown leaves running."""
+
+    def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
+        self.kept: set[str] = set()
+        """The processes that stay, as of the latest `without`."""
+        found = launched.find(calls, family, members)
+        self._following = Following(Left(calls.home, calls.server, calls.number, found), family)
+
+    def without(self, members: list[str]) -> list[str]:
+        """Returns those of the members that are to be ended."""
+        self.kept = self._following.look(thorough=True)
+        return [member for member in members if member not in self.kept]
+
+    def hand_over(self) -> str | None:
+        """Starts the warden and returns it. Without a warden the processes stay, but unlisted."""
+        return self._following.start_warden()
+
+
+class Following:
+    """Keeps track of what was left running while its processes come and go."""
+
+    def __init__(self, left: Left, generation: Family) -> None:
+        self._left = left
+        self._generation = generation
+        self._families = [(each.tool, each.family(generation)) for each in left.launched]
+
+    def look(self, *, thorough: bool) -> set[str]:
+        """Returns the living processes. A `thorough` look reads the whole process table."""
+        snapshot, alive = Snapshot(), set()
+        for _, family in self._families:
+            alive.update(family.members(snapshot, by_session=thorough and bool(family.sessions)))
+        self._families = [(tool, family) for tool, family in self._families if family.seen]
+        return alive
+
+    def adopt_strays(self, wards: Wards) -> None:
+        """Adds the orphans that only the generation's marker gives away, such as a daemon."""
+        marked = self._generation.members(Snapshot(), by_marker=True)
+        wards.look_again()
+        if strays := set(wards.without(marked)) - self.look(thorough=True):
+            tools = {each.tool for each in self._left.launched}
+            tool = tools.pop() if len(tools) == 1 else ""
+            for root in _roots(strays):
+                self._families.append((tool, Launched(tool, [root], []).family(self._generation)))
+
+    def _present(self) -> list[Launched]:
+        found = (Launched(tool, _roots(f.seen), sorted(f.sessions)) for tool, f in self._families)
+        return [each for each in found if each.roots]
+
+    def has_new_roots(self) -> bool:
+        """True if a process can no longer be found from the roots that the warden lists."""
+        listed = set(self._left.roots)
+        return any(not listed.issuperset(each.roots) for each in self._present())
+
+    def start_warden(self) -> str | None:
+        """Returns a new warden for what lives now, or None if nothing lives or none can start."""
+        left = Left(self._left.home, self._left.server, self._left.number, self._present())
+        if not left.launched:
+            return None
+        generation = self._generation
+        ward = Ward(generation.marker, left.roots, 0, generation.spare, generation.spared)
+        ward.left = left
+        return ward.warden if ward.start_warden() else None
+
+
+def _roots(members: set[str]) -> list[str]:
+    """Returns the members whose parent is no member, oldest first."""
+    stats = sorted(living(list(members)), key=lambda stat: (stat.start, stat.pid))
+    pids = {stat.pid for stat in stats}
+    return [identity_of(stat) for stat in stats if stat.ppid not in pids]
+
+
+def end(families: list[Family], grace: float) -> list[str]:
+    """Ends these processes with TERM, and KILL after `grace`. Returns those that outlast KILL."""
+    teardown = Teardown(time.monotonic(), 0, grace)
+    while True:
+        snapshot = Snapshot()
+        found = (member for f in families for member in f.members(snapshot, by_session=True))
+        members, now = list(filter(is_alive, found)), time.monotonic()
+        if not members or teardown.is_stuck(now):
+            return members
+        teardown.step(now, members)
+        time.sleep(max(teardown.pause(now), 0))

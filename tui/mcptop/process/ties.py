@@ -1,0 +1,57 @@
+"""The pipes and sockets of a generation's processes: who shares one, and who has a display."""
+
+import os
+import sys
+
+from mcptop.process.in_use import sockets
+
+if sys.platform == "darwin":
+    from mcptop.process import ties_darwin as kernel
+else:
+    from mcptop.process import ties_linux as kernel
+
+__all__ = ["Ties", "kernel"]
+
+
+def is_display(path: bytes) -> bool:
+    """True if an X11 server or a Wayland compositor listens at such a path."""
+    name = os.path.basename(path)
+    return b"/.X11-unix/X" in path or name.startswith((b"wayland-", b"org.xquartz:"))
+
+
+class Ties:
+    """One look at the fds of these processes."""
+
+    def __init__(self, pids: list[int]) -> None:
+        self.sharers: list[list[int]] = []
+        """Each list has the processes that hold either end of one pipe or socket."""
+        self.on_display: set[int] = set()
+        self.with_dead_end: set[int] = set()
+        """These hold the generation's stdio, or a pipe or socket pair whose other end has gone."""
+        self.unclear: set[int] = set()
+        """These hold a socket whose peer cannot be seen, as in another network namespace."""
+        pipes = {pid: kernel.pipes_of(pid) for pid in pids}
+        held = {pid: sockets.keys_of(pid) or set() for pid in pids}
+        described = sockets.describe(held)
+        holders: dict[str, list[int]] = {}
+        for pid in pids:
+            for key in (*pipes[pid], *held[pid]):
+                holders.setdefault(key, []).append(pid)
+
+        peers = {key: end.peer for key, end in described.items()}
+        for pid in pids:
+            peers |= pipes[pid]
+            piped = {*pipes[pid], *kernel.stdio_sockets(pid)}
+            if any(peers.get(key) not in holders for key in piped):
+                self.with_dead_end.add(pid)
+            if not held[pid] <= described.keys():
+                self.unclear.add(pid)
+            # Only a Unix socket that has dialled, or that is one of a pair, has no address.
+            unnamed = [end for end in map(described.get, held[pid]) if end and not end.address]
+            if any(end.peer is None for end in unnamed):
+                self.with_dead_end.add(pid)
+            outward = [end for end in unnamed if end.peer and end.peer not in holders]
+            if outward and any(map(is_display, kernel.dialled_paths(pid, outward))):
+                self.on_display.add(pid)
+        for key, own in holders.items():
+            self.sharers.append(own + holders.get(peers.get(key) or "", []))

@@ -1,0 +1,64 @@
+"""What ties a process to others on Linux, apart from its sockets' peers. All is read from /proc."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+
+from mcptop.process import sockets_linux
+from mcptop.process.primitives import signal
+from mcptop.process.sockets import Socket
+
+TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+def moment() -> tuple[int, int]:
+    """Returns a value that is below the `(start, pid)` of every process that starts from now on.
+
+    Start times come in ticks of 10 ms, so the latest pid orders the processes of one tick.
+    """
+    latest_pid = 0
+    with suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as file:
+        latest_pid = int(file.read(256).split()[-1])
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NANOSECONDS, latest_pid
+
+
+def ignores_hangup(pid: int) -> bool:
+    """True if the process ignores SIGHUP."""
+    with (
+        suppress(FileNotFoundError, ProcessLookupError, PermissionError),
+        open(f"/proc/{pid}/status", "rb") as file,
+    ):
+        mask = file.read().partition(b"\nSigIgn:")[2].partition(b"\n")[0]
+        return bool(int(mask or b"0", 16) >> (signal.SIGHUP - 1) & 1)
+    return False
+
+
+def pipes_of(pid: int) -> dict[str, str]:
+    """Returns the key of each end of a pipe that the process holds, with the other end's key."""
+    ends = {}
+    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            link = f"/proc/{pid}/fd/{fd}"
+            with suppress(FileNotFoundError):
+                if (pipe := os.readlink(link)).startswith("pipe:"):
+                    # Both ends have one inode, and the link's mode tells which end this is.
+                    own, other = "wr" if os.lstat(link).st_mode & stat.S_IWUSR else "rw"
+                    ends[pipe + own] = pipe + other
+    return ends
+
+
+def stdio_sockets(pid: int) -> set[str]:
+    """Returns the keys of the sockets that are the process's stdin, stdout or stderr."""
+    keys = set()
+    for fd in range(3):
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            if (target := os.readlink(f"/proc/{pid}/fd/{fd}")).startswith(sockets_linux.PREFIX):
+                keys.add(sockets_linux.key_of(target))
+    return keys
+
+
+def dialled_paths(pid: int, ends: list[Socket]) -> list[bytes]:
+    """Returns the paths to which these Unix sockets of the process are connected."""
+    peers = sockets_linux.describe({pid: {end.peer for end in ends if end.peer}})
+    return [bytes.fromhex(peer.address) for peer in peers.values()]

@@ -1,0 +1,67 @@
+"""Passes a client's lines on to a server that runs under a keeper alone, and notes its calls.
+
+The keeper has to know of calls to tell what a tool has launched from what the start-up code has.
+"""
+
+import json
+from contextlib import suppress
+
+from mcptop.process import launched
+from mcptop.process.calls import MAX_TOOL, Calls
+from mcptop.process.family import Family
+from mcptop.process.lifeline import Orders
+from mcptop.process.ties import kernel
+
+MAX_LINE = 64 * 2**20
+"""A longer line is passed on in parts, and is not read."""
+
+
+class CallWatch:
+    def __init__(self, calls: Calls, family: Family, orders: Orders, to_server: int) -> None:
+        self._calls = calls
+        self._family = family
+        self._orders = orders
+        self._to_server = to_server
+
+    def run(self) -> None:
+        """Copies stdin to the server until either is closed. It owns the server's stdin."""
+        with (
+            suppress(OSError),
+            open(0, "rb", closefd=False) as client,
+            open(self._to_server, "wb") as server,
+        ):
+            while line := client.readline(MAX_LINE):
+                with suppress(OSError):
+                    self._note(line)
+                server.write(line)
+                server.flush()
+            self._look()
+
+    def _note(self, line: bytes) -> None:
+        calls, tool = self._calls, _tool_in(line)
+        if tool is None or (calls.recent and calls.recent[-1][2] == tool):
+            return
+        if calls.first is None:
+            launched.note_server_signs(calls, self._family)
+            self._orders.calls(calls.encode())
+        moment = kernel.moment()
+        calls.note(*moment, tool)
+        self._orders.call(*moment, tool)
+
+    def _look(self) -> None:
+        """The server still lives, until its stdin is closed."""
+        launched.look(self._calls, self._family)
+        self._orders.calls(self._calls.encode())
+
+
+def _tool_in(line: bytes) -> str | None:
+    """Returns the tool that the line calls, or the last of them if it is a batch."""
+    try:
+        parsed = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    for message in reversed(parsed) if isinstance(parsed, list) else [parsed]:
+        match message:
+            case {"method": "tools/call", "params": {"name": str(tool)}}:
+                return tool.encode(errors="replace").decode()[:MAX_TOOL]
+    return None

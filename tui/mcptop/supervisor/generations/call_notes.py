@@ -1,0 +1,104 @@
+"""Notes one generation's calls, so that its teardown can tell what a tool has launched.
+
+The keeper is told whenever another tool is at work. A run of calls to one tool costs nothing more.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from mcptop.control.status import Outcome
+from mcptop.gateway.calls import MAX_NAME, is_call
+from mcptop.gateway.message import Message
+from mcptop.process import launched
+from mcptop.process.calls import MAX_TOOL, Calls
+from mcptop.process.family import Family
+from mcptop.process.lifeline import Orders
+from mcptop.process.ties import kernel
+from mcptop.redaction import Mask
+
+LOOKS_AFTER_CHANGE = 2
+"""A new process may still be making or dropping its connections at the first look."""
+SAVES_BETWEEN_LOOKS = 8
+"""A script that alternates between tools must not cause a write to disk for each call."""
+
+
+class _Keeper(NamedTuple):
+    family: Family
+    orders: Orders
+    save: Callable[[str], None]
+    """Puts the record in the keeper's ledger entry."""
+
+
+class CallNotes:
+    def __init__(self, calls: Calls, mask: Mask) -> None:
+        self.calls = calls
+        self._mask = mask
+        self._keeper: _Keeper | None = None
+        self._in_flight: list[str] = []
+        self._tool: str | None = None
+        self._members: list[str] = []
+        self._looks_due = 0
+        self._sent = ""
+
+    def begin(self, family: Family, orders: Orders, save: Callable[[str], None]) -> None:
+        """The keeper has its first orders, and may now be sent others."""
+        self._keeper = _Keeper(family, orders, save)
+        self._send(self._keeper)
+
+    def close(self) -> None:
+        self._keeper = None
+
+    def call_began(self, request: Message) -> None:
+        if tool := _name(request):
+            self._in_flight.append(tool)
+            self._looks_due = LOOKS_AFTER_CHANGE
+            if tool != self._tool:
+                self._note(tool)
+
+    def call_ended(self, request: Message, _outcome: Outcome) -> None:
+        if (tool := _name(request)) in self._in_flight:
+            self._in_flight.remove(tool)
+            self._looks_due = LOOKS_AFTER_CHANGE
+            if self._in_flight and self._in_flight[-1] != self._tool:
+                self._note(self._in_flight[-1])
+
+    def _note(self, tool: str) -> None:
+        calls, keeper = self.calls, self._keeper
+        if calls.first is None and keeper is not None:
+            with suppress(OSError):
+                launched.note_server_signs(calls, keeper.family)
+            self._send(keeper)
+        shown = self._mask(tool[:MAX_NAME])[:MAX_TOOL]
+        self._tool, moment = tool, kernel.moment()
+        calls.note(*moment, shown)
+        if keeper is not None:
+            keeper.orders.call(*moment, shown)
+            if len(calls.recent) <= SAVES_BETWEEN_LOOKS:
+                keeper.save(calls.encode())
+
+    def on_sample(self, members: list[str]) -> None:
+        if members != self._members:
+            self._members, self._looks_due = members, LOOKS_AFTER_CHANGE
+        if self._looks_due and self.calls.first is not None:
+            self._looks_due -= 1
+            self.look()
+
+    def look(self) -> None:
+        """Call this only while the server is thought to live."""
+        if self._keeper is not None:
+            with suppress(OSError):
+                launched.look(self.calls, self._keeper.family)
+            self._send(self._keeper)
+
+    def _send(self, keeper: _Keeper) -> None:
+        if (record := self.calls.encode()) != self._sent:
+            self._sent = record
+            keeper.orders.calls(record)
+            if self.calls.first is not None:
+                keeper.save(record)
+
+
+def _name(request: Message) -> str:
+    """Returns the tool or else the method of a call, and "" for any other request."""
+    return request.tool or (request.method if is_call(request.method) else "")
