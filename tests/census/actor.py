@@ -85,6 +85,14 @@ def run_timer():
             os.read(read, 1)
 
 
+def take_call(how):
+    """Waits for one line, and answers it or starts the child that it describes."""
+    line = sys.stdin.readline()
+    started = start(json.loads(line)) if how == "start" else os.write(1, line.encode())
+    open(staged("called"), "w").close()
+    return started
+
+
 def tell_signal(number, _):
     with open(staged("signals"), "a") as file:
         file.write(f"{os.getpid()} {number}\n")
@@ -115,6 +123,8 @@ def main():
     name = os.path.basename(sys.argv[0])
     with open(staged("ready"), "a") as ready:
         ready.write(f"{os.getpid()} {name}\n")
+    if part.get("on_call"):
+        held.append(take_call(part["on_call"]))
     if part.get("write"):
         write_results(part["write"])
     if part.get("timer"):

@@ -11,6 +11,7 @@ from mcptop.census import blind_spots, findings, verdicts, zombies
 from mcptop.census.doubts import Doubts
 from mcptop.census.history import LASTING, Endings, Lasting, is_busy
 from mcptop.census.hosts import is_shim
+from mcptop.census.recent_work import RecentWork
 from mcptop.census.recognise.helpers import Helpers
 from mcptop.census.recognise.sightings import KnownServers, Recogniser, Sighting
 from mcptop.census.recognise.table import NoSuchProcess, ProcessId, ProcessTable
@@ -25,7 +26,7 @@ from mcptop.control.machine import (
     Machine,
     Totals,
     Verdict,
-    reclaimable,
+    surely_reclaimable,
 )
 from mcptop.control.status import Fds, Process
 from mcptop.measure import lsof
@@ -64,6 +65,7 @@ class Census:
         self._last_scan: float | None = None
         self._helpers = Helpers()
         self.work = Work()
+        self._recent_work = RecentWork()
         self._hosted: set[ProcessId] = set()
         """The launchers and servers that were seen under a known host."""
 
@@ -150,7 +152,7 @@ class Census:
             time=snapshot.time,
             hosts=tuple(hosts),
             findings=tuple(findings.find(hosts, symptoms)),
-            reclaimable=reclaimable(
+            reclaimable=surely_reclaimable(
                 copy for host in hosts for server in host.servers for copy in server.generations
             ),
             scanned=len(snapshot.scope),
@@ -188,11 +190,15 @@ class Census:
         judged = verdicts.with_edits(sightings, verdicts.judge(sightings))
         leaked = [sighting for sighting, verdict in judged if verdict is not Verdict.LIVE]
         doubts = Doubts(snapshot, leaked, spare, self.work)
+        self._recent_work.update(snapshot, sightings)
         copies: defaultdict[int | None, dict[str, list[Copy]]] = defaultdict(dict)
         for sighting, verdict in judged:
             first, is_live = snapshot.entries[sighting.pids[0]], verdict is Verdict.LIVE
             footprint = _footprint(sighting.pids, processes)
             launchers = [pid for pid in sighting.chain[:-1] if pid in processes]
+            doubt = None if is_live else doubts.about(sighting)
+            if verdict is Verdict.SUPERSEDED:
+                doubt = doubt or self._recent_work.doubt(snapshot, sighting)
             copy = Copy(
                 pid=first.pid,
                 identity=first.identity,
@@ -203,7 +209,7 @@ class Census:
                 processes=tuple([processes[pid] for pid in sighting.pids]),
                 footprint=footprint,
                 launchers_footprint=_footprint(launchers, processes) if launchers else 0,
-                doubt=None if is_live else doubts.about(sighting),
+                doubt=doubt,
                 config=sighting.config,
             )
             copies[sighting.host].setdefault(sighting.name, []).append(copy)

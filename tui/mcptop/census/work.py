@@ -117,9 +117,14 @@ def _has_written(snapshot: ProcessTable, pid: int, before: _Effort, now: _Effort
     has_changed_a_file = any(before.files.get(path) != now.files[path] for path in now.files)
     if before.written is None or now.written is None:
         return has_changed_a_file
-    size, calls = now.written[0] - before.written[0], now.written[1] - before.written[1]
-    if size <= 0:
+    if now.written[0] <= before.written[0]:
         return False
     targets = (snapshot.files.targets(pid) or {}).items()
     may_wake_itself = any(fd > 2 and name.startswith((EVENT, PIPE, SOCKET)) for fd, name in targets)
-    return has_changed_a_file or size > WAKE_UP_BYTES * calls or not may_wake_itself
+    is_output = is_more_than_wake_ups(before.written, now.written)
+    return has_changed_a_file or is_output or not may_wake_itself
+
+
+def is_more_than_wake_ups(before: Written, now: Written) -> bool:
+    """True if the writes between two readings were larger than an event loop's wake-ups."""
+    return now[0] - before[0] > WAKE_UP_BYTES * (now[1] - before[1])

@@ -16,7 +16,7 @@ from mcptop.census.reaper import Target
 from mcptop.cli.columns import aligned, clipped
 from mcptop.cli.doctor_bill import by_host, by_server
 from mcptop.control import bill
-from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, reclaimable
+from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
 from mcptop.process import backend
 from mcptop.units import count, format_bytes, format_duration
 
@@ -78,7 +78,7 @@ def show_targets(targets: Sequence[Target]) -> None:
 
 def _verdict(machine: Machine) -> str:
     if machine.findings:
-        size = reclaimable(copy for copy in bill.copies_of(machine.hosts) if not copy.doubt)
+        size = surely_reclaimable(bill.copies_of(machine.hosts))
         freed = f", {format_bytes(size)} to reclaim" if size else ""
         doubtful = sum(finding.doubtful for finding in machine.findings)
         doubts = f" ({doubtful:,} doubtful)" if doubtful else ""

@@ -60,6 +60,11 @@ def reclaimable(copies: Iterable[Copy]) -> int | None:
     return None if None in sizes else sum(filter(None, sizes))
 
 
+def surely_reclaimable(copies: Iterable[Copy]) -> int | None:
+    """Returns what a reap of the copies would free, which leaves the doubtful ones alone."""
+    return reclaimable(copy for copy in copies if not copy.doubt)
+
+
 class EndedCopy(Struct, frozen=True, kw_only=True):
     """A copy that ended while the census watched."""
 

@@ -78,6 +78,11 @@ class Helpers:
         return found
 
 
+def is_browser(argv: Sequence[str]) -> bool:
+    """True if the command line names a browser's profile, as a driver's browser does."""
+    return bool(_PROFILE.search(" ".join(argv)))
+
+
 def _hinted(snapshot: ProcessTable) -> Iterator[tuple[int, str, _Hint]]:
     adopters = {1, snapshot.under or 1}
     adopters.update(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from mcptop.control.machine import REAPABLE, Copy, reclaimable
+from mcptop.control.machine import REAPABLE, Copy, surely_reclaimable
 from mcptop.ui.draw.columns import Usage
 from mcptop.ui.draw.line import Ink, Span
 from mcptop.ui.tree.outline import Node
@@ -29,5 +29,5 @@ class CopiesNode(Node):
         return self.name
 
     def _reclaim(self) -> Span:
-        size = reclaimable(self.copies)
+        size = surely_reclaimable(self.copies)
         return Span(format_bytes(size) if size else "", Ink.WARN)
