@@ -21,9 +21,9 @@ def test_forty_instances_fit_one_screen_with_who_sleeps_and_what_that_saves(caps
 def test_an_older_supervisor_is_named_with_how_to_replace_it(capsys, monkeypatch):
     monkeypatch.setattr(mcptop, "__version__", "9.0.0")
     for on_demand, advice in ((True, "`kill 4100`"), (False, "Restart `mcptop serve`")):
-        show(fleet(on_demand=on_demand))
+        show(fleet(on_demand=on_demand, release="0.2.0"))
         said = capsys.readouterr().out
-        assert "the supervisor is older (0.1.0) than this mcptop (9.0.0)" in said and advice in said
+        assert "the supervisor is older (0.2.0) than this mcptop (9.0.0)" in said and advice in said
 
 
 def test_a_running_supervisor_is_called_older_only_by_a_newer_mcptop(sandbox, capsys, monkeypatch):

@@ -8,7 +8,7 @@ from tests.support.fleet import fleet
 @pytest.mark.parametrize(
     ("theirs", "ours", "is_older"),
     [
-        (None, "0.2.0.dev0", True),
+        ("0.1.9", "0.2.0.dev0", True),
         ("0.2.0.dev0", "0.2.0.dev0", False),
         ("0.2.0.dev3", "0.2.0rc1", True),
         ("0.2.0rc1", "0.2.0", True),

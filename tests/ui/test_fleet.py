@@ -42,5 +42,5 @@ async def test_forty_instances_show_who_sleeps_why_the_others_do_not_and_the_sav
 
 async def test_an_older_supervisor_is_in_the_banner(monkeypatch):
     monkeypatch.setattr(mcptop, "__version__", "9.0.0")
-    async with showing(fleet(on_demand=True), SMALL) as viewer:
-        await viewer.sees("supervisor: older (0.1.0)", "`kill 4100`")
+    async with showing(fleet(on_demand=True, release="0.2.0"), SMALL) as viewer:
+        await viewer.sees("supervisor: older (0.2.0)", "`kill 4100`")

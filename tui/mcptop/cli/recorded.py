@@ -58,9 +58,7 @@ async def _have_it_saved(socket: str) -> tuple[bool, str | None]:
     try:
         async with asyncio.timeout(SAVE_PATIENCE):
             done = await ControlClient(socket).ask(messages.SaveHistory(), messages.Done)
-    except RefusedError:
-        return True, "the running supervisor is an older one, which records no history"
-    except SupervisorStopped as error:
+    except (RefusedError, SupervisorStopped) as error:
         return True, str(error)
     except TimeoutError:
         return True, "the supervisor is slow to answer, so the latest history may be missing"

@@ -8,8 +8,6 @@ from msgspec import Struct
 import mcptop
 from mcptop.control.status import Instance, Server, ServerState, Supervisor
 
-FIRST_RELEASE = "0.1.0"
-"""The only one that does not tell its version."""
 ASLEEP = "asleep"
 
 _STAGES = {"dev": 0, "a": 1, "b": 2, "rc": 3, "": 4, "post": 5}
@@ -54,7 +52,7 @@ def state_word(server: Server) -> str:
 
 def older_notice(supervisor: Supervisor) -> tuple[str, str] | None:
     """What is the matter and what to do, if it runs an earlier release than this program."""
-    release = supervisor.release or FIRST_RELEASE
+    release = supervisor.release or ""
     theirs, ours = _order(release), _order(mcptop.__version__)
     if not theirs or not ours or theirs >= ours:
         return None

@@ -36,7 +36,6 @@ class ShimHello(Struct, frozen=True, kw_only=True):
     name: str = ""
     cwd: str = ""
     launch: str | None = None
-    release: str | None = None
     env: str | None = None
     """Of `connect`, as a launch with no command."""
 
@@ -91,10 +90,7 @@ def _choose(
     if hello.launch is not None:
         wrapped = Wrapped(shim, _launch(hello.launch), name)
         server = registry.get_wrapped(wrapped.name, wrapped.earlier_names)
-        # An older shim's keeper could neither be sent a launch nor be detached.
-        return partial(
-            connect_wrapped, server, wrapped, shim, pid if hello.release else None
-        ), wrapped.mask
+        return partial(connect_wrapped, server, wrapped, shim, pid), wrapped.mask
     server = registry.find_configured(plain_text(name))
     if hello.env is not None and supervisor.inheritance.by_shim:
         env = _launch(hello.env).env
