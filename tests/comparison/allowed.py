@@ -55,7 +55,7 @@ class Allowed(Enum):
         "for up to `drain_timeout`."
     )
     LEFTOVERS = (
-        "What it leaves running is ended, as guarantee 1 says. One slow start that its host gave "
+        "Its helpers are ended, as guarantee 1 says. One slow start that its host gave "
         "up on is kept for the host's next try."
     )
     EXIT = (

@@ -255,6 +255,8 @@ class Comparison:
             )
         if direct.stderr.strip() and direct.stderr.splitlines()[0] not in wrapped.stderr:
             self.differs(f"stderr was {wrapped.stderr[:300]}, not {direct.stderr[:300]}")
+        if wrapped.lost_daemons:
+            self.differs(f"{wrapped.lost_daemons} were ended, though a call had detached them")
         if wrapped.left or direct.left:
             self.differs(f"{wrapped.left} stayed", (Allowed.LEFTOVERS, not wrapped.left))
         if wrapped.exit != direct.exit:

@@ -59,6 +59,7 @@ class Run:
     stdout_ended_early: bool = False
     stderr: bytes = b""
     left: list = field(default_factory=list)
+    lost_daemons: list = field(default_factory=list)
     exit: int | None = None
 
 
@@ -208,8 +209,9 @@ class Host:
         until(lambda: not any(map(is_live, self._noted_pids())), "the server to go")
         if self.is_wrapped:
             until(self._has_no_generation, "its generation to end")
-        run.left = list(filter(is_live, daemons))
-        for pid in run.left:
+        run.left = list(filter(is_live, self._noted("helper")))
+        run.lost_daemons = [pid for pid in daemons if not is_live(pid)]
+        for pid in (*run.left, *filter(is_live, daemons)):
             kill(pid)
         lines = [line.encode("latin-1") for line in self._noted("read")]
         for tapped in sorted(self.notes.glob("*.input")):

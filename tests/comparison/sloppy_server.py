@@ -152,7 +152,8 @@ class Server:
             news = [{"method": "notifications/message", "params": {"data": n}} for n in range(2)]
             self.write(b"[%s]\n" % b",".join(map(self.spell, news)))
         elif name == "daemon":
-            self.start_daemon()
+            self.leave("helper")
+            self.leave("daemon")
         elif name == "leave_launcher":
             self.leave_launcher()
         prefix = PREFIXES[arguments["kind"]] if name == "prefix" else b""
@@ -160,10 +161,16 @@ class Server:
         while self.put_off:
             self.answer(self.put_off.pop(), {"content": []})
 
-    def start_daemon(self):
+    def leave(self, kind):
+        """A daemon has a session of its own, and a helper stays in the server's."""
+        detached, childs_end = os.pipe()
         if pid := os.fork():
-            return self.note("daemon", pid)
-        os.setsid()
+            os.close(childs_end)
+            os.read(detached, 1)
+            os.close(detached)
+            return self.note(kind, pid)
+        if kind == "daemon":
+            os.setsid()
         os.closerange(0, 32)
         time.sleep(LIFETIME)
         os._exit(0)

@@ -72,7 +72,8 @@ def leave_helper(trait):
         return
     _signal.alarm(LIFETIME)
     if trait != "holds-stdio":
-        posix.closerange(0, 3)
+        # A daemon that shared no pipe with its server would be the user's, and be left running.
+        posix.closerange(0, 2 if trait == "daemon" else 3)
     if trait == "ignores-term":
         _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
     if trait == "daemon":

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import sys
@@ -258,17 +259,36 @@ def test_only_the_users_word_ends_it(sandbox, backend):
 
 
 def test_reap_leaves_a_job_that_looks_like_an_orphaned_server(sandbox, any_backend):
-    sandbox.serve()
+    supervisor = sandbox.serve()
     (script := sandbox.path / "mcp-server-job.py").write_text("import time; time.sleep(100)")
     client = connect(sandbox)
-    line = f"nohup {sys.executable} {script} <&0 & echo $!"
+    line = f"nohup {sys.executable} {script} <&0 2>/dev/null & echo $!"
     job = int(client.text("launch", line=line))
     until(lambda: command_of(job).startswith(sys.executable))
     client.close()
     until(lambda: job in listed(sandbox))
     sandbox.run("reap", "--yes")
     assert is_live(job)
-    sandbox.ask(messages.Kill(server="s", force=True))
+
+    # Only its warden keeps it from being taken for an orphan.
+    supervisor.terminate()
+    supervisor.wait(30)
+    kill(*wardens(sandbox))
+    until(lambda: not wardens(sandbox))
+    sandbox.run("reap", "--yes")
+    assert not is_live(job)
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+def test_a_tmux_server_is_left_with_its_panes_as_one_job(sandbox, backend):
+    sandbox.serve()
+    client, tmux = connect(sandbox), f"tmux -f /dev/null -S {sandbox.path}/tmux"
+    line = f"{tmux} new -d -P -F '#{{pid}} #{{pane_pid}}' sleep 100"
+    server, pane = map(int, client.text("terminal", line=line).split())
+    until(lambda: is_sleep(pane))
+    client.close()
+    ended(sandbox, "s")
+    assert (listed(sandbox), survivors([server, pane])) == ({server: "terminal"}, [server, pane])
 
 
 def test_more_than_eight_are_a_warning_and_all_stay(sandbox):
