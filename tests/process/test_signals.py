@@ -18,8 +18,6 @@ from mcptop.process.signals import OwnChild, send_signal
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 
-NOBODY = 65534
-
 
 def test_a_reused_pid_is_never_signalled(sandbox, backend):
     process = sandbox.spawn(["sleep", "60"])
@@ -45,7 +43,7 @@ def test_init_the_caller_and_its_ancestors_are_refused(backend):
 
 def test_another_users_process_is_refused_even_to_root(sandbox, backend):
     try:
-        process = sandbox.spawn(["sleep", "60"], user=NOBODY, cwd="/")
+        process = sandbox.spawn(["sleep", "60"], user=os.geteuid() + 1, cwd="/")
     except OSError:
         pytest.skip("needs root")
     assert not send_signal(identity.identify(process.pid), signal.SIGCONT)
