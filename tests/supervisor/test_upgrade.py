@@ -78,6 +78,16 @@ def test_it_says_that_it_is_older_and_hands_over_once_no_server_holds_state(
     assert warning(sandbox) == ""
 
 
+def test_an_older_supervisor_answers_the_app_without_the_new_files(sandbox, installed):
+    installed.wrapped("s").whoami()
+    for path in installed.package.glob("supervisor/control/*.py"):
+        path.write_text("raise ImportError")
+    installed.upgrade()
+    server = sandbox.ask(messages.GetTools(server="s")).tools
+    assert [(tool.name, tool.calls) for tool in server.tools] == [("whoami", 1)]
+    assert sandbox.ask(messages.GetInfo(server="s")).origin.cwd == str(sandbox.path)
+
+
 def test_a_shim_finds_a_package_that_has_moved(sandbox, installed):
     client = installed.wrapped("s")
     old = sandbox.supervisor_pid()

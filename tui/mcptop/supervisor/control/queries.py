@@ -18,7 +18,7 @@ from mcptop.control.status import LogLine
 from mcptop.gateway.interfaces import UnknownServer
 from mcptop.gateway.streams import Writer
 from mcptop.redaction import masked, plain_text
-from mcptop.supervisor.control import commands
+from mcptop.supervisor.control import commands, past, processes
 from mcptop.supervisor.control.calls import describe_calls
 from mcptop.supervisor.control.connection import Link
 from mcptop.supervisor.control.left_running import describe_with_jobs
@@ -126,13 +126,8 @@ class Conversation:
                 | messages.GetTools()
                 | messages.GetReport()
             ):
-                # Imported here, like the next: a supervisor that nobody watches never needs it.
-                from mcptop.supervisor.control import past
-
                 return await past.answer(supervisor, request)
             case messages.GetFds() | messages.GetProcess() | messages.GetInfo():
-                from mcptop.supervisor.control import processes
-
                 return await processes.answer(supervisor, request)
             case messages.Watch():
                 await self._stream(self._watch(request))
