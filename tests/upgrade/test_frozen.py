@@ -81,8 +81,9 @@ def test_a_keeper_obeys_a_released_supervisor(sandbox):
 
 
 def test_a_keeper_takes_a_policy_and_processes_to_watch(sandbox):
-    watched, spared = (sandbox.spawn(["/bin/sleep", seconds]) for seconds in (100, 101))
     _, lifeline = start_keeper(sandbox, PACKAGE)
+    # No member of a generation is older than its keeper.
+    watched, spared = (sandbox.spawn(["/bin/sleep", seconds]) for seconds in (100, 101))
     lifeline.send(line("start", "c0ffee", 200), stdio(sandbox)[1])
     lifeline.send(line("launch", "", 0, 2, "/bin/sleep", 102))
     lifeline.send(line("policy", 200, "*sleep 101"))
