@@ -194,7 +194,7 @@ class Supervisor(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     """What is wrong now: a config that does not load, state that cannot be saved."""
     release: str | None = None
-    """Its version of mcptop. None is 0.1.0, which does not tell."""
+    """The supervisor's version of mcptop."""
     memory_budget: int | None = None
     has_past: bool = False
     """Servers have been adopted or supervised here, even if none is listed now."""

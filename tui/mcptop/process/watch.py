@@ -95,7 +95,7 @@ class Watch:
                 self._stop(self._stop_timeout / 2 if self._server else 0, self._stop_timeout)
             case ("stop", [term_after, kill_after]):
                 self._stop(float(term_after), float(kill_after))
-                # How a supervisor that does not know `all` says `kill --force`.
+                # A stop with no grace, as after a supervisor's second signal, keeps no daemon.
                 if float(kill_after) == 0 and self._stop_timeout > 0:
                     self._keep_nothing()
             case ("all", _):
