@@ -79,6 +79,11 @@ class Bystanders:
     def reuse(self, pid, *, leader_stays):
         """True if a new session with that id was begun. Only PID 1 of a namespace may ask."""
         assert os.getpid() == 1, "the numbering of pids is not this process's to change"
+        # Until it is reaped, an orphan of the old session holds the id.
+        for orphan in psutil.Process().children():
+            with suppress(OSError):
+                if os.getsid(orphan.pid) == pid:
+                    os.waitpid(orphan.pid, os.WNOHANG)
         if psutil.pid_exists(pid):
             return False
         mode = "leader" if leader_stays else "leaderless"

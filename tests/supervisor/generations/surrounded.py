@@ -12,6 +12,7 @@ import random
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -79,7 +80,10 @@ class Trial:
                 kill(pids[victim])
         if "supervisor" in victims:
             until(lambda: not is_live(self.supervisor), "the supervisor to die")
-        self.reuse(server["ppid"], members[0])
+        stays = self.dice.random() < 0.5
+        reuse = partial(self.bystanders.reuse, server["ppid"], leader_stays=stays)
+        until(lambda: not is_live(members[0]), "the server to exit")
+        until(reuse, "the keeper's pid to be reused")
         if "supervisor" in victims:
             self.serve()
         until(lambda: self.has_ended(number), f"#{number} to end")
@@ -89,19 +93,6 @@ class Trial:
             self.left += [f"{fault}, {victims}: {p.cmdline()}" for p in survivors(members)]
         for process in survivors(members):
             process.kill()
-
-    def reuse(self, keeper, server):
-        leader_stays = self.dice.random() < 0.5
-
-        def is_reused():
-            # The server holds the id of the keeper's session until it has been reaped.
-            with suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            return self.bystanders.reuse(keeper, leader_stays=leader_stays)
-
-        until(lambda: not is_live(server), "the server to exit")
-        until(is_reused, "the keeper's pid to be reused")
 
     def has_ended(self, number):
         return any(g.number == number for g in generations(self.sandbox, "s", "ended"))

@@ -1,6 +1,8 @@
 """No process is signalled unless something proves that it is a generation's."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -12,10 +14,10 @@ from mcptop.process.identity import identify
 from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.state.store import Store, Table
 from tests.support.bystanders import PID_NAMESPACE, Bystanders, can_make_namespace
-from tests.support.fixtures import CHECKOUT, mcptop_argv, server_entry
+from tests.support.fixtures import CHECKOUT, entry, mcptop_argv, server_argv, server_entry
 from tests.support.leftovers import is_live
 from tests.support.signals import kill
-from tests.support.supervised import connected, ended, messages_of, ready, wrapped
+from tests.support.supervised import ended, messages_of, ready, wrapped
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.linux
@@ -106,11 +108,20 @@ def test_a_daemon_that_on_alert_started_is_left(sandbox, then):
 
 
 def test_an_unmarked_orphan_that_only_the_keeper_can_have_left_is_ended(sandbox):
-    sandbox.write_config([server_entry("s", max_crashes=1)])
-    sandbox.serve()
-    client = connected(sandbox, "s").open()
-    keeper = client.whoami()["ppid"]
-    orphan = int(client.text("spawn", traits="daemon,clear-env,retitle"))
+    gate, note = sandbox.path / "gate", sandbox.path / "daemon"
+    os.mkfifo(gate)
+    daemon = f"env -i setsid sleep 120 & echo $! >{note}"
+    script = f'(read line <{gate}; {daemon}) >/dev/null 2>&1 & exec "$@"'
+    sandbox.write_config([entry("s", ["sh", "-c", script, "sh", *server_argv()], max_crashes=1)])
+    supervisor = sandbox.serve()
+    keeper = psutil.Process(ready(sandbox, "s").pid).ppid()
+    # Stopped, the supervisor cannot see the daemon in a measurement.
+    supervisor.send_signal(signal.SIGSTOP)
+    gate.write_text("\n")
+    orphan = psutil.Process(int(until(lambda: note.exists() and note.read_text())))
+    until(lambda: orphan.name() == "sleep" and orphan.ppid() == keeper)
     kill(keeper)
+    until(lambda: not is_live(keeper))
+    supervisor.send_signal(signal.SIGCONT)
     ended(sandbox, "s")
     assert not is_live(orphan)
