@@ -47,19 +47,37 @@ def note_server_signs(calls: Calls, family: Family) -> None:
     calls.server_signs = sorted({sign for pid in chain for sign in nohup_signs(pid)})
 
 
+class Look:
+    """One look at a living server. Its slow part, `read_fds`, may run in another thread."""
+
+    def __init__(self, calls: Calls, family: Family, snapshot: Snapshot) -> None:
+        search = is_portable() and calls.first is not None
+        self._calls = calls
+        self._family = family
+        self._earlier_calls = max(len(calls.recent) - 1, 0)
+        self._stats = living(family.members(snapshot, by_session=search, by_marker=search))
+        self.has_others = any(stat.pid != family.first_pid for stat in self._stats)
+        """False for a server that is one process, whose fds need not be read."""
+        self._shared: dict[str, bool] = {}
+
+    def read_fds(self) -> None:
+        if self.has_others:
+            self._shared = _Judgement(self._calls, self._family, self._stats).sharing()
+
+    def store(self) -> None:
+        calls, stats, first = self._calls, self._stats, self._family.first_pid
+        # If the server has just died, its helpers only seem to share nothing.
+        if living([identity_of(s) for s in stats if s.pid == first or not calls.has_started(s)]):
+            calls.shared = self._shared
+        calls.tools = {identity_of(s): calls.tool_of(s) for s in stats if calls.has_started(s)}
+        del calls.recent[: min(self._earlier_calls, len(calls.recent) - 1)]
+
+
 def look(calls: Calls, family: Family) -> None:
     """Stores in `calls` what can be seen only while the server lives."""
-    search = is_portable() and calls.first is not None
-    stats = living(family.members(Snapshot(), by_session=search, by_marker=search))
-    shared: dict[str, bool] = {}
-    if any(stat.pid != family.first_pid for stat in stats):
-        shared = _Judgement(calls, family, stats).sharing()
-    # If the server has just died, its helpers only seem to share nothing.
-    server = (s for s in stats if s.pid == family.first_pid or not calls.has_started(s))
-    if living(list(map(identity_of, server))):
-        calls.shared = shared
-    calls.tools = {identity_of(s): calls.tool_of(s) for s in stats if calls.has_started(s)}
-    del calls.recent[:-1]
+    present = Look(calls, family, Snapshot())
+    present.read_fds()
+    present.store()
 
 
 def find(calls: Calls, family: Family, members: list[str]) -> list[Launched]:

@@ -3,6 +3,7 @@
 The keeper is told whenever another tool is at work. A run of calls to one tool costs nothing more.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,8 +15,11 @@ from mcptop.process import launched
 from mcptop.process.calls import MAX_TOOL, Calls
 from mcptop.process.family import Family
 from mcptop.process.lifeline import Orders
+from mcptop.process.snapshot import Snapshot
 from mcptop.process.ties import kernel
 from mcptop.redaction import Mask
+from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.tasks import Tasks
 
 LOOKS_AFTER_CHANGE = 2
 """A new process may still be making or dropping its connections at the first look."""
@@ -31,9 +35,11 @@ class _Keeper(NamedTuple):
 
 
 class CallNotes:
-    def __init__(self, calls: Calls, mask: Mask) -> None:
+    def __init__(self, calls: Calls, mask: Mask, tasks: Tasks) -> None:
         self.calls = calls
         self._mask = mask
+        self._tasks = tasks
+        self._looking: launched.Look | None = None
         self._keeper: _Keeper | None = None
         self._in_flight: list[str] = []
         self._tool: str | None = None
@@ -44,24 +50,27 @@ class CallNotes:
     def begin(self, family: Family, orders: Orders, save: Callable[[str], None]) -> None:
         """The keeper has its first orders, and may now be sent others."""
         self._keeper = _Keeper(family, orders, save)
-        self._send(self._keeper)
+        with isolated():
+            self._send(self._keeper)
 
     def close(self) -> None:
-        self._keeper = None
+        self._keeper = self._looking = None
 
     def call_began(self, request: Message) -> None:
         if tool := _name(request):
             self._in_flight.append(tool)
             self._looks_due = LOOKS_AFTER_CHANGE
             if tool != self._tool:
-                self._note(tool)
+                with isolated():
+                    self._note(tool)
 
     def call_ended(self, request: Message, _outcome: Outcome) -> None:
         if (tool := _name(request)) in self._in_flight:
             self._in_flight.remove(tool)
             self._looks_due = LOOKS_AFTER_CHANGE
             if self._in_flight and self._in_flight[-1] != self._tool:
-                self._note(self._in_flight[-1])
+                with isolated():
+                    self._note(self._in_flight[-1])
 
     def _note(self, tool: str) -> None:
         calls, keeper = self.calls, self._keeper
@@ -77,19 +86,34 @@ class CallNotes:
             if len(calls.recent) <= SAVES_BETWEEN_LOOKS:
                 keeper.save(calls.encode())
 
-    def on_sample(self, members: list[str]) -> None:
+    def on_sample(self, members: list[str], snapshot: Snapshot) -> None:
         if members != self._members:
             self._members, self._looks_due = members, LOOKS_AFTER_CHANGE
-        if self._looks_due and self.calls.first is not None:
+        keeper, is_due = self._keeper, self._looks_due and self.calls.first is not None
+        if is_due and keeper is not None and self._looking is None:
             self._looks_due -= 1
-            self.look()
+            self._looking = launched.Look(self.calls, keeper.family, snapshot)
+            self._tasks.start(self._finish_look(self._looking, keeper))
+
+    async def _finish_look(self, look: launched.Look, keeper: _Keeper) -> None:
+        try:
+            with suppress(OSError):
+                if look.has_others:
+                    # A browser has a thousand fds, and no call should wait for those.
+                    await asyncio.to_thread(look.read_fds)
+                if self._looking is look:
+                    look.store()
+                    self._send(keeper)
+        finally:
+            self._looking = None
 
     def look(self) -> None:
-        """Call this only while the server is thought to live."""
+        """The last look, just before the living server is told to stop."""
+        self._looking = None
         if self._keeper is not None:
-            with suppress(OSError):
+            with isolated(), suppress(OSError):
                 launched.look(self.calls, self._keeper.family)
-            self._send(self._keeper)
+                self._send(self._keeper)
 
     def _send(self, keeper: _Keeper) -> None:
         if (record := self.calls.encode()) != self._sent:

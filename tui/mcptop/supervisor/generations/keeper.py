@@ -120,7 +120,8 @@ class KeeperLink(Follower):
         self._family: Family | None = None
         self._writer: Writer | None = None
         self._orders = Orders(self._write)
-        self.notes = CallNotes(Calls(left_running.home, entry.server, entry.number), Mask(secrets))
+        calls = Calls(left_running.home, entry.server, entry.number)
+        self.notes = CallNotes(calls, Mask(secrets), tasks)
         self._framer = Framer()
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
@@ -246,7 +247,7 @@ class KeeperLink(Follower):
                 self._orders.watch(members)
             self._save(replace(self._entry, seen=seen))
         if shared is not None and self._teardown is None:
-            self.notes.on_sample(members)
+            self.notes.on_sample(members, shared)
         return members
 
     @property
