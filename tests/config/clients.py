@@ -142,5 +142,7 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be-unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16-le-unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "no-last-newline": lambda text: text.rstrip().encode(),
 }

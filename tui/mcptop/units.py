@@ -1,12 +1,12 @@
-"""Sizes, durations and counts as people read them."""
+"""Formats sizes, durations, counts and names for the messages that people read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-BYTES_A_TOKEN = 4
+BYTES_PER_TOKEN = 4
 
 
 def format_bytes(size: float) -> str:
-    """`412 MB`, `5.4 GB`: decimal units, as the config's MB is."""
+    """Returns a size such as `412 MB` or `5.4 GB`. Units are decimal, as in the config."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
@@ -15,7 +15,7 @@ def format_bytes(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """`40 ms`, `1.2 s`, `11 s`, `14 min`, `2 h 14 min`, `3 d`."""
+    """Returns a duration such as `40 ms`, `1.2 s`, `14 min`, `2 h 14 min` or `3 d`."""
     if seconds < 0.00995:
         return f"{max(seconds, 0) * 1000:.2g} ms"
     if seconds < 0.9995:
@@ -32,8 +32,26 @@ def format_duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if minutes else f"{hours} h"
 
 
+def format_ago(moment: float | None, now: float) -> str:
+    """Returns how long before `now` a moment was, such as `14 min ago`, or `never` for None."""
+    if moment is None:
+        return "never"
+    return "just now" if now - moment < 10 else f"{format_duration(now - moment)} ago"
+
+
+def did_you_mean(typed: str, known: Iterable[str], form: str = '"{}"') -> str:
+    """Returns a question that offers the known name closest to `typed`, or "" if none is close.
+
+    `form` is the format string in which that name is shown.
+    """
+    import difflib
+
+    close = difflib.get_close_matches(typed, known, n=1)
+    return f"Did you mean {form.format(close[0])}?" if close else ""
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 crash`, `5 crashes`, `2 copies`."""
+    """Returns the number with its noun, such as `1 crash`, `5 crashes` or `2 copies`."""
     if number == 1:
         return f"1 {noun}"
     if plural is None:
@@ -42,12 +60,15 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    """`a, b, …`, with the dots only if some are left out."""
+    """Joins at most `most` names with commas, and adds `…` if some were left out."""
     return ", ".join([*names[:most], "…"] if len(names) > most else names)
 
 
 def format_leaves(amounts: dict[str, float], fd_word: str = "fd") -> str:
-    """`2 sockets and 1.0 MB`, from what a call leaves of `fds`, `processes` and `memory`."""
+    """Describes what one call of a tool leaks, such as `2 sockets and 1.0 MB`.
+
+    `amounts` may have the keys `fds`, `processes` and `memory`. `fd_word` is the noun for an fd.
+    """
     parts = []
     for key, noun, plural in (
         ("fds", fd_word, f"{fd_word}s"),
@@ -62,5 +83,5 @@ def format_leaves(amounts: dict[str, float], fd_word: str = "fd") -> str:
 
 
 def format_tokens(size: int) -> str:
-    """A rough figure for definitions of this many bytes."""
-    return f"{int(float(f'{size / BYTES_A_TOKEN:.2g}')):,}"
+    """Estimates, to two digits, how many tokens `size` bytes of tool definitions take."""
+    return f"{int(float(f'{size / BYTES_PER_TOKEN:.2g}')):,}"

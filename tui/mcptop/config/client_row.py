@@ -1,4 +1,4 @@
-"""The columns of the table in `clients.py`."""
+"""Defines the types of the table in `clients.py`, which describes every known MCP client."""
 
 from enum import Flag, auto
 
@@ -7,9 +7,12 @@ from msgspec import Struct
 from mcptop.config.syntax import Syntax
 
 APP_FOLDERS = ("~/Library/Application Support", "~/.config", "$XDG_CONFIG_HOME")
+"""These are the folders in which desktop apps store their settings, on macOS and on Linux."""
 
 
 class Variables(Flag):
+    """The flags say which kinds of variable reference a client expands in its config."""
+
     NONE = 0
     SHELL = auto()  # ${NAME}, ${NAME:-default}
     BARE = auto()  # $NAME
@@ -21,40 +24,58 @@ class Variables(Flag):
 
 
 class HostKind(Struct, frozen=True):
-    """How a program that launches servers looks in a process list."""
+    """Describes how a host, a program that launches MCP servers, looks in a process list."""
 
     name: str
     programs: tuple[str, ...] = ()
-    """Names of its executable or entry script."""
+    """The host's executable or entry script has one of these names."""
     marks: tuple[str, ...] = ()
-    """Parts of the path of that file, or of its process title."""
+    """The host's executable path or process title contains one of these strings."""
     configs: tuple[str, ...] = ()
-    """Parts of the paths of its config files. The census takes them from the rows."""
+    """The paths of the host's config files contain these strings.
+
+    The census adds more from the globs of each `Format` that lists the host.
+    """
     is_editor: bool = False
-    """It runs all sorts of helpers on pipes, so being its child says little."""
+    """True if the host runs many helpers on pipes, so that its child need not be a server."""
 
 
 class Format(Struct, frozen=True, kw_only=True):
+    """Describes one kind of config file: where a client stores it, and how the client reads it."""
+
     client: str
+    """This name is shown to the user."""
     hosts: tuple[HostKind, ...] = ()
-    """The programs that launch these files' servers."""
+    """These programs launch the servers that such a file defines."""
     syntax: Syntax = Syntax.JSON
     maps: tuple[tuple[str, ...], ...] = (("mcpServers",),)
-    """The keys under which its servers stand. `*` is the folder of any project."""
+    """Each key path leads to a collection of servers.
+
+    `*` stands for any project's folder, and an empty path means that the servers are at the top of
+    the file.
+    """
     sole_entry: tuple[str, ...] = ()
-    """The keys of the only server in a manifest, which has the manifest's name."""
+    """For a manifest that defines a single server, this key path leads to that server."""
     marks: tuple[str, ...] = ()
-    """Keys, at the top or in an entry, that tell it from the formats with the same map."""
+    """These keys, at the top or in an entry, tell this format from others with the same `maps`."""
     variables: Variables = Variables.NONE
     user_files: tuple[str, ...] = ()
-    """Globs. One that opens with a variable counts only if that is set."""
+    """These globs match the user-wide files.
+
+    A glob that starts with an unset variable is skipped.
+    """
     project_files: tuple[str, ...] = ()
+    """These globs are relative to a project's folder."""
     read_only: str = ""
-    """Why `adopt` must not edit these files, and what to do. Only its place marks such a file."""
+    """If `adopt` must not edit these files, this text says why and what to do instead.
+
+    A file is given a read-only format by its path alone, never by its content.
+    """
     exclusive_keys: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Each key, with the keys that make the client reject its file if an entry has them too."""
+    """The client rejects the file if one entry has both a key and any of the keys paired with it.
+    """
     expands_home_in_args: bool = False
     reads_command_as_line: bool = False
-    """It splits `command` at spaces, or hands it to a shell."""
+    """True if the client splits `command` at spaces, or hands it to a shell."""
     passes_on_env: bool = True
-    """Its servers get all of its own variables, and not just a few usual ones."""
+    """True if servers inherit the client's whole environment, and not just a few variables."""

@@ -1,7 +1,10 @@
-"""Every client that mcptop knows, in one table: its files, their format, and its processes.
+"""Lists every MCP client that mcptop knows: its config files, their format, and its processes.
 
-A client has more than one row if its files differ in syntax, or in whether `adopt` may edit them.
+A client has more than one row if its files differ in syntax, or in whether `adopt` may edit them. A
+row has a name of its own if other code, such as `adopt/client_rules.py`, refers to it.
 """
+
+from collections.abc import Iterable
 
 from mcptop.config.client_row import APP_FOLDERS, Format, HostKind, Variables
 from mcptop.config.syntax import Syntax
@@ -16,35 +19,36 @@ _OVERWRITTEN = (
 )
 
 
-def _within(folders: tuple[str, ...], *names: str) -> tuple[str, ...]:
+def within(folders: Iterable[str], *names: str) -> tuple[str, ...]:
+    """Returns the path of each name in each folder."""
     return tuple(f"{folder}/{name}" for folder in folders for name in names)
 
 
 def _in_editors(name: str) -> tuple[str, ...]:
-    """A file that an extension keeps in any of the editors that can run it."""
-    editors = (*_within(APP_FOLDERS, *_CODES, "Cursor", "Windsurf"), "~/.vscode-server/data")
-    return _within(editors, f"User/globalStorage/{name}")
+    """Returns the paths of an extension's file in every editor that can run the extension."""
+    editors = (*within(APP_FOLDERS, *_CODES, "Cursor", "Windsurf"), "~/.vscode-server/data")
+    return within(editors, f"User/globalStorage/{name}")
 
 
 def _editor(name: str, programs: tuple[str, ...], *marks: str) -> HostKind:
     return HostKind(name, programs, marks, is_editor=True)
 
 
-_CLAUDE = HostKind(
+_CLAUDE_HOST = HostKind(
     "claude",
     ("claude", "claude-code"),
     ("/claude/versions/", "/@anthropic-ai/claude-code/", "/@anthropic-ai/claude-agent-sdk/"),
 )
-_CLAUDE_DESKTOP = HostKind(
+_CLAUDE_DESKTOP_HOST = HostKind(
     "claude-desktop", ("claude-desktop",), ("/Claude.app/Contents/MacOS/", "/Claude Helper")
 )
-_CODEX = HostKind("codex", ("codex",), ("/codex-x86_64-", "/codex-aarch64-"))
-_CONTINUE = HostKind("continue", ("cn", "continue-binary"), ("/@continuedev/cli/",))
-_COPILOT = HostKind("copilot", ("copilot",), ("/@github/copilot/",))
-_GEMINI = HostKind("gemini", ("gemini", "gemini-cli"), ("/@google/gemini-cli/",))
-_QWEN = HostKind("qwen", ("qwen", "qwen-code"), ("/@qwen-code/qwen-code/",))
+_CODEX_HOST = HostKind("codex", ("codex",), ("/codex-x86_64-", "/codex-aarch64-"))
+_CONTINUE_HOST = HostKind("continue", ("cn", "continue-binary"), ("/@continuedev/cli/",))
+_COPILOT_HOST = HostKind("copilot", ("copilot",), ("/@github/copilot/",))
+_GEMINI_HOST = HostKind("gemini", ("gemini", "gemini-cli"), ("/@google/gemini-cli/",))
+_QWEN_HOST = HostKind("qwen", ("qwen", "qwen-code"), ("/@qwen-code/qwen-code/",))
 _QWEN_HOMES = ("~/.qwen", "$QWEN_HOME")
-_VS_CODE = _editor(
+_VS_CODE_HOST = _editor(
     "vscode",
     ("code", "code-insiders", "codium"),
     *("Code Helper", "Code - Insiders Helper", "VSCodium Helper", "/out/bootstrap-fork"),
@@ -64,101 +68,137 @@ MCPLEX = Format(
     marks=("gateway", "router", "security", "roles"),
     variables=Variables.SHELL,
 )
+CODEX = Format(
+    client="Codex",
+    hosts=(_CODEX_HOST,),
+    syntax=Syntax.TOML,
+    maps=(("mcp_servers",),),
+    user_files=within(("~/.codex", "$CODEX_HOME"), "config.toml", "*.config.toml"),
+    project_files=(".codex/config.toml",),
+    exclusive_keys=(
+        ("command", ("url", "bearer_token_env_var", "http_headers", "env_http_headers")),
+        ("url", ("args", "env", "env_vars", "cwd")),
+    ),
+    passes_on_env=False,
+)
+CLAUDE_CODE = Format(
+    client="Claude Code",
+    hosts=(_CLAUDE_HOST,),
+    maps=(("mcpServers",), ("projects", "*", "mcpServers")),
+    marks=("projects", "numStartups"),
+    variables=Variables.SHELL,
+    user_files=("~/.claude.json", "$CLAUDE_CONFIG_DIR/.claude.json"),
+    project_files=(".mcp.json",),
+)
+CLAUDE_DESKTOP = Format(
+    client="Claude Desktop",
+    hosts=(_CLAUDE_DESKTOP_HOST,),
+    marks=("globalShortcut", "preferences"),
+    user_files=within(APP_FOLDERS, "Claude/claude_desktop_config.json"),
+    passes_on_env=False,
+)
+CURSOR = Format(
+    client="Cursor",
+    hosts=(
+        HostKind("cursor-agent", ("cursor-agent",), ("/cursor-agent/versions/",)),
+        _editor("cursor", ("cursor", "Cursor"), "Cursor Helper", "/.cursor-server/bin/"),
+    ),
+    variables=Variables.EDITOR,
+    user_files=("~/.cursor/mcp.json",),
+    project_files=(".cursor/mcp.json",),
+    reads_command_as_line=True,
+)
+VS_CODE = Format(
+    client="VS Code",
+    hosts=(_VS_CODE_HOST,),
+    maps=(("servers",), ("mcp", "servers")),
+    marks=("inputs",),
+    variables=Variables.EDITOR,
+    user_files=(
+        *within(
+            within(APP_FOLDERS, *_CODES),
+            *("User/mcp.json", "User/settings.json", "User/profiles/*/mcp.json"),
+        ),
+        *within(("~/.vscode-server", "~/.vscode-server-insiders"), "data/User/mcp.json"),
+    ),
+    project_files=(".vscode/mcp.json",),
+    expands_home_in_args=True,
+)
+GEMINI_CLI = Format(
+    client="Gemini CLI",
+    hosts=(_GEMINI_HOST,),
+    marks=("general", "security", "mcp", "selectedAuthType", "trust", "httpUrl"),
+    variables=Variables.SHELL | Variables.BARE,
+    user_files=("~/.gemini/settings.json", "$GEMINI_CLI_HOME/.gemini/settings.json"),
+    project_files=(".gemini/settings.json",),
+)
+OPENCODE = Format(
+    client="OpenCode",
+    hosts=(HostKind("opencode", ("opencode", ".opencode")),),
+    maps=(("mcp",), ("mcp", "servers")),
+    marks=("environment", "$schema"),
+    variables=Variables.BRACES,
+    user_files=(
+        *within(
+            (*within(_XDG, "opencode"), "~/.opencode", "$OPENCODE_CONFIG_DIR"),
+            *("opencode.json", "opencode.jsonc"),
+        ),
+        *within(_XDG, "opencode/config.json"),
+        "$OPENCODE_CONFIG",
+    ),
+    project_files=(
+        *(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        *("opencode.json", "opencode.jsonc"),
+    ),
+)
+AMP = Format(
+    client="Amp",
+    hosts=(HostKind("amp", ("amp",), ("/@sourcegraph/amp/", "/@ampcode/cli/")),),
+    maps=(("amp.mcpServers",),),
+    variables=Variables.SHELL,
+    user_files=within(_XDG, "amp/settings.json"),
+    project_files=(".amp/settings.json",),
+)
+COPILOT_CLI = Format(
+    client="Copilot CLI",
+    hosts=(_COPILOT_HOST,),
+    variables=Variables.SHELL | Variables.BARE,
+    user_files=("~/.copilot/mcp-config.json", "$COPILOT_HOME/mcp-config.json"),
+    project_files=(".github/mcp.json",),
+)
+GOOSE = Format(
+    client="Goose",
+    hosts=(HostKind("goose", ("goose", "goosed")),),
+    syntax=Syntax.YAML,
+    maps=(("extensions",),),
+    user_files=within(_XDG, "goose/config.yaml"),
+)
+QWEN_CODE = Format(
+    client="Qwen Code",
+    hosts=(_QWEN_HOST,),
+    variables=Variables.SHELL | Variables.BARE,
+    user_files=within(_QWEN_HOMES, "settings.json"),
+    project_files=(".qwen/settings.json",),
+)
 
-# Of the formats that fit a file equally well, the first is taken.
+# The order matters: if several formats fit a file equally well, the first is chosen.
 FORMATS = (
     MCPTOP,
     MCPLEX,
-    Format(
-        client="Codex",
-        hosts=(_CODEX,),
-        syntax=Syntax.TOML,
-        maps=(("mcp_servers",),),
-        user_files=_within(("~/.codex", "$CODEX_HOME"), "config.toml", "*.config.toml"),
-        project_files=(".codex/config.toml",),
-        exclusive_keys=(
-            ("command", ("url", "bearer_token_env_var", "http_headers", "env_http_headers")),
-            ("url", ("args", "env", "env_vars", "cwd")),
-        ),
-        passes_on_env=False,
-    ),
+    CODEX,
     Format(client="mcpServers", variables=_USUAL),
     Format(client="mcpServers", syntax=Syntax.YAML, variables=_USUAL | Variables.TEMPLATE),
-    Format(
-        client="Claude Code",
-        hosts=(_CLAUDE,),
-        maps=(("mcpServers",), ("projects", "*", "mcpServers")),
-        marks=("projects", "numStartups"),
-        variables=Variables.SHELL,
-        user_files=("~/.claude.json", "$CLAUDE_CONFIG_DIR/.claude.json"),
-        project_files=(".mcp.json",),
-    ),
-    Format(
-        client="Claude Desktop",
-        hosts=(_CLAUDE_DESKTOP,),
-        marks=("globalShortcut", "preferences"),
-        user_files=_within(APP_FOLDERS, "Claude/claude_desktop_config.json"),
-        passes_on_env=False,
-    ),
-    Format(
-        client="Cursor",
-        hosts=(
-            HostKind("cursor-agent", ("cursor-agent",), ("/cursor-agent/versions/",)),
-            _editor("cursor", ("cursor", "Cursor"), "Cursor Helper", "/.cursor-server/bin/"),
-        ),
-        variables=Variables.EDITOR,
-        user_files=("~/.cursor/mcp.json",),
-        project_files=(".cursor/mcp.json",),
-        reads_command_as_line=True,
-    ),
-    Format(
-        client="VS Code",
-        hosts=(_VS_CODE,),
-        maps=(("servers",), ("mcp", "servers")),
-        marks=("inputs",),
-        variables=Variables.EDITOR,
-        user_files=(
-            *_within(
-                _within(APP_FOLDERS, *_CODES),
-                *("User/mcp.json", "User/settings.json", "User/profiles/*/mcp.json"),
-            ),
-            *_within(("~/.vscode-server", "~/.vscode-server-insiders"), "data/User/mcp.json"),
-        ),
-        project_files=(".vscode/mcp.json",),
-        expands_home_in_args=True,
-    ),
-    Format(
-        client="Gemini CLI",
-        hosts=(_GEMINI,),
-        marks=("general", "security", "mcp", "selectedAuthType", "trust", "httpUrl"),
-        variables=Variables.SHELL | Variables.BARE,
-        user_files=("~/.gemini/settings.json", "$GEMINI_CLI_HOME/.gemini/settings.json"),
-        project_files=(".gemini/settings.json",),
-    ),
-    Format(
-        client="OpenCode",
-        hosts=(HostKind("opencode", ("opencode", ".opencode")),),
-        maps=(("mcp",), ("mcp", "servers")),
-        marks=("environment", "$schema"),
-        variables=Variables.BRACES,
-        user_files=(
-            *_within(
-                (*_within(_XDG, "opencode"), "~/.opencode", "$OPENCODE_CONFIG_DIR"),
-                *("opencode.json", "opencode.jsonc"),
-            ),
-            *_within(_XDG, "opencode/config.json"),
-            "$OPENCODE_CONFIG",
-        ),
-        project_files=(
-            *(".opencode/opencode.json", ".opencode/opencode.jsonc"),
-            *("opencode.json", "opencode.jsonc"),
-        ),
-    ),
+    CLAUDE_CODE,
+    CLAUDE_DESKTOP,
+    CURSOR,
+    VS_CODE,
+    GEMINI_CLI,
+    OPENCODE,
     Format(
         client="Zed",
         hosts=(_editor("zed", ("zed", "zed-editor")),),
         maps=(("context_servers",),),
-        user_files=_within(_XDG, "zed/settings.json"),
+        user_files=within(_XDG, "zed/settings.json"),
         project_files=(".zed/settings.json",),
         reads_command_as_line=True,
     ),
@@ -175,14 +215,7 @@ FORMATS = (
         variables=_USUAL,
         user_files=("~/.codeium/windsurf/mcp_config.json", "~/.codeium/mcp_config.json"),
     ),
-    Format(
-        client="Amp",
-        hosts=(HostKind("amp", ("amp",), ("/@sourcegraph/amp/", "/@ampcode/cli/")),),
-        maps=(("amp.mcpServers",),),
-        variables=Variables.SHELL,
-        user_files=_within(_XDG, "amp/settings.json"),
-        project_files=(".amp/settings.json",),
-    ),
+    AMP,
     Format(
         client="Antigravity",
         hosts=(
@@ -193,11 +226,11 @@ FORMATS = (
             ),
         ),
         variables=_USUAL,
-        user_files=_within(("~/.gemini/antigravity", "~/.gemini/config"), "mcp_config.json"),
+        user_files=within(("~/.gemini/antigravity", "~/.gemini/config"), "mcp_config.json"),
     ),
     Format(
         client="Cline",
-        hosts=(HostKind("cline", ("cline",)), _VS_CODE),
+        hosts=(HostKind("cline", ("cline",)), _VS_CODE_HOST),
         variables=_USUAL,
         user_files=(
             "~/.cline/data/settings/cline_mcp_settings.json",
@@ -207,34 +240,26 @@ FORMATS = (
     ),
     Format(
         client="Continue",
-        hosts=(_CONTINUE, _VS_CODE),
+        hosts=(_CONTINUE_HOST, _VS_CODE_HOST),
         syntax=Syntax.YAML,
         marks=("schema", "models"),
         variables=Variables.TEMPLATE,
-        user_files=_within(
-            ("~/.continue",), "config.yaml", "mcpServers/*.yaml", "mcpServers/*.yml"
-        ),
+        user_files=within(("~/.continue",), "config.yaml", "mcpServers/*.yaml", "mcpServers/*.yml"),
         project_files=(".continue/mcpServers/*.yaml", ".continue/mcpServers/*.yml"),
     ),
     Format(
         client="Continue",
-        hosts=(_CONTINUE, _VS_CODE),
+        hosts=(_CONTINUE_HOST, _VS_CODE_HOST),
         variables=_USUAL,
         user_files=("~/.continue/mcpServers/*.json",),
         project_files=(".continue/mcpServers/*.json",),
     ),
-    Format(
-        client="Copilot CLI",
-        hosts=(_COPILOT,),
-        variables=Variables.SHELL | Variables.BARE,
-        user_files=("~/.copilot/mcp-config.json", "$COPILOT_HOME/mcp-config.json"),
-        project_files=(".github/mcp.json",),
-    ),
+    COPILOT_CLI,
     Format(
         client="Devin",
         hosts=(_editor("devin", ("devin", "devin-desktop", "Devin"), "Devin Helper"),),
         variables=_USUAL,
-        user_files=_within(_XDG, "devin/mcp_config.json"),
+        user_files=within(_XDG, "devin/mcp_config.json"),
         project_files=(".devin/mcp_config.json", ".devin/mcp_config.local.json"),
     ),
     Format(
@@ -244,13 +269,7 @@ FORMATS = (
         user_files=("~/.factory/mcp.json",),
         project_files=(".factory/mcp.json",),
     ),
-    Format(
-        client="Goose",
-        hosts=(HostKind("goose", ("goose", "goosed")),),
-        syntax=Syntax.YAML,
-        maps=(("extensions",),),
-        user_files=_within(_XDG, "goose/config.yaml"),
-    ),
+    GOOSE,
     Format(
         client="Junie",
         hosts=(HostKind("junie", ("junie",)),),
@@ -262,7 +281,7 @@ FORMATS = (
         client="Kimi",
         hosts=(HostKind("kimi", ("kimi", "kimi-cli", "kimi-code")),),
         variables=_USUAL,
-        user_files=_within(("~/.kimi", "~/.kimi-code", "$KIMI_CODE_HOME"), "mcp.json"),
+        user_files=within(("~/.kimi", "~/.kimi-code", "$KIMI_CODE_HOME"), "mcp.json"),
         project_files=(".kimi-code/mcp.json",),
     ),
     Format(
@@ -281,16 +300,10 @@ FORMATS = (
         variables=_USUAL,
         user_files=("~/.lmstudio/mcp.json", "~/.cache/lm-studio/mcp.json"),
     ),
-    Format(
-        client="Qwen Code",
-        hosts=(_QWEN,),
-        variables=Variables.SHELL | Variables.BARE,
-        user_files=_within(_QWEN_HOMES, "settings.json"),
-        project_files=(".qwen/settings.json",),
-    ),
+    QWEN_CODE,
     Format(
         client="Roo Code",
-        hosts=(_VS_CODE,),
+        hosts=(_VS_CODE_HOST,),
         variables=_USUAL,
         user_files=_in_editors("rooveterinaryinc.roo-cline/settings/mcp_settings.json"),
         project_files=(".roo/mcp.json",),
@@ -299,16 +312,16 @@ FORMATS = (
         client="Trae",
         hosts=(_editor("trae", ("trae", "Trae"), "Trae Helper", "Trae CN Helper"),),
         variables=_USUAL,
-        user_files=_within(APP_FOLDERS, "Trae/User/mcp.json", "Trae CN/User/mcp.json"),
+        user_files=within(APP_FOLDERS, "Trae/User/mcp.json", "Trae CN/User/mcp.json"),
         project_files=(".trae/mcp.json",),
         reads_command_as_line=True,
     ),
     Format(
         client="Claude Code plugin",
-        hosts=(_CLAUDE,),
+        hosts=(_CLAUDE_HOST,),
         maps=(("mcpServers",), ()),
         variables=_PLUGIN,
-        user_files=_within(
+        user_files=within(
             ("~/.claude/plugins", "$CLAUDE_CONFIG_DIR/plugins", "$CLAUDE_CODE_PLUGIN_CACHE_DIR"),
             *("cache/*/*/*/.mcp.json", "cache/*/*/*/.claude-plugin/plugin.json"),
             "cache/*/*/.mcp.json",
@@ -317,16 +330,16 @@ FORMATS = (
     ),
     Format(
         client="Claude Desktop extension",
-        hosts=(_CLAUDE_DESKTOP,),
+        hosts=(_CLAUDE_DESKTOP_HOST,),
         maps=(),
         sole_entry=("server", "mcp_config"),
         variables=_PLUGIN,
-        user_files=_within(APP_FOLDERS, "Claude/Claude Extensions/*/manifest.json"),
+        user_files=within(APP_FOLDERS, "Claude/Claude Extensions/*/manifest.json"),
         read_only=_OVERWRITTEN.format("Claude's settings", "claude_desktop_config.json"),
     ),
     Format(
         client="Codex system config",
-        hosts=(_CODEX,),
+        hosts=(_CODEX_HOST,),
         syntax=Syntax.TOML,
         maps=(("mcp_servers",),),
         user_files=("/etc/codex/config.toml",),
@@ -335,10 +348,10 @@ FORMATS = (
     ),
     Format(
         client="Copilot CLI plugin",
-        hosts=(_COPILOT,),
+        hosts=(_COPILOT_HOST,),
         maps=(("mcpServers",), ()),
         variables=_PLUGIN,
-        user_files=_within(
+        user_files=within(
             ("~/.copilot/installed-plugins/*/*", "$COPILOT_HOME/installed-plugins/*/*"),
             *(".mcp.json", "plugin.json", ".claude-plugin/plugin.json"),
         ),
@@ -346,16 +359,16 @@ FORMATS = (
     ),
     Format(
         client="Gemini CLI extension",
-        hosts=(_GEMINI,),
+        hosts=(_GEMINI_HOST,),
         variables=_PLUGIN | Variables.BARE,
-        user_files=_within(("~", "$GEMINI_CLI_HOME"), ".gemini/extensions/*/gemini-extension.json"),
+        user_files=within(("~", "$GEMINI_CLI_HOME"), ".gemini/extensions/*/gemini-extension.json"),
         read_only=_OVERWRITTEN.format("/mcp", "~/.gemini/settings.json"),
     ),
     Format(
         client="Qwen Code extension",
-        hosts=(_QWEN,),
+        hosts=(_QWEN_HOST,),
         variables=_PLUGIN | Variables.BARE,
-        user_files=_within(_QWEN_HOMES, "extensions/*/qwen-extension.json"),
+        user_files=within(_QWEN_HOMES, "extensions/*/qwen-extension.json"),
         read_only=_OVERWRITTEN.format("/mcp", "~/.qwen/settings.json"),
     ),
 )

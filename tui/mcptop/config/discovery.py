@@ -1,4 +1,4 @@
-"""Finds the clients' files on this machine, and the servers that they name."""
+"""Finds the config files of MCP clients on this machine, and the servers that they define."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -19,28 +19,29 @@ from mcptop.config.source import read_source
 
 
 def own_files() -> list[str]:
-    """The user-wide files that `adopt` may edit. None of them belongs to a project."""
+    """Returns the clients' user-wide files that exist and that `adopt` may edit."""
     return distinct(path for row in FORMATS if not row.read_only for path in user_files(row))
 
 
 def read_only_files() -> list[str]:
-    """Those of plugins, extensions and the system."""
+    """Returns the files of plugins, extensions and the system, which `adopt` never edits."""
     return distinct(path for row in FORMATS if row.read_only for path in user_files(row))
 
 
 def read_only_servers() -> Iterator[tuple[Format, list[ServerSpec]]]:
-    """The servers in those files, for each kind that has any."""
+    """Yields each read-only format that has servers on this machine, with those servers."""
     for row in FORMATS:
         if row.read_only and (servers := _servers_of(user_files(row))):
             yield row, servers
 
 
 def project_files(folder: str) -> list[str]:
+    """Returns the config files that any client has in a project's folder."""
     return [path for row in FORMATS for path in files_in_project(folder, row)]
 
 
 def opened_projects() -> list[str]:
-    """The folders that Claude Code and Codex list as their projects."""
+    """Returns the folders that Claude Code and Codex list as their projects."""
     folders: list[str] = []
     for path in own_files():
         with suppress(ConfigError):
@@ -50,10 +51,10 @@ def opened_projects() -> list[str]:
 
 
 def known_servers(cwds: Iterable[str] = ()) -> list[ServerSpec]:
-    """The servers in the projects at `cwds`, in the user's files, then in plugins. Never raises.
+    """Returns the servers of the projects at `cwds`, then the user's, then those of plugins.
 
-    Names can repeat, and `origin` is the file. A file that cannot be used is passed over, one
-    that has not changed is not read again, and no `envFile` is opened.
+    Names can repeat, and each server's `origin` is its file. This function never raises: it skips a
+    file that cannot be used. An unchanged file is not read again, and no `envFile` is opened.
     """
     in_projects = [path for folder in dict.fromkeys(cwds) for path in project_files(folder)]
     return _servers_of([*in_projects, *own_files(), *read_only_files()])
@@ -72,6 +73,7 @@ def _servers_of(paths: Iterable[str]) -> list[ServerSpec]:
 
 @lru_cache(maxsize=1024)
 def _servers_in(path: str, _version: tuple[int, ...]) -> tuple[ServerSpec, ...]:
+    """Returns the stdio servers in a file. `_version` only makes the cache miss after a change."""
     try:
         document = Document(read_source(path))
         row = recognise(document)
@@ -91,21 +93,24 @@ def _servers_in(path: str, _version: tuple[int, ...]) -> tuple[ServerSpec, ...]:
 
 
 def _source_of_plugin(folder: str) -> str:
-    """Claude Code runs a plugin from a local marketplace where it is, and not from its copy."""
+    """Returns the folder from which Claude Code runs the plugin that is cached in `folder`.
+
+    A plugin from a local marketplace runs from its original folder, and any other from the cache.
+    """
     plugins, _, rest = folder.rpartition("/cache/")
     with suppress(ConfigError, ValueError, TypeError, KeyError):
         marketplace, name, _version = rest.split("/")
         known = Document(read_source(f"{plugins}/known_marketplaces.json")).data[marketplace]
         if known["source"]["source"] == "directory":
             place = known["installLocation"]
-            catalog = Document(read_source(f"{place}/.claude-plugin/marketplace.json")).data
-            sources = {listing["name"]: listing["source"] for listing in catalog["plugins"]}
+            index = Document(read_source(f"{place}/.claude-plugin/marketplace.json")).data
+            sources = {listing["name"]: listing["source"] for listing in index["plugins"]}
             return str(os.path.normpath(os.path.join(place, sources[name])))
     return folder
 
 
 def _parts(document: Document, row: Format) -> list[Document]:
-    """A plugin's manifest may name the files that hold its servers."""
+    """Returns the files that a plugin's manifest names for its servers, or else the document."""
     given = document.data.get("mcpServers")
     names = given if isinstance(given, list) else [given]
     if not row.read_only or not all(isinstance(name, str) for name in names):
@@ -115,7 +120,7 @@ def _parts(document: Document, row: Format) -> list[Document]:
 
 
 def distinct(paths: Iterable[str]) -> list[str]:
-    """Without the paths that lead to the same file as an earlier one."""
+    """Returns the paths, leaving out any that leads to the same file as an earlier path."""
     by_target: dict[str, str] = {}
     for path in paths:
         by_target.setdefault(os.path.realpath(path), path)

@@ -1,4 +1,4 @@
-"""A parsed file that can tell on which line a value stands, so that errors can."""
+"""Parses a JSON, TOML or YAML config file, and builds errors that name the line of a value."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from mcptop.config.source import Source
 from mcptop.config.syntax import Syntax
 from mcptop.config.toml_layout import TomlLayout
 from mcptop.redaction import masked, plain_text
+from mcptop.units import did_you_mean
 
 if TYPE_CHECKING:
     from mcptop.config.yaml_layout import YamlLayout
@@ -36,7 +37,10 @@ _YAML_SERVERS = re.compile(r"^(?:extensions|mcpServers|mcp_servers|servers):\s",
 
 
 class Document:
-    """Raises ConfigError unless `source` holds a JSON object, a TOML table or a YAML mapping."""
+    """Holds a parsed file's `data`, and finds where each value stands in the text.
+
+    The constructor raises ConfigError unless the top of the file is an object, table or mapping.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -46,6 +50,7 @@ class Document:
 
     @cached_property
     def layout(self) -> Layout:
+        """Returns the index of the values' positions, which is built only when it is needed."""
         if self.syntax is Syntax.TOML:
             return TomlLayout(self.source.text)
         if self.syntax is Syntax.YAML:
@@ -55,7 +60,7 @@ class Document:
         return JsonLayout(self.source.text)
 
     def get(self, path: KeyPath) -> Any:
-        """The value at `path`, or None."""
+        """Returns the value at `path`, or None if there is none."""
         value: Any = self.data
         try:
             for key in path:
@@ -65,16 +70,18 @@ class Document:
         return value
 
     def line(self, path: KeyPath) -> int:
-        """The line of `path`, or of as much of it as is in the file."""
+        """Returns the line of the value at `path`, or of its nearest ancestor in the file."""
         while path and self.layout.find(path) is None:
             path = path[:-1]
         place = self.layout.find(path)
         return self.source.line_at(place.key) if place else 1
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
+        """Returns an error whose message starts with the file and the line of `path`."""
         return ConfigError(f"{self.source.path}:{self.line(path)}: {plain_text(message)}")
 
     def reject_unknown_keys(self, path: KeyPath, known: Iterable[str], subject: str = "") -> None:
+        """Raises ConfigError if the table at `path` has a key that is not in `known`."""
         names = list(known)
         for key in self.get(path):
             if key not in names:
@@ -85,8 +92,9 @@ class Document:
         source = self.source
         try:
             if self.syntax is Syntax.YAML:
-                self.layout = read = _read_yaml(source)
-                data = {} if read.data is None else read.data
+                # One pass over a YAML file gives both its data and its layout.
+                self.layout = _read_yaml(source)
+                data = {} if self.layout.data is None else self.layout.data
             else:
                 data = _parse_toml(source) if self.syntax is Syntax.TOML else _parse_json(source)
             _check_depth(data)
@@ -105,28 +113,27 @@ class Document:
 
 
 def suggest(word: str, known: list[str]) -> str:
-    import difflib
-
-    if close := difflib.get_close_matches(word.lower(), known, n=1):
-        return f'Did you mean "{close[0]}"?'
-    return f"The keys here are {', '.join(known)}."
+    """Returns advice on a mistyped key: the closest known key, or else all of the known keys."""
+    return did_you_mean(word.lower(), known) or f"The keys here are {', '.join(known)}."
 
 
 def _syntax_of(source: Source) -> Syntax:
+    """Returns the syntax that the suffix names, unless the text plainly has another syntax.
+
+    The docs promise that the content decides, so a client's JSON may be pasted into `config.toml`.
+    A file with an unknown suffix is TOML by default.
+    """
     opening = source.text.lstrip()[:1]
+    opens_with_toml_key = re.match(r"\s*+[\w.-]++ *=", source.text)
     if source.path.lower().endswith((".yaml", ".yml")):
-        if opening not in ("/", "[") and not re.match(r"\s*+[\w.-]++ *=", source.text):
+        if opening not in ("/", "[") and not opens_with_toml_key:
             return Syntax.YAML
     elif opening not in ("{", "/", "[") and _YAML_SERVERS.search(source.text):
         return Syntax.YAML
-    is_json = opening in ("{", "/") or (opening != "#" and not _looks_like_toml(source))
-    return Syntax.JSON if is_json else Syntax.TOML
-
-
-def _looks_like_toml(source: Source) -> bool:
-    if not source.path.endswith((".json", ".jsonc")):
-        return True
-    return re.match(r"\s*+(\[+[A-Za-z]|[\w.-]++ *=)", source.text) is not None
+    if source.path.endswith((".json", ".jsonc")):
+        is_toml = opens_with_toml_key or re.match(r"\s*+(?:#|\[+[A-Za-z])", source.text)
+        return Syntax.TOML if is_toml else Syntax.JSON
+    return Syntax.JSON if opening in ("{", "/") else Syntax.TOML
 
 
 def _parse_toml(source: Source) -> Any:
@@ -171,6 +178,7 @@ def _read_yaml(source: Source) -> "YamlLayout":
 
 
 def _syntax_error(source: Source, syntax: Syntax, line: int, cause: str, hint: str) -> ConfigError:
+    """Builds the error for a bad line. A known mistake on that line replaces the general `hint`."""
     # The line itself is never quoted: it may hold a secret.
     text = source.text.split("\n")[line - 1][:1000]
     hints = (*_SYNTAX_HINTS, *_YAML_HINTS) if syntax is Syntax.YAML else _SYNTAX_HINTS
@@ -179,6 +187,7 @@ def _syntax_error(source: Source, syntax: Syntax, line: int, cause: str, hint: s
 
 
 def _check_depth(data: Any) -> None:
+    """Raises RecursionError if the data is nested more than MAX_DEPTH levels deep."""
     level = [data] if isinstance(data, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [

@@ -1,4 +1,7 @@
-"""The server entries of a file, in one shape whichever client wrote them. Nothing is expanded."""
+"""Lists the server entries of a config file, in one shape whichever client the file belongs to.
+
+Values stay as they were written: `resolve.py` expands variables and checks types.
+"""
 
 import os
 import sys
@@ -8,8 +11,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mcptop.config.client_row import Format
 from mcptop.config.document import Document
-from mcptop.config.formats import URL_KEYS, Format, is_entry, server_maps
+from mcptop.config.formats import URL_KEYS, is_entry, server_maps
 from mcptop.config.layout import KeyPath
 from mcptop.config.syntax import Syntax
 
@@ -18,19 +22,24 @@ _BUILT_IN = ("builtin", "platform", "frontend", "inline_python")
 
 
 class Entry(Struct, frozen=True, kw_only=True):
+    """Holds one server's settings as written. Its repr hides them, since they can be secrets."""
+
     name: str
     path: KeyPath
     command_path: KeyPath
-    """Where its program stands, or its whole argv as a list. `args` stands beside it."""
+    """This key path leads to the program, or to the whole argv as a list. `args` is its sibling."""
     fields: dict[str, Any]
-    """Its keys, with `command`, `args` and `env` under those names."""
+    """These are the entry's keys.
+
+    Aliases such as `cmd` are copied to `command`, `args` and `env`.
+    """
     project: str | None = None
-    """The folder that it is limited to, in a file that lists servers by project."""
+    """In a file that lists servers by project, this is the folder of the entry's project."""
     enabled: bool = True
     fault: tuple[str, str] | None = None
-    """A key whose value the file's syntax reads otherwise than it was meant, and the fix."""
+    """If YAML reads a value differently from how it was meant, this holds the key and the fix."""
     conflict: tuple[str, str] | None = None
-    """A key that the client refuses beside another key of this entry, and the fix."""
+    """If the client refuses two of the entry's keys together, this holds one key and the fix."""
 
     def __repr__(self) -> str:
         return f"Entry({self.name!r}, ...)"
@@ -40,8 +49,13 @@ class Entry(Struct, frozen=True, kw_only=True):
         return (*self.command_path[:-1], "args")
 
     @property
+    def has_two_lists(self) -> bool:
+        """True if the command line is split over a `command` list and an `args` list."""
+        return isinstance(self.fields["command"], list) and bool(self.fields.get("args"))
+
+    @property
     def words(self) -> list[str]:
-        """The command and its args as written, or nothing if they are malformed."""
+        """Returns the command and its args as written, or an empty list if they are malformed."""
         command, args = self.fields.get("command"), self.fields.get("args") or []
         if not command or not isinstance(args, list):
             return []
@@ -50,21 +64,20 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     @property
     def why_no_process(self) -> str | None:
+        """Says why the entry has no local process to run, or returns None if it should have one."""
         if self.conflict:
             return None
         url_key = next(filter(self.fields.get, URL_KEYS), None)
-        kind = self.fields.get("type")
-        if url_key and self.fields.get("command") and not (kind or self.fields.get("transport")):
+        command, kind = self.fields.get("command"), self.fields.get("type")
+        if url_key and command and not (kind or self.fields.get("transport")):
             return f'remote server, since it has "{url_key}" beside "command". Remove one of them'
-        if url_key and not (self.fields.get("command") and kind in ("stdio", "local")):
+        if url_key and not (command and kind in ("stdio", "local")):
             return "remote server: no process to run"
-        if not self.fields.get("command") and (
-            "settings" in self.fields or "source" in self.fields
-        ):
+        if not command and ("settings" in self.fields or "source" in self.fields):
             return "provided by an editor extension: the file has no command"
-        if not self.fields.get("command") and kind in _BUILT_IN:
+        if not command and kind in _BUILT_IN:
             return "built into the client: the file has no command"
-        if not self.fields.get("command") and "uses" in self.fields:
+        if not command and "uses" in self.fields:
             return "a block that the client fetches: the file has no command"
         if self.fields and self.fields.keys() <= {"enabled", "disabled"}:
             return "only switches a server that another file defines"
@@ -76,18 +89,20 @@ def is_scalar(value: Any) -> bool:
 
 
 def as_text(scalar: Any) -> str:
+    """Returns a scalar as a process would receive it, with booleans in lower case."""
     return str(scalar).lower() if isinstance(scalar, bool) else str(scalar)
 
 
 def read_entries(document: Document, row: Format) -> list[Entry]:
-    """Raises ConfigError for a malformed map or a name that is given twice."""
+    """Returns the file's entries. Raises ConfigError for a malformed map or a repeated name."""
     if row.sole_entry:
         return _manifest_entries(document, row.sole_entry)
     entries = []
     maps = [path for path in server_maps(document, row) if not _is_server(document, path, row)]
     for map_path in maps:
         project = map_path[1] if map_path[:1] == ("projects",) else None
-        # Settings stand beside a nested map, and people use keys as comments.
+        # Not every key names a server. A map that contains another map also holds settings,
+        # and people write comments as keys such as "//".
         holds_settings = any(other[:-1] == map_path for other in maps if other)
         for name, path in _names(document, map_path):
             may_be_other = holds_settings or name.startswith(("$", "_", "//", "#"))
@@ -101,6 +116,7 @@ def read_entries(document: Document, row: Format) -> list[Entry]:
 
 
 def _conflict(entry: Entry, row: Format) -> tuple[str, str] | None:
+    """Returns a key that the client refuses beside another key of the entry, and the fix."""
     for key, others in row.exclusive_keys:
         for other in others:
             if key in entry.fields and other in entry.fields:
@@ -110,7 +126,7 @@ def _conflict(entry: Entry, row: Format) -> tuple[str, str] | None:
 
 
 def mcptop_words(argv: Sequence[str]) -> int:
-    """How many leading words launch mcptop itself, as in `python -m mcptop`; 0 if none do."""
+    """Counts the leading words that launch mcptop, as in `python -m mcptop`. Returns 0 if none."""
     names = [os.path.basename(word) for word in argv[:8]]
     if "mcptop" not in names:
         return 0
@@ -120,7 +136,7 @@ def mcptop_words(argv: Sequence[str]) -> int:
 
 
 def wrapper_words(argv: Sequence[str]) -> int:
-    """How many leading words are `mcptop run ... --`; 0 unless a command follows them."""
+    """Counts the leading words `mcptop run ... --`. Returns 0 unless a command follows them."""
     length = mcptop_words(argv)
     if length and list(argv[length : length + 1]) == ["run"] and "--" in argv[length:-1]:
         return argv.index("--", length) + 1
@@ -128,11 +144,13 @@ def wrapper_words(argv: Sequence[str]) -> int:
 
 
 def _manifest_entries(document: Document, path: KeyPath) -> list[Entry]:
+    """Returns a manifest's only server, with the overrides for this platform applied."""
     if document.get(path) is None:
         return []
     name = document.data.get("name") or os.path.basename(os.path.dirname(document.path))
     entry = _entry(document, as_text(name), path, None)
-    if isinstance(own := document.get((*path, "platform_overrides", sys.platform)), dict):
+    own = document.get((*path, "platform_overrides", sys.platform))
+    if isinstance(own, dict):
         env = entry.fields.get("env")
         entry.fields.update(own)
         if isinstance(env, dict) and isinstance(own.get("env"), dict):
@@ -141,11 +159,12 @@ def _manifest_entries(document: Document, path: KeyPath) -> list[Entry]:
 
 
 def _is_server(document: Document, path: KeyPath, row: Format) -> bool:
-    """A server named "servers" stands where a nested map would."""
+    """True if `path` leads to a server named "servers", where a nested map was expected."""
     return path[:-1] in row.maps and bool(path) and is_entry(document.get(path))
 
 
 def _names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, KeyPath]]:
+    """Yields the name and key path of each server in a map or a list of servers."""
     servers = document.get(map_path)
     if isinstance(servers, list):
         yield from _listed_names(document, map_path)
@@ -166,6 +185,7 @@ def _names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, KeyPath
 
 
 def _listed_names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, KeyPath]]:
+    """Yields the name and key path of each server in a list, where each entry has a name key."""
     seen: dict[str, KeyPath] = {}
     for index in range(len(document.get(map_path))):
         path = (*map_path, index)
@@ -185,15 +205,18 @@ def _listed_names(document: Document, map_path: KeyPath) -> Iterator[tuple[str, 
 
 
 def _entry(document: Document, name: str, path: KeyPath, project: str | None) -> Entry:
+    """Reads the table at `path` into an Entry, whichever way its client spells the keys."""
     table = document.get(path)
     fields = dict(table) if isinstance(table, dict) else {}
     holder = path
-    if "command" not in fields and isinstance(transport := fields.get("transport"), dict):
-        fields, holder = fields | transport, (*path, "transport")
+    if "command" not in fields and isinstance(fields.get("transport"), dict):
+        fields |= fields["transport"]
+        holder = (*path, "transport")
     command_path = (*holder, "command")
     if "command" not in fields and "cmd" in fields and document.syntax is Syntax.YAML:
         fields["command"], command_path = fields["cmd"], (*holder, "cmd")
-    if isinstance(command := fields.get("command"), dict):
+    command = fields.get("command")
+    if isinstance(command, dict):
         fields |= {"args": None} | command | {"command": command.get("path")}
         command_path = (*command_path, "path")
     fields["env"] = fields.get("env", fields.get("environment", fields.get("envs")))
@@ -213,11 +236,13 @@ def _entry(document: Document, name: str, path: KeyPath, project: str | None) ->
 def _yaml_fault(
     document: Document, path: KeyPath, fields: dict[str, Any]
 ) -> tuple[str, str] | None:
+    """Returns a key whose value YAML has read differently from how it was meant, and the fix."""
     for key in ("enabled", "disabled"):
         if key in fields and as_text(fields[key]).lower() not in (*_ON, *_OFF):
             return key, f'"{key}" must be true or false.'
-    args, env = fields.get("args"), fields.get("env")
-    for key, values in (("args", args), ("env", [*env.values()] if isinstance(env, dict) else ())):
+    env = fields.get("env")
+    env_values = list(env.values()) if isinstance(env, dict) else []
+    for key, values in (("args", fields.get("args")), ("env", env_values)):
         if isinstance(values, list) and None in values:
             return key, f'YAML reads ~, null or nothing in "{key}" as no value. Put it in quotes.'
         if isinstance(values, list) and any(isinstance(value, dict) for value in values):
@@ -229,6 +254,7 @@ def _yaml_fault(
 
 
 def _is_enabled(document: Document, name: str, fields: dict[str, Any], project: str | None) -> bool:
+    """True if neither the entry nor the file's allow and deny lists switch the server off."""
     allowed = document.get(("mcp", "allowed"))
     refusals = (
         document.get(("mcp", "excluded")),

@@ -1,37 +1,28 @@
-"""Matches a file to its row in the table of clients."""
+"""Finds out which client a config file belongs to, by matching it to a row of `clients.py`."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from mcptop.config.client_row import Format, Variables
-from mcptop.config.clients import FORMATS, MCPLEX, MCPTOP
+from mcptop.config.clients import FORMATS
 from mcptop.config.document import Document, suggest
 from mcptop.config.model import ConfigError
-from mcptop.config.places import is_like_user_file, is_user_file, project_of, user_files
+from mcptop.config.places import is_like_user_file, is_user_file, project_of
 from mcptop.config.syntax import Syntax
-
-__all__ = [
-    "FORMATS",
-    "MCPLEX",
-    "MCPTOP",
-    "URL_KEYS",
-    "Format",
-    "Variables",
-    "is_entry",
-    "project_of",
-    "recognise",
-    "server_maps",
-    "user_files",
-]
 
 URL_KEYS = ("url", "httpUrl", "serverUrl", "uri")
 
-# A plugin that is not installed, such as one that the user writes.
+# This is the format of a plugin that is not installed, such as one that the user is writing.
 _BARE_MAP = Format(client="Claude Code plugin", maps=((),), variables=Variables.SHELL)
 
 
 def recognise(document: Document) -> Format:
-    """The content decides. The file's name only chooses among formats that it fits."""
+    """Returns the format of a file. Raises ConfigError if the file has no place for servers.
+
+    A read-only format is known by its path alone. For the others, the candidates are the formats
+    whose maps hold servers in this file. The file's path chooses among them, then the keys that are
+    peculiar to one client, and then the order of the table.
+    """
     path = document.path
     formats = [row for row in FORMATS if row.syntax is document.syntax]
     for row in formats:
@@ -41,19 +32,24 @@ def recognise(document: Document) -> Format:
     fitting = [row for row in formats if any(_entry_tables(document, row))]
     if not fitting and document.syntax is Syntax.JSON and _is_bare_map(document.data):
         return _BARE_MAP
-    for has_place in (is_user_file, is_like_user_file, project_of):
-        if named := next((row for row in fitting or formats if has_place(path, row)), None):
-            return named
+    candidates = fitting or formats
+    for matches_path in (is_user_file, is_like_user_file, project_of):
+        for row in candidates:
+            if matches_path(path, row):
+                return row
+    # A map that is present but empty still narrows the choice.
     fitting = fitting or [row for row in formats if any(k[0] in document.data for k in row.maps)]
-    if marked := [row for row in fitting or formats if _has_mark_of(row, document)]:
-        return marked[0]
+    candidates = fitting or formats
+    for row in candidates:
+        if _has_mark_of(row, document):
+            return row
     if fitting or document.syntax is Syntax.TOML or not document.data:
-        return (fitting or formats)[0]
+        return candidates[0]
     raise _no_servers_error(document, formats)
 
 
 def server_maps(document: Document, row: Format) -> Iterator[tuple[str, ...]]:
-    """The key path of each of the format's maps that the file has."""
+    """Yields the key path of each of the format's server maps that the file has."""
     for keys in row.maps:
         if not keys:
             paths = [keys] if _is_bare_map(document.data) else []
@@ -67,6 +63,7 @@ def server_maps(document: Document, row: Format) -> Iterator[tuple[str, ...]]:
 
 
 def is_entry(value: Any) -> bool:
+    """True if the value is a table with a command or a URL, and so defines a server."""
     return isinstance(value, dict) and (
         any(key in value for key in ("command", "cmd", *URL_KEYS))
         or is_entry(value.get("transport"))
@@ -81,11 +78,13 @@ def _entry_tables(document: Document, row: Format) -> Iterator[dict[str, Any]]:
 
 
 def _has_mark_of(row: Format, document: Document) -> bool:
+    """True if the file has a key that is peculiar to this format."""
     tables = (document.data, *_entry_tables(document, row))
     return any(mark in table for table in tables for mark in row.marks)
 
 
 def _is_bare_map(data: dict[str, Any]) -> bool:
+    """True if the file consists of nothing but servers, with no key such as `mcpServers`."""
     return bool(data) and all(map(is_entry, data.values()))
 
 

@@ -1,6 +1,7 @@
-"""JSON with comments and trailing commas, as editors write it.
+"""Parses JSON with comments and trailing commas, as editors write it.
 
-Both are blanked out with spaces, so that `json` does the parsing and every offset still holds.
+Comments and trailing commas are replaced by spaces. The standard `json` module can then do the
+parsing, and every offset still points at the same character of the original text.
 """
 
 import json
@@ -18,13 +19,13 @@ _SEPARATOR = re.compile(r"[\s,:]*+")
 
 
 class RepeatedKeys(dict[str, Any]):
-    """An object in which `repeated` was given twice. The last one counts, as in the clients."""
+    """Holds an object in which the key `repeated` occurs twice. The last value counts."""
 
     repeated: str
 
 
 def parse(text: str) -> Any:
-    """Raises json.JSONDecodeError. A file of nothing but comments is an empty object."""
+    """Parses the text, or raises JSONDecodeError. A text of only comments is an empty object."""
     decoder = json.JSONDecoder(object_pairs_hook=_build_object, parse_float=WrittenFloat)
     try:
         return decoder.decode(text)
@@ -34,7 +35,7 @@ def parse(text: str) -> Any:
 
 
 class JsonLayout:
-    """Finds values in text that `parse` accepts, reading only the objects on the way to them."""
+    """Finds values in a text that `parse` accepts, reading only the objects on the way to them."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -56,6 +57,7 @@ class JsonLayout:
         return place
 
     def _scan(self, opening: int) -> Iterator[tuple[str | int, Place]]:
+        """Yields the key or index, and the place, of each member of the value at `opening`."""
         text, read = self._strict, json.JSONDecoder().raw_decode
         if not text.startswith(("{", "["), opening):
             return
@@ -68,6 +70,7 @@ class JsonLayout:
             index, position = index + 1, self._skip(end)
 
     def _skip(self, position: int) -> int:
+        """Returns the first offset from `position` on that is no space, comma or colon."""
         separator = _SEPARATOR.match(self._strict, position)
         return separator.end() if separator else position
 
@@ -87,4 +90,5 @@ def _blank_extensions(text: str) -> str:
 
 
 def _blank(match: re.Match[str]) -> str:
+    """Replaces a match by spaces, unless it is a string, which is matched only to be skipped."""
     return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]

@@ -1,31 +1,36 @@
-"""What the JSON, TOML and YAML readers share: how a value is addressed, and where it stands."""
+"""Defines how the JSON, TOML and YAML readers address a value and say where it stands."""
 
 from typing import Any, Protocol, Self
 
 from msgspec import Struct
 
 KeyPath = tuple[str | int, ...]
-"""Keys and list indexes, from the top of a file down."""
+"""A key path is the keys and list indexes that lead from the top of a file to a value."""
 
 
 class Place(Struct, frozen=True):
-    """Offsets into a file's text. For an item of a list, `key` is `start`."""
+    """Holds the offsets, in a file's text, of a value's key and of the value's start and end.
+
+    An item of a list has no key, so its `key` equals its `start`.
+    """
 
     key: int
     start: int
     end: int
     inline: bool = False
-    """It is inside TOML's or YAML's brackets, where commas part values and not line ends."""
+    """True if the value is inside TOML's or YAML's brackets, where commas separate the values."""
     is_shared: bool = False
-    """It is a YAML anchor or alias."""
+    """True if the value is a YAML anchor or alias, so that an edit would affect other values."""
 
 
 class Layout(Protocol):
+    """A layout finds the place of a value in a file's text, or returns None if it has none."""
+
     def find(self, path: KeyPath) -> Place | None: ...
 
 
 class WrittenFloat(float):
-    """Prints as it was written, so that an unquoted version 3.10 does not become 3.1."""
+    """A float that prints as it was written, so that an unquoted 3.10 does not become 3.1."""
 
     written: str
 

@@ -1,7 +1,7 @@
 """Reads mcptop's own config, or any client's file, into a Config.
 
-mcptop's own file is held to its keys. A client's file is read as it is: what mcptop has no use
-for is ignored, and a faulty entry is that server's problem.
+In mcptop's own file, an unknown key or a malformed entry is an error. In a client's file, unknown
+keys are ignored, and a malformed entry only sets the `problem` of that one server.
 """
 
 import os
@@ -10,9 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mcptop.config.client_row import Format
+from mcptop.config.clients import MCPLEX, MCPTOP
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry, read_entries
-from mcptop.config.formats import MCPLEX, MCPTOP, Format, recognise
+from mcptop.config.formats import recognise
 from mcptop.config.layout import KeyPath
 from mcptop.config.model import Config, ServerSpec, Settings, Skipped
 from mcptop.config.policy_keys import POLICY_KEYS, SUPERVISOR_KEYS, ValueReader
@@ -36,9 +38,10 @@ _SERVER_KEYS = (
 
 
 def load(path: str, environ: Mapping[str, str] | None = None) -> Config:
-    """Raises ConfigError, naming the line. Whether a command exists is not decided here.
+    """Reads the file at `path`. Raises ConfigError, whose message names the line.
 
-    Servers' variables are expanded from `environ`, or else from this process's environment.
+    Variables in the servers' entries are expanded from `environ`, or else from this process's
+    environment. This function does not check that the servers' commands exist.
     """
     document = Document(read_source(os.path.expanduser(path)))
     row = recognise(document)
@@ -68,6 +71,7 @@ def load(path: str, environ: Mapping[str, str] | None = None) -> Config:
 
 
 def _check_own_keys(document: Document) -> None:
+    """Raises ConfigError if mcptop's own file has an unknown or misplaced key."""
     for key in document.data:
         if key in POLICY_KEYS or key in SUPERVISOR_KEYS:
             table = "defaults" if key in POLICY_KEYS else "supervisor"
@@ -84,6 +88,7 @@ def _check_own_keys(document: Document) -> None:
 
 
 def _own_tables(document: Document) -> Config:
+    """Reads `[defaults]`, `[policy.NAME]` and `[supervisor]` into a Config without servers."""
     defaults = Policy(**_table(document, ("defaults",), POLICY_KEYS))
     wrapped = document.data.get("policy", {})
     if not isinstance(wrapped, dict) or not all(isinstance(v, dict) for v in wrapped.values()):
@@ -109,6 +114,7 @@ def _settings(document: Document) -> Settings:
 
 
 def _server_policy(document: Document, row: Format, entry: Entry, config: Config) -> Policy:
+    """Returns the policy for the entry's name, overridden by the keys in the entry itself."""
     policy = config.wrapped_policy(entry.name)
     if row in (MCPTOP, MCPLEX) and entry.fields:
         subject = f'server "{entry.name}": '
@@ -117,6 +123,7 @@ def _server_policy(document: Document, row: Format, entry: Entry, config: Config
 
 
 def _table(document: Document, path: KeyPath, readers: dict[str, ValueReader]) -> dict[str, Any]:
+    """Returns the checked values of the table at `path`, in which every key must be known."""
     if document.get(path) is None:
         return {}
     title = f"[{'.'.join(map(str, path))}]"
@@ -129,6 +136,7 @@ def _table(document: Document, path: KeyPath, readers: dict[str, ValueReader]) -
 def _values(
     document: Document, path: KeyPath, readers: dict[str, ValueReader], subject: str
 ) -> dict[str, Any]:
+    """Returns the checked values of the known keys at `path`. `subject` starts an error."""
     values = {}
     for key, value in document.get(path).items():
         if key in readers:
@@ -140,7 +148,7 @@ def _values(
 
 
 def _free_name(name: str, entry: Entry, taken: dict[str, ServerSpec]) -> str:
-    """Two projects in one file may each have a server of the same name."""
+    """Returns a name that is not taken. Two projects in one file may use the same name."""
     if name in taken and entry.project:
         name = f"{name}@{os.path.basename(entry.project)}"
     free, number = name, 1

@@ -1,4 +1,4 @@
-"""A config, whichever format it was read from."""
+"""Defines what a loaded config holds, whichever format it was read from."""
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -13,27 +13,31 @@ class ConfigError(Exception):
 
 
 class ServerSpec(Struct, frozen=True, kw_only=True):
+    """Describes one configured server. Its repr hides the definition, which can hold secrets."""
+
     name: str
     definition: Definition
     policy: Policy = Policy()
     origin: str = ""
-    """Where it is defined, such as `config.toml:12`."""
+    """This says where the server is defined, such as `config.toml:12`."""
     problem: str | None = None
-    """Why this one server cannot start, such as an unset `${VAR}`. The others still run."""
+    """This says why the server cannot start, such as an unset `${VAR}`. Other servers still run."""
     secrets: tuple[str, ...] = ()
-    """Values that secret-named variables put into the definition, to be kept out of output."""
+    """These values in the definition are secrets, and must be masked in all output."""
 
     def __repr__(self) -> str:
         return f"ServerSpec({self.name!r}, ...)"
 
 
 class Skipped(Struct, frozen=True):
+    """Names an entry that mcptop leaves alone, and gives the reason."""
+
     name: str
     reason: str
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """The `[supervisor]` table."""
+    """Holds the `[supervisor]` table. Durations are in seconds, and None means "off"."""
 
     max_starting: int = 8
     http: int | None = None
@@ -41,7 +45,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     memory_budget: int | None = None
     history: float | None = 30 * 86400.0
     scan: float | UnsetType | None = UNSET
-    """Findings are alerts only for whoever has set it."""
+    """This is UNSET unless the user has set it, because only then do findings raise alerts."""
     reap_orphans: float | None = None
     notify: bool = False
 
@@ -56,9 +60,10 @@ class Config(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     defaults: Policy = Policy()
     policies: dict[str, Policy] = {}
-    """The `[policy.NAME]` tables, each already laid over `defaults`."""
+    """These are the `[policy.NAME]` tables, with missing keys filled in from `defaults`."""
     client: str = "mcptop"
-    """Whose format the file is in."""
+    """This names the client whose format the file is in."""
 
     def wrapped_policy(self, name: str) -> Policy:
+        """Returns the policy of a server that has no policy keys in an entry of its own."""
         return self.policies.get(name, self.defaults)

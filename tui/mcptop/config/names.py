@@ -1,4 +1,4 @@
-"""What a server's name may be. Whatever lists a name or takes one follows this rule."""
+"""Defines what a server's name may be, for all code that lists or accepts a name."""
 
 from mcptop.redaction import plain_text
 

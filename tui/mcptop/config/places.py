@@ -1,4 +1,7 @@
-"""Where a client's files are, by the globs in its row. A `*` stays within one name."""
+"""Finds a client's config files, and recognises their paths, by the globs in its `Format`.
+
+A `*` in a glob never matches a slash. A user-wide file applies to all of the user's projects.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,29 +11,31 @@ from mcptop.config.client_row import APP_FOLDERS, Format
 
 
 def user_files(row: Format) -> list[str]:
-    """Those of the format's user-wide files that exist."""
+    """Returns the format's user-wide files that exist."""
     found = (path for folder, rest in _user_globs(row) for path in _files(folder, rest))
     return list(dict.fromkeys(found))
 
 
 def files_in_project(folder: str, row: Format) -> list[str]:
+    """Returns the format's files that exist in a project's folder."""
     return [path for name in row.project_files for path in _files(folder, name)]
 
 
 def is_user_file(path: str, row: Format) -> bool:
+    """True if `path` is one of the format's user-wide files, whether or not it exists."""
     return any(
-        _before(path, rest) == folder.rstrip("/") if rest else path == folder
+        (_before(path, rest) == folder.rstrip("/")) if rest else (path == folder)
         for folder, rest in _user_globs(row)
     )
 
 
 def is_like_user_file(path: str, row: Format) -> bool:
-    """It would be one under another home."""
+    """True if `path` would be one of the format's user-wide files under another home folder."""
     return any(_before(path, ending) is not None for ending in user_endings(row))
 
 
 def user_endings(row: Format) -> Iterator[str]:
-    """The globs of its user-wide files, less the folder that depends on the user and the system."""
+    """Yields the globs of the user-wide files, without the leading home or settings folder."""
     for pattern in row.user_files:
         if pattern.startswith("~/"):
             starts = (f"{folder}/" for folder in (*APP_FOLDERS, "~"))
@@ -38,7 +43,7 @@ def user_endings(row: Format) -> Iterator[str]:
 
 
 def project_of(path: str, row: Format) -> str | None:
-    """The project's folder, if `path` is the format's file in one."""
+    """Returns the project's folder if `path` is one of the format's project files, or None."""
     for name in row.project_files:
         if (folder := _before(path, name)) is not None and not is_user_file(path, row):
             return folder or "/"
@@ -46,7 +51,7 @@ def project_of(path: str, row: Format) -> str | None:
 
 
 def _user_globs(row: Format) -> Iterator[tuple[str, str]]:
-    """Each as a folder, in whose name no character is special, and the glob below it."""
+    """Yields each user-wide glob as a literal folder and the pattern below that folder."""
     folders: dict[str, str | None] = {"": "/"}
     for pattern in row.user_files:
         head, _, rest = pattern.partition("/")
@@ -58,9 +63,13 @@ def _user_globs(row: Format) -> Iterator[tuple[str, str]]:
 
 
 def _files(folder: str, pattern: str) -> Iterable[str]:
+    """Returns the files in `folder` that match.
+
+    An empty pattern means that `folder` is the file.
+    """
     if "*" not in pattern:
         return filter(os.path.isfile, [os.path.join(folder, pattern) if pattern else folder])
-    # Most clients are not installed, and every scan asks.
+    # Every census looks for these files, and most clients are not installed, so check cheaply.
     if not os.path.isdir(os.path.join(folder, os.path.dirname(pattern.partition("*")[0]))):
         return ()
     import glob
@@ -69,7 +78,7 @@ def _files(folder: str, pattern: str) -> Iterable[str]:
 
 
 def _before(path: str, pattern: str) -> str | None:
-    """What is left of `path` if it ends in the glob."""
+    """Returns the folder that precedes the glob `pattern` in `path`, or None without a match."""
     if "*" not in pattern:
         return path[: -len(pattern) - 1] if path.endswith(f"/{pattern}") else None
     globs = pattern.split("/")

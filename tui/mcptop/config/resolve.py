@@ -1,4 +1,8 @@
-"""Turns an entry into what would be run. A fault in it is that server's problem alone."""
+"""Turns a config entry, as written, into the command, env and cwd that would be run.
+
+A mistake in an entry raises no error. It becomes the `problem` of that server, so that the file's
+other servers can still run.
+"""
 
 import os
 import re
@@ -22,7 +26,7 @@ _UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def malformed_field(entry: Entry) -> tuple[str, str] | None:
-    """The first key whose value has the wrong shape, and how to write it."""
+    """Returns the first key whose value has the wrong shape and advice on it, or None."""
     if fault := entry.fault or entry.conflict:
         return fault
     fields = entry.fields
@@ -53,9 +57,10 @@ def resolve(
     environ: Mapping[str, str] | None = None,
     folder: str | None = None,
 ) -> ServerSpec | Skipped:
-    """The spec has the default policy and no origin. `read_files` allows `envFile` and the like.
+    """Returns the entry's server, with the default policy and no origin, or why it is skipped.
 
-    `folder` is the plugin's, for a file that its manifest names.
+    With `read_files`, `envFile` and `{file:...}` are read. `folder` overrides the folder from which
+    relative paths start, for a file that belongs to a plugin.
     """
     name = listed_name(entry.name)
     if reason := entry.why_no_process:
@@ -83,7 +88,8 @@ def resolve(
     words = words[wrapper_words(words) :]
     if row is not MCPTOP and mcptop_words(words):
         return Skipped(name, "launches mcptop itself")
-    command, *args = (expansion.expand(word, () if row is MCPTOP else env) for word in words)
+    passed_on = () if row is MCPTOP else env
+    command, *args = (expansion.expand(word, passed_on) for word in words)
     if cwd is None and "/" in command and not expansion.problems:
         command = os.path.join(folder, command.removeprefix("./"))
     if any(map(_UNPASSABLE.search, (command, *args, *env, *env.values(), cwd or ""))):
@@ -97,18 +103,21 @@ def resolve(
 
 
 def folder_of(path: str) -> str:
-    """What a file's relative paths start from. A plugin's manifest lies below the plugin's."""
+    """Returns the folder from which a file's relative paths start.
+
+    For a manifest in `.claude-plugin/`, that is the plugin's folder, one level up.
+    """
     return os.path.dirname(path).removesuffix("/.claude-plugin")
 
 
 def hidden_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
-    """What to mask where an entry is shown: its secrets, and any env value that could be one."""
+    """Returns what to mask when an entry is shown: its secrets, and env values that could be."""
     values = (value for value in env.values() if len(value) >= 8 and value[0] not in "/~$")
     return (*secret_values(argv, env), *values)
 
 
 def is_command_line(command: str, folder: str) -> bool:
-    """Tell `npx -y server` from `/Applications/My App/server`."""
+    """True if `command` is a whole line, as `npx -y server` is and `/My App/server` is not."""
     words = command.split()
     if len(words) < 2 or os.path.exists(os.path.join(folder, command)):
         return False
@@ -117,6 +126,7 @@ def is_command_line(command: str, folder: str) -> bool:
 
 
 def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
+    """Returns the entry's argv, splitting a `command` that holds a whole command line."""
     command, *args = entry.words
     command = command.strip()
     if not isinstance(entry.fields["command"], str) or len(command.split()) < 2:
@@ -136,6 +146,7 @@ def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
 
 
 def _env(entry: Entry, expansion: Expansion) -> dict[str, str]:
+    """Returns the entry's expanded env, laid over its env file. A null value removes a name."""
     env_file = entry.fields.get("envFile") or entry.fields.get("env_file")
     env = expansion.env_file(env_file) if env_file else {}
     for name, value in entry.fields.get("env", {}).items():
@@ -143,13 +154,15 @@ def _env(entry: Entry, expansion: Expansion) -> dict[str, str]:
             env.pop(name, None)
         else:
             env[name] = expansion.expand(as_text(value))
-    # Goose fills these in from its own environment, or else from the keychain.
-    if isinstance(names := entry.fields.get("env_keys"), list):
+    # Goose fills in the variables that `env_keys` names from its environment or the keychain.
+    names = entry.fields.get("env_keys")
+    if isinstance(names, list):
         env |= {name: expansion.secret(name) or "" for name in map(str, names) if name not in env}
     return env
 
 
 def _distinctive(expansion: Expansion) -> tuple[str, ...]:
+    """Returns the secrets that variables supplied, except those too common to mask everywhere."""
     return secret_values((), {f"SECRET_{n}": value for n, value in enumerate(expansion.secrets)})
 
 

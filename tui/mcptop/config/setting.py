@@ -12,10 +12,11 @@ import tomlkit
 from msgspec.structs import replace
 
 from mcptop import home
-from mcptop.config.adopt.edit import Edit, apply
+from mcptop.config.adopt.edit import Edit, apply, line_end
+from mcptop.config.clients import MCPTOP
 from mcptop.config.document import Document, suggest
 from mcptop.config.entries import as_text
-from mcptop.config.formats import MCPTOP, recognise
+from mcptop.config.formats import recognise
 from mcptop.config.layout import KeyPath
 from mcptop.config.model import ConfigError
 from mcptop.config.names import listed_name
@@ -27,7 +28,7 @@ _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
 def read_value(key: str, typed: str) -> Any:
-    """What was typed in a shell, where `30s` needs no quotes. Raises ConfigError."""
+    """Parses and checks a value typed in a shell, where `30s` has no quotes. Raises ConfigError."""
     if key in SUPERVISOR_KEYS:
         raise ConfigError(
             f'"{key}" is not about one server. Put it under [supervisor] in the config, '
@@ -80,6 +81,7 @@ def with_key(source: Source, server: str | None, key: str, value: Any) -> Source
 
 
 def _table_of(document: Document, server: str | None) -> KeyPath:
+    """Returns the key path of the table that holds the server's policy, which may not exist yet."""
     if server is None:
         return ("defaults",)
     for index, entry in enumerate(document.get(("servers",)) or ()):
@@ -89,25 +91,31 @@ def _table_of(document: Document, server: str | None) -> KeyPath:
 
 
 def _edit(document: Document, path: KeyPath, value: str) -> Edit:
+    """Returns the edit that sets the value at `path`, adding the key or its table if needed."""
     text, find = document.source.text, document.layout.find
     if place := find(path):
         return Edit(place.start, place.end, value)
     for depth in range(len(path) - 1, 0, -1):
-        # An inline table is closed: whatever belongs to it has to stand between its braces.
-        if (table := find(path[:depth])) and text.startswith("{", table.start):
+        # TOML cannot extend an inline table later, so the key must go between its braces.
+        table = find(path[:depth])
+        if table and text.startswith("{", table.start):
             pair = f"{_dotted(path[depth:])} = {value}"
             at = table.start + 1
             return Edit(at, at, f" {pair}," if document.get(path[:depth]) else f" {pair} ")
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = line_end(text)
     pair = f"{path[-1]} = {value}"
-    if (table := find(path[:-1])) is None:
-        gap = "" if not text else newline if text.endswith("\n") else newline * 2
+    table = find(path[:-1])
+    if table is None:
+        blank_line = newline if text.endswith("\n") else newline * 2
+        gap = blank_line if text else ""
         lines = f"{gap}[{_dotted(path[:-1])}]{newline}{pair}{newline}"
         return Edit(len(text), len(text), lines)
+    # The new line follows the table's last value, and copies its indent and any dotted prefix.
     end, lead = table.start, ""
     for name in document.get(path[:-1]):
-        # A table within it has no extent, and its lines may stand anywhere.
-        if (other := find((*path[:-1], name))) and other.end > max(other.start, end):
+        # A subtable is skipped: its place has no length, and its lines may stand anywhere.
+        other = find((*path[:-1], name))
+        if other and other.end > max(other.start, end):
             indent = text[text.rfind("\n", 0, other.key) + 1 : other.key]
             tables = text[other.key : other.start].rpartition(name)[0].rstrip("\"'")
             end, lead = other.end, indent + tables

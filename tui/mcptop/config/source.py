@@ -1,6 +1,7 @@
-"""A file's text, with what it takes to write the same bytes back."""
+"""Reads a config file as text, and remembers its encoding so the same bytes can be written back."""
 
 import codecs
+import json
 import os
 import stat
 
@@ -10,46 +11,47 @@ from mcptop.config.model import ConfigError
 
 MAX_BYTES = 20_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-
 
 class Source(Struct, frozen=True):
+    """Holds a file's text without its byte order mark (BOM). Its repr hides the text's secrets."""
+
     path: str
     text: str
-    """Line ends are as in the file."""
+    """The line ends are as in the file."""
     encoding: str = "utf-8"
-    mark: bytes = b""
+    has_big_endian_bom: bool = False
+    """True if the file starts with such a BOM. Python's codecs would write a little-endian one."""
 
     def __repr__(self) -> str:
         return f"Source({self.path!r}, ...)"
 
     def encode(self) -> bytes:
-        return self.mark + self.text.encode(self.encoding)
+        """Returns the text in the file's encoding, with a BOM if the file had one."""
+        if self.has_big_endian_bom:
+            return f"\ufeff{self.text}".encode(f"{self.encoding}-be")
+        return self.text.encode(self.encoding)
 
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
 
 
 def read_source(path: str) -> Source:
+    """Reads a file in UTF-8 or UTF-16, with or without a BOM. Raises ConfigError."""
     data = read_bytes(path)
-    mark, encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
-        return Source(path, data[len(mark) :].decode(encoding), encoding, mark)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(encoding).count("\n") + 1
         raise ConfigError(
-            f"{path}:{line}: the text is not valid {encoding.upper()}. Save the file as UTF-8."
+            f"{path}:{line}: the text is not valid {error.encoding.upper()}. "
+            "Save the file as UTF-8."
         ) from None
+    return Source(path, text, encoding, data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)))
 
 
 def read_bytes(path: str) -> bytes:
+    """Returns the content of a regular file of at most MAX_BYTES. Raises ConfigError."""
     try:
         # Opening a named pipe would otherwise wait for a writer.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as f:
@@ -70,13 +72,3 @@ def read_bytes(path: str) -> bytes:
             "Check the path, or move its servers to a file of their own."
         )
     return data
-
-
-def _encoding_of(data: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    # A config opens with an ASCII character, of which UTF-16 makes one byte zero.
-    if data[:2].count(0) == 1:
-        return b"", "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return b"", "utf-8"

@@ -1,4 +1,4 @@
-"""The languages that config files are written in."""
+"""Names the languages that config files are written in."""
 
 from enum import StrEnum
 

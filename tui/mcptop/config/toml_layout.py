@@ -1,7 +1,8 @@
-"""Where each value stands in a TOML text that tomli has accepted.
+"""Finds where each value stands in a TOML text that tomli has already accepted.
 
-tomli keeps no positions, and tomlkit does not write every file back as it found it: it regroups
-interleaved `[[tables]]`, and leaves blank lines where a key was added and removed.
+Edits in place need these offsets. tomli keeps no positions, and tomlkit does not write every file
+back as it found it: it regroups interleaved `[[tables]]`, and leaves blank lines where a key was
+added and removed.
 """
 
 import re
@@ -26,6 +27,8 @@ _CLOSING = re.compile(r"[ \t]*\]+")
 
 
 class TomlLayout:
+    """Scans the whole text once, and records the place of every key path."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = 0
@@ -39,10 +42,11 @@ class TomlLayout:
                 self._pair(table, inline=False)
 
     def find(self, path: KeyPath) -> Place | None:
-        """A table is placed, with no extent, where it is first mentioned."""
+        """Returns a value's place. A table gets a place of no length at its first mention."""
         return self._places.get(path)
 
     def _header(self) -> KeyPath:
+        """Reads a `[table]` or `[[list]]` header, and returns the key path that it opens."""
         start = self._position
         is_list = self._take(_OPENING) == "[["
         keys = self._keys()
@@ -57,12 +61,14 @@ class TomlLayout:
         return path
 
     def _pair(self, path: KeyPath, *, inline: bool) -> None:
+        """Reads one `key = value` that belongs to the table at `path`."""
         start = self._position
         for key in self._keys():
             path = self._mention((*path, key), start)
         self._value(path, start, inline=inline)
 
     def _value(self, path: KeyPath, key: int, *, inline: bool) -> None:
+        """Reads one value with all its members. `key` is the offset of the value's key."""
         opening = self._next()
         start = self._position
         if opening in "[{":
@@ -80,17 +86,19 @@ class TomlLayout:
         self._places[path] = Place(key, start, self._position, inline)
 
     def _keys(self) -> list[str]:
+        """Reads a dotted key, and returns its parts without quotes."""
         return [
             tomli.loads(f"key = {part}")["key"] if part[0] in "\"'" else part
             for part in _KEY_PART.findall(self._take(_KEY))
         ]
 
     def _mention(self, path: KeyPath, offset: int) -> KeyPath:
+        """Records `offset` as the place of `path` unless it has a place, and returns `path`."""
         self._places.setdefault(path, Place(offset, offset, offset))
         return path
 
     def _next(self) -> str:
-        """Step over space, comments and separators, and give the character after them."""
+        """Steps over space, comments and separators, and returns the character after them."""
         self._take(_GAP)
         return self._text[self._position : self._position + 1]
 

@@ -1,4 +1,4 @@
-"""Expands the variables in one entry as its client would, and names those that it cannot."""
+"""Expands the variables in a config entry as its client would, and reports those it cannot."""
 
 import os
 import re
@@ -27,7 +27,12 @@ _DOTENV = re.compile(
 
 
 class Expansion:
-    """Collects, over one entry's values, the problems met and the secrets put in."""
+    """Expands the values of one entry, and collects its `problems` and `secrets` on the way.
+
+    `variables` says which kinds of reference the client understands. `folder` is where relative
+    paths start, and `workspace` is the project's folder, if there is one. A reference that cannot
+    be expanded stays as written, which the private methods signal by returning None.
+    """
 
     def __init__(
         self,
@@ -47,10 +52,15 @@ class Expansion:
         self._environ = os.environ if environ is None else environ
 
     def expand(self, text: str, passed_on: Collection[str] = ()) -> str:
-        """An unset variable in `passed_on` stays as written, for the server to expand."""
+        """Returns the text with a leading `~` and its variables expanded.
+
+        An unset variable whose name is in `passed_on` is no problem: the server gets that variable
+        in its env, and may expand the reference itself.
+        """
         return _REFERENCE.sub(lambda match: self._replace(match, passed_on), _with_home(text))
 
     def env_file(self, path: str) -> dict[str, str]:
+        """Returns the variables in the dotenv file at `path`."""
         text = self._read(os.path.join(self._workspace or self._folder, self.expand(path)))
         lines = re.sub(r"\r\n?", "\n", text or "")
         return {
@@ -61,6 +71,7 @@ class Expansion:
         }
 
     def secret(self, name: str) -> str | None:
+        """Returns an environment variable's value, and records it as a secret whatever its name."""
         if value := self._variable(name, ()):
             self.secrets.append(value)
         return value
@@ -71,11 +82,11 @@ class Expansion:
             value = "${"
         elif match["template"] and Variables.TEMPLATE in self._variables:
             kind, _, name = match["template"].partition(".")
-            value = self.secret(name) if kind == "secrets" else self._only_its_client(match[0])
+            value = self.secret(name) if kind == "secrets" else self._report_client_only(match[0])
         elif match["braced"]:
             value = self._braced(match["braced"], passed_on)
         elif match["bare"] and Variables.BARE in self._variables:
-            # An unset $word inside other text is more likely a password's or a script's.
+            # An unset $word inside other text is more likely part of a password or a script.
             if match["bare"] in self._environ or match[0] == match.string:
                 value = self._variable(match["bare"], passed_on)
         elif match["kind"] and Variables.BRACES in self._variables:
@@ -83,6 +94,7 @@ class Expansion:
         return match[0] if value is None else value
 
     def _braced(self, name: str, passed_on: Collection[str]) -> str | None:
+        """Returns the value of `${name}`."""
         if not self._variables & (Variables.SHELL | Variables.EDITOR):
             return None
         if Variables.PLUGIN in self._variables:
@@ -91,7 +103,7 @@ class Expansion:
             if name in ("/", "pathSeparator"):
                 return "/"
             if name.startswith("user_config.") or name == "workspacePath":
-                return self._only_its_client(f"${{{name}}}")
+                return self._report_client_only(f"${{{name}}}")
         if Variables.EDITOR in self._variables:
             kind, _, target = name.partition(":")
             if kind in ("env", "file") and target:
@@ -99,10 +111,11 @@ class Expansion:
             if (value := self._editor_variable(name)) is not None:
                 return value
         if Variables.SHELL in self._variables and (shell := _SHELL.fullmatch(name)):
-            if shell[2] is not None and not self._environ.get(shell[1]):
-                return shell[2]
-            if shell[1] in self._environ or not _EDITOR_ONLY.fullmatch(name):
-                return self._variable(shell[1], passed_on)
+            variable, default = shell.groups()
+            if default is not None and not self._environ.get(variable):
+                return default
+            if variable in self._environ or not _EDITOR_ONLY.fullmatch(name):
+                return self._variable(variable, passed_on)
         if _EDITOR_ONLY.fullmatch(name) or name.startswith("env:"):
             self.problems.append(
                 f"${{{name}}} is filled in only by an editor. Write its value instead, "
@@ -110,7 +123,8 @@ class Expansion:
             )
         return None
 
-    def _only_its_client(self, reference: str) -> str | None:
+    def _report_client_only(self, reference: str) -> str | None:
+        """Records the problem that only the client knows the value of this reference."""
         self.problems.append(f"{reference} is filled in only by its client. Write its value.")
         return None
 
@@ -125,6 +139,7 @@ class Expansion:
         }.get(name)
 
     def _lookup(self, kind: str, target: str) -> str | None:
+        """Returns the value of `env:NAME` or `file:PATH`. A file's content counts as a secret."""
         if kind == "env":
             return self._variable(target, ())
         text = self._read(os.path.join(self._folder, _with_home(target)))
@@ -134,6 +149,7 @@ class Expansion:
         return text.strip()
 
     def _variable(self, name: str, passed_on: Collection[str]) -> str | None:
+        """Returns an environment variable's value. An unset variable is recorded as a problem."""
         value = self._environ.get(name) if name.isprintable() else None
         if value is None and name in ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"):
             value = self._workspace

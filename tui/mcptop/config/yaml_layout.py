@@ -1,8 +1,11 @@
-"""Reads YAML into data, and notes where each value stands. Imported only for a YAML file.
+"""Reads YAML into data, and records where each value stands in the text.
 
-PyYAML parses, and the data is built here from its events. A value is the text that was written, or
-None: a server is given nothing but text, so `no`, `0123` and `1.10` must stay as they are. An alias
-is the same object as its anchor, and is counted at its full size, which bounds what a walk meets.
+PyYAML only parses, and this module builds the data from its events. Every scalar becomes the text
+that was written, or None, because a server must receive `no`, `0123` and `1.10` unchanged. An alias
+is the same object as its anchor, but counts at the anchor's full size against a limit, so a small
+file cannot expand into data that takes forever to walk.
+
+PyYAML is slow to import, so this module is imported only for a YAML file.
 """
 
 import re
@@ -15,26 +18,26 @@ from mcptop.config.layout import KeyPath, Place
 
 MAX_CHARACTERS = 1_000_000
 MAX_REPEATED = 1_000_000
-"""What all aliases together may stand for, in characters."""
+"""All aliases together may stand for at most this many characters."""
 
 _NODE_SIZE = 10
 _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAGS = ("str", "int", "float", "bool", "null", "map", "seq", "merge")
 _TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in _STANDARD_TAGS))
 _QUOTE = "If it is text, put it in quotes."
-# Pasted from a web page, it looks like an indent or a separator, and YAML takes it for text.
+# A space pasted from a web page can look like an indent or a separator, but YAML reads it as text.
 _ODD_SPACE = re.compile(r"(?:^|:|(?:^| )-)[\xa0\u2000-\u200b\u202f\u3000]")
 
 
 class YamlError(Exception):
-    """Its texts hold nothing of the file, which may have secrets."""
+    """Reports a mistake at `offset`. Its texts never quote the file, which may hold secrets."""
 
     def __init__(self, offset: int, cause: str, hint: str = "") -> None:
         self.offset, self.cause, self.hint = offset, cause, hint
 
 
 class YamlLayout:
-    """Raises YamlError, or RecursionError past `max_depth`."""
+    """Parses the text into `data`. Raises YamlError, or RecursionError past `max_depth`."""
 
     def __init__(self, text: str, max_depth: int) -> None:
         self.data: Any = None
@@ -52,20 +55,23 @@ class YamlLayout:
             # An unclosed quote or a missing colon is noticed later than where it is.
             is_scanning = isinstance(error, yaml.scanner.ScannerError)
             is_tab = "tab" in (error.problem or "")
-            mark = (is_scanning and not is_tab and error.context_mark) or error.problem_mark
+            mark = error.problem_mark
+            if is_scanning and not is_tab and error.context_mark:
+                mark = error.context_mark
             raise YamlError(mark.index if mark else 0, error.problem or "") from None
         except yaml.reader.ReaderError as error:
             offset = max(text.find(chr(max(error.character, 0))), 0)
             raise YamlError(offset, "a control character", "Remove it.") from None
         finally:
-            # The parser holds a copy of the text.
+            # Dropping the parser frees its copy of the text.
             self._events = iter(())
 
     def find(self, path: KeyPath) -> Place | None:
-        """None for what an alias or a merge has brought in."""
+        """Returns a value's place, or None for a value that an alias or a merge has brought in."""
         return self._places.get(path)
 
     def _read_documents(self) -> None:
+        """Reads the file's only document into `data`, ignoring empty documents."""
         for event in self._events:
             if not isinstance(event, yaml.DocumentStartEvent):
                 continue
@@ -78,6 +84,7 @@ class YamlLayout:
             self.data = self._node(first, (), first.start_mark.index, inline=False)
 
     def _node(self, event: Any, path: KeyPath, key: int, *, inline: bool) -> Any:
+        """Returns the value that starts with `event`. `key` is the offset of the value's key."""
         if len(path) > self._max_depth:
             raise RecursionError
         start, end, size_before = event.start_mark.index, event.end_mark.index, self._size
@@ -114,6 +121,7 @@ class YamlLayout:
         return value
 
     def _sequence(self, path: KeyPath, inline: bool) -> tuple[list[Any], int]:
+        """Reads the rest of a list, and returns the list and the offset of its end."""
         items: list[Any] = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             start = event.start_mark.index
@@ -121,6 +129,7 @@ class YamlLayout:
         return items, event.end_mark.index  # type: ignore[union-attr]
 
     def _mapping(self, path: KeyPath, inline: bool) -> tuple[dict[str, Any], int]:
+        """Reads the rest of a mapping with its `<<` merges, and returns it with its end offset."""
         members: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -134,7 +143,8 @@ class YamlLayout:
             if event.value != "<<" or not event.implicit[0]:
                 members[event.value] = value
                 continue
-            for other in value if isinstance(value, list) else [value]:
+            others = value if isinstance(value, list) else [value]
+            for other in others:
                 if not isinstance(other, dict):
                     raise YamlError(start, "<< merges only mappings", "Give it an alias of one.")
                 merged = other | merged
@@ -142,6 +152,7 @@ class YamlLayout:
 
 
 def _checked(event: Any) -> Any:
+    """Returns the event, or raises YamlError if an unusual space has changed its meaning."""
     if isinstance(event, yaml.ScalarEvent) and not event.style and _ODD_SPACE.search(event.value):
         offset = event.start_mark.index  # type: ignore[union-attr]
         raise YamlError(offset, "a space here is not an ordinary space", "Retype it.")

@@ -1,1 +1,4 @@
-"""Puts a client's servers behind `mcptop run`, and takes that back."""
+"""Rewrites a client's config so that its servers start through `mcptop run`, and undoes that.
+
+`plan` decides what to change, `edit` computes the changes to the text, and `save` writes the file.
+"""

@@ -1,7 +1,11 @@
-"""What a client does by a server's command, and would do differently once that is mcptop.
+"""Finds the rules of a client that would treat a server differently once mcptop wraps it.
 
-Each client has one function, which says why an entry must be left alone. Where several files
-can hold a rule, any of them counts: which one wins is the client's business, and can change.
+Some clients allow, block, sandbox or merge servers by their command, and `adopt` changes that
+command to mcptop. Each such client has one method here. The method takes an entry and its original
+command line, and returns why the entry must be left alone, or None.
+
+Where several files can hold a rule, a rule in any of them counts, because the client's order of
+precedence can change from release to release.
 """
 
 import base64
@@ -9,15 +13,18 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from mcptop.config import clients
 from mcptop.config.adopt.plugins import plugin_commands
-from mcptop.config.adopt.settings import Found, Settings, items, own_folder, table
+from mcptop.config.adopt.settings import ClientSettings, SettingsFile, items, own_folder, table
+from mcptop.config.client_row import Format, Variables
+from mcptop.config.clients import within
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry, wrapper_words
-from mcptop.config.formats import Format, Variables, project_of, user_files
+from mcptop.config.places import project_of, user_files
 from mcptop.config.variables import Expansion
 
 _MANAGED = ("/Library/Managed Preferences", "/Library/Managed Preferences/*")
@@ -29,44 +36,49 @@ _REMOTE_LIST = (
 
 
 class ClientRules:
-    """For the entries of one file. `root` is where the system-wide files are looked for."""
+    """Checks the entries of one file. System-wide settings are looked for under `root`."""
 
     def __init__(self, document: Document, row: Format, root: str = "/") -> None:
         self._document = document
         self._row = row
         self._project = project_of(document.path, row)
-        self._settings = Settings(root)
+        self._settings = ClientSettings(root)
 
     def obstacle(self, entry: Entry) -> str | None:
-        """For an entry that is behind mcptop already, it goes by the original command."""
+        """Says why the entry must not be wrapped, or returns None.
+
+        An entry that is wrapped already is judged by its original command.
+        """
         words = entry.words[wrapper_words(entry.words) :]
         if _CHATGPT_SERVER.search(words[0]):
             return "the ChatGPT app accepts its own servers only from a parent that it has signed"
-        rules: dict[str, Callable[[Entry, list[str]], str | None]] = {
-            "Amp": self._amp,
-            "Claude Code": self._claude_code,
-            "Claude Desktop": self._claude_desktop,
-            "Codex": self._codex,
-            "Copilot CLI": self._copilot,
-            "Gemini CLI": self._gemini,
-            "Goose": self._goose,
-            "OpenCode": self._opencode,
-            "Qwen Code": self._qwen,
-            "VS Code": self._vs_code,
+        rules: dict[Format, Callable[[Entry, list[str]], str | None]] = {
+            clients.AMP: self._amp,
+            clients.CLAUDE_CODE: self._claude_code,
+            clients.CLAUDE_DESKTOP: self._claude_desktop,
+            clients.CODEX: self._codex,
+            clients.COPILOT_CLI: self._copilot,
+            clients.GEMINI_CLI: self._gemini,
+            clients.GOOSE: self._goose,
+            clients.OPENCODE: self._opencode,
+            clients.QWEN_CODE: self._qwen,
+            clients.VS_CODE: self._vs_code,
         }
-        rule = rules.get(self._row.client)
+        rule = rules.get(self._row)
         return rule(entry, words) if rule else None
 
     def warnings(self) -> Iterator[str]:
-        """What cannot be known. Ask after the obstacles, whose files it reports on."""
-        client = self._row.client
+        """Yields the risks that cannot be checked from here.
+
+        Call this after `obstacle`, since it reports the files which that method could not read.
+        """
         for path in dict.fromkeys(self._settings.unreadable):
             yield f"{path} cannot be read. A rule in it that names a command would stop matching."
-        if client in ("Amp", "Copilot CLI", "Cursor", "VS Code"):
-            yield _REMOTE_LIST.format(client)
-        if client == "Gemini CLI":
+        if self._row in (clients.AMP, clients.COPILOT_CLI, clients.CURSOR, clients.VS_CODE):
+            yield _REMOTE_LIST.format(self._row.client)
+        if self._row is clients.GEMINI_CLI:
             yield "adopted servers will not start under `gemini --sandbox` in a container."
-        if client == "Claude Desktop" and self._is_on_macos():
+        if self._row is clients.CLAUDE_DESKTOP and self._is_on_macos():
             yield (
                 "macOS gives privacy grants, such as Full Disk Access, to the command that Claude "
                 "Desktop launches. A server that needs one may be refused once that is mcptop."
@@ -76,7 +88,7 @@ class ClientRules:
 
     def _amp(self, _entry: Entry, _words: list[str]) -> str | None:
         folders = ("/etc/ampcode", "/Library/Application Support/ampcode")
-        managed = self._settings.system(*_within(folders, ("managed-settings.json",)))
+        managed = self._settings.system(*within(folders, "managed-settings.json"))
         for path, data in self._settings.each([*self._own_files(), *managed]):
             for rule in items(data.get("amp.mcpPermissions")):
                 if table(rule, "matches").keys() & {"command", "args"}:
@@ -88,19 +100,15 @@ class ClientRules:
     def _claude_code(self, entry: Entry, words: list[str]) -> str | None:
         folder = own_folder("CLAUDE_CONFIG_DIR", "~/.claude")
         projects = self._projects(entry)
-        paths = [
-            *self._settings.system(
-                *_within(
-                    ("/etc/claude-code", "/Library/Application Support/ClaudeCode"),
-                    ("managed-settings.json", "managed-settings.d/*.json"),
-                ),
-                *_within(_MANAGED, ("com.anthropic.claudecode.plist",)),
-            ),
-            *_within((folder,), ("remote-settings.json", "settings.json")),
-            *_within(projects, (".claude/settings.json", ".claude/settings.local.json")),
-        ]
+        system_folders = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+        paths = self._settings.system(
+            *within(system_folders, "managed-settings.json", "managed-settings.d/*.json"),
+            *within(_MANAGED, "com.anthropic.claudecode.plist"),
+        )
+        paths += within([folder], "remote-settings.json", "settings.json")
+        paths += within(projects, ".claude/settings.json", ".claude/settings.local.json")
         found = list(self._settings.each(paths))
-        if reason := _listed(found, "allowedMcpServers", "deniedMcpServers", words):
+        if reason := _list_obstacle(found, "allowedMcpServers", "deniedMcpServers", words):
             return reason
         plugins = own_folder("CLAUDE_CODE_PLUGIN_CACHE_DIR", f"{folder}/plugins")
         for plugin, command in plugin_commands(self._settings, plugins, found):
@@ -122,7 +130,7 @@ class ClientRules:
             *self._settings.system("/etc/codex/config.toml", "/etc/codex/managed_config.toml"),
             f"{folder}/config.toml",
             *sorted(glob.glob(f"{glob.escape(folder)}/*.config.toml")),
-            *_within(self._projects(entry), (".codex/config.toml",)),
+            *within(self._projects(entry), ".codex/config.toml"),
         ]
         # Codex merges an entry key by key, so one file's command can meet another's args.
         for path, data in self._settings.each(layers):
@@ -132,10 +140,11 @@ class ClientRules:
                 return f"Codex merges its command and args with those in {path}"
         return None
 
-    def _codex_requirements(self, folder: str) -> Iterator[Found]:
+    def _codex_requirements(self, folder: str) -> Iterator[SettingsFile]:
+        """Yields the requirements that an administrator has set by file, profile or cloud."""
         settings = self._settings
         yield from settings.each(settings.system("/etc/codex/requirements.toml"))
-        profiles = settings.system(*_within(_MANAGED, ("com.openai.codex.plist",)))
+        profiles = settings.system(*within(_MANAGED, "com.openai.codex.plist"))
         for path, data in settings.each(profiles):
             with suppress(ValueError):
                 text = base64.b64decode(str(data.get("requirements_toml_base64", ""))).decode()
@@ -149,15 +158,17 @@ class ClientRules:
         own = f"{own_folder('COPILOT_HOME', '~/.copilot')}/settings.json"
         found = list(self._settings.each([*self._copilot_managed(), own]))
         sandboxes = [(path, table(data, "sandbox")) for path, data in found]
-        said = [each["sandboxMcpServers"] for _, each in sandboxes if "sandboxMcpServers" in each]
+        switches = [
+            each["sandboxMcpServers"] for _, each in sandboxes if "sandboxMcpServers" in each
+        ]
         for path, sandbox in sandboxes:
-            if _is_on(sandbox) and (not said or any(said)):
+            if _is_on(sandbox) and (not switches or any(switches)):
                 return f"{path} puts servers in Copilot's sandbox, which would keep it from mcptop"
-        return _listed(found, "allowedMcpServers", "deniedMcpServers", words)
+        return _list_obstacle(found, "allowedMcpServers", "deniedMcpServers", words)
 
     def _copilot_managed(self) -> list[str]:
         folders = ("/etc/github-copilot", "/Library/Application Support/GitHubCopilot")
-        return self._settings.system(*_within(folders, ("managed-settings.json",)))
+        return self._settings.system(*within(folders, "managed-settings.json"))
 
     def _gemini(self, _entry: Entry, _words: list[str]) -> str | None:
         return self._sandbox("Gemini", "/etc/gemini-cli", "/Library/Application Support/GeminiCli")
@@ -166,11 +177,12 @@ class ClientRules:
         return self._sandbox("Qwen", "/etc/qwen-code", "/Library/Application Support/QwenCode")
 
     def _sandbox(self, name: str, *system_folders: str) -> str | None:
+        """Says what turns on the sandbox of Gemini CLI or its fork Qwen Code, or returns None."""
         reason = f"{{}} turns on {name}'s sandbox, which would keep it from mcptop"
         variable = f"{name.upper()}_SANDBOX"
         if chosen := os.environ.get(variable, "").strip():
             return reason.format(variable) if _is_on(chosen) else None
-        system = _within(system_folders, ("settings.json", "system-defaults.json"))
+        system = within(system_folders, "settings.json", "system-defaults.json")
         paths = [*self._own_files(), *self._settings.system(*system)]
         for path, data in self._settings.each(paths):
             if _is_on(table(data, "tools").get("sandbox", data.get("sandbox"))):
@@ -199,15 +211,16 @@ class ClientRules:
         beside = os.path.join(os.path.dirname(self._document.path), "settings.json")
         own = [path for path in user_files(self._row) if path.endswith("/settings.json")]
         each = self._settings.each
-        return _listed(each(managed), "allowedMcpServers", "deniedMcpServers", words) or _listed(
-            each([beside, *own]), "chat.mcp.allowedServers", "chat.mcp.deniedServers", words
-        )
+        if reason := _list_obstacle(each(managed), "allowedMcpServers", "deniedMcpServers", words):
+            return reason
+        found = each([beside, *own])
+        return _list_obstacle(found, "chat.mcp.allowedServers", "chat.mcp.deniedServers", words)
 
     def _own_files(self) -> list[str]:
         return [self._document.path, *user_files(self._row)]
 
     def _projects(self, entry: Entry) -> list[str]:
-        """The entry's own, or for one that is for any project, all that the client has opened."""
+        """Returns the entry's project or, for a user-wide entry, every project in the file."""
         project = entry.project or self._project
         return [project] if project else list(table(self._document.data, "projects"))
 
@@ -215,12 +228,14 @@ class ClientRules:
         return sys.platform == "darwin" or "/Library/Application Support/" in self._document.path
 
 
-def _within(folders: Iterable[str], names: Sequence[str]) -> list[str]:
-    return [f"{folder}/{name}" for folder in folders for name in names]
+def _list_obstacle(
+    found: Iterable[SettingsFile], allowed: str, denied: str, words: list[str]
+) -> str | None:
+    """Says which allow or deny list would stop matching the command `words`, or returns None.
 
-
-def _listed(found: Iterable[Found], allowed: str, denied: str, words: list[str]) -> str | None:
-    """Once an allow-list names any command, a server's name no longer gets it in."""
+    `allowed` and `denied` are the lists' keys. Any command in an allow list is an obstacle, because
+    the client then no longer admits servers by name.
+    """
     for path, data in found:
         if _commands(data.get(allowed)):
             return f"{allowed} in {path} allows servers only by their commands"
@@ -230,16 +245,19 @@ def _listed(found: Iterable[Found], allowed: str, denied: str, words: list[str])
 
 
 def _commands(rules: Any) -> list[list[str]]:
+    """Returns the command lines that the rules of an allow or deny list name."""
     commands = (items(table(rule).get("serverCommand")) for rule in items(rules))
     return [list(map(str, command)) for command in commands if command]
 
 
 def _is_same(one: list[str], other: list[str]) -> bool:
+    """True if two command lines are equal once their variables are expanded."""
     variables = Variables.SHELL | Variables.EDITOR
     expand = Expansion(variables, folder="/", workspace=None, read_files=False).expand
     return len(one) == len(other) and list(map(expand, one)) == list(map(expand, other))
 
 
 def _is_on(sandbox: Any) -> bool:
+    """True if a sandbox setting, which may be a switch, a word or a table, enables the sandbox."""
     chosen = sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox
     return bool(chosen) and str(chosen).lower() not in ("0", "false")

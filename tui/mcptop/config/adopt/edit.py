@@ -1,7 +1,8 @@
 """Puts words before an entry's command, and takes them away, by editing the text in place.
 
-Each edit is the other's exact inverse. The user's own words are moved as they were written, and
-no other character of the file is touched.
+`prepend_words` and `remove_words` are exact inverses. The user's own words are moved as they were
+written, and no other character of the file is touched. The functions here only return edits, and
+`apply` makes them.
 """
 
 import json
@@ -22,25 +23,29 @@ _MOVABLE = re.compile(r"""["'][^\r\n]*|[^!|>\[\]{},?\r\n][^\[\]{},?\r\n]*""")
 
 
 class Edit(Struct, frozen=True, order=True):
+    """An edit replaces the characters from `start` up to `end` by `text`."""
+
     start: int
     end: int
     text: str
 
 
 def apply(text: str, edits: Iterable[Edit]) -> str:
+    """Returns the text with the edits made. Their offsets all refer to the original text."""
     for edit in sorted(edits, reverse=True):
         text = text[: edit.start] + edit.text + text[edit.end :]
     return text
 
 
 def quote(word: str, syntax: Syntax) -> str:
+    """Returns the word as a string literal. A JSON string is valid YAML too."""
     if syntax is Syntax.TOML:
         return tomlkit.string(word).as_string()
     return json.dumps(word, ensure_ascii=False)
 
 
 def why_not_editable(document: Document, entry: Entry) -> str | None:
-    """YAML can write an entry in ways that no edit in place could be undone from."""
+    """Says why an edit to this YAML entry could not be undone exactly, or returns None."""
     if document.syntax is not Syntax.YAML:
         return None
     find, text = document.layout.find, document.source.text
@@ -60,6 +65,10 @@ def why_not_editable(document: Document, entry: Entry) -> str | None:
 
 
 def prepend_words(document: Document, entry: Entry, words: Sequence[str]) -> list[Edit]:
+    """Returns the edits that put `words` in front of the entry's command line.
+
+    If `command` is one word, it becomes `words[0]`, and the old command moves into `args`.
+    """
     quoted = [quote(word, document.syntax) for word in words]
     if isinstance(entry.fields["command"], list):
         return [_prepend_items(document, entry.command_path, quoted)]
@@ -72,7 +81,10 @@ def prepend_words(document: Document, entry: Entry, words: Sequence[str]) -> lis
 
 
 def remove_words(document: Document, entry: Entry, number: int, *, keep_args: bool) -> list[Edit]:
-    """Without `keep_args`, an `args` that is left empty goes too."""
+    """Returns the edits that remove the first `number` words of the entry's command line.
+
+    Unless `keep_args` is set, an `args` that would be left empty is removed too.
+    """
     if isinstance(entry.fields["command"], list):
         return [_remove_items(document, entry.command_path, number)]
     command = _place(document, entry.command_path)
@@ -85,6 +97,7 @@ def remove_words(document: Document, entry: Entry, number: int, *, keep_args: bo
 
 
 def replace_program(document: Document, entry: Entry, program: str) -> list[Edit]:
+    """Returns the edit that replaces the first word of the entry's command line."""
     is_list = isinstance(entry.fields["command"], list)
     place = _place(document, (*entry.command_path, 0) if is_list else entry.command_path)
     return [Edit(place.start, place.end, quote(program, document.syntax))]
@@ -93,7 +106,7 @@ def replace_program(document: Document, entry: Entry, program: str) -> list[Edit
 def replace_words(
     document: Document, entry: Entry, number: int, words: Sequence[str]
 ) -> list[Edit]:
-    """Of the first `number` words, which more must follow."""
+    """Returns the edits that replace the first `number` words. More words must follow those."""
     is_list = isinstance(entry.fields["command"], list)
     path, first = (entry.command_path, 1) if is_list else (entry.args_path, 0)
     start, end = (_place(document, (*path, first + index)).start for index in (0, number - 1))
@@ -114,6 +127,7 @@ def _prepend_items(document: Document, path: KeyPath, items: list[str]) -> Edit:
 
 
 def _remove_items(document: Document, path: KeyPath, number: int) -> Edit:
+    """Returns the edit that removes the first `number` items of the list at `path`."""
     start, end = _place(document, (*path, 0)).start, _place(document, (*path, number - 1)).end
     if comma := _COMMA.match(document.source.text, end):
         return Edit(start, comma.end(), "")
@@ -124,34 +138,37 @@ def _remove_items(document: Document, path: KeyPath, number: int) -> Edit:
 
 
 def _block_separator(document: Document, path: KeyPath) -> str | None:
-    """What stands between two items, if the list is YAML's with a dash for each."""
+    """Returns the text between two items of a YAML list with dashes, or None for other lists."""
     first = document.layout.find((*path, 0))
     if document.syntax is not Syntax.YAML or first is None or first.inline:
         return None
     text = document.source.text
-    return _line_end(text) + text[text.rfind("\n", 0, first.start) + 1 : first.start]
+    return line_end(text) + text[text.rfind("\n", 0, first.start) + 1 : first.start]
 
 
 def _add_args(document: Document, command: Place, items: list[str]) -> Edit:
+    """Returns the edit that adds an `args` list after `command`, in the file's own style."""
     text = document.source.text
     value = f"[{', '.join(items)}]"
     spacing = _spacing_before(text, command.key)
     if document.syntax is Syntax.JSON:
         return Edit(command.end, command.end, f',{spacing}"args": {value}')
+    rest = _REST_OF_LINE.match(text, command.end)
     if document.syntax is Syntax.YAML:
-        if command.inline or not (rest := _REST_OF_LINE.match(text, command.end)):
+        if command.inline or not rest:
             return Edit(command.end, command.end, f", args: {value}")
         indent = " " * (command.key - text.rfind("\n", 0, command.key) - 1)
-        return Edit(rest.end(), rest.end(), f"{_line_end(text)}{indent}args: {value}")
+        return Edit(rest.end(), rest.end(), f"{line_end(text)}{indent}args: {value}")
+    # In TOML, `a.b.command = ...` needs the same dotted prefix before `args`.
     tables = text[command.key : command.start].rpartition("command")[0].rstrip("\"'")
-    if command.inline or not (rest := _REST_OF_LINE.match(text, command.end)):
+    if command.inline or not rest:
         return Edit(command.end, command.end, f", {tables}args = {value}")
-    spacing = _line_end(text) if spacing == " " else spacing
+    spacing = line_end(text) if spacing == " " else spacing
     return Edit(rest.end(), rest.end(), f"{spacing}{tables}args = {value}")
 
 
 def _remove_args(document: Document, command: Place, entry: Entry) -> Edit | None:
-    """None if `args` no longer stands where `_add_args` put it."""
+    """Returns the edit that undoes `_add_args`, or None if `args` has been moved since."""
     text, args = document.source.text, _place(document, entry.args_path)
     if _block_separator(document, entry.args_path):
         return None
@@ -164,14 +181,14 @@ def _remove_args(document: Document, command: Place, entry: Entry) -> Edit | Non
 
 
 def _spacing_before(text: str, offset: int) -> str:
-    """What keeps a new neighbour in the file's style: a line end and the indent, or a space."""
+    """Returns the line end and indent before `offset` if it starts a line, or else a space."""
     newline = text.rfind("\n", 0, offset)
     if newline < 0 or text[newline + 1 : offset].strip(" \t"):
         return " "
     return ("\r" if text[:newline].endswith("\r") else "") + text[newline:offset]
 
 
-def _line_end(text: str) -> str:
+def line_end(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 
 

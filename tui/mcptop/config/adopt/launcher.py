@@ -1,7 +1,7 @@
-"""The `sh` script that adopted entries launch, so that they outlast mcptop's installation.
+"""Builds the `sh` script that adopted entries launch, so they work after mcptop is removed.
 
-It becomes mcptop if that is still installed, and the entry's own command if not. It sets no
-variable of its own, since one that the host had exported would reach the server changed.
+The script execs mcptop if that is still installed, and the entry's own command if not. It sets no
+variable of its own, because a host's variable of the same name would reach the server changed.
 """
 
 import os
@@ -59,7 +59,7 @@ def path() -> str:
 
 
 def script(program: Sequence[str]) -> bytes:
-    """For the running installation, which `program` launches."""
+    """Returns the script for the running installation of mcptop, which `program` launches."""
     text = _SCRIPT.format(
         opening=_OPENING,
         script=shlex.quote(program[0]),
@@ -72,10 +72,12 @@ def script(program: Sequence[str]) -> bytes:
 
 
 def is_current(program: Sequence[str]) -> bool:
+    """True if the script on disk is executable and is what `script(program)` returns."""
     return _content() == script(program) and os.access(path(), os.X_OK)
 
 
 def why_unusable() -> str | None:
+    """Says why the script cannot be written or run at its path, or returns None."""
     if os.path.lexists(path()) and not _content().startswith(_OPENING.encode()):
         return "another file is in its place"
     folder = next(folder for folder in Path(path()).parents if os.path.exists(folder))
@@ -87,16 +89,21 @@ def why_unusable() -> str | None:
 
 
 def lost_variable(given: Iterable[str], inherited: Iterable[str]) -> str | None:
-    """One that a shell would drop or change. Its own matter only where an entry gives them."""
+    """Returns the name of a variable that the shell would drop or change, or None.
+
+    `given` are the names that the entry sets, and `inherited` those that the host passes on. The
+    shell's own variables, such as PWD, count only if the entry sets them.
+    """
     lost = [name for name in given if _is_dropped(name) or _SHELLS_OWN.fullmatch(name)]
     lost += [name for name in inherited if _is_dropped(name) and not name.startswith("BASH_FUNC_")]
     return lost[0] if lost else None
 
 
 def _is_dropped(name: str) -> bool:
-    # macOS keeps a loader's variables from its own programs, such as /bin/sh.
-    is_loaders = name.startswith("DYLD_") or (sys.platform == "darwin" and name.startswith("LD_"))
-    return is_loaders or not _SHELL_NAME.fullmatch(name)
+    """True if a variable of this name would not survive a pass through /bin/sh."""
+    # macOS removes the dynamic loader's variables when it starts a system program such as /bin/sh.
+    loader_prefixes = ("DYLD_", "LD_") if sys.platform == "darwin" else ("DYLD_",)
+    return name.startswith(loader_prefixes) or not _SHELL_NAME.fullmatch(name)
 
 
 def _content() -> bytes:

@@ -1,4 +1,10 @@
-"""Decides what `adopt` and `restore` do to each entry of a file. Nothing is written here."""
+"""Decides what `adopt` and `restore` do to each entry of a client's file, without writing it.
+
+`adopt` wraps an entry by putting `mcptop run --name NAME --` before its command, and `restore`
+removes those words. An entry that is wrapped already may be repointed: only its path to mcptop is
+replaced. Before a plan is returned, the new text is parsed again to check that nothing else
+changed.
+"""
 
 import copy
 import os
@@ -12,26 +18,30 @@ from mcptop.config.adopt import edit, launcher
 from mcptop.config.adopt.client_rules import ClientRules
 from mcptop.config.adopt.edit import Edit
 from mcptop.config.adopt.settings import items, table
+from mcptop.config.client_row import Format
+from mcptop.config.clients import MCPTOP
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry, mcptop_words, read_entries, wrapper_words
-from mcptop.config.formats import MCPTOP, Format, project_of, recognise
+from mcptop.config.formats import recognise
 from mcptop.config.model import ConfigError, Skipped
 from mcptop.config.names import is_server_name
+from mcptop.config.places import project_of
 from mcptop.config.resolve import is_command_line, malformed_field
 from mcptop.config.source import Source
 from mcptop.config.variables import Expansion
 
 
 class Wrapper(Struct, frozen=True):
-    """How a client is to launch mcptop."""
+    """Describes how a client should launch mcptop. `home` is mcptop's state folder."""
 
     program: tuple[str, ...]
     home: str
     home_is_default: bool = True
     launcher: str | None = None
-    """What entries launch in place of `program`, where they can."""
+    """This is the path of the script that entries launch in place of `program`, where they can."""
 
     def words(self, entry: Entry) -> list[str]:
+        """Returns the words to put before the entry's command."""
         # Hosts strip MCPTOP_HOME, and an entry's own HOME would move the default.
         needs_home = not self.home_is_default or "HOME" in entry.fields.get("env", {})
         home = ["--home", self.home] if needs_home else []
@@ -42,35 +52,40 @@ class Change(Struct, frozen=True):
     entry: Entry
     line: int
     words: list[str]
-    """Its command and args afterwards."""
+    """These are the entry's command and args after the change."""
     edits: list[Edit]
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """Holds a file's new text as `result`, the entries that change, and those that are `left`."""
+
     document: Document
     client: str
     result: Source
     changes: list[Change]
     left: list[Skipped]
     warnings: tuple[str, ...] = ()
-    """What could go wrong with the changes, and cannot be known from here."""
+    """These are risks of the changes that cannot be checked from here."""
 
 
 _Decision = tuple[list[str], list[Edit]] | str | None
-"""An entry's new words and the edits that make them, why it is left alone, or nothing to say."""
+"""A decision is an entry's new words with their edits, a reason to leave it alone, or None for an
+entry that needs no mention.
+"""
 
 _ADOPTED = "already behind mcptop"
 
 
 def plan_adopt(source: Source, wrapper: Wrapper, *, root: str = "/") -> Plan:
-    """`root` is where the clients' system-wide files are looked for."""
+    """Plans to wrap every entry that can be. System-wide settings are looked for under `root`."""
     document = Document(source)
     row = recognise(document)
     rules = ClientRules(document, row, root)
     warnings: list[str] = []
 
     def decide(entry: Entry) -> _Decision:
-        if is_wrapped := bool(wrapper_words(entry.words)):
+        is_wrapped = wrapper_words(entry.words) > 0
+        if is_wrapped:
             if not _can_be_repointed(entry):
                 return _ADOPTED
             if row.read_only or edit.why_not_editable(document, entry):
@@ -96,7 +111,11 @@ def plan_adopt(source: Source, wrapper: Wrapper, *, root: str = "/") -> Plan:
 
 
 def plan_restore(source: Source, backups: Sequence[Source]) -> Plan:
-    """`backups` are the file as each `adopt` found it, oldest first. It works without them."""
+    """Plans to unwrap every entry that `adopt` has wrapped.
+
+    `backups` are the file as each `adopt` found it, oldest first, and may be empty. They show which
+    entries the user had wrapped by hand, and whether an entry had `args`.
+    """
     earlier = [entry for backup in backups for entry in _entries_of(backup, source.path)]
 
     document = Document(source)
@@ -111,15 +130,15 @@ def plan_restore(source: Source, backups: Sequence[Source]) -> Plan:
         originals = [old for old in versions if not wrapper_words(old.words)]
         if versions and not originals:
             before = _program_of(versions[0])
-            was_repointed = _program_of(entry) == [launcher.path()] != before
+            was_repointed = _program_of(entry) == [launcher.path()] and before != [launcher.path()]
             if was_repointed and _can_be_repointed(entry) and os.path.exists(before[0]):
                 return _repoint(document, entry, before)
             return "it was behind mcptop before `adopt`: remove the words up to -- yourself"
-        if isinstance(entry.fields["command"], list) and entry.fields.get("args"):
+        if entry.has_two_lists:
             return 'both "command" and "args" are lists: remove the words up to -- yourself'
         if reason := edit.why_not_editable(document, entry):
             return reason
-        # Some clients require `args`, even empty, so it goes only if it is known to be new.
+        # Some clients require `args`, even empty, so it is removed only if `adopt` added it.
         keep_args = not originals or originals[-1].fields.get("args") is not None
         edits = edit.remove_words(document, entry, number, keep_args=keep_args)
         return entry.words[number:], edits
@@ -128,6 +147,7 @@ def plan_restore(source: Source, backups: Sequence[Source]) -> Plan:
 
 
 def _plan(document: Document, row: Format, decide: Callable[[Entry], _Decision]) -> Plan:
+    """Applies `decide` to each entry. Raises ConfigError if the file cannot be edited safely."""
     source = document.source
     if row is MCPTOP and document.data:
         raise ConfigError(
@@ -152,7 +172,7 @@ def _plan(document: Document, row: Format, decide: Callable[[Entry], _Decision])
 
 
 def _obstacle(document: Document, row: Format, entry: Entry) -> str | None:
-    """Why wrapping this entry would break it, or be of no use."""
+    """Says why wrapping this entry would break it or be of no use, or returns None."""
     if reason := entry.why_no_process:
         return reason
     if row.read_only:
@@ -166,7 +186,7 @@ def _obstacle(document: Document, row: Format, entry: Entry) -> str | None:
         return "its name cannot be passed to --name: rename it"
     if document.layout.find(entry.args_path) and fields["args"] is None:
         return '"args" is null: make it []'
-    if isinstance(fields["command"], list) and fields.get("args"):
+    if entry.has_two_lists:
         return 'both "command" and "args" are lists: make "command" one word first'
     folder = entry.project or project_of(document.path, row) or os.path.dirname(document.path)
     if isinstance(fields["command"], str) and is_command_line(program, folder):
@@ -190,7 +210,7 @@ def _obstacle(document: Document, row: Format, entry: Entry) -> str | None:
 def _program_for(
     document: Document, row: Format, entry: Entry, wrapper: Wrapper
 ) -> tuple[tuple[str, ...], str | None]:
-    """The launcher, or else mcptop's own path and the reason for that."""
+    """Returns the launcher script and None, or mcptop's own path and why the script won't do."""
     if not wrapper.launcher:
         return wrapper.program, None
     if row.reads_command_as_line and len(wrapper.launcher.split()) > 1:
@@ -202,6 +222,7 @@ def _program_for(
 
 
 def _variable_names(document: Document, row: Format, entry: Entry) -> list[str]:
+    """Returns the names of all environment variables that the entry gives to its server."""
     names = list(entry.fields.get("env", {}))
     for passed in items(entry.fields.get("env_vars") or entry.fields.get("env_keys")):
         names.append(str(table(passed).get("name", passed)))
@@ -212,37 +233,41 @@ def _variable_names(document: Document, row: Format, entry: Entry) -> list[str]:
 
 
 def _program_of(entry: Entry) -> list[str]:
+    """Returns the words with which a wrapped entry launches mcptop."""
     return entry.words[: mcptop_words(entry.words)]
 
 
 def _can_be_repointed(entry: Entry) -> bool:
-    """Whether a wrapped entry is as `adopt` writes them, or names an mcptop that has gone."""
-    program, fields = _program_of(entry), entry.fields
-    if malformed_field(entry) or (isinstance(fields["command"], list) and fields.get("args")):
+    """True if a wrapped entry is as `adopt` writes it, or names an mcptop that no longer exists."""
+    if malformed_field(entry) or entry.has_two_lists:
         return False
-    if (
-        not os.path.isabs(program[0])
-        or "$" in program[0]
-        or program[1:] not in ([], ["-m", "mcptop"])
-    ):
+    program = _program_of(entry)
+    is_literal_path = os.path.isabs(program[0]) and "$" not in program[0]
+    if not is_literal_path or program[1:] not in ([], ["-m", "mcptop"]):
         return False
     is_named = entry.words[len(program) :][:3] == ["run", "--name", entry.name]
     return is_named or not os.path.exists(program[0])
 
 
 def _is_better(program: tuple[str, ...], present: list[str], wrapper: Wrapper) -> bool:
-    """One installation's own path is no better than another's that works."""
+    """True if an entry should launch `program` in place of its `present` path to mcptop.
+
+    A change to or from the launcher script is worth making, and so is replacing a path that is
+    gone. A working path to another installation stays.
+    """
     if list(program) == present:
         return False
     return wrapper.launcher in (program[0], present[0]) or not os.path.exists(present[0])
 
 
 def _repoint(document: Document, entry: Entry, program: Sequence[str]) -> _Decision:
+    """Returns the decision to replace a wrapped entry's path to mcptop by `program`."""
     number = mcptop_words(entry.words)
     return [*program, *entry.words[number:]], edit.replace_words(document, entry, number, program)
 
 
 def _entries_of(backup: Source, path: str) -> list[Entry]:
+    """Returns a backup's entries, read as if it were the file at `path`, or none on an error."""
     try:
         document = Document(replace(backup, path=path))
         return read_entries(document, recognise(document))
@@ -251,7 +276,7 @@ def _entries_of(backup: Source, path: str) -> list[Entry]:
 
 
 def _is_as_planned(before: Document, row: Format, result: Source, changes: list[Change]) -> bool:
-    """Read the new text from scratch: only the planned words may differ."""
+    """True if the new text, parsed from scratch, differs only in the planned words."""
     try:
         after = Document(result)
         result.encode()
@@ -264,6 +289,7 @@ def _is_as_planned(before: Document, row: Format, result: Source, changes: list[
 
 
 def _all_but_words(document: Document, changes: list[Change]) -> str:
+    """Returns the file's data as text, without the commands and args of the changed entries."""
     data: Any = copy.deepcopy(document.data)
     for change in changes:
         fields = data
@@ -271,5 +297,5 @@ def _all_but_words(document: Document, changes: list[Change]) -> str:
             fields = fields[key]
         fields.pop(change.entry.command_path[-1])
         fields.pop("args", None)
-    # As text, so that order counts and NaN equals itself.
+    # Comparing text makes the order of keys count, and makes NaN equal to itself.
     return repr(data)

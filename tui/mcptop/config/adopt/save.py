@@ -1,6 +1,8 @@
-"""Replaces a config file so that, whatever happens, the old one or the new one is there whole.
+"""Replaces a config file atomically: after any failure, the old or the new file is there whole.
 
-A client's file is backed up to the state folder: beside it, the copy would be committed too.
+A client's file is backed up first. The backups go to mcptop's state folder, because a copy beside
+the file could be committed with it. Each file has its own folder there, named by a hash of its real
+path, with backups named `NUMBER-ACTION-FILENAME`.
 """
 
 import fcntl
@@ -17,17 +19,17 @@ from mcptop import home
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source, read_bytes, read_source
 
-# Among a file's backups: its path as it was named, a NUL, and its real path.
-_PATH_NOTE = "path"
+# This file lies among the backups. It holds the original's path as named, a NUL, and its real path.
+_PATH_FILE = "path"
 _ADOPT_BACKUP = re.compile(r"\d+-adopt-(.+)")
 
 
 class SaveError(Exception):
-    """The file is as it was. The message says why and what to do."""
+    """The file was not changed. The message says why and what to do."""
 
 
 def save(old: Source, new: Source, action: str) -> str:
-    """Back `old` up, then put `new` in its place. Returns the backup's path."""
+    """Backs up `old`, puts `new` in its place, and returns the backup's path. Raises SaveError."""
     target = os.path.realpath(old.path)
     try:
         _check_replaceable(old.path, target)
@@ -35,36 +37,39 @@ def save(old: Source, new: Source, action: str) -> str:
             number = max((number for number, _ in _numbered(folder)), default=0) + 1
             backup = os.path.join(folder, f"{number}-{action}-{os.path.basename(target)}")
             note = os.fsencode(f"{os.path.abspath(old.path)}\0{target}")
-            _write_whole(os.path.join(folder, _PATH_NOTE), note, lambda _: None)
-            _write_whole(backup, old.encode(), lambda _: None)
-            _write_whole(target, new.encode(), lambda draft: _succeed(old, target, draft))
+            _write_atomically(os.path.join(folder, _PATH_FILE), note)
+            _write_atomically(backup, old.encode())
+            _write_atomically(target, new.encode(), old)
     except OSError as error:
         raise _not_changed(old.path, error) from None
     return backup
 
 
 def rewrite(path: str, change: Callable[[Source], Source]) -> None:
-    """Change a file of mcptop's own, or create it. Two that run at once take turns."""
+    """Applies `change` to a file of mcptop's own, or creates it. Concurrent calls take turns."""
     target = os.path.realpath(path)
     try:
         with _locked(home.state_folder()):
             if not os.path.exists(target):
                 new = change(Source(path, ""))
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-                _write_whole(target, new.encode(), lambda _: None)
-            elif (new := change(old := read_source(path))) != old:
+                _write_atomically(target, new.encode())
+                return
+            old = read_source(path)
+            new = change(old)
+            if new != old:
                 _check_replaceable(path, target)
-                _write_whole(target, new.encode(), lambda draft: _succeed(old, target, draft))
+                _write_atomically(target, new.encode(), old)
     except OSError as error:
         raise _not_changed(path, error) from None
 
 
 def write_program(path: str, data: bytes) -> None:
-    """A client that is launching it meanwhile runs the old one or the new one."""
+    """Writes an executable file. A client that launches it meanwhile runs a whole version."""
     try:
         with _locked(home.state_folder()):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            _write_whole(path, data, lambda draft: os.chmod(draft, 0o755))
+            _write_atomically(path, data, mode=0o755)
     except OSError as error:
         raise _not_changed(path, error) from None
 
@@ -75,7 +80,7 @@ def _not_changed(path: str, error: OSError) -> SaveError:
 
 
 def backups(path: str, action: str) -> list[Source]:
-    """The file as each run of `action` found it, oldest first."""
+    """Returns the file as each run of `action` found it, oldest first."""
     folder = _backup_folder(os.path.realpath(path))
     found = []
     for number, name in _numbered(folder):
@@ -86,26 +91,30 @@ def backups(path: str, action: str) -> list[Source]:
 
 
 def adopted_files(guesses: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Every file that `adopt` has changed, and the names of those still adopted but not found.
+    """Returns the files that `adopt` has changed, and the names of adopted files that are lost.
 
-    The first release noted no path, so its files are found only if they are among `guesses`.
+    mcptop 0.1.0 stored no path with its backups, so its files are found only among `guesses`.
     """
     guessed = {_backup_folder(os.path.realpath(path)): path for path in guesses}
     found, lost = [], []
     for folder in sorted(glob.glob(f"{glob.escape(_backups_folder())}/*")):
-        noted = _noted_paths(folder)
-        paths = [path for path in noted if _backup_folder(os.path.realpath(path)) == folder]
+        stored = _stored_paths(folder)
+        paths = [path for path in stored if _backup_folder(os.path.realpath(path)) == folder]
         path = paths[0] if paths else guessed.get(folder)
         if path and os.path.isfile(path):
             found.append(path)
-        elif (copies := _numbered(folder)) and (last := _ADOPT_BACKUP.fullmatch(copies[-1][1])):
-            lost.append(noted[0] if noted else last[1])
+            continue
+        # A file is still adopted if its latest backup was made by `adopt`, and not by `restore`.
+        copies = _numbered(folder)
+        if copies and (last := _ADOPT_BACKUP.fullmatch(copies[-1][1])):
+            lost.append(stored[0] if stored else last[1])
     return found, lost
 
 
-def _noted_paths(folder: str) -> list[str]:
+def _stored_paths(folder: str) -> list[str]:
+    """Returns the paths stored in a backup folder: as the user named the file, and resolved."""
     try:
-        return os.fsdecode(read_bytes(os.path.join(folder, _PATH_NOTE))).split("\0")
+        return os.fsdecode(read_bytes(os.path.join(folder, _PATH_FILE))).split("\0")
     except ConfigError:
         return []
 
@@ -119,6 +128,7 @@ def _backup_folder(target: str) -> str:
 
 
 def _numbered(folder: str) -> list[tuple[int, str]]:
+    """Returns the number and the name of each backup in the folder, oldest first."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     prefixes = ((name.partition("-")[0], name) for name in names)
     return sorted((int(prefix), name) for prefix, name in prefixes if prefix.isdecimal())
@@ -126,6 +136,7 @@ def _numbered(folder: str) -> list[tuple[int, str]]:
 
 @contextmanager
 def _locked(folder: str) -> Iterator[str]:
+    """Creates the folder, and holds an exclusive lock on it."""
     home.make_private(home.state_folder())
     home.note_owner()
     fd = os.open(home.make_private(folder), os.O_RDONLY)
@@ -137,6 +148,7 @@ def _locked(folder: str) -> Iterator[str]:
 
 
 def _check_replaceable(path: str, target: str) -> None:
+    """Raises SaveError unless the target is a writable regular file without hard links."""
     status = os.stat(target)
     if not stat.S_ISREG(status.st_mode):
         raise SaveError(f"{path}: not changed: it is not a regular file. Name one that is.")
@@ -150,8 +162,8 @@ def _check_replaceable(path: str, target: str) -> None:
         )
 
 
-def _succeed(old: Source, target: str, draft: str) -> None:
-    """Give the draft the target's owner and mode, then check that the target is still `old`."""
+def _prepare_replacement(old: Source, target: str, draft: str) -> None:
+    """Gives the draft the target's owner and mode. Raises SaveError if the target is not `old`."""
     status = os.stat(target)
     os.chown(draft, status.st_uid, status.st_gid)
     shutil.copystat(target, draft)
@@ -164,9 +176,16 @@ def _succeed(old: Source, target: str, draft: str) -> None:
     )
 
 
-def _write_whole(path: str, data: bytes, before_rename: Callable[[str], None]) -> None:
+def _write_atomically(
+    path: str, data: bytes, old: Source | None = None, mode: int | None = None
+) -> None:
+    """Writes a draft beside `path`, and renames the draft to `path`.
+
+    A new file is private unless `mode` is given. To replace a file that was read as `old`, the
+    draft takes that file's owner and mode, and is dropped if the file has changed since.
+    """
     folder, name = os.path.split(path)
-    # Always the same name, so that the next run clears away what a killed one has left.
+    # The draft's name is fixed, so that the next run removes a draft that a killed run has left.
     draft = os.path.join(folder, f".{name}.mcptop-draft")
     with suppress(FileNotFoundError):
         os.unlink(draft)
@@ -175,7 +194,10 @@ def _write_whole(path: str, data: bytes, before_rename: Callable[[str], None]) -
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        before_rename(draft)
+        if old is not None:
+            _prepare_replacement(old, path, draft)
+        elif mode is not None:
+            os.chmod(draft, mode)
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):

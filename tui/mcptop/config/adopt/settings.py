@@ -1,4 +1,4 @@
-"""Reads the files beside a client's config that bear on its servers. None is ever written."""
+"""Reads a client's other settings files, which can hold rules about its servers."""
 
 import glob
 import os
@@ -11,12 +11,12 @@ from mcptop.config.document import Document
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source, read_bytes, read_source
 
-Found = tuple[str, dict[str, Any]]
-"""A file's path and its data."""
+SettingsFile = tuple[str, dict[str, Any]]
+"""This pair is a settings file's path and its data."""
 
 
-class Settings:
-    """Reads each file once, and remembers those that are there but cannot be understood."""
+class ClientSettings:
+    """Reads each file once, and lists in `unreadable` the files that exist but cannot be parsed."""
 
     def __init__(self, root: str = "/") -> None:
         self.unreadable: list[str] = []
@@ -24,21 +24,22 @@ class Settings:
         self._read: dict[str, dict[str, Any]] = {}
 
     def system(self, *patterns: str) -> list[str]:
-        """The system-wide files that match."""
+        """Returns the system-wide files that match these absolute globs."""
         root = glob.escape(self._root.rstrip("/"))
         return [path for pattern in patterns for path in sorted(glob.glob(root + pattern))]
 
-    def each(self, paths: Iterable[str]) -> Iterator[Found]:
+    def each(self, paths: Iterable[str]) -> Iterator[SettingsFile]:
+        """Yields the path and data of each file that exists and is not empty."""
         return ((path, data) for path in paths if (data := self.read(path)))
 
     def read(self, path: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
+        """Returns a file's data, which is empty if the file is missing or unreadable."""
         if path not in self._read:
             self._read[path] = self._parse(path) if os.path.exists(path) else {}
         return self._read[path]
 
     def embedded(self, path: str, toml: str) -> dict[str, Any]:
-        """Of TOML that stands as a string in the file at `path`."""
+        """Parses TOML that was found as a string inside the file at `path`."""
         try:
             return Document(Source("embedded.toml", toml)).data
         except ConfigError:
@@ -56,16 +57,19 @@ class Settings:
 
 
 def table(value: Any, *keys: str) -> dict[str, Any]:
-    """The table under `keys`, or an empty one. These files can hold anything."""
+    """Returns the table under `keys`, or an empty table, since these files can hold anything."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def items(value: Any) -> list[Any]:
-    """A list as it is, and a single value as a list of one."""
-    return value if isinstance(value, list) else [] if value is None else [value]
+    """Returns a list as it is, None as an empty list, and any other value as a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def own_folder(variable: str, default: str) -> str:
+    """Returns a client's folder, which an environment variable may override."""
     return os.environ.get(variable) or os.path.expanduser(default)

@@ -1,4 +1,4 @@
-"""Whether a change to a file would be committed, and so reach other machines."""
+"""Finds out whether a change to a file would be committed, and so reach other machines."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ from mcptop.process.command import run_briefly
 
 
 def is_tracked(path: str) -> bool:
+    """True if git tracks the file. False if git cannot be asked."""
     target = Path(path).resolve()
     # On a Mac without developer tools, merely running git opens a dialog.
     if not any(os.path.exists(folder / ".git") for folder in target.parents):
