@@ -1,3 +1,3 @@
-"""top for MCP servers, with a supervisor underneath that cannot leak."""
+"""mcptop is `top` for MCP servers, with a supervisor underneath that cannot leak processes."""
 
 __version__ = "0.2.0"

@@ -1,4 +1,8 @@
-"""The `mcptop` command. The shim is dispatched first, since hosts wait on its start-up."""
+"""Runs the `mcptop` command.
+
+`run` and `connect` go straight to the shim, the small process that a host launches in place of a
+server. Hosts wait for it to start, so the command-line parser is imported only afterwards.
+"""
 
 import sys
 

@@ -1,34 +1,43 @@
-"""Where mcptop keeps its files. Imports only `os`, since the shim uses it."""
+"""Says where mcptop stores its files. The shim must start fast, so only `os` is imported."""
 
 import os
 
-# sun_path holds 104 bytes on macOS and 108 on Linux, with the terminator.
+# A Unix socket's path is limited to 104 bytes on macOS and 108 on Linux, with the terminator.
 MAX_SOCKET_PATH = 100
 DEFAULT_PLACE = "/.local/state/mcptop"
 OWNER_NOTE = "owner"
 
 
 def state_folder() -> str:
-    """`MCPTOP_HOME`. Never derived from `XDG_*`, which hosts strip from a server's env."""
+    """Returns the folder of mcptop's state, which `MCPTOP_HOME` may override.
+
+    The folder never depends on `XDG_*`, because hosts strip those variables from a server's env.
+    """
     folder = os.environ.get("MCPTOP_HOME") or f"~{DEFAULT_PLACE}"
     return os.path.abspath(os.path.expanduser(folder))
 
 
 def owners_folder() -> str | None:
-    """The home of the state folder's user, where `HOME` may have been set for one server."""
+    """Returns the real home folder of the state folder's user, or None if it is unknown.
+
+    `HOME` cannot be trusted for this, since a config entry may set it for one server.
+    """
     folder = state_folder()
     if folder.endswith(DEFAULT_PLACE):
         return folder.removesuffix(DEFAULT_PLACE) or "/"
     try:
         with open(os.path.join(folder, OWNER_NOTE), "rb", buffering=0) as note:
-            noted = os.fsdecode(note.read(4096))
+            stored = os.fsdecode(note.read(4096))
     except OSError:
         return None
-    return noted if os.path.isdir(noted) else None
+    return stored if os.path.isdir(stored) else None
 
 
 def note_owner() -> None:
-    """For a command that the user runs, and so with the real `HOME`. Raises OSError."""
+    """Stores `HOME` for `owners_folder`, unless the state folder's path tells it. Raises OSError.
+
+    Call this only from a command that the user runs, where `HOME` is the real home.
+    """
     if not state_folder().endswith(DEFAULT_PLACE):
         path = os.path.join(make_private(state_folder()), OWNER_NOTE)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as note:
@@ -40,7 +49,7 @@ def default_config() -> str:
 
 
 def socket_path() -> str:
-    """The control socket, in a private folder under /tmp if the state folder is too deep."""
+    """Returns the control socket's path, which is under /tmp if the state folder is too deep."""
     path = os.path.join(state_folder(), "control.sock")
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
         return path
@@ -51,7 +60,7 @@ def socket_path() -> str:
 
 
 def make_private(folder: str) -> str:
-    """Create `folder` with mode 0700. Raises OSError if it belongs to another user."""
+    """Creates `folder` with mode 0700 and returns it. Raises OSError if another user owns it."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     status = os.stat(folder)
     if status.st_uid != os.getuid() or os.lstat(folder).st_uid not in (0, os.getuid()):

@@ -1,7 +1,8 @@
-"""Recognises a key that has no name and no well-known prefix, by how random it looks.
+"""Recognises a secret key that has no name and no well-known prefix, by how random it looks.
 
 Names that people choose are made of words, with a number here and there. A generated key changes
-between digits, capitals and small letters every few characters.
+between digits, capitals and small letters every few characters. So a word is cut into runs (a
+lower-case word with its capital, a lone capital, or a number), and short runs indicate a key.
 """
 
 import re
@@ -11,7 +12,9 @@ MIN_KEY = 20
 MIN_PART, MIN_RANDOM = 8, 16
 """A key has parts of MIN_PART letters and digits or more, which add up to at least MIN_RANDOM."""
 MAX_RUN_OF_LETTERS, MAX_RUN_MIXED, MAX_RUN_LOWER_CASE = 2.1, 2.8, 4.5
-"""The mean length of a word or number in a key: without digits, with them, and in lower case."""
+"""A key's mean run is at most this long: with hardly any digits, with digits in mixed case, and
+with digits in lower case.
+"""
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 # Only plain base64 may hold a slash, since anything else with one is a path or a package.
@@ -40,7 +43,7 @@ def looks_like_key(word: str) -> bool:
 
 
 def keys_in_url(word: str) -> Iterator[tuple[int, int]]:
-    """Yields the spans of the keys in a URL's path and query. A file's URL has none."""
+    """Yields the spans of the keys in a URL's path and query. A `file:` URL has none."""
     scheme, _, rest = word.partition("://")
     if not rest or scheme.endswith("file"):
         return

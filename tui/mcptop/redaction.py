@@ -1,7 +1,11 @@
 """Makes text from servers, processes and configs safe to show: plain, and without secrets.
 
-It runs on every stderr line, so every pattern takes linear time: each starts only at a word's
-edge, and none backtracks over an unbounded run.
+A secret is found in one of three ways: by the name that it is given to (`API_KEY=...`, `--token
+...`), by its shape (`ghp_...`, a password in a URL), or because the caller already knows its value.
+Each finder yields spans, which are (start, end) offsets, and `_mask` replaces them with `***`.
+
+This code runs on every line of stderr, so every pattern takes linear time: each starts only at a
+word's edge, and none backtracks over an unbounded run.
 """
 
 import re
@@ -20,37 +24,37 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A name is secret if a word of it ends in one of these, as PGPASSWORD does...
+# A name is secret if one of its words has one of these endings, as PGPASSWORD does.
 _SECRET_ENDINGS = tuple(
     _words(
         "token secret password passwd passphrase apikey accesskey secretkey privatekey "
         "credential credentials authorization cookie"
     )
 )
-# ...or is one of these. Standing alone they are ordinary words too, as in `key=value`.
+# These words make a name secret too, but alone they are also ordinary, as in `key=value`.
 _AMBIGUOUS = _words("key keys auth pass pwd pw pat creds jwt bearer dsn sig signature session")
-# What these name is never a file's path, whatever it looks like.
+# A password's value is a secret even if it looks like a file's path.
 _PASSWORD_NAME = re.compile(r"(?i)(?:pass(?:word|wd|phrase|)|pwd?)\Z")
 _SECRET_PAIRS = ("api hash", "connection string", "webhook url")
-# `--no-auth` is a switch, and TOKEN_FILE says where the secret is.
+# A first or last word can make a name harmless: `--no-auth` is a switch, and TOKEN_FILE is a path.
 _HARMLESS_FIRST = _words("no use enable disable skip require allow max min public sort primary")
 _HARMLESS_LAST = _words(
     "file path dir folder sock url uri endpoint host port type mode method provider name id env "
     "var error exception enabled disabled required limit count length timeout ttl expiry scope "
     "scopes user username email address desktop class helper store stdin"
 )
-# What these name looks random without being a key, as in `--commit 3f2a...`.
+# After one of these words, a random-looking value is no key, as in `--commit 3f2a...`.
 _IDENTIFIERS = _HARMLESS_LAST - _words("url uri endpoint") | _words(
     "branch commit digest from hash project ref rev revision sha tag tenant uuid version"
 )
 _HARMLESS_NAME = re.compile(r"PWD|DESKTOP_SESSION|SESSION_MANAGER|GIT_CONFIG_KEY_\d+")
 _SWITCH_VALUES = _words("0 1 true false yes no on off none null nil undefined")
-# As a secret, one of these is masked where it is assigned, but not wherever the word occurs.
+# A secret with one of these values is masked where it is assigned, but not wherever it occurs.
 _COMMON_VALUES = _SWITCH_VALUES | _words(
     "admin root test user guest local localhost default example secret password token postgres "
     "mysql redis neo4j basic bearer oauth oauth2 auto enabled disabled required optional"
 )
-# What a message says after a secret's name: `--token is required`, `password: missing`.
+# These words follow a secret's name in messages: `--token is required`, `password: missing`.
 _PROSE = _words(
     "a an and are argument as can cannot empty env environment expected expired flag for from has "
     "if in instead invalid is missing must needs not of option or parameter provided required "
@@ -112,7 +116,7 @@ _TOKEN = re.compile(
 
 
 def plain_text(data: bytes | str) -> str:
-    """One line, with bad UTF-8 replaced and control and escape sequences stripped."""
+    """Returns the text as one line, with bad UTF-8 replaced and escape sequences removed."""
     text = data if isinstance(data, str) else data.decode("utf-8", "replace")
     if text.isprintable():
         return text
@@ -121,7 +125,10 @@ def plain_text(data: bytes | str) -> str:
 
 
 def visible(text: str) -> str:
-    """Writes each control character as `\\x1b`, for a path, where dropping one would mislead."""
+    """Writes each control character in the form `\\x1b`.
+
+    Use this where dropping one would mislead, as in a path.
+    """
     return _SURROGATE.sub(_as_escapes, _CONTROL.sub(_as_escapes, text))
 
 
@@ -133,7 +140,7 @@ def _as_escapes(character: re.Match[str]) -> str:
 
 @lru_cache(maxsize=256)
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, flag, header or key of this name holds a secret."""
+    """True if a variable, flag, header or key of this name holds a secret."""
     words = [word.lower() for word in _WORD.findall(name)]
     if not words or _HARMLESS_NAME.fullmatch(name):
         return False
@@ -145,7 +152,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def secret_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
-    """The secrets in a command line and its env that are distinctive enough to mask anywhere."""
+    """Returns the secrets in a command line and env that are rare enough to mask anywhere."""
     found = [argument[start:end] for argument, spans in _all_spans(argv) for start, end in spans]
     for name, value in env.items():
         found += [value[start:end] for start, end in (*_text_spans(value), *keys_in_url(value))]
@@ -157,18 +164,18 @@ def secret_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...
 
 
 def redact_text(text: str, secrets: Iterable[str] = ()) -> str:
-    """Mask `secrets`, escaped or encoded too, and whatever its name or shape shows to be one."""
+    """Masks the known `secrets`, even if encoded, and any secret that its name or shape reveals."""
     return _mask(text, [*_text_spans(text), *_occurrences(text, secrets)])
 
 
 def shows_secret(text: str, secrets: Iterable[str] = ()) -> bool:
-    """Whether `redact_text` would mask more than an example's stock word, as in `Bearer token`."""
+    """True if `redact_text` would mask more than an example's stock word, as in `Bearer token`."""
     values = (text[start:end] for start, end in _text_spans(text))
     return bool(_occurrences(text, secrets)) or any(map(_is_distinctive, values))
 
 
 def redact_argv(argv: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
-    """As `redact_text`, and also masks a secret-named flag's value and what looks like a key."""
+    """Masks as `redact_text` does, and also secret flags' values and words that look like keys."""
     known = tuple(secrets)
     return [
         _mask(argument, [*spans, *_occurrences(argument, known)])
@@ -177,7 +184,7 @@ def redact_argv(argv: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
 
 
 def without_certain_secrets(argv: Sequence[str]) -> list[str]:
-    """Masks only what a name or a well-known shape shows to be a secret. It is not for display.
+    """Masks only what a name or a well-known shape reveals. The result is not safe to display.
 
     Servers are named and told apart by the result, and a random-looking word may be the id of the
     project that makes one server differ from another.
@@ -186,7 +193,10 @@ def without_certain_secrets(argv: Sequence[str]) -> list[str]:
 
 
 class Mask:
-    """Makes text safe to show, knowing the secrets of whatever the text came from."""
+    """A Mask is called on text to make it safe to show.
+
+    It knows the secrets of the text's source.
+    """
 
     __slots__ = ("_secrets",)
 
@@ -194,7 +204,7 @@ class Mask:
         self._secrets = tuple(dict.fromkeys(secrets))
 
     def __call__(self, data: bytes | str) -> str:
-        # Plain first: an escape sequence inside a secret would hide it from the search.
+        # Escape sequences are removed first, since one inside a secret would hide the secret.
         return redact_text(plain_text(data), self._secrets)
 
     def __iter__(self) -> Iterator[str]:
@@ -205,11 +215,14 @@ class Mask:
 
 
 masked = Mask()
-"""For text whose source has no known secrets."""
+"""This mask is for text whose source has no known secrets."""
 
 
 def _all_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
-    """Adds the words that only look like keys. An argument may be a shell's line of many words."""
+    """Yields each argument with the spans of its secrets, including words that look like keys.
+
+    An argument is searched word by word, since it may be a whole line for a shell.
+    """
     flag = ""
     for argument, spans in _argument_spans(argv):
         for word in _SHELL_WORD.finditer(argument):
@@ -220,6 +233,7 @@ def _all_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
 
 
 def _key_spans(word: str, flag: str) -> Iterator[_Span]:
+    """Yields the spans of the random-looking keys in a word. `flag` is the flag before the word."""
     yield from keys_in_url(word)
     named = _WORD_NAME.match(word)
     name, start = (named[1], named.end()) if named else (flag, 0)
@@ -230,6 +244,7 @@ def _key_spans(word: str, flag: str) -> Iterator[_Span]:
 
 
 def _argument_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
+    """Yields each argument with the spans of the secrets that a name or a known shape reveals."""
     previous = ""
     for argument in argv:
         spans = list(_text_spans(argument))
@@ -243,11 +258,13 @@ def _argument_spans(argv: Sequence[str]) -> Iterator[tuple[str, list[_Span]]]:
 
 
 def _takes_secret(argument: str) -> bool:
+    """True if the argument is a flag whose value, the next argument, is a secret."""
     is_flag = argument.startswith("-") and len(argument) <= 100 and "=" not in argument
     return is_flag and " " not in argument and is_secret_name(argument)
 
 
 def _assigns_secret(named: re.Match[str], argument: str) -> bool:
+    """True if an argument that starts with `NAME=` or `Name:` gives that name a secret."""
     name = named[1][-100:]
     # `vault-token:latest` is an image, where `X-Token: abc` is a header.
     is_image = name.islower() and argument[named.end(1) : named.end()] == ":"
@@ -255,6 +272,7 @@ def _assigns_secret(named: re.Match[str], argument: str) -> bool:
 
 
 def _text_spans(text: str) -> Iterator[_Span]:
+    """Yields the spans of the secrets that a name or a known shape reveals in free text."""
     yield from _named_spans(text)
     for match in _TOKEN.finditer(text):
         yield match.span()
@@ -271,7 +289,7 @@ def _text_spans(text: str) -> Iterator[_Span]:
 
 
 def _named_spans(text: str) -> Iterator[_Span]:
-    """The values in `NAME=value`, `"name": "value"`, `Header: value` and `--flag value`."""
+    """Yields the secret values in `NAME=x`, `"name": "x"`, `Header: x` and `--flag x`."""
     position = 0
     while named := _NAMED.search(text, position):
         position = named.end()
@@ -288,7 +306,7 @@ def _named_spans(text: str) -> Iterator[_Span]:
 
 
 def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
-    """Tell `password: hunter2` from `Unexpected token: end of input`."""
+    """True if the value is a secret, as in `password: hunter2` but not `Unexpected token: end`."""
     text = value[value.lastgroup or 0]
     is_bare, given_to = value.lastgroup == "bare", named["name"] or named["flag"]
     if not _may_be_secret(text, given_to) or (is_bare and _STRUCTURE.match(text)):
@@ -304,7 +322,7 @@ def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
     if named["sign"] != ":" or not is_bare or value.start("bare") > named.end():
         return True
     if "." in name and text[0].isdigit() and not named[0].endswith(" "):
-        return False  # auth.js:12:5, in a stack trace
+        return False  # This is a position in a stack trace, such as auth.js:12:5.
     ends_the_line = value.end() == len(value.string)
     return _looks_random(text) or (
         ends_the_line
@@ -315,6 +333,7 @@ def _is_assigned_secret(named: re.Match[str], value: re.Match[str]) -> bool:
 
 
 def _may_be_secret(value: str, name: str) -> bool:
+    """True if the value is not blank, a switch, a reference to a variable or a file's path."""
     return not (
         not value.strip()
         or value.lower() in _SWITCH_VALUES
@@ -324,33 +343,37 @@ def _may_be_secret(value: str, name: str) -> bool:
 
 
 def _looks_random(value: str) -> bool:
+    """True if the value has at least six characters and is not made of ordinary words."""
     return len(value) >= 6 and not _PLAIN_WORDS.fullmatch(value.rstrip(".:!"))
 
 
 def _is_distinctive(value: str) -> bool:
+    """True if the value is long and rare enough to be masked wherever it occurs."""
     return len(value) >= (6 if value.isdigit() else 4) and value.lower() not in _COMMON_VALUES
 
 
 def _lines(value: str) -> list[str]:
-    """Stderr is masked a line at a time, and a private key has many."""
+    """Returns a secret's longer lines. Stderr is masked by the line, and a private key has many."""
     shortest = 8 if "PRIVATE KEY" in value else 16
     return [line for line in map(str.strip, value.splitlines()) if len(line) >= shortest]
 
 
 def _occurrences(text: str, secrets: Iterable[str]) -> list[_Span]:
+    """Returns the spans at which the known secrets occur in the text, in any spelling."""
     known = tuple(secrets)
     return _spellings(known).find(text) if known else []
 
 
 @lru_cache(maxsize=256)
 def _spellings(secrets: tuple[str, ...]) -> Spellings:
-    # One that was given in a URL or in JSON is printed without their escapes.
+    # A secret that was given inside a URL or JSON may be printed with its escapes undone.
     values = [form for secret in secrets for form in (secret, *unescaped(secret))]
     values += [form for value in values for form in (plain_text(value), *_lines(value))]
     return Spellings(filter(_is_distinctive, dict.fromkeys(values)))
 
 
 def _mask(text: str, spans: list[_Span]) -> str:
+    """Replaces the spans by MASK. Spans that overlap or touch become a single MASK."""
     pieces: list[str] = []
     position = 0
     for start, end in sorted(span for span in spans if span[0] < span[1]):

@@ -1,9 +1,10 @@
 """Finds known values in a text, however a program has escaped or encoded them.
 
-Programs disagree on which characters to escape, so the escaped forms are not listed. Instead the
-text's escapes are undone, a layer at a time, and what is found is mapped back to where it stood.
-Letters and digits survive every escaping, so a text without a value's longest run of them is not
-decoded at all. Base64 and hex leave no such run, and are searched for as they are.
+Programs disagree on which characters to escape, so the escaped forms of a value are not listed.
+Instead the text's escapes are undone, a layer at a time, and each match is mapped back to its
+offsets in the original text. Letters and digits survive every escaping, so a text that lacks a
+value's longest run of letters and digits is not decoded at all. Base64 and hex leave no such run,
+so those encodings of each value are computed and searched for directly.
 """
 
 import base64
@@ -15,9 +16,9 @@ from collections.abc import Iterable, Iterator
 Span = tuple[int, int]
 
 MAX_LAYERS = 3
-"""As in a URL, in JSON, in a JSON log line."""
+"""Three layers of escapes cover a URL inside JSON inside a JSON log line."""
 MIN_ENCODED = 8
-"""Bytes. The base64 or hex of a shorter value would turn up by chance."""
+"""The base64 or hex of a value with fewer bytes than this would turn up by chance."""
 
 _BYTE = r"(?:%|\\x)"
 _NEXT_BYTE = rf"{_BYTE}[89ab][0-9a-f]"
@@ -33,13 +34,13 @@ _ESCAPE = re.compile(
 )
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _REPLACEMENTS = ((" ", "+"), ("'", "'\\''"), ("'", "'\"'\"'"))
-"""How a form spells a space, and shells a quote."""
+"""A web form writes a space as `+`, and shells have two ways to write a quote inside quotes."""
 _NOT_HEX = re.compile(r"[^0-9a-fA-F]")
 _RUN = re.compile(r"[A-Za-z0-9]+")
 
 
 class Spellings:
-    """Built once for a set of values. A search takes time in proportion to the text."""
+    """Searches for a fixed set of values. A search takes time in proportion to the text."""
 
     __slots__ = ("_escapable", "_exact")
 
@@ -56,10 +57,14 @@ class Spellings:
         )
 
     def find(self, text: str) -> list[Span]:
+        """Returns the start and end offsets of every occurrence of a value. Spans may overlap."""
         spans = _occurrences(text, self._exact)
         likely = [form for run, forms in self._escapable if run in text for form in forms]
         layers: list[_Layer] = []
-        while likely and len(layers) < MAX_LAYERS and (layer := _Layer(text)).text != text:
+        while likely and len(layers) < MAX_LAYERS:
+            layer = _Layer(text)
+            if layer.text == text:
+                break
             layers.insert(0, layer)
             text = layer.text
             for start, end in _occurrences(text, likely):
@@ -70,32 +75,36 @@ class Spellings:
 
 
 def unescaped(value: str) -> Iterator[str]:
-    """The value after each layer of escapes is undone."""
+    """Yields the value after each layer of its escapes has been undone."""
     for _ in range(MAX_LAYERS):
-        if value == (value := _Layer(value).text):
+        undone = _Layer(value).text
+        if undone == value:
             return
+        value = undone
         yield value
 
 
 class _Layer:
-    """A text with each escape replaced by the one character that it stands for."""
+    """Holds a `text` in which each escape is replaced by the one character that it stands for."""
 
     def __init__(self, escaped: str) -> None:
-        self._places: list[int] = []
-        self._lost = [0]
-        """How many characters shorter the text has become, after each number of escapes."""
+        self._escape_offsets: list[int] = []
+        self._shrinkage = [0]
+        """Item N says how many characters shorter the first N escapes have made the text."""
         self.text = _ESCAPE.sub(self._undo, escaped)
 
     def origin(self, offset: int) -> int:
-        return offset + self._lost[bisect_left(self._places, offset)]
+        """Maps an offset in `text` back to the offset in the escaped text."""
+        return offset + self._shrinkage[bisect_left(self._escape_offsets, offset)]
 
     def _undo(self, escape: re.Match[str]) -> str:
-        self._places.append(escape.start() - self._lost[-1])
-        self._lost.append(self._lost[-1] + len(escape[0]) - 1)
+        self._escape_offsets.append(escape.start() - self._shrinkage[-1])
+        self._shrinkage.append(self._shrinkage[-1] + len(escape[0]) - 1)
         return _character(escape)
 
 
 def _character(escape: re.Match[str]) -> str:
+    """Returns the character that an escape stands for."""
     match escape.lastgroup:
         case "after_backslash":
             return _CONTROLS.get(escape[0][1], escape[0][1])
@@ -111,13 +120,15 @@ def _character(escape: re.Match[str]) -> str:
 
 
 def _encoded(value: str) -> Iterator[str]:
+    """Yields the value in hex and in base64, unless it is too short to be told from chance."""
     data = value.encode(errors="replace")
     if len(data) < MIN_ENCODED:
         return
     yield data.hex()
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
-        # Within more, as in `user:password`, it starts at any of three places in a group.
+        # Inside a longer text, as in `user:password`, the value can start at any of the three
+        # bytes of a base64 group. Only the characters that depend on the value alone are used.
         for before in range(3):
             first, last = (before * 4 + 2) // 3, (before + len(data)) * 4 // 3
             yield encode(bytes(before) + data).decode()[first:last]
@@ -125,7 +136,7 @@ def _encoded(value: str) -> Iterator[str]:
 
 def _occurrences(text: str, values: Iterable[str]) -> list[Span]:
     spans = []
-    for value in filter(text.__contains__, values):
+    for value in values:
         start = text.find(value)
         while start >= 0:
             spans.append((start, start + len(value)))

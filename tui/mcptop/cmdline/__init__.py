@@ -1,1 +1,1 @@
-"""Reads a command line for the server that it starts."""
+"""Works out from a command line which MCP server it starts, and what to call that server."""

@@ -1,4 +1,7 @@
-"""What runs on pipes, or has "mcp" in its command line, and is no stdio MCP server."""
+"""Judges from a command line whether a process is a stdio MCP server or only resembles one.
+
+Editors, filters and language servers also run on pipes, and may have "mcp" in a file argument.
+"""
 
 import re
 
@@ -42,17 +45,17 @@ _PLAIN_SERVER = re.compile(
     r"(?:mcp[-_]server[-_].+|.+-mcp|.+[-_]mcp[-_]server)(?:[-_]v?\d[\d.]*)?(?:\.[a-z]+)?", re.I
 )
 _PLAIN_PACKAGE = re.compile(r"@[^/]+/mcp(?:-server)?(?:[@/]|$)|@modelcontextprotocol/server-")
-# A client's `--mcp` is followed by a file, a URL or JSON.
+# `--mcp` does not count before a file, a URL or JSON, since that is how clients use the flag.
 _MCP_ARGUMENT = re.compile(
     r"(?:^| )(?:--mcp(?:-server|-stdio|-mode)?(?! [^ -]\S*[/.{:]| [/.{])"
     r"|(?:--mode[ =]|--protocol[ =]|serve |server |start )mcp|--transport[ =]stdio)(?: |$)"
 )
-# How agents run the commands that their model asks for.
+# Coding agents wrap their model's commands in a shell snapshot or in `eval`.
 _AGENT_SHELL = re.compile(r"shell[-_]snapshots|^eval |[;&] eval ")
 
 
 def is_ordinary(launch: CommandLine) -> bool:
-    """A tool, a language server or a bare interpreter, whatever files it is given."""
+    """True if the command is a common tool, a language server or an interpreter with no script."""
     if launch.program in INTERPRETERS:
         return launch.program in SHELLS or all(word.startswith("-") for word in launch.args)
     return (
@@ -65,19 +68,19 @@ def is_ordinary(launch: CommandLine) -> bool:
 
 
 def is_plainly_a_server(launch: CommandLine) -> bool:
-    """By its own package or program: `mcp-server-x`, `x-mcp`, `x-mcp-server` or `@x/mcp`."""
+    """True if the package or program is named like `mcp-server-x`, `x-mcp` or `@x/mcp`."""
     names = (launch.program, launch.name) if launch.is_package else (launch.program,)
     is_plain = any(map(_PLAIN_SERVER.fullmatch, names)) or _PLAIN_PACKAGE.search(launch.path)
     return launch.says_mcp and bool(is_plain)
 
 
 def is_told_to_serve(launch: CommandLine) -> bool:
-    """An argument such as `--mcp` or `serve mcp` makes a general program a server."""
+    """True if an argument such as `--mcp` or `serve mcp` makes a general program a server."""
     return bool(_MCP_ARGUMENT.search(" ".join(launch.args)))
 
 
 def serves_network(launch: CommandLine) -> bool:
-    """It was told to serve over HTTP, or as a daemon."""
+    """True if the arguments tell the program to serve over HTTP or as a daemon, not on stdio."""
     return not says_stdio(launch) and bool(_NETWORK_ARGUMENT.search(" ".join(launch.args)))
 
 
@@ -90,8 +93,10 @@ def is_shell(argv: tuple[str, ...]) -> bool:
 
 
 def is_shell_command(argv: tuple[str, ...]) -> bool:
+    """True if the command is a shell that was given code with `-c`."""
     return is_shell(argv) and any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:4])
 
 
 def is_agent_command(argv: tuple[str, ...]) -> bool:
+    """True if the command is a shell in which a coding agent runs what its model asked for."""
     return is_shell_command(argv) and any(map(_AGENT_SHELL.search, argv[2:]))

@@ -1,4 +1,4 @@
-"""Reads the code that is given to `sh -c`."""
+"""Finds the command that starts a server in the code that is given to `sh -c`."""
 
 import re
 import shlex
@@ -8,7 +8,11 @@ _PLUMBING = ("cd", "tee", "wait", "exit", "true", ":", "fi", "done", "}", "grep"
 
 
 def last_command(code: str, operands: list[str]) -> tuple[list[str], str]:
-    """The words of the last command that does work, and the folder of the last `cd`, if any."""
+    """Returns the words of the last command that does work, and the folder of the last `cd`.
+
+    Redirections and leading assignments are dropped, and `operands` replace `$@`. Both results are
+    empty if the code cannot be split into words.
+    """
     lexer = shlex.shlex(code[:4096].replace("\n", " ; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     commands: list[list[str]] = [[]]

@@ -1,7 +1,8 @@
-"""Where a command's own name says nothing of its server, the command whose name does.
+"""Finds a stand-in: a command to name a server after, when its real command says too little.
 
 `ssh HOST notes-mcp` is named as `notes-mcp` would be. Only the name is taken over: the process is
-still ssh, and nothing here is evidence that it is a server.
+still ssh, and nothing here is evidence that it is a server. Each program in `_FINDERS` has a
+function that takes its path and arguments, and returns the stand-in or None.
 """
 
 import os
@@ -27,14 +28,17 @@ _SSH_FLAGS = frozenset(f"-{letter}" for letter in "BbcDEeFIiJLlmOoPpQRSWw")
 
 
 class StandIn(Struct, frozen=True):
+    """Holds the command line from which to take a server's name."""
+
     argv: list[str]
     place: str | None = None
-    """The container or machine that it runs in, which names it if nothing else does."""
+    """The command runs in this container or machine, which supplies the name as a last resort."""
 
 
 def stand_in(
     name: str, program: str, path: str, args: Sequence[str], is_package: bool
 ) -> StandIn | None:
+    """Returns the stand-in for a parsed command, or None if the command's own name will do."""
     if is_package:
         is_base = program in _BASE_IMAGES and args and not args[0].startswith("-")
         return StandIn(list(args), program) if is_base else None
@@ -42,7 +46,7 @@ def stand_in(
         return found
     if name == program and not name.endswith(".phar"):
         return None
-    # Its name is a folder's, and some folders say nothing.
+    # The name came from a folder or a .phar file, so try the path without its meaningless parts.
     plain = _BUNDLED.sub("", path).removesuffix(".phar")
     folders = plain.split("/")
     plain = "/".join([*(each for each in folders[:-1] if each not in _COLLECTIONS), folders[-1]])
@@ -50,9 +54,10 @@ def stand_in(
 
 
 def _operands(args: list[str], value_flags: frozenset[str]) -> list[str]:
-    """From the first word that is neither a flag nor a flag's value."""
+    """Returns the arguments from the first word that is neither a flag nor a flag's value."""
     index = 0
-    while index < len(args) and (word := args[index]).startswith("-"):
+    while index < len(args) and args[index].startswith("-"):
+        word = args[index]
         # In `-Tp 22`, the last letter takes the value.
         flag = word if word.startswith("--") or not word[1:].isalpha() else f"-{word[-1]}"
         takes_value = flag in value_flags or (flag.startswith("--") and is_secret_name(flag))
@@ -61,6 +66,7 @@ def _operands(args: list[str], value_flags: frozenset[str]) -> list[str]:
 
 
 def _value(args: list[str], *flags: str) -> str | None:
+    """Returns the value of the first of `flags` that occurs before `--`, or None."""
     own = args[: args.index("--")] if "--" in args else args
     for word, following in zip(own, [*own[1:], None], strict=False):
         flag, sign, value = word.partition("=")
@@ -71,7 +77,8 @@ def _value(args: list[str], *flags: str) -> str | None:
 
 def _ssh(_path: str, args: list[str]) -> StandIn | None:
     operands = _operands(args, _SSH_FLAGS)
-    if not (command := _operands(operands[1:], _SSH_FLAGS)):
+    command = _operands(operands[1:], _SSH_FLAGS)
+    if not command:
         return None
     return StandIn(["sh", "-c", " ".join(command)], operands[0].rpartition("@")[2])
 
@@ -96,6 +103,7 @@ def _compose(_path: str, args: list[str]) -> StandIn | None:
 
 
 def _in_container(args: list[str]) -> StandIn | None:
+    """Reads `[FLAGS] CONTAINER [COMMAND]`. Without a command, the container is the stand-in."""
     operands = _operands(args, _CONTAINER_FLAGS - {"-a", "--attach"})
     return StandIn(operands[1:] or operands, operands[0]) if operands else None
 
@@ -114,7 +122,7 @@ def _sudo(_path: str, args: list[str]) -> StandIn | None:
 
 
 def _dotnet(_path: str, args: list[str]) -> StandIn | None:
-    """`dotnet run` has been read as a script named `run`."""
+    """Returns the project of `dotnet run`, which the parser has read as a script named `run`."""
     if project := _value(args, "--project", "--file"):
         return StandIn([re.sub(r"\.(?:[cf]sproj|vbproj|cs)$", "", project)])
     return None
@@ -140,14 +148,16 @@ def _nix(_path: str, args: list[str]) -> StandIn | None:
 
 
 def _task(path: str, args: list[str]) -> StandIn | None:
-    """A framework's console: `artisan boost:mcp`, `artisan mcp:start weather`, `manage.py mcp`."""
+    """Reads a framework's task, as in `artisan boost:mcp`, `artisan mcp:start x` or `manage.py
+    mcp`.
+    """
     task, *rest = _operands(args, frozenset()) or [""]
     parts = task.split(":")
     if "mcp" not in task.lower():
         return None
     handle = [word for word in rest[:1] if re.fullmatch(r"[A-Za-z][\w-]*", word)]
-    telling = [part for part in (*parts, *handle) if part not in _TASK_VERBS]
-    return StandIn([telling[0] if telling else os.path.join(os.path.dirname(path), "main")])
+    meaningful = [part for part in (*parts, *handle) if part not in _TASK_VERBS]
+    return StandIn([meaningful[0] if meaningful else os.path.join(os.path.dirname(path), "main")])
 
 
 _FINDERS: dict[str, Callable[[str, list[str]], StandIn | None]] = {

@@ -1,4 +1,7 @@
-"""Names a server after what it connects to, where one package serves many: `mcp-remote URL`."""
+"""Names a server after the URL that it connects to, as in `mcp-remote@example.com-notes`.
+
+One package such as `mcp-remote` serves many URLs, and each needs its own breaker and policy.
+"""
 
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -7,18 +10,21 @@ from mcptop.cmdline.parse import CommandLine, read_launch, read_literally
 from mcptop.redaction import MASK, redact_text
 
 SEPARATOR = "@"
-UNTELLING = ("mcp", "sse", "api", "stream", "messages", "v1", "v2")
+GENERIC_SEGMENTS = ("mcp", "sse", "api", "stream", "messages", "v1", "v2")
 MAX_SEGMENT = 24
-"""A longer part of a path is likely to be a key."""
+"""A longer part of a URL's path is likely to be a secret key, so it stays out of the name."""
 
 
 def derived_name(argv: Sequence[str], cwd: str | None = None) -> str:
-    """The package's name, and `@` with the host and path of its first URL, if it is given one."""
+    """Returns the package's name, then `@` and the host and path of its first URL, if any."""
     return _with_target(read_launch(argv, cwd))
 
 
 def earlier_names(argv: Sequence[str], cwd: str | None = None) -> tuple[str, ...]:
-    """What else a pin or a policy for this command may be stored under, the narrowest first."""
+    """Returns the other names that a pin or a policy for this command may be stored under.
+
+    These are the name that mcptop 0.1.0 gave, and the names without a URL, the narrowest first.
+    """
     name, literal = derived_name(argv, cwd), _with_target(read_literally(argv, cwd))
     names = dict.fromkeys((literal, package_name(name), package_name(literal)))
     return tuple(each for each in names if each != name)
@@ -31,11 +37,12 @@ def _with_target(launch: CommandLine) -> str:
 
 
 def package_name(name: str) -> str:
-    """A pin or a policy under it holds for all that the package serves."""
+    """Returns the name without its URL. A pin or a policy under that name covers every URL."""
     return name.partition(SEPARATOR)[0]
 
 
 def _target(word: str) -> str | None:
+    """Returns a URL's host, port and first two meaningful path parts, or None for other words."""
     try:
         url = urlsplit(redact_text(word))
         host, port = url.hostname, url.port
@@ -43,10 +50,11 @@ def _target(word: str) -> str | None:
         return None
     if not url.scheme or not host:
         return None
-    path = [part for part in url.path.split("/") if _is_telling(part)]
+    path = [part for part in url.path.split("/") if _is_meaningful(part)]
     return "-".join([host, *([str(port)] if port else []), *path[:2]])
 
 
-def _is_telling(part: str) -> bool:
+def _is_meaningful(part: str) -> bool:
+    """True if a part of a URL's path is a plain word that is neither generic nor secret."""
     is_plain = part.replace("-", "").replace("_", "").isalnum() and MASK not in part
-    return is_plain and part not in UNTELLING and len(part) <= MAX_SEGMENT
+    return is_plain and part not in GENERIC_SEGMENTS and len(part) <= MAX_SEGMENT

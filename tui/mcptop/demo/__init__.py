@@ -1,1 +1,1 @@
-"""Scenarios that show real misbehaving servers under a throw-away supervisor."""
+"""Runs `mcptop demo`, which shows real misbehaving servers under a throw-away supervisor."""

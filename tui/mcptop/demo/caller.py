@@ -1,4 +1,4 @@
-"""A small client for the demo: it calls some tools in a random order, for as long as it lives."""
+"""Runs a small MCP client for the demo, which calls tools in a random order until it is ended."""
 
 import itertools
 import json
@@ -8,10 +8,14 @@ from subprocess import PIPE, Popen
 
 from mcptop.demo.servers import basics
 
-BRISK_CALLS, BRISK_PAUSE, PAUSE = 90, 0.1, 0.5
+QUICK_CALLS, QUICK_PAUSE, PAUSE = 90, 0.1, 0.5
 
 
 def main(arguments: list[str]) -> None:
+    """Takes `--lifetime SECONDS TOOL,TOOL COMMAND...`.
+
+    The first calls are quick, to show a leak soon.
+    """
     _, lifetime, tools, *argv = arguments
     basics.self_destruct(int(lifetime))
     ids = itertools.count()
@@ -32,4 +36,4 @@ def main(arguments: list[str]) -> None:
         send("tools/list", {}, next(ids))
         for id in ids:
             send("tools/call", {"name": random.choice(tools.split(",")), "arguments": {}}, id)
-            time.sleep(BRISK_PAUSE if id < BRISK_CALLS else PAUSE)
+            time.sleep(QUICK_PAUSE if id < QUICK_CALLS else PAUSE)

@@ -1,4 +1,4 @@
-"""The demo's real client: the MCP SDK, calling one tool over one connection, again and again."""
+"""Runs a real MCP SDK client for the demo, which keeps calling one tool over one connection."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ PAUSE = 0.7
 
 
 def main(arguments: list[str]) -> None:
+    """Takes `--lifetime SECONDS ANSWERS_FILE TOOL COMMAND...`."""
     _, lifetime, answers, tool, *argv = arguments
     basics.self_destruct(int(lifetime))
     asyncio.run(_keep_calling(argv, tool, answers))

@@ -1,4 +1,4 @@
-"""The scenario in which one tool among several leaks, and is named."""
+"""Defines the demo's scenario in which one tool among several leaks, and mcptop names it."""
 
 import sys
 
@@ -20,7 +20,7 @@ class LeakyTool(Scenario):
             *offering(search="echo", query="leak", describe="whoami", export="echo", refund="echo"),
             *("--say", "INFO orders-mcp 0.3.0", "--say", "INFO connected to the orders database"),
         )
-        # It is replaced now and then, so the show repeats and the circuit stays closed.
+        # The server is replaced now and then, so the leak repeats and the circuit stays closed.
         self.stage.policies[self.server] = {"max_fds": 200, "crash_window": "30s"}
         wrapped = (*MCPTOP, "run", "--name", self.server, "--", *command.split())
         self.stage.program("sales-agent", "caller", "search,query,describe", *wrapped)
@@ -36,4 +36,5 @@ class LeakyTool(Scenario):
 
 
 def _blame(server: Server) -> str | None:
+    """Returns the server's warning that its `query` tool leaks, or None until there is one."""
     return next((text for text in server.warnings if text.startswith("query leaves")), None)

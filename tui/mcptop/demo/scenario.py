@@ -1,4 +1,4 @@
-"""What a scenario is: something to set up, an outcome to wait for, and a line for the screen."""
+"""Defines what a demo scenario is, with helpers that the scenarios share."""
 
 from abc import ABC, abstractmethod
 
@@ -7,32 +7,34 @@ from mcptop.demo.stage import Stage
 
 
 class Scenario(ABC):
+    """A scenario sets up some misbehaviour, waits for mcptop's response, and explains it."""
+
     name: str
     summary: str
     server = ""
-    """The supervised server that it is about, if any."""
+    """This names the supervised server that the scenario is about, if there is one."""
     tab = "Servers"
     pane = "t"
-    """The hotkey of the pane that shows it best."""
+    """This is the hotkey of the pane that shows the scenario best."""
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
 
     @abstractmethod
     def prepare(self) -> None:
-        """Write its programs and its part of the config, before the supervisor starts."""
+        """Writes the scenario's programs and config, before the supervisor starts."""
 
     @abstractmethod
     async def play(self) -> str:
-        """Act, wait until the outcome has really been seen, and describe it."""
+        """Acts, waits until the outcome has really been seen, and returns a description of it."""
 
     @abstractmethod
     def hint(self, server: Server | None) -> str | None:
-        """What is happening now and what to press, short enough for 80 columns."""
+        """Returns a line on what is happening and what to press, short enough for 80 columns."""
 
 
 def offering(**tools: str) -> list[str]:
-    """The flags for a server that has these tools alone, each played by one of the fixture's."""
+    """Returns the flags that give the demo server only these tools, as `name=built_in_tool`."""
     return ["--only-aliases", *(f"--alias={name}={tool}" for name, tool in tools.items())]
 
 
@@ -42,6 +44,7 @@ def newest_ready(server: Server) -> Generation | None:
 
 
 def ended(server: Server, number: int | None = None) -> list[Generation]:
+    """Returns the server's generations that have ended, or only the generation `number`."""
     return [
         each
         for each in server.generations

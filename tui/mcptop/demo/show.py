@@ -1,4 +1,4 @@
-"""Plays scenarios on one stage, for the app, the headless demo or a screenshot."""
+"""Plays demo scenarios side by side, for the app, the headless demo or a screenshot."""
 
 import asyncio
 import time
@@ -27,30 +27,32 @@ _IN_ORDER: tuple[type[Scenario], ...] = (
 SCENARIOS = {scenario.name: scenario for scenario in _IN_ORDER}
 
 OUTCOME_TIMEOUT = 90.0
-OPENING_PATIENCE = 10.0
+OPENING_TIMEOUT = 10.0
 
 
 class Show:
+    """Runs the scenarios as tasks, and tells the app which supervisor to show and what to say."""
+
     def __init__(self, stage: Stage, scenarios: list[Scenario]) -> None:
         self.socket = stage.socket
         self.under = stage.under
         self.outcomes = {
             scenario.name: asyncio.create_task(_play(scenario)) for scenario in scenarios
         }
-        """Each task gives what was seen, or raises TimeoutError."""
+        """Each task returns a description of what was seen, or raises TimeoutError."""
         self._stage = stage
         self._scenarios = scenarios
         self._tour = Tour(scenarios)
 
     async def until_a_server_shows(self) -> None:
-        """The app opens on the Machine tab while nothing is supervised."""
+        """Waits a while for the first server, since the app would else open on the Machine tab."""
         if name := next((scenario.server for scenario in self._scenarios), ""):
             with suppress(TimeoutError):
-                async with asyncio.timeout(OPENING_PATIENCE):
+                async with asyncio.timeout(OPENING_TIMEOUT):
                     await self._stage.until(name, lambda server: server)
 
     def tip(self, status: Status) -> Tip:
-        """What to say now, and where the cursor belongs for it."""
+        """Returns the hint to show now, with the server, tab and pane that it is about."""
         seen = {name for name, outcome in self.outcomes.items() if outcome.done()}
         return self._tour.tip(status, seen, time.monotonic())
 
@@ -60,7 +62,10 @@ class Show:
 
 @asynccontextmanager
 async def playing(names: Iterable[str] = SCENARIOS, *, lifetime: int = 300) -> AsyncIterator[Show]:
-    """Run these scenarios. On leaving, or if this process dies, nothing of them remains."""
+    """Runs the named scenarios.
+
+    When the block ends or this process dies, nothing of them remains.
+    """
     with Stage(lifetime) as stage:
         scenarios = [SCENARIOS[name](stage) for name in names]
         for scenario in scenarios:

@@ -1,4 +1,8 @@
-"""Where the demo plays: a throw-away folder, with a supervisor and programs of its own."""
+"""Provides the demo's stage: a temporary folder with its own supervisor, config and programs.
+
+Every process on the stage is started by one helper process, `stagehand.py`, which ends them all
+when the demo ends.
+"""
 
 import asyncio
 import json
@@ -27,13 +31,17 @@ T = TypeVar("T")
 
 MCPTOP = (sys.executable, "-m", "mcptop")
 INHERITED = ("PYTHON", "LD_", "DYLD_", "LANG", "LC_", "TZ", "MCPTOP_BACKEND")
-"""Not the rest, some of which points at the user's own files."""
+"""Only variables with these prefixes are passed on, since others can point at the user's files."""
 POLL = 0.25
 START_TIMEOUT = 30.0
 
 
 class Stage:
-    """A context manager. Every program on it destructs by itself after `lifetime` seconds."""
+    """A context manager that creates the stage, and removes it with all its processes on exit.
+
+    Scenarios fill `servers` and `policies`, which become the config. `under` is the pid from which
+    all the demo's processes descend. Every program also ends by itself after `lifetime` seconds.
+    """
 
     def __init__(self, lifetime: int) -> None:
         self.lifetime = lifetime
@@ -47,12 +55,12 @@ class Stage:
         temporary = os.path.realpath(tempfile.gettempdir())
         fits_a_socket = len(os.fsencode(temporary)) < home.MAX_SOCKET_PATH - 40
         parent = None if fits_a_socket else "/tmp"
-        # As its processes will see it: on macOS the way there leads through a link.
+        # The path is resolved as processes will report it: on macOS it leads through a symlink.
         self.folder = Path(tempfile.mkdtemp(prefix="mcptop-demo-", dir=parent)).resolve()
         self.socket = str(self.folder / "control.sock")
         self.client = ControlClient(self.socket)
         try:
-            # Found through PATH, so that command lines say `python3` and not where it lives.
+            # This link is on PATH, so that command lines show `python3` and not a long path.
             (self.folder / "python3").symlink_to(os.path.realpath(sys.executable))
             self._stagehand = subprocess.Popen(
                 [sys.executable, "-m", stagehand.__name__, self.folder],
@@ -76,7 +84,8 @@ class Stage:
         self._stagehand.stdin.close()
         while self._identity and identity.is_alive(self._identity):
             time.sleep(0.01)
-        # In case it was killed. Until it is waited for, nobody else can have its session's id.
+        # The stagehand may have been killed before it cleared up. This runs before `wait`, because
+        # until then no other process can get the stagehand's session id.
         stagehand.clear(self._identity, str(self.folder))
         self._stagehand.wait()
 
@@ -95,7 +104,7 @@ class Stage:
         return env
 
     def program(self, name: str, module: str, *flags: object) -> str:
-        """Write a script that runs `mcptop.demo.MODULE` with flags. Returns its command line."""
+        """Writes a script that runs `mcptop.demo.MODULE`, and returns its command line."""
         arguments = ["--lifetime", str(self.lifetime), *map(str, flags)]
         (self.folder / name).write_text(
             "import sys\n"
@@ -106,7 +115,7 @@ class Stage:
         return f"python3 {name}"
 
     def shell_script(self, name: str, command: str) -> str:
-        """Write a script that stays as the parent of `command`. Returns its command line."""
+        """Writes a script that stays as the parent of `command`, and returns its command line."""
         (self.folder / name).write_text(f"{command}\nexit $?\n")
         return f"sh {name}"
 
@@ -121,10 +130,12 @@ class Stage:
         draft.replace(self.folder / "config.toml")
 
     def start(self, *argv: str, orphan: bool = False) -> None:
+        """Has the stagehand start a command. An `orphan` looks as if its host had died."""
         assert self._stagehand.stdin
         self._stagehand.stdin.write(json.dumps({"argv": argv, "orphan": orphan}).encode() + b"\n")
 
     async def start_supervisor(self) -> None:
+        """Starts the demo's supervisor, and waits until it answers. Raises NoSupervisor."""
         self.save_config()
         with suppress(BrokenPipeError):
             options = ("--config", "config.toml", "--socket", self.socket)
@@ -140,7 +151,7 @@ class Stage:
         raise NoSupervisor(": ".join(["the demo's supervisor did not start", *lines[-1:]]))
 
     async def until(self, name: str, condition: Callable[[Server], T | None]) -> T:
-        """Wait for the first true value of `condition` on that server."""
+        """Waits until `condition` is true of the named server, and returns what it gave."""
         while True:
             server = find(await self._recent_status(), name)
             if server and (value := condition(server)):
@@ -148,7 +159,7 @@ class Stage:
             await asyncio.sleep(POLL)
 
     async def _recent_status(self) -> Status:
-        """One request serves all the scenarios that are waiting."""
+        """Returns a status at most POLL seconds old, so one request serves all scenarios."""
         async with self._asking:
             if self._status is None or time.monotonic() - self._status_at > POLL:
                 self._status = (await self.client.ask(messages.GetStatus(), messages.Update)).status

@@ -1,7 +1,7 @@
-"""The parent of every process in the demo, and the one that clears up after it.
+"""Runs as the parent of every process in the demo, and clears up after the demo.
 
-It starts each command that arrives on stdin. When stdin closes, which happens however the demo
-ends, it ends all its descendants and removes the demo's folder.
+This process starts each command that arrives on its stdin as a line of JSON. When stdin closes,
+which happens however the demo ends, it ends all its descendants and removes the demo's folder.
 """
 
 import json
@@ -22,7 +22,9 @@ from mcptop.process.teardown import Teardown
 LOG = "demo.log"
 KILL_AFTER = 0.5
 MAX_LATE_KILLS = 4
-"""Counted and not timed, since a starved machine can pass any deadline before the first KILL."""
+"""Clearing gives up after this many overdue rounds of KILL. Rounds are counted and not timed, since
+a starved machine can pass any deadline before the first KILL.
+"""
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -41,7 +43,10 @@ def main(folder: str) -> None:
 
 
 def clear(stagehand: str | None, folder: str) -> None:
-    """Ends every process of the demo, then removes the folder."""
+    """Ends every process of the demo, then removes the folder.
+
+    `stagehand` is a process identity.
+    """
     if stagehand is not None:
         family = Family(stagehand, b"", [])
         teardown = Teardown(time.monotonic(), 0, KILL_AFTER)
@@ -49,7 +54,7 @@ def clear(stagehand: str | None, folder: str) -> None:
         # A scan can miss a process that is being reparented, so look twice.
         while left := _members(family, folder) or _members(family, folder):
             now = time.monotonic()
-            # The supervisor last: a shim that outlived it would start another.
+            # The supervisor is ended last, since a shim that outlived it would start another.
             teardown.step(now, left[::-1])
             late_kills += teardown.is_stuck(now)
             if late_kills == MAX_LATE_KILLS:
@@ -59,9 +64,9 @@ def clear(stagehand: str | None, folder: str) -> None:
 
 
 def _members(family: Family, folder: str) -> list[str]:
-    """Returns what descends from the stagehand, shares its session, or has the demo's home.
+    """Returns the processes that descend from the stagehand, share its session or have its HOME.
 
-    Only its home gives away a supervisor that a shim has started, if no stagehand adopts it.
+    A supervisor that a shim has started can be known only by HOME, where orphans go to init.
     """
     snapshot, home = Snapshot(), b"HOME=" + os.fsencode(folder)
     family.seen.update(
@@ -76,8 +81,8 @@ def _start(argv: list[str], orphan: bool) -> None:
     with open(LOG, "ab") as log:
         stdio = PIPE if orphan else DEVNULL
         process = Popen(argv, stdin=stdio, stdout=stdio, stderr=log)
-    # What a host leaves when it dies. A real one would hand the orphan to init wherever there
-    # is no subreaper, and so out of the demo's tree.
+    # Closed pipes are what a server is left with when its host dies. A real dying host would hand
+    # the orphan to init wherever there is no subreaper, and so out of the demo's process tree.
     for pipe in filter(None, (process.stdin, process.stdout)):
         pipe.close()
 

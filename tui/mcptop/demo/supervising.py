@@ -1,4 +1,4 @@
-"""Scenarios about the servers in mcptop's own config."""
+"""Defines the demo's scenarios about servers in mcptop's own config."""
 
 import asyncio
 import secrets
@@ -70,7 +70,7 @@ class StubbornGrandchild(Scenario):
     def prepare(self) -> None:
         stage = self.stage
         browser = stage.program("headless-browser", "servers.helper", "ignore-term,setsid")
-        # The child inherits the ignored TERM, so it holds from its first moment.
+        # The server ignores TERM so that its child inherits that, even before the child has set up.
         server = stage.program(
             "browser_mcp.py",
             "servers.server",

@@ -1,4 +1,8 @@
-"""Which scenario the screen talks about: the three that say the most, and then each in turn."""
+"""Chooses which scenario the demo's hint line talks about.
+
+The tour starts with the three highlights, and then cycles through all scenarios, a few seconds
+each.
+"""
 
 from collections.abc import Container, Sequence
 
@@ -10,28 +14,30 @@ from mcptop.ui.tip import Tip
 HIGHLIGHTS = ("crash-loop", "many-terminals", "leaky-tool")
 SECONDS_A_HINT = 4.0
 PATIENCE = 20.0
-"""For a highlight's outcome. The tour stays on it until that has been on the screen a while."""
+"""The tour waits this many seconds for a highlight's outcome, and then shows it for a while."""
 
 
 class Tour:
+    """Holds the scenarios as a queue, whose first is the scenario on the screen."""
+
     def __init__(self, scenarios: Sequence[Scenario]) -> None:
         first = [each for name in HIGHLIGHTS for each in scenarios if each.name == name]
         self._stops = [*first, *(each for each in scenarios if each not in first)]
-        self._arrived: float | None = None
-        self._leaves = 0.0
+        self._shown_since: float | None = None
+        self._shown_until = 0.0
 
     def tip(self, status: Status, seen: Container[str], now: float) -> Tip:
-        """`seen` has the names of those whose outcome has come."""
+        """Returns the hint to show at `now`. `seen` names the scenarios whose outcome has come."""
         for _ in range(len(self._stops) + 1):
             scenario = self._stops[0]
-            if self._arrived is None:
-                self._arrived, self._leaves = now, now + SECONDS_A_HINT
+            if self._shown_since is None:
+                self._shown_since, self._shown_until = now, now + SECONDS_A_HINT
             is_awaited = scenario.name in HIGHLIGHTS and scenario.name not in seen
-            if is_awaited and now - self._arrived < PATIENCE:
-                self._leaves = now + SECONDS_A_HINT
-            if now < self._leaves and (text := _hint(scenario, status)):
+            if is_awaited and now - self._shown_since < PATIENCE:
+                self._shown_until = now + SECONDS_A_HINT
+            if now < self._shown_until and (text := _hint(scenario, status)):
                 return Tip(text, scenario.server or None, scenario.tab, scenario.pane)
-            self._stops, self._arrived = [*self._stops[1:], scenario], None
+            self._stops, self._shown_since = [*self._stops[1:], scenario], None
         return Tip("Press ? for the keys, and q to quit.")
 
 

@@ -1,4 +1,4 @@
-"""What comes out of the history: the shapes of `history --json` and `tools --json`."""
+"""Defines the results of reading the history, which `history --json` and `tools --json` print."""
 
 from msgspec import Struct
 
@@ -10,12 +10,16 @@ from mcptop.control.status import VERSION
 
 
 class Level(Struct, frozen=True):
+    """Holds what a generation used at one moment. `footprint` is its memory in bytes."""
+
     footprint: int
     fds: int
     processes: int
 
 
 class PastGeneration(Struct, frozen=True, kw_only=True):
+    """Describes one run of a server's process tree, and the host that held it."""
+
     number: int
     started: float
     ended: float | None
@@ -30,6 +34,8 @@ class PastGeneration(Struct, frozen=True, kw_only=True):
 
 
 class ServerHistory(Struct, frozen=True, kw_only=True):
+    """Describes one server over the period that was asked for."""
+
     name: str
     calls: int
     errors: int
@@ -39,16 +45,21 @@ class ServerHistory(Struct, frozen=True, kw_only=True):
     points: list[Point]
     generations: list[PastGeneration]
     host: str | None = None
-    """This and the rest are only of a server that a host runs itself."""
+    """This field and those below are set only for a server that a host runs without mcptop."""
     cwd: str | None = None
     first_copies: int | None = None
     first_footprint: int | None = None
-    """Both as it was first seen in the period, where a point has the highest of its step."""
+    """The two `first_` fields are from the first census that saw the server in the period.
+
+    The first point cannot tell this, because a point has the highest figures of its step.
+    """
     peak_copies: int | None = None
     peak_leaked: int | None = None
 
 
 class History(Struct, frozen=True, kw_only=True):
+    """Holds the servers' figures from `since` on, in points that each cover `step` seconds."""
+
     version: int = VERSION
     since: float
     step: int

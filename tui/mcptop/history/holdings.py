@@ -1,4 +1,8 @@
-"""Picks from each scan of other hosts' servers what is news. No I/O; times are Unix seconds."""
+"""Picks from each census the figures of unsupervised servers that are worth storing.
+
+A holding is all copies of one server that one kind of host runs in one folder. It is stored when it
+is new, has changed or has ended. This module does no I/O, and times are Unix seconds.
+"""
 
 from collections.abc import Iterable
 
@@ -7,32 +11,43 @@ from mcptop.history.rows import Holding, Look
 RESTING_CPU = 0.5
 NOTABLE_CHANGE = 0.02
 REPEAT_AFTER = 900.0
-"""A supervisor that is killed cannot say for how long its last figures held."""
+"""Unchanged figures are stored again after this many seconds, because a supervisor that is killed
+cannot record for how long its last figures held.
+"""
 
 
 class Holdings:
+    """Remembers the figures that were last stored for each holding, and when."""
+
     def __init__(self) -> None:
-        self._noted: dict[tuple[str, str, str], tuple[float, Holding]] = {}
+        self._stored: dict[tuple[str, str, str], tuple[float, Holding]] = {}
 
     def note(self, now: float, seconds: float, holdings: Iterable[Holding]) -> Look | None:
-        """Their CPU is that of the last `seconds`. One that is no longer among them has ended."""
+        """Takes the result of a census, and returns the holdings to store, or None if there are
+        none.
+
+        The holdings' CPU is the mean over the last `seconds`. A holding that has disappeared is
+        returned with all figures zero.
+        """
         present = {holding.key: holding for holding in holdings}
-        news = [Holding(*key) for key in self._noted if key not in present]
-        self._noted = {key: noted for key, noted in self._noted.items() if key in present}
+        changed = [Holding(*key) for key in self._stored if key not in present]
+        self._stored = {key: stored for key, stored in self._stored.items() if key in present}
         for key, holding in present.items():
-            noted_at, noted = self._noted.get(key, (now, None))
-            if noted is None or _differ(noted, holding) or abs(now - noted_at) >= REPEAT_AFTER:
-                self._noted[key] = (now, holding)
-                news.append(holding)
-        return Look(now, seconds, news) if news else None
+            stored_at, stored = self._stored.get(key, (now, None))
+            if stored is None or _differ(stored, holding) or abs(now - stored_at) >= REPEAT_AFTER:
+                self._stored[key] = (now, holding)
+                changed.append(holding)
+        return Look(now, seconds, changed) if changed else None
 
     def close(self, now: float) -> list[Look]:
-        """They held until now, and nothing is known of them from here on."""
-        held = Look(now, 0, [holding for _, holding in self._noted.values()])
-        return [held, gone] if (gone := self.note(now, 0, ())) else []
+        """Returns the rows to store when the censuses stop: the last figures, and then zeros."""
+        held = Look(now, 0, [holding for _, holding in self._stored.values()])
+        gone = self.note(now, 0, ())
+        return [held, gone] if gone else []
 
 
 def _differ(old: Holding, new: Holding) -> bool:
+    """True if the holding is busy, or has changed enough to be stored again."""
     return (
         new.cpu >= RESTING_CPU
         or (old.copies, old.leaked, old.processes) != (new.copies, new.leaked, new.processes)

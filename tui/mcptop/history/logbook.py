@@ -1,4 +1,8 @@
-"""Gathers one server's news until the next batch is written. No I/O; times are Unix seconds."""
+"""Buffers what one server has done until the next batch is written to the history.
+
+Usage and calls are summed into slots of FINEST seconds, both for each generation (one run of the
+server's process) and for the whole server. This module does no I/O, and times are Unix seconds.
+"""
 
 from collections.abc import Mapping
 
@@ -13,17 +17,20 @@ _NOTHING = (0, 0, 0)
 
 
 class Logbook:
+    """Collects one server's unsaved changes in `news`, which is None while there are none."""
+
     def __init__(self, name: str) -> None:
         self.news: ServerNews | None = None
         self._name = name
         self._levels: dict[int, tuple[int, int, int]] = {}
 
     def take(self) -> ServerNews | None:
+        """Returns the unsaved changes, and empties the buffer."""
         news, self.news = self.news, None
         return news
 
     def note_usage(self, now: float, generation: int, usage: Usage, seconds: float) -> None:
-        """Its share of CPU is that of the last `seconds`."""
+        """Adds a sample of a generation's usage, whose CPU is the mean over the last `seconds`."""
         self._levels[generation] = (usage.footprint, usage.fds, usage.processes)
         slots = min(int(seconds // FINEST) + 1, MAX_CPU_SLOTS) if usage.cpu else 1
         for number in (generation, WHOLE_SERVER):
@@ -32,8 +39,9 @@ class Logbook:
                 slot.cpu_seconds += usage.cpu / 100 * seconds / slots
 
     def note_life(self, now: float, life: Life) -> None:
+        """Stores a generation's latest row. Once the generation has ended, its usage is zero."""
         number = life.generation.number
-        self._open().lives[number] = life
+        self._pending().lives[number] = life
         if life.generation.ended is not None and number in self._levels:
             del self._levels[number]
             self._slot(now, number)
@@ -45,8 +53,9 @@ class Logbook:
         slot.errors += errors
 
     def note_use(self, tool: str, use: ToolUse) -> None:
+        """Adds calls of a tool. Past MAX_TOOLS, further tools count under the empty name."""
         self.note_calls(use.last_call, WHOLE_SERVER, use.calls, use.errors)
-        uses = self._open().uses
+        uses = self._pending().uses
         total = uses.setdefault(tool if tool in uses or len(uses) < MAX_TOOLS else "", ToolUse())
         total.calls += use.calls
         total.errors += use.errors
@@ -56,25 +65,29 @@ class Logbook:
     def note_verdicts(
         self, verdicts: Mapping[str, dict[str, float]], fd_type: str | None = None
     ) -> None:
-        self._open().verdicts.update(verdicts)
-        self._open().fd_types.update(dict.fromkeys(verdicts, fd_type))
+        """Stores what each of these tools leaks per call, and the type of the leaked fds."""
+        self._pending().verdicts.update(verdicts)
+        self._pending().fd_types.update(dict.fromkeys(verdicts, fd_type))
 
     def note_list(self, asker: str, definitions: dict[str, Definition]) -> None:
-        self._open().lists[asker] = definitions
+        """Stores the tools that the server has listed for the client `asker`."""
+        self._pending().lists[asker] = definitions
 
-    def _open(self) -> ServerNews:
+    def _pending(self) -> ServerNews:
+        """Returns the unsaved changes, creating an empty set of them if needed."""
         if self.news is None:
             self.news = ServerNews(self._name)
         return self.news
 
     def _slot(self, time: float, generation: int) -> Slot:
-        """With the present level noted in it."""
+        """Returns the slot that covers `time`, after updating it with the present usage."""
         level = self._levels.get(generation, _NOTHING)
         if generation == WHOLE_SERVER:
+            # Each figure is summed over the generations. The zeros cover the case of none.
             footprint, fds, processes = map(sum, zip(_NOTHING, *self._levels.values(), strict=True))
             level = (footprint, fds, processes)
         key = (generation, int(time // FINEST * FINEST))
-        slot = self._open().slots.setdefault(key, Slot(level, level))
+        slot = self._pending().slots.setdefault(key, Slot(level, level))
         footprint, fds, processes = map(max, slot.highest, level)
         slot.highest, slot.last = (footprint, fds, processes), level
         return slot

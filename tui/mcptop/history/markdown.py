@@ -11,9 +11,13 @@ MAX_QUOTED = 400
 
 
 def quoted(text: str) -> str:
-    """A code span, in which nothing is a link, an image, a mention or HTML."""
+    """Returns the text as a code span, in which nothing is a link, an image, a mention or HTML.
+
+    Secrets are masked, the home folder becomes `~`, and a long text is cut.
+    """
     text = without_home(masked(text))
-    if (owner := home.owners_folder()) and len(owner) > 1:
+    owner = home.owners_folder()
+    if owner and owner != "/":
         text = re.sub(rf"(?<![\w.-]){re.escape(owner)}(?![\w.-])", "~", text)
     text = text.strip() or "?"
     if len(text) > MAX_QUOTED:
@@ -23,11 +27,12 @@ def quoted(text: str) -> str:
 
 
 def holder(host: str | None, cwd: str | None) -> str:
-    """`codex` in `~/shop`, or as much of that as is known."""
+    """Returns "`codex` in `~/shop`" for a host and its folder, or as much of that as is known."""
     return " in ".join(quoted(part) for part in (host, cwd) if part)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Yields the lines of a Markdown table."""
     # A bar ends a cell even inside a code span, and parsers differ on a backslash before one.
     for row in (header, ["---"] * len(header), *rows):
         yield "| " + " | ".join(cell.replace("|", "¦") for cell in row) + " |"

@@ -20,7 +20,7 @@ STRAY_OUTPUT = "wrote to stdout what is not MCP"
 
 
 def without_server_text(event: PastEvent, tools: Collection[str]) -> PastEvent:
-    """Returns the event in mcptop's own words. `tools` are the names of its server's tools."""
+    """Returns the event without what its server wrote. `tools` names the server's tools."""
     if event.kind == EventKind.CRASHED:
         return replace(event, message=_own_reason(event.message, tools))
     if event.message.startswith(STRAY_OUTPUT):
@@ -29,6 +29,7 @@ def without_server_text(event: PastEvent, tools: Collection[str]) -> PastEvent:
 
 
 def _own_reason(reason: str, tools: Collection[str]) -> str:
+    """Returns a crash's cause and the tools that were running, without the server's line."""
     cause = without_tools(reason)
     own = cause.partition(QUOTE_BEGINS)[0]
     # A server's line can end in "(while running ...)" too, so only known names are kept.

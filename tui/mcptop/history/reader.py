@@ -1,8 +1,9 @@
-"""Reads the history's file, whether or not a supervisor is writing it.
+"""Reads `history.db`, whether or not a supervisor is writing it.
 
-A question takes the finest tier that reaches back far enough. A row holds a step's highest figures
-and its last ones, and a step in which nothing changed has no row. So where the last figures differ
-from the highest, a resting point is made up for the gap that follows.
+Figures are stored at several resolutions, the tiers of `schema.py`. A query uses the finest tier
+that reaches back far enough. A row holds the highest and the last figures of one step of time, and
+a step in which nothing changed has no row. So where the last figures differ from the highest, the
+reader adds a resting point, with the last figures and no CPU, for the gap that follows.
 """
 
 import os
@@ -32,36 +33,40 @@ from mcptop.history.schema import KILOBYTE, TIERS
 
 T = TypeVar("T")
 _Level = tuple[int, int, int, int | None]
-"""Kilobytes, fds, processes and copies."""
+"""A level is kilobytes, fds, processes and copies. Only unsupervised servers have copies."""
 
 LATEST_GENERATIONS = 20
 LATEST_MARKS = 1000
-LOCK_PATIENCE = 10.0
+LOCK_TIMEOUT = 10.0
 SHORTEST_ZOOM = 120.0
 _GENERATION = """number, started, ended, cause, reason, host, folder, calls, errors, time,
     peak_footprint, peak_fds, peak_processes, last_footprint, last_fds, last_processes"""
 
 
 class Unreadable(Exception):
-    """The message names the file and the cause."""
+    """The history cannot be read. The message names the file and the cause."""
 
 
 class Reader:
+    """Answers queries from an open history. `servers` maps supervised servers' names to row ids."""
+
     def __init__(self, database: sqlite3.Connection, *, is_live: bool) -> None:
-        """Unless a supervisor `is_live`, nothing runs, whatever a killed one last wrote."""
-        self._ask = database.execute
+        """`is_live` says that a supervisor runs. If none does, every server counts as ended."""
+        self._execute = database.execute
         self._is_live = is_live
-        self.servers: dict[str, int] = dict(self._ask("SELECT name, id FROM servers ORDER BY name"))
+        self.servers: dict[str, int] = dict(
+            self._execute("SELECT name, id FROM servers ORDER BY name")
+        )
         self._fd_type = "fd_type" if schema.has_column(database, "tools", "fd_type") else "NULL"
         self._holdings: dict[str, list[tuple[int, str, str]]] = {}
         if schema.has_column(database, "holdings", "id"):
             query = "SELECT name, id, host, folder FROM holdings ORDER BY name, host, folder"
-            for name, number, host, folder in self._ask(query):
+            for name, number, host, folder in self._execute(query):
                 self._holdings.setdefault(name, []).append((number, host, folder))
 
     @property
     def unsupervised(self) -> list[str]:
-        """The names of the servers that hosts have run themselves."""
+        """Returns the names of the servers that hosts have run without mcptop."""
         return list(self._holdings)
 
     def unsupervised_named(self, asked: str | None) -> list[str]:
@@ -76,8 +81,11 @@ class Reader:
         generation: int | None = None,
         unsupervised: Sequence[str] = (),
     ) -> History:
-        """A name in `unsupervised` adds a server for each host and folder that ran it then."""
-        step = next(step for step, kept in TIERS if kept >= period)
+        """Returns the figures of the named servers, or of one generation, for the last `period`.
+
+        Each name in `unsupervised` adds an entry for every host and folder that ran that server.
+        """
+        step = next(step for step, retention in TIERS if retention >= period)
         since, servers = now - period, []
         for name in names:
             server = self.servers[name]
@@ -85,7 +93,7 @@ class Reader:
             if generation is not None:
                 source = f"generation_{source} AND generation = {generation:d}"
             points = self._points(source, step, since, now)
-            [last_call] = self._ask("SELECT last_call FROM servers WHERE id = ?", (server,))
+            [last_call] = self._execute("SELECT last_call FROM servers WHERE id = ?", (server,))
             generations = self._generations(
                 server, since, "started", LATEST_GENERATIONS, generation
             )
@@ -102,20 +110,23 @@ class Reader:
                 )
             )
         for name in unsupervised:
-            servers += self._held(name, step, since, now)
+            servers += self._unsupervised_history(name, step, since, now)
         return History(since=since, step=step, servers=servers)
 
-    def _held(self, name: str, step: int, since: float, now: float) -> Iterator[ServerHistory]:
+    def _unsupervised_history(
+        self, name: str, step: int, since: float, now: float
+    ) -> Iterator[ServerHistory]:
+        """Yields an unsupervised server's figures, for each host and folder that ran it."""
         for number, host, folder in self._holdings[name]:
             source = f"holding_points WHERE server = {number:d}"
             points = self._points(source, step, since, now, has_copies=True)
             if not any(point.copies for point in points):
                 continue
             query = f"SELECT max(leaked) FROM {source} AND step = ? AND time > ?"
-            [[leaked]] = self._ask(query, (step, since - step))
+            [[leaked]] = self._execute(query, (step, since - step))
             first = next(point for point in points if point.copies)
             query = f"SELECT first_copies, first_kb * {KILOBYTE} FROM {source} AND first_copies"
-            row = self._ask(f"{query} AND step = ? AND time = ?", (step, first.time)).fetchone()
+            row = self._execute(f"{query} AND step = ? AND time = ?", (step, first.time)).fetchone()
             first_copies, first_footprint = row or (first.copies, first.footprint)
             yield ServerHistory(
                 name=name,
@@ -142,7 +153,7 @@ class Reader:
         generation: int | None = None,
         unsupervised: Sequence[str] = (),
     ) -> History:
-        """As `history`, in finer steps where only the end of the period has any figures."""
+        """Returns what `history` does, in finer steps if only the period's end has any figures."""
         while True:
             past = self.history(names, now, period, generation, unsupervised)
             starts = [server.points[0].time for server in past.servers if server.points]
@@ -152,14 +163,14 @@ class Reader:
             period = filled
 
     def largest_generation(self, name: str, since: float, figure: str) -> PastGeneration | None:
-        """`figure` is a field of `Level`."""
+        """Returns the generation with the highest peak of `figure`, a field of `Level`."""
         return next(iter(self._generations(self.servers[name], since, f"peak_{figure}", 1)), None)
 
     def generation(self, name: str, number: int) -> PastGeneration | None:
         return next(iter(self._generations(self.servers[name], 0, "started", 1, number)), None)
 
     def marks(self, name: str, since: float) -> list[Mark]:
-        """The latest crashes and the latest sleeps, so that neither crowds out the other."""
+        """Returns the latest crashes and sleeps, limited apart so neither crowds out the other."""
         query = (
             "SELECT ended, number FROM generations WHERE server = ? AND cause = ? AND ended >= ? "
             f"ORDER BY ended DESC LIMIT {LATEST_MARKS}"
@@ -167,7 +178,7 @@ class Reader:
         marks = [
             Mark(ended, cause, number)
             for cause in (Cause.CRASHED, Cause.SLEPT)
-            for ended, number in self._ask(query, (self.servers[name], cause.value, since))
+            for ended, number in self._execute(query, (self.servers[name], cause.value, since))
         ]
         return sorted(marks, key=lambda mark: mark.time)
 
@@ -180,8 +191,8 @@ class Reader:
         servers = []
         for name in names:
             server = (self.servers[name],)
-            [[size]] = self._ask("SELECT definition_bytes FROM servers WHERE id = ?", server)
-            tools = [_tool(*row) for row in self._ask(query, server)]
+            [[size]] = self._execute("SELECT definition_bytes FROM servers WHERE id = ?", server)
+            tools = [_tool(*row) for row in self._execute(query, server)]
             gap = _why_incomplete(size, tools)
             servers.append(
                 ServerTools(name=name, definition_bytes=size, tools=tools, incomplete=gap)
@@ -190,23 +201,24 @@ class Reader:
 
     def events(self, since: float) -> list[PastEvent]:
         query = "SELECT time, server, generation, kind, message FROM events WHERE time >= ?"
-        return [PastEvent(*row) for row in self._ask(f"{query} ORDER BY time", (since,))]
+        return [PastEvent(*row) for row in self._execute(f"{query} ORDER BY time", (since,))]
 
     def _points(
         self, source: str, step: int, since: float, now: float, *, has_copies: bool = False
     ) -> list[Point]:
-        """A step without a row is like the end of the one before, which gets a point for that."""
+        """Returns the points of `source`, a table with a WHERE clause, with gaps filled."""
         highest = f"footprint_kb, fds, processes, {'copies' if has_copies else 'NULL'}"
         last = f"last_kb, last_fds, last_processes, {'last_copies' if has_copies else 'NULL'}"
         nothing: _Level = (0, 0, 0, 0 if has_copies else None)
         start = int(since // step * step)
-        rows = self._ask(
+        rows = self._execute(
             f"SELECT {highest}, {last}, time, cpu_ms, calls, errors FROM {source} "
             "AND step = ? AND time >= ? ORDER BY time",
             (step, start),
         ).fetchall()
         points: list[Point] = []
         resting = self._level_before(f"{last} FROM {source}", step, start) or nothing
+        # `shown` is the level of the latest point, and `resting` the level at which its step ended.
         shown, gap_from = nothing, start
         for row in rows:
             kb, fds, processes, copies, _, _, _, _, time, cpu_ms, calls, errors = row
@@ -221,16 +233,21 @@ class Reader:
         return points
 
     def _level_before(self, selection: str, step: int, start: int) -> _Level | None:
+        """Returns the last level before `start`, from the finest tier that still has a row."""
         query = f"SELECT {selection} AND step = ? AND time <= ? ORDER BY time DESC LIMIT 1"
-        for coarser in (each for each, _ in TIERS if each >= step):
-            for kb, fds, processes, copies in self._ask(query, (coarser, start - coarser)):
+        coarser_steps = [each for each, _ in TIERS if each >= step]
+        for coarser in coarser_steps:
+            for kb, fds, processes, copies in self._execute(query, (coarser, start - coarser)):
                 return kb, fds, processes, copies
         return None
 
     def _generations(
         self, server: int, since: float, order: str, limit: int, number: int | None = None
     ) -> list[PastGeneration]:
-        rows = self._ask(
+        """Returns the generations that were alive after `since`, by the column `order`, highest
+        first.
+        """
+        rows = self._execute(
             f"SELECT {_GENERATION} FROM generations WHERE server = ?1 AND (time >= ?2 OR "
             f"(ended IS NULL AND ?3)) AND number = coalesce(?4, number) "
             f"ORDER BY {order} DESC LIMIT ?5",
@@ -259,6 +276,7 @@ class Reader:
 
 
 def _why_incomplete(list_bytes: int | None, tools: Sequence[Tool]) -> str | None:
+    """Says why the stored tools may be fewer than the server's, or returns None."""
     sizes = [tool.definition_bytes for tool in tools if tool.definition_bytes is not None]
     if len(sizes) >= MAX_TOOLS:
         return f"only a list's first {MAX_TOOLS:,} tools are recorded, so it may have more"
@@ -284,6 +302,7 @@ def _tool(
     processes: float | None,
     fd_type: str | None,
 ) -> Tool:
+    """Builds a Tool from a row of the `tools` table."""
     durations = sorted(schema.durations_of(stored))
     return Tool(
         name=name,
@@ -298,16 +317,21 @@ def _tool(
 
 
 def read(folder: str, question: Callable[[Reader], T], *, is_live: bool) -> tuple[T, str | None]:
-    """The answer, and a warning if it had to come from the spare. Raises Unreadable."""
+    """Calls `question` with a Reader of the history in `folder`. Raises Unreadable.
+
+    Returns the answer, and a warning if the file was damaged and its spare copy was read instead. A
+    missing or new file is read as an empty history.
+    """
     path, warning = os.path.join(folder, schema.FILE_NAME), None
     spare = path + schema.SPARE_SUFFIX
-    for source in (path, spare) if os.path.exists(path) else ():
+    for source in (path, spare):
+        # Whoever deletes the file means its spare too, so a missing file ends the search.
         if not os.path.exists(source):
             break
-        # Not read-only: after SIGKILL, a write that was cut short has to be rolled back.
+        # The file is opened for writing, since a write cut short by SIGKILL must be rolled back.
         address = f"file:{quote(os.fsencode(source))}?mode=rw"
         try:
-            with closing(sqlite3.connect(address, timeout=LOCK_PATIENCE, uri=True)) as database:
+            with closing(sqlite3.connect(address, timeout=LOCK_TIMEOUT, uri=True)) as database:
                 database.execute("BEGIN")
                 if schema.version_of(database):
                     answer = question(Reader(database, is_live=is_live))
@@ -315,7 +339,7 @@ def read(folder: str, question: Callable[[Reader], T], *, is_live: bool) -> tupl
                 if os.path.exists(spare):
                     raise sqlite3.DatabaseError("it is empty")
         except (sqlite3.Error, ValueError, TypeError, schema.NewerFile) as error:
-            # The last two come of a value of the wrong type in a row.
+            # ValueError and TypeError mean damage too: a row has a value of the wrong type.
             if not schema.is_damage(error) and not isinstance(error, ValueError | TypeError):
                 raise Unreadable(f"cannot read {source}: {error}") from None
             warning = warning or f"{path} is damaged ({error})."

@@ -1,4 +1,8 @@
-"""The report: the next morning's questions, answered in Markdown that is safe to paste."""
+"""Writes `mcptop report`: what crashed, grew and failed, in Markdown that is safe to paste.
+
+The history stores a warning only as its message, so warnings are told apart here by how their
+messages begin. All text that mcptop did not write itself goes through `quoted`.
+"""
 
 import math
 import os
@@ -36,12 +40,20 @@ ALL_CALLED = "Every listed tool has been called."
 def write_report(
     reader: Reader, period: float, server: str | None = None, *, with_logs: bool = False
 ) -> str:
-    """Reports on the last `period` seconds. Only `with_logs` does it quote what servers wrote."""
+    """Returns the report on the last `period` seconds.
+
+    Only `with_logs` quotes what servers wrote.
+    """
     lines = Report(reader, time.time(), period, server, with_logs=with_logs).lines()
     return "".join(f"{line}\n" for line in lines)
 
 
 class Report:
+    """Builds the report on the server `asked`, or on all.
+
+    Each section has a method for its lines.
+    """
+
     def __init__(
         self, reader: Reader, now: float, period: float, asked: str | None, *, with_logs: bool
     ) -> None:
@@ -78,23 +90,26 @@ class Report:
         growth = [*self._each(self._growth), *others.growth()]
         advice = [*self._each(self._advice), *others.advice(), *self._each(self._saving)]
         # mcptop sees neither the crashes nor the calls of a server that a host runs itself.
-        is_seen = bool(self._servers)
+        no_crashes = "Nothing crashed." if self._servers else ""
+        all_called = ALL_CALLED if self._servers else ""
         for title, lines, otherwise in (
-            ("What crashed", self._each(self._crashes), is_seen and "Nothing crashed."),
+            ("What crashed", self._each(self._crashes), no_crashes),
             ("What grew", growth, "Nothing was seen to leak."),
-            ("What failed", self._each(self._failures), None),
-            ("What tools have left running", self._left_running(), None),
-            ("What was found outside mcptop", others.findings(), None),
-            ("Other warnings and changes", self._warnings(), None),
-            ("What each server costs", self._costs(), None),
-            ("What servers outside mcptop cost", others.costs(), None),
-            ("Never called", self._each(self._unused), is_seen and ALL_CALLED),
+            ("What failed", self._each(self._failures), ""),
+            ("What tools have left running", self._left_running(), ""),
+            ("What was found outside mcptop", others.findings(), ""),
+            ("Other warnings and changes", self._warnings(), ""),
+            ("What each server costs", self._costs(), ""),
+            ("What servers outside mcptop cost", others.costs(), ""),
+            ("Never called", self._each(self._unused), all_called),
             ("What to do", advice, "Nothing."),
         ):
-            if body := list(lines) or ([otherwise] if otherwise else []):
-                yield from ("", f"## {title}", "", *body)
+            body = list(lines)
+            if body or otherwise:
+                yield from ("", f"## {title}", "", *(body or [otherwise]))
 
     def _each(self, section: Callable[[ServerHistory], Iterator[str]]) -> Iterator[str]:
+        """Yields a section's lines for every supervised server."""
         return (line for server in self._servers for line in section(server))
 
     def _events_of(self, server: ServerHistory, *kinds: EventKind) -> list[PastEvent]:
@@ -105,29 +120,33 @@ class Report:
         return [event for event in warnings if event.message.startswith(LEAK_WORDS)]
 
     def _blamed(self, server: ServerHistory) -> list[Tool]:
+        """Returns the tools that were found to leak, and were called in the period."""
         tools = self._tools[server.name].tools
         return [t for t in tools if t.leaves.amounts and (t.last_call or 0) >= self._since]
 
     def _failing(self, server: ServerHistory) -> list[Tool]:
+        """Returns the tools that were called in the period, and have failed most of their calls."""
         recent = (t for t in self._tools[server.name].tools if (t.last_call or 0) >= self._since)
         return [t for t in recent if t.errors >= LEAST_ERRORS and 2 * t.errors > t.calls]
 
     def _hung(self, server: ServerHistory) -> list[str]:
+        """Returns the names of the tools that a warning says were silent for too long."""
         messages = (event.message for event in self._events_of(server, EventKind.WARNING))
         silences = (m.removeprefix(UNRESPONSIVE_WORDS) for m in messages if SILENT_WORDS in m)
         return sorted({silence.partition(SILENT_WORDS)[0] for silence in silences})
 
     def _crashes(self, server: ServerHistory) -> Iterator[str]:
-        if not (crashes := self._events_of(server, EventKind.CRASHED)):
+        crashes = self._events_of(server, EventKind.CRASHED)
+        if not crashes:
             return
         trips = self._events_of(server, EventKind.TRIPPED)
         tripped = f", and its circuit opened {when(trips)}" if trips else ""
         yield f"- {quoted(server.name)} crashed {count(len(crashes), 'time')}{tripped}."
         groups = grouped(crashes)
-        for same in groups[-MAX_ITEMS:]:
-            latest = (event.generation or 0 for event in same[: -MAX_LOOKED_UP - 1 : -1])
+        for group in groups[-MAX_ITEMS:]:
+            latest = (event.generation or 0 for event in reversed(group[-MAX_LOOKED_UP:]))
             held = _held(*(self._reader.generation(server.name, number) for number in latest))
-            yield f"  - {quoted(same[-1].message)} {when(same)}{held}."
+            yield f"  - {quoted(group[-1].message)} {when(group)}{held}."
         if more := len(groups[:-MAX_ITEMS]):
             yield f"  - And earlier, for {count(more, 'other reason')}."
 
@@ -173,6 +192,7 @@ class Report:
             yield "- `mcptop reap PID --yes` ends one."
 
     def _warnings(self) -> Iterator[str]:
+        """Yields the warnings and changes, except the leaks, which "What grew" covers."""
         blame = tuple(f"{t.name} leaves " for s in self._servers for t in self._blamed(s))
         others = (
             event
@@ -181,9 +201,9 @@ class Report:
             and not event.message.startswith(LEAK_WORDS + blame)
         )
         groups = grouped(others)
-        for same in groups[-3 * MAX_ITEMS :]:
-            subject = quoted(same[-1].server) if same[-1].server else "The supervisor"
-            yield f"- {subject}, {when(same)}: {quoted(same[-1].message)}"
+        for group in groups[-3 * MAX_ITEMS :]:
+            subject = quoted(group[-1].server) if group[-1].server else "The supervisor"
+            yield f"- {subject}, {when(group)}: {quoted(group[-1].message)}"
         if more := len(groups[: -3 * MAX_ITEMS]):
             yield f"- And {count(more, 'earlier one')}."
 
@@ -208,8 +228,9 @@ class Report:
         return table(header, rows) if rows else iter(())
 
     def _unused(self, server: ServerHistory) -> Iterator[str]:
+        """Yields a line on the tools that were never called."""
         name, listed = quoted(server.name), self._tools[server.name]
-        # A call is recorded when it ends.
+        # A call is recorded only when it ends, so a tool that hung would look as if never called.
         hung = self._hung(server)
         unused = [tool for tool in listed.tools if not tool.calls and tool.name not in hung]
         if server.last_call is None and not hung:
@@ -230,11 +251,12 @@ class Report:
         elif self._events_of(server, EventKind.CRASHED):
             yield f"- {quoted(f'mcptop logs {word}')} shows what {name} said before it crashed."
         troubles = {"failed": [t.name for t in self._failing(server)], "hung": self._hung(server)}
-        if what := " and ".join(
+        what = " and ".join(
             f"{', '.join(map(quoted, names[:MAX_NAMED]))} {verb}"
             for verb, names in troubles.items()
             if names
-        ):
+        )
+        if what:
             yield f"- Look in {quoted(f'mcptop logs {word}')} for why {what}."
         blamed = self._blamed(server)
         if blamed:
@@ -247,6 +269,7 @@ class Report:
                 yield f"- {command} replaces it whenever it gets that far, which counts as a crash."
 
     def _saving(self, server: ServerHistory) -> Iterator[str]:
+        """Yields the context that removing the server would save, if it was never called."""
         name, size = quoted(server.name), self._tools[server.name].definition_bytes
         if server.last_call is None and size and not self._hung(server):
             saving = f"about {format_tokens(size)} tokens"
@@ -256,29 +279,32 @@ class Report:
 def _budgets(
     server: ServerHistory, blamed: Sequence[Tool], warnings: Sequence[PastEvent]
 ) -> Iterator[tuple[str, str]]:
-    """For what leaks, a limit just above what it has reached."""
+    """Yields a policy key and a limit just above the peak, for each resource that leaks."""
     texts = " ".join(event.message for event in warnings)
-    if server.peak_footprint and (
-        "leaking memory" in texts or any(t.leaves.memory for t in blamed)
-    ):
+    leaks_memory = "leaking memory" in texts or any(t.leaves.memory for t in blamed)
+    if server.peak_footprint and leaks_memory:
         yield "max_memory", f"{math.ceil(server.peak_footprint / 10**8) * 100}MB"
     if server.peak_fds and ("leaking fds" in texts or any(t.leaves.fds for t in blamed)):
         yield "max_fds", str(math.ceil(server.peak_fds / 100) * 100)
 
 
 def _range(server: ServerHistory) -> str:
-    if (first := next((point for point in server.points if point.footprint), None)) is None:
+    """Returns the words that say how far the server's memory and fds grew."""
+    first = next((point for point in server.points if point.footprint), None)
+    if first is None:
         return " leaked"
     # A point holds the highest figures of its step, which calls may have raised already.
     grown, start = [], "from at most" if first.calls else "from"
-    if (peak := server.peak_footprint or 0) > NOTABLE_GROWTH * first.footprint:
-        grown.append(f"{start} {format_bytes(first.footprint)} to {format_bytes(peak)}")
-    if (peak := server.peak_fds or 0) > NOTABLE_GROWTH * first.fds:
-        grown.append(f"{start} {first.fds:,} to {count(peak, 'fd')}")
+    footprint, fds = server.peak_footprint or 0, server.peak_fds or 0
+    if footprint > NOTABLE_GROWTH * first.footprint:
+        grown.append(f"{start} {format_bytes(first.footprint)} to {format_bytes(footprint)}")
+    if fds > NOTABLE_GROWTH * first.fds:
+        grown.append(f"{start} {first.fds:,} to {count(fds, 'fd')}")
     return f" went {', and '.join(grown)}" if grown else " leaked"
 
 
 def _holders(*generations: PastGeneration | None) -> str:
+    """Names the first few hosts, with their folders, that held these generations."""
     named = (holder(generation.host, generation.cwd) for generation in generations if generation)
     return first_few(list(dict.fromkeys(filter(None, named))), MAX_HOLDERS)
 

@@ -1,4 +1,7 @@
-"""The report's lines on the servers that hosts ran themselves, as the guard saw them."""
+"""Writes the report's lines on unsupervised servers, which hosts ran without mcptop.
+
+Their figures come from the guard, the census of the machine that the supervisor repeats unattended.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -13,10 +16,15 @@ from mcptop.units import count, format_bytes
 
 MAX_ITEMS, MAX_ROWS = 16, 40
 NOTABLE_GROWTH, LEAST_BYTES = 2, 100_000_000
-"""For each copy. Nobody saw its calls, and an opened browser is no leak, so the bar is high."""
+"""A server is reported as grown if its memory per copy rose by this factor and this many bytes.
+
+The bar is high because mcptop did not see the calls, and opening a browser is no leak.
+"""
 
 
 class Unsupervised:
+    """Yields the unsupervised servers' lines for each section of the report."""
+
     def __init__(self, servers: Iterable[ServerHistory], events: Sequence[PastEvent]) -> None:
         self.servers = sorted(servers, key=lambda server: -(server.peak_footprint or 0))
         self._findings = [event for event in events if event.kind == EventKind.FINDING]
@@ -31,12 +39,13 @@ class Unsupervised:
     def findings(self) -> Iterator[str]:
         for word, groups in (
             ("Found", grouped(self._findings)),
-            ("Reaped", _by_server(self._reaped)),
+            # Each reaping names its own pids, so no two have the same message.
+            ("Reaped", grouped(self._reaped, by_message=False)),
         ):
-            for same in groups[-MAX_ITEMS:]:
-                subject = f" {quoted(same[-1].server)}" if same[-1].server else ""
-                last = ", the last" if len({event.message for event in same}) > 1 else ""
-                yield f"- {word}{subject} {when(same)}{last}: {quoted(same[-1].message)}"
+            for group in groups[-MAX_ITEMS:]:
+                subject = f" {quoted(group[-1].server)}" if group[-1].server else ""
+                last = ", the last" if len({event.message for event in group}) > 1 else ""
+                yield f"- {word}{subject} {when(group)}{last}: {quoted(group[-1].message)}"
             if more := len(groups[:-MAX_ITEMS]):
                 yield f"- {word} {more:,} more before those."
 
@@ -63,16 +72,8 @@ class Unsupervised:
             yield "- After `mcptop adopt`, the copies that nobody calls sleep."
 
 
-def _by_server(events: Iterable[PastEvent]) -> list[list[PastEvent]]:
-    """Each reaping names its own pids, so no two say the same."""
-    groups: dict[str | None, list[PastEvent]] = {}
-    for event in events:
-        groups.setdefault(event.server, []).append(event)
-    return sorted(groups.values(), key=lambda same: same[-1].time)
-
-
 def _growth(server: ServerHistory) -> str | None:
-    """From where it was first seen to its largest."""
+    """Returns a line on how a server grew from first seen to its largest, or None if it did not."""
     points = [point for point in server.points if point.copies]
     first = replace(points[0], copies=server.first_copies, footprint=server.first_footprint or 0)
     top = max(points, key=lambda point: (point.copies or 0, point.footprint))
@@ -83,9 +84,10 @@ def _growth(server: ServerHistory) -> str | None:
         if top.copies == first.copies:
             return f"{subject} had {_size(top)} by {clock(top.time)}. {leaked}"
         return f"{subject} went from {_size(first)} to {_size(top)} by {clock(top.time)}. {leaked}"
-    top = max(points, key=_each)
-    if first.footprint and _each(top) >= max(
-        NOTABLE_GROWTH * _each(first), _each(first) + LEAST_BYTES
+    top = max(points, key=_bytes_per_copy)
+    before = _bytes_per_copy(first)
+    if first.footprint and _bytes_per_copy(top) >= max(
+        NOTABLE_GROWTH * before, before + LEAST_BYTES
     ):
         return f"{subject} went from {_size(first)} to {_size(top)} by {clock(top.time)}."
     return None
@@ -95,7 +97,7 @@ def _holder(server: ServerHistory) -> str:
     return NO_HOST if server.host == NO_HOST else holder(server.host, server.cwd)
 
 
-def _each(point: Point) -> float:
+def _bytes_per_copy(point: Point) -> float:
     return point.footprint / (point.copies or 1)
 
 

@@ -1,15 +1,15 @@
-"""What goes into the history. Times are Unix seconds, and all text has been masked."""
+"""Defines what is handed to the history's writer. Times are Unix seconds, and text is masked."""
 
 from msgspec import Struct
 
 from mcptop.control.status import Event, Generation
 
 WHOLE_SERVER = 0
-"""In place of a generation's number."""
+"""This stands in place of a generation's number for the sum of all generations."""
 
 
 class Slot(Struct):
-    """A few seconds of a server or a generation. Each triple is footprint, fds and processes."""
+    """Holds a few seconds of a server or a generation. Each triple is footprint, fds, processes."""
 
     highest: tuple[int, int, int]
     last: tuple[int, int, int]
@@ -19,7 +19,7 @@ class Slot(Struct):
 
 
 class Life(Struct, frozen=True):
-    """A generation so far, and who held it."""
+    """Holds a generation's record so far, with the host that held it and its totals of calls."""
 
     generation: Generation
     host: str | None
@@ -29,7 +29,7 @@ class Life(Struct, frozen=True):
 
 
 class ToolUse(Struct):
-    """Since the batch before."""
+    """Counts the calls of one tool since the previous batch."""
 
     calls: int = 0
     errors: int = 0
@@ -38,34 +38,39 @@ class ToolUse(Struct):
 
 
 class Definition(Struct, frozen=True, array_like=True):
+    """Holds the size in bytes and a hash of one tool's definition, from which changes are told."""
+
     size: int
     digest: str
 
 
 class ServerNews(Struct):
+    """Holds everything about one server that has changed since the previous batch."""
+
     name: str
     slots: dict[tuple[int, int], Slot] = {}
-    """By generation and time."""
+    """The key is a generation's number and the slot's start time."""
     lives: dict[int, Life] = {}
     uses: dict[str, ToolUse] = {}
-    """By tool. Calls of no tool, such as the reading of a resource, are under the empty name."""
+    """The key is a tool's name. Other calls, such as reading a resource, have the empty name."""
     verdicts: dict[str, dict[str, float]] = {}
+    """For each tool, this gives the `fds`, `memory` and `processes` that one call leaks."""
     fd_types: dict[str, str | None] = {}
-    """For each tool in `verdicts`: what the fds that it leaves are, such as `socket`."""
+    """For each tool that leaks, this gives the type of the leaked fds, such as `socket`."""
     lists: dict[str, dict[str, Definition]] = {}
-    """By who asked, since a server may offer each client other tools."""
+    """The key is the client that asked, since a server may offer each client different tools."""
 
 
 class Holding(Struct, frozen=True, array_like=True, gc=False):
-    """All copies of one server that the hosts of one name run themselves in one folder."""
+    """Sums all copies of one server that one kind of host runs in one folder, without mcptop."""
 
     server: str
     host: str
     folder: str
-    """Empty if it is not known."""
+    """This is empty if the folder is not known."""
     copies: int = 0
     leaked: int = 0
-    """How many of the copies are orphans or superseded."""
+    """This many of the copies have lost their host, or have been superseded by a newer copy."""
     processes: int = 0
     footprint: int = 0
     fds: int = 0
@@ -77,7 +82,7 @@ class Holding(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Look(Struct, frozen=True):
-    """The holdings that one scan found changed, with their mean CPU over the last `seconds`."""
+    """Holds the holdings that one census found changed. Their CPU is the mean over `seconds`."""
 
     time: float
     seconds: float
@@ -85,6 +90,8 @@ class Look(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True):
+    """Holds everything that has changed since the previous batch."""
+
     time: float
     servers: list[ServerNews]
     events: list[Event]

@@ -1,7 +1,7 @@
-"""The history's file. Users keep it across releases: add columns and tables, and rename none.
+"""Defines the tables of `history.db`. Users' files outlive releases, so only add, never rename.
 
-Every figure is written at each of four resolutions at once. Thinning is then only deleting, and a
-question about any period reads a few hundred rows for each server.
+Every figure is written at four resolutions, the tiers, at once. Thinning old data then takes only
+deletes, and a query about any period reads a few hundred rows for each server.
 """
 
 import math
@@ -10,11 +10,12 @@ from array import array
 
 FILE_NAME = "history.db"
 SPARE_SUFFIX = ".spare"
-"""A copy that was whole when it was made, to go back to if the file is damaged."""
+"""The spare is a copy that was checked when it was made, and replaces a damaged file."""
 VERSION = 1
 
 TIERS = ((10, 70 * 60), (120, 13 * 3600), (900, 73 * 3600), (7200, math.inf))
-"""The seconds that a point covers, and for how long such points are kept."""
+"""Each tier is its step, the seconds that one point covers, and how many seconds its points last.
+"""
 FINEST = TIERS[0][0]
 KILOBYTE = 1000
 _DAMAGE_WORDS = ("no such", "unsupported file format", "Could not decode", "malformed")
@@ -48,10 +49,11 @@ ADDED_TABLES = {
         leaked INT, first_copies INT, first_kb INT,
         PRIMARY KEY (step, server, time)) WITHOUT ROWID""",
 }
-"""Like `tools.fd_type`, they are missing from an older file until it is next written."""
+"""These tables, like `tools.fd_type`, are missing from an older file until it is next written."""
 
 
-def complete(database: sqlite3.Connection) -> None:
+def migrate(database: sqlite3.Connection) -> None:
+    """Adds the tables and columns that a file from an older release lacks."""
     for name, columns in ADDED_TABLES.items():
         database.execute(f"CREATE TABLE IF NOT EXISTS {name} {columns}")
     if not has_column(database, "tools", "fd_type"):
@@ -63,11 +65,11 @@ def has_column(database: sqlite3.Connection, table: str, column: str) -> bool:
 
 
 class NewerFile(Exception):
-    pass
+    """The file was written by a newer mcptop, and must be left alone."""
 
 
 def version_of(database: sqlite3.Connection) -> int:
-    """0 for an empty file."""
+    """Returns the file's schema version, which is 0 for an empty file. Raises NewerFile."""
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > VERSION:
         raise NewerFile(f"it was written by a newer mcptop (schema {version})")
@@ -75,13 +77,14 @@ def version_of(database: sqlite3.Connection) -> int:
 
 
 def is_damage(error: Exception) -> bool:
-    """As opposed to a full disk, a lock or a missing permission, which leave the file good."""
+    """True if the error means a damaged file, and not a full disk, a lock or a permission."""
     if isinstance(error, sqlite3.OperationalError):
         return str(error).startswith(_DAMAGE_WORDS)
     return type(error) is sqlite3.DatabaseError
 
 
 def durations_of(stored: object) -> "array[float]":
+    """Decodes a tool's `durations` column, which holds seconds as 32-bit floats."""
     if not isinstance(stored, bytes) or len(stored) % 4:
         raise sqlite3.DatabaseError("a tool's row is malformed")
     return array("f", stored)

@@ -1,4 +1,4 @@
-"""Puts a batch into the tables."""
+"""Writes one batch into the tables of `history.db`, inside the caller's transaction."""
 
 import sqlite3
 from array import array
@@ -8,7 +8,7 @@ import msgspec
 
 from mcptop.history.logbook import MAX_DURATIONS
 from mcptop.history.rows import WHOLE_SERVER, Batch, Definition, Life, Look, ServerNews, ToolUse
-from mcptop.history.schema import KILOBYTE, TIERS, complete, durations_of
+from mcptop.history.schema import KILOBYTE, TIERS, durations_of, migrate
 
 MAX_NAMED = 5
 
@@ -20,10 +20,10 @@ _MERGE = """DO UPDATE SET footprint_kb = max(footprint_kb, excluded.footprint_kb
 
 
 def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
-    """Returns each server whose definitions have changed, with the change in words."""
-    complete(database)
-    for look in batch.looks:
-        _add_look(database, look)
+    """Writes the batch. Returns the name of each server whose tools changed, with how they did."""
+    migrate(database)
+    for census in batch.looks:
+        _add_census(database, census)
     changes = []
     for news in batch.servers:
         database.execute("INSERT OR IGNORE INTO servers (name) VALUES (?)", (news.name,))
@@ -33,7 +33,7 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
         database.execute("UPDATE servers SET time = ? WHERE id = ?", (batch.time, server))
         _add_slots(database, server, news, batch.time)
         for life in news.lives.values():
-            _add_life(database, server, life, batch.time)
+            _add_generation(database, server, life, batch.time)
         for tool, use in news.uses.items():
             _add_use(database, server, tool, use)
         for tool, leaves in news.verdicts.items():
@@ -49,13 +49,16 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
 
 
 def _add_slots(database: sqlite3.Connection, server: int, news: ServerNews, now: float) -> None:
+    """Merges each slot into the point that covers it, in every tier that reaches back that far."""
     whole: list[tuple[int, ...]] = []
     single: list[tuple[int, ...]] = []
     for (generation, time), slot in sorted(news.slots.items()):
         (highest, *peaks), (last, *rest) = slot.highest, slot.last
         figures = (highest // KILOBYTE, *peaks, last // KILOBYTE, *rest)
         figures += (round(slot.cpu_seconds * 1000), slot.calls, slot.errors)
-        for step in (step for step, kept in TIERS if now - time <= kept):
+        for step, retention in TIERS:
+            if now - time > retention:
+                continue
             if generation == WHOLE_SERVER:
                 whole.append((step, server, time // step * step, *figures))
             else:
@@ -65,42 +68,43 @@ def _add_slots(database: sqlite3.Connection, server: int, news: ServerNews, now:
         ("generation_points", "step, server, generation, time", single),
     ):
         if rows:
-            insert = f"INSERT INTO {table} VALUES ({_marks(len(rows[0]))})"
+            insert = f"INSERT INTO {table} VALUES ({_placeholders(len(rows[0]))})"
             database.executemany(f"{insert} ON CONFLICT ({key}) {_MERGE}", rows)
 
 
-def _add_look(database: sqlite3.Connection, look: Look) -> None:
+def _add_census(database: sqlite3.Connection, census: Look) -> None:
+    """Merges the figures of unsupervised servers from one census into every tier."""
     rows = []
-    for holding in look.holdings:
+    for holding in census.holdings:
         database.execute(
             "INSERT INTO holdings (name, host, folder, time) VALUES (?, ?, ?, ?) "
             "ON CONFLICT (name, host, folder) DO UPDATE SET time = excluded.time",
-            (*holding.key, look.time),
+            (*holding.key, census.time),
         )
         query = "SELECT id FROM holdings WHERE name = ? AND host = ? AND folder = ?"
         [server] = database.execute(query, holding.key).fetchone()
         level = (holding.footprint // KILOBYTE, holding.fds, holding.processes)
         copies = (holding.copies, holding.copies, holding.leaked, holding.copies, level[0])
         for step, _ in TIERS:
-            cpu_ms = round(holding.cpu * 10 * min(look.seconds, step))
-            time = int(look.time // step * step)
+            cpu_ms = round(holding.cpu * 10 * min(census.seconds, step))
+            time = int(census.time // step * step)
             rows.append((step, server, time, *level, *level, cpu_ms, 0, 0, *copies))
     database.executemany(
-        f"INSERT INTO holding_points VALUES ({_marks(17)}) ON CONFLICT (step, server, time) "
+        f"INSERT INTO holding_points VALUES ({_placeholders(17)}) ON CONFLICT (step, server, time) "
         f"{_MERGE}, copies = max(copies, excluded.copies), last_copies = excluded.last_copies, "
         "leaked = max(leaked, excluded.leaked)",
         rows,
     )
 
 
-def _add_life(database: sqlite3.Connection, server: int, life: Life, now: float) -> None:
+def _add_generation(database: sqlite3.Connection, server: int, life: Life, now: float) -> None:
     own = life.generation
     row: list[object] = [server, own.started, own.number, own.ended or now, own.ended]
     row += [own.cause and str(own.cause), own.reason, life.host, life.folder]
     row += [life.calls, life.errors]
     for usage in (own.peak, own.last):
         row += [usage.footprint, usage.fds, usage.processes] if usage else [None] * 3
-    database.execute(f"REPLACE INTO generations VALUES ({_marks(len(row))})", row)
+    database.execute(f"REPLACE INTO generations VALUES ({_placeholders(len(row))})", row)
 
 
 def _add_use(database: sqlite3.Connection, server: int, tool: str, use: ToolUse) -> None:
@@ -124,10 +128,12 @@ def _add_use(database: sqlite3.Connection, server: int, tool: str, use: ToolUse)
 
 
 def _set_tool(database: sqlite3.Connection, server: int, tool: str, **columns: object) -> None:
+    """Sets these columns of a tool's row, creating the row if needed."""
     updates = ", ".join(f"{name} = excluded.{name}" for name in columns)
     database.execute(
         f"INSERT INTO tools (server, name, {', '.join(columns)}) "
-        f"VALUES ({_marks(len(columns) + 2)}) ON CONFLICT (server, name) DO UPDATE SET {updates}",
+        f"VALUES ({_placeholders(len(columns) + 2)}) "
+        f"ON CONFLICT (server, name) DO UPDATE SET {updates}",
         (server, tool, *columns.values()),
     )
 
@@ -135,6 +141,7 @@ def _set_tool(database: sqlite3.Connection, server: int, tool: str, **columns: o
 def _add_list(
     database: sqlite3.Connection, server: int, asker: str, new: dict[str, Definition], now: float
 ) -> str | None:
+    """Stores the tools listed for one client, and says how they differ from its previous list."""
     query = "SELECT definitions FROM lists WHERE server = ? AND asker = ?"
     stored = database.execute(query, (server, asker)).fetchone()
     try:
@@ -164,5 +171,5 @@ def _differences(old: Mapping[str, Definition], new: Mapping[str, Definition]) -
             yield f"{word} {', '.join(names[:MAX_NAMED])}{more}"
 
 
-def _marks(number: int) -> str:
+def _placeholders(number: int) -> str:
     return ", ".join("?" * number)

@@ -1,11 +1,11 @@
-"""Keeps the tables within their age and size, and closes what a killed supervisor left open."""
+"""Holds the history within its limits of age and size, and repairs it after a killed supervisor."""
 
 import sqlite3
 
-from mcptop.history.schema import TIERS, complete
+from mcptop.history.schema import TIERS, migrate
 
 MAX_BYTES = 8_000_000
-"""With its spare, and a second one while that is renewed, this stays under 25 MB."""
+"""The file, its spare copy and the draft of the next spare together stay under 25 MB."""
 MAX_ROWS = {
     "generation_points": 30_000,
     "generations": 6000,
@@ -17,11 +17,11 @@ MAX_ROWS = {
     "holdings": 500,
 }
 _BULKY = ("points", *(table for table in MAX_ROWS if table not in ("servers", "holdings")))
-"""Past MAX_BYTES, each of these loses its oldest tenth until the file fits."""
+"""Past MAX_BYTES, each of these tables loses its oldest tenth until the file fits."""
 
 
-def close_what_was_left_open(database: sqlite3.Connection) -> None:
-    """By a supervisor that was killed. It ends where it was last seen."""
+def close_open_rows(database: sqlite3.Connection) -> None:
+    """Ends the generations and figures that a killed supervisor left open, where last seen."""
     database.execute(
         "UPDATE generation_points AS own SET last_kb = 0, last_fds = 0, last_processes = 0 "
         "WHERE (server, generation) IN (SELECT server, number FROM generations WHERE ended IS NULL)"
@@ -32,7 +32,7 @@ def close_what_was_left_open(database: sqlite3.Connection) -> None:
         "UPDATE generations SET ended = time, cause = 'shutdown', "
         "reason = 'its supervisor was killed' WHERE ended IS NULL"
     )
-    complete(database)
+    migrate(database)
     for table, owners, more in (
         ("points", "servers", ""),
         ("holding_points", "holdings", ", last_copies = 0"),
@@ -46,10 +46,11 @@ def close_what_was_left_open(database: sqlite3.Connection) -> None:
 
 
 def thin(database: sqlite3.Connection, now: float, keep: float) -> None:
+    """Deletes rows older than `keep` seconds or their tier allows, and rows that do not fit."""
     oldest = now - keep
     for table in ("points", "generation_points", "holding_points"):
-        for step, kept in TIERS:
-            limit = max(now - kept, oldest) - step
+        for step, retention in TIERS:
+            limit = max(now - retention, oldest) - step
             database.execute(f"DELETE FROM {table} WHERE step = ? AND time < ?", (step, limit))
     for table, most in MAX_ROWS.items():
         database.execute(f"DELETE FROM {table} WHERE time < ?", (oldest - TIERS[-1][0],))
@@ -71,7 +72,8 @@ def bytes_in_use(database: sqlite3.Connection) -> int:
 
 
 def _keep_newest(database: sqlite3.Connection, table: str, most: int) -> None:
-    if (excess := _count(database, table) - most) > 0:
+    excess = _count(database, table) - most
+    if excess > 0:
         last_to_go = f"SELECT time FROM {table} ORDER BY time LIMIT 1 OFFSET ?"
         database.execute(f"DELETE FROM {table} WHERE time <= ({last_to_go})", (excess - 1,))
 

@@ -1,7 +1,8 @@
-"""Writes batches to the history's file. It blocks, so the supervisor calls it in a thread.
+"""Writes batches to `history.db`. The writer blocks, so the supervisor calls it in a thread.
 
 The file is open only during a write, which is one transaction: SIGKILL or a full disk loses that
-write and nothing older. A damaged file is replaced by its spare, which is at most an hour behind.
+write and nothing older. Every hour the file is checked and copied to a spare, which replaces the
+file if that is ever found damaged.
 """
 
 import math
@@ -17,14 +18,16 @@ from mcptop.history.rows import Batch
 
 THIN_EVERY = 600.0
 SPARE_EVERY = 3600.0
-LOCK_PATIENCE = 2.0
+LOCK_TIMEOUT = 2.0
 
 
 class Written(Struct, frozen=True):
+    """Reports the result of a write. A write can be saved and still have a `problem` to warn of."""
+
     is_saved: bool
     problem: str | None = None
     changes: Sequence[tuple[str, str]] = ()
-    """Servers whose definitions have changed, and how."""
+    """Each pair is a server whose tool definitions have changed, and the change in words."""
 
 
 class Writer:
@@ -35,7 +38,11 @@ class Writer:
         self._thinned_at = self._copied_at = -math.inf
 
     def write(self, batches: Sequence[Batch], keep: float, *, is_last: bool = False) -> Written:
-        """`keep` is the age in seconds at which history goes."""
+        """Saves the batches, and from time to time deletes rows older than `keep` seconds.
+
+        If the file is damaged, it is replaced and the write is tried once more. `is_last` renews
+        the spare, since the supervisor is about to exit.
+        """
         problem = None
         while True:
             try:
@@ -44,18 +51,18 @@ class Writer:
                 if problem or not schema.is_damage(error):
                     cause = getattr(error, "strerror", None) or error
                     return Written(False, f"cannot save history in {self.path}: {cause}")
-                problem = f"history is damaged: {self.path}: {error}. {self._go_back()}"
+                problem = f"history is damaged: {self.path}: {error}. {self._recover()}"
             else:
                 return Written(True, problem, changes)
 
     def _write(self, batches: Sequence[Batch], keep: float, is_last: bool) -> list[tuple[str, str]]:
         now = batches[-1].time
         if not os.path.exists(self.path):
-            # Whoever deleted it meant the spare too.
+            # A user who has deleted the history wants its spare gone too.
             _remove(self._spare)
             os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
             self._copied_at = -math.inf
-        connection = sqlite3.connect(self.path, timeout=LOCK_PATIENCE, isolation_level=None)
+        connection = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT, isolation_level=None)
         with closing(connection) as database:
             is_empty = not schema.version_of(database)
             database.executescript("PRAGMA cache_size = -256; PRAGMA synchronous = NORMAL")
@@ -71,7 +78,7 @@ class Writer:
                 raise sqlite3.DatabaseError("it fails its check")
             database.execute("BEGIN IMMEDIATE")
             if self._is_first:
-                upkeep.close_what_was_left_open(database)
+                upkeep.close_open_rows(database)
             changes = [change for batch in batches for change in tables.add(database, batch)]
             is_due = abs(now - self._thinned_at) >= THIN_EVERY
             if is_due or upkeep.bytes_in_use(database) > upkeep.MAX_BYTES:
@@ -85,7 +92,10 @@ class Writer:
         return changes
 
     def _renew_spare(self, database: sqlite3.Connection) -> None:
-        """Without room for a new one, the old one stays."""
+        """Copies the database to the spare.
+
+        If that fails, as on a full disk, the old spare stays.
+        """
         draft = f"{self._spare}.new"
         with suppress(sqlite3.Error, OSError):
             os.close(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600))
@@ -95,7 +105,8 @@ class Writer:
             os.replace(draft, self._spare)
         _remove(draft)
 
-    def _go_back(self) -> str:
+    def _recover(self) -> str:
+        """Replaces the damaged file by its spare, or sets it aside, and says which it did."""
         self._is_first, self._copied_at = True, -math.inf
         _remove(f"{self.path}-journal")
         try:

@@ -1,1 +1,1 @@
-"""Misbehaving servers, hosts and clients for the demo and the tests. Standard library only."""
+"""Holds misbehaving servers and hosts for the demo and tests. They need no other package."""

@@ -1,4 +1,4 @@
-"""What every program in this folder needs: a self-destruct timer and a log of what it did."""
+"""Gives the programs in this folder a self-destruct timer, a log and a few process helpers."""
 
 import json
 import os
@@ -10,18 +10,19 @@ LIFETIME = 300
 
 
 def self_destruct(seconds: int) -> None:
-    """Die of SIGALRM, even while spinning. The timer survives exec but not fork."""
+    """Makes this process die of SIGALRM, even while spinning. The timer survives exec, not fork."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     signal.alarm(max(seconds, 1))
 
 
 def time_left() -> int:
+    """Returns the seconds until this process self-destructs."""
     return int(signal.getitimer(signal.ITIMER_REAL)[0])
 
 
 def fork() -> int:
-    """Fork a child that dies no later than this process would."""
+    """Forks a child that self-destructs when this process would."""
     seconds = time_left()
     if (pid := os.fork()) == 0:
         self_destruct(seconds)
@@ -29,19 +30,24 @@ def fork() -> int:
 
 
 def linger() -> None:
+    """Sleeps until the process is killed."""
     while True:
         time.sleep(3600)
 
 
 def stop_self() -> None:
-    """SIGSTOP. A stopped process never sees its timer, so an orphan stays to continue it."""
+    """Stops this process with SIGSTOP.
+
+    A stopped process never sees its timer, so an orphan stays behind to continue it at its
+    deadline.
+    """
     from mcptop.process.identity import identify, is_alive
     from mcptop.process.signals import send_signal
 
     stopped = identify(os.getpid())
     deadline = time.monotonic() + time_left()
     if (child := os.fork()) == 0:
-        # A child could not do it, since no signal is ever sent to an ancestor.
+        # The second fork makes an orphan, because `send_signal` never signals an ancestor.
         if os.fork() == 0:
             self_destruct(int(deadline - time.monotonic()) + 5)
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -55,7 +61,16 @@ def stop_self() -> None:
     signal.raise_signal(signal.SIGSTOP)
 
 
+def limit_fds(soft: int) -> None:
+    import resource
+
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (soft, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
+
+
 def script_argv(name: str) -> list[str]:
+    """Returns the command line that runs another program of this folder."""
     folder = os.path.dirname(os.path.abspath(__file__))
     return [sys.executable, "-I", "-S", os.path.join(folder, f"{name}.py")]
 
@@ -67,6 +82,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def say(text: str) -> None:
+    """Writes a line to stderr, ignoring the error if stderr is closed."""
     try:
         write_all(2, os.fsencode(text) + b"\n")
     except OSError:
@@ -74,7 +90,7 @@ def say(text: str) -> None:
 
 
 def record(log: str | None, event: str, **fields: object) -> None:
-    """Append one JSON line, in a single write, since several processes share the file."""
+    """Appends one JSON line to `log`, in a single write, since several processes share the file."""
     if log is not None:
         line = json.dumps({"event": event, "pid": os.getpid(), "time": time.time(), **fields})
         with open(log, "ab", buffering=0) as file:

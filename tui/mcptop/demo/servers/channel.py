@@ -1,4 +1,8 @@
-"""The server's side of one connection: what it has been told, and how it speaks."""
+"""Holds the demo server's side of its connection: what the client has set up, and how to write.
+
+MCP has two eras. A "legacy" connection opens with `initialize`, and a "modern" one names the
+protocol version in each request.
+"""
 
 import itertools
 import json
@@ -24,6 +28,8 @@ LISTEN_FILTERS = {
 
 
 class RpcError(Exception):
+    """A handler raises this to answer its request with a JSON-RPC error."""
+
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         super().__init__(message)
         self.error = {"code": code, "message": message} | ({"data": data} if data else {})
@@ -44,6 +50,7 @@ class Channel:
         self._writing = threading.Lock()
 
     def send(self, message: Json | list[Json]) -> None:
+        """Writes a message or a batch to stdout, with CRLF or in pieces if the flags say so."""
         line = json.dumps(message).encode() + (b"\r\n" if self.options.crlf else b"\n")
         with self._writing:
             try:
@@ -58,7 +65,10 @@ class Channel:
                     os._exit(0)
 
     def notify(self, method: str, params: Json) -> None:
-        """In the modern era a change goes only to the listens that asked for it."""
+        """Sends a notification.
+
+        In the modern era, a change goes only to the listens that want it.
+        """
         if self.era != "modern" or method not in LISTEN_FILTERS:
             self.send({"jsonrpc": "2.0", "method": method, "params": params})
             return
@@ -69,7 +79,7 @@ class Channel:
                 self.send({"jsonrpc": "2.0", "method": method, "params": tagged})
 
     def ask(self, method: str, params: Json) -> Json:
-        """Send the client a legacy request and wait for its response."""
+        """Sends the client a request of the legacy era, and waits for the response."""
         id = next(self._ids)
         answer = self.answers.setdefault(id, queue.SimpleQueue())
         self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
@@ -77,7 +87,7 @@ class Channel:
 
 
 class Call:
-    """One tool call, as its tool sees it."""
+    """Gives a tool the parameters of its call, and tells the tool when the call is cancelled."""
 
     def __init__(self, channel: Channel, params: Json) -> None:
         self.channel = channel

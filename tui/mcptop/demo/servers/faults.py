@@ -1,4 +1,4 @@
-"""The server's misbehaviour outside the protocol: at its start, after its handshake, at EOF."""
+"""Makes the demo server misbehave outside the protocol: at its start, later on, and at EOF."""
 
 import os
 import signal
@@ -28,10 +28,7 @@ def at_start(options: Namespace) -> None:
     if options.ignore_term:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if options.fd_limit:
-        import resource
-
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (options.fd_limit, hard))
+        basics.limit_fds(options.fd_limit)
     if options.lock:
         _lock(options)
     for text in options.say:
@@ -84,23 +81,25 @@ def in_background(action: Callable[[], object], delay: float = 0) -> None:
 
 
 def _arrange_crash(options: Namespace) -> None:
+    """Crashes now, or schedules a crash, as the flags ask."""
     trigger = options.crash_while or options.crash_once
     later = (options.exit_after_handshake, options.exit_after, trigger)
-    if options.exit_at_start or (options.traceback and later == (None, None, None)):
+    crashes_later = any(each is not None for each in later)
+    if options.exit_at_start or (options.traceback and not crashes_later):
         crash(options)
     if options.exit_after is not None:
         in_background(lambda: crash(options), delay=options.exit_after)
 
-    def watch() -> None:
+    def crash_on_trigger() -> None:
         wait_until(lambda: os.path.exists(trigger))
         if options.crash_once:
             os.unlink(trigger)
         crash(options)
 
     if trigger and os.path.exists(trigger):
-        watch()
+        crash_on_trigger()
     elif trigger:
-        in_background(watch)
+        in_background(crash_on_trigger)
 
 
 def _lock(options: Namespace) -> None:
@@ -123,7 +122,7 @@ def _start_child(command: str) -> None:
 
 
 def _make_noise(kind: str) -> None:
-    """Written before the handshake, so a reader that does not drain stderr never gets one."""
+    """Writes to stderr before the handshake, so a flood blocks a reader that does not drain it."""
     if kind == "hostile":
         basics.write_all(2, HOSTILE)
         return
@@ -133,14 +132,14 @@ def _make_noise(kind: str) -> None:
 
 
 def _leak(options: Namespace) -> None:
-    hoard: list[object] = []
+    leaked: list[object] = []
     for _ in range(options.leak_steps):
         time.sleep(options.leak_interval)
         try:
             if options.leak == "fds":
-                hoard.append(os.pipe())
+                leaked.append(os.pipe())
             elif options.leak == "memory":
-                hoard.append(b"x" * (4 * 2**20))
+                leaked.append(b"x" * (4 * 2**20))
             elif basics.fork() == 0:
                 os.closerange(0, 256)
                 basics.linger()

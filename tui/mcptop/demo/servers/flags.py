@@ -1,4 +1,4 @@
-"""The flags of the misbehaving server. With none it is a well-behaved one."""
+"""Parses the flags of the demo's misbehaving server. Without flags, the server behaves well."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""A process that a server leaves behind, with any mix of the ways to escape a teardown."""
+"""Runs a process that a server leaves behind, with any mix of the ways to escape a teardown."""
 
 import argparse
 import os
@@ -29,7 +29,7 @@ TRAITS = {
 
 
 def start(traits: str, log: str | None) -> int:
-    """Start a helper with these comma-separated traits, and return its pid once it has them."""
+    """Starts a helper with these comma-separated traits, and returns its pid once it has them."""
     import subprocess
 
     chosen = traits.split(",")
@@ -59,6 +59,7 @@ def start(traits: str, log: str | None) -> int:
 
 
 def multiply(*_: object) -> None:
+    """Handles TERM by forking 40 children that ignore TERM."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for _round in range(40):
         if basics.fork() == 0:
@@ -67,6 +68,7 @@ def multiply(*_: object) -> None:
 
 
 def hop(*_: object) -> None:
+    """Handles TERM by moving to a new pid 200 times."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for _round in range(200):
         if basics.fork():

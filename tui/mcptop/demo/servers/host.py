@@ -1,9 +1,8 @@
-"""A stand-in host that leaks: at each refresh it starts its servers again and keeps the old set."""
+"""Imitates a leaking host: at each refresh it starts its servers again and keeps the old set."""
 
 import argparse
 import json
 import os
-import resource
 import shlex
 import sys
 import time
@@ -27,7 +26,7 @@ OPENING = (
 
 
 def connect(command: str) -> Popen[bytes]:
-    """Start a server, shake hands and list its tools."""
+    """Starts a server, shakes hands with it and lists its tools."""
     server = Popen(shlex.split(command), stdin=PIPE, stdout=PIPE, stderr=PIPE)
     for message in OPENING:
         send(server, message)
@@ -35,7 +34,7 @@ def connect(command: str) -> Popen[bytes]:
 
 
 def send(server: Popen[bytes], message: Mapping[str, object]) -> None:
-    """A request is waited for."""
+    """Sends a message and, if that is a request, waits for one line in reply."""
     assert server.stdin and server.stdout
     line = json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
     basics.write_all(server.stdin.fileno(), line)
@@ -63,8 +62,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     basics.self_destruct(options.lifetime)
     if options.fd_limit:
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (options.fd_limit, hard))
+        basics.limit_fds(options.fd_limit)
     servers = []
     for _ in range(options.refreshes):
         servers += [connect(command) for command in options.servers]
@@ -78,7 +76,7 @@ def main(arguments: list[str]) -> None:
             options.call_when = None
             call = {"name": options.tool, "arguments": {}}
             send(servers[0], {"id": 3, "method": "tools/call", "params": call})
-        # Collect those that were ended, and keep their pipes all the same.
+        # Servers that have ended are reaped, but their pipes stay open, as in a leaking host.
         for server in servers:
             server.poll()
         time.sleep(0.5)

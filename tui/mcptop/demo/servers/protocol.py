@@ -1,4 +1,8 @@
-"""MCP in both eras, as strict about order as a real server, so a missed replay shows."""
+"""Implements MCP for the demo server, in both the legacy era (`initialize`) and the modern era.
+
+The server is as strict about the order of messages as a real one, so a test notices if mcptop fails
+to replay a handshake after a restart.
+"""
 
 import os
 from argparse import Namespace
@@ -24,6 +28,8 @@ BLOCKING = (tools.slow, tools.wait, tools.ask)
 
 
 class Protocol:
+    """Handles the messages of one connection. Tools that block run in threads of their own."""
+
     def __init__(self, options: Namespace) -> None:
         self.options = options
         self.channel = Channel(options)
@@ -33,33 +39,35 @@ class Protocol:
         self.tools = own | {name: tools.TOOLS[tool] for name, tool in aliases}
         self.calls: dict[object, Call] = {}
         self.pings = 0
-        self.shaken = False
+        self.is_handshake_done = False
 
     def receive(self, message: Json | list[Json]) -> None:
-        for part in message if isinstance(message, list) else [message]:
+        parts = message if isinstance(message, list) else [message]
+        for part in parts:
             self._record(part)
         if self.options.hang_while:
             faults.wait_until(lambda: not os.path.exists(self.options.hang_while))
         if self.options.never_answer:
             return
         if isinstance(message, list):
-            if responses := [response for part in message if (response := self._handle(part))]:
+            if responses := list(filter(None, map(self._handle, parts))):
                 self.channel.send(responses)
-        elif self.tools.get((params := message.get("params") or {}).get("name", "")) in BLOCKING:
-            # Known before the next message is read, which may cancel it.
-            self.calls[message.get("id")] = Call(self.channel, params)
+        elif self.tools.get((message.get("params") or {}).get("name", "")) in BLOCKING:
+            # The call is registered before the next message is read, which may cancel it.
+            self.calls[message.get("id")] = Call(self.channel, message["params"])
             faults.in_background(lambda: self._answer(message))
         else:
             self._answer(message)
-        if self.pings == self.options.hang_after_pings and self.shaken:
+        if self.pings == self.options.hang_after_pings and self.is_handshake_done:
             basics.linger()
 
     def _answer(self, message: Json) -> None:
+        """Answers a message. Once the handshake is done, this starts the faults that await it."""
         if response := self._handle(message):
             self.channel.send(response)
         discovered = self.channel.era == "modern" and "result" in (response or {})
-        if not self.shaken and (self.channel.initialized or discovered):
-            self.shaken = True
+        if not self.is_handshake_done and (self.channel.initialized or discovered):
+            self.is_handshake_done = True
             faults.after_handshake(self.options)
 
     def _record(self, message: Json) -> None:
@@ -69,6 +77,7 @@ class Protocol:
             basics.record(self.options.log, "received", tool=params.get("name"), **fields)
 
     def _handle(self, message: Json) -> Json | None:
+        """Acts on one message, and returns the response if there is one."""
         params = message.get("params") or {}
         if "method" not in message:
             if answer := self.channel.answers.pop(message.get("id", -1), None):
@@ -97,7 +106,7 @@ class Protocol:
                 call.cancelled.set()
 
     def _request(self, id: object, method: str, params: Json) -> Json | None:
-        """The result, or None for a request that gets no response."""
+        """Returns the result, or None for a request that gets no response."""
         if method == "server/discover" and self.options.die_on_discover:
             faults.crash(self.options)
         if method == "ping":
@@ -159,6 +168,7 @@ class Protocol:
         return self._either_era(id, method, params, CACHE)
 
     def _either_era(self, id: object, method: str, params: Json, cache: Json) -> Json | None:
+        """Answers the methods that both eras share. `cache` is added to cacheable results."""
         if method == "tools/list":
             listed = [
                 {"name": name, "description": tool.__doc__, "inputSchema": {"type": "object"}}
@@ -169,7 +179,7 @@ class Protocol:
             return LISTS[method] | cache
         if method == "resources/read":
             return {"contents": [{"uri": params.get("uri"), "text": "A note."}]} | cache
-        if method == "fixture/mirror":  # Stands for a method that no gateway knows.
+        if method == "fixture/mirror":  # This stands for a method that no gateway knows.
             return {"params": params}
         if method != "tools/call":
             raise RpcError(-32601, f"Method not found: {method}")

@@ -1,4 +1,4 @@
-"""An MCP server on stdio that misbehaves on request. Run it by path; `--help` says how."""
+"""Runs an MCP server on stdio that misbehaves on request. Run it by path, and see `--help`."""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""The server's tools. Each returns the text of its result, or a whole result."""
+"""Defines the demo server's tools. Each returns the text of its result, or a whole result.
+
+A tool's docstring is its description in `tools/list` and `--help`, and opens with its arguments.
+"""
 
 import json
 import os
@@ -108,7 +111,7 @@ def ask(call: Call, kind: str = "roots") -> str | Json:
     if call.channel.era == "legacy":
         response = call.channel.ask(question["method"], question["params"])
         return json.dumps(response.get("result", response))
-    # Like the Python SDK's, the state is good only for the process that issued it.
+    # As in the Python SDK, the state is good only for the process that issued it.
     state = f"sealed-by-{os.getpid()}"
     if "inputResponses" not in call.params:
         requests = {"question": question}

@@ -1,4 +1,4 @@
-"""A launcher like `npm exec`: it runs a command on its own stdio and passes no signal on."""
+"""Imitates `npm exec`, which runs a command on its stdio and passes no signal on."""
 
 import argparse
 import os
