@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 from mcptop.cli import recorded
 from mcptop.cli.errors import BAD_USAGE, CommandError
-from mcptop.cli.recorded import ago, print_table
+from mcptop.cli.recorded import print_table
 from mcptop.control.past import columns
 from mcptop.history.figures import History, PastGeneration, ServerHistory
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
-from mcptop.units import count, format_bytes, format_duration
+from mcptop.units import count, format_ago, format_bytes, format_duration
 
 BARS, ASCII_BARS = " ▁▂▃▄▅▆▇█", " _.:-=+*#"
 NARROW, WIDE = 12, 48
@@ -76,7 +76,7 @@ def _show_supervised(servers: list[ServerHistory], past: History, now: float) ->
             for figure in ("footprint", "fds", "cpu", "calls")
         )
         peak = format_bytes(server.peak_footprint) if server.peak_footprint else NOTHING
-        counts = (f"{server.calls:,}", f"{server.errors:,}", ago(server.last_call, now))
+        counts = (f"{server.calls:,}", f"{server.errors:,}", format_ago(server.last_call, now))
         rows.append(
             (server.name, memory, peak, fds, str(server.peak_fds or NOTHING), cpu, calls, *counts)
         )
@@ -122,7 +122,7 @@ def _show_one(server: ServerHistory, past: History, now: float) -> None:
         ("cpu", "cpu", peak("cpu", "{:.0f}%".format)),
     ]
     if server.host is None:
-        print(f"\n{plain_text(server.name)}, last called: {ago(server.last_call, now)}")
+        print(f"\n{plain_text(server.name)}, last called: {format_ago(server.last_call, now)}")
         rows.append(("calls", "calls", count(server.calls, "call")))
         rows.append(("errors", "errors", count(server.errors, "error")))
     else:

@@ -10,6 +10,7 @@ from mcptop import __version__, home
 from mcptop.cli import arguments
 from mcptop.cli.arguments import add_server, add_switch, add_tail
 from mcptop.cli.errors import BAD_USAGE
+from mcptop.units import did_you_mean
 
 INTRODUCTION = """\
 top for MCP servers, with a supervisor underneath that cannot leak.
@@ -87,11 +88,8 @@ def parse(words: list[str]) -> Namespace:
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if words and not words[0].startswith("-") and words[0] not in names:
-        import difflib
-
-        close = difflib.get_close_matches(GUESSES.get(words[0], words[0]), names, n=1)
-        hint = f" Did you mean `mcptop {close[0]}`?" if close else ""
-        parser.error(f"there is no command {words[0]!r}.{hint}")
+        hint = did_you_mean(GUESSES.get(words[0], words[0]), names, "`mcptop {}`")
+        parser.error(f"there is no command {words[0]!r}. {hint}".rstrip())
     args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
     if args.command:
         parser.prog = f"mcptop {args.command}"

@@ -16,7 +16,7 @@ from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, Sup
 from mcptop.history import reader
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
-from mcptop.units import format_duration
+from mcptop.units import did_you_mean
 
 T = TypeVar("T")
 
@@ -73,11 +73,9 @@ def warn(warning: str | None) -> None:
 
 
 def unknown_server(name: str, known: Collection[str]) -> CommandError:
-    import difflib
-
-    close = difflib.get_close_matches(name, known, n=1) or [each for each in known if name in each]
-    hint = f' Did you mean "{plain_text(close[0])}"?' if close else ""
-    return CommandError(f'nothing is recorded of a server "{name}".{hint}', BAD_USAGE)
+    containing = (f'Did you mean "{each}"?' for each in known if name in each)
+    hint = plain_text(did_you_mean(name, known) or next(containing, ""))
+    return CommandError(f'nothing is recorded of a server "{name}". {hint}'.rstrip(), BAD_USAGE)
 
 
 def print_json(document: object) -> None:
@@ -88,9 +86,3 @@ def print_table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> 
     from mcptop.cli.columns import aligned
 
     print(*aligned(rows, left), sep="\n")
-
-
-def ago(moment: float | None, now: float) -> str:
-    if moment is None:
-        return "never"
-    return "just now" if now - moment < 10 else f"{format_duration(now - moment)} ago"

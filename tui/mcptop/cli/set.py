@@ -20,6 +20,7 @@ from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.control.status import Status
 from mcptop.control.summary import older_notice
 from mcptop.supervisor.state.store import FILE_NAME, Table
+from mcptop.units import did_you_mean
 
 DEFAULTS = "defaults"
 
@@ -88,8 +89,5 @@ def _known_names(config: Config, status: Status | None) -> set[str]:
 
 
 def _warn_of_unseen(name: str, known: set[str]) -> None:
-    import difflib
-
-    close = difflib.get_close_matches(name, {*known, DEFAULTS}, n=1)
-    advice = f'Did you mean "{close[0]}"?' if close else "The key holds once one has that name."
+    advice = did_you_mean(name, {*known, DEFAULTS}) or "The key holds once one has that name."
     print(f'mcptop: warning: no server "{name}" has been seen. {advice}', file=sys.stderr)

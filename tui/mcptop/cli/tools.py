@@ -4,12 +4,18 @@ import time
 from argparse import Namespace
 
 from mcptop.cli import recorded
-from mcptop.cli.recorded import ago
 from mcptop.history.figures import ServerTools, Tool
 from mcptop.history.phrases import NOTHING, NOTHING_YET
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
-from mcptop.units import count, format_bytes, format_duration, format_leaves, format_tokens
+from mcptop.units import (
+    count,
+    format_ago,
+    format_bytes,
+    format_duration,
+    format_leaves,
+    format_tokens,
+)
 
 HEADER = ("TOOL", "CALLS", "ERRORS", "P50", "LAST CALL", "DEFINITION", "LEAVES BEHIND, A CALL")
 
@@ -52,7 +58,7 @@ def _row(tool: Tool) -> tuple[str, ...]:
         f"{tool.calls:,}",
         f"{tool.errors:,}",
         NOTHING if tool.latency_p50 is None else format_duration(tool.latency_p50),
-        ago(tool.last_call, time.time()),
+        format_ago(tool.last_call, time.time()),
         NOTHING if tool.definition_bytes is None else format_bytes(tool.definition_bytes),
         format_leaves(tool.leaves.amounts, tool.fd_type or "fd"),
     )
