@@ -11,7 +11,7 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient
 from mcptop.control.status import Fds, Status, Supervisor
 from mcptop.demo import show, supervising
-from mcptop.demo.tour import PATIENCE, SECONDS_A_HINT, Tour
+from mcptop.demo.tour import HIGHLIGHT_TIMEOUT, SECONDS_PER_HINT, Tour
 from tests.support.fixtures import mcptop_argv
 from tests.support.terminal import Terminal
 from tests.support.waiting import until, until_async
@@ -132,15 +132,15 @@ def test_the_tour_waits_for_each_highlight_and_then_visits_every_scenario():
         seen = {"crash-loop"} if now >= 10 else set()
         tip = tour.tip(status, seen | {"leaky-tool"}, now)
         stops.setdefault(tip.server or tip.tab, now)
-    woken = 9 + SECONDS_A_HINT
-    given_up = woken + PATIENCE - 1 + SECONDS_A_HINT
+    woken = 9 + SECONDS_PER_HINT
+    given_up = woken + HIGHLIGHT_TIMEOUT - 1 + SECONDS_PER_HINT
     assert list(stops.items())[:3] == [("telegram", 0), ("maps", woken), ("orders", given_up)]
     # The healthy one has nothing to say until it runs.
     assert stops.keys() == {each.server or "Machine" for each in scenarios} - {"weather"}
 
 
 async def test_the_cursor_is_on_what_the_hint_talks_about(sandbox, monkeypatch):
-    monkeypatch.setattr("mcptop.demo.tour.SECONDS_A_HINT", 1)
+    monkeypatch.setattr("mcptop.demo.tour.SECONDS_PER_HINT", 1)
     monkeypatch.setattr("mcptop.ui.feed.REFRESH", 0.2)
     async with show.playing(["healthy", "abandoned"]) as playing:
         stage = SimpleNamespace(socket=playing.socket)

@@ -3,7 +3,7 @@
 import random
 
 from mcptop.control.status import Cause, Event, EventKind, Generation, GenerationState, Usage
-from mcptop.history.holdings import Holdings
+from mcptop.history.holdings import HoldingTracker
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import Batch, Definition, Life, ToolUse
 from mcptop.history.schema import TIERS
@@ -19,7 +19,7 @@ class Play:
         self.now, self.keep = now, keep
         self.writer = Writer(str(folder))
         self._books, self._events, self._lives = {}, [], {}
-        self.holdings, self.looks = Holdings(), []
+        self.holdings, self.censuses = HoldingTracker(), []
 
     def book(self, name):
         return self._books.setdefault(name, Logbook(name))
@@ -46,7 +46,7 @@ class Play:
         self.book(name).note_use(tool, ToolUse(number, errors, self.now, [0.004] * min(number, 31)))
 
     def scans(self, *holdings):
-        self.looks += filter(None, [self.holdings.note(self.now, 60, holdings)])
+        self.censuses += filter(None, [self.holdings.update(self.now, 60, holdings)])
 
     def tells(self, kind, message, name=None, number=None):
         event = Event(
@@ -57,8 +57,8 @@ class Play:
     def save(self, **options):
         news = list(filter(None, (book.take() for book in self._books.values())))
         events, self._events = self._events, []
-        looks, self.looks = self.looks, []
-        return self.writer.write([Batch(self.now, news, events, looks)], self.keep, **options)
+        censuses, self.censuses = self.censuses, []
+        return self.writer.write([Batch(self.now, news, events, censuses)], self.keep, **options)
 
 
 def busy_month(folder, end, servers=50, days=30):

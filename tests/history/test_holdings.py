@@ -31,7 +31,7 @@ def test_only_a_change_is_written_and_a_server_that_has_gone_is_zero(tmp_path):
     for holdings in ([fin(1)], [fin(1, 50.5 * MB)], [fin(3)], [], []):
         play.scans(*holdings)
         play.now += 60
-    assert len(play.looks) == 3
+    assert len(play.censuses) == 3
     play.save()
     [server] = past(tmp_path, play.now, 3600)
     assert levels(server) == [(0, 1), (120, 3), (180, 0)]
@@ -64,7 +64,7 @@ def test_figures_end_with_the_guard_that_took_them_even_if_it_was_killed(tmp_pat
     for play in (stopped, killed):
         play.scans(fin(2))
         play.now += 600
-    stopped.looks += stopped.holdings.close(stopped.now)
+    stopped.censuses += stopped.holdings.close(stopped.now)
     for play, name, end in ((stopped, "stopped", 610), (killed, "killed", 10)):
         play.save()
         Play(tmp_path / name, START + 1200).save()

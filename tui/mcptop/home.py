@@ -5,7 +5,7 @@ import os
 # A Unix socket's path is limited to 104 bytes on macOS and 108 on Linux, with the terminator.
 MAX_SOCKET_PATH = 100
 DEFAULT_PLACE = "/.local/state/mcptop"
-OWNER_NOTE = "owner"
+OWNER_FILE = "owner"
 
 
 def state_folder() -> str:
@@ -26,22 +26,22 @@ def owners_folder() -> str | None:
     if folder.endswith(DEFAULT_PLACE):
         return folder.removesuffix(DEFAULT_PLACE) or "/"
     try:
-        with open(os.path.join(folder, OWNER_NOTE), "rb", buffering=0) as note:
-            stored = os.fsdecode(note.read(4096))
+        with open(os.path.join(folder, OWNER_FILE), "rb", buffering=0) as file:
+            stored = os.fsdecode(file.read(4096))
     except OSError:
         return None
     return stored if os.path.isdir(stored) else None
 
 
-def note_owner() -> None:
+def store_owners_folder() -> None:
     """Stores `HOME` for `owners_folder`, unless the state folder's path tells it. Raises OSError.
 
     Call this only from a command that the user runs, where `HOME` is the real home.
     """
     if not state_folder().endswith(DEFAULT_PLACE):
-        path = os.path.join(make_private(state_folder()), OWNER_NOTE)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as note:
-            note.write(os.fsencode(os.path.expanduser("~")))
+        path = os.path.join(make_private(state_folder()), OWNER_FILE)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(os.fsencode(os.path.expanduser("~")))
 
 
 def default_config() -> str:

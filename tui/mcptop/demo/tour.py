@@ -12,8 +12,8 @@ from mcptop.demo.stage import find
 from mcptop.ui.tip import Tip
 
 HIGHLIGHTS = ("crash-loop", "many-terminals", "leaky-tool")
-SECONDS_A_HINT = 4.0
-PATIENCE = 20.0
+SECONDS_PER_HINT = 4.0
+HIGHLIGHT_TIMEOUT = 20.0
 """The tour waits this many seconds for a highlight's outcome, and then shows it for a while."""
 
 
@@ -31,10 +31,10 @@ class Tour:
         for _ in range(len(self._stops) + 1):
             scenario = self._stops[0]
             if self._shown_since is None:
-                self._shown_since, self._shown_until = now, now + SECONDS_A_HINT
+                self._shown_since, self._shown_until = now, now + SECONDS_PER_HINT
             is_awaited = scenario.name in HIGHLIGHTS and scenario.name not in seen
-            if is_awaited and now - self._shown_since < PATIENCE:
-                self._shown_until = now + SECONDS_A_HINT
+            if is_awaited and now - self._shown_since < HIGHLIGHT_TIMEOUT:
+                self._shown_until = now + SECONDS_PER_HINT
             if now < self._shown_until and (text := _hint(scenario, status)):
                 return Tip(text, scenario.server or None, scenario.tab, scenario.pane)
             self._stops, self._shown_since = [*self._stops[1:], scenario], None

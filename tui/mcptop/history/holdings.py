@@ -6,7 +6,7 @@ is new, has changed or has ended. This module does no I/O, and times are Unix se
 
 from collections.abc import Iterable
 
-from mcptop.history.rows import Holding, Look
+from mcptop.history.rows import CensusRows, Holding
 
 RESTING_CPU = 0.5
 NOTABLE_CHANGE = 0.02
@@ -16,13 +16,13 @@ cannot record for how long its last figures held.
 """
 
 
-class Holdings:
+class HoldingTracker:
     """Remembers the figures that were last stored for each holding, and when."""
 
     def __init__(self) -> None:
         self._stored: dict[tuple[str, str, str], tuple[float, Holding]] = {}
 
-    def note(self, now: float, seconds: float, holdings: Iterable[Holding]) -> Look | None:
+    def update(self, now: float, seconds: float, holdings: Iterable[Holding]) -> CensusRows | None:
         """Takes the result of a census, and returns the holdings to store, or None if there are
         none.
 
@@ -37,12 +37,12 @@ class Holdings:
             if stored is None or _differ(stored, holding) or abs(now - stored_at) >= REPEAT_AFTER:
                 self._stored[key] = (now, holding)
                 changed.append(holding)
-        return Look(now, seconds, changed) if changed else None
+        return CensusRows(now, seconds, changed) if changed else None
 
-    def close(self, now: float) -> list[Look]:
+    def close(self, now: float) -> list[CensusRows]:
         """Returns the rows to store when the censuses stop: the last figures, and then zeros."""
-        held = Look(now, 0, [holding for _, holding in self._stored.values()])
-        gone = self.note(now, 0, ())
+        held = CensusRows(now, 0, [holding for _, holding in self._stored.values()])
+        gone = self.update(now, 0, ())
         return [held, gone] if gone else []
 
 

@@ -7,7 +7,7 @@ server's process) and for the whole server. This module does no I/O, and times a
 from collections.abc import Mapping
 
 from mcptop.control.status import Usage
-from mcptop.history.rows import WHOLE_SERVER, Definition, Life, ServerNews, Slot, ToolUse
+from mcptop.history.rows import WHOLE_SERVER, Definition, Life, ServerChanges, Slot, ToolUse
 from mcptop.history.schema import FINEST
 
 MAX_DURATIONS = 31
@@ -20,11 +20,11 @@ class Logbook:
     """Collects one server's unsaved changes in `news`, which is None while there are none."""
 
     def __init__(self, name: str) -> None:
-        self.news: ServerNews | None = None
+        self.news: ServerChanges | None = None
         self._name = name
         self._levels: dict[int, tuple[int, int, int]] = {}
 
-    def take(self) -> ServerNews | None:
+    def take(self) -> ServerChanges | None:
         """Returns the unsaved changes, and empties the buffer."""
         news, self.news = self.news, None
         return news
@@ -73,10 +73,10 @@ class Logbook:
         """Stores the tools that the server has listed for the client `asker`."""
         self._pending().lists[asker] = definitions
 
-    def _pending(self) -> ServerNews:
+    def _pending(self) -> ServerChanges:
         """Returns the unsaved changes, creating an empty set of them if needed."""
         if self.news is None:
-            self.news = ServerNews(self._name)
+            self.news = ServerChanges(self._name)
         return self.news
 
     def _slot(self, time: float, generation: int) -> Slot:

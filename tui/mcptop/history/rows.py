@@ -44,7 +44,7 @@ class Definition(Struct, frozen=True, array_like=True):
     digest: str
 
 
-class ServerNews(Struct):
+class ServerChanges(Struct):
     """Holds everything about one server that has changed since the previous batch."""
 
     name: str
@@ -81,7 +81,7 @@ class Holding(Struct, frozen=True, array_like=True, gc=False):
         return self.server, self.host, self.folder
 
 
-class Look(Struct, frozen=True):
+class CensusRows(Struct, frozen=True):
     """Holds the holdings that one census found changed. Their CPU is the mean over `seconds`."""
 
     time: float
@@ -93,6 +93,6 @@ class Batch(Struct, frozen=True):
     """Holds everything that has changed since the previous batch."""
 
     time: float
-    servers: list[ServerNews]
+    servers: list[ServerChanges]
     events: list[Event]
-    looks: list[Look] = []
+    censuses: list[CensusRows] = []

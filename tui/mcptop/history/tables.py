@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from mcptop.history.logbook import MAX_DURATIONS
-from mcptop.history.rows import WHOLE_SERVER, Batch, Definition, Life, Look, ServerNews, ToolUse
+from mcptop.history.rows import (
+    WHOLE_SERVER,
+    Batch,
+    CensusRows,
+    Definition,
+    Life,
+    ServerChanges,
+    ToolUse,
+)
 from mcptop.history.schema import KILOBYTE, TIERS, durations_of, migrate
 
 MAX_NAMED = 5
@@ -22,7 +30,7 @@ _MERGE = """DO UPDATE SET footprint_kb = max(footprint_kb, excluded.footprint_kb
 def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
     """Writes the batch. Returns the name of each server whose tools changed, with how they did."""
     migrate(database)
-    for census in batch.looks:
+    for census in batch.censuses:
         _add_census(database, census)
     changes = []
     for news in batch.servers:
@@ -48,7 +56,7 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
     return changes
 
 
-def _add_slots(database: sqlite3.Connection, server: int, news: ServerNews, now: float) -> None:
+def _add_slots(database: sqlite3.Connection, server: int, news: ServerChanges, now: float) -> None:
     """Merges each slot into the point that covers it, in every tier that reaches back that far."""
     whole: list[tuple[int, ...]] = []
     single: list[tuple[int, ...]] = []
@@ -72,7 +80,7 @@ def _add_slots(database: sqlite3.Connection, server: int, news: ServerNews, now:
             database.executemany(f"{insert} ON CONFLICT ({key}) {_MERGE}", rows)
 
 
-def _add_census(database: sqlite3.Connection, census: Look) -> None:
+def _add_census(database: sqlite3.Connection, census: CensusRows) -> None:
     """Merges the figures of unsupervised servers from one census into every tier."""
     rows = []
     for holding in census.holdings:

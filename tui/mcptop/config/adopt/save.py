@@ -138,7 +138,7 @@ def _numbered(folder: str) -> list[tuple[int, str]]:
 def _locked(folder: str) -> Iterator[str]:
     """Creates the folder, and holds an exclusive lock on it."""
     home.make_private(home.state_folder())
-    home.note_owner()
+    home.store_owners_folder()
     fd = os.open(home.make_private(folder), os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)

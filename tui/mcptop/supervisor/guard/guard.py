@@ -16,8 +16,8 @@ import msgspec
 
 from mcptop.config.model import DEFAULT_SCAN, Settings
 from mcptop.control.status import EventKind
-from mcptop.history.holdings import Holdings
-from mcptop.history.rows import Look
+from mcptop.history.holdings import HoldingTracker
+from mcptop.history.rows import CensusRows
 from mcptop.supervisor.generations.children import Child, Children
 from mcptop.supervisor.guard.rounds import Order, Round, Survey
 from mcptop.supervisor.state.journal import Journal
@@ -42,7 +42,7 @@ class Guard:
         children: Children,
         journal: Journal,
         tasks: Tasks,
-        record: Callable[[Look], None],
+        record: Callable[[CensusRows], None],
         has_bad_config: Callable[[], bool],
     ) -> None:
         self.problem: str | None = None
@@ -57,7 +57,7 @@ class Guard:
         self._record = record
         self._has_bad_config = has_bad_config
         self._worker = _Worker(children)
-        self._holdings = Holdings()
+        self._holdings = HoldingTracker()
         self._settings = Settings(scan=None)
         self._timer: asyncio.TimerHandle | None = None
         self._round: asyncio.Task[None] | None = None
@@ -86,8 +86,8 @@ class Guard:
         if (interval := self._settings.scan_interval) is None:
             self._worker.dismiss()
             self.survey = None
-            for look in self._holdings.close(time.time()):
-                self._record(look)
+            for census in self._holdings.close(time.time()):
+                self._record(census)
         else:
             pause = max(min(interval, at_most), at_least, MIN_PAUSE)
             self._timer = asyncio.get_running_loop().call_later(pause, self._begin)
@@ -115,8 +115,8 @@ class Guard:
             self.failures += 1
         else:
             seconds, self.scanned_at = max(now - (self.scanned_at or now), 0), now
-            if look := self._holdings.note(now, seconds, done.survey.holdings):
-                self._record(look)
+            if census := self._holdings.update(now, seconds, done.survey.holdings):
+                self._record(census)
         for news in done.news:
             self.reaped += news.kind is EventKind.REAPED
             alert = self._may_alert and news.needs_a_person

@@ -16,7 +16,7 @@ from mcptop.config.model import Config
 from mcptop.control.status import Event, EventKind
 from mcptop.gateway.calls import CallLog
 from mcptop.history.logbook import Logbook
-from mcptop.history.rows import Batch, Look, ServerNews, ToolUse
+from mcptop.history.rows import Batch, CensusRows, ServerChanges, ToolUse
 from mcptop.history.writer import Writer
 from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
@@ -76,7 +76,7 @@ class Recorder:
         self._with_news: dict[int, _Server] = {}
         """Held, since the registry may forget one before the next batch."""
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
-        self._looks: list[Look] = []
+        self._censuses: list[CensusRows] = []
         self._waiting: deque[Batch] = deque(maxlen=MAX_WAITING)
         self._due_at = math.inf
         self._has_written = False
@@ -90,8 +90,8 @@ class Recorder:
             return 'nothing new is recorded, since the config has history = "off"'
         return self.problem or ""
 
-    def note_look(self, look: Look) -> None:
-        self._looks.append(look)
+    def note_look(self, census: CensusRows) -> None:
+        self._censuses.append(census)
         self._due_at = min(self._due_at, self._clock.now() + SAVE_EVERY)
 
     def tick(self, now: float) -> None:
@@ -124,10 +124,10 @@ class Recorder:
             if is_last and self._events:
                 await self._write([], is_last)
 
-    async def _write(self, news: list[ServerNews], is_last: bool) -> None:
-        looks, self._looks = self._looks, []
-        if news or looks or self._events or (is_last and self._has_written):
-            self._waiting.append(Batch(time.time(), news, list(self._events), looks))
+    async def _write(self, news: list[ServerChanges], is_last: bool) -> None:
+        censuses, self._censuses = self._censuses, []
+        if news or censuses or self._events or (is_last and self._has_written):
+            self._waiting.append(Batch(time.time(), news, list(self._events), censuses))
             self._events.clear()
         if (keep := self._registry.config.settings.history) is None:
             self._waiting.clear()
