@@ -1,9 +1,11 @@
 """Copies text with pbcopy, since Terminal.app ignores the OSC 52 that other terminals obey."""
 
 import os
+import signal
 import subprocess
+from functools import partial
 
-PBCOPY_TIMEOUT = 2.0
+PBCOPY_TIMEOUT = 2
 
 
 def copy_with_pbcopy(text: str) -> bool:
@@ -17,7 +19,8 @@ def copy_with_pbcopy(text: str) -> bool:
             # pbcopy reads its input in the locale's encoding.
             env=os.environ | {"LANG": "en_US.UTF-8", "LC_ALL": "en_US.UTF-8"},
             capture_output=True,
-            timeout=PBCOPY_TIMEOUT,
+            # The timer survives the exec, so a pbcopy that hangs ends with no signal from the app.
+            preexec_fn=partial(signal.alarm, PBCOPY_TIMEOUT),
             check=True,
         )
     except (OSError, subprocess.SubprocessError):
