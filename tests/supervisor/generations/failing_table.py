@@ -1,7 +1,8 @@
 """`failing_table.py SEED SWITCH serve`: a supervisor whose reads of /proc fail.
 
 The file SWITCH says how. `blind`: the supervisor is refused every read. `flaky`: a tenth of the
-reads fail, in the keepers too, until each process has met its share of errors.
+reads fail, in the keepers too, until each process has met its share of errors. `short`: a
+keeper's next reads find no free fd.
 """
 
 import errno
@@ -27,6 +28,9 @@ def failing(call):
                 fault, episode = file.read(), os.fstat(file.fileno()).st_mtime_ns
             if fault == "blind" and is_supervisor:
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            if fault == "short" and not is_supervisor and failures[episode] < SHARE:
+                failures[episode] += 1
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             if fault == "flaky" and failures[episode] < SHARE and dice.random() < 0.1:
                 failures[episode] += 1
                 number = dice.choice(ERRORS)

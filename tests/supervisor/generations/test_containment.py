@@ -4,6 +4,8 @@ import ctypes
 import os
 import resource
 import signal
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -106,6 +108,19 @@ def test_nothing_is_left_once_a_terminated_supervisor_has_exited(sandbox, backen
 
 def test_nothing_is_left_after_the_supervisor_is_killed(sandbox, backend):
     supervisor, _, _ = escapee(sandbox, backend)
+    supervisor.kill()
+    until(lambda: not sandbox.descendants(), "the keeper to end them all")
+
+
+@pytest.mark.linux
+def test_a_keeper_whose_reads_fail_for_a_while_still_ends_everything(sandbox, backend):
+    log, switch = sandbox.path / "log", sandbox.path / "switch"
+    switch.write_text("none")
+    sandbox.write_config([server_entry("s", "--log", log, "--helper", "daemon")])
+    script = Path(__file__).with_name("failing_table.py")
+    supervisor = sandbox.spawn([sys.executable, script, 1, switch, "serve"])
+    until(lambda: len(logged_pids(log)) == 2)
+    switch.write_text("short")
     supervisor.kill()
     until(lambda: not sandbox.descendants(), "the keeper to end them all")
 

@@ -70,7 +70,15 @@ class Watch:
         self._family.spare = [os.fsdecode(glob) for glob in fields[1:]]
 
     def until_empty(self) -> None:
-        while not self._is_empty():
+        while True:
+            try:
+                if self._is_empty():
+                    return
+            except OSError:
+                # A failed read proves nothing, so look again. If no look ever succeeds, this
+                # keeper's exit leaves the job to the supervisor.
+                if self._teardown is None or self._teardown.is_stuck(time.monotonic()):
+                    raise
             self._wait()
 
     def _wait(self) -> None:
@@ -160,13 +168,13 @@ class Watch:
         now = time.monotonic()
         is_due = self._teardown is not None and now >= self._teardown.term_at
         if self._may_leave and is_due:
-            self._may_leave = False
             self._find_launched(members)
+            self._may_leave = False
         if self._leaving is not None:
             members = self._leaving.without(members)
         if self._may_keep and is_due:
-            self._may_keep = False
             self._find_in_use(members)
+            self._may_keep = False
         if self._in_use is not None:
             members = self._in_use.without(members)
         if not members and (not has_children or self._holds_only_spared()) and self._hand_over():
