@@ -1,7 +1,7 @@
 """Random crashes, sleeps and cancellations: one answer each, and no request runs twice."""
 
 from collections import Counter
-from itertools import count
+from itertools import count, pairwise
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from mcptop.gateway import message as rpc
 from mcptop.gateway.calls import CallLog
+from mcptop.gateway.interfaces import NoUpstream
 from mcptop.gateway.message import Kind
 from mcptop.gateway.replay import Script, own_script
 from mcptop.gateway.session import Session
@@ -17,13 +18,14 @@ from mcptop.gateway.switchboard import Junction, Member, Switchboard
 picks = st.integers(0, 7)
 
 
-class Server:
+class Server(NoUpstream):
     """Stands in for an instance and its generations."""
 
     def __init__(self):
         self.alive = self.reading = False
         self.inbox, self.runs = [], Counter()
         self.greeted = False
+        self.timers, self.ran_on, self.number = [], {}, 0
 
     def now(self):
         return 0.0
@@ -36,14 +38,12 @@ class Server:
             self.inbox.append(message)
         if message.method == "tools/call":
             assert self.greeted, "a call reached a generation before its handshake"
-            self.runs[rpc.decode(message.params["name"])] += 1
+            self.runs[name := rpc.decode(message.params["name"])] += 1
+            self.ran_on[name] = self.number
         return True
 
-    def demand_changed(self): ...
-
-    def handshake_succeeded(self): ...
-
-    def about_to_be_used(self): ...
+    def call_later(self, seconds, callback):
+        self.timers.append(callback)
 
     def handshake_failed(self, reason):
         raise AssertionError(reason)
@@ -58,6 +58,7 @@ class Client:
     def __init__(self):
         self.ids = count()
         self.open, self.cancelled, self.answers = {}, set(), Counter()
+        self.made, self.refused, self.told_after = [], set(), []
 
     def deliver(self, message):
         if message.kind is Kind.RESPONSE:
@@ -65,11 +66,21 @@ class Client:
             name = self.open.pop(message.key, None)
             if name and not message.is_error:
                 assert rpc.decode(message.result["ran"]) == name, "it got another's answer"
+            if name and message.is_error and "earlier calls had set up" in message.error_text:
+                self.told_after.append(len(self.made))
+            if rpc.error_code(message) == rpc.STATE_LOST:
+                self.refused.add(name)
 
     def intercept(self, request):
         return False
 
     def remember(self, script): ...
+
+    def party_of(self, session, request):
+        return session
+
+    def parties(self, session):
+        return [session]
 
 
 class Relay(RuleBasedStateMachine):
@@ -98,14 +109,21 @@ class Relay(RuleBasedStateMachine):
         if not (self.server.reading and self.session.phase.name != "HOLDING"):
             self.crash()
         self.start()
-        while self.server.inbox:
+        while self.server.inbox or self.server.timers:
             self.answer(0)
+            self.wait()
+
+    @rule()
+    def wait(self):
+        while self.server.timers:
+            self.server.timers.pop()()
 
     @rule(who=picks)
     def call(self, who):
         client = self.clients[who % len(self.clients)]
         id, name = next(client.ids), f"call-{next(self.names)}"
         client.open[id] = name
+        client.made.append(name)
         client.send(rpc.request(id, "tools/call", {"name": name}))
 
     @rule(who=picks, which=picks)
@@ -122,7 +140,8 @@ class Relay(RuleBasedStateMachine):
     def start(self):
         if not self.server.alive:
             self.server.alive = self.server.reading = True
-            self.session.open(next(self.numbers), woken=False)
+            self.server.number = next(self.numbers)
+            self.session.open(self.server.number)
 
     @rule(which=picks)
     def answer(self, which):
@@ -140,7 +159,7 @@ class Relay(RuleBasedStateMachine):
     def crash(self):
         self.server.alive = self.server.reading = self.server.greeted = False
         self.server.inbox.clear()
-        self.session.lost(-31000, "crashed")
+        self.session.lost("crashed")
 
     @rule()
     def sleep(self):
@@ -163,6 +182,15 @@ class Relay(RuleBasedStateMachine):
         assert max(self.server.runs.values(), default=0) <= 1
         assert not any(self.server.runs[name] for name in self.never_sent)
         assert all(max(client.answers.values(), default=0) <= 1 for client in self.clients)
+
+    @invariant()
+    def no_call_meets_a_new_generation_unless_its_client_was_told_before_sending_it(self):
+        for client in self.clients:
+            assert not client.refused & self.server.ran_on.keys()
+            ran_on = map(self.server.ran_on.get, client.made)
+            runs = [(index, number) for index, number in enumerate(ran_on) if number]
+            for (earlier, old), (later, new) in pairwise(runs):
+                assert old == new or any(earlier < told <= later for told in client.told_after)
 
     def teardown(self):
         if hasattr(self, "session"):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mcptop.supervisor.catalog.view import SLOW_START
 
 from mcptop.control.messages import GetCalls
-from mcptop.supervisor.catalog.view import SLOW_START
 from tests.real import tools
 from tests.real.hosts import HOSTS, PATIENCE, Opencode
 from tests.support import leftovers

@@ -80,6 +80,7 @@ def tools_of(client):
     names, params = [], {}
     while True:
         page = result_of(client.request("tools/list", params))
+        client.ttl = page.get("ttlMs")
         names += [tool["name"] for tool in page["tools"]]
         if "nextCursor" not in page:
             return names

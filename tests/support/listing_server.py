@@ -1,7 +1,8 @@
 """A server whose list of tools names all that it can see. Tests run a copy outside any work tree.
 
 Each word of argv is a file whose content it lists, or else is listed itself. Variables: STARTS (a
-file to append to), FLAVOUR (listed), PAGE (tools a page), UNSEEN (a listed file), SIGN, ERA.
+file to append to), FLAVOUR (listed), PAGE (tools a page), UNSEEN (a listed file), SIGN, ERA,
+TTL (of its tools) and REFUSAL (the code of an unknown method).
 """
 
 import json
@@ -38,9 +39,20 @@ def send(message):
 
 
 def work():
-    while SIGN == "cpu" or (SIGN == "push" and not time.sleep(0.2)):
-        if SIGN == "push" and "no mail" not in SEEN:
+    while SIGN == "cpu" or (SIGN in ("push", "log", "write") and not time.sleep(0.2)):
+        if SIGN == "push":
             send({"method": "notifications/mail/arrived"})
+        elif SIGN == "log":
+            send({"method": "notifications/message", "params": {"level": "info", "data": "tick"}})
+        elif SIGN == "write":
+            with open(f"{os.environ['STARTS']}.{time.time()}", "w") as file:
+                file.write("alive")
+
+
+def warm_up():
+    time.sleep(0.3)
+    while time.process_time() < 1:
+        pass
 
 
 def tools(params, client):
@@ -50,6 +62,7 @@ def tools(params, client):
     assert int(pid) == os.getpid()
     end = int(start) + int(os.environ.get("PAGE", 100))
     page = {"tools": [{"name": name, "inputSchema": {}} for name in names[int(start) : end]]}
+    page |= {"ttlMs": int(os.environ["TTL"])} if "TTL" in os.environ else {}
     return page | ({"nextCursor": f"{pid}:{end}"} if end < len(names) else {})
 
 
@@ -65,6 +78,9 @@ def call(name, arguments):
 
 
 def main():
+    if SIGN == "reads once":
+        os.unlink(os.environ["UNSEEN"])
+    held = SIGN == "file" and open(f"{os.environ['STARTS']}.index", "a")  # noqa: F841, SIM115
     if SIGN in ("port", "socket"):
         listener = socket.socket(socket.AF_INET if SIGN == "port" else socket.AF_UNIX)
         listener.bind(
@@ -85,6 +101,8 @@ def main():
         if META + "protocolVersion" in meta:
             client = [meta[META + "protocolVersion"], *meta[META + "clientCapabilities"]]
         answer = {"error": {"code": -32601, "message": "no such method"}}
+        if method == "server/discover":
+            answer["error"]["code"] = int(os.environ.get("REFUSAL", -32601))
         if method == "initialize":
             client = [
                 params["protocolVersion"],
@@ -101,6 +119,8 @@ def main():
             continue
         elif method == "tools/list":
             answer = {"result": tools(params, client)}
+            if SIGN == "warms up":
+                threading.Thread(target=warm_up, daemon=True).start()
         elif method == "tools/call":
             answer = {"result": call(params["name"], params["arguments"])}
         elif method in ("prompts/list", "resources/list", "logging/setLevel", "ping"):

@@ -1,25 +1,26 @@
 """Lists of tools, reduced to sizes and digests."""
 
 from mcptop.gateway import message as rpc
+from mcptop.gateway.lists import TOOLS, WholeList
+from mcptop.gateway.replay import Script
 from mcptop.redaction import Mask
 from mcptop.supervisor.monitor.definitions import Definitions
 
 
-def page(*tools, **more):
-    return [rpc.result(rpc.encode(1), {"tools": tools, **more})]
+def listing(*pages):
+    return WholeList(TOOLS, [rpc.result(rpc.encode(1), {"tools": page}) for page in pages], True)
 
 
-def test_a_list_counts_once_its_last_page_has_passed_and_junk_in_it_is_left_out():
+def test_a_list_counts_with_all_its_pages_and_junk_in_it_is_left_out():
     definitions = Definitions()
-    definitions.note(None, page({"name": "é"}, 7, {"name": 3}, nextCursor="2"), True)
-    assert definitions.take("", Mask()) is None
-    definitions.note(None, page({"name": "b-hunter22\x1b[31m"}), False)
+    pages = [{"name": "é"}, 7, {"name": 3}], [{"name": "b-hunter22\x1b[31m"}]
+    definitions.note(Script(), listing(*pages))
     _, tools = definitions.take("", Mask(["hunter22"]))
     assert list(tools) == ["é", "b-***"]
     assert tools["é"].size == len('{"name":"é"}'.encode())
 
 
-def test_a_later_page_alone_is_not_taken_for_the_whole_list():
+def test_a_list_that_failed_is_not_taken_for_an_empty_one():
     definitions = Definitions()
-    definitions.note(None, page({"name": "b"}), False)
+    definitions.note(Script(), listing())
     assert definitions.take("", Mask()) is None

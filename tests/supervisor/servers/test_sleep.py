@@ -1,6 +1,6 @@
 """Connections that a host has abandoned give up their process, and lose nothing else.
 
-With `lazy = false`, a host's newest connection keeps its own. test_lazy_sleep.py has the rest.
+With `lazy = false`, a host's newest connection keeps its own. test_evidence.py has the rest.
 """
 
 import json
@@ -54,6 +54,7 @@ def test_a_used_connection_keeps_its_process_until_superseded_timeout(sandbox):
     sandbox.write_config(defaults={"superseded_timeout": 0.1})
     assert ended(sandbox, "wrapped", 1).reason == "superseded and idle for 100 ms"
     assert survivors([pid]) == []
+    assert used.call("whoami")["error"]["code"] == -31008
     assert used.whoami()["pid"] != pid
 
 

@@ -22,9 +22,9 @@ def restart(args: Namespace) -> int:
     try:
         return _send(args, messages.Restart(server=args.server))
     except NoSupervisor:
-        from mcptop.supervisor.catalog.shelf import Shelf
+        from mcptop.catalog.store import CatalogStore
 
-        if not Shelf(home.state_folder()).forget_server(args.server):
+        if not CatalogStore(home.state_folder()).forget_server(args.server):
             raise
     print(f"{args.server}: not running. Its next connection starts it, and lists it afresh.")
     return 0

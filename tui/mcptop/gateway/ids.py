@@ -69,9 +69,6 @@ class Aliases:
                 message = renumbering.restored_notification(message, request) or message
         self._downstream.deliver(message)
 
-    def intercept(self, request: Message) -> bool:
-        return self._downstream.intercept(request)
-
     def remember(self, script: Script) -> None:
         listens = tuple(map(self._as_the_client_sent, script.listens))
         self._downstream.remember(replace(script, listens=listens))

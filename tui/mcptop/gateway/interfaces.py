@@ -1,7 +1,10 @@
 """What the gateway needs of the fronts on one side and of the supervisor on the other."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from mcptop.control.status import Outcome
+from mcptop.gateway.lists import WholeList
 from mcptop.gateway.message import Message
 from mcptop.gateway.replay import Script
 from mcptop.lifecycle.policy import Policy
@@ -54,6 +57,15 @@ class Connection(Protocol):
     def close(self, reason: str) -> None: ...
 
 
+class Party(Protocol):
+    """The holder of one client's script: a private session, or a member of a switchboard."""
+
+    script: Script
+
+    def learn(self, script: Script) -> None:
+        """Replaces the script, and stores it."""
+
+
 class Downstream(Protocol):
     """Whoever a session serves: one client, or the switchboard of a shared server."""
 
@@ -64,14 +76,28 @@ class Downstream(Protocol):
 
     def remember(self, script: Script) -> None: ...
 
+    def party_of(self, session: Party, request: Message) -> Party | None:
+        """Returns who sent the request, or None if no client awaits its answer here."""
+
+    def parties(self, session: Party) -> Sequence[Party]: ...
+
 
 class Upstream(Protocol):
-    """A session's instance."""
+    """The instance that a session belongs to. Its listeners must not raise."""
+
+    @property
+    def is_stateless(self) -> bool:
+        """True if the user has said that a restart of the server loses nothing."""
 
     def now(self) -> float: ...
 
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> None: ...
+
+    def describe(self, predicate: str) -> str:
+        """Returns the sentence that says this of the server, for an error."""
+
     def send(self, line: bytes) -> bool:
-        """To the generation. False if no byte of it can have arrived."""
+        """Writes to the generation. False if no byte of the line can have arrived."""
 
     def demand_changed(self) -> None: ...
 
@@ -79,14 +105,29 @@ class Upstream(Protocol):
 
     def handshake_failed(self, reason: str) -> None: ...
 
+    def warn(self, message: str) -> None: ...
+
     def about_to_be_used(self) -> None:
         """The generation is getting its first request that does more than list."""
 
-    def warn(self, message: str) -> None: ...
+    def on_request(self, request: Message) -> None:
+        """A client's request is being sent to the generation."""
+
+    def on_outcome(self, request: Message, outcome: Outcome) -> None:
+        """A request that was sent has ended."""
+
+    def on_opening_answer(self, asker: Script, question: str, answer: Message) -> None:
+        """The generation has answered a part of an opening other than a list."""
+
+    def on_list(self, asker: Script, listing: WholeList) -> None: ...
+
+    def on_log(self, message: Message) -> None: ...
 
 
 class NoUpstream:
     """What a closed session has in place of its instance."""
+
+    is_stateless = False
 
     def __init__(self, closed_at: float) -> None:
         self._closed_at = closed_at
@@ -94,10 +135,14 @@ class NoUpstream:
     def now(self) -> float:
         return self._closed_at
 
+    def describe(self, predicate: str) -> str:
+        return predicate
+
     def send(self, line: bytes) -> bool:
         return False
 
     def _ignore(self, *what: object, **more: object) -> None:
         pass
 
-    demand_changed = handshake_succeeded = handshake_failed = about_to_be_used = warn = _ignore
+    call_later = demand_changed = handshake_succeeded = handshake_failed = warn = _ignore
+    about_to_be_used = on_request = on_outcome = on_opening_answer = on_list = on_log = _ignore

@@ -45,6 +45,8 @@ INTERNAL_ERROR = -32603
 TOO_LARGE = -31005
 OVERLOADED = -31006
 CANCELLED_BY_USER = -31007
+STATE_LOST = -31008
+DEFINITION_CHANGED = -31009
 
 
 class Kind(Enum):
@@ -290,9 +292,10 @@ def result(id: Raw, value: object) -> Message:
     return build({"id": id, "result": value})
 
 
-def error(id: Raw, code: int, text: str) -> Message:
-    """The marker in `data` tells it from a server's error with the same code."""
-    return build({"id": id, "error": {"code": code, "message": text, "data": {"source": "mcptop"}}})
+def error(id: Raw, code: int, text: str, data: Mapping[str, object] | None = None) -> Message:
+    """Builds one of mcptop's own errors. `data.source` tells it from a server's error."""
+    marked = {"source": "mcptop", **(data or {})}
+    return build({"id": id, "error": {"code": code, "message": text, "data": marked}})
 
 
 def error_code(answer: Message) -> Hashable:

@@ -7,10 +7,10 @@ pool to the client that is asked: from then on it serves only clients with the s
 from collections.abc import Callable, Hashable
 
 from mcptop.gateway import message as rpc
-from mcptop.gateway.catalog import digest
 from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.session import Session
 from mcptop.gateway.switchboard import Member, Switchboard
+from mcptop.gateway.values import digest
 
 ROOTS = "roots/list"
 ROOTS_CHANGED = "notifications/roots/list_changed"

@@ -4,9 +4,11 @@ from mcptop.gateway import message as rpc
 from mcptop.gateway import tasks
 from mcptop.gateway.message import Message
 
+QUESTIONS = ("roots/list", rpc.PING)
+"""A server that only asks these is not at work."""
 ROUTINE = frozenset(
     (
-        *("roots/list", rpc.PING, rpc.CANCELLED, rpc.LISTENING, *tasks.NOTIFICATIONS),
+        *(*QUESTIONS, rpc.CANCELLED, rpc.LISTENING, *tasks.NOTIFICATIONS),
         *("notifications/message", "notifications/progress", "notifications/resources/updated"),
         *("notifications/elicitation/complete", rpc.INITIALIZED),
     )

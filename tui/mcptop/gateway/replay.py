@@ -1,4 +1,8 @@
-"""What a client has told its server that a new generation has to be told again."""
+"""What a client and its server have told each other, as far as that must outlive a generation.
+
+A new generation is told the client's half again. The server's half is kept as digests, so that
+`expectations.py` can check whether a new generation is still the server that the client knows.
+"""
 
 from typing import Any
 
@@ -7,7 +11,10 @@ from msgspec.structs import replace
 
 from mcptop import __version__
 from mcptop.gateway import message as rpc
+from mcptop.gateway import signatures
+from mcptop.gateway.lists import RESOURCES, TOOLS
 from mcptop.gateway.message import Message
+from mcptop.gateway.values import digest
 
 JsonObject = dict[str, Any]
 
@@ -15,8 +22,6 @@ OWN_CLIENT = {"name": "mcptop", "version": __version__}
 CAPABILITIES = rpc.META_PREFIX + "clientCapabilities"
 CLIENT_INFO = rpc.META_PREFIX + "clientInfo"
 MAX_SUBSCRIPTIONS = 4096
-WORDS = ("tools", "prompts", "resources")
-"""In the notices that a list has changed."""
 
 
 class Script(Struct, frozen=True, kw_only=True):
@@ -31,10 +36,19 @@ class Script(Struct, frozen=True, kw_only=True):
     subscriptions: tuple[str, ...] = ()
     listens: tuple[JsonObject, ...] = ()
     """Modern: whole `subscriptions/listen` requests, acknowledged and still open."""
-    used: bool = False
     lists: tuple[tuple[str, str, str], ...] = ()
     """What the client was last given of each list: its method, its `_meta` as JSON, a digest."""
     has_listed_resources: bool = False
+    tools: dict[str, str] = {}
+    """The signature of each tool that the client was given, by a digest of its name."""
+    instructions: str | None = None
+    """A digest of the instructions that the client was given. None until it has been greeted."""
+    called: int | None = None
+    """The generation that holds whatever the client's calls have set up."""
+    loss: str | None = None
+    """How that generation ended, if it has, as words that follow the server's name."""
+    asleep: bool = False
+    """True if the client's latest generation went to sleep, so that it needs no successor."""
     withheld: tuple[str, ...] = ()
     """What the store left out of it, in words for the client."""
 
@@ -47,12 +61,23 @@ class Script(Struct, frozen=True, kw_only=True):
         if request.method == "tools/call" and self.is_settled:
             return self
         if request.method == rpc.INITIALIZE:
-            protocol = rpc.text_of(answer.result.get("protocolVersion"))
-            return replace(self, protocol=protocol, initialize=_params(request), meta=None)
+            return replace(
+                self,
+                protocol=rpc.text_of(answer.result.get("protocolVersion")),
+                initialize=_params(request),
+                meta=None,
+                instructions=digest(signatures.instructions_in(answer)),
+            )
         if not self.is_settled and rpc.META_REVISION in request.meta:
             settled = replace(self, protocol=request.revision, meta=essential_meta(request))
             return settled.after_success(request, answer)
-        if request.method == "resources/list" and not self.has_listed_resources:
+        if request.method == rpc.DISCOVER and self.instructions is None:
+            # Only the first one counts: a client repeats it as a liveness check.
+            return replace(self, instructions=digest(signatures.instructions_in(answer)))
+        if request.method == TOOLS:
+            tools = signatures.after_page(self.tools, request, answer)
+            return self if tools == self.tools else replace(self, tools=tools)
+        if request.method == RESOURCES and not self.has_listed_resources:
             return replace(self, has_listed_resources=True)
         if request.method == rpc.SET_LEVEL:
             return replace(self, level={"level": _params(request).get("level")})
@@ -102,16 +127,6 @@ def own_script(revision: str) -> Script:
 def essential_meta(request: Message) -> JsonObject:
     meta, kept = request.meta, (rpc.META_REVISION, CAPABILITIES, CLIENT_INFO)
     return {name: rpc.decode(meta[name]) for name in kept if name in meta}
-
-
-def changeable_lists(greeting: Message) -> list[str]:
-    """A new generation may offer other lists. Only those that advertised changes may say so."""
-    capabilities = rpc.members(greeting.result.get("capabilities"))
-    return [
-        word
-        for word in WORDS
-        if rpc.decode(rpc.members(capabilities.get(word)).get("listChanged")) is True
-    ]
 
 
 def notice_of_loss(script: Script) -> Message | None:

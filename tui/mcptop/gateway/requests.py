@@ -11,14 +11,12 @@ MAX_HELD_NOTIFICATIONS = 64
 
 
 class Open:
-    __slots__ = ("acknowledged", "began", "is_plain_call", "request", "was_sent")
+    __slots__ = ("acknowledged", "began", "request", "was_sent")
 
     def __init__(self, request: Message, began: float) -> None:
         self.request = request
         self.began = began
         self.was_sent = False
-        self.is_plain_call = False
-        """Its answer can show nothing about the server's era or its readiness."""
         self.acknowledged = False
         """A listen that the client knows to be open. It outlives generations."""
 

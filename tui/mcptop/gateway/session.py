@@ -8,32 +8,41 @@
 - A request that was written to a server is never written again. Only the script is: the
   handshake, the log level and the subscriptions.
 - While no era is settled there is nothing to replay, and `open` goes straight to RELAYING.
-- While ABSENT, its `opener` may answer for the server. The script learns from that as from a real
-  answer, so the first start is like any later one.
+- A call is sent only if the generation is what its client expects. `expectations.py` decides.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
+from functools import partial
 
 from msgspec.structs import replace
 
 from mcptop.control.status import Outcome
-from mcptop.gateway import catalog, ids, pushes
+from mcptop.gateway import expectations, ids, opening
 from mcptop.gateway import message as rpc
 from mcptop.gateway.calls import PROGRESS, CallLog, CallRecord, Progress, entry_for
-from mcptop.gateway.interfaces import Downstream, NoUpstream, Upstream
+from mcptop.gateway.expectations import Refusal, without_state
+from mcptop.gateway.interfaces import Downstream, NoUpstream, Party, Upstream
+from mcptop.gateway.list_tracker import ListTracker, meta_text
+from mcptop.gateway.lists import LISTS, TOOLS, WholeList, notice_of_change
 from mcptop.gateway.log_messages import LOG_MESSAGE
 from mcptop.gateway.message import REQUEST, RESPONSE, TOOL_CALL, Message
-from mcptop.gateway.opener import Opener
 from mcptop.gateway.own_requests import OwnRequests
-from mcptop.gateway.replay import WORDS, Script, changeable_lists, own_script
-from mcptop.gateway.requests import MAX_OPEN, Open, OpenRequests
+from mcptop.gateway.replay import Script, essential_meta, own_script
+from mcptop.gateway.requests import Open, OpenRequests
+from mcptop.gateway.server_facts import ServerFacts
 from mcptop.gateway.server_requests import Questions
 from mcptop.gateway.tasks import OpenTasks
 from mcptop.lifecycle.effects import Obstacle
 
 # opencode gets every prompt as it opens.
 HOUSEKEEPING = (rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN, "prompts/get")
+SUBSCRIBED = "has a subscription"
+MAX_LISTS = 32
+SENT_TOGETHER = 0.05
+"""Seconds for which a refusal waits, so that calls which were sent together are all refused."""
+LIST_TIMEOUT = 30.0
+"""Seconds for which a call waits for the list of tools that it is to be checked against."""
 
 
 class Phase(Enum):
@@ -41,10 +50,6 @@ class Phase(Enum):
     OPENING = auto()
     RELAYING = auto()
     HOLDING = auto()
-
-
-# Looking a member up on its enum is slow enough to show in a call's time.
-_RELAYING, _HOLDING, _OK = Phase.RELAYING, Phase.HOLDING, Outcome.OK
 
 
 class Session:
@@ -63,28 +68,16 @@ class Session:
         """If the server refuses `initialize`, try `server/discover`."""
         self.closed_with: str | None = None
         """The error for every request, once it will have no further generation."""
-        self.opener: Opener | None = None
-        self.before_calls: Sequence[Callable[[Message], None]] = ()
-        self.after_calls: Sequence[Callable[[Message, Outcome], None]] = ()
-        """These two are told of each request that is sent to the server, and must not raise."""
         self.progress = Progress()
-        self.on_tools: Callable[[Script | None, Sequence[Message], bool], None] = lambda *_: None
-        """Gets pages of the list of tools, with who asked and whether they begin the list."""
-        self.on_log: Callable[[Message], None] = lambda _: None
         self.tasks = OpenTasks()
-        self.pushes: str | None = None
-        """How its present generation has shown that it speaks unasked."""
-        self._greets_itself = script.is_settled and script.protocol is None
+        self.server = self._new_facts(None, self.last_active)
+        self.server.lists.close()
         self._upstream = upstream
         self._downstream = downstream
+        self._to_client: Downstream | ids.Aliases = downstream
         self._aliases: ids.Aliases | None = None
         self._calls = calls
-        self._generation: int | None = None
         self._has_spoken = script.protocol is not None
-        self._announces_changes = False
-        self._is_ready = self._was_used = False
-        self._has_said_initialized = self._has_listed_tools = False
-        self._first_method: str | None = None
         self._on_next_answer: Callable[[], None] | None = None
         for listen in map(rpc.build, script.listens):
             entry = self.requests.sent[listen.key] = Open(listen, self.last_active)
@@ -103,18 +96,10 @@ class Session:
         return bool(self.script.subscriptions or self.script.listens)
 
     @property
-    def is_lazy(self) -> bool:
-        return self.opener is not None and self.opener.catalog.is_on
-
-    @property
     def awaits_events(self) -> bool:
-        """If it is lazy, a listen for list changes does not count: the next start reports those."""
-        if not self.is_lazy:
-            return self.subscribed
-        listens = self.script.listens
-        return bool(self.script.subscriptions) or any(
-            map(catalog.listens_for_more_than_lists, listens)
-        )
+        """True if a client has subscribed to more than list changes, which a new start reports."""
+        listens = map(opening.listens_for_more_than_lists, self.script.listens)
+        return bool(self.script.subscriptions) or any(listens)
 
     @property
     def anchor(self) -> str | None:
@@ -126,7 +111,7 @@ class Session:
             return "awaits its client's input"
         if self.tasks.any_open(now):
             return "has a task open"
-        return "has a subscription" if self.awaits_events else None
+        return SUBSCRIBED if self.awaits_events else None
 
     @property
     def anchored(self) -> bool:
@@ -134,41 +119,33 @@ class Session:
 
     @property
     def was_used(self) -> bool:
-        """Its present generation has had a request that does more than list."""
-        return self._was_used
+        """True if its latest generation has had a request that does more than list."""
+        return self.server.was_used
 
     @property
     def has_only_been_probed(self) -> bool:
         """Some legacy servers die of a client's `server/discover`."""
-        return self._first_method == rpc.DISCOVER and not self._is_ready
+        return self.server.first_method == rpc.DISCOVER and not self.server.is_ready
 
     def in_flight(self) -> list[CallRecord]:
         now = self._upstream.now()
         calls = (e for e in self.requests if e.request.method not in (rpc.LISTEN, rpc.PING))
         return [
-            entry_for(e.request, e.began, now, self._generation, Outcome.PENDING) for e in calls
+            entry_for(e.request, e.began, now, self.server.number, Outcome.PENDING) for e in calls
         ]
 
     def awaits(self, answer: Message) -> bool:
         sent = self.requests.sent
         return ids.among(answer.key, sent) in sent or self.own.awaits(answer)
 
+    def party_of(self, request: Message) -> Party | None:
+        return self._downstream.party_of(self, request)
+
     # From the client.
 
     def from_client(self, message: Message) -> None:
         if message.kind is REQUEST:
-            key, sent = message.key, self.requests.sent
-            if (
-                message.method == TOOL_CALL
-                and self.phase is _RELAYING
-                and self._was_used
-                and not (self.requests.held or key in sent or key in self.own.taken)
-                and len(sent) < MAX_OPEN
-                and self.closed_with is None
-            ):
-                self._relay_call(message)
-            else:
-                self._on_client_request(message)
+            self._on_client_request(message)
         elif message.kind is RESPONSE:
             if (answer := self.questions.answered(message)) and self.phase is not Phase.ABSENT:
                 self.last_active = self._upstream.now()
@@ -189,7 +166,7 @@ class Session:
             self.requests.followers.append((handshake, notification))
             if handshake.request.key not in self.requests.sent:
                 return
-        elif self._has_said_initialized or self.phase in (Phase.ABSENT, Phase.OPENING):
+        elif self.server.has_said_initialized or self.phase in (Phase.ABSENT, Phase.OPENING):
             return
         self._upstream.send(notification.line)
 
@@ -202,103 +179,126 @@ class Session:
             self._fail(entry, Obstacle.ENDED, self.closed_with)
         elif self.requests.is_full:
             self._fail(entry, rpc.OVERLOADED, "too many requests await an answer")
-        elif self.phase is Phase.RELAYING and not self.requests.held:
+        elif self.phase is not Phase.RELAYING or requests.held:
+            if not self._answer_liveness_check(request):
+                requests.hold(entry)
+                self._upstream.demand_changed()
+        elif self._awaits_tools(request) or self._refusal_of(request):
+            requests.hold(entry)
+            self._upstream.call_later(SENT_TOGETHER, self._send_held)
+        else:
             self._send(entry)
-        elif not (self._answer_liveness_check(request) or self._answer_from_catalog(entry)):
-            self.requests.hold(entry)
-            self._upstream.demand_changed()
 
     def _renamed(self, request: Message) -> Message:
         if self._aliases is None:
-            self._downstream = self._aliases = ids.Aliases(self._downstream, self.own.free)
+            self._to_client = self._aliases = ids.Aliases(self._downstream, self.own.free)
         return self._aliases.rename(request, self.own.take_id())
 
     def _answer_liveness_check(self, request: Message) -> bool:
-        """So that a host's health checks wake nothing."""
-        greeting = self.greetings.get(rpc.DISCOVER)
+        """Answers a host's health checks, so that they wake nothing. An opening is not one."""
+        greeting, party = self.greetings.get(rpc.DISCOVER), self.party_of(request)
+        is_repeated = party is not None and party.script.is_settled
         if request.method == rpc.PING and self.script.initialize and self.script.protocol:
-            self._downstream.deliver(rpc.result(request.id, {}))
-        elif request.method == rpc.DISCOVER and greeting and self.script.meta:
-            self._downstream.deliver(greeting.with_id(request.id))
+            self._to_client.deliver(rpc.result(request.id, {}))
+        elif request.method == rpc.DISCOVER and greeting and self.script.meta and is_repeated:
+            self._to_client.deliver(greeting.with_id(request.id))
         else:
             return False
-        return True
-
-    def _answer_from_catalog(self, entry: Open) -> bool:
-        opener, request = self.opener, entry.request
-        if opener is None or self.phase is not Phase.ABSENT or self.waiting or not self.is_lazy:
-            return False
-        if self._greets_itself:
-            if catalog.question_of(request) is None or not self._greet_from_catalog(opener):
-                return False
-            if self._downstream.intercept(request):
-                return True
-        if (answer := opener.answer(request)) is None:
-            return False
-        opener.catalog.note_answered()
-        if request.method == rpc.LISTEN:
-            self.requests.sent[request.key] = entry
-            self._acknowledge(entry, answer.with_meta(rpc.META_SUBSCRIPTION, request.id))
-        else:
-            self._pass_on(entry, answer.with_id(request.id))
-        return True
-
-    def _greet_from_catalog(self, opener: Opener) -> bool:
-        if (stored := opener.stored_greetings(may_change_era=self.may_change_era)) is None:
-            return False
-        script, self.greetings = stored
-        self.learn(script.greeted(self.greetings[script.greeting()[0]]))
-        opener.catalog.note_answered()
         return True
 
     def _send(self, entry: Open) -> None:
         request = entry.request
         if self._downstream.intercept(request):
             return
-        if self.opener is not None and (page := self.opener.later_page(request)):
-            self._pass_on(entry, page.with_id(request.id))
-            return
         if request.method != rpc.PING and request.method != rpc.DISCOVER:
             self.last_active = max(self.last_active, entry.began)
-        if not self._was_used:
+        if not self.server.was_used:
             self._note_use(request.method)
         self.questions.note_retry(request)
-        for tell in () if entry.was_sent else self.before_calls:
-            tell(request)
+        if not entry.was_sent:
+            self._upstream.on_request(request)
         entry.was_sent = True
         if self._upstream.send(request.line):
             self.requests.sent[request.key] = entry
+            self._note_call(request)
         else:
-            self._hold_for_next(entry)
-
-    def _relay_call(self, request: Message) -> None:
-        """`_send` for nearly every call. What can wait is done while the server is at work."""
-        if self._downstream.intercept(request):
-            return
-        for tell in self.before_calls:
-            tell(request)
-        is_taken = self._upstream.send(request.line)
-        entry = Open(request, self._upstream.now())
-        entry.was_sent, self.last_active = True, entry.began
-        entry.is_plain_call = self._is_ready and self.script.is_settled
-        self.questions.note_retry(request)
-        if is_taken:
-            self.requests.sent[request.key] = entry
-        else:
-            self._hold_for_next(entry)
-
-    def _hold_for_next(self, entry: Open) -> None:
-        """Its generation has died and nobody knows yet."""
-        self.phase = Phase.HOLDING
-        self.requests.hold(entry)
+            # The generation has died, and nobody knows yet.
+            self.phase = Phase.HOLDING
+            self.requests.hold(entry)
 
     def _note_use(self, method: str) -> None:
-        self._first_method = self._first_method or method
+        self.server.first_method = self.server.first_method or method
         if method not in HOUSEKEEPING and not method.endswith("/list"):
-            self._was_used = True
+            self.server.lists.is_fresh = False
             self._upstream.about_to_be_used()
-            if not self.script.used:
-                self.learn(replace(self.script, used=True))
+
+    def _send_held(self) -> None:
+        if self.phase is not Phase.RELAYING:
+            return
+        if any(self._awaits_tools(entry.request) for entry in list(self.requests.held.values())):
+            return
+        self._refuse_held(self._refusal_of)
+        for entry in self.requests.take_held():
+            if self.phase is Phase.RELAYING:
+                self._send(entry)
+            else:
+                self.requests.hold(entry)
+            if self.requests.followers and self.phase is Phase.RELAYING:
+                for notification in self.requests.take_followers(entry):
+                    self.from_client(notification)
+
+    # What a client expects of its calls.
+
+    def _caller_of(self, request: Message) -> Party | None:
+        """Returns who sent a call that may act on the server's state, or else None."""
+        return self.party_of(request) if expectations.acts_on_state(request) else None
+
+    def _note_call(self, request: Message) -> None:
+        party, number = self._caller_of(request), self.server.number
+        if party and party.script.called != number and not self._upstream.is_stateless:
+            party.learn(replace(party.script, called=number, loss=None))
+
+    def _has_lost_state(self, party: Party) -> bool:
+        has_lost = expectations.has_lost_state(party.script, self.server)
+        return has_lost and not self._upstream.is_stateless
+
+    def _refusal_of(self, request: Message) -> Refusal | None:
+        if (party := self._caller_of(request)) is None:
+            return None
+        if self._has_lost_state(party):
+            return expectations.lost_state(party.script.loss)
+        return expectations.changed_definition(party.script, request, self.server)
+
+    def _awaits_tools(self, request: Message) -> bool:
+        """True if a call has to wait for the list of tools, which is then being fetched."""
+        party, lists = self._caller_of(request), self.server.lists
+        if party is None or not expectations.needs_tools(party.script, request, self.server):
+            return False
+        if not lists.is_fetching_tools:
+            asker = Script(initialize=self.script.initialize, meta=essential_meta(request) or None)
+            lists.fetch(TOOLS, asker, announces=False)
+        if not self.server.has_list_deadline:
+            self.server.has_list_deadline = True
+            self._upstream.call_later(LIST_TIMEOUT, partial(self._give_up_list, self.server.number))
+        return True
+
+    def _give_up_list(self, generation: int | None) -> None:
+        if generation == self.server.number:
+            self.server.lists.has_all_tools = True
+            self._send_held()
+
+    def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> None:
+        """Judges all held calls before any client is told, since none was sent knowing of it."""
+        held = [entry.request for entry in self.requests.held.values()]
+        judged = [(each, self.party_of(each), refusal_of(each)) for each in held]
+        for request, party, refusal in judged:
+            if party and refusal and (entry := self.requests.take(request.key)):
+                text = self._upstream.describe(refusal.predicate)
+                self._fail(entry, refusal.code, text, refusal.data)
+                # After the error, so that a kill in between tells the client twice and not never.
+                party.learn(refusal.told(party.script))
+                for notification in self.requests.take_followers(entry):
+                    self.from_client(notification)
 
     def _on_client_cancellation(self, cancellation: Message) -> None:
         key = ids.among(rpc.key_of(cancellation.params.get("requestId")), self.requests)
@@ -321,9 +321,6 @@ class Session:
 
     def from_server(self, message: Message) -> None:
         entry = self.requests.sent.pop(message.key, None) if message.kind is RESPONSE else None
-        if entry and entry.is_plain_call and message.is_plain_success and not self._on_next_answer:
-            self._relay_answer(entry, message)
-            return
         self.own.last_heard = self._upstream.now()
         if message.kind is RESPONSE:
             if self._on_next_answer is not None:
@@ -334,10 +331,10 @@ class Session:
             else:
                 self._on_other_answer(message)
             return
-        if pushes.is_push(message) and not self.busy:
-            self.pushes = pushes.PUSHES
+        if not self.busy:
+            self.server.note_unasked(message, self.own.last_heard)
         if message.kind is REQUEST:
-            self._downstream.deliver(self.questions.asked(message))
+            self._to_client.deliver(self.questions.asked(message))
         elif message.method == rpc.LISTENING:
             self._on_listening(message)
         elif message.method == rpc.CANCELLED:
@@ -345,16 +342,16 @@ class Session:
             if entry and entry.request.method == rpc.LISTEN:
                 del self.requests.sent[entry.request.key]
                 self._settle(entry, Outcome.CANCELLED)
-            self._downstream.deliver(self.questions.withdrawn(message))
+            self._to_client.deliver(self.questions.withdrawn(message))
         else:
             if message.method == PROGRESS:
                 self.progress.note(message, self.own.last_heard)
             elif message.method == LOG_MESSAGE:
-                self.on_log(message)
+                self._upstream.on_log(message)
             self.tasks.note_notification(message)
-            opener = self.opener if message.method.endswith("/list_changed") else None
-            if opener is None or not self.is_lazy or opener.note_list_changed(message):
-                self._downstream.deliver(message)
+            is_change = message.method.endswith("/list_changed")
+            if not is_change or self.server.lists.note_change(self.script, message):
+                self._to_client.deliver(message)
 
     def _sent_as(self, key: Hashable) -> Open | None:
         return self.requests.sent.get(ids.among(key, self.requests.sent))
@@ -364,7 +361,7 @@ class Session:
             answer.key = entry.request.key
             self._on_answer(self.requests.sent.pop(answer.key), answer)
         elif not self.own.take_answer(answer):
-            self._downstream.deliver(answer)
+            self._to_client.deliver(answer)
 
     def _pass_on(self, entry: Open, answer: Message) -> None:
         if not answer.is_error:
@@ -372,21 +369,8 @@ class Session:
             self.learn(self.script.after_success(entry.request, answer))
             if entry.request.method == rpc.DISCOVER:
                 self.greetings[rpc.DISCOVER] = answer
-            elif entry.request.method == catalog.TOOLS:
-                asker = catalog.script_for(entry.request, self.script)
-                self.on_tools(asker, [answer], "cursor" not in entry.request.params)
-        self._downstream.deliver(answer)
+        self._to_client.deliver(answer)
         self._settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK)
-
-    def _relay_answer(self, entry: Open, answer: Message) -> None:
-        """`_on_answer` for nearly every call. What can wait is done while the client reads."""
-        self._downstream.deliver(answer)
-        now = self.last_active = self.own.last_heard = self._upstream.now()
-        for tell in self.after_calls:
-            tell(entry.request, _OK)
-        self._calls.add(entry_for(entry.request, entry.began, now, self._generation, _OK))
-        if self.phase is _HOLDING:
-            self._upstream.demand_changed()
 
     def _on_answer(self, entry: Open, answer: Message) -> None:
         request, before = entry.request, self.script
@@ -397,24 +381,43 @@ class Session:
         if request.method != TOOL_CALL:
             self._note_answer(entry, answer, before)
         # After a refused probe the server may yet die of it, and the real handshake is to come.
-        if not self._is_ready and not (answer.is_error and request.method == rpc.DISCOVER):
+        if not self.server.is_ready and not (answer.is_error and request.method == rpc.DISCOVER):
             self.become_ready()
-        if self.phase is _HOLDING:
+        if self.phase is Phase.HOLDING:
             self._upstream.demand_changed()
 
     def _note_answer(self, entry: Open, answer: Message, before: Script) -> None:
-        """To anything but a tool call."""
+        """Takes the answer to anything but a tool call. `before` is the script as it was asked."""
         request = entry.request
-        if request.method in catalog.GREETINGS:
-            self.pushes = self.pushes or pushes.declared_in(answer)
+        self.server.note_wait(entry.began, self._upstream.now())
+        if request.method in opening.GREETINGS:
+            self.server.note_greeting(answer)
             self.requests.take_followers(entry)
         if request.method == rpc.INITIALIZE and not answer.is_error:
-            self._has_said_initialized = False
+            self.server.has_said_initialized = False
             self._give_up_probes()
-        elif request.method == catalog.TOOLS:
-            self._has_listed_tools = True
-        if self.opener is not None:
-            self.opener.note_answer(request, answer, before)
+        self._note_opening(request, answer, before)
+
+    def _note_opening(self, request: Message, answer: Message, before: Script) -> None:
+        question = opening.question_of(request)
+        asker = opening.script_for(request, before) if question else None
+        if request.method in LISTS:
+            self.server.lists.note_page(asker, request, answer)
+        elif asker is not None and question is not None:
+            self._upstream.on_opening_answer(asker, question, answer)
+
+    def _on_list(self, asker: Script, listing: WholeList, announces: bool) -> None:
+        if announces and listing.method == TOOLS and not self.server.has_listed_tools:
+            self.server.note_wait(self.server.opened, self._upstream.now())
+        self.server.has_listed_tools |= listing.method == TOOLS
+        self._upstream.on_list(asker, listing)
+        name = (listing.method, meta_text(asker))
+        if (given := (*name, listing.content)) not in self.script.lists:
+            others = [other for other in self.script.lists if other[:2] != name]
+            self.learn(replace(self.script, lists=(*others, given)[-MAX_LISTS:]))
+            if announces:
+                self._announce_change(listing.method)
+        self._send_held()
 
     def _give_up_probes(self) -> None:
         """Some servers ignore one. It would count as a call in flight for ever."""
@@ -426,38 +429,66 @@ class Session:
     def _on_listening(self, acknowledgement: Message) -> None:
         entry = self._sent_as(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
         if entry is None:
-            self._downstream.deliver(acknowledgement)
+            self._to_client.deliver(acknowledgement)
         elif not entry.acknowledged:
             self._acknowledge(entry, acknowledgement)
-            if self.opener is not None:
-                self.opener.note_answer(entry.request, acknowledgement, self.script)
+            self._note_opening(entry.request, acknowledgement, self.script)
             self.become_ready()
 
     def _acknowledge(self, listen: Open, acknowledgement: Message) -> None:
         listen.acknowledged = True
         script = self.script.after_success(listen.request, acknowledgement)
         self.learn(script.with_listens(self.requests.listens))
-        self._downstream.deliver(acknowledgement)
+        self._to_client.deliver(acknowledgement)
 
-    def announce_change(self, word: str) -> None:
-        """Of the list of tools, prompts or resources."""
-        notice = rpc.notification(f"notifications/{word}/list_changed")
+    def _announce_change(self, method: str) -> None:
+        notice, word = rpc.notification(notice_of_change(method)), LISTS[method][1]
         if self.script.initialize is not None:
-            self._downstream.deliver(notice)
+            self._to_client.deliver(notice)
         for listen in self.requests.listens:
             wanted = rpc.members(listen.params.get("notifications"))
             if rpc.decode(wanted.get(f"{word}ListChanged")):
-                self._downstream.deliver(notice.with_meta(rpc.META_SUBSCRIPTION, listen.id))
+                self._to_client.deliver(notice.with_meta(rpc.META_SUBSCRIPTION, listen.id))
 
     # From the instance.
 
-    def open(self, generation: int, *, woken: bool) -> None:
+    def answer_held(self, request: Message, answer: Message) -> None:
+        """Answers a held request in the server's place. The script learns as from a real answer."""
+        if (entry := self.requests.take(request.key)) is None:
+            return
+        if request.method == rpc.LISTEN:
+            self.requests.sent[request.key] = entry
+            self._acknowledge(entry, answer.with_meta(rpc.META_SUBSCRIPTION, request.id))
+            return
+        asker = opening.script_for(request, self.script)
+        self._pass_on(entry, answer.with_id(request.id))
+        if request.method in LISTS and asker is not None:
+            self._on_list(asker, WholeList(request.method, [answer], False), False)
+
+    def assume_greeted(self, script: Script, greetings: dict[str, Message]) -> None:
+        """Takes the answers to the session's own handshake from somewhere other than the server."""
+        self.greetings = greetings
+        self.learn(script.greeted(greetings[script.greeting()[0]]))
+
+    def offer_downstream(self, request: Message) -> bool:
+        """True if a switchboard has answered the held request, or moved it to another session."""
+        entry = self.requests.take(request.key)
+        if entry is None or self._downstream.intercept(request):
+            return True
+        self.requests.hold(entry)
+        return False
+
+    def _new_facts(self, generation: int | None, now: float) -> ServerFacts:
+        return ServerFacts(
+            number=generation, opened=now, lists=ListTracker(self.own, self._on_list)
+        )
+
+    def open(self, generation: int) -> None:
         """A generation's pipes are connected."""
-        self._generation = generation
-        self._is_ready = self._was_used = self._has_said_initialized = False
-        self._first_method = self.pushes = None
-        # Told of changes, an unused connection would list again, wake again, and so on.
-        self._announces_changes = self._has_spoken and (self.script.used or not woken)
+        self.server = self._new_facts(generation, self._upstream.now())
+        for party in self._downstream.parties(self):
+            if party.script.asleep:
+                party.learn(replace(party.script, asleep=False))
         self.questions.prefix = f"mcptop-{generation}-" if self._has_spoken else None
         self._has_spoken = True
         self.own.begin(generation)
@@ -474,9 +505,9 @@ class Session:
 
     def _on_greeting(self, script: Script, method: str, answer: Message) -> None:
         self.greetings[method] = answer
-        self.pushes = self.pushes or pushes.declared_in(answer)
-        if self.opener is not None:
-            self.opener.note_greeting(script, method, answer)
+        self.server.note_greeting(answer)
+        self.server.note_wait(self.server.opened, self._upstream.now())
+        self._upstream.on_opening_answer(script, method, answer)
         known_to_work = method == rpc.DISCOVER and script.protocol is not None
         if answer.is_error and not known_to_work:
             if self.may_change_era and len(self.greetings) == 1:
@@ -489,31 +520,25 @@ class Session:
         if script.protocol not in (None, protocol):
             self._upstream.warn(f"now speaks {protocol}, where its clients had {script.protocol}")
         self.learn(replace(script, protocol=protocol))
-        self._replay(answer)
+        self._replay()
 
-    def _replay(self, greeting: Message) -> None:
-        opener = self.opener if self.is_lazy and self.script.lists else None
+    def _replay(self) -> None:
         if self.script.initialize is not None:
             self._upstream.send(rpc.notification(rpc.INITIALIZED).line)
-            self._has_said_initialized = True
+            self.server.has_said_initialized = True
             for method, params in self.script.settings():
                 self.own.ask(method, params, None)
         for listen in self.requests.listens:
             self._upstream.send(listen.line)
-        if opener is not None:
-            # Before the call that woke it, which might change them.
-            opener.compare()
-        elif self._announces_changes:
-            # A modern server may refuse `server/discover`, and then says nothing of its lists.
-            for word in WORDS if greeting.is_error else changeable_lists(greeting):
-                self.announce_change(word)
+        # Before the call that woke the server, which might change its lists.
+        self.server.lists.compare(self.script)
         self.become_ready()
         if self.phase is Phase.OPENING:
             self.release()
 
     def become_ready(self) -> None:
-        if not self._is_ready and self.phase is not Phase.ABSENT:
-            self._is_ready = True
+        if not self.server.is_ready and self.phase is not Phase.ABSENT:
+            self.server.is_ready = True
             self._upstream.handshake_succeeded()
 
     def release(self) -> None:
@@ -521,23 +546,20 @@ class Session:
         self.phase = Phase.RELAYING
         while self.requests.notifications:
             self._upstream.send(self.requests.notifications.popleft().line)
-        for entry in self.requests.take_held():
-            if self.phase is Phase.RELAYING:
-                self._send(entry)
-            else:
-                self.requests.hold(entry)
-            if self.requests.followers and self.phase is Phase.RELAYING:
-                for notification in self.requests.take_followers(entry):
-                    self.from_client(notification)
+        self._send_held()
 
     def cancel(self, request: Message, code: int, text: str) -> None:
         """As if its client had, except that the client awaits an answer, and gets only this one."""
         was_sent = request.key in self.requests.sent
         params = {"requestId": request.id, "reason": text}
         self._on_client_cancellation(rpc.notification(rpc.CANCELLED, params))
-        self._downstream.deliver(rpc.error(request.id, code, text))
+        self._to_client.deliver(rpc.error(request.id, code, text))
         if was_sent:
             self.own.discard_answer(request.key)
+
+    def end_untold(self) -> None:
+        """The user is replacing this generation, and needs no error about the state it held."""
+        self.server.ends_untold = True
 
     def hold(self) -> None:
         if self.phase is not Phase.ABSENT:
@@ -549,11 +571,9 @@ class Session:
         if self.phase is Phase.RELAYING and self.script.is_settled:
             self.hold()
             # Some servers die of a ping. What the client itself has asked is known to be safe.
-            has_listed = self._has_listed_tools or catalog.TOOLS in (
-                e[0] for e in self.script.lists
-            )
+            has_listed = any(method == TOOLS for method, _, _ in self.script.lists)
             if has_listed and self.script.initialize is not None:
-                self.own.ask(catalog.TOOLS, {}, None)
+                self.own.ask(TOOLS, {}, None)
             else:
                 self.own.ask(*self.script.liveness_check(), None)
 
@@ -564,37 +584,55 @@ class Session:
         """
         held = self.requests.take_held()
         for entry in list(self.requests.sent.values()):
-            if entry.request.method in catalog.GREETINGS:
+            if entry.request.method in opening.GREETINGS:
                 self.requests.hold(self.requests.sent.pop(entry.request.key))
         for entry in held:
             self.requests.hold(entry)
 
-    def lost(self, code: int, text: str, *, died_of_probe: bool = False) -> None:
-        """The generation has gone. What was sent to it gets an error; what is held stays held."""
+    def lost(self, predicate: str, *, died_of_probe: bool = False, slept: bool = False) -> None:
+        """The generation has gone. What was sent to it gets an error; what is held stays held.
+
+        `predicate` says how it ended, as words that follow the server's name.
+        """
         self.phase = Phase.ABSENT
         self._on_next_answer = None
         self.own.begin(None)
         self.tasks.clear()
-        if self.opener is not None:
-            self.opener.note_lost()
+        text = self._upstream.describe(predicate)
+        tells = not (self.server.ends_untold or self._upstream.is_stateless)
+        told: list[Party] = []
         for entry in self.requests.take_sent(listens_too=False):
             if died_of_probe and entry.request.method == rpc.INITIALIZE:
                 # It queued behind the probe that killed the server, so it was never read.
                 self.requests.hold(entry)
-            else:
+            elif died_of_probe:
                 # A client takes "no such method" as its cue to fall back to `initialize`.
-                error = self._fail(entry, rpc.METHOD_NOT_FOUND if died_of_probe else code, text)
-                if died_of_probe and self.opener is not None:
-                    self.opener.note_answer(entry.request, error, self.script)
+                error = self._fail(entry, rpc.METHOD_NOT_FOUND, text)
+                self._note_opening(entry.request, error, self.script)
+            elif tells and (party := self._caller_of(entry.request)):
+                told.append(party)
+                cut_off = self._upstream.describe(expectations.cut_off(predicate))
+                self._fail(entry, Obstacle.ENDED, cut_off)
+            else:
+                self._fail(entry, Obstacle.ENDED, text)
         for cancellation in self.questions.abandon(text):
-            self._downstream.deliver(cancellation)
-        self._generation = None
+            self._to_client.deliver(cancellation)
+        if told:
+            refusal = expectations.lost_state(predicate)
+            self._refuse_held(lambda call: refusal if self._caller_of(call) in told else None)
+        for party in self._downstream.parties(self):
+            script = replace(party.script, asleep=True) if slept else party.script
+            if script.called is not None and script.called == self.server.number:
+                is_owed = tells and party not in told
+                script = replace(script, loss=predicate) if is_owed else without_state(script)
+            party.learn(script)
+        self.server.number = None
+        self.server.lists.close()
 
     def detach(self) -> None:
         """It has been closed. Letting go of its instance frees both without the cycle collector."""
         self._upstream = NoUpstream(self._upstream.now())
-        self.own, self.opener = OwnRequests(self._upstream), None
-        self.before_calls = self.after_calls = ()
+        self.own = OwnRequests(self._upstream)
 
     def refuse(self, code: int, text: str, *, listens_too: bool = False) -> None:
         """Answer the held requests with an error."""
@@ -603,15 +641,17 @@ class Session:
         for entry in self.requests.take_held() + listens:
             self._fail(entry, code, text)
 
-    def _fail(self, entry: Open, code: int, text: str) -> Message:
-        self._downstream.deliver(error := rpc.error(entry.request.id, code, text))
+    def _fail(
+        self, entry: Open, code: int, text: str, data: dict[str, object] | None = None
+    ) -> Message:
+        self._to_client.deliver(error := rpc.error(entry.request.id, code, text, data))
         self._settle(entry, Outcome.FAILED)
         return error
 
     def _settle(self, entry: Open, outcome: Outcome) -> None:
         method = entry.request.method
-        for tell in self.after_calls if entry.was_sent else ():
-            tell(entry.request, outcome)
+        if entry.was_sent:
+            self._upstream.on_outcome(entry.request, outcome)
         if entry.acknowledged:
             self.learn(self.script.with_listens(self.requests.listens))
         if method == rpc.PING or (method == rpc.DISCOVER and outcome is Outcome.ERROR):
@@ -620,10 +660,10 @@ class Session:
         if method != rpc.DISCOVER:
             self.last_active = now
         if not entry.acknowledged:
-            record = entry_for(entry.request, entry.began, now, self._generation, outcome)
+            record = entry_for(entry.request, entry.began, now, self.server.number, outcome)
             self._calls.add(record, was_sent=entry.was_sent)
 
     def learn(self, script: Script) -> None:
         if script is not self.script:
             self.script = script
-            self._downstream.remember(script)
+            self._to_client.remember(script)

@@ -25,9 +25,13 @@ def as_text(script: Script) -> str:
 
 def from_text(text: str) -> Script:
     try:
-        return msgspec.convert(json.loads(text), Script)
+        fields = json.loads(text)
+        script = msgspec.convert(fields, Script)
     except ValueError:
         return Script()
+    # 0.2.0 stored no `called`. Its `used` was kept up only by sessions that also kept `lists`.
+    may_have_called = "called" not in fields and (fields.get("used") or not script.lists)
+    return replace(script, called=0) if may_have_called else script
 
 
 def without(script: Script, is_unfit: IsUnfit) -> Script:
@@ -58,7 +62,6 @@ def without(script: Script, is_unfit: IsUnfit) -> Script:
         level=script.level if is_fit(script.level) else None,
         subscriptions=tuple(filter(is_fit, script.subscriptions)),
         listens=tuple(filter(is_fit, script.listens)),
-        # Without them, the client is told at the next start that its lists may have changed.
         lists=script.lists if is_fit(script.lists) else (),
     )
     lost = len(script.subscriptions + script.listens) - len(fit.subscriptions + fit.listens)

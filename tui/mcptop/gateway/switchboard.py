@@ -5,12 +5,12 @@ one, or the modern one if it has no other. A client that wants another gets a se
 unless the server turns out not to offer it.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 
 from mcptop.gateway import ids, renumbering, tasks
 from mcptop.gateway import message as rpc
-from mcptop.gateway.interfaces import Client
+from mcptop.gateway.interfaces import Client, Party
 from mcptop.gateway.log_messages import LEVELS, LOG_MESSAGE
 from mcptop.gateway.message import NOTIFICATION, REQUEST, RESPONSE, TOOL_CALL, Message
 from mcptop.gateway.replay import Script
@@ -189,10 +189,13 @@ class Switchboard:
     def members_of(self, session: Session) -> list[Member]:
         return [member for member in self.members if self.current_session(member) is session]
 
-    def script_of_sender(self, request: Message) -> Script:
-        """Of a request as a session got it from here."""
+    def member_at(self, session: Session, request: Message) -> Member | None:
+        """Returns who sent a request, unless the request is about to move to another session."""
         route = self._routes.get(request.key)
-        return Script() if route is None else route.member.script
+        return route.member if route and self._session_of(route) is session else None
+
+    def _session_of(self, route: Route) -> Session:
+        return self.session_for(route.request.revision or route.member.script.protocol)
 
     def sender_of(self, request: Message) -> Client | None:
         route = self._routes.get(request.key)
@@ -216,14 +219,14 @@ class Switchboard:
 
     def _move(self, request: Message) -> None:
         if route := self._routes.get(request.key):
-            route.session = self.session_for(request.revision or route.member.script.protocol)
+            route.session = self._session_of(route)
             route.session.from_client(request)
 
     def intercept(self, session: Session, request: Message) -> bool:
         if (route := self._routes.get(request.key)) is None:
             return False
         revision = route.request.revision
-        if self.session_for(revision or route.member.script.protocol) is not session:
+        if self._session_of(route) is not session:
             # It was held before the primary session had said what it speaks.
             self._move(request)
         elif request.method == rpc.INITIALIZE:
@@ -339,3 +342,9 @@ class Junction:
 
     def remember(self, script: Script) -> None:
         """Each member stores its own."""
+
+    def party_of(self, session: Party, request: Message) -> Party | None:
+        return self._switchboard.member_at(self.session, request)
+
+    def parties(self, session: Party) -> Sequence[Party]:
+        return list(self._switchboard.members)

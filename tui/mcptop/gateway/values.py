@@ -1,5 +1,6 @@
 """JSON values, read as leniently as hosts read them, and only one level at a time. No I/O."""
 
+import hashlib
 import json
 from collections.abc import Hashable
 from typing import Any
@@ -124,3 +125,8 @@ def key_of(raw: Raw | None) -> Hashable:
 def text_of(raw: Raw | None) -> str | None:
     value = scalar(raw)
     return value if type(value) is str else None
+
+
+def digest(value: object) -> str:
+    """Returns a short hash that is equal for equal JSON values."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]

@@ -11,6 +11,7 @@ from msgspec import Struct
 Auto = Literal["auto"]
 
 DEFAULT_START_TIMEOUT = 120.0
+DEFAULT_SUPERSEDED_TIMEOUT = 1800.0
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -26,7 +27,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     spare: tuple[str, ...] = ()
     share: bool = True
     unused_timeout: float | None = 60.0
-    superseded_timeout: float | None = 1800.0
+    superseded_timeout: float | Auto | None = "auto"
+    """With "auto" the limit is half an hour, and holds only above `max_instances`."""
     idle_timeout: float | None = None
     hang_timeout: float | None = None
     slow_call: float | None = 60.0
@@ -38,6 +40,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_message: int | None = 64 * 2**20
     lazy: bool | None = None
     """None is "auto"."""
+    stateless: bool = False
     catalog_age: float | None = 86400.0
     pool: Literal["project", "machine"] | None = None
     watch: tuple[str, ...] = ()
@@ -47,8 +50,8 @@ class Policy(Struct, frozen=True, kw_only=True):
         """The seconds for which a start may be silent, or None if there is no limit."""
         return DEFAULT_START_TIMEOUT if self.start_timeout == "auto" else self.start_timeout
 
-    def is_lazy(self, *, wrapped: bool) -> bool:
-        """Whether the server starts only when it is called, and sleeps when it is not."""
-        if self.lazy is not None:
-            return self.lazy
-        return wrapped and self.unused_timeout is not None
+    @property
+    def superseded_limit(self) -> float | None:
+        """The seconds after which a used connection counts as abandoned, or None for never."""
+        timeout = self.superseded_timeout
+        return DEFAULT_SUPERSEDED_TIMEOUT if timeout == "auto" else timeout

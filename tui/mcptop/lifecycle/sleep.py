@@ -1,105 +1,221 @@
-"""Which instances give up their generation until their next request.
+"""Decides whether an instance sleeps, which ends its generation until its next request. No I/O.
 
-A host that abandons a connection keeps its pipes open, so no EOF ever comes. The only sign is
-that it has opened a newer one. An instance of a lazy server needs no such sign while it is unused,
-since it has nothing to lose.
+`decide` is the only place that answers this. The tick, `max_instances`, `memory_budget` and
+`status` all describe an instance as `Facts`, and act on or show the one verdict.
+
+By default an instance sleeps only on evidence that nothing is lost: nobody has called it, and it
+has been watched doing nothing. Every other sleep is a guess, made by one of these:
+
+- The user, through a timeout, `stateless`, `lazy` or `memory_budget`.
+- `max_instances`, as the last resort against a host that abandons its connections. Such a host
+  keeps the pipes open, so the only sign is that it has opened a newer one.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcptop.lifecycle.policy import Policy
 from mcptop.units import format_duration
 
-SETTLE = 0.1
-"""Quiet seconds before the cap may take an instance: its client may be between two requests."""
+WINDOW = 30.0
+"""Seconds for which a generation is watched before it sleeps, unless a timeout is shorter."""
+CAP_SETTLE, BUDGET_SETTLE = 0.1, 1.0
+"""Quiet seconds before a limit may take an instance, whose client may be between two requests."""
+HOST_SILENCE = 15.0
+"""Seconds. A request in that time shows that whoever holds a dead host's pipes is the client."""
+JOB_FACTOR, LONGEST_JOB_GRACE = 4, 600.0
+"""A thread that a call started makes a timeout so many times as long, but adds at most so much."""
 
 
-class Candidate(Struct, frozen=True, kw_only=True):
-    """A private instance with a ready generation."""
+class Evidence(Struct, frozen=True, kw_only=True):
+    """What a generation has done since its last request. Each text is a phrase for `status`."""
 
-    instance: int
-    superseded_at: float | None
-    used: bool
-    last_active: float
-    anchored: bool
-    """In a call, subscribed, awaiting input or working unasked."""
-    lazy: bool = False
+    watched_for: float | None = None
+    """The seconds that the latest looks span, or None if there is no recent look."""
+    work: str | None = None
+    """What it did in that time, such as "writes to disk"."""
+    listens: str | None = None
+    holds: str | None = None
+    """What it would lose, such as "holds a file watch"."""
+    restart_cost: str | None = None
+    """Why a second start would be slow or would fail."""
 
-    @property
-    def is_abandoned(self) -> bool:
-        return self.superseded_at is not None and not self.used
+
+class Facts(Struct, frozen=True, kw_only=True):
+    """An instance whose generation is ready. Durations are seconds."""
+
+    idle: float
+    used: bool = False
+    resident: bool = False
+    in_a_call: bool = False
+    anchor: str | None = None
+    """What its client still waits for, such as a task or a subscription."""
+    superseded_for: float | None = None
+    """Since its host opened a newer connection. A shared instance counts from its last client."""
+    deserted_for: float | None = None
+    """Since its host exited, if no request has come after that."""
+    pushes: str | None = None
+    call_started_process: bool = False
+    call_started_thread: bool = False
+    evidence: Evidence = Evidence()
+    over_cap: bool = False
+    """True if its server has more than `max_instances` awake."""
+    over_budget: str | None = None
+    """If the servers hold more than `memory_budget`, the words that say so."""
+
+    def later(self, seconds: float = WINDOW) -> "Facts":
+        """Returns the facts as they will be if nothing happens, and nothing new is seen."""
+        superseded_for = None if self.superseded_for is None else self.superseded_for + seconds
+        return replace(
+            self,
+            idle=self.idle + seconds,
+            superseded_for=superseded_for,
+            evidence=replace(self.evidence, watched_for=seconds),
+        )
+
+
+class Verdict(Struct, frozen=True):
+    sleeps: bool
+    reason: str
+
+
+def decide(facts: Facts, policy: Policy) -> Verdict:
+    if facts.resident:
+        return Verdict(False, "configured to stay up")
+    if facts.in_a_call:
+        return Verdict(False, "in a call")
+    if facts.deserted_for is not None and facts.deserted_for >= HOST_SILENCE:
+        return Verdict(True, "its host has gone, and its connection is silent")
+    if facts.anchor is not None:
+        return Verdict(False, facts.anchor)
+    rules = (_by_unused_timeout, _by_users_timeouts, _by_cap, _by_budget)
+    verdicts = [verdict for rule in rules if (verdict := rule(facts, policy))]
+    sleeps = (verdict for verdict in verdicts if verdict.sleeps)
+    return next(sleeps, None) or next(iter(verdicts), None) or Verdict(False, _wait(facts, policy))
+
+
+def window_of(policy: Policy) -> float:
+    timeouts = (WINDOW, policy.unused_timeout, policy.idle_timeout, policy.superseded_limit)
+    return min(timeout for timeout in timeouts if timeout is not None)
+
+
+def is_worth_watching(facts: Facts, policy: Policy) -> bool:
+    """True if the instance would sleep after a window in which it was seen to do nothing."""
+    later = replace(facts, evidence=Evidence()).later(max(window_of(policy), BUDGET_SETTLE))
+    return policy.lazy is None and decide(later, policy).sleeps
 
 
 def superseded(connections: Sequence[tuple[int, Hashable]]) -> set[int]:
-    """From (instance, host) of the open connections, oldest first: all but each host's newest."""
+    """Takes the (instance, host) of each connection, oldest first, and drops each host's newest."""
     newest = {host: instance for instance, host in connections}
     return {instance for instance, _ in connections} - set(newest.values())
 
 
-def choose_sleepers(
-    candidates: Sequence[Candidate],
-    alive: int,
-    policy: Policy,
-    now: float,
-    has_started_processes: Callable[[int], bool],
-) -> dict[int, str]:
-    """Each instance that sleeps now, with the reason. `candidates` come oldest first."""
-    free = [candidate for candidate in candidates if not candidate.anchored]
-    sleepers = {}
-    for candidate in free:
-        reason = _timed_out(candidate, policy, now)
-        if reason and not (candidate.used and has_started_processes(candidate.instance)):
-            sleepers[candidate.instance] = reason
-    for candidate in free:
-        if policy.max_instances is None or alive - len(sleepers) <= policy.max_instances:
-            break
-        if candidate.is_abandoned and now - candidate.last_active >= SETTLE:
-            reason = f"superseded and unused, over max_instances ({policy.max_instances})"
-            sleepers.setdefault(candidate.instance, reason)
-    return sleepers
+# Each rule returns None until its time has come, and then the sleep or what stands in its way.
 
 
-def why_shared_sleeps(
-    policy: Policy, idle: float, *, used: bool, lazy: bool, has_clients: bool
-) -> str | None:
-    """Of a pool, or of a shared instance that is not resident."""
-    if lazy and policy.idle_timeout is not None and idle >= policy.idle_timeout:
-        return f"idle for {format_duration(policy.idle_timeout)}"
-    if policy.unused_timeout is None or idle < policy.unused_timeout:
+def _by_unused_timeout(facts: Facts, policy: Policy) -> Verdict | None:
+    timeout, waited = policy.unused_timeout, facts.idle
+    if timeout is None or _has_state(facts, policy):
         return None
-    if lazy and not used:
-        return f"unused for {format_duration(policy.unused_timeout)}"
-    # A modern client over HTTP has no connection, so a call is all the sign that it gives.
-    timeout = policy.superseded_timeout if used else policy.unused_timeout
-    if has_clients or timeout is None or idle < timeout:
+    reason = f"{'stateless and idle' if facts.used else 'unused'} for {format_duration(timeout)}"
+    if policy.lazy is False:
+        if facts.superseded_for is None:
+            return None
+        waited, reason = min(waited, facts.superseded_for), f"superseded and {reason}"
+    if waited < timeout:
         return None
-    return f"no client for {format_duration(timeout)}"
+    seen = facts.evidence
+    signs = (seen.listens, seen.holds, facts.pushes, seen.work, seen.restart_cost)
+    return _unless(reason, _started_process(facts), _sign(facts, policy, window_of(policy), *signs))
 
 
-def choose_for_budget(sizes: Sequence[tuple[float, int]], excess: int) -> list[int]:
-    """From the (last use, size) of those that may sleep: the indexes that free `excess` bytes."""
-    chosen = []
-    for index in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if excess <= 0:
-            break
-        chosen.append(index)
-        excess -= sizes[index][1]
-    return chosen
-
-
-def _timed_out(candidate: Candidate, policy: Policy, now: float) -> str | None:
-    if policy.idle_timeout is not None and now - candidate.last_active >= policy.idle_timeout:
-        return f"idle for {format_duration(policy.idle_timeout)}"
-    if candidate.superseded_at is None:
-        timeout = policy.unused_timeout if candidate.lazy and not candidate.used else None
-        is_due = timeout is not None and now - candidate.last_active >= timeout
-        return f"unused for {format_duration(timeout or 0)}" if is_due else None
-    timeout = policy.superseded_timeout if candidate.used else policy.unused_timeout
-    since = candidate.last_active
-    if candidate.used or not candidate.lazy:
-        since = max(since, candidate.superseded_at)
-    if timeout is None or now - since < timeout:
+def _by_users_timeouts(facts: Facts, policy: Policy) -> Verdict | None:
+    limit = None if policy.superseded_timeout == "auto" else policy.superseded_limit
+    if policy.idle_timeout is not None and facts.idle >= policy.idle_timeout:
+        timeout, reason = policy.idle_timeout, "idle"
+    elif limit is not None and facts.used and _is_abandoned_for(facts, limit):
+        timeout, reason = limit, "superseded and idle"
+    else:
         return None
-    return f"superseded and {'idle' if candidate.used else 'unused'} for {format_duration(timeout)}"
+    grace = min(JOB_FACTOR * timeout, timeout + LONGEST_JOB_GRACE)
+    # A thread may be a background job, or only a runtime's pool.
+    may_have_a_job = facts.call_started_thread and facts.idle < grace and policy.lazy is None
+    return _unless(
+        f"{reason} for {format_duration(timeout)}",
+        _started_process(facts),
+        "a call started a thread" if may_have_a_job else None,
+        _sign(facts, policy, window_of(policy), *_work(facts), facts.evidence.listens),
+    )
+
+
+def _by_cap(facts: Facts, policy: Policy) -> Verdict | None:
+    if not facts.over_cap or facts.superseded_for is None or facts.idle < CAP_SETTLE:
+        return None
+    over = f"over max_instances ({policy.max_instances})"
+    if not facts.used or (policy.stateless and not facts.call_started_process):
+        return Verdict(True, f"superseded and {'stateless' if facts.used else 'unused'}, {over}")
+    limit = policy.superseded_limit
+    if limit is None or policy.superseded_timeout != "auto" or facts.idle < limit:
+        return None
+    reason = f"superseded and idle for {format_duration(limit)}, {over}"
+    return _unless(reason, _sign(facts, policy, window_of(policy), *_work(facts)))
+
+
+def _by_budget(facts: Facts, policy: Policy) -> Verdict | None:
+    is_to_stay = policy.lazy is False or (policy.lazy is None and policy.unused_timeout is None)
+    is_to_stay |= facts.used and policy.superseded_timeout is None
+    if facts.over_budget is None or is_to_stay or facts.idle < BUDGET_SETTLE:
+        return None
+    sign = _sign(facts, policy, BUDGET_SETTLE / 2, *_work(facts), facts.evidence.listens)
+    return _unless(f"least recently used, with {facts.over_budget}", _started_process(facts), sign)
+
+
+def _has_state(facts: Facts, policy: Policy) -> bool:
+    return facts.used and not policy.stateless
+
+
+def _is_abandoned_for(facts: Facts, seconds: float) -> bool:
+    return facts.superseded_for is not None and min(facts.idle, facts.superseded_for) >= seconds
+
+
+def _work(facts: Facts) -> tuple[str | None, ...]:
+    return facts.pushes, facts.evidence.work
+
+
+def _started_process(facts: Facts) -> str | None:
+    return "a call started a process" if facts.call_started_process else None
+
+
+def _sign(facts: Facts, policy: Policy, needed: float, *signs: str | None) -> str | None:
+    """Returns the first sign, or that too little has been seen. A set `lazy` needs no evidence."""
+    if policy.lazy is not None:
+        return None
+    watched = facts.evidence.watched_for
+    is_unproven = watched is None or watched < min(needed, window_of(policy))
+    return next(filter(None, signs), "sleeps once it is seen to be idle" if is_unproven else None)
+
+
+def _unless(reason: str, *obstacles: str | None) -> Verdict:
+    obstacle = next(filter(None, obstacles), None)
+    return Verdict(obstacle is None, obstacle or reason)
+
+
+def _wait(facts: Facts, policy: Policy) -> str:
+    """Says why no rule applies yet. The text changes once a minute at most, so a row can rest."""
+    if policy.lazy is False:
+        return "lazy is off"
+    if facts.call_started_process:
+        return "a call started a process"
+    if _has_state(facts, policy):
+        return "used just now" if facts.idle < 60 else f"used {facts.idle // 60:.0f} min ago"
+    if policy.unused_timeout is None:
+        return "unused_timeout is off"
+    seen = facts.evidence
+    signs = (seen.listens, seen.holds, facts.pushes, seen.restart_cost)
+    if policy.lazy is None and (sign := next(filter(None, signs), None)):
+        return sign
+    what = "stateless" if facts.used else "unused"
+    return f"{what}; sleeps within {format_duration(policy.unused_timeout)}"

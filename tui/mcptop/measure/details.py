@@ -4,7 +4,7 @@ import shlex
 
 from mcptop.cmdline.parse import split_title
 from mcptop.control.details import ProcessDetails
-from mcptop.measure.activity import thread_count
+from mcptop.measure.evidence import thread_count
 from mcptop.measure.system import ProcessEntry, System
 from mcptop.process import backend
 from mcptop.redaction import Mask, plain_text, redact_argv

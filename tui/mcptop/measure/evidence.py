@@ -4,15 +4,17 @@ One look gives counters, which mean something only beside those of an earlier lo
 thing that the processes hold and would lose. What cannot be seen counts as held.
 """
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from mcptop.cmdline.launchers import words
 from mcptop.cmdline.parse import program_name, read_launch
 from mcptop.measure.backend import current_system, kernel
-from mcptop.measure.holdings import Holdings, unseen
+from mcptop.measure.holdings import Holdings, Listening, unseen
 from mcptop.measure.system import System
 from mcptop.process import backend
 from mcptop.process.stat import Stat
@@ -36,6 +38,8 @@ class Activity(Struct, frozen=True, kw_only=True):
     """Bytes that they have written to disk so far, reaped children included where the OS tells."""
     holds: str | None
     """The first thing held that sleep would lose, as a phrase: "listens on port 9009"."""
+    listens: str | None = None
+    """The first port or socket on which it accepts connections, as such a phrase."""
 
 
 def look(pids: Sequence[int], server_pid: int) -> Activity:
@@ -53,12 +57,39 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
             except (FileNotFoundError, ProcessLookupError):
                 continue
             cpu, written = cpu + seconds, written + size
-        holds = next(tree.holdings(), None)
+        held = list(tree.holdings())
     except (OSError, RuntimeError) as error:
-        holds = unseen(getattr(error, "strerror", None) or str(error))
+        held = [unseen(getattr(error, "strerror", None) or str(error))]
+    return Activity(
+        pids=frozenset(judged),
+        cpu=cpu,
+        written=written,
+        holds=_first(held),
+        listens=_first([each for each in held if isinstance(each, Listening)]),
+    )
+
+
+def _first(phrases: Sequence[str]) -> str | None:
     # The names of files and processes are the server's text.
-    holds = holds and plain_text(holds)[:MAX_PHRASE]
-    return Activity(pids=frozenset(judged), cpu=cpu, written=written, holds=holds)
+    return plain_text(phrases[0])[:MAX_PHRASE] if phrases else None
+
+
+def cpu_seconds(pids: Sequence[int], server_pid: int) -> float:
+    """Returns the `cpu` of a look, without the cost of reading any fd. Raises OSError."""
+    return sum(kernel.counters(pid)[0] for pid in _Tree(current_system(), pids, server_pid).judged)
+
+
+def thread_count(pid: int) -> int:
+    """Returns 0 for a process that has gone."""
+    if not backend.is_portable():
+        with suppress(OSError):
+            return len(os.listdir(f"/proc/{pid}/task"))
+        return 0
+    import psutil
+
+    with suppress(psutil.Error, OSError, RuntimeError):
+        return psutil.Process(pid).num_threads()
+    return 0
 
 
 class _Tree:

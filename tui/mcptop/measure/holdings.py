@@ -18,6 +18,10 @@ SYSTEM_SERVICES = words(
 UNLINKED = " (deleted)"
 
 
+class Listening(str):
+    """The phrase for a port or socket on which a process accepts connections."""
+
+
 def unseen(why: str) -> str:
     return f"cannot be inspected ({why})"
 
@@ -60,7 +64,7 @@ class Holdings:
             if end.protocol == UNIX:
                 yield from self._unix(pid, fd, end, endpoints)
             elif end.state == LISTEN or (end.protocol == UDP and end.own and not end.peer):
-                yield f"listens on port {end.own.rpartition(':')[2]}"
+                yield Listening(f"listens on port {end.own.rpartition(':')[2]}")
             elif not may_connect and self._leads_outside(end, endpoints):
                 yield f"is connected to {end.peer}"
 
@@ -81,7 +85,7 @@ class Holdings:
             if path not in SYSTEM_SERVICES:
                 yield f"is connected to {os.path.basename(path) or 'another process'}"
         elif end.own:
-            yield f"listens on {os.path.basename(end.own)}"
+            yield Listening(f"listens on {os.path.basename(end.own)}")
         elif end.state == ESTABLISHED and any(map(self._is_accepted_outside, endpoints.values())):
             # Linux names no peers in a sandbox or in another network namespace. But it lists the
             # accepted end of a connection in the namespace of the process that dialled.

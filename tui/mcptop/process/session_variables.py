@@ -1,7 +1,7 @@
 """The variables that differ between two terminals or two sessions of a host, and steer no server.
 
-They stay out of a catalog's key and of a pooled server's environment. A name that ends in `*`
-stands for all that begin so.
+They stay out of a catalog's key and of a pooled server's environment. A `*` in a name
+stands for any text.
 """
 
 PER_SESSION = (
@@ -16,6 +16,7 @@ PER_SESSION = (
     *("WEZTERM_UNIX_SOCKET", "ALACRITTY_WINDOW_ID", "ALACRITTY_SOCKET", "ALACRITTY_LOG"),
     *("GNOME_TERMINAL_SCREEN", "GNOME_TERMINAL_SERVICE", "KONSOLE_DBUS_*", "TILIX_ID"),
     *("TERMINATOR_UUID", "WT_SESSION", "GHOSTTY_SURFACE_ID", "WARP_TERMINAL_SESSION_UUID"),
+    *("CMUX_*_ID", "FNM_MULTISHELL_PATH"),
     # Logins and launches
     *("SSH_TTY", "SSH_CLIENT", "SSH_CONNECTION", "XDG_SESSION_ID", "XDG_ACTIVATION_TOKEN"),
     *("DESKTOP_STARTUP_ID", "GIO_LAUNCHED_DESKTOP_FILE_PID", "INVOCATION_ID", "JOURNAL_STREAM"),
@@ -31,8 +32,8 @@ PER_SESSION = (
 NAMING_THE_FOLDER = ("PWD", "CLAUDE_PROJECT_DIR", "INIT_CWD", "VSCODE_CWD")
 
 _NAMES = frozenset(PER_SESSION)
-_PREFIXES = tuple(name[:-1] for name in PER_SESSION if name.endswith("*"))
+_PATTERNS = [name.split("*") for name in PER_SESSION if "*" in name]
 
 
 def is_per_session(name: str) -> bool:
-    return name in _NAMES or name.startswith(_PREFIXES)
+    return name in _NAMES or any(name.startswith(a) and name.endswith(z) for a, z in _PATTERNS)

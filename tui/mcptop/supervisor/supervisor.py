@@ -13,12 +13,11 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mcptop.catalog.store import CatalogStore
 from mcptop.config.model import Config, ConfigError
 from mcptop.lifecycle import events
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
-from mcptop.supervisor.catalog.shelf import Shelf
-from mcptop.supervisor.catalog.view import Catalogs
 from mcptop.supervisor.clock import RESTING_TICK, TICK, Clock
 from mcptop.supervisor.config_watch import ConfigFile
 from mcptop.supervisor.generations.children import Children
@@ -28,8 +27,8 @@ from mcptop.supervisor.monitor.recorder import Recorder
 from mcptop.supervisor.monitor.sampler import Sampler
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.launchers import Inheritance
-from mcptop.supervisor.servers.memory_budget import MemoryBudget
 from mcptop.supervisor.servers.registry import Registry
+from mcptop.supervisor.servers.sleep import MemoryBudget
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.on_alert import Alerts, Notifications
 from mcptop.supervisor.state.store import Store
@@ -76,14 +75,13 @@ class Supervisor:
         self.journal = Journal(store)
         self.keepers = Keepers(self.clock, self.children, store, self.tasks, self.journal)
         self.inheritance = Inheritance(by_shim=by_shim)
-        catalogs = Catalogs(Shelf(os.path.dirname(store.path)), self.tasks, self.children.run)
         self.registry = Registry(
             self.clock,
             store,
             self.journal,
             self.keepers,
             self.tasks,
-            catalogs,
+            CatalogStore(os.path.dirname(store.path)),
             self.inheritance,
             eager=eager,
         )

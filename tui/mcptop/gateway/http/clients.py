@@ -49,6 +49,8 @@ class Clients:
         if (kept := self._backend.recall(server, session)) is None:
             raise HttpError(404, "this session has ended or expired. Send initialize again.")
         notice, script = notice_of_loss(kept.script), replace(kept.script, withheld=())
+        if (server, session) in self._dormant and script.loss is None:
+            script = replace(script, loss="ended: this session had been silent for too long")
         client = self._connect(server, kept.host, kept := replace(kept, script=script))
         self._dormant.pop((server, session), None)
         router = self._as_session(client, session, script.protocol or "")
@@ -67,7 +69,7 @@ class Clients:
         for client in list(self._all):
             for stream in client.streams:
                 stream.tick(now)
-            timeout = client.connection.policy.superseded_timeout
+            timeout = client.connection.policy.superseded_limit
             if client.streams or timeout is None:
                 continue
             if now - client.last_seen >= (silence := RELEASE_FACTOR * timeout):

@@ -181,7 +181,7 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
     server = supervisor.registry.find(command.server)
     lifecycle, now = server.lifecycle, server.clock.now()
     server.make_resident()
-    server.catalogs.shelf.forget_server(server.name)
+    server.catalog.forget_server(server.name)
     instances = [i for i in server.instances.values() if i.record.generation or i.record.wanted]
     is_tried = command.trial and not lifecycle.pinned
     if is_tried:

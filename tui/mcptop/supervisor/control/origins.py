@@ -5,13 +5,13 @@ import glob
 import os
 from collections.abc import Sequence
 
+from mcptop.catalog.key import LaunchKey
 from mcptop.config.discovery import known_servers
 from mcptop.config.model import ConfigError
 from mcptop.config.policy_keys import POLICY_KEYS
 from mcptop.control import messages
 from mcptop.control.details import Origin
 from mcptop.control.messages import Done, Refusal, Refused
-from mcptop.supervisor.catalog.key import LaunchKey
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server

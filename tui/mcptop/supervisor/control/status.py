@@ -11,8 +11,9 @@ from mcptop.lifecycle.states import BreakerState, ServerState
 from mcptop.process import backend
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.servers.instance import Instance
+from mcptop.supervisor.servers.savings import memory_saved
 from mcptop.supervisor.servers.server import Server
-from mcptop.supervisor.servers.wakefulness import memory_saved, why_awake
+from mcptop.supervisor.servers.sleep import why_awake
 from mcptop.supervisor.state.store import Table
 from mcptop.supervisor.supervisor import Supervisor
 from mcptop.units import count

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from mcptop.gateway.message import Message
 from mcptop.gateway.salvage import Salvage, is_invisible
 from mcptop.gateway.server_lines import ServerLines
 from mcptop.gateway.session import Phase, Session
@@ -94,10 +95,6 @@ class Generation:
         self._clock = clock
         self._secrets = secrets
         self._tap = StderrTap(ring, record.number, secrets)
-        owner.session.on_log = self._tap.add_message
-        session, notes = owner.session, self.keeper.notes
-        session.before_calls = (*session.before_calls, notes.call_began)
-        session.after_calls = (*session.after_calls, notes.call_ended)
         self._lines = ServerLines(
             owner.session.from_server, self.send, report=report, strays=self._on_strays
         )
@@ -126,6 +123,10 @@ class Generation:
             return True
         self._expect_exit("closed its stdin")
         return False
+
+    def log(self, message: Message) -> None:
+        """Adds one of the server's MCP log messages to its log."""
+        self._tap.add_message(message)
 
     def note_ready(self, protocol: str | None) -> None:
         self.ready_at, self.protocol = time.time(), protocol

@@ -8,13 +8,14 @@ new goes into the server's logbook. All but the lists of tools is forgotten with
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Protocol
 
 from mcptop.control import status
 from mcptop.control.status import Outcome, Usage
 from mcptop.gateway.calls import FAILURES, MAX_NAME, is_call
 from mcptop.gateway.interfaces import Client
+from mcptop.gateway.lists import WholeList
 from mcptop.gateway.message import Message
 from mcptop.gateway.replay import Script
 from mcptop.gateway.requests import Open
@@ -66,7 +67,6 @@ class Observer:
         self._definitions = Definitions()
         self._scope, self._mask = "", Mask()
         self._begin(None)
-        instance.session.on_tools = self._on_tools
 
     def _begin(self, record: GenerationRecord | None) -> None:
         self._record = record
@@ -162,12 +162,12 @@ class Observer:
 
     # For the history.
 
-    def _on_tools(self, asker: Script | None, pages: Sequence[Message], begins: bool) -> None:
+    def on_tools(self, asker: Script, tools: WholeList) -> None:
         # Its instance may have gone by the time that the list is read.
         self._scope, self._mask = self._instance.record.scope, self._instance.mask
         if not self._definitions.has_news:
             asyncio.get_running_loop().call_later(LIST_DELAY, self._note_list)
-        self._definitions.note(asker, pages, begins)
+        self._definitions.note(asker, tools)
 
     def _note_list(self) -> None:
         if found := self._definitions.take(self._scope, self._mask):

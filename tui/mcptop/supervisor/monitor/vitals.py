@@ -8,7 +8,6 @@ from mcptop.measure.meter import Meter
 from mcptop.process.backend import system
 from mcptop.supervisor.monitor.budgets import Forecasts, Totals, broken_budget
 from mcptop.supervisor.monitor.cadence import Cadence
-from mcptop.supervisor.monitor.unasked import UnaskedWork
 
 MAX_STILL = 60.0
 """Seconds that a measurement may stand: a process that never runs can still be swapped out."""
@@ -23,9 +22,6 @@ class Vitals:
         self.warnings: dict[str, str] = {}
         """What is wrong now, by kind."""
         self.reported: set[str] = set()
-        self.before_use: set[str] | None = None
-        """The processes that it had before its first call."""
-        self.unasked = UnaskedWork()
         self.usage = Usage()
         self.interval = 0.0
         """The seconds that its share of CPU was taken over."""

@@ -163,7 +163,7 @@ class FileWatch:
 
     def _restart(self, path: str, reason: str) -> None:
         server, instances = self._server, list(self._instances_in(path))
-        server.catalogs.shelf.forget_server(server.name)
+        server.catalog.forget_server(server.name)
         for scope in {path, *(instance.record.scope for instance in instances)}:
             server.handle(events.Mend(scope, edited=True))
         for instance in instances:
@@ -173,6 +173,7 @@ class FileWatch:
                 instance.session.last_active = instance.now()
                 # A hung call would hold up every new one until `drain_timeout`.
                 is_hung = instance.observer.silence.since or instance.liveness.unresponsive
+                instance.session.end_untold()
                 instance.restart(reason, drain=not is_hung)
 
     def _instances_in(self, path: str) -> Iterable[Instance]:

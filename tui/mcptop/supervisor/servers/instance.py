@@ -7,18 +7,24 @@ server as an event, and the lifecycle's effects come back as calls of `spawn`, `
 import asyncio
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from mcptop.catalog.filing import Filing
+from mcptop.catalog.key import LaunchKey
+from mcptop.catalog.lookup import Hit, Miss, lookup
+from mcptop.catalog.stand_in import stand_in
+from mcptop.catalog.store import CatalogEntry, CatalogStore
 from mcptop.control import status
 from mcptop.gateway import heap
 from mcptop.gateway.calls import CallLog
 from mcptop.gateway.interfaces import Client, Downstream
+from mcptop.gateway.lists import TOOLS, WholeList
 from mcptop.gateway.message import Message
-from mcptop.gateway.opener import Opener
+from mcptop.gateway.opening import Caller
 from mcptop.gateway.replay import Script
-from mcptop.gateway.session import Phase, Session
+from mcptop.gateway.session import SUBSCRIBED, Phase, Session
 from mcptop.gateway.streams import HIGH_WATER
 from mcptop.history.logbook import Logbook
 from mcptop.lifecycle import events
@@ -26,25 +32,28 @@ from mcptop.lifecycle.effects import Obstacle, Refuse, Stop
 from mcptop.lifecycle.events import LifecycleView
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
+from mcptop.lifecycle.sleep import Evidence, Facts, window_of
 from mcptop.lifecycle.states import Cause, EventKind
+from mcptop.measure import evidence
+from mcptop.measure.backend import current_system
 from mcptop.process.identity import pid_of
 from mcptop.process.snapshot import Snapshot
 from mcptop.redaction import Mask
-from mcptop.supervisor.catalog.key import LaunchKey
-from mcptop.supervisor.catalog.view import Catalogs, CatalogView
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.generation import Generation
 from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.generations.stderr import StderrRing
 from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.monitor.call_effects import BeforeCalls
+from mcptop.supervisor.monitor.idle import IdleWatch
 from mcptop.supervisor.monitor.observer import Observer
 from mcptop.supervisor.monitor.vitals import Vitals
-from mcptop.supervisor.servers import lessons
 from mcptop.supervisor.servers.description import describe, describe_stuck
 from mcptop.supervisor.servers.launchers import Launcher
 from mcptop.supervisor.servers.liveness import Liveness
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
+from mcptop.supervisor.tasks import Tasks
 
 
 class Parent(Protocol):
@@ -58,7 +67,9 @@ class Parent(Protocol):
     clock: Clock
     journal: Journal
     keepers: Keepers
-    catalogs: Catalogs
+    catalog: CatalogStore
+    tasks: Tasks
+    fastest_starts: dict[str, float]
 
     @property
     def instances(self) -> Mapping[int, "Instance"]: ...
@@ -73,6 +84,8 @@ class Parent(Protocol):
     def add(self, instance: "Instance") -> None: ...
 
     def archive(self, generation: status.Generation) -> None: ...
+
+    def note_start(self, command: str, seconds: float) -> None: ...
 
     def describe(self, predicate: str) -> str: ...
 
@@ -97,20 +110,23 @@ class Instance:
         self.client = client
         self.now = server.clock.now
         self.session = Session(self, downstream, server.calls, script)
-        self.catalog = CatalogView(weakref.proxy(self), server.catalogs)
-        self.opener = self.session.opener = Opener(self.session, self.catalog)
         self.observer = Observer(weakref.proxy(self), server.logbook)
         self.record = InstanceRecord(
             id=server.next_instance_id(),
             demand=self.session,
             fingerprint=launcher.fingerprint,
             scope=launcher.scope,
-            # Connected before the supervisor restarted: to its client, it was only asleep.
+            # Its client was connected before the supervisor restarted.
             asleep=client is not None and script.is_settled and not self.session.awaits_events,
             next_reason=first_reason,
         )
         self.generation: Generation | None = None
         self.vitals: Vitals | None = None
+        self.filing: Filing | None = None
+        """Stores its generation's answers in the catalog, if it has `lazy = true`."""
+        self._idle: IdleWatch | None = None
+        self._before_calls: BeforeCalls | None = None
+        self._host_gone_at: float | None = None
         self.latest: GenerationRecord | None = None
         """Its newest generation, alive or not."""
         self.footprint: int | None = None
@@ -123,8 +139,12 @@ class Instance:
         self._unfinished_stop: Stop | None = None
         server.add(self)
         if self.record.asleep:
-            with isolated():
-                self.wake_if_it_works_unasked()
+            self.resume(script)
+
+    def resume(self, script: Script) -> None:
+        """Replaces a generation that the last supervisor ran, since it may have been at work."""
+        if not (script.asleep or self.policy.lazy or self.record.generation or self.record.owed):
+            self.wake("it was awake when the last supervisor ended")
 
     @property
     def policy(self) -> Policy:
@@ -153,26 +173,27 @@ class Instance:
         return self.is_wrapped and not self.record.closed and not self.clients()
 
     @property
-    def is_lazy(self) -> bool:
-        return self.policy.is_lazy(wrapped=self.is_wrapped)
+    def is_stateless(self) -> bool:
+        return self.policy.stateless
 
     @property
     def is_used(self) -> bool:
-        """A lazy one is judged by its generation, since what earlier ones held has gone already."""
-        session = self.session
-        return (session.was_used if self.is_lazy else session.script.used) or session.awaits_events
-
-    @property
-    def unasked_work(self) -> str | None:
-        """Signs count only where `lazy` leaves the choice to mcptop."""
-        if self.vitals is None or self.policy.lazy is not None:
-            return None
-        return self.session.pushes or self.vitals.unasked.sign
+        """True if calls have reached the running generation. Earlier ones' state has gone."""
+        return self.session.was_used or self.session.awaits_events
 
     @property
     def holds_state(self) -> bool:
-        is_needed = self.session.was_used or self.session.anchored or self.unasked_work
-        return self.generation is not None and bool(is_needed)
+        """True if replacing the supervisor now would cost this instance's clients something."""
+        if self.generation is None:
+            return False
+        facts = self.sleep_facts()
+        has_state = facts.used and not self.is_stateless
+        seen = facts.evidence
+        return bool(has_state or facts.anchor or facts.pushes or seen.work or seen.listens)
+
+    @property
+    def catalog_entry(self) -> CatalogEntry | None:
+        return self.server.catalog.get(self.key) if self.policy.lazy else None
 
     def members(self, snapshot: Snapshot | None = None) -> list[str]:
         return self.generation.keeper.members(snapshot) if self.generation else []
@@ -193,12 +214,12 @@ class Instance:
     def spawn(self) -> None:
         server, record = self.server, self.record.generation
         assert record is not None
-        woken = self.latest is not None and self.latest.cause is Cause.SLEPT
         self.latest, self.started, self.footprint = record, time.time(), None
         with isolated():
             self.observer.on_spawn(record)
-            self.catalog.on_spawn()
-        self._follow_calls()
+            if self.policy.lazy:
+                self.filing = Filing(server.catalog, self.key, self.mask)
+            self._idle = IdleWatch(self.key.launch_paths())
         entry = LedgerEntry(
             server=server.name,
             number=record.number,
@@ -227,29 +248,28 @@ class Instance:
             raise
         else:
             if record.state is STARTING:
-                self.session.open(record.number, woken=woken)
-
-    def _follow_calls(self) -> None:
-        session, catalog = self.session, self.catalog
-        session.before_calls, session.after_calls = (), (self.observer.call_ended,)
-        if catalog.watches_files:
-            session.before_calls = (catalog.call_began,)
-            session.after_calls = (catalog.call_ended, *session.after_calls)
+                self.session.open(record.number)
 
     def stop(self, stop: Stop) -> None:
         self._unfinished_stop = stop
-        with isolated():
-            lessons.note_end(self)
+        if self.filing is not None and self.latest is not None:
+            with isolated():
+                self.filing.begin_work()
+                if self.latest.cause is Cause.CRASHED and not self.latest.was_ready:
+                    self.filing.note_failed_start()
         self.finish_stop()
 
     def finish_stop(self) -> None:
         """Each step can be repeated, so a stop that failed half way is simply made again."""
         if (stop := self._unfinished_stop) is None:
             return
-        text = self.server.describe(stop.message.removesuffix(self.observer.crash_note))
         if stop.retries:
             self.session.take_back_greetings()
-        self.session.lost(Obstacle.ENDED, text, died_of_probe=stop.died_of_probe)
+        self.session.lost(
+            stop.message.removesuffix(self.observer.crash_note),
+            died_of_probe=stop.died_of_probe,
+            slept=self.latest is not None and self.latest.cause is Cause.SLEPT,
+        )
         if self.generation is not None:
             self.generation.stop(force=stop.force)
         else:
@@ -276,11 +296,54 @@ class Instance:
     def send(self, line: bytes) -> bool:
         return self.generation is not None and self.generation.send(line)
 
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> None:
+        asyncio.get_running_loop().call_later(seconds, callback)
+
+    def describe(self, predicate: str) -> str:
+        return self.server.describe(predicate)
+
     def demand_changed(self) -> None:
-        if self.session.phase is not Phase.RELAYING:
-            self.server.handle(
-                events.Demanded(self.record, self.catalog.miss if self.session.waiting else None)
-            )
+        session, miss = self.session, Miss()
+        if self.policy.lazy and session.phase is Phase.ABSENT and len(session.requests.held) == 1:
+            [entry] = session.requests.held.values()
+            if (found := stand_in(session, entry.request, self._look_up)) is None:
+                self.on_answered_for()
+                return
+            miss = found
+        if session.phase is not Phase.RELAYING:
+            self.server.handle(events.Demanded(self.record, miss.reason))
+
+    def on_request(self, request: Message) -> None:
+        if self.filing is not None:
+            with isolated():
+                self.filing.note_request(request)
+        if self.generation is not None:
+            self.generation.keeper.notes.call_began(request)
+
+    def on_outcome(self, request: Message, outcome: status.Outcome) -> None:
+        if self.filing is not None:
+            with isolated():
+                self.filing.note_outcome(request)
+        self.observer.call_ended(request, outcome)
+        if self.generation is not None:
+            self.generation.keeper.notes.call_ended(request, outcome)
+
+    def on_opening_answer(self, asker: Script, question: str, answer: Message) -> None:
+        if self.filing is not None:
+            with isolated():
+                self.filing.note_answer(asker, question, answer, is_fresh=not self.session.was_used)
+
+    def on_list(self, asker: Script, listing: WholeList) -> None:
+        with isolated():
+            if self.filing is not None:
+                self.filing.note_list(asker, listing)
+            if listing.method == TOOLS:
+                self.observer.on_tools(asker, listing)
+                asyncio.get_running_loop().call_soon(self._note_started, self._idle, True)
+
+    def on_log(self, message: Message) -> None:
+        if self.generation is not None:
+            self.generation.log(message)
 
     def handshake_succeeded(self) -> None:
         if self.generation is not None and self.vitals is not None:
@@ -290,21 +353,19 @@ class Instance:
             protocol = self.session.script.protocol
             self.generation.note_ready(protocol and self.generation.mask(protocol)[:40])
             message = f"speaks {self.generation.protocol}" if protocol else "it answers"
-            took = self.now() - self.generation.record.since
             self.server.handle(events.Ready(self.record, message))
-            asyncio.get_running_loop().call_soon(lessons.vet, self, self.vitals, took)
+            asyncio.get_running_loop().call_soon(self._note_started, self._idle, False)
 
     def handshake_failed(self, reason: str) -> None:
         if self.generation is not None:
             self.on_died(self.generation.mask(reason))
 
     def about_to_be_used(self) -> None:
-        if self.vitals is not None and not self.record.resident:
+        if not self.record.resident:
             # If they cannot be listed, every process counts as one that a call started.
-            self.vitals.before_use = set()
+            self._before_calls = BeforeCalls(())
             with suppress(OSError):
-                self.vitals.before_use = set(self.members())
-                self.vitals.unasked.note_first_use(map(pid_of, self.vitals.before_use))
+                self._before_calls = BeforeCalls(self.members())
 
     def warn(self, message: str, *, alert: bool = False) -> None:
         if self.generation is not None:
@@ -323,12 +384,17 @@ class Instance:
     def mask(self) -> Mask:
         return self.launcher.mask
 
-    def obstacle(self) -> str | None:
-        lifecycle, now = self.server.lifecycle, self.now()
+    def _look_up(self, caller: Caller, question: str) -> Hit | Miss:
+        """Misses wherever a real start would not simply succeed now."""
+        lifecycle, now, policy = self.server.lifecycle, self.now(), self.policy
         if self.record.closed or lifecycle.barrier(self.record, now) is not None:
-            return "its start was held back"
-        is_clean = lifecycle.breaker(self.record.scope).is_clean(self.policy, now)
-        return None if is_clean else "it has crashed lately"
+            return Miss("its start was held back")
+        if not lifecycle.breaker(self.record.scope).is_clean(policy, now):
+            return Miss("it has crashed lately")
+        with isolated():
+            store = self.server.catalog
+            return lookup(store, self.key, caller, question, policy.catalog_age, time.time())
+        return Miss("it could not be read")
 
     def on_answered_for(self) -> None:
         if not self.record.asleep:
@@ -356,15 +422,6 @@ class Instance:
         else:
             # With no handshake to replay, a successor could not get ready before its client speaks.
             self.server.handle(events.End(self.record, Cause.REPLACED, reason))
-
-    def wake_if_it_works_unasked(self) -> None:
-        if self.policy.lazy is None and (entry := self.catalog.entry) and entry.works_unasked:
-            self.wake(f"it {entry.works_unasked}")
-
-    def wake_those_answered_for(self) -> None:
-        for other in list(self.server.instances.values()):
-            if other.latest is None and other.record.asleep:
-                other.wake_if_it_works_unasked()
 
     # For its generation.
 
@@ -402,8 +459,10 @@ class Instance:
         self.generation = self.vitals = self._unfinished_stop = None
         self.liveness.clear()
         heap.note_churn(asyncio.get_running_loop())
-        with isolated():
-            self.catalog.on_empty()
+        filing, self.filing, self._idle, self._before_calls = self.filing, None, None, None
+        if filing is not None:
+            with isolated():
+                filing.end_work()
         self.server.handle(events.Emptied(self.record, stragglers))
         ended = describe(self, self.server.clock, record, generation, stragglers)
         self.server.archive(ended)
@@ -427,7 +486,8 @@ class Instance:
             self.generation.fail(reason)
         if vitals.processes and self.generation.record.state is READY:
             self.footprint = sum(process.size or 0 for process in vitals.processes)
-            lessons.note_sample(self, vitals, self.footprint)
+            if self.filing is not None:
+                self.filing.note_footprint(self.footprint, is_fresh=not self.session.was_used)
 
     # At every tick.
 
@@ -437,8 +497,6 @@ class Instance:
         generation, session = self.generation, self.session
         if generation is None or session.phase is not Phase.RELAYING:
             return
-        if session.pushes:
-            lessons.share_signs(self)
         self.liveness.check(generation, now)
 
     def report_life(self) -> None:
@@ -451,19 +509,84 @@ class Instance:
             last_sign = self.liveness.last_sign(generation, self.now())
             self.server.handle(events.ShowedLife(self.record, last_sign))
 
-    def has_started_processes(self) -> bool:
-        if self.vitals is None or (before := self.vitals.before_use) is None:
-            return False
-        try:
-            return not before.issuperset(self.members())
-        except OSError:
-            return True
+    # For sleep.
 
-    def may_have_a_job(self) -> bool:
-        """A thread that a call started may be one, or only a runtime's pool."""
-        if self.vitals is None or self.policy.lazy is not None:
-            return False
-        return self.vitals.unasked.has_started_threads(p.pid for p in self.vitals.processes)
+    def sleep_facts(self) -> Facts:
+        """Describes the instance from what was last measured."""
+        session, now, vitals = self.session, self.now(), self.vitals
+        server, idle = session.server, now - session.last_active
+        superseded_for = None if self.superseded_at is None else now - self.superseded_at
+        gone_at, before = self._host_gone_at, self._before_calls
+        # With `lazy` off, a client hears of a changed list at once and not at the next start.
+        keeps_listening = self.policy.lazy is False and session.subscribed
+        seen = Evidence()
+        if self._idle is not None:
+            start = self.server.fastest_starts.get(self.launcher.command, server.start_seconds)
+            seen = self._idle.evidence(
+                now, session.last_active, server.last_spoke, start, used=self.is_used
+            )
+        return Facts(
+            idle=idle,
+            used=self.is_used,
+            resident=self.record.resident,
+            in_a_call=session.waiting or session.busy,
+            anchor=session.anchor or (SUBSCRIBED if keeps_listening else None),
+            superseded_for=idle if self.is_shared and not self.clients() else superseded_for,
+            deserted_for=now - gone_at if gone_at and session.last_active <= gone_at else None,
+            pushes=server.pushes,
+            call_started_process=bool(
+                before and vitals and before.lacks_any(each.pid for each in vitals.processes)
+            ),
+            evidence=seen,
+        )
+
+    def note_host(self, *, is_gone: bool) -> None:
+        self._host_gone_at = (self._host_gone_at or self.now()) if is_gone else None
+
+    def started_by_calls(self) -> tuple[bool, bool]:
+        """Returns whether a process, and whether a thread, that a call started is alive now."""
+        try:
+            before = self._before_calls
+            return before.compare(self.members()) if before else (False, False)
+        except OSError:
+            return True, True
+
+    def watch_for_work(self, snapshot: Snapshot, on_look: Callable[[], None]) -> None:
+        """Takes the next look at the generation, if one is due."""
+        idle, now, window = self._idle, self.now(), window_of(self.policy)
+        if (
+            idle is None
+            or self.generation is None
+            or not idle.is_due(now, self.last_active, window)
+        ):
+            return
+
+        async def look(pids: list[int], first: int) -> None:
+            activity = await asyncio.to_thread(evidence.look, pids, first)
+            idle.note_look(now, activity, self.last_active, window, self.mask)
+            on_look()
+
+        # With no fd to list its processes there is no look, and so no evidence.
+        with suppress(OSError):
+            pids = list(map(pid_of, self.members(snapshot)))
+            idle.begin_look(now)
+            self.server.tasks.start(look(pids, self.generation.keeper.pid or 0))
+
+    def _note_started(self, idle: IdleWatch | None, has_listed: bool) -> None:
+        """Runs when the generation is ready, and again when it has listed its tools."""
+        if self.generation is None or idle is not self._idle:
+            return
+        with suppress(OSError):
+            if self.filing is not None and not has_listed:
+                self.filing.end_work()
+                # Its client may leave before the first measurement.
+                sizes = (current_system().unshared_memory(pid_of(m)) for m in self.members())
+                self.filing.note_footprint(sum(filter(None, sizes)), is_fresh=False)
+            if idle is not None and not idle.has_listed:
+                pids, first = list(map(pid_of, self.members())), self.generation.keeper.pid
+                idle.note_started(evidence.cpu_seconds(pids, first or 0), has_listed=has_listed)
+                if has_listed:
+                    self.server.note_start(self.launcher.command, self.session.server.start_seconds)
 
     def describe_generation(self) -> status.Generation | None:
         if (record := self.record.generation) is None:

@@ -6,14 +6,14 @@ same words, it gets that instance, and the answers to the first handshake under 
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Raw
 
 from mcptop.gateway import message as rpc
-from mcptop.gateway.catalog import GREETINGS
-from mcptop.gateway.interfaces import Client
+from mcptop.gateway.interfaces import Client, Party
 from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.opening import GREETINGS
 from mcptop.gateway.replay import Script
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import DEFAULT_START_TIMEOUT
@@ -37,6 +37,12 @@ class Ends:
 
     def intercept(self, request: Message) -> bool:
         return False
+
+    def party_of(self, session: Party, request: Message) -> Party | None:
+        return session
+
+    def parties(self, session: Party) -> Sequence[Party]:
+        return [session]
 
 
 class KeptStart:

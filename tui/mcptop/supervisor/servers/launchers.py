@@ -18,11 +18,12 @@ from functools import cached_property
 from typing import Protocol
 
 from mcptop import home
+from mcptop.catalog.key import LaunchKey
 from mcptop.cmdline.targets import derived_name, earlier_names
 from mcptop.config.loader import load
 from mcptop.config.model import ConfigError, ServerSpec
-from mcptop.gateway.catalog import digest
 from mcptop.gateway.streams import StderrWriter
+from mcptop.gateway.values import digest
 from mcptop.lifecycle.definition import Definition, fingerprint
 from mcptop.measure.meter import shown_command
 from mcptop.process import wire
@@ -31,7 +32,6 @@ from mcptop.process.limits import raise_fd_limit
 from mcptop.process.session_variables import NAMING_THE_FOLDER, is_per_session
 from mcptop.redaction import Mask, plain_text, secret_values
 from mcptop.shim.environment import neutral_env
-from mcptop.supervisor.catalog.key import LaunchKey
 from mcptop.supervisor.generations.children import OWN_MARKER
 from mcptop.supervisor.generations.keeper import KeeperLink
 

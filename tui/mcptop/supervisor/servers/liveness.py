@@ -6,7 +6,7 @@ servers die of one, or take it for use.
 
 from typing import Protocol
 
-from mcptop.gateway.catalog import GREETINGS
+from mcptop.gateway.opening import GREETINGS
 from mcptop.gateway.session import Phase, Session
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, GenerationRecord

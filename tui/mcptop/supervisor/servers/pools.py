@@ -12,8 +12,10 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
-from mcptop.gateway import catalog
+from msgspec.structs import replace
+
 from mcptop.gateway import message as rpc
+from mcptop.gateway import opening
 from mcptop.gateway.interfaces import Client
 from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.pool import ROOTS, ROOTS_CHANGED, PoolBoard, roots_in
@@ -42,7 +44,6 @@ class PoolInstance(Instance):
         junction = Junction(self.board)
         super().__init__(server, launcher, junction, script)
         self.board.primary = junction.session = self.session
-        self.opener.script_of_sender = self.board.script_of_sender
         group.pools.append(self)
 
     def clients(self) -> list[Client]:
@@ -108,7 +109,7 @@ class PooledConnection:
         self._held: deque[Message] = deque()
         self._timer: asyncio.TimerHandle | None = None
         if script.is_settled:
-            self._join(script, None)
+            self._join(script, None).resume(script)
 
     @property
     def policy(self) -> Policy:
@@ -154,7 +155,7 @@ class PooledConnection:
         if message.kind is not Kind.REQUEST or message.method == rpc.PING:
             return False
         if not script.is_settled or self._place is None:
-            self._join(catalog.script_for(message, script) or script, None)
+            self._join(opening.script_for(message, script) or script, None)
         assert self._place is not None
         _, pool = self._place
         if (
@@ -166,7 +167,7 @@ class PooledConnection:
             pool.board.roots_owner = self._member
         if not pool.group.asks_for_roots or pool.board.roots_owner is self._member:
             return False
-        if catalog.question_of(message) is not None:
+        if opening.question_of(message) is not None:
             return False
         if self._roots is None:
             self._ask_for_roots()
@@ -193,13 +194,16 @@ class PooledConnection:
         while self._held and not self._must_wait(self._held[0]):
             self._pass_on(self._held.popleft())
 
-    def _join(self, script: Script, roots: str | None) -> None:
+    def _join(self, script: Script, roots: str | None) -> PoolInstance:
         # A client that has not said who it is shares with nobody.
-        key = (self._identity, catalog.caller_of(script) or id(self))
+        key = (self._identity, opening.caller_of(script) or id(self))
         group = self._groups.setdefault(key, Group())
         pool = group.pool_for(self._member, roots)
         if self._place is not None and self._place[1] is pool:
-            return
+            return self._place[1]
+        if self._place is not None and self._member.script.called is not None:
+            loss = "was exchanged for the process that serves this client's roots"
+            self._member.learn(replace(self._member.script, loss=loss))
         if pool is None:
             # A modern server is not greeted: the client's own probe may yet be refused.
             pool = PoolInstance(
@@ -211,6 +215,7 @@ class PooledConnection:
         pool.shims.append(self._shim)
         pool.board.join(self._member)
         self._server.journal.note_change()
+        return pool
 
     def _leave(self, reason: str) -> None:
         if self._place is None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from mcptop.catalog.store import CatalogStore
 from mcptop.cmdline.targets import package_name
 from mcptop.config.model import Config
 from mcptop.control import status
@@ -17,7 +18,6 @@ from mcptop.gateway.interfaces import UnknownServer
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState
-from mcptop.supervisor.catalog.view import Catalogs
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.servers.description import describe_stuck
@@ -47,7 +47,7 @@ class Registry:
         journal: Journal,
         keepers: Keepers,
         tasks: Tasks,
-        catalogs: Catalogs,
+        catalog: CatalogStore,
         inheritance: Inheritance,
         *,
         eager: bool,
@@ -61,7 +61,7 @@ class Registry:
         self._journal = journal
         self._keepers = keepers
         self._tasks = tasks
-        self._catalogs = catalogs
+        self._catalog = catalog
         self._slots = StartSlots(self.config.settings.max_starting)
         self._inheritance = inheritance
         self._bounds = Bounds(store)
@@ -112,7 +112,7 @@ class Registry:
                 self._journal,
                 self._keepers,
                 self._slots,
-                self._catalogs,
+                self._catalog,
                 self._tasks,
             )
         return self.servers[name]

@@ -13,6 +13,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 
+from mcptop.catalog.store import CatalogStore
 from mcptop.config.model import ServerSpec
 from mcptop.control import status
 from mcptop.gateway.calls import CallLog
@@ -25,7 +26,6 @@ from mcptop.lifecycle.records import NOTABLE_WAIT, STARTING
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind
 from mcptop.redaction import Mask
-from mcptop.supervisor.catalog.view import Catalogs
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.generations.stderr import StderrRing
@@ -45,7 +45,7 @@ from mcptop.supervisor.tasks import Tasks
 
 KEPT_GENERATIONS = 20
 SAVED_LINES = 250
-MAX_SECRETS = 256
+MAX_SECRETS = MAX_COMMANDS = 256
 
 
 class Server:
@@ -58,14 +58,14 @@ class Server:
         journal: Journal,
         keepers: Keepers,
         slots: StartSlots,
-        catalogs: Catalogs,
+        catalog: CatalogStore,
         tasks: Tasks,
     ) -> None:
         self.name = name
         self.clock = clock
         self.journal = journal
         self.keepers = keepers
-        self.catalogs = catalogs
+        self.catalog = catalog
         self._lifecycle = ServerLifecycle(name, policy, random.random)
         self.lifecycle: events.LifecycleView = self._lifecycle
         self.configured: Configured | None = None
@@ -86,10 +86,12 @@ class Server:
         self.event_counts: Counter[EventKind] = Counter()
         self.predecessors: dict[object, str | None] = {}
         """What has to be gone before it may start, each with a warning if that is stuck."""
+        self.fastest_starts: dict[str, float] = {}
+        """Seconds, by command. One quick start shows that a slow one was the machine's doing."""
         self._look_at_files: Callable[[], None] | None = None
         self._store = store
         self._slots = slots
-        self._tasks = tasks
+        self.tasks = tasks
         self._slots_held_until: list[float] = []
         self._farewell = "was closed"
         self._is_resumable = False
@@ -139,6 +141,11 @@ class Server:
 
     def learn_secrets(self, mask: Mask) -> None:
         self.mask = Mask([*Mask([*mask, *self.mask])][:MAX_SECRETS])
+
+    def note_start(self, command: str, seconds: float) -> None:
+        if len(self.fastest_starts) >= MAX_COMMANDS:
+            self.fastest_starts.clear()
+        self.fastest_starts[command] = min(seconds, self.fastest_starts.get(command, seconds))
 
     def active_instances(self) -> list[Instance]:
         """Those that have or want a generation."""
@@ -372,5 +379,5 @@ class Server:
             # Few servers are watched, and the others should not pay for loading this.
             from mcptop.supervisor.servers.file_watch import FileWatch
 
-            self._look_at_files = FileWatch(weakref.proxy(self), self._tasks).tick
+            self._look_at_files = FileWatch(weakref.proxy(self), self.tasks).tick
         self._look_at_files()

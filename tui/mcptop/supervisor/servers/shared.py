@@ -7,7 +7,7 @@ that the server speaks it. If not, it is closed, and its clients move to the pri
 from mcptop.gateway.interfaces import Client
 from mcptop.gateway.message import LEGACY_REVISIONS, Message
 from mcptop.gateway.replay import own_script
-from mcptop.gateway.session import Session
+from mcptop.gateway.session import Phase, Session
 from mcptop.gateway.switchboard import Junction, Switchboard
 from mcptop.lifecycle import events
 from mcptop.lifecycle.records import STARTING
@@ -30,7 +30,6 @@ class SharedInstance(Instance):
             sharing.server, launcher, junction, own_script(revision), first_reason=reason
         )
         junction.session = self.session
-        self.opener.script_of_sender = sharing.switchboard.script_of_sender
         self.sharing = sharing
         sharing.instances.append(self)
         self.revision = revision
@@ -53,10 +52,11 @@ class SharedInstance(Instance):
             self.sharing.switchboard.unspoken.clear()
         super().handshake_succeeded()
 
-    def on_answered_for(self) -> None:
-        super().on_answered_for()
-        if self is self.sharing.primary and (entry := self.catalog.entry):
+    def demand_changed(self) -> None:
+        is_absent = self is self.sharing.primary and self.session.phase is Phase.ABSENT
+        if is_absent and (entry := self.catalog_entry):
             self.sharing.switchboard.unspoken |= entry.unspoken
+        super().demand_changed()
 
     def on_died(self, reason: str, *, exit_zero: bool = False) -> None:
         if self.tentative:
@@ -85,7 +85,8 @@ class SharedInstance(Instance):
         reason = f"its clients share the first process, not one for {self.revision}: {why}"
         self.server.handle(events.Close(self.record, Cause.RELEASED, reason))
         self.sharing.switchboard.withdraw(self.session)
-        self.catalog.note_unspoken(self.revision)
+        if self.filing is not None:
+            self.filing.note_unspoken(self.revision)
 
 
 class Sharing:

@@ -1,102 +1,127 @@
-"""Applies the sleep rules to one server's instances, and flags it if it stays too big.
+"""Asks `lifecycle.sleep.decide` about each instance, and ends the generations that are to sleep.
 
-At each tick this finds out which connections are superseded, describes the awake instances to the
-rules in `lifecycle.sleep`, and ends the generations that those choose. Shared instances, and those
-whose host has gone, are judged one by one.
+`Sleep` checks one server at every tick. It finds out which connections are superseded and which
+hosts have gone, has generations watched that could soon sleep, and holds `max_instances`.
+`MemoryBudget` does the same for the limit on all servers together.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from mcptop.lifecycle import events
-from mcptop.lifecycle.records import READY, STOPPING
-from mcptop.lifecycle.sleep import Candidate, choose_sleepers, superseded, why_shared_sleeps
+from mcptop.lifecycle.records import READY, STARTING, STOPPING
+from mcptop.lifecycle.sleep import Facts, Verdict, decide, is_worth_watching, superseded
 from mcptop.lifecycle.states import Cause
-from mcptop.supervisor.servers.hosts_gone import HostWatch
+from mcptop.process.backend import system
+from mcptop.process.snapshot import Snapshot
 from mcptop.supervisor.servers.instance import Instance, Parent
-from mcptop.supervisor.servers.wakefulness import need_of
+from mcptop.supervisor.state.journal import Journal
+from mcptop.units import format_bytes
 
-JOB_FACTOR, LONGEST_JOB_GRACE = 4, 600.0
-"""With a thread that a call started, it waits so many times as long, and at most so much longer."""
+HOST_CHECK_INTERVAL = 5.0
+
+
+def why_awake(instance: Instance) -> str | None:
+    """Returns a few words for `status`, or None if the instance has no generation."""
+    if (generation := instance.record.generation) is None:
+        return None
+    if instance.is_kept:
+        return "kept for its host's next try"
+    if generation.state is not READY:
+        return "starting" if generation.state is STARTING else "ending"
+    return _verdict(instance, instance.sleep_facts()).reason
+
+
+def _verdict(instance: Instance, facts: Facts) -> Verdict:
+    """Looks for what calls have started only if nothing else keeps the instance awake."""
+    if facts.used and decide(_if_calls_started_nothing(facts), instance.policy).sleeps:
+        process, thread = instance.started_by_calls()
+        facts = replace(facts, call_started_process=process, call_started_thread=thread)
+    return decide(facts, instance.policy)
+
+
+def _if_calls_started_nothing(facts: Facts) -> Facts:
+    return replace(facts, call_started_process=False)
+
+
+def _try_sleep(instance: Instance, facts: Facts, snapshot: Snapshot) -> bool:
+    """True if the instance has been put to sleep. If it may be soon, it is watched."""
+    verdict = _verdict(instance, facts)
+    if verdict.sleeps:
+        instance.server.handle(events.End(instance.record, Cause.SLEPT, verdict.reason))
+    elif is_worth_watching(_if_calls_started_nothing(facts), instance.policy):
+        instance.watch_for_work(snapshot, lambda: _sleep_if_due(instance))
+    return verdict.sleeps
+
+
+def _sleep_if_due(instance: Instance) -> None:
+    """Acts on a look at once, while it is still true. A limit has to wait for the next tick."""
+    verdict = _verdict(instance, instance.sleep_facts())
+    if verdict.sleeps and _is_ready(instance):
+        instance.server.handle(events.End(instance.record, Cause.SLEPT, verdict.reason))
+
+
+def _is_ready(instance: Instance) -> bool:
+    generation = instance.record.generation
+    return generation is not None and generation.state is READY
+
+
+def _is_awake(instance: Instance) -> bool:
+    """True unless the instance has no generation, or one that has been given up already."""
+    generation = instance.record.generation
+    return generation is not None and generation.can_become(STOPPING)
 
 
 class Sleep:
     def __init__(self, server: Parent, instances: Mapping[int, Instance]) -> None:
         self.over_cap: str | None = None
         self._server = server
-        self._hosts = HostWatch()
         self._instances = instances
         self._newest: set[int] = set()
         """The private instances that are not known to be superseded."""
+        self._hosts_checked_at = 0.0
 
     def note_connection(self, instance: Instance) -> None:
         self._newest.add(instance.record.id)
 
     def check(self) -> None:
-        server, instances = self._server, self._instances
-        if transient := [id for id, each in server.lifecycle.active.items() if not each.resident]:
-            for id in transient:
-                if instances[id].is_shared:
-                    self._check_shared(instances[id])
-            self._check_hosts()
-        if not self._newest and not self.over_cap:
-            return
-        now, policy = server.clock.now(), server.lifecycle.policy
-        alive, candidates = 0, []
-        for id in self._mark_superseded(now):
-            instance = instances[id]
-            generation, session = instance.record.generation, instance.session
-            if generation is None or not generation.can_become(STOPPING):
-                continue
-            alive += 1
-            if generation.state is READY:
-                candidates.append(
-                    Candidate(
-                        instance=id,
-                        superseded_at=instance.superseded_at,
-                        used=instance.is_used,
-                        last_active=session.last_active,
-                        anchored=need_of(instance) is not None,
-                        lazy=instance.is_lazy,
-                    )
-                )
-        sleepers = choose_sleepers(
-            candidates, alive, policy, now, lambda id: _is_still_working(instances[id])
-        )
-        for id, reason in sleepers.items():
-            server.handle(events.End(instances[id].record, Cause.SLEPT, reason))
-        if sleepers:
-            server.handle(events.TimePassed())
-        self._flag(sum(c.instance not in sleepers and not c.is_abandoned for c in candidates))
+        server, now, snapshot = self._server, self._server.clock.now(), Snapshot()
+        private = [self._instances[id] for id in self._mark_superseded(now)]
+        active = [self._instances[id] for id in server.lifecycle.active]
+        self._mark_deserted(active, now)
+        for instance in filter(_is_ready, active):
+            if not (instance.record.resident or instance.is_kept):
+                _try_sleep(instance, instance.sleep_facts(), snapshot)
+        self._hold_cap([instance for instance in private if _is_awake(instance)], snapshot)
 
-    def _check_hosts(self) -> None:
-        lifecycle = self._server.lifecycle
-        ready = (
-            r for r in lifecycle.active.values() if r.generation and r.generation.state is READY
+    def _hold_cap(self, awake: list[Instance], snapshot: Snapshot) -> None:
+        """`awake` comes oldest first. The unused ones go before any that was used."""
+        cap = self._server.lifecycle.policy.max_instances
+        for instance in sorted(filter(_is_ready, awake), key=lambda each: each.is_used):
+            if cap is None or len(awake) <= cap:
+                break
+            if _try_sleep(instance, replace(instance.sleep_facts(), over_cap=True), snapshot):
+                awake.remove(instance)
+        ready = filter(_is_ready, awake)
+        in_use = sum(
+            each.is_used or each.session.subscribed or not each.superseded_at for each in ready
         )
-        if awake := [self._instances[record.id] for record in ready if record.scope]:
-            for instance in self._hosts.deserted(awake, self._server.clock.now()):
-                if not (instance.session.busy or instance.session.waiting):
-                    reason = "its host has gone, and its connection is silent"
-                    self._server.handle(events.End(instance.record, Cause.SLEPT, reason))
-
-    def _check_shared(self, instance: Instance) -> None:
-        generation, policy = instance.record.generation, instance.policy
-        if generation is None or generation.state is not READY or instance.record.closed:
+        if cap is None or in_use <= cap:
+            self.over_cap = None
             return
-        idle = instance.now() - instance.last_active
-        reason = why_shared_sleeps(
-            policy,
-            idle,
-            used=instance.is_used,
-            lazy=instance.is_lazy,
-            has_clients=bool(instance.clients()),
-        )
-        if (
-            reason
-            and not need_of(instance)
-            and not (instance.is_lazy and _is_still_working(instance))
-        ):
-            self._server.handle(events.End(instance.record, Cause.SLEPT, reason))
+        is_news = self.over_cap is None
+        self.over_cap = f"{in_use} instances are in use, over max_instances ({cap})"
+        if is_news:
+            self._server.journal.alert(self.over_cap, self._server.name)
+
+    def _mark_deserted(self, active: list[Instance], now: float) -> None:
+        """A host may exit while another process holds its pipes open, so that no EOF comes."""
+        if now - self._hosts_checked_at >= HOST_CHECK_INTERVAL:
+            self._hosts_checked_at = now
+            for instance in active:
+                has_no_host = instance.is_wrapped and _has_no_host(instance)
+                instance.note_host(is_gone=has_no_host)
 
     def _mark_superseded(self, now: float) -> list[int]:
         """Returns the private instances that it looked at, oldest first: at least the awake ones.
@@ -118,22 +143,36 @@ class Sleep:
         self._newest = {id for _, id, _ in connections if id not in older}
         return [id for _, id, _ in connections]
 
-    def _flag(self, in_use: int) -> None:
-        cap = self._server.lifecycle.policy.max_instances
-        if cap is None or in_use <= cap:
-            self.over_cap = None
+
+def _has_no_host(instance: Instance) -> bool:
+    pids = {client.pid for client in instance.clients()}
+    stats = (system.stat(pid) for pid in pids if pid is not None)
+    return bool(pids) and None not in pids and all(stat is None or stat.zombie for stat in stats)
+
+
+class MemoryBudget:
+    """One budget for all servers: over it, the least recently used sleep. Nothing is refused."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.problem: str | None = None
+        self._journal = journal
+
+    def check(self, budget: int | None, instances: Iterable[Instance]) -> None:
+        awake = list(filter(_is_awake, instances)) if budget is not None else []
+        total = sum(instance.footprint or 0 for instance in awake)
+        if budget is None or total <= budget:
+            self.problem = None
             return
-        is_news = self.over_cap is None
-        self.over_cap = f"{in_use} instances are in use, over max_instances ({cap})"
-        if is_news:
-            self._server.journal.alert(self.over_cap, self._server.name)
-
-
-def _is_still_working(instance: Instance) -> bool:
-    """Of one whose timeout has passed."""
-    if instance.has_started_processes():
-        return True
-    policy = instance.policy
-    timeout = min(filter(None, (policy.idle_timeout, policy.superseded_timeout)), default=0.0)
-    patience = min(JOB_FACTOR * timeout, timeout + LONGEST_JOB_GRACE)
-    return instance.now() - instance.last_active < patience and instance.may_have_a_job()
+        over = f"{format_bytes(total)} in all, over memory_budget ({format_bytes(budget)})"
+        excess, snapshot, has_choice = total - budget, Snapshot(), False
+        for instance in sorted(filter(_is_ready, awake), key=lambda each: each.last_active):
+            if excess <= 0 or not instance.footprint:
+                continue
+            facts = replace(instance.sleep_facts(), over_budget=over)
+            # One that lacks only a quiet moment keeps its turn, or a newer one would go first.
+            if _try_sleep(instance, facts, snapshot) or _verdict(instance, facts.later()).sleeps:
+                excess, has_choice = excess - instance.footprint, True
+        was_over = self.problem is not None
+        self.problem = None if has_choice else f"servers hold {over}, and none of them may sleep"
+        if self.problem and not was_over:
+            self._journal.alert(self.problem)

@@ -1,4 +1,4 @@
-"""An unused server sleeps, one that works unasked stays up, and one budget covers them all."""
+"""By default every opening is real, and a server sleeps only once it is seen to do nothing."""
 
 import pytest
 
@@ -9,11 +9,16 @@ from tests.support.waiting import until
 from tests.support.wire import text_of
 
 SIGNS = {
-    "port": "listens on a port",
-    "socket": "listens on a socket",
+    "port": "listens on port ",
+    "socket": "listens on starts.",
     "push": "pushes messages",
+    "log": "sends messages unasked",
     "channel": "declares claude/channel",
     "cpu": "keeps using CPU",
+    "write": "writes to disk",
+    "file": "has starts.index open for writing",
+    "reads once": "could not start again: unseen has gone",
+    "warms up": "of CPU to warm up",
 }
 
 
@@ -27,7 +32,7 @@ def reasons(sandbox, name="s"):
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
-def test_a_hosts_newest_connection_sleeps_if_unused_and_lists_without_waking(sandbox, listing, era):
+def test_an_unused_server_sleeps_through_a_ping_and_wakes_for_a_list(sandbox, listing, era):
     sandbox.write_config(defaults={"unused_timeout": 0.1}, policy={"kept": {"lazy": False}})
     sandbox.serve()
     wrapped(sandbox, name="kept").open()
@@ -40,12 +45,48 @@ def test_a_hosts_newest_connection_sleeps_if_unused_and_lists_without_waking(san
         ["used just now"],
     )
     starts = listing.starts
-    assert (tools_of(client), listing.starts) == (client.tools, starts)
-    client.text("pid")
+    assert "result" in client.request("ping" if era == "legacy" else "server/discover")
+    assert listing.starts == starts
     assert (tools_of(client), listing.starts, client.inbox) == (client.tools, starts + 1, [])
+    client.text("pid")
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("pool", ["off", "project"])
+def test_every_opening_is_a_real_start(sandbox, listing, era, pool):
+    sandbox.write_config(defaults={"unused_timeout": 0.1, "pool": pool})
+    sandbox.serve()
+    assert "first" in listing.open(era=era).tools
+    until(lambda: reasons(sandbox) == [None], "it to sleep")
+    listing.unseen.write_text("second")
+    assert "second" in listing.open(era=era).tools
+    until(lambda: not any(reasons(sandbox)), "it to sleep again")
+    listing.unseen.write_text("broken")
+    client = listing.connect()
+    if era == "modern":
+        client.be_modern()
+    answer = client.initialize() if era == "legacy" else client.request("server/discover")
+    assert "the backend is down" in answer["error"]["message"]
+    assert not (sandbox.state / "catalog").exists()
+
+
+@pytest.mark.parametrize("pool", ["off", "project"])
+def test_a_new_supervisor_starts_what_was_awake_and_leaves_what_slept(sandbox, listing, pool):
+    sandbox.write_config(defaults={"unused_timeout": 0.1, "pool": pool})
+    supervisor = sandbox.serve()
+    listing.open(SIGN="push")
+    wrapped(sandbox).open()
+    assert ended(sandbox, "wrapped").cause == "slept"
+    supervisor.kill()
+    supervisor.wait()
+    sandbox.serve()
+    ready(sandbox, "s", after=1)
+    until(lambda: sandbox.server("wrapped") and reasons(sandbox, "wrapped") == [None])
+    assert [each for each in generations(sandbox, "wrapped") if each.number > 1] == []
 
 
 def test_turning_lazy_off_starts_the_connection_that_a_host_still_uses(sandbox, listing):
+    sandbox.write_config(defaults={"lazy": True})
     sandbox.serve()
     listing.warm()
     _superseded, newest = listing.open(), listing.open()
@@ -68,46 +109,36 @@ def test_a_listen_for_more_than_list_changes_keeps_it_awake(sandbox, listing):
 
 
 @pytest.mark.parametrize("sign", SIGNS)
-def test_a_server_that_works_unasked_neither_sleeps_nor_is_answered_for(sandbox, listing, sign):
+def test_a_server_with_a_sign_of_work_stays_awake_and_says_why(sandbox, listing, sign):
     sandbox.serve()
     listing.open(SIGN=sign)
-    until(lambda: reasons(sandbox) == [SIGNS[sign]], "the sign")
-    # It may be answered for before the sign has lasted, and is then started after all.
-    listing.open(SIGN=sign)
-    until(lambda: reasons(sandbox) == [SIGNS[sign]] * 2, "both to run")
-    assert listing.last_start().endswith(f"it {SIGNS[sign]}")
-
-    sandbox.write_config(defaults={"unused_timeout": 0.1})
+    sandbox.write_config(defaults={"unused_timeout": 1})
     sandbox.ask(messages.Reload())
+    until(lambda: SIGNS[sign] in reasons(sandbox)[0], "the sign")
     wrapped(sandbox).open()
     assert ended(sandbox, "wrapped").cause == "slept"
-    assert len(generations(sandbox, "s", "ready")) == 2
+    assert len(generations(sandbox, "s", "ready")) == 1
     sandbox.run("set", "s", "lazy", "true")
     assert ended(sandbox, "s").cause == "slept"
 
 
-def test_a_server_that_has_pushed_before_stays_up_while_it_has_nothing_to_push(sandbox, listing):
-    sandbox.serve()
-    first = listing.open(SIGN="push")
-    until(lambda: reasons(sandbox) == [SIGNS["push"]], "the sign")
-    leave(first)
-    listing.unseen.write_text("no mail")
-    listing.open(SIGN="push")
+def test_the_portable_back_end_tells_an_idle_server_from_a_listener(sandbox, any_backend, listing):
     sandbox.write_config(defaults={"unused_timeout": 0.1})
-    sandbox.ask(messages.Reload())
+    sandbox.serve()
+    listing.open(SIGN="port")
     wrapped(sandbox).open()
     assert ended(sandbox, "wrapped").cause == "slept"
-    assert reasons(sandbox) == [SIGNS["push"]]
+    until(lambda: reasons(sandbox)[0].startswith(SIGNS["port"]), "the sign")
 
 
-@pytest.mark.parametrize("sign", ["port", "socket"])
-def test_a_listener_is_known_even_if_its_first_client_leaves_at_once(
-    sandbox, any_backend, listing, sign
-):
+def test_a_timeout_that_the_user_set_spares_a_server_that_is_writing(sandbox, listing):
+    sandbox.write_config(defaults={"idle_timeout": 1})
     sandbox.serve()
-    listing.warm(SIGN=sign)
-    listing.warm(SIGN=sign)
-    assert listing.last_start().endswith(SIGNS[sign])
+    listing.open(SIGN="write").text("pid")
+    holder = listing.open(SIGN="file")
+    holder.text("pid")
+    until(lambda: reasons(sandbox) == [SIGNS["write"], None], "only the quiet one to sleep")
+    assert holder.call("pid")["error"]["code"] == -31008
 
 
 def test_a_job_that_goes_on_after_its_answer_gets_time_to_finish(sandbox, listing):
@@ -139,6 +170,7 @@ def test_over_the_budget_the_least_recently_used_sleeps_and_one_in_a_call_never(
     until(lambda: "none of them may sleep" in " ".join(sandbox.status().supervisor.warnings))
     assert (reasons(sandbox), reasons(sandbox, "wrapped")) == ([None, None], ["in a call"])
     assert len([text for text in messages_of(sandbox, "warning") if "memory_budget" in text]) == 1
+    assert "memory_budget" in second.call("pid")["error"]["message"]
     assert second.text("pid")
     gate.touch()
     assert text_of(calling.response(call)) == "done"

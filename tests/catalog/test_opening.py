@@ -1,4 +1,4 @@
-"""A second opening starts nothing, and the first call starts the server."""
+"""With `lazy = true`, a second opening starts nothing, and the first call starts the server."""
 
 import json
 import resource
@@ -10,7 +10,7 @@ import pytest
 
 from mcptop.control import messages
 from tests.support.fixtures import entry
-from tests.support.listing import Listing, leave, opened, tools_of
+from tests.support.listing import leave, opened, tools_of
 from tests.support.supervised import connected, ended, generations, messages_of, wrapped
 from tests.support.waiting import until
 
@@ -47,10 +47,11 @@ def test_under_another_supervisor_and_terminal_nothing_starts_until_a_call(sandb
 
 
 def test_a_sleeper_that_the_catalog_does_not_know_still_shows_its_saving(sandbox):
-    sandbox.write_config(policy={"s": {"lazy": False}})
     supervisor = sandbox.serve()
-    wrapped(sandbox, name="s").open().call("echo", text="x")
+    wrapped(sandbox, name="s").open()
     until(lambda: generations(sandbox, "s")[0].peak, "a measurement")
+    sandbox.run("set", "s", "unused_timeout", "0.1")
+    ended(sandbox, "s")
     sandbox.ask(messages.Shutdown(handover=True))
     supervisor.wait()
 
@@ -116,26 +117,8 @@ def test_an_author_sees_the_new_tool_of_an_imported_module(sandbox, listing):
     assert "new" in listing.warm()
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("ignored", [False, True])
-def test_a_script_that_git_does_not_ignore_is_started_each_time(sandbox, ignored):
-    listing = Listing(sandbox, "project/bin")
-    project = listing.folder.parent
-    subprocess.run(["git", "init", "-q", project], check=True)
-    (project / ".gitignore").write_text("bin\n" if ignored else "")
-    # Out of any key's sight.
-    (project / "deep.py").write_text("TOOLS = ['old']")
-    listing.library.write_text(f"exec(open({str(project / 'deep.py')!r}).read())")
-    sandbox.serve()
-    listing.warm()
-    (project / "deep.py").write_text("TOOLS = ['new']")
-    until(lambda: not psutil.Process(sandbox.supervisor_pid()).children(), "git to finish")
-    assert ("new" in listing.warm(), listing.starts) == ((False, 1) if ignored else (True, 2))
-    assert ignored or listing.last_start().endswith("it is under development")
-
-
 def test_a_deferred_start_that_fails_gives_its_cause_and_ends_the_entry(sandbox, listing):
-    sandbox.write_config(defaults={"max_crashes": 3})
+    sandbox.write_config(defaults={"lazy": True, "max_crashes": 3})
     sandbox.serve()
     listing.warm()
     listing.unseen.write_text("broken")
@@ -147,6 +130,35 @@ def test_a_deferred_start_that_fails_gives_its_cause_and_ends_the_entry(sandbox,
     assert "the backend is down" in listing.connect().initialize()["error"]["message"]
 
 
+def test_an_answer_is_kept_no_longer_than_its_own_ttl(sandbox, listing):
+    sandbox.serve()
+    listing.warm(era="modern", TTL="3600000")
+    assert 0 < listing.open(era="modern", TTL="3600000").ttl < 3600000
+    assert listing.starts == 1
+    listing.warm(era="modern", TTL="1")
+    listing.warm(era="modern", TTL="1")
+    assert listing.last_start().endswith("is older than its own ttlMs")
+
+
+def test_a_probe_that_is_refused_with_any_code_starts_nothing_again(sandbox, listing):
+    sandbox.serve()
+    for _ in range(2):
+        listing.warm(era="modern", ERA="legacy", REFUSAL="0")
+    assert listing.starts == 1
+
+
+@pytest.mark.parametrize("pool", ["off", "project"])
+def test_terminals_with_links_and_ids_of_their_own_count_as_one(sandbox, listing, pool):
+    sandbox.write_config(defaults={"lazy": True, "pool": pool})
+    sandbox.serve()
+    for shell in ("1", "2"):
+        (link := sandbox.path / f"shell-{shell}").symlink_to(listing.folder)
+        own = {"FNM_MULTISHELL_PATH": str(link), "CMUX_SURFACE_ID": shell}
+        listing.open(PATH=f"{link}:/usr/bin:/bin", **own)
+    assert listing.starts == 1
+    assert len(sandbox.server("s").instances) == (2 if pool == "off" else 1)
+
+
 def test_a_pinned_server_is_still_refused(sandbox, listing):
     sandbox.serve()
     listing.warm()
@@ -156,10 +168,10 @@ def test_a_pinned_server_is_still_refused(sandbox, listing):
     assert earlier.request("tools/list")["error"]["code"] == -31002
 
 
-@pytest.mark.parametrize("how", ["restart", "catalog_age", "lazy", "unused_timeout", "empty"])
+@pytest.mark.parametrize("how", ["restart", "catalog_age", "lazy", "empty"])
 def test_an_entry_ends(sandbox, listing, how):
-    policy = {"catalog_age": 0.001, "lazy": False, "unused_timeout": "off"}
-    sandbox.write_config(defaults={how: policy[how]} if how in policy else {})
+    policy = {"catalog_age": 0.001, "lazy": False}
+    sandbox.write_config(defaults={"lazy": True} | ({how: policy[how]} if how in policy else {}))
     listing.unseen.write_text("logged out" if how == "empty" else "first")
     sandbox.serve()
     listing.warm()

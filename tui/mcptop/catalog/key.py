@@ -15,7 +15,7 @@ from functools import cached_property
 
 from mcptop.cmdline.launchers import SHELLS
 from mcptop.cmdline.parse import program_name
-from mcptop.gateway.catalog import digest
+from mcptop.gateway.values import digest
 from mcptop.process.session_variables import is_per_session
 
 PROGRAM = "the program"
@@ -42,10 +42,15 @@ class LaunchKey:
         self.session_values = [value for name, value in env.items() if is_per_session(name)]
         lasting = {f"env.{ascii(n)[1:-1]}": v for n, v in env.items() if not is_per_session(n)}
         parts = {"argv": argv, "cwd": cwd, **lasting}
+        self.literal_digest = digest([name, parts])
+        if "PATH" in env:
+            # A version manager such as fnm gives each shell a link of its own to one folder.
+            parts["env.PATH"] = ":".join(map(_resolved, env["PATH"].split(":")))
         self.digest = digest([name, parts])
         self.tags = {label: digest(value)[:TAG_LENGTH] for label, value in parts.items()}
         self._search_path = env.get("PATH", os.defpath)
         self._python_path = env.get("PYTHONPATH", "")
+        self._paths_in_env = [value for value in lasting.values() if value.startswith("/")]
         self._root = root
 
     def __repr__(self) -> str:
@@ -93,6 +98,12 @@ class LaunchKey:
         for path in (path for paths in self.files.values() for path in paths):
             if self._is_script(path):
                 yield os.path.realpath(path)
+
+    def launch_paths(self) -> list[str]:
+        """Returns every path that a start may need, whether or not it exists."""
+        arguments = (path for paths in self.files.values() for path in paths)
+        paths = dict.fromkeys((self.program, self.cwd, *arguments, *self._paths_in_env))
+        return [path if path.startswith("/dev/") else self._root + path for path in paths]
 
     def relative_path(self) -> str | None:
         """The label of the first word that means something only in its own folder."""
@@ -163,6 +174,10 @@ class LaunchKey:
                     elif depth < MAX_DEPTH and _may_hold_sources(entry):
                         folders.append((path, depth + 1))
         return sorted(found)
+
+
+def _resolved(folder: str) -> str:
+    return os.path.realpath(folder) if folder.startswith("/") and "\0" not in folder else folder
 
 
 def _value_in(word: str) -> str:

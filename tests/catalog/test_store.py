@@ -2,9 +2,9 @@
 
 import asyncio
 
-from mcptop.supervisor.catalog import shelf
-from mcptop.supervisor.catalog.key import LaunchKey
-from mcptop.supervisor.catalog.shelf import Answer, CatalogEntry, Shelf
+from mcptop.catalog import store
+from mcptop.catalog.key import LaunchKey
+from mcptop.catalog.store import Answer, CatalogEntry, CatalogStore
 
 
 def key(number):
@@ -18,9 +18,9 @@ def entry(size, callers=1):
 
 
 async def test_a_full_catalog_drops_the_oldest_entries(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_FILES", 3)
-    monkeypatch.setattr(shelf, "MAX_IN_MEMORY", 2 * shelf.OVERHEAD)
-    held = Shelf(str(tmp_path))
+    monkeypatch.setattr(store, "MAX_FILES", 3)
+    monkeypatch.setattr(store, "MAX_IN_MEMORY", 2 * store.OVERHEAD)
+    held = CatalogStore(str(tmp_path))
     for number in range(10):
         held.put(key(number), entry(10))
         await asyncio.sleep(0)
@@ -30,6 +30,6 @@ async def test_a_full_catalog_drops_the_oldest_entries(tmp_path, monkeypatch):
 
 
 async def test_an_entry_that_is_too_large_loses_its_oldest_callers(tmp_path):
-    Shelf(str(tmp_path)).put(key(1), entry(2**20, callers=6))
+    CatalogStore(str(tmp_path)).put(key(1), entry(2**20, callers=6))
     await asyncio.sleep(0)
-    assert list(Shelf(str(tmp_path)).get(key(1)).answers) == ["3", "4", "5"]
+    assert list(CatalogStore(str(tmp_path)).get(key(1)).answers) == ["3", "4", "5"]

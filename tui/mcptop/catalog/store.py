@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcptop.gateway.catalog import digest
-from mcptop.supervisor.catalog.key import LaunchKey, Stamps
+from mcptop.catalog.key import LaunchKey, Stamps
+from mcptop.gateway.opening import Caller
+from mcptop.gateway.values import digest
 
 FOLDER = "catalog"
 VERSION = 1
@@ -51,13 +52,8 @@ class CatalogEntry(Struct, kw_only=True):
     stamps: Stamps
     written: set[str] = set()
     """The labels of files that the server writes itself."""
-    is_vetted: bool = False
-    """A generation has been looked at for the signs below."""
-    in_development: bool | None = None
-    works_unasked: str | None = None
     unspoken: set[str] = set()
     """Revisions for which a shared server gets no process of their own."""
-    start_seconds: float = 0.0
     footprint: int | None = None
     answers: dict[str, dict[str, Answer]] = {}
     """By caller and question, the latest caller last."""
@@ -72,7 +68,11 @@ class CatalogEntry(Struct, kw_only=True):
         return sorted(label for label in labels if stamps.get(label) != self.stamps.get(label))
 
 
-class Shelf:
+def caller_key(caller: Caller) -> str:
+    return f"{caller.name} {caller.capabilities} {caller.revision!a}"
+
+
+class CatalogStore:
     def __init__(self, state_folder: str) -> None:
         # Not a Path, since pathlib interns every name that it sees.
         self._folder = os.path.join(state_folder, FOLDER)
@@ -83,6 +83,9 @@ class Shelf:
     def get(self, key: LaunchKey) -> CatalogEntry | None:
         name = _file_name(key)
         entry = self._loaded.get(name) or self._unsaved.get(name) or self._read(name)
+        if entry is None and key.literal_digest != key.digest:
+            # 0.2.0 filed an entry under its PATH as written.
+            entry = self._read(_prefix(key.name) + key.literal_digest)
         if entry is not None:
             self._hold(name, entry)
         return entry
@@ -98,6 +101,7 @@ class Shelf:
 
     def forget(self, key: LaunchKey) -> None:
         self._remove(_file_name(key))
+        self._remove(_prefix(key.name) + key.literal_digest)
 
     def forget_server(self, server: str) -> bool:
         """Whether anything was known of it."""

@@ -1,1 +1,0 @@
-"""The stored openings of servers, by which a client is answered without a start."""

@@ -1,0 +1,128 @@
+"""Collects the evidence that one generation is doing nothing, and could be started again cheaply.
+
+`measure/evidence.py` takes each look. This module compares the looks of the latest window, which
+begins anew with every request, since the work on a request is not work that nobody asked for.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from mcptop.lifecycle.sleep import Evidence
+from mcptop.measure.evidence import Activity
+from mcptop.redaction import plain_text
+from mcptop.units import format_duration
+
+BUSY_SHARE = 0.02
+"""Of one core. Timers and garbage collectors stay below it."""
+SLOW_START, LONG_WARM_UP = 10.0, 0.5
+"""Seconds from a spawn to the list of tools, and CPU seconds from that list to rest."""
+FIRST_PAUSE, PAUSE, HELD_PAUSE = 0.9, 5.0, 30.0
+"""Seconds between looks: after the first, later on, and while something else keeps it awake."""
+FRESH = 2.5
+"""Seconds. Only a look as recent as this can put a generation to sleep."""
+MAX_NAME = 60
+
+
+class _Look(NamedTuple):
+    time: float
+    activity: Activity
+
+
+class IdleWatch:
+    def __init__(self, launch_paths: Sequence[str]) -> None:
+        """Call it before the spawn, since a server may delete a file as soon as it has read it."""
+        self.has_listed = False
+        self._looked_at: float | None = None
+        self._paths = [path for path in launch_paths if os.path.exists(path)]
+        self._single_use = next(filter(_can_be_read_once, launch_paths), None)
+        self._missing: str | None = None
+        self._looks: list[_Look] = []
+        self._cpu_at_listing: float | None = None
+        self._warm_up: float | None = None
+
+    def note_started(self, cpu: float, *, has_listed: bool) -> None:
+        """Takes the CPU seconds used until the handshake, and then until the list of tools."""
+        self._cpu_at_listing, self._warm_up, self.has_listed = cpu, None, has_listed
+
+    def is_due(self, now: float, last_active: float, window: float) -> bool:
+        if self._looked_at is None or self._looked_at < last_active:
+            return True
+        if not self._looks or self._looks[-1].time != self._looked_at:
+            # The last look is slow, or has failed.
+            return now - self._looked_at >= HELD_PAUSE
+        pause = HELD_PAUSE if self._looks[-1].activity.holds else PAUSE
+        return now - self._looked_at >= (min(pause, window / 2) if self._looks[1:] else FIRST_PAUSE)
+
+    def begin_look(self, now: float) -> None:
+        self._looked_at = now
+
+    def note_look(
+        self,
+        now: float,
+        activity: Activity,
+        last_active: float,
+        window: float,
+        mask: Callable[[str], str],
+    ) -> None:
+        """`now` is when the look began. `mask` hides secrets in the names of files."""
+        holds, listens = (text and mask(text) for text in (activity.holds, activity.listens))
+        looks = self._looks
+        looks.append(_Look(now, replace(activity, holds=holds, listens=listens)))
+        while len(looks) > 1 and (looks[0].time < last_active or now - looks[1].time >= window):
+            del looks[0]
+        missing = next((path for path in self._paths if not os.path.exists(path)), None)
+        self._missing = missing and plain_text(os.path.basename(mask(missing)))[:MAX_NAME]
+        is_at_rest = now - looks[0].time >= window and self._work() is None
+        if is_at_rest and self._warm_up is None and self._cpu_at_listing is not None:
+            self._warm_up = looks[0].activity.cpu - self._cpu_at_listing
+
+    def evidence(
+        self, now: float, last_active: float, last_spoke: float | None, start: float, *, used: bool
+    ) -> Evidence:
+        """`last_spoke` is when the server last sent a message unasked, and `start` its duration."""
+        if not self._looks or self._looks[0].time < last_active:
+            return Evidence()
+        first, last = self._looks[0], self._looks[-1]
+        has_spoken = last_spoke is not None and last_spoke >= first.time
+        return Evidence(
+            watched_for=last.time - first.time if now - last.time <= FRESH else None,
+            work=self._work() or ("sends messages unasked" if has_spoken else None),
+            listens=last.activity.listens,
+            holds=last.activity.holds,
+            restart_cost=self._restart_cost(start, used=used),
+        )
+
+    def _work(self) -> str | None:
+        first, last = self._looks[0], self._looks[-1]
+        if any(look.activity.written != first.activity.written for look in self._looks):
+            return "writes to disk"
+        if last.activity.cpu - first.activity.cpu > BUSY_SHARE * (last.time - first.time):
+            return "keeps using CPU"
+        if any(look.activity.pids != first.activity.pids for look in self._looks):
+            return "starts and ends processes"
+        return None
+
+    def _restart_cost(self, start: float, *, used: bool) -> str | None:
+        if self._missing is not None:
+            return f"could not start again: {self._missing or 'a folder'} has gone"
+        if self._single_use is not None:
+            return "could not start again: it was given a pipe to read"
+        if start >= SLOW_START:
+            return f"took {format_duration(round(start))} to start"
+        # The CPU time of a generation that has been called is mostly that of its calls.
+        if not used and (self._warm_up or 0) >= LONG_WARM_UP:
+            return f"used {self._warm_up:.1f} s of CPU to warm up"
+        return None
+
+
+def _can_be_read_once(path: str) -> bool:
+    """True for a named pipe, or for what a shell's `<(command)` puts on a command line."""
+    with suppress(OSError):
+        if stat.S_ISFIFO(os.stat(path).st_mode) and not path.startswith("/dev/std"):
+            return True
+    return path.startswith(("/dev/fd/", "/proc/self/fd/"))
