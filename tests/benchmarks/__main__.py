@@ -22,6 +22,7 @@ from tests.benchmarks import (
     calls,
     faults,
     fleet,
+    fleet_figures,
     footprint,
     growth,
     guard,
@@ -30,6 +31,7 @@ from tests.benchmarks import (
     keys,
     launch,
     rivals,
+    sleep,
     watched,
 )
 from tests.benchmarks.errors import BenchmarkError
@@ -48,6 +50,7 @@ SECTIONS = {
     "launch": (launch.launch, GATEWAYS),
     "memory": (footprint.memory, GATEWAYS + rivals.NAMES),
     "fleet": (fleet.fleet, rivals.NAMES),
+    "sleep": (sleep.sleep, ()),
     "faults": (faults.faults, rivals.NAMES),
     "idle": (footprint.idle, ()),
     "app": (app.cost, ("htop", "glances")),
@@ -117,8 +120,10 @@ def run(names, options):
     for program in (*peers, "mcptop"):
         installs.install(program)
     if "fleet" in names:
-        installs.install_fleet()
-    if peers or "fleet" in names:
+        installs.install_real(fleet_figures.SERVERS)
+    if "sleep" in names:
+        installs.install_real(sleep.SERVERS)
+    if peers or "fleet" in names or "sleep" in names:
         leave_the_network()
     versions = ", ".join(map(installs.version, ("mcptop", *peers)))
     heading = f"{describe_machine()}\n{versions}.{' A quick run.' * options.quick}"

@@ -16,6 +16,7 @@ from tests.benchmarks.rounds import interleave
 from tests.real import install, tools
 
 HOSTS = 5
+SERVERS = (*install.FLEET, "server-memory")
 OPENED_AT_ONCE = 3
 HOST_SCRIPT = str(Path(__file__).with_name("fleet_host.py"))
 UNUSED_TIMEOUT = 60
@@ -69,6 +70,12 @@ def furnish(bench):
 def remote_answers():
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", PORT)) == 0
+
+
+def serve_remote(bench, fastmcp):
+    """Starts the server that mcp-remote leads to."""
+    bench.spawn_service([*fastmcp, "-t", "http", "--port", str(PORT)])
+    bench.until(remote_answers, "the remote server", pause=0.1)
 
 
 class Terminal:
@@ -191,8 +198,7 @@ class Fleet:
 
 def measure(options):
     with scratch() as bench:
-        bench.spawn_service([*furnish(bench)["fastmcp"], "-t", "http", "--port", str(PORT)])
-        bench.until(remote_answers, "the remote server", pause=0.1)
+        serve_remote(bench, furnish(bench)["fastmcp"])
         return _measure(options)
 
 

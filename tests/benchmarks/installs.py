@@ -85,10 +85,10 @@ def install(name):
     receipt.write_text(wanted)
 
 
-def install_fleet():
+def install_real(names):
     with redirect_stdout(sys.stderr):
-        if real.main((*real.FLEET, "server-memory")):
-            raise BenchmarkError("the fleet's servers could not be installed")
+        if real.main(names):
+            raise BenchmarkError("the real servers could not be installed")
 
 
 def _install_mcporter(folder):

@@ -30,6 +30,7 @@ NPX_SERVERS = {
     "server-everything": "@modelcontextprotocol/server-everything@2026.8.31",
     "server-filesystem": "@modelcontextprotocol/server-filesystem@2026.8.31",
     "chrome-devtools": "chrome-devtools-mcp@1.13.0",
+    "context-mode": "context-mode@1.0.169",
     "context7": "@upstash/context7-mcp@4.7.1",
     "mcp-remote": "mcp-remote@0.15.1",
     "playwright": "@playwright/mcp@0.0.86",
@@ -44,6 +45,36 @@ UVX_SERVERS = {
     "mcp-server-fetch": "mcp-server-fetch==2026.10.24",
     "fastmcp": "fastmcp-slim[server]==4.2.10",
 }
+SURVEY_NPX = {
+    "browsermcp": "@browsermcp/mcp@0.1.3",
+    "desktop-commander": "@wonderwhy-er/desktop-commander@0.3.5",
+    "exa": "exa-mcp-server@3.4.1",
+    "figma": "figma-developer-mcp@0.13.2",
+    "firecrawl": "firecrawl-mcp@3.26.0",
+    "git-mcp-server": "@cyanheads/git-mcp-server@2.15.3",
+    "gitlab": "@zereight/mcp-gitlab@3.5.3",
+    "notion": "@notionhq/notion-mcp-server@2.5.2",
+    "repomix": "repomix@1.19.0",
+    "server-github": "@modelcontextprotocol/server-github@2025.4.8",
+    "server-slack": "@modelcontextprotocol/server-slack@2025.4.25",
+    "supabase": "@supabase/mcp-server-supabase@0.13.0",
+    "tavily": "tavily-mcp@0.2.22",
+    "xcodebuildmcp": "xcodebuildmcp@2.7.0",
+}
+SURVEY_UVX = {
+    "awslabs.aws-documentation-mcp-server": "awslabs.aws-documentation-mcp-server==1.2.3",
+    "basic-memory": "basic-memory==0.24.1",
+    "code-index-mcp": "code-index-mcp==2.17.1",
+    "duckduckgo-mcp-server": "duckduckgo-mcp-server==0.7.0",
+    "mcp-atlassian": "mcp-atlassian==0.23.1",
+    "mcp-server-motherduck": "mcp-server-motherduck==1.1.0",
+    "mcp-server-sqlite": "mcp-server-sqlite==2025.4.25 --with mcp<2",
+    "serena-agent": "serena-agent==2.1.0",
+}
+NPX_SERVERS |= SURVEY_NPX
+UVX_SERVERS |= SURVEY_UVX
+PYTHONS = {"basic-memory": ">=3.12.1"}
+"""uv finds or downloads a Python for a server that cannot run on 3.11."""
 NPM_PACKAGES = {
     "claude": f"{CLAUDE}@2.1.358",
     "codex": "@openai/codex@0.177.3",
@@ -59,7 +90,8 @@ FLEET = (
     *("chrome-devtools", "context7", "mcp-remote", "playwright"),
     *("server-sequential-thinking", "mcp-server-fetch", "fastmcp"),
 )
-"""Only the benchmark runs these, so they are installed only by name."""
+BY_NAME = {*FLEET, *SURVEY_NPX, *SURVEY_UVX}
+"""Only the benchmarks need these, so they are installed only by name."""
 NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error")
 
 
@@ -108,7 +140,8 @@ def _install_npx_server(name):
 
 def _install_uvx_server(name):
     folders = {"UV_TOOL_DIR": UV_TOOLS, "UV_TOOL_BIN_DIR": CACHE / "uv-bin"}
-    _run("uv", "tool", "install", "--force", "-p", PYTHON, *PINS[name].split(), **folders)
+    python = PYTHONS.get(name, PYTHON)
+    _run("uv", "tool", "install", "--force", "-p", python, *PINS[name].split(), **folders)
 
 
 def _link_launchers():
@@ -164,7 +197,7 @@ def main(names):
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / "install.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        wanted = names or [name for name in PINS if name not in FLEET]
+        wanted = names or [name for name in PINS if name not in BY_NAME]
         missing = [name for name in wanted if not is_installed(name)]
         linked = all((BIN / name).exists() for name in ("python3", "node", "npx", "uvx"))
         linked &= os.path.realpath(BIN / "python3") == PYTHON
