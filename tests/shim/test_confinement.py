@@ -41,7 +41,7 @@ def test_a_freer_host_replaces_a_supervisor_that_a_confined_one_started(sandbox,
     assert psutil.Process(shared["pid"]).nice() == supervisor.nice() == os.nice(0)
     assert supervisor.rlimit(resource.RLIMIT_NOFILE)[0] > 256 and shared["fd_limit"] > 256
 
-    after = first.whoami()
+    after = first.expect_loss().whoami()
     assert (after["namespaces"], after["fd_limit"]) == (before["namespaces"], before["fd_limit"])
     assert after["initialize"] == before["initialize"]
     confined(sandbox, prefix, "second")
@@ -102,7 +102,7 @@ def test_connect_gives_an_unshared_server_its_clients_context_and_a_shared_one_n
 
     sandbox.write_config([server_entry("own", share=False, env={"COPY": "new-${PROJECT:-none}"})])
     sandbox.run("reload")
-    assert context_of(b) == ("b", "b", "new-b")
+    assert context_of(b.expect_loss()) == ("b", "b", "new-b")
 
 
 def test_under_serve_both_get_the_supervisors_context(sandbox):

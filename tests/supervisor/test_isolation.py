@@ -61,7 +61,7 @@ def test_a_supervisor_out_of_fds_answers_a_first_call_and_lives_through_a_due_sl
         assert first.text("slow", seconds=2.5) == "done"
     assert supervisor.poll() is None
     until(lambda: generations(sandbox, "wrapped", "ended"), "the sleep")
-    assert sleepy.text("echo", text="again") == "again"
+    assert sleepy.expect_loss().text("echo", text="again") == "again"
 
 
 class Bystander(threading.Thread):

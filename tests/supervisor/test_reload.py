@@ -67,7 +67,8 @@ def test_calls_drain_and_new_ones_wait_for_the_successor(sandbox, how):
     until(lambda: sandbox.server("s").traffic.in_flight == 2)
     gate.touch()
     assert text_of(client.response(slow)) == "done"
-    assert f'"pid": {old},' not in text_of(client.response(held))
+    assert client.response(held)["error"]["code"] == -31008
+    assert client.whoami()["pid"] != old
     assert command.wait(30) == 0
 
 

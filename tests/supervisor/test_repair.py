@@ -37,7 +37,7 @@ def test_restarts_pins_and_handshakes_outlive_a_deletion(sandbox, what):
 
     kill(pid)
     until(lambda: sandbox.supervisor_pid() not in (None, pid), "a successor")
-    assert client.whoami()["initialized"]
+    assert client.expect_loss().whoami()["initialized"]
     assert sandbox.server("off").state == "pinned"
 
 

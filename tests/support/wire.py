@@ -9,6 +9,7 @@ import time
 
 LEGACY = "2025-11-25"
 MODERN = "2026-07-28"
+STATE_LOST = -31008
 WIRINGS = ("pipes", "sockets", "socket")
 """Two pipes as Python and Rust hosts use, two socket pairs as Node does, or one for both ways."""
 
@@ -136,6 +137,12 @@ class Wire:
     def text(self, tool, /, **arguments):
         """The text of a tool call that must succeed."""
         return text_of(self.call(tool, **arguments))
+
+    def expect_loss(self):
+        """Takes the one error which says that the state has gone. Returns this wire."""
+        answer = self.call("echo")
+        assert answer.get("error", {}).get("code") == STATE_LOST, answer
+        return self
 
     def whoami(self, *env):
         return json.loads(self.text("whoami", env=env))

@@ -15,9 +15,9 @@ from tests.support.wire import LEGACY, result_of, text_of
 HELLO = {"protocolVersion": LEGACY, "capabilities": {}}
 HASTY = """
 import sys
-from mcptop.lifecycle import policy
-from mcptop.supervisor.servers import hosts_gone, liveness
-hosts_gone.SILENCE = hosts_gone.LOOK_EVERY = liveness.PING_INTERVAL = 0.5
+from mcptop.lifecycle import policy, sleep
+from mcptop.supervisor.servers import liveness, sleep as sleeping
+sleep.HOST_SILENCE = sleeping.HOST_CHECK_INTERVAL = liveness.PING_INTERVAL = 0.5
 from mcptop.__main__ import main
 sys.exit(main())
 """
@@ -225,7 +225,7 @@ HOST = "import os, subprocess, sys; subprocess.Popen(sys.argv[2:]); os.read(int(
 
 
 def test_with_its_host_gone_a_silent_connection_sleeps_and_one_in_use_does_not(sandbox):
-    serve_hastily(sandbox, "hosts_gone.SILENCE = 3\n")
+    serve_hastily(sandbox, "sleep.HOST_SILENCE = 3\n")
     ours, theirs = socket.socketpair()
     with ours, theirs:
         fd, clients = theirs.fileno(), {}
