@@ -1,7 +1,8 @@
 """A server that keeps a project in memory, and reads its definitions from a file as it starts.
 
 Its argument is a folder. `definition.json` there has `instructions` and the `schema` of `delete`,
-or no schema for a server without that tool. Each call that it runs is a line of `ran`.
+or no schema for a server without that tool. Each call that it runs is a line of `ran`. With a
+second argument, `legacy`, it refuses `server/discover`.
 """
 
 import json
@@ -35,17 +36,26 @@ def list_tools(params):
     return {"tools": TOOLS[start:end]} | ({"nextCursor": str(end)} if end < len(TOOLS) else {})
 
 
-for request in map(json.loads, sys.stdin):
-    method, params = request.get("method"), request.get("params") or {}
-    if "id" not in request:
-        continue
-    result = {"capabilities": {"tools": {}}, "instructions": DEFINITION.get("instructions")}
+def answer(method, params):
+    result = {"capabilities": {"tools": {}}, "serverInfo": {"name": "project", "version": "1"}}
+    if "instructions" in DEFINITION:
+        result["instructions"] = DEFINITION["instructions"]
     if method == "initialize":
         result["protocolVersion"] = params["protocolVersion"]
+    elif method == "server/discover" and "legacy" in sys.argv[2:]:
+        return {"error": {"code": -32601, "message": "no such method"}}
     elif method == "server/discover":
         result["supportedVersions"] = ["2026-07-28"]
     elif method == "tools/list":
         result = list_tools(params)
     elif method == "tools/call":
         result = call(params["name"], params["arguments"])
-    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+    if "io.modelcontextprotocol/protocolVersion" in params.get("_meta", {}):
+        result |= {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
+    return {"result": result}
+
+
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        reply = answer(request.get("method"), request.get("params") or {})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

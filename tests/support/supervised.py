@@ -36,6 +36,13 @@ def ended(sandbox, name, number=1):
     )[0]
 
 
+def kill_generations(sandbox, name):
+    """Ends each ready generation of the server, as the user would."""
+    for generation in generations(sandbox, name, "ready"):
+        sandbox.ask(messages.Kill(server=name, generation=generation.number))
+        ended(sandbox, name, generation.number)
+
+
 def messages_of(sandbox, kind, server=None):
     return [event.message for event in sandbox.events(server) if event.kind == kind]
 

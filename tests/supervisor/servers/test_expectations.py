@@ -9,9 +9,9 @@ from mcptop.control import messages
 from tests.http.web import Session, Web
 from tests.support.fixtures import CHECKOUT, entry
 from tests.support.listing import tools_of
-from tests.support.supervised import connected, ended, generations, ready, wrapped
+from tests.support.supervised import connected, ended, generations, kill_generations, ready, wrapped
 from tests.support.waiting import until
-from tests.support.wire import text_of
+from tests.support.wire import LEGACY, text_of
 
 STATE_LOST, CHANGED = -31008, -31009
 DRY_RUN = {"type": "object", "properties": {"dry_run": {"type": "boolean"}}}
@@ -242,6 +242,46 @@ def test_a_client_that_has_listed_again_is_not_held_back(run):
     run.kill()
     tools_of(client)
     text_of(client.call("delete", rehearse=True))
+
+
+@pytest.mark.parametrize("route", ["run", "pool", "connect"])
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+def test_listing_again_does_not_count_for_a_host_whose_model_lags(sandbox, route, era):
+    project = Project(sandbox, route)
+    project.serve()
+    client = (
+        connected(sandbox, "s")
+        if route == "connect"
+        else wrapped(sandbox, name="s", argv=project.argv)
+    )
+    host = {"name": "claude-code", "version": "1"}
+    if era == "modern":
+        client.be_modern()
+        client.meta["io.modelcontextprotocol/clientInfo"] = host
+    else:
+        client.request(
+            "initialize", {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": host}
+        )
+        client.notify("notifications/initialized")
+    tools_of(client)
+    project.define(schema=REHEARSE, instructions="Rehearse first.")
+    kill_generations(sandbox, "s")
+    tools_of(client)
+    error_of(client.call("delete", dry_run=True), CHANGED)
+    tools_of(client)
+    text_of(client.call("delete", rehearse=True))
+    assert project.ran == ["delete"]
+
+
+def test_the_error_for_lost_state_quotes_a_definition_that_has_changed_too(run):
+    run.serve()
+    client = run.open()
+    client.call("use", project="shop")
+    run.define(schema=REHEARSE, instructions="Rehearse first.")
+    run.kill()
+    assert '"rehearse"' in error_of(client.call("delete", dry_run=True), STATE_LOST)["message"]
+    error_of(client.call("delete", dry_run=True), CHANGED)
+    assert run.ran == ["use"]
 
 
 def test_a_tool_that_has_gone_is_said_to_have_gone(run):

@@ -54,11 +54,14 @@ def cut_off(predicate: str) -> str:
     return f"{predicate.rstrip('.')}. {STATE_IS_GONE} {ending}"
 
 
-def lost_state(loss: str | None) -> Refusal:
+def lost_state(loss: str | None, change: Refusal | None = None) -> Refusal:
+    """Also quotes a changed definition, which a host may list before its model tries again."""
     predicate = (
         f"was restarted since your last call (it {loss or SUPERVISOR_REPLACED}). {STATE_IS_GONE} "
         "This call was not run. Set up again what it needs, and then send it again."
     )
+    if change is not None:
+        predicate += f" Also, it {change.predicate}"
     return Refusal(rpc.STATE_LOST, predicate, without_state)
 
 

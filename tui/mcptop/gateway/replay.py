@@ -22,6 +22,11 @@ OWN_CLIENT = {"name": "mcptop", "version": __version__}
 CAPABILITIES = rpc.META_PREFIX + "clientCapabilities"
 CLIENT_INFO = rpc.META_PREFIX + "clientInfo"
 MAX_SUBSCRIPTIONS = 4096
+LAGGING_HOSTS = ("claude-code", "gemini-cli-mcp-client", "opencode")
+"""These clients list again after `list_changed`, and yet offer their model the old definitions.
+
+Claude Code does so for the rest of the conversation, and the others for at least one more request.
+"""
 
 
 class Script(Struct, frozen=True, kw_only=True):
@@ -56,6 +61,12 @@ class Script(Struct, frozen=True, kw_only=True):
     def is_settled(self) -> bool:
         return self.initialize is not None or self.meta is not None
 
+    @property
+    def is_lagging_host(self) -> bool:
+        """True if the client's model may not know a changed tool that the client has listed."""
+        info = (self.initialize or {}).get("clientInfo") or (self.meta or {}).get(CLIENT_INFO)
+        return isinstance(info, dict) and info.get("name") in LAGGING_HOSTS
+
     def after_success(self, request: Message, answer: Message) -> "Script":
         """Itself, if there is nothing to learn. Only a request that succeeds settles the era."""
         if request.method == "tools/call" and self.is_settled:
@@ -76,6 +87,8 @@ class Script(Struct, frozen=True, kw_only=True):
             return replace(self, instructions=digest(signatures.instructions_in(answer)))
         if request.method == TOOLS:
             tools = signatures.after_page(self.tools, request, answer)
+            if self.is_lagging_host and len(self.tools) <= signatures.MAX_TOOLS:
+                tools |= self.tools
             return self if tools == self.tools else replace(self, tools=tools)
         if request.method == RESOURCES and not self.has_listed_resources:
             return replace(self, has_listed_resources=True)

@@ -265,9 +265,10 @@ class Session:
     def _refusal_of(self, request: Message) -> Refusal | None:
         if (party := self._caller_of(request)) is None:
             return None
+        change = expectations.changed_definition(party.script, request, self.server)
         if self._has_lost_state(party):
-            return expectations.lost_state(party.script.loss)
-        return expectations.changed_definition(party.script, request, self.server)
+            return expectations.lost_state(party.script.loss, change)
+        return change
 
     def _awaits_tools(self, request: Message) -> bool:
         """True if a call has to wait for the list of tools, which is then being fetched."""
