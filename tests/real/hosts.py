@@ -1,6 +1,7 @@
 """Real hosts, each with no account and a bare env, in a namespace with nothing but loopback."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,6 +18,41 @@ from tests.support.wire import result_of, text_of
 MODEL_PORT = 8099
 MODEL_URL = f"http://127.0.0.1:{MODEL_PORT}"
 PATIENCE = 120
+
+
+class Model:
+    """Runs `model.py` in a host's namespace, gives it orders and reads what the host sent it."""
+
+    def __init__(self, host):
+        sandbox = host.sandbox
+        self._log, self._order = sandbox.path / "model.log", sandbox.path / "order.json"
+        script = [sys.executable, "-I", Path(__file__).with_name("model.py")]
+        argv = host.namespace.argv([*script, MODEL_PORT, self._log, self._order])
+        process = sandbox.spawn(argv, stdout=subprocess.PIPE)
+        assert process.stdout.readline() == b"ready\n"
+        host.scaffolding.add(process.pid)
+
+    def forget(self):
+        self._log.write_bytes(b"")
+
+    def order(self, **call):
+        """Makes the model answer the next prompt with this call."""
+        self._order.write_text(json.dumps(call))
+        self.forget()
+
+    def requests(self):
+        return map(json.loads, self._log.read_bytes().split(b"\n")[:-1])
+
+    def last_result(self, mark):
+        """Returns the last message with `mark` in it, as JSON, once the ordered call was made."""
+        assert not self._order.exists(), f"the host did not offer {self._order.read_text()}"
+        keys = ("messages", "contents", "input")
+        said = [
+            each for request in self.requests() for key in keys for each in request.get(key, ())
+        ]
+        results = [text for text in map(json.dumps, said) if mark in text]
+        assert results, "the host reported no result"
+        return results[-1]
 
 
 class Host:
@@ -42,10 +78,12 @@ class Host:
         """The variables of the terminal that it is next started in."""
 
     def _launch(self, *arguments, **variables):
-        variables |= self.terminal
         argv = self.namespace.argv([self.program, *arguments])
-        env = tools.bare_env(self.sandbox, TMPDIR=str(self.sandbox.path), **variables)
-        self.wire = self.sandbox.wire(argv, env=env, cwd=self.project)
+        self.wire = self.sandbox.wire(argv, env=self._env(variables), cwd=self.project)
+
+    def _env(self, variables):
+        variables |= self.terminal
+        return tools.bare_env(self.sandbox, TMPDIR=str(self.sandbox.path), **variables)
 
     def kill(self):
         """With its child, where a launcher comes first. What it has started is left alone."""
@@ -73,6 +111,7 @@ class Codex(Host):
         features = ("apps", "plugins", "daemon_updates", "daemon_auto_start")
         settings = {
             "check_for_update_on_startup": False,
+            "model": "m",
             "model_provider": "mock",
             "analytics": {"enabled": False},
             "features": dict.fromkeys(features, False),
@@ -110,6 +149,23 @@ class Codex(Host):
         return text_of(self.call(self._thread, server, tool, **arguments))
 
 
+class PromptedCodex(Codex):
+    """Codex whose `use` goes through a turn of the model, and returns what the model is told."""
+
+    def __init__(self, sandbox, namespace):
+        super().__init__(sandbox, namespace)
+        self._model = Model(self)
+
+    def _entry(self, server):
+        return super()._entry(server) | {"default_tools_approval_mode": "approve"}
+
+    def use(self, server, tool, /, **arguments):
+        self._model.order(namespace=f"mcp__{server}", name=tool, arguments=arguments)
+        self.ask("turn/start", threadId=self._thread, input=[{"type": "text", "text": "Hello."}])
+        self.wire.receive(lambda message: message.get("method") == "turn/completed", PATIENCE)
+        return self._model.last_result('"function_call_output"')
+
+
 class PromptedHost(Host):
     """It lists and calls tools only for its model, which is a stand-in."""
 
@@ -120,33 +176,20 @@ class PromptedHost(Host):
 
     def __init__(self, sandbox, namespace):
         super().__init__(sandbox, namespace)
-        self._log, self._order = sandbox.path / "model.log", sandbox.path / "order.json"
-        script = [sys.executable, "-I", Path(__file__).with_name("model.py")]
-        argv = namespace.argv([*script, MODEL_PORT, self._log, self._order])
-        model = sandbox.spawn(argv, stdout=subprocess.PIPE)
-        assert model.stdout.readline() == b"ready\n"
-        self.scaffolding.add(model.pid)
+        self._model = Model(self)
 
     def tools(self):
         """What it offers the model, by `SERVER_TOOL`. The servers stay connected."""
-        self._log.write_bytes(b"")
+        self._model.forget()
         self._begin_conversation()
         self._prompt()
-        offers = [tool for request in self._requests() for tool in request.get("tools", ())]
+        offers = [tool for request in self._model.requests() for tool in request.get("tools", ())]
         return {name: tool for offer in offers for name, tool in self._named(offer).items()}
 
     def use(self, server, tool, /, **arguments):
-        name = self.tool_name.format(server=server, tool=tool)
-        self._order.write_text(json.dumps({"name": name, "arguments": arguments}))
-        self._log.write_bytes(b"")
+        self._model.order(name=self.tool_name.format(server=server, tool=tool), arguments=arguments)
         self._prompt()
-        said = [each for r in self._requests() for each in r.get("messages") or r["contents"]]
-        results = [text for text in map(json.dumps, said) if self.result_mark in text]
-        assert results, f"{self.name} reported no result of {name}"
-        return results[-1]
-
-    def _requests(self):
-        return map(json.loads, self._log.read_bytes().split(b"\n")[:-1])
+        return self._model.last_result(self.result_mark)
 
 
 class ClaudeCode(PromptedHost):
@@ -172,19 +215,30 @@ class ClaudeCode(PromptedHost):
         self._allowed = ",".join(f"mcp__{name}" for name in servers)
 
     def start(self):
+        self._launch(
+            *("--print", "--verbose", "--allowedTools", self._allowed),
+            *("--input-format", "stream-json", "--output-format", "stream-json"),
+        )
+
+    def health(self):
+        """Returns what `claude mcp list` says of each server, by name."""
+        argv = self.namespace.argv([self.program, "mcp", "list"])
+        options = {"env": self._env({}), "cwd": self.project, "stdout": subprocess.PIPE}
+        output, _ = self.sandbox.spawn(argv, text=True, **options).communicate(timeout=PATIENCE)
+        return dict(re.findall(r"^(\w+): .* - (.+)$", output, re.MULTILINE))
+
+    def _env(self, variables):
         switches = (
             *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY"),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
             "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
         )
-        self._launch(
-            *("--print", "--verbose", "--allowedTools", self._allowed),
-            *("--input-format", "stream-json", "--output-format", "stream-json"),
-            ANTHROPIC_BASE_URL=MODEL_URL,
-            ANTHROPIC_API_KEY=self.key,
-            MCP_TIMEOUT=str(PATIENCE * 1000),
+        return super()._env(variables) | {
+            "ANTHROPIC_BASE_URL": MODEL_URL,
+            "ANTHROPIC_API_KEY": self.key,
+            "MCP_TIMEOUT": str(PATIENCE * 1000),
             **dict.fromkeys(switches, "1"),
-        )
+        }
 
     def _begin_conversation(self):
         def have_connected():

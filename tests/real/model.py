@@ -40,7 +40,21 @@ def gemini(name, arguments):
     return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
 
 
-APIS = {"/v1/messages": anthropic, "/chat/completions": openai, ":streamGenerateContent": gemini}
+def responses(name, arguments, namespace):
+    call = {"type": "function_call", "call_id": f"call_{uuid4().hex}", "namespace": namespace}
+    item = call | {"name": name, "arguments": json.dumps(arguments)}
+    return [
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": uuid4().hex}},
+    ]
+
+
+APIS = {
+    "/v1/messages": anthropic,
+    "/chat/completions": openai,
+    ":streamGenerateContent": gemini,
+    "/responses": responses,
+}
 
 
 def event_text(event):

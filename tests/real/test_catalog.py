@@ -1,14 +1,12 @@
-"""Real hosts and SDK clients open a second time with no server, and cannot tell."""
+"""With `lazy = true`, real hosts and SDK clients open again with no server, and cannot tell."""
 
 import json
-import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from mcptop.supervisor.catalog.view import SLOW_START
 
 from mcptop.control.messages import GetCalls
 from tests.real import tools
@@ -35,11 +33,7 @@ EVERYTHING_ASKS = {
 
 
 def fixture_server(sandbox, *flags):
-    """Behind a script outside the work tree, where it would count as under development."""
-    script, log = sandbox.path / "installed-server", sandbox.path / "server.log"
-    script.write_text(f"#!/bin/sh\nexec {shlex.join(server_argv('--log', log, *flags))}\n")
-    script.chmod(0o755)
-    return [str(script)]
+    return server_argv("--log", sandbox.path / "server.log", *flags)
 
 
 def fixture_starts(sandbox):
@@ -62,13 +56,6 @@ def server_processes(sandbox):
     return found
 
 
-def excuse_slow_starts(sandbox):
-    """A loaded machine can make npx so slow that `lazy = "auto"` rightly does not answer for it."""
-    for server in sandbox.status().servers:
-        if any(g.ready and g.ready - g.started > SLOW_START - 1 for g in server.generations):
-            assert sandbox.run("set", server.name, "lazy", "true").returncode == 0
-
-
 def terminal(number):
     return {
         "TMUX": f"/tmp/tmux-0/default,100,{number}",
@@ -80,6 +67,7 @@ def terminal(number):
 
 @pytest.mark.parametrize("kind", HOSTS, ids=lambda host: host.name)
 def test_a_host_opens_a_second_time_with_no_server_and_its_calls_work(sandbox, namespace, kind):
+    sandbox.write_config(defaults={"lazy": True})
     host = kind(sandbox, namespace)
     if kind is Opencode:
         # It fetches every prompt as it opens, which starts a server that has any.
@@ -108,7 +96,6 @@ def test_a_host_opens_a_second_time_with_no_server_and_its_calls_work(sandbox, n
     # Codex lists by a connection of its own. A call waits for the thread's to have opened too.
     assert answer in host.use("npx", tool, **arguments)
     assert "hello" in host.use("fin", "echo", text="hello")
-    excuse_slow_starts(sandbox)
     earlier = starts(sandbox)
     host.kill()
     until(lambda: not left() and not left(), "the servers and the supervisor to go", PATIENCE)
@@ -182,6 +169,7 @@ def test_an_sdk_client_is_asked_for_input_after_a_deferred_start(sandbox, sdk, e
         argv = fixture_server(sandbox)
         calls = {kind: {"name": "ask", "arguments": {"kind": kind}} for kind in ANSWERS}
     wrapped = mcptop_argv("run", "--name", server, "--", *argv)
+    sandbox.write_config(defaults={"lazy": True})
     sandbox.serve()
     client = SdkClient(sandbox, sdk, era)
 
@@ -193,7 +181,6 @@ def test_an_sdk_client_is_asked_for_input_after_a_deferred_start(sandbox, sdk, e
 
     for kind, answer in ANSWERS.items():
         until(lambda: not server_processes(sandbox), "the last connection's server to go", PATIENCE)
-        excuse_slow_starts(sandbox)
         earlier, logged = starts(sandbox), fixture_starts(sandbox)
         assert client.open(wrapped) == direct
         assert starts(sandbox)[len(earlier) :] == []

@@ -83,6 +83,8 @@ def test_the_four_older_copies_of_five_codex_threads_sleep_and_wake(sandbox, cod
     until(lambda: sorted(states()) == ["running"] + ["sleeping"] * 4, "four copies to sleep")
     until(lambda: list(filter(is_live, pids)) == pids[-1:], "only the newest copy to be left")
 
+    for thread in threads[:-1]:
+        assert "This call was not run" in codex.call(thread, "fin", "whoami")["error"]["message"]
     *woken, newest = [whoami(codex, thread) for thread in threads]
     assert newest["pid"] == pids[-1]
     assert len({copy["pid"] for copy in woken} - set(pids)) == 4
