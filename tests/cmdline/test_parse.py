@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mcptop.census.hosts import host_of
 from mcptop.census.recognise.table import role_of
 from mcptop.cmdline.launchers import RUNNERS, SHELLS
-from mcptop.cmdline.parse import MAX_NAME, read_launch, server_name
+from mcptop.cmdline.parse import MAX_NAME, read_launch
 
 NAMES = {
     "server-everything": [
@@ -57,12 +57,12 @@ NAMES = {
 
 @pytest.mark.parametrize(("name", "line"), [(n, line) for n in NAMES for line in NAMES[n]])
 def test_a_name_outlives_launcher_version_token_and_worktree(name, line):
-    assert server_name(shlex.split(line)) == name
+    assert read_launch(shlex.split(line)).name == name
 
 
 def test_the_folder_names_a_server_only_when_nothing_else_does():
-    assert server_name(["node", "dist/index.js"], "/x/weather") == "weather"
-    assert server_name(["node", "fin.js"], "/x/weather") == "fin"
+    assert read_launch(["node", "dist/index.js"], "/x/weather").name == "weather"
+    assert read_launch(["node", "fin.js"], "/x/weather").name == "fin"
     assert not read_launch(["node", "index.js"], "/x/my-mcp").says_mcp
 
 
@@ -73,14 +73,14 @@ argvs = st.lists(words | flags | st.text(max_size=12), max_size=7)
 
 @given(argvs)
 def test_any_command_line_gets_a_short_plain_name(argv):
-    name = server_name(argv)
+    name = read_launch(argv).name
     assert 0 < len(name) <= MAX_NAME
     assert name.isprintable() and " " not in name and "/" not in name
 
 
 @given(argvs, argvs, st.sampled_from(["--token {}", "--api-key={}", "API_KEY={}", "x://u:{}@h"]))
 def test_a_secret_never_becomes_the_name(before, after, form):
-    assert "Zq7w" not in server_name([*before, *form.format("x9Zq7wB4").split(), *after])
+    assert "Zq7w" not in read_launch([*before, *form.format("x9Zq7wB4").split(), *after]).name
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.cmdline.parse import MAX_NAME, read_launch, read_literally, server_name
+from mcptop.cmdline.parse import MAX_NAME, read_launch, read_literally
 from mcptop.cmdline.targets import derived_name
 from mcptop.control import messages
 from tests.census.stage import copies
@@ -52,7 +52,10 @@ NAMES = [
 @pytest.mark.parametrize(("line", "name", "released"), NAMES)
 def test_a_server_is_named_after_what_runs_in_the_end(line, name, released):
     argv = shlex.split(line)
-    assert (server_name(argv, "/x/shop"), read_literally(argv, "/x/shop").name) == (name, released)
+    assert (read_launch(argv, "/x/shop").name, read_literally(argv, "/x/shop").name) == (
+        name,
+        released,
+    )
 
 
 @pytest.mark.parametrize("line", ["ssh remote notes-mcp", "docker exec -i db1 claude"])
@@ -70,7 +73,7 @@ SECRETS = st.sampled_from(["--token {}", "--api-key={}", "API_KEY={}", "x://u:{}
 
 @given(STARTS, st.integers(1, 5), WORDS, SECRETS, WORDS)
 def test_any_such_line_gets_a_plain_name_with_no_secret(start, cut, before, form, after):
-    name = server_name([*start[:cut], *before, *form.format("x9Zq7wB4").split(), *after])
+    name = read_launch([*start[:cut], *before, *form.format("x9Zq7wB4").split(), *after]).name
     assert 0 < len(name) <= MAX_NAME and name.isprintable() and "Zq7w" not in name
 
 

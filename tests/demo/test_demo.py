@@ -113,7 +113,7 @@ async def test_command_lines_show_no_path_and_hints_fit_the_screen(sandbox):
             return "python3 headless-browser" in commands and (status, commands)
 
         status, commands = await until_async(with_grandchild)
-        assert 0 < len(playing.hint(status)) <= 78
+        assert 0 < len(playing.tip(status).text) <= 78
     assert not any("/" in command for command in commands)
 
 

@@ -12,8 +12,8 @@ from contextlib import closing
 import pytest
 
 from mcptop.control import messages
+from mcptop.control.past import Point
 from mcptop.history import reader, upkeep
-from mcptop.history.figures import Point
 from tests.history.played import DAY, MB, Play, busy_month
 from tests.support.fixtures import CHECKOUT, server_entry
 from tests.support.supervised import connected, messages_of

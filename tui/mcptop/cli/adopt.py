@@ -19,10 +19,10 @@ from mcptop.config.adopt.plan import Change, Plan, Wrapper, plan_adopt, plan_res
 from mcptop.config.adopt.tracking import is_tracked
 from mcptop.config.entries import as_text, read_entries, wrapper_words
 from mcptop.config.formats import recognise
+from mcptop.config.layout import Syntax
 from mcptop.config.model import ConfigError
 from mcptop.config.resolve import hidden_values
 from mcptop.config.source import Source, read_source
-from mcptop.config.syntax import Syntax
 from mcptop.redaction import plain_text, redact_argv, visible
 from mcptop.units import count
 

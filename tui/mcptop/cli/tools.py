@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 
 from mcptop.cli import recorded
-from mcptop.history.figures import ServerTools, Tool
+from mcptop.control.past import ServerTools, Tool
 from mcptop.history.phrases import NOTHING, NOTHING_YET
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text

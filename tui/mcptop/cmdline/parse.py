@@ -16,15 +16,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcptop.cmdline.launchers import (
-    CODE_FLAGS,
-    FOLDER_FLAGS,
-    RUNNERS,
-    SHELLS,
-    Operand,
-    Runner,
-    words,
-)
+from mcptop.cmdline import launchers
+from mcptop.cmdline.launchers import RUNNERS, SHELLS, Operand, Runner, words
 from mcptop.cmdline.shell import ASSIGNMENT, last_command
 from mcptop.cmdline.stand_ins import stand_in
 from mcptop.redaction import is_secret_name, plain_text, without_certain_secrets
@@ -81,13 +74,11 @@ class CommandLine(Struct, frozen=True):
         return f"CommandLine({self.name!r}, ...)"
 
 
-def server_name(argv: Sequence[str], cwd: str | None = None) -> str:
-    """Returns the server's name. `cwd` matters only for a generic line such as `node index.js`."""
-    return read_launch(argv, cwd).name
-
-
 def read_launch(argv: Sequence[str], cwd: str | None = None, *, links: bool = False) -> CommandLine:
-    """Returns what `argv` starts. With `links`, a link in node_modules/.bin is followed on disk."""
+    """Returns what `argv` starts. `cwd` names only a generic line such as `node index.js`.
+
+    With `links`, a link in node_modules/.bin is followed on disk to its package.
+    """
     return _read(split_title(argv), cwd, links, literal=False)
 
 
@@ -218,9 +209,8 @@ class _Reader:
             )
         if program in ("mise", "aws-vault") and "--" in rest:
             rest = rest[rest.index("--") + 1 :]
-        if not rest or (
-            runner.takes is Operand.SCRIPT and program != "java" and flags & CODE_FLAGS
-        ):
+        has_code = program != "java" and flags & launchers.CODE_FLAGS
+        if not rest or (runner.takes is Operand.SCRIPT and has_code):
             return None
         if "-m" in flags and runner.takes is not Operand.IMAGE:
             launch = _module(rest[0], tuple(rest[1:]))
@@ -230,12 +220,10 @@ class _Reader:
             launch = self._package(rest, depth)
         else:
             launch = self.command(rest, depth + 1)
-        return replace(
-            launch,
-            is_wrapper=launch.is_wrapper
-            or (runner.starts_child and runner.takes is not Operand.IMAGE),
-            says_mcp=launch.says_mcp or program in ("mcp", "fastmcp"),
-        )
+        # A container's processes are not children of the docker client.
+        is_parent = runner.starts_child and runner.takes is not Operand.IMAGE
+        says_mcp = launch.says_mcp or program in ("mcp", "fastmcp")
+        return replace(launch, is_wrapper=launch.is_wrapper or is_parent, says_mcp=says_mcp)
 
     def _find_runner(self, program: str, rest: list[str]) -> tuple[Runner, list[str]] | None:
         """Returns the runner that the program and its subcommands select, and the words left."""
@@ -267,7 +255,7 @@ class _Reader:
             if takes_value and not sign and index + 1 < len(rest):
                 index += 1
                 value = rest[index]
-            if flag in FOLDER_FLAGS and value and not value.endswith(".json"):
+            if flag in launchers.FOLDER_FLAGS and value and not value.endswith(".json"):
                 self._folder = value
             flags.add(flag)
             index += 1

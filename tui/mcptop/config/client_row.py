@@ -4,7 +4,7 @@ from enum import Flag, auto
 
 from msgspec import Struct
 
-from mcptop.config.syntax import Syntax
+from mcptop.config.layout import Syntax
 
 APP_FOLDERS = ("~/Library/Application Support", "~/.config", "$XDG_CONFIG_HOME")
 """These are the folders in which desktop apps store their settings, on macOS and on Linux."""

@@ -7,7 +7,7 @@ row has a name of its own if other code, such as `adopt/client_rules.py`, refers
 from collections.abc import Iterable
 
 from mcptop.config.client_row import APP_FOLDERS, Format, HostKind, Variables
-from mcptop.config.syntax import Syntax
+from mcptop.config.layout import Syntax
 
 _XDG = APP_FOLDERS[1:]
 _CODES = ("Code", "Code - Insiders", "VSCodium")

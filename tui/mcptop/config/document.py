@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import tomli
 
-from mcptop.config.layout import KeyPath, Layout, WrittenFloat
+from mcptop.config.layout import KeyPath, Layout, Syntax, WrittenFloat
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source
-from mcptop.config.syntax import Syntax
 from mcptop.config.toml_layout import TomlLayout
 from mcptop.redaction import masked, plain_text
 from mcptop.units import did_you_mean

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from mcptop.config.client_row import Format
 from mcptop.config.document import Document
 from mcptop.config.formats import URL_KEYS, is_entry, server_maps
-from mcptop.config.layout import KeyPath
-from mcptop.config.syntax import Syntax
+from mcptop.config.layout import KeyPath, Syntax
 
 _ON, _OFF = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _BUILT_IN = ("builtin", "platform", "frontend", "inline_python")

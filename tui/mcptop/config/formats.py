@@ -6,9 +6,9 @@ from typing import Any
 from mcptop.config.client_row import Format, Variables
 from mcptop.config.clients import FORMATS
 from mcptop.config.document import Document, suggest
+from mcptop.config.layout import Syntax
 from mcptop.config.model import ConfigError
 from mcptop.config.places import is_like_user_file, is_user_file, project_of
-from mcptop.config.syntax import Syntax
 
 URL_KEYS = ("url", "httpUrl", "serverUrl", "uri")
 
@@ -92,7 +92,6 @@ def _no_servers_error(document: Document, formats: list[Format]) -> ConfigError:
     known = list(dict.fromkeys(row.maps[0][0] for row in formats))
     for key, value in document.data.items():
         if isinstance(value, dict) and any(map(is_entry, value.values())):
-            return document.error(
-                (key,), f'no client keeps servers in "{key}". {suggest(key, known)}'
-            )
+            message = f'no client keeps servers in "{key}". {suggest(key, known)}'
+            return document.error((key,), message)
     return document.error((), f"no MCP servers here: expected one of the keys {', '.join(known)}.")

@@ -1,11 +1,18 @@
-"""Defines how the JSON, TOML and YAML readers address a value and say where it stands."""
+"""Names the syntaxes of config files, and defines how their readers address and locate a value."""
 
+from enum import StrEnum
 from typing import Any, Protocol, Self
 
 from msgspec import Struct
 
 KeyPath = tuple[str | int, ...]
 """A key path is the keys and list indexes that lead from the top of a file to a value."""
+
+
+class Syntax(StrEnum):
+    JSON = "JSON"
+    TOML = "TOML"
+    YAML = "YAML"
 
 
 class Place(Struct, frozen=True):

@@ -56,9 +56,6 @@ class Show:
         seen = {name for name, outcome in self.outcomes.items() if outcome.done()}
         return self._tour.tip(status, seen, time.monotonic())
 
-    def hint(self, status: Status) -> str:
-        return self.tip(status).text
-
 
 @asynccontextmanager
 async def playing(names: Iterable[str] = SCENARIOS, *, lifetime: int = 300) -> AsyncIterator[Show]:

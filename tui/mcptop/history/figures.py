@@ -2,10 +2,7 @@
 
 from msgspec import Struct
 
-from mcptop.control.past import Leaves as Leaves
-from mcptop.control.past import Point as Point
-from mcptop.control.past import ServerTools as ServerTools
-from mcptop.control.past import Tool as Tool
+from mcptop.control.past import Point, ServerTools
 from mcptop.control.status import VERSION
 
 
@@ -17,7 +14,7 @@ class Level(Struct, frozen=True):
     processes: int
 
 
-class PastGeneration(Struct, frozen=True, kw_only=True):
+class PastGeneration(Struct, frozen=True):
     """Describes one run of a server's process tree, and the host that held it."""
 
     number: int

@@ -13,21 +13,10 @@ from contextlib import closing
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from mcptop.control.past import Mark
+from mcptop.control.past import Leaves, Mark, Point, ServerTools, Tool
 from mcptop.control.status import Cause
 from mcptop.history import schema
-from mcptop.history.figures import (
-    History,
-    Leaves,
-    Level,
-    PastEvent,
-    PastGeneration,
-    Point,
-    ServerHistory,
-    ServerTools,
-    Tool,
-    Tools,
-)
+from mcptop.history.figures import History, Level, PastEvent, PastGeneration, ServerHistory, Tools
 from mcptop.history.logbook import MAX_TOOLS
 from mcptop.history.schema import KILOBYTE, TIERS
 
@@ -54,9 +43,8 @@ class Reader:
         """`is_live` says that a supervisor runs. If none does, every server counts as ended."""
         self._execute = database.execute
         self._is_live = is_live
-        self.servers: dict[str, int] = dict(
-            self._execute("SELECT name, id FROM servers ORDER BY name")
-        )
+        query = "SELECT name, id FROM servers ORDER BY name"
+        self.servers: dict[str, int] = dict(self._execute(query))
         self._fd_type = "fd_type" if schema.has_column(database, "tools", "fd_type") else "NULL"
         self._holdings: dict[str, list[tuple[int, str, str]]] = {}
         if schema.has_column(database, "holdings", "id"):
@@ -192,7 +180,7 @@ class Reader:
         for name in names:
             server = (self.servers[name],)
             [[size]] = self._execute("SELECT definition_bytes FROM servers WHERE id = ?", server)
-            tools = [_tool(*row) for row in self._execute(query, server)]
+            tools = [_tool(row) for row in self._execute(query, server)]
             gap = _why_incomplete(size, tools)
             servers.append(
                 ServerTools(name=name, definition_bytes=size, tools=tools, incomplete=gap)
@@ -261,17 +249,7 @@ class Reader:
             ended, cause, reason = seen, "shutdown", "its supervisor was killed"
         peak, last = (None if None in part else Level(*part) for part in (levels[:3], levels[3:]))
         return PastGeneration(
-            number=number,
-            started=started,
-            ended=ended,
-            cause=cause,
-            reason=reason,
-            host=host,
-            cwd=cwd,
-            calls=calls,
-            errors=errors,
-            peak=peak,
-            last=last,
+            number, started, ended, cause, reason, host, cwd, calls, errors, peak, last
         )
 
 
@@ -290,19 +268,9 @@ def _resting(time: int, level: _Level) -> Point:
     return Point(time, kb * KILOBYTE, fds, 0.0, processes, 0, 0, copies)
 
 
-def _tool(
-    name: str,
-    calls: int,
-    errors: int,
-    last_call: float | None,
-    stored: bytes,
-    size: int | None,
-    fds: float | None,
-    memory: float | None,
-    processes: float | None,
-    fd_type: str | None,
-) -> Tool:
+def _tool(row: Sequence[Any]) -> Tool:
     """Builds a Tool from a row of the `tools` table."""
+    name, calls, errors, last_call, stored, size, fds, memory, processes, fd_type = row
     durations = sorted(schema.durations_of(stored))
     return Tool(
         name=name,

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from mcptop import __version__
+from mcptop.control.past import Tool
 from mcptop.control.status import EventKind
-from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory, Tool
+from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory
 from mcptop.history.markdown import holder, quoted, table
 from mcptop.history.own_words import without_server_text
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figure, when

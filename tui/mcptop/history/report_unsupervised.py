@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from mcptop.control.machine import NO_HOST
+from mcptop.control.past import Point
 from mcptop.control.status import EventKind
-from mcptop.history.figures import PastEvent, Point, ServerHistory
+from mcptop.history.figures import PastEvent, ServerHistory
 from mcptop.history.markdown import holder, quoted, table
 from mcptop.history.phrases import NOTHING, clock, grouped, no_figure, when
 from mcptop.units import count, format_bytes
@@ -80,17 +81,15 @@ def _growth(server: ServerHistory) -> str | None:
     held = "with no host" if server.host == NO_HOST else f"held by {_holder(server)}"
     subject = f"- {quoted(server.name)}, {held},"
     if server.peak_leaked:
-        leaked = f"Up to {server.peak_leaked:,} at once looked leaked."
-        if top.copies == first.copies:
-            return f"{subject} had {_size(top)} by {clock(top.time)}. {leaked}"
-        return f"{subject} went from {_size(first)} to {_size(top)} by {clock(top.time)}. {leaked}"
-    top = max(points, key=_bytes_per_copy)
-    before = _bytes_per_copy(first)
-    if first.footprint and _bytes_per_copy(top) >= max(
-        NOTABLE_GROWTH * before, before + LEAST_BYTES
-    ):
-        return f"{subject} went from {_size(first)} to {_size(top)} by {clock(top.time)}."
-    return None
+        leaked = f" Up to {server.peak_leaked:,} at once looked leaked."
+    else:
+        leaked, top = "", max(points, key=_bytes_per_copy)
+        before = _bytes_per_copy(first)
+        notable = max(NOTABLE_GROWTH * before, before + LEAST_BYTES)
+        if not first.footprint or _bytes_per_copy(top) < notable:
+            return None
+    verb = "had" if leaked and top.copies == first.copies else f"went from {_size(first)} to"
+    return f"{subject} {verb} {_size(top)} by {clock(top.time)}.{leaked}"
 
 
 def _holder(server: ServerHistory) -> str:

@@ -35,9 +35,7 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
     changes = []
     for news in batch.servers:
         database.execute("INSERT OR IGNORE INTO servers (name) VALUES (?)", (news.name,))
-        [server] = database.execute(
-            "SELECT id FROM servers WHERE name = ?", (news.name,)
-        ).fetchone()
+        [[server]] = database.execute("SELECT id FROM servers WHERE name = ?", (news.name,))
         database.execute("UPDATE servers SET time = ? WHERE id = ?", (batch.time, server))
         _add_slots(database, server, news, batch.time)
         for life in news.lives.values():

@@ -89,12 +89,11 @@ class ClientRules:
     def _amp(self, _entry: Entry, _words: list[str]) -> str | None:
         folders = ("/etc/ampcode", "/Library/Application Support/ampcode")
         managed = self._settings.system(*within(folders, "managed-settings.json"))
+        key = "amp.mcpPermissions"
         for path, data in self._settings.each([*self._own_files(), *managed]):
-            for rule in items(data.get("amp.mcpPermissions")):
+            for rule in items(data.get(key)):
                 if table(rule, "matches").keys() & {"command", "args"}:
-                    return (
-                        f"amp.mcpPermissions in {path} allows or blocks servers by their commands"
-                    )
+                    return f"{key} in {path} allows or blocks servers by their commands"
         return None
 
     def _claude_code(self, entry: Entry, words: list[str]) -> str | None:
@@ -158,9 +157,8 @@ class ClientRules:
         own = f"{own_folder('COPILOT_HOME', '~/.copilot')}/settings.json"
         found = list(self._settings.each([*self._copilot_managed(), own]))
         sandboxes = [(path, table(data, "sandbox")) for path, data in found]
-        switches = [
-            each["sandboxMcpServers"] for _, each in sandboxes if "sandboxMcpServers" in each
-        ]
+        key = "sandboxMcpServers"
+        switches = [sandbox[key] for _, sandbox in sandboxes if key in sandbox]
         for path, sandbox in sandboxes:
             if _is_on(sandbox) and (not switches or any(switches)):
                 return f"{path} puts servers in Copilot's sandbox, which would keep it from mcptop"

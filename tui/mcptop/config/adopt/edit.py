@@ -14,8 +14,7 @@ from msgspec import Struct
 
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry
-from mcptop.config.layout import KeyPath, Place
-from mcptop.config.syntax import Syntax
+from mcptop.config.layout import KeyPath, Place, Syntax
 
 _COMMA = re.compile(r"\s*,\s*")
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=\r?\n|\Z)")
@@ -96,13 +95,6 @@ def remove_words(document: Document, entry: Entry, number: int, *, keep_args: bo
     return [program, _remove_items(document, entry.args_path, number)]
 
 
-def replace_program(document: Document, entry: Entry, program: str) -> list[Edit]:
-    """Returns the edit that replaces the first word of the entry's command line."""
-    is_list = isinstance(entry.fields["command"], list)
-    place = _place(document, (*entry.command_path, 0) if is_list else entry.command_path)
-    return [Edit(place.start, place.end, quote(program, document.syntax))]
-
-
 def replace_words(
     document: Document, entry: Entry, number: int, words: Sequence[str]
 ) -> list[Edit]:
@@ -112,7 +104,9 @@ def replace_words(
     start, end = (_place(document, (*path, first + index)).start for index in (0, number - 1))
     separator = _block_separator(document, path) or ", "
     items = "".join(quote(word, document.syntax) + separator for word in words[1:])
-    return [*replace_program(document, entry, words[0]), Edit(start, end, items)]
+    program = _place(document, (*entry.command_path, 0) if is_list else entry.command_path)
+    first_word = quote(words[0], document.syntax)
+    return [Edit(program.start, program.end, first_word), Edit(start, end, items)]
 
 
 def _prepend_items(document: Document, path: KeyPath, items: list[str]) -> Edit:

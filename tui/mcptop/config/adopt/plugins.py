@@ -33,11 +33,8 @@ def _servers(
 ) -> Iterator[dict[str, Any]]:
     """Yields the server tables in the plugin's `.mcp.json`, manifest and marketplace listing."""
     manifest = settings.read(f"{root}/.claude-plugin/plugin.json")
-    for given in (
-        ".mcp.json",
-        *items(manifest.get("mcpServers")),
-        *items(listing.get("mcpServers")),
-    ):
+    declared = [*items(manifest.get("mcpServers")), *items(listing.get("mcpServers"))]
+    for given in (".mcp.json", *declared):
         is_file = isinstance(given, str) and given.endswith(".json")
         data = settings.read(os.path.join(root, given)) if is_file else table(given)
         yield from map(table, (table(data, "mcpServers") or data).values())

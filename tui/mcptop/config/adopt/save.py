@@ -56,8 +56,7 @@ def rewrite(path: str, change: Callable[[Source], Source]) -> None:
                 _write_atomically(target, new.encode())
                 return
             old = read_source(path)
-            new = change(old)
-            if new != old:
+            if (new := change(old)) != old:
                 _check_replaceable(path, target)
                 _write_atomically(target, new.encode(), old)
     except OSError as error:

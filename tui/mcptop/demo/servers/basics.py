@@ -64,9 +64,8 @@ def stop_self() -> None:
 def limit_fds(soft: int) -> None:
     import resource
 
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (soft, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def script_argv(name: str) -> list[str]:
