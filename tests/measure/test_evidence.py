@@ -244,3 +244,26 @@ def test_without_lsof_the_portable_back_end_counts_everything_as_held(start, mon
     monkeypatch.setenv("MCPTOP_BACKEND", "portable")
     monkeypatch.setattr(lsof, "find_program", lambda: None)
     assert subject.look().holds.startswith("cannot be inspected (lsof is not installed")
+
+
+@linux
+@pytest.mark.parametrize("data", ["12345", "sixteen bytes..."])
+def test_rewriting_a_dirty_page_is_told_from_waking_a_thread(start, tmp_path, data):
+    subject = start()
+    subject.run("wake, beat = os.eventfd(0), os.open('beat', os.O_WRONLY | os.O_CREAT)")
+    subject.run("os.write(beat, b'0'); os.mkfifo('go'); os.mkfifo('done')")
+
+    def writes_data(code):
+        """Opening a named pipe lets the subject wait and report without writing anything."""
+        wait, report = "open('go').close()", "open('done').close()"
+        print(f"{report}; {wait}; {code}; {report}; {wait}", file=subject.process.stdin, flush=True)
+        looks = []
+        for _ in range(2):
+            (tmp_path / "done").write_bytes(b"")
+            looks.append(subject.look())
+            (tmp_path / "go").write_bytes(b"")
+        subject.process.stdout.readline()
+        return evidence.has_written_data(*looks)
+
+    assert not writes_data("os.eventfd_write(wake, 1); os.write(2, b'')")
+    assert writes_data(f"os.pwrite(beat, b'{data}', 0)")

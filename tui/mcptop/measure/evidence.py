@@ -15,7 +15,7 @@ from mcptop.cmdline.launchers import words
 from mcptop.cmdline.parse import program_name, read_launch
 from mcptop.measure.backend import current_system, kernel
 from mcptop.measure.holdings import Holdings, Listening, unseen
-from mcptop.measure.system import System
+from mcptop.measure.system import System, Written
 from mcptop.process import backend
 from mcptop.process.stat import Stat
 from mcptop.redaction import plain_text
@@ -27,6 +27,8 @@ REMOTE_CLIENTS = words(
 )
 """The server runs in a container or on another machine, and ending the client ends it too."""
 MAX_PHRASE = 120
+WAKE_UP = 8
+"""The bytes that one thread writes to an eventfd to wake another, as an idle Node does."""
 
 
 class Activity(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,8 @@ class Activity(Struct, frozen=True, kw_only=True):
     """CPU seconds that they have used so far, their reaped children included."""
     written: int
     """Bytes that they have written to disk so far, reaped children included where the OS tells."""
+    output: Written = (0, 0)
+    """All that they have written to any fd, where the OS tells. `has_written_data` compares it."""
     holds: str | None
     """The first thing held that sleep would lose, as a phrase: "listens on port 9009"."""
     listens: str | None = None
@@ -48,8 +52,10 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
     It blocks, and may be called in a thread. A process that has gone is left out.
     """
     cpu, written, judged = 0.0, 0, list(pids)
+    outputs: list[Written] = []
     try:
-        tree = _Tree(current_system(), pids, server_pid)
+        system = current_system()
+        tree = _Tree(system, pids, server_pid)
         judged = tree.judged
         for pid in judged:
             try:
@@ -57,6 +63,7 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
             except (FileNotFoundError, ProcessLookupError):
                 continue
             cpu, written = cpu + seconds, written + size
+            outputs.append(system.written(pid) or (0, 0))
         held = list(tree.holdings())
     except (OSError, RuntimeError) as error:
         held = [unseen(getattr(error, "strerror", None) or str(error))]
@@ -64,9 +71,19 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
         pids=frozenset(judged),
         cpu=cpu,
         written=written,
+        output=(sum(size for size, _ in outputs), sum(calls for _, calls in outputs)),
         holds=_first(held),
         listens=_first([each for each in held if isinstance(each, Listening)]),
     )
+
+
+def has_written_data(before: Activity, after: Activity) -> bool:
+    """True if the processes wrote more than wake-ups between two looks, to their stdio included.
+
+    `written` misses a file on tmpfs, as /tmp often is, and a page that was dirty already.
+    """
+    size, calls = (now - then for now, then in zip(after.output, before.output, strict=True))
+    return before.pids == after.pids and (size % WAKE_UP != 0 or size > WAKE_UP * calls)
 
 
 def _first(phrases: Sequence[str]) -> str | None:

@@ -108,6 +108,7 @@ class Generation:
         self._relaying = True
         self._first_has_exited = self._has_strayed = False
         self._verdict: asyncio.TimerHandle | None = None
+        self._logged_at = -math.inf
 
     @property
     def backlog(self) -> int:
@@ -117,6 +118,11 @@ class Generation:
     def is_unheard(self) -> bool:
         """Its output is not being read, so its silence means nothing."""
         return self._stdout.is_resting
+
+    @property
+    def last_output(self) -> float:
+        """When a message or a line of log was last read from the server."""
+        return max(self._owner.session.own.last_heard, self._logged_at)
 
     def send(self, line: bytes) -> bool:
         if self._stdin.write(line):
@@ -167,6 +173,7 @@ class Generation:
             self._expect_exit("closed its stdout")
 
     def _on_stderr(self, data: bytes) -> None:
+        self._logged_at = self._clock.now()
         self._tap.feed(data)
         self._owner.pass_on_stderr(data)
 
@@ -187,6 +194,7 @@ class Generation:
             self._salvage_timer = asyncio.get_running_loop().call_later(left, self._settle_salvage)
 
     def _on_noise(self, lines: list[bytes]) -> None:
+        self._logged_at = self._clock.now()
         self._tap.add_lines(lines)
         self._owner.pass_on_stderr(b"".join(lines))
         if not self._has_strayed:

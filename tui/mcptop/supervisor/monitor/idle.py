@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mcptop.lifecycle.sleep import Evidence
-from mcptop.measure.evidence import Activity
+from mcptop.measure.evidence import Activity, has_written_data
 from mcptop.redaction import plain_text
 from mcptop.units import format_duration
 
@@ -23,6 +23,8 @@ SLOW_START, LONG_WARM_UP = 10.0, 0.5
 """Seconds from a spawn to the list of tools, and CPU seconds from that list to rest."""
 FIRST_PAUSE, PAUSE, HELD_PAUSE = 0.9, 5.0, 30.0
 """Seconds between looks: after the first, later on, and while something else keeps it awake."""
+WRITE_WINDOWS = 2.5
+"""A write counts for so many windows, or one that comes every 30 s could fall between two."""
 FRESH = 2.5
 """Seconds. Only a look as recent as this can put a generation to sleep."""
 MAX_NAME = 60
@@ -31,6 +33,11 @@ MAX_NAME = 60
 class _Look(NamedTuple):
     time: float
     activity: Activity
+
+
+class _Write(NamedTuple):
+    seen_at: float
+    phrase: str
 
 
 class IdleWatch:
@@ -42,6 +49,7 @@ class IdleWatch:
         self._single_use = next(filter(_can_be_read_once, launch_paths), None)
         self._missing: str | None = None
         self._looks: list[_Look] = []
+        self._write: _Write | None = None
         self._cpu_at_listing: float | None = None
         self._warm_up: float | None = None
 
@@ -66,10 +74,15 @@ class IdleWatch:
         now: float,
         activity: Activity,
         last_active: float,
+        last_output: float,
         window: float,
         mask: Callable[[str], str],
     ) -> None:
-        """`now` is when the look began. `mask` hides secrets in the names of files."""
+        """`now` is when the look began, and `last_output` when stdout or stderr was last read.
+
+        `mask` hides secrets in the names of files.
+        """
+        self._note_writes(now, activity, last_active, last_output, window)
         holds, listens = (text and mask(text) for text in (activity.holds, activity.listens))
         looks = self._looks
         looks.append(_Look(now, replace(activity, holds=holds, listens=listens)))
@@ -80,6 +93,19 @@ class IdleWatch:
         is_at_rest = now - looks[0].time >= window and self._work() is None
         if is_at_rest and self._warm_up is None and self._cpu_at_listing is not None:
             self._warm_up = looks[0].activity.cpu - self._cpu_at_listing
+
+    def _note_writes(
+        self, now: float, activity: Activity, last_active: float, last_output: float, window: float
+    ) -> None:
+        before = self._looks[-1] if self._looks else None
+        if before is None or before.time < last_active:
+            self._write = None
+        elif activity.written != before.activity.written:
+            self._write = _Write(now, "writes to disk")
+        elif last_output < before.time and has_written_data(before.activity, activity):
+            self._write = _Write(now, "writes to a file, pipe or socket")
+        elif self._write and now - self._write.seen_at >= WRITE_WINDOWS * window:
+            self._write = None
 
     def evidence(
         self, now: float, last_active: float, last_spoke: float | None, start: float, *, used: bool
@@ -99,8 +125,8 @@ class IdleWatch:
 
     def _work(self) -> str | None:
         first, last = self._looks[0], self._looks[-1]
-        if any(look.activity.written != first.activity.written for look in self._looks):
-            return "writes to disk"
+        if self._write is not None:
+            return self._write.phrase
         if last.activity.cpu - first.activity.cpu > BUSY_SHARE * (last.time - first.time):
             return "keeps using CPU"
         if any(look.activity.pids != first.activity.pids for look in self._looks):

@@ -554,23 +554,22 @@ class Instance:
     def watch_for_work(self, snapshot: Snapshot, on_look: Callable[[], None]) -> None:
         """Takes the next look at the generation, if one is due."""
         idle, now, window = self._idle, self.now(), window_of(self.policy)
-        if (
-            idle is None
-            or self.generation is None
-            or not idle.is_due(now, self.last_active, window)
-        ):
+        generation = self.generation
+        if idle is None or generation is None or not idle.is_due(now, self.last_active, window):
             return
 
         async def look(pids: list[int], first: int) -> None:
             activity = await asyncio.to_thread(evidence.look, pids, first)
-            idle.note_look(now, activity, self.last_active, window, self.mask)
+            idle.note_look(
+                now, activity, self.last_active, generation.last_output, window, self.mask
+            )
             on_look()
 
         # With no fd to list its processes there is no look, and so no evidence.
         with suppress(OSError):
             pids = list(map(pid_of, self.members(snapshot)))
             idle.begin_look(now)
-            self.server.tasks.start(look(pids, self.generation.keeper.pid or 0))
+            self.server.tasks.start(look(pids, generation.keeper.pid or 0))
 
     def _note_started(self, idle: IdleWatch | None, has_listed: bool) -> None:
         """Runs when the generation is ready, and again when it has listed its tools."""
