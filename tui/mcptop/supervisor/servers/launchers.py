@@ -4,17 +4,19 @@
 Configured  in the config           the supervisor
 ForClient   in the config           the client's shim, which is sent the command
 Wrapped     the shim's own          that shim
-Pooled      the first shim's own    the newest client's shim, which is sent the command
+Pooled      the first shim's own    any client's shim, which is sent the command
 
 A keeper that a shim starts is in its host's sandbox.
 """
 
+import asyncio
 import os
 import resource
+import signal
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 from mcptop import home
@@ -27,9 +29,12 @@ from mcptop.gateway.values import digest
 from mcptop.lifecycle.definition import Definition, fingerprint
 from mcptop.measure.meter import shown_command
 from mcptop.process import wire
+from mcptop.process.backend import system
+from mcptop.process.identity import identify_local, pid_of
 from mcptop.process.launch import MARKER, Launch
 from mcptop.process.limits import raise_fd_limit
 from mcptop.process.session_variables import NAMING_THE_FOLDER, is_per_session
+from mcptop.process.signals import send_signal
 from mcptop.redaction import Mask, plain_text, secret_values
 from mcptop.shim.environment import neutral_env
 from mcptop.supervisor.generations.children import OWN_MARKER
@@ -37,6 +42,8 @@ from mcptop.supervisor.generations.keeper import KeeperLink
 
 USUAL_FD_LIMIT = 1024
 MAX_NAME = 128
+CALL_IN_TIMEOUT = 1.0
+"""If a keeper has not called in after so many seconds, the shim that was asked may be stopped."""
 
 Env = dict[bytes, bytes]
 
@@ -115,7 +122,16 @@ class WaitingShim:
         self.root = _root_of(pid)
         self.stderr: StderrWriter | None = None
         self._send = send
+        self._identity = identify_local(pid)
         self._awaited: weakref.ref[KeeperLink] | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        """True if a signal has stopped the shim, as Ctrl-Z on its host does."""
+        with suppress(OSError):
+            stat = system.stat(pid_of(self._identity)) if self._identity else None
+            return stat is not None and stat.stopped
+        return False
 
     def start(
         self,
@@ -130,9 +146,20 @@ class WaitingShim:
             ticket += f"+{wire.SENT_LAUNCH}"
         if detached:
             ticket += f"+{wire.DETACHED}"
-        self._send(f"start {ticket}\n".encode())
         self._awaited = weakref.ref(keeper)
         keeper.expect(launch)
+        self._send(f"start {ticket}\n".encode())
+        self._keep_running_for(keeper)
+
+    def _keep_running_for(self, keeper: KeeperLink) -> None:
+        """Continues the shim, and never its host, for as long as that keeper is awaited.
+
+        A start that hangs would hold up other clients' starts, and count as their server's crash.
+        """
+        if keeper.is_expected:
+            if self._identity is not None and self.is_stopped:
+                send_signal(self._identity, signal.SIGCONT)
+            asyncio.get_running_loop().call_later(CALL_IN_TIMEOUT, self._keep_running_for, keeper)
 
     def on_line(self, line: bytes) -> None:
         keeper = self._awaited() if self._awaited else None
@@ -206,8 +233,22 @@ class Pooled:
         if self.has_own_folder:
             home.make_private(os.path.dirname(self.scope))
             home.make_private(self.scope)
+        self._ask_a_shim(keeper, asked=[])
+
+    def _ask_a_shim(self, keeper: KeeperLink, asked: list[WaitingShim]) -> None:
+        """Asks one shim after another until a keeper calls in. Any later keeper is turned away."""
+        if asked and not keeper.is_expected:
+            return
         # The newest is the likeliest to be there still.
-        self.shims[-1].start(keeper, self._launch, detached=True)
+        left = [shim for shim in reversed(self.shims) if shim not in asked]
+        if not left:
+            return
+        shim = next((shim for shim in left if not shim.is_stopped), left[0])
+        # A shim that has just gone is passed over like one that does not react.
+        with suppress(OSError):
+            shim.start(keeper, self._launch, detached=True)
+        loop = asyncio.get_running_loop()
+        loop.call_later(CALL_IN_TIMEOUT, self._ask_a_shim, keeper, [*asked, shim])
 
     def pass_on_stderr(self, data: bytes) -> None:
         """It may be about another client's call. `mcptop logs` shows it."""
@@ -251,8 +292,14 @@ def _decoded(env: Env) -> dict[str, str]:
 
 
 def _mask_of(spec: ServerSpec, inherited: Mapping[str, str]) -> Mask:
-    definition = spec.definition
-    return Mask((*spec.secrets, *secret_values(definition.argv, {**inherited, **definition.env})))
+    own = secret_values(spec.definition.argv, spec.definition.env)
+    return Mask((*spec.secrets, *own, *_secrets_in(tuple(inherited.items()))))
+
+
+@lru_cache(maxsize=1)
+def _secrets_in(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+    """A reload asks this of the same environment for every server."""
+    return secret_values((), dict(variables))
 
 
 def _key_of(spec: ServerSpec, inherited: Mapping[str, str], cwd: str, root: str = "") -> LaunchKey:
