@@ -14,8 +14,8 @@ from tests.support.supervised import ready, send_request, wrapped
 from tests.support.waiting import until
 
 MOST_CALLS = 25_000
-"""Of functions, in one turn. That is about 5 ms."""
-CHILDREN, LINES, TOOLS, SERVERS = 150, 1000, 200, 200
+"""Of functions, in one turn. That is a few milliseconds."""
+CHILDREN, LINES, TOOLS, SERVERS = 150, 1000, 200, 400
 LARGE = f"""
 for _ in $(seq {CHILDREN}); do sleep 120 & done
 cat "$0" >&2
@@ -32,7 +32,7 @@ def test_no_request_does_much_work_in_one_turn(sandbox):
     until(sandbox.supervisor_pid)
     client = wrapped(sandbox, name="large", argv=["sh", "-c", LARGE, log, *server_argv()]).open()
     for number in range(TOOLS):
-        client.call(f"tool{number} " + "a=b " * 45)
+        client.call(f"tool{number} " + "key=1 " * 30)
     until(lambda: sandbox.server("large").last_log >= LINES, "the whole log")
     until(lambda: len(ready(sandbox, "large").processes) > CHILDREN, "the whole tree")
 
@@ -47,6 +47,7 @@ def test_no_request_does_much_work_in_one_turn(sandbox):
     requests += [messages.GetLogs(server="large", follow=True)]
 
     def most_calls(send):
+        sandbox.supervisor_pid()
         os.truncate(notes, 0)
         send()
         # A turn is noted after its reply has been sent, and before the next request is read.

@@ -112,7 +112,8 @@ class Conversation:
             case messages.GetLogs():
                 supervisor.registry.check_known(request.server)
                 if not request.follow:
-                    return messages.Logs(lines=await self._log_lines(request))
+                    lines = supervisor.registry.log_lines(request.server, request.after)
+                    return messages.Logs(lines=await paced(lines))
                 await self._stream(self._follow_logs(request))
             case messages.SaveHistory():
                 with isolated():
@@ -176,8 +177,10 @@ class Conversation:
                 supervisor.registry.start_configured()
             seq = 0
             while True:
+                # First, since a server may change after it has been described.
+                changes = journal.changes
                 status = await describe_with_jobs(supervisor, 0.9 * interval)
-                events, seq, changes = journal.since(seq), journal.last_seq, journal.changes
+                events, seq = journal.since(seq), journal.last_seq
                 await self._link.send(messages.Update(status=status, events=events))
                 # However fast things change, a large status is sent only so often.
                 rest = MIN_INTERVAL + 0.002 * sum(len(s.generations) for s in status.servers)
@@ -198,16 +201,10 @@ class Conversation:
                 await self._journal.event_after(seq)
                 events, seq = self._journal.since(seq, server), self._journal.last_seq
 
-    async def _log_lines(self, request: messages.GetLogs) -> tuple[LogLine, ...]:
-        registry = self._supervisor.registry
-        if server := registry.servers.get(request.server):
-            return await paced(server.stderr.read(request.after))
-        return registry.log_lines(request.server, request.after)
-
     async def _follow_logs(self, request: messages.GetLogs) -> None:
         # By its name each time: a reload may remove the server, and another may bring it back.
         registry, name = self._supervisor.registry, request.server
-        lines, seq = await self._log_lines(request), request.after
+        lines, seq = await paced(registry.log_lines(name, request.after)), request.after
         while True:
             await self._link.send(messages.Logs(lines=lines))
             lines, seq = (), lines[-1].seq if lines else seq

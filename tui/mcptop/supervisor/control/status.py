@@ -10,6 +10,7 @@ from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import BreakerState, ServerState
 from mcptop.process import backend
 from mcptop.supervisor.control.clients import describe_client
+from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.savings import memory_saved
 from mcptop.supervisor.servers.server import Server
@@ -29,6 +30,7 @@ async def describe(supervisor: Supervisor, max_age: float) -> status.Status:
     await supervisor.sampler.refresh(max_age)
     supervisor.recorder.collect()
     supervisor.registry.prune()
+    servers = await paced(map(describe_server, list(supervisor.registry.servers.values())))
     own = supervisor.sampler.own
     return status.Status(
         time=time.time(),
@@ -47,7 +49,7 @@ async def describe(supervisor: Supervisor, max_age: float) -> status.Status:
             warnings=supervisor.warnings,
             has_past=bool(supervisor.store.count(Table.SERVERS)) or _has_adopted(supervisor),
         ),
-        servers=tuple(map(describe_server, supervisor.registry.servers.values())),
+        servers=servers,
     )
 
 

@@ -67,17 +67,14 @@ class StderrRing:
             zip(seqs, repeat(now), repeat(generation), kept, repeat(secrets), repeat(level))
         )
 
-    def since(self, seq: int) -> tuple[LogLine, ...]:
-        return tuple(self.read(seq))
-
-    def read(self, after: int) -> Iterator[LogLine]:
+    def since(self, after: int) -> Iterator[LogLine]:
         """Returns the lines that are there now. Each is masked only when it is taken."""
         lines = [_Line._make(line) for line in self._lines if line[0] > after]
         return map(_Line.shown, lines)
 
     def news_since(self, seq: int, most: int = MAX_LINES) -> Iterator[LogLine]:
         """Its numbers begin again if its history was pushed out since `seq` was read."""
-        return self.read(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
+        return self.since(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
 
     def last_of(self, generation: int, count: int) -> list[str]:
         lines = map(_Line._make, reversed(self._lines))

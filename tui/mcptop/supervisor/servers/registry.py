@@ -85,12 +85,12 @@ class Registry:
         self.check_known(name)
         return self.get(name)
 
-    def log_lines(self, name: str, after: int) -> tuple[status.LogLine, ...]:
+    def log_lines(self, name: str, after: int) -> Iterator[status.LogLine]:
         """From the store for a server that is not loaded, since reading should change nothing."""
         if server := self.servers.get(name):
             return server.stderr.since(after)
         history = self._store.get(Table.HISTORY, name, SavedHistory) or SavedHistory()
-        return tuple(line for line in history.stderr if line.seq > after)
+        return (line for line in history.stderr if line.seq > after)
 
     def find_configured(self, name: str) -> Server:
         server = self.servers.get(name)

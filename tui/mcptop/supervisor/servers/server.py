@@ -31,6 +31,7 @@ from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.generations.stderr import StderrRing
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.failures import Failures
+from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.kept_start import KeptStart
 from mcptop.supervisor.servers.launchers import Configured, ForClient, Inheritance
@@ -100,6 +101,8 @@ class Server:
         self._timer: asyncio.TimerHandle | None = None
         self._is_advancing = self._advances_soon = False
         self._saved: object = None
+        self._saves = 0
+        """Counts the saves of its history, so that a slow one does not undo a later one."""
         self.restore()
 
     def restore(self) -> None:
@@ -353,10 +356,21 @@ class Server:
     def archive(self, generation: status.Generation) -> None:
         self.ended.append(generation)
         if generation.cause is Cause.CRASHED:
-            self.save_history()
+            self._tasks.start(self._save_history_paced())
 
     def save_history(self) -> None:
-        lines = self.stderr.since(self.stderr.last_seq - SAVED_LINES)
+        self._saves += 1
+        self._put_history(tuple(self.stderr.since(self.stderr.last_seq - SAVED_LINES)))
+
+    async def _save_history_paced(self) -> None:
+        """Masking a long log at once would hold up other servers' calls."""
+        self._saves += 1
+        number = self._saves
+        lines = await paced(self.stderr.since(self.stderr.last_seq - SAVED_LINES))
+        if number == self._saves:
+            self._put_history(lines)
+
+    def _put_history(self, lines: tuple[status.LogLine, ...]) -> None:
         history = SavedHistory(generations=tuple(self.ended), stderr=lines)
         if history.time:
             self._store.put(Table.HISTORY, self.name, history)
