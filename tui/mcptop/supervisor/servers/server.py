@@ -356,7 +356,7 @@ class Server:
     def archive(self, generation: status.Generation) -> None:
         self.ended.append(generation)
         if generation.cause is Cause.CRASHED:
-            self._tasks.start(self._save_history_paced())
+            self.tasks.start(self._save_history_paced())
 
     def save_history(self) -> None:
         self._saves += 1
