@@ -134,6 +134,8 @@ def test_every_stored_field_is_still_read(samples, table):
         assert released_part(plain(row), released) == released
         if isinstance(session := getattr(row, "session", row), SavedSession):
             script = json.loads(session.script)
+            # `used` is read into `called`, which says that the client has state to lose.
+            assert not script.pop("used") or session.read().called is not None
             assert released_part(plain(session.read()), script) == script
 
 
@@ -163,6 +165,8 @@ def test_pins_breakers_logs_events_and_http_sessions_carry_over(sandbox, samples
 
     session = {"Mcp-Session-Id": samples.read_json("state-facts.json")["http session"]}
     call = message("tools/call", {"name": "echo", "arguments": {"text": "hi"}}, 1)
+    # Neither release stored whether a client over HTTP had called, so it is told once.
+    assert web.post("fine", call, session).answer()["error"]["code"] == -31008
     assert text_of(web.post("fine", call, session).answer()) == "hi"
     assert samples.folder.name == "0.1.0" or web.token == samples.values["token"]
     assert not sandbox.status().supervisor.warnings
@@ -220,6 +224,7 @@ def test_after_a_kill_the_open_calls_get_their_errors_and_the_session_is_replaye
     answers += client.receive(lambda each: isinstance(each, list))
     codes = {answer["id"]: answer["error"]["code"] for answer in answers}
     assert codes == dict.fromkeys(scene.OPEN_IDS, -31000)
+    assert client.call("whoami")["error"]["code"] == -31008
     assert_replayed(client, ["test://note"])
     assert [each for each in client.inbox if "method" not in each] == []
 
@@ -239,6 +244,8 @@ def test_after_a_planned_end_the_courier_completes_both_cut_lines(sandbox, lates
     answer = json.loads(handover["already written"].encode() + client.receive_line())
     assert (answer["id"], text_of(answer)) == ("big", "x" * scene.BIG)
     client.send(scene.CUT_REQUEST[1])
+    assert client.response("cut")["error"]["code"] == -31008
+    client.send(b"".join(scene.CUT_REQUEST))
     assert text_of(client.response("cut")) == "whole"
     assert_replayed(client, ["test://note", scene.SECRET_URI])
     assert courier.wait(30) == 0

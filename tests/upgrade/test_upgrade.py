@@ -103,6 +103,7 @@ def test_clients_and_state_come_through_an_upgrade(sandbox, ending):
     assert old_supervisor.wait(60) == (0 if ending == signal.SIGTERM else -ending)
     until(sandbox.supervisor_pid, "a new supervisor")
     assert old[0].response(interrupted)["error"]["code"] == -31000
+    assert [client.call("whoami")["error"]["code"] for client in old + new] == [-31008] * 5
     assert not set(pids(old + new)) & set(before)
     until(lambda: not survivors(before), "the old servers to go")
     resumed = old[0].whoami()
@@ -127,6 +128,7 @@ def test_the_release_hands_over_by_itself_and_its_daemons_stay_while_in_use(sand
     mcptop = Mcptop(sandbox)
     served = mcptop.serve() if kind == "serve" else None
     unused = mcptop.wrapped("unused")
+    unused.request("tools/list")
     clients, links, daemons = {}, {}, {}
     for name in ("early", "late"):
         argv = sharing.sharing_argv(sandbox.path, server_argv(), name)
@@ -145,6 +147,7 @@ def test_the_release_hands_over_by_itself_and_its_daemons_stay_while_in_use(sand
     until(lambda: is_new_supervisor(sandbox), "the handover", timeout=90)
 
     assert served is None or sandbox.supervisor_pid() == served.pid
+    # A client that had called nothing has lost nothing, and gets no error.
     assert unused.whoami()["initialize"]["capabilities"] == ROOTS
     for name, pid in daemons.items():
         assert [each.pid for each in sandbox.server(name).in_use] == [pid]
