@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from mcptop.cli import dispatch
 from mcptop.control import messages
 from mcptop.control.status import EventKind, Generation
-from mcptop.history.rows import Holding, Life
+from mcptop.history.rows import GenerationRow, Holding
 from tests.history.played import MB, Play
 from tests.support.fixtures import mcptop_argv, server_entry
 from tests.support.supervised import connected, ended, messages_of, ready, wrapped
@@ -57,7 +57,7 @@ def night(sandbox):
             play.calls("flaky", "sync", 1, errors=1)
             play.tells(EventKind.WARNING, HOSTILE, HOSTILE)
         if step == 40:
-            play.book("mine").note_verdicts({"query": {"fds": 2, "memory": 10 * MB}, "search": {}})
+            play.book("mine").set_leaks({"query": {"fds": 2, "memory": 10 * MB}, "search": {}})
             play.tells(EventKind.WARNING, "leaking memory: +2.0 MB/min, 420 MB now", "mine", 7)
             play.tells(EventKind.TRIPPED, "5 crashes", "flaky")
         if step % 8 == 7:
@@ -103,7 +103,7 @@ def test_a_short_run_is_told_from_its_start_with_the_tools_that_failed_or_hung(s
         play.runs("shop", 1, 8 * MB, 3 + 20 * step)
         play.calls("shop", "query", 10)
         play.calls("shop", "broken", 1, errors=1)
-    play.book("shop").note_verdicts({"query": {"fds": 2}}, "socket")
+    play.book("shop").set_leaks({"query": {"fds": 2}}, "socket")
     play.tells(EventKind.WARNING, "unresponsive: export has been silent for 60 s", "shop", 1)
     play.save()
     report = say("report")
@@ -117,7 +117,7 @@ def test_a_short_run_is_told_from_its_start_with_the_tools_that_failed_or_hung(s
 
 def test_every_holder_is_named_and_a_limit_that_has_struck_is_not_advised(sandbox, say):
     play = Play(sandbox.state, time.time() - 300)
-    play.book("shop").note_verdicts({"query": {"fds": 2}})
+    play.book("shop").set_leaks({"query": {"fds": 2}})
     for number, host in enumerate(("codex", "claude", "claude"), 1):
         play.now += 10
         play.calls("shop", "query", 50)
@@ -142,8 +142,8 @@ def test_a_refused_call_counts_against_its_server_and_not_its_tool(sandbox, say)
 def test_a_life_too_short_to_be_measured_has_no_peak_of_zero(sandbox, say):
     play = Play(sandbox.state, time.time())
     brief = Generation(number=1, instance=1, state="ended", started=play.now - 0.2, ended=play.now)
-    play.book("brief").note_life(play.now, Life(brief, "claude", None, 1, 0))
-    play.book("brief").note_calls(play.now, 1, 1, 0)
+    play.book("brief").set_generation(play.now, GenerationRow(brief, "claude", None, 1, 0))
+    play.book("brief").add_calls(play.now, 1, 1, 0)
     play.save()
     for text in (say("history", "brief", "--generation", "1"), say("history", "brief")):
         assert text.count("not measured") == 4 and "peak 0" not in text

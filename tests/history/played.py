@@ -5,7 +5,7 @@ import random
 from mcptop.control.status import Cause, Event, EventKind, Generation, GenerationState, Usage
 from mcptop.history.holdings import HoldingTracker
 from mcptop.history.logbook import Logbook
-from mcptop.history.rows import Batch, Definition, Life, ToolUse
+from mcptop.history.rows import Batch, Definition, GenerationRow, ToolUse
 from mcptop.history.schema import TIERS
 from mcptop.history.writer import Writer
 
@@ -25,25 +25,27 @@ class Play:
         return self._books.setdefault(name, Logbook(name))
 
     def lists(self, name, *tools, size=400):
-        self.book(name).note_list("client", {tool: Definition(size, "d") for tool in tools})
+        self.book(name).set_tool_list("client", {tool: Definition(size, "d") for tool in tools})
 
     def runs(self, name, number, footprint, fds=10, host="claude", folder="/srv", crash=None):
         usage = Usage(footprint=int(footprint), fds=fds, processes=1, cpu=2.0)
         started, peak = self._lives.get((name, number), (self.now, usage))
         peak = max(peak, usage, key=lambda each: each.footprint)
         self._lives[name, number] = started, peak
-        self.book(name).note_usage(self.now, number, usage, 5)
+        self.book(name).add_usage(self.now, number, usage, 5)
         end = {"ended": self.now, "cause": Cause.CRASHED, "reason": crash} if crash else {}
         state = GenerationState.ENDED if crash else GenerationState.READY
         generation = Generation(
             number=number, instance=1, state=state, started=started, peak=peak, **end
         )
-        self.book(name).note_life(self.now, Life(generation, host, folder, 0, 0))
+        self.book(name).set_generation(self.now, GenerationRow(generation, host, folder, 0, 0))
         if crash:
             self.tells(EventKind.CRASHED, crash, name, number)
 
     def calls(self, name, tool, number, errors=0):
-        self.book(name).note_use(tool, ToolUse(number, errors, self.now, [0.004] * min(number, 31)))
+        self.book(name).add_tool_use(
+            tool, ToolUse(number, errors, self.now, [0.004] * min(number, 31))
+        )
 
     def scans(self, *holdings):
         self.censuses += filter(None, [self.holdings.update(self.now, 60, holdings)])

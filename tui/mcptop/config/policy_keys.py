@@ -1,6 +1,8 @@
-"""mcptop's own keys: those of a policy and of `[supervisor]`, and how each value is read.
+"""Lists the keys of a policy and of `[supervisor]`, each with the function that reads its value.
 
-A reader raises ValueError with what it expected. It never repeats the value, which may be a secret.
+A reader takes the value as TOML gave it, and returns it as mcptop uses it. For a bad value it
+raises ValueError, whose text completes "KEY must be ...". The text never repeats the value, which
+may be a secret.
 """
 
 import math
@@ -30,11 +32,15 @@ _AMOUNT = re.compile(r"(\d++(?:\.\d++)?|\.\d++)\s*+([a-z]*+)\s*+")
 
 
 def _word(value: Any) -> str:
+    """Returns a string value in lower case, and "" for a value of any other type."""
     return value.strip().lower() if isinstance(value, str) else ""
 
 
 def _quantity(value: Any, units: Mapping[str, float]) -> float:
-    """A number, or a string such as `90s` or `1h 30m`; NaN for anything else."""
+    """Reads a number, or a string such as `90s` or `1h 30m`. Returns NaN for anything else.
+
+    Every comparison with NaN is false, so a caller's check of the allowed range rejects it.
+    """
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value) if abs(value) < 2**62 else math.nan
     text = value.strip().lower() if isinstance(value, str) and len(value) < 40 else ""
@@ -47,7 +53,8 @@ def _quantity(value: Any, units: Mapping[str, float]) -> float:
 
 
 def _duration(value: Any) -> float:
-    if not (seconds := _quantity(value, _SECONDS)) >= 0:
+    seconds = _quantity(value, _SECONDS)
+    if not seconds >= 0:
         raise ValueError('a duration: seconds, or a string such as "500ms", "30s" or "5m"')
     return seconds
 
@@ -77,7 +84,8 @@ def _count(value: Any) -> int:
 
 
 def _port(value: Any) -> int:
-    if not (1 <= (number := _quantity(value, {})) <= 65535 and number.is_integer()):
+    number = _quantity(value, {})
+    if not (1 <= number <= 65535 and number.is_integer()):
         raise ValueError("a port from 1 to 65535")
     return int(number)
 
@@ -126,6 +134,8 @@ def _argv(value: Any) -> tuple[str, ...]:
 
 
 def _or_off(read: ValueReader) -> ValueReader:
+    """Returns a reader that also accepts `false` or "off", and reads both as None."""
+
     def read_or_off(value: Any) -> Any:
         if value is False or _word(value) == "off":
             return None
@@ -138,6 +148,8 @@ def _or_off(read: ValueReader) -> ValueReader:
 
 
 def _or_auto(read: ValueReader) -> ValueReader:
+    """Returns a reader that also accepts "auto", and returns that word."""
+
     def read_or_auto(value: Any) -> Any:
         if _word(value) == "auto":
             return "auto"
@@ -150,7 +162,7 @@ def _or_auto(read: ValueReader) -> ValueReader:
 
 
 def read_period(text: str) -> float:
-    """A duration from the command line, such as `12h`."""
+    """Reads a duration from the command line, such as `12h`, as seconds. Raises ValueError."""
     return _timeout(text)
 
 

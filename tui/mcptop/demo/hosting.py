@@ -1,4 +1,4 @@
-"""Scenarios about hosts: three that launch their servers through mcptop, and one that does not."""
+"""Defines the demo's scenarios about hosts: three that use mcptop's shim, and one that does not."""
 
 import asyncio
 import shlex
@@ -15,6 +15,7 @@ from mcptop.units import count, format_bytes
 
 
 def _wrapped(name: str, command: str) -> list[str]:
+    """Returns the argv with which a host would launch `command` through mcptop."""
     return [*MCPTOP, "run", "--name", name, "--", *command.split()]
 
 
@@ -40,7 +41,7 @@ class SurvivedCrash(Scenario):
         self.stage.program("code-agent", "client", "tickets.answers", "search_tickets", *wrapped)
 
     async def play(self) -> str:
-        # Not the stage's bare `python3`, which lacks the SDK.
+        # The client needs this interpreter, since the stage's bare `python3` lacks the MCP SDK.
         self.stage.start(sys.executable, "code-agent")
         await self._answered_by(1)
         await asyncio.sleep(4)
@@ -50,6 +51,7 @@ class SurvivedCrash(Scenario):
         return f"one connection to {self.server} got answers before and after its crash"
 
     async def _answered_by(self, processes: int) -> None:
+        """Waits until this many different server processes have answered the client."""
         answers = self.stage.folder / "tickets.answers"
         while not answers.exists() or answers.read_text().count("\n") < processes:
             await asyncio.sleep(POLL)
@@ -134,6 +136,7 @@ class ManyTerminals(Scenario):
         return f"one call woke one {self.server}: {sleep.tally}, {format_bytes(sleep.saved)} saved"
 
     async def _open(self, terminals: range) -> None:
+        """Starts a host for each terminal, and waits until all have listed their servers' tools."""
         for number in terminals:
             flags = f"--opened terminal-{number}.open --call-when terminal-{number}.call"
             self.stage.start(*self._host.split(), *flags.split())
@@ -141,6 +144,8 @@ class ManyTerminals(Scenario):
             await asyncio.sleep(POLL)
 
     async def _all_asleep(self, connections: int) -> list[Server]:
+        """Waits until every server has this many sleeping connections and no process."""
+
         def asleep(server: Server) -> Server | None:
             is_empty = len(ended(server)) == len(server.generations)
             return server if is_empty and _sleeping(server) == connections else None
@@ -156,6 +161,7 @@ class ManyTerminals(Scenario):
 
 
 def _starts(servers: list[Server]) -> list[int]:
+    """Returns the numbers of the servers' generations, which change whenever a server starts."""
     return [generation.number for server in servers for generation in server.generations]
 
 
@@ -181,8 +187,8 @@ class LeakyHost(Scenario):
     async def play(self) -> str:
         self.stage.start(*self._host.split())
         self.stage.start(*self._orphan.split(), orphan=True)
-        watch = messages.WatchMachine(under=self.stage.under, interval=1.0)
-        async with aclosing(self.stage.client.stream(watch, messages.Scan)) as scans:
+        request = messages.WatchMachine(under=self.stage.under, interval=1.0)
+        async with aclosing(self.stage.client.stream(request, messages.Scan)) as scans:
             while True:
                 findings = (await anext(scans)).machine.findings
                 if self.expected <= {finding.kind for finding in findings}:

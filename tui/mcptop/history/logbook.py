@@ -7,7 +7,14 @@ server's process) and for the whole server. This module does no I/O, and times a
 from collections.abc import Mapping
 
 from mcptop.control.status import Usage
-from mcptop.history.rows import WHOLE_SERVER, Definition, Life, ServerChanges, Slot, ToolUse
+from mcptop.history.rows import (
+    WHOLE_SERVER,
+    Definition,
+    GenerationRow,
+    ServerChanges,
+    Slot,
+    ToolUse,
+)
 from mcptop.history.schema import FINEST
 
 MAX_DURATIONS = 31
@@ -29,7 +36,7 @@ class Logbook:
         news, self.news = self.news, None
         return news
 
-    def note_usage(self, now: float, generation: int, usage: Usage, seconds: float) -> None:
+    def add_usage(self, now: float, generation: int, usage: Usage, seconds: float) -> None:
         """Adds a sample of a generation's usage, whose CPU is the mean over the last `seconds`."""
         self._levels[generation] = (usage.footprint, usage.fds, usage.processes)
         slots = min(int(seconds // FINEST) + 1, MAX_CPU_SLOTS) if usage.cpu else 1
@@ -38,23 +45,23 @@ class Logbook:
                 slot = self._slot(now - back * FINEST, number)
                 slot.cpu_seconds += usage.cpu / 100 * seconds / slots
 
-    def note_life(self, now: float, life: Life) -> None:
+    def set_generation(self, now: float, life: GenerationRow) -> None:
         """Stores a generation's latest row. Once the generation has ended, its usage is zero."""
         number = life.generation.number
-        self._pending().lives[number] = life
+        self._pending().generations[number] = life
         if life.generation.ended is not None and number in self._levels:
             del self._levels[number]
             self._slot(now, number)
             self._slot(now, WHOLE_SERVER)
 
-    def note_calls(self, now: float, generation: int, calls: int, errors: int) -> None:
+    def add_calls(self, now: float, generation: int, calls: int, errors: int) -> None:
         slot = self._slot(now, generation)
         slot.calls += calls
         slot.errors += errors
 
-    def note_use(self, tool: str, use: ToolUse) -> None:
+    def add_tool_use(self, tool: str, use: ToolUse) -> None:
         """Adds calls of a tool. Past MAX_TOOLS, further tools count under the empty name."""
-        self.note_calls(use.last_call, WHOLE_SERVER, use.calls, use.errors)
+        self.add_calls(use.last_call, WHOLE_SERVER, use.calls, use.errors)
         uses = self._pending().uses
         total = uses.setdefault(tool if tool in uses or len(uses) < MAX_TOOLS else "", ToolUse())
         total.calls += use.calls
@@ -62,14 +69,12 @@ class Logbook:
         total.last_call = max(total.last_call, use.last_call)
         total.durations = [*total.durations, *use.durations][-MAX_DURATIONS:]
 
-    def note_verdicts(
-        self, verdicts: Mapping[str, dict[str, float]], fd_type: str | None = None
-    ) -> None:
+    def set_leaks(self, leaks: Mapping[str, dict[str, float]], fd_type: str | None = None) -> None:
         """Stores what each of these tools leaks per call, and the type of the leaked fds."""
-        self._pending().verdicts.update(verdicts)
-        self._pending().fd_types.update(dict.fromkeys(verdicts, fd_type))
+        self._pending().leaks.update(leaks)
+        self._pending().fd_types.update(dict.fromkeys(leaks, fd_type))
 
-    def note_list(self, asker: str, definitions: dict[str, Definition]) -> None:
+    def set_tool_list(self, asker: str, definitions: dict[str, Definition]) -> None:
         """Stores the tools that the server has listed for the client `asker`."""
         self._pending().lists[asker] = definitions
 

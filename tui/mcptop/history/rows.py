@@ -18,7 +18,7 @@ class Slot(Struct):
     errors: int = 0
 
 
-class Life(Struct, frozen=True):
+class GenerationRow(Struct, frozen=True):
     """Holds a generation's record so far, with the host that held it and its totals of calls."""
 
     generation: Generation
@@ -50,10 +50,10 @@ class ServerChanges(Struct):
     name: str
     slots: dict[tuple[int, int], Slot] = {}
     """The key is a generation's number and the slot's start time."""
-    lives: dict[int, Life] = {}
+    generations: dict[int, GenerationRow] = {}
     uses: dict[str, ToolUse] = {}
     """The key is a tool's name. Other calls, such as reading a resource, have the empty name."""
-    verdicts: dict[str, dict[str, float]] = {}
+    leaks: dict[str, dict[str, float]] = {}
     """For each tool, this gives the `fds`, `memory` and `processes` that one call leaks."""
     fd_types: dict[str, str | None] = {}
     """For each tool that leaks, this gives the type of the leaked fds, such as `socket`."""

@@ -12,7 +12,7 @@ from mcptop.history.rows import (
     Batch,
     CensusRows,
     Definition,
-    Life,
+    GenerationRow,
     ServerChanges,
     ToolUse,
 )
@@ -38,11 +38,11 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
         [[server]] = database.execute("SELECT id FROM servers WHERE name = ?", (news.name,))
         database.execute("UPDATE servers SET time = ? WHERE id = ?", (batch.time, server))
         _add_slots(database, server, news, batch.time)
-        for life in news.lives.values():
+        for life in news.generations.values():
             _add_generation(database, server, life, batch.time)
         for tool, use in news.uses.items():
             _add_use(database, server, tool, use)
-        for tool, leaves in news.verdicts.items():
+        for tool, leaves in news.leaks.items():
             amounts = {f"leaves_{key}": leaves.get(key) for key in ("fds", "memory", "processes")}
             fd_type = news.fd_types.get(tool) if "fds" in leaves else None
             _set_tool(database, server, tool, time=batch.time, fd_type=fd_type, **amounts)
@@ -103,7 +103,9 @@ def _add_census(database: sqlite3.Connection, census: CensusRows) -> None:
     )
 
 
-def _add_generation(database: sqlite3.Connection, server: int, life: Life, now: float) -> None:
+def _add_generation(
+    database: sqlite3.Connection, server: int, life: GenerationRow, now: float
+) -> None:
     own = life.generation
     row: list[object] = [server, own.started, own.number, own.ended or now, own.ended]
     row += [own.cause and str(own.cause), own.reason, life.host, life.folder]

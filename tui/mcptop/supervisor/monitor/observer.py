@@ -20,7 +20,7 @@ from mcptop.gateway.message import Message
 from mcptop.gateway.replay import Script
 from mcptop.gateway.requests import Open
 from mcptop.history.logbook import Logbook
-from mcptop.history.rows import Life
+from mcptop.history.rows import GenerationRow
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import while_running
 from mcptop.lifecycle.records import DRAINING, READY, STARTING, GenerationRecord, InstanceRecord
@@ -136,7 +136,7 @@ class Observer:
             self._residue.note_stirred()
         if not _is_at_rest(self._noted_usage, usage):
             self._noted_usage = usage
-            self._logbook.note_usage(time.time(), record.number, usage, vitals.interval)
+            self._logbook.add_usage(time.time(), record.number, usage, vitals.interval)
             self._note_life(self._instance.describe_generation())
 
     def note_crash(self) -> str:
@@ -171,7 +171,7 @@ class Observer:
 
     def _note_list(self) -> None:
         if found := self._definitions.take(self._scope, self._mask):
-            self._logbook.note_list(*found)
+            self._logbook.set_tool_list(*found)
 
     def report(self, now: float) -> None:
         """Everything that is known, without waiting for its turn."""
@@ -184,7 +184,7 @@ class Observer:
         if self._record is not None and (calls := self._calls - self._noted_calls):
             errors = self._errors - self._noted_errors
             self._noted_calls, self._noted_errors = self._calls, self._errors
-            self._logbook.note_calls(time.time(), self._record.number, calls, errors)
+            self._logbook.add_calls(time.time(), self._record.number, calls, errors)
             self._note_life(self._instance.describe_generation())
 
     def _note_host(self) -> None:
@@ -195,8 +195,8 @@ class Observer:
         if generation is not None:
             self._note_host()
             folder = self._instance.mask(self._instance.record.scope) or None
-            life = Life(generation, self._host, folder, self._calls, self._errors)
-            self._logbook.note_life(time.time(), life)
+            life = GenerationRow(generation, self._host, folder, self._calls, self._errors)
+            self._logbook.set_generation(time.time(), life)
 
     # Blame.
 
@@ -207,7 +207,7 @@ class Observer:
                 continue
             self._verdicts[tool] = leaves
             word = self._fd_word()
-            self._logbook.note_verdicts({mask(tool): leaves}, None if word == "fd" else word)
+            self._logbook.set_leaks({mask(tool): leaves}, None if word == "fd" else word)
             if fresh := {(resource, tool) for resource in leaves} - self._announced:
                 self._announced |= fresh
                 self._instance.warn(self._blame_text(tool), alert=True)

@@ -154,7 +154,7 @@ class Recorder:
         mask, offset = server.mask, self._clock.wall_offset()
         for tool, tally in tallies.items():
             use = ToolUse(tally.calls, tally.errors, tally.last_ended + offset, [*tally.durations])
-            server.logbook.note_use(mask(tool or ""), use)
+            server.logbook.add_tool_use(mask(tool or ""), use)
         if server.failures.update(now, server.calls.recent, mask) and server.failures.warning:
             self._journal.alert(server.failures.warning, server.name)
 
