@@ -13,6 +13,7 @@ import msgspec
 
 from mcptop.process import backend
 from tests.benchmarks.soak.run import MAX_GROWTH, MEASURED, WARM_UP, Soak
+from tests.benchmarks.soak.state import ROUTES
 from tests.support.bystanders import PID_NAMESPACE, can_make_namespace
 from tests.support.sandbox import Sandbox
 
@@ -29,6 +30,8 @@ FULL_COUNTS = {
     "list changes": 50,
     "lists corrected": 5,
     "shared pools": 30,
+    **{f"told through {route}": 20 for route in ROUTES},
+    "jobs survived": 50,
     "calls in the history": 5000,
     "generations in the history": 100,
 }
@@ -50,6 +53,10 @@ a session went on under the next supervisor {HTTP sessions resumed} times; \
 catalog      {lists} lists checked over {list changes} changes: {lists from the catalog} from the \
 catalog, {lists corrected} corrected by a start
 pools        {pooled calls} calls; {shared pools} generations served several connections
+state        {calls on known state} calls met the generation that their client knew; told of a \
+loss {told through run} times through run, {told through connect} connect, {told through a pool} \
+a pool, {told through HTTP} HTTP; {calls that crossed} calls crossed such an error on their way
+left running {jobs survived} jobs outlived their generation, {jobs forced} met a `kill --force`
 history      {calls in the history} calls and {generations in the history} generations compared
 bystanders   {bystanders} were watched for signals, and {pids reused} killed keepers' pids reused
 servers ran  {calls run} calls; {masked lines} log lines were read with a secret masked

@@ -10,9 +10,10 @@ from collections import Counter
 
 from mcptop.lifecycle.effects import Obstacle
 from tests.benchmarks.soak.stage import PATIENCE
+from tests.benchmarks.soak.state import STATE_LOST, State
 
 ONE_ANSWER = "every request gets one answer"
-REFUSALS = (Obstacle.ENDED, Obstacle.TRIPPED, Obstacle.PINNED)
+REFUSALS = (Obstacle.ENDED, Obstacle.TRIPPED, Obstacle.PINNED, STATE_LOST)
 METHOD_NOT_FOUND = -32601
 """The answer to a probe whose server died, or whose revision found no process of its own."""
 INTERRUPTED = "the supervisor ended before this request was answered"
@@ -26,9 +27,14 @@ class Account:
         """The calls that got an error."""
         self.calls = Counter()
         """By server, tool, and `sent` or `result`."""
+        self.state = State(stage)
         self._stage = stage
         self._in_flight = {}
         """For each awaited answer and each kill that it has seen, who lost a message to that."""
+
+    def note_sent(self, call, route):
+        self.calls[call.server, call.tool, "sent"] += 1
+        self.state.note_sent(call, route)
 
     def note_kill(self):
         losers = set()
@@ -67,6 +73,7 @@ class Account:
 
     def check_result(self, call, text):
         self.succeeded.add(call.nonce)
+        self.state.read_result(call)
         self.calls[call.server, call.tool, "result"] += 1
         if text != call.nonce:
             self._stage.violate(ONE_ANSWER, f"call {call.nonce} got the answer to {text}")
@@ -77,6 +84,7 @@ class Account:
         stage.counts["interrupted"] += INTERRUPTED in text
         if call is not None:
             self.failed.append(call)
+            self.state.read_error(call, code, text)
         stage.check_for_secrets("an error", text.encode())
         if code not in (*REFUSALS, METHOD_NOT_FOUND):
             stage.violate(ONE_ANSWER, f"{what} got an error without a cause: {code} {text}")

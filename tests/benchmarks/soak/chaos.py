@@ -1,6 +1,7 @@
 """What befalls the servers, the keepers and the supervisor, at random."""
 
 import asyncio
+import math
 import os
 import signal
 import time
@@ -73,7 +74,11 @@ class Chaos:
             await asyncio.sleep(0.05)
 
     async def _kill(self, dice):
-        await self.command(messages.Kill(server=dice.choice(TROUBLED), force=dice.random() < 0.5))
+        server, force = dice.choice(TROUBLED), dice.random() < 0.3
+        spans = self._stage.forced_kills[server] if force else []
+        spans.append(span := [time.time(), math.inf])
+        await self.command(messages.Kill(server=server, force=force))
+        span[1] = time.time()
 
     async def _restart(self, dice):
         await self.command(messages.Restart(server=dice.choice(TROUBLED)))
@@ -107,7 +112,7 @@ class Chaos:
     async def _kill_keeper(self, dice):
         self._witness.read()
         starts = [s for s in self._witness.alive.values() if s.keeper and s.server not in SPARED]
-        if starts and self._stage.may_kill_keepers:
+        if starts and self._stage.is_upgraded:
             keeper = dice.choice(starts).keeper
             self._stage.add_bystanders()
             with suppress(psutil.NoSuchProcess):

@@ -7,7 +7,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import Implementation
 
-from tests.benchmarks.soak.connection import Wire, draw_call, new_name
+from tests.benchmarks.soak.connection import Wire, draw_call, new_name, route_of
 from tests.benchmarks.soak.stage import CONFIGURED, LOOPS, ORDINARY, POOLED, SHARED, WAITING
 from tests.benchmarks.soak.web import Web
 from tests.support.wire import LEGACY, MODERN
@@ -170,12 +170,13 @@ class Clients:
 
     async def _sdk_call(self, client, call, what, name):
         account = self._account
-        account.calls[call.server, call.tool, "sent"] += 1
+        account.note_sent(call, route_of(call.server))
         try:
             result = await account.expect(client.call_tool(call.tool, call.arguments), what, name)
         except MCPError as error:
             # Not noted for the call: the SDK goes on to list the tools, and it may be that one's.
             account.check_error(what, error.code, error.message)
+            account.state.read_error(call, error.code, error.message)
         else:
             if result is not None:
                 account.check_result(call, result.content[0].text)

@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tests.benchmarks.soak.account import ONE_ANSWER
-from tests.benchmarks.soak.stage import PATIENCE
+from tests.benchmarks.soak.stage import PATIENCE, POOLED
 from tests.http.web import META, message
 from tests.support.wire import MODERN
 
 TOOLS = {"echo": 300, "slow": 12, "helper": 30, "stray": 2, "crash": 3, "answer-and-crash": 3}
+TOOLS |= {"launch": 5}
 TRAITS = {"plain": 10, "daemon": 10, "holds-stdio": 1, "ignores-term": 2}
 HANG_CHANCE = 0.002
 
@@ -25,6 +26,10 @@ class Call(NamedTuple):
     tool: str
     nonce: str
     trait: str
+
+    @property
+    def connection(self):
+        return self.nonce.partition("/")[0]
 
     @property
     def arguments(self):
@@ -40,6 +45,11 @@ def draw_call(dice, server, connection, tool=None):
     return Call(server, tool, f"{connection}/{next(_numbers)}", _draw(dice, TRAITS))
 
 
+def route_of(server):
+    """Returns how a client on stdio reaches that server."""
+    return "a pool" if server == POOLED else "run" if "wrapped" in server else "connect"
+
+
 def _draw(dice, weights):
     return dice.choices(list(weights), list(weights.values()))[0]
 
@@ -48,6 +58,8 @@ class Connection:
     """A subclass has `_ask`, which gives a task for the answer or None, and `_tell`."""
 
     has_ended = hears_of_changes = False
+    route = None
+    """The way to the server, as `state.ROUTES` names it. None if the client has no session."""
 
     def __init__(self, stage, account, server, host=None, variant=None):
         """Connections of one `host` and `variant` share a pool, or an entry of the catalog."""
@@ -78,7 +90,7 @@ class Connection:
         return draw_call(dice, self.server, self.name, tool)
 
     def call(self, call, **options):
-        self._account.calls[call.server, call.tool, "sent"] += 1
+        self._account.note_sent(call, self.route)
         arguments = call.arguments | {"variant": self.variant or "-"}
         params = {"name": call.tool, "arguments": arguments}
         return self.request("tools/call", params, call, **options)
@@ -122,6 +134,10 @@ class Wire(Connection):
 
     def __str__(self):
         return f"{self.name} of {self.server} (shim {self.process.pid})"
+
+    @property
+    def route(self):
+        return route_of(self.server)
 
     @property
     def has_ended(self):

@@ -34,6 +34,7 @@ from tests.benchmarks.soak.stage import (
     POOLED,
     Stage,
 )
+from tests.benchmarks.soak.state import ROUTES
 from tests.benchmarks.soak.upgrade import Upgrade
 from tests.benchmarks.soak.web import check_cuts
 from tests.benchmarks.soak.witness import OUTLIVES, Witness
@@ -49,6 +50,8 @@ EVERY_RUN = (
     "lists from the catalog",
     "list changes",
     "shared pools",
+    "jobs survived",
+    *(f"told through {route}" for route in ROUTES),
 )
 """The calm goes on until each of these has been counted, however slow the machine is."""
 SEARCHED = (*ORDINARY, *CHURNED, *LOOPS, *LISTED, POOLED, EXTRA)
@@ -208,10 +211,15 @@ class Soak:
 
         deadline = time.monotonic() + PATIENCE / 2
         while (left := others() or others()) and time.monotonic() < deadline:
+            self._check_jobs()
             await asyncio.sleep(0.05)
         for process in left:
             self.stage.violate(OUTLIVES, leftovers.describe(process))
         return len(left)
+
+    def _check_jobs(self):
+        self.witness.read()
+        self.witness.jobs.check(self.witness.alive, self.account.succeeded)
 
     async def _fewest_fds(self, supervisor):
         """Of several looks, since the soak's own requests come and go."""
@@ -239,6 +247,7 @@ class Soak:
                 self.stage.check_for_secrets("the status", msgspec.json.encode(status))
                 if dice.random() < 0.2:
                     await self._search_outputs(dice.choice(SEARCHED))
+            self._check_jobs()
             if dice.random() < 0.3:
                 self.stage.reap()
             await asyncio.sleep(0.5)
@@ -262,6 +271,7 @@ class Soak:
         stage.check_bystanders()
         self._search_files([*stage.sandbox.state.rglob("*"), stage.serve_log])
         self.witness.check_at_the_end(self.account.succeeded)
+        self.account.state.check_at_the_end(self.witness.calls)
         check_cuts(stage, self.clients.cuts, self.witness)
         self.journal.check_at_the_end(self.witness.starts)
         events = [event for _, event in sorted(self.journal.events.items())]

@@ -21,7 +21,7 @@ CHATTER = 50
 """Lines of stderr at each start: enough to fill the supervisor's rings during the warm-up."""
 MODERN = "2026-07-28"
 META = "io.modelcontextprotocol/"
-TOOLS = ("echo", "slow", "hang", "never", "crash", "answer-and-crash", "stray", "helper")
+TOOLS = ("echo", "slow", "hang", "never", "crash", "answer-and-crash", "stray", "helper", "launch")
 SCHEMA = '"inputSchema":{"type":"object"}'
 CACHE = '"cacheScope":"private","ttlMs":0'
 INFO = '{"name":"soak","version":"1"}'
@@ -84,6 +84,23 @@ def leave_helper(trait):
     posix._exit(0)
 
 
+def launch_job(nonce):
+    """Starts a job for the user, as `setsid nohup` would. It holds none of the locks."""
+    detached, childs_end = posix.pipe()
+    if pid := posix.fork():
+        posix.close(childs_end)
+        posix.read(detached, 1)
+        posix.close(detached)
+        record("job", f"{pid}:{nonce}")
+        return
+    _signal.alarm(LIFETIME)
+    _signal.signal(_signal.SIGHUP, _signal.SIG_IGN)
+    posix.setsid()
+    posix.closerange(0, 64)
+    time.sleep(LIFETIME)
+    posix._exit(0)
+
+
 def call(tool, arguments):
     record("call", arguments["nonce"])
     if arguments.get("variant", variant) != variant:
@@ -98,6 +115,8 @@ def call(tool, arguments):
         posix.write(1, f"logged in with {secrets}\n".encode())
     elif tool == "helper":
         leave_helper(arguments["trait"])
+    elif tool == "launch":
+        launch_job(arguments["nonce"])
     return f'"content":[{{"type":"text","text":"{arguments["nonce"]}"}}]'
 
 

@@ -33,7 +33,7 @@ EXTRA = "extra"
 """Reloads add and remove it."""
 POOLED = "pooled-wrapped"
 LISTED = ("listed-wrapped", "listed-private")
-"""Their lists change between connections, and the catalog answers for them."""
+"""Their lists change between connections, and with `lazy = true` the catalog answers."""
 WAITING = "waiting-wrapped"
 """It always has a call open, so that every SIGKILL leaves one to the next supervisor."""
 
@@ -75,8 +75,11 @@ class Stage:
         self.kills = []
         """For each SIGKILL of the supervisor: when it was sent, and when the next one answered."""
         self.program = mcptop_argv()
-        self.may_kill_keepers = True
-        """False under a supervisor of 0.2.0, whose sweep can signal a bystander."""
+        self.is_upgraded = True
+        """False under a supervisor of 0.2.0, which tells no client of lost state, ends what a tool
+        has launched, and can signal a bystander once a keeper has been killed."""
+        self.forced_kills = defaultdict(list)
+        """By server: when each `kill --force` was sent, and when it had been answered."""
         self.may_launch = asyncio.Event()
         self.port = _reserve_port(sandbox)
         self.loop_resets = {name: [] for name in LOOPS}
@@ -86,7 +89,7 @@ class Stage:
         for name in ("generations", "instances", "installed"):
             (self.folder / name).mkdir(parents=True)
         (self.folder / "trace").touch()
-        # Within the work tree it counts as under development, and is not answered for.
+        # The catalog of 0.2.0 does not answer for a script in a work tree.
         self._installed_script = shutil.copy(SCRIPT, self.folder / "installed")
         self.may_launch.set()
 
@@ -126,7 +129,7 @@ class Stage:
         servers = [server(name, share=name in SHARED) for name in CONFIGURED]
         servers += [server(LOOPS[0], **LOOP_POLICY), *[server(EXTRA)] * self.has_extra]
         servers.append(server(LISTED[1], share=False, lazy=True))
-        policy = {LOOPS[1]: LOOP_POLICY, POOLED: {"pool": "project"}}
+        policy = {LOOPS[1]: LOOP_POLICY, POOLED: {"pool": "project"}, LISTED[0]: {"lazy": True}}
         settings = {"http": self.port} | ({} if self.is_guarded else {"scan": "off"})
         self.sandbox.write_config(servers, defaults=POLICY, policy=policy, supervisor=settings)
 

@@ -27,7 +27,7 @@ class Upgrade:
             return
         self.skipped = None
         self._stage.program = [str(self._installation.program)]
-        self._stage.may_kill_keepers = False
+        self._stage.is_upgraded = False
 
     async def run(self, seconds):
         """The release runs for `seconds` as it is, and for as long again among the new files."""
@@ -44,7 +44,7 @@ class Upgrade:
         new = await stage.until("a supervisor to answer", stage.control.hello)
         if (old.release, new.release) != (LATEST, __version__) or old.pid == new.pid:
             stage.violate(CARRIES_OVER, f"{old} was followed by {new}")
-        stage.may_kill_keepers = True
+        stage.is_upgraded = True
         await self._expect_results("after the upgrade")
         stage.counts["connections upgraded"] = len(self._clients.lasting)
 

@@ -69,6 +69,10 @@ class Web(Connection):
     def __str__(self):
         return f"{self.name} of {self.server} over HTTP"
 
+    @property
+    def route(self):
+        return None if self.revision == MODERN else "HTTP"
+
     async def close(self):
         if self._session is not None:
             await self._expect(self._exchange("DELETE", None, None), "DELETE")

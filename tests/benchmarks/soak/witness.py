@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.benchmarks.soak.jobs import Jobs
 from tests.benchmarks.soak.stage import LOOP_POLICY, LOOPS, PATIENCE, POOLED
 from tests.support import leftovers
 
@@ -26,8 +27,9 @@ class Witness:
         self.alive = {}
         """By marker: the generations of which some process still holds the lock."""
         self.starts = Counter()
-        self.calls = set()
-        """The nonces of the calls that a server has run."""
+        self.calls = {}
+        """By the nonce of each call that a server has run, the marker of that generation."""
+        self.jobs = Jobs(stage)
         self._stage = stage
         self._offset = 0
         self._pool_members = defaultdict(set)
@@ -57,9 +59,12 @@ class Witness:
         elif kind == "call":
             if detail in self.calls:
                 violate("no request is run twice", f"{detail} ran again in {who}")
-            self.calls.add(detail)
+            self.calls[detail] = marker
             if server == POOLED:
                 self._note_member(self._pool_members[marker], detail.partition("/")[0])
+        elif kind == "job":
+            pid, nonce = detail.split(":")
+            self.jobs.add(server, marker, at, int(pid), nonce)
         elif kind == "stranger":
             violate("a pool has only equal launches", f"{detail} ran in {who}")
         elif kind == "overlap":
@@ -110,7 +115,7 @@ class Witness:
         self._stage.counts["calls run"] = len(self.calls)
         for marker, start in self.alive.items():
             self._stage.violate(OUTLIVES, f"{start.server} {marker} still holds its lock")
-        for nonce in succeeded - self.calls:
+        for nonce in succeeded - self.calls.keys():
             self._stage.violate("every request gets one answer", f"no server ran {nonce}")
         for server, crashes in self._loop_crashes.items():
             resets = self._stage.loop_resets[server]
