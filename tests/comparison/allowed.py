@@ -30,15 +30,20 @@ class Allowed(Enum):
     )
     TOO_LARGE = "A message past `max_message` becomes an error."
     OPENING = (
-        "While it does not run, the catalog may answer its opening, mcptop answers pings, and "
-        "notifications wait. When it starts, mcptop sends it the handshake, `initialized`, the log "
-        "level and the subscriptions, with ids of its own."
+        "While it does not run, mcptop answers pings, and notifications wait. With `lazy = true` "
+        "the catalog may answer its opening, and gives each list as one page. When it starts, "
+        "mcptop sends it the handshake, `initialized`, the log level and the subscriptions, with "
+        "ids of its own."
     )
     LISTS = (
-        "To keep the catalog true, mcptop asks it for lists that the client has asked for. At a "
-        "later start, the client hears that one has changed only if it has."
+        "mcptop asks it for a list that the client has asked for: at a later start, when it says "
+        "that the list has changed, and when the list has several pages. At a later start, the "
+        "client hears that one has changed only if it has."
     )
-    SLEEP = "It may sleep, and then loses what it held in memory."
+    SLEEP = (
+        "It may sleep. If it had been called, the client's next call gets an error that says so, "
+        "and is not run."
+    )
     RESTART = (
         "When it or the supervisor exits, the client gets errors for its open requests instead of "
         "EOF, and then a new generation, whose own requests get a prefix on their ids."

@@ -139,7 +139,9 @@ def generate(seed):
 
 
 def _laziness(chance, theme):
-    return {"lazy": False} if theme != "own ids" and chance.random() < 0.15 else {}
+    """Only a replayed opening makes mcptop use ids of its own beside those of "own ids"."""
+    drawn = chance.choices([{}, {"lazy": True}, {"lazy": False}], [55, 30, 15])[0]
+    return {"lazy": True} if theme == "own ids" else drawn
 
 
 def _opening(chance, client, server, theme):
@@ -225,7 +227,7 @@ def _steps_of_theme(chance, client, theme):
         case "ping":
             return [Step([], then_wait_for="a question")]
         case "sleep":
-            return [Step([], then_wait_for="sleep")]
+            return [Step([], then_wait_for="sleep"), Step([client.call("echo")])]
         case "too large":
             return [Step([client.call("big", size=200_000)])]
     return []

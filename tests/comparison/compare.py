@@ -8,7 +8,7 @@ from collections import defaultdict
 from itertools import product
 
 from tests.comparison.allowed import Allowed
-from tests.comparison.host import ACKNOWLEDGED, loosely
+from tests.comparison.host import ACKNOWLEDGED, STATE_LOST, loosely
 from tests.comparison.sloppy_server import FAREWELL
 
 GREETINGS = ("initialize", "server/discover")
@@ -18,6 +18,10 @@ REPLAYED = (*GREETINGS, INITIALIZED, "logging/setLevel", "subscriptions/listen")
 
 def is_list(method):
     return method is not None and method.endswith("/list") and method != "roots/list"
+
+
+def is_change(read):
+    return (read.method or "").endswith("/list_changed")
 
 
 def is_mcptops_error(read):
@@ -34,7 +38,6 @@ class Comparison:
         self.case, self.direct, self.wrapped = case, direct, wrapped
         self.used, self.unexplained = set(), []
         self.was_replayed = wrapped.was_answered_for or wrapped.starts > 1
-        self.is_lazy = case.policy.get("lazy", True)
         self.ids_collide = case.theme in ("one id", "own ids")
         self._compare_starts()
         self._compare_what_the_server_read()
@@ -49,6 +52,13 @@ class Comparison:
             self.unexplained.append(what)
 
     def _compare_starts(self):
+        if self.wrapped.was_answered_for:
+            is_lazy = self.case.policy.get("lazy") is True
+            self.differs("it was answered for before it ran", (Allowed.OPENING, is_lazy))
+        told = [is_mcptops_error(read) for read in self.wrapped.client_read if read.value]
+        sleeps = self.wrapped.starts - 1 if self.case.theme == "sleep" else 0
+        if not min(sleeps, 1) <= told.count(STATE_LOST) <= sleeps:
+            self.differs(f"the client was told {told.count(STATE_LOST)} times of {sleeps} sleeps")
         if self.wrapped.starts != self.direct.starts:
             sleeps = self.case.theme == "sleep" and self.wrapped.starts > 1
             restarts = self.case.theme == "crash" and self.wrapped.starts == 2
@@ -131,11 +141,13 @@ class Comparison:
         asked = {other.method for other in self.direct.server_read}
         is_asked_list = is_own and is_list(read.method) and read.method in asked
         is_resubscribed = is_own and read.method == "resources/subscribe" and read.method in asked
+        has_changed = any(map(is_change, self.direct.client_read))
+        needs_list = self.was_replayed or has_changed or self.case.server.get("pages")
         self.differs(
             f"only the wrapped server read {read}",
             (Allowed.PING, is_ping and "hang_timeout" in self.case.policy),
             (Allowed.LAUNCHER, theme == "launcher" and (is_ping or is_asked_list)),
-            (Allowed.LISTS, is_asked_list and self.is_lazy),
+            (Allowed.LISTS, is_asked_list and needs_list),
             (Allowed.OPENING, is_resubscribed and self.wrapped.starts > 1),
         )
 
@@ -182,6 +194,8 @@ class Comparison:
                 self.differs(f"the wrapped client read {read}")
             elif is_mcptops_error(read) == -32700:
                 self.differs(f"it got {read}", (Allowed.JUNK, self.case.theme == "junk"))
+            elif is_mcptops_error(read) == STATE_LOST:
+                self.differs(f"it got {read}", (Allowed.SLEEP, self.case.theme == "sleep"))
             else:
                 yield read
 
@@ -190,9 +204,6 @@ class Comparison:
             if self._may_miss(direct[0]) and direct[0].method != wrapped[0].method:
                 self.used.add(Allowed.LISTS)
                 del direct[0]
-            elif self._may_gain(wrapped[0]) and direct[0].method != wrapped[0].method:
-                self.used.add(Allowed.SLEEP if self.case.theme == "sleep" else Allowed.RESTART)
-                del wrapped[0]
             else:
                 self._compare_message(direct.pop(0), wrapped.pop(0))
         for read in direct:
@@ -204,14 +215,10 @@ class Comparison:
             self.differs(
                 f"only the wrapped client read {read}",
                 (Allowed.RESTART, has_crashed and (is_mcptops_error(read) or not read.is_answer)),
-                (Allowed.SLEEP, self._may_gain(read)),
             )
 
     def _may_miss(self, read):
-        return self.was_replayed and self.is_lazy and (read.method or "").endswith("/list_changed")
-
-    def _may_gain(self, read):
-        return self.wrapped.starts > 1 and (read.method or "").endswith("/list_changed")
+        return self.was_replayed and is_change(read)
 
     def _compare_message(self, direct, wrapped):
         if direct.raw == wrapped.raw and direct.value == wrapped.value:
@@ -234,6 +241,7 @@ class Comparison:
                 Allowed.OPENING,
                 self.was_replayed and is_of_opening and _says_the_same(direct, wrapped),
             ),
+            (Allowed.OPENING, self.wrapped.was_answered_for and _is_joined(direct, wrapped)),
             (Allowed.TOO_LARGE, is_mcptops_error(wrapped) == -31005 and len(direct.raw) > 100_000),
             (Allowed.SLEEP, self.case.theme == "sleep" and "calls" in result),
         )
@@ -269,6 +277,15 @@ class Comparison:
 def _without_tag(params):
     meta = {name: value for name, value in params.get("_meta", {}).items() if name != "n"}
     return params | {"_meta": meta}
+
+
+def _is_joined(first_page, whole):
+    """True if the second answer is the first page of a sloppy server's list and then its last."""
+    page = dict(first_page.value.get("result") or {})
+    if page.pop("nextCursor", None) is None:
+        return False
+    [(name, items)] = page.items()
+    return whole.value.get("result") == {name: [*items, {"name": "second"}]}
 
 
 def _says_the_same(direct, wrapped):

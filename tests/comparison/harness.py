@@ -1,4 +1,4 @@
-"""Runs a case directly, and twice through `run`: the catalog may answer the second opening."""
+"""Runs a case directly, and twice through `run`: with `lazy = true` the catalog answers once."""
 
 from tests.comparison.compare import Comparison
 from tests.comparison.host import Host

@@ -18,6 +18,7 @@ from tests.support.signals import kill
 from tests.support.waiting import until
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+STATE_LOST = -31008
 
 
 @dataclass
@@ -96,6 +97,7 @@ class Host:
         self.sandbox, self.case, self.is_wrapped = sandbox, case, is_wrapped
         self.run = Run()
         self.awaited = Counter()
+        self.requests = {}
         self.notes = sandbox.path / f"notes-{case.name}"
         self.notes.mkdir(exist_ok=True)
         for earlier in self.notes.iterdir():
@@ -134,6 +136,7 @@ class Host:
             for part in message if type(message) is list else [message]:
                 if type(part) is dict and "id" in part and part not in step.unanswered:
                     self.awaited[loosely(part["id"])] += 1
+                    self.requests[loosely(part["id"])] = part
         self.wire.send(b"".join(map(self._spell, step.messages)))
         if step is self.case.steps[-1] and self.case.leaves == "early eof":
             self.wire.close_stdin()
@@ -158,7 +161,10 @@ class Host:
                 line += self.wire.receive_line()
         for read in reads_in(line):
             self.run.client_read.append(read)
-            if read.is_answer or read.method == ACKNOWLEDGED:
+            if read.is_answer and (read.value.get("error") or {}).get("code") == STATE_LOST:
+                # A model does this, since the error says that the call was not run.
+                self.wire.send(self._spell(self.requests[loosely(read.value["id"])]))
+            elif read.is_answer or read.method == ACKNOWLEDGED:
                 meta = {} if read.is_answer else read.value["params"]["_meta"]
                 id = loosely(meta.get(META + "subscriptionId", read.value.get("id")))
                 self.awaited[id] = max(self.awaited[id] - 1, 0)

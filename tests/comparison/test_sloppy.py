@@ -5,7 +5,6 @@ For a long run: COMPARE_SEEDS=0:600 pytest -n2 tests/comparison/test_sloppy.py
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -22,12 +21,10 @@ SEEDS = range(*map(int, os.environ.get("COMPARE_SEEDS", f"0:{ROUND}").split(":")
 @pytest.mark.parametrize("first", SEEDS[::ROUND])
 def test_a_sloppy_server_differs_only_as_documented(sandbox, first):
     cases = [generate(seed) for seed in range(first, min(first + ROUND, SEEDS.stop))]
-    # The catalog does not answer for a script in a work tree.
-    script = shutil.copy(sloppy_server.__file__, sandbox.home)
     harness.serve(sandbox, cases)
     used, unexplained = set(), []
     for case in cases:
-        argv = [sys.executable, "-ISB", script, json.dumps(case.server)]
+        argv = [sys.executable, "-ISB", sloppy_server.__file__, json.dumps(case.server)]
         rows, differences = harness.compare(sandbox, case, argv)
         if differences:
             print(case)
