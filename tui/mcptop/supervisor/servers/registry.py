@@ -30,7 +30,7 @@ from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer
 from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.tasks import Tasks
-from mcptop.units import count, first_few
+from mcptop.units import count, did_you_mean, first_few
 
 MAX_IDLE_WRAPPED = 32
 MAX_IDLE_TRIPPED = 256
@@ -247,10 +247,8 @@ class Registry:
 
 
 def _unknown(name: str, names: list[str], kind: str) -> str:
-    import difflib
-
-    if close := difflib.get_close_matches(name, names, n=1):
-        return f'there is no {kind} "{name}". Did you mean "{close[0]}"?'
+    if hint := did_you_mean(name, names):
+        return f'there is no {kind} "{name}". {hint}'
     if not names:
         return f'there is no {kind} "{name}", nor any other.'
     return f'there is no {kind} "{name}". There are: {first_few(names, MAX_LISTED)}.'
