@@ -68,6 +68,7 @@ def test_the_env_arrives_exactly_and_stays_out_of_the_supervisor(sandbox):
         assert "server.py" not in " ".join(psutil.Process(pid).parent().cmdline())
         supervisor.kill()
         until(lambda supervisor=supervisor: not survivors([supervisor]))
+        client.expect_loss()
 
 
 @pytest.mark.linux

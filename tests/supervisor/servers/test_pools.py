@@ -70,7 +70,7 @@ def test_it_outlives_the_client_that_started_it_and_ends_with_the_last(sandbox, 
     third = wrapped(sandbox).open()
     supervisor.kill()
     until(lambda: sandbox.supervisor_pid() not in (None, supervisor.pid) and not survivors([pid]))
-    pid = other.whoami()["pid"]
+    pid = other.expect_loss().whoami()["pid"]
     assert pid == third.whoami()["pid"]
     leave(other), leave(third)
     until(lambda: not survivors([pid]))
@@ -142,13 +142,17 @@ def test_a_question_goes_to_the_only_caller_or_is_refused(sandbox, pooled):
     assert (text_of(one.response(waiting)), one.inbox, two.inbox) == ("done", [], [])
 
 
-def call_with_roots(client, root, tool, **arguments):
+def answer_with_roots(client, root, tool, **arguments):
     """Answers any question for its roots that comes before the answer."""
     id = client.begin_call(tool, **arguments)
     while "method" in (message := client.receive()):
         client.answer(message, {"roots": [{"uri": root}]})
     assert message["id"] == id
-    return json.loads(text_of(message))
+    return message
+
+
+def call_with_roots(client, root, tool, **arguments):
+    return json.loads(text_of(answer_with_roots(client, root, tool, **arguments)))
 
 
 def test_clients_with_different_roots_share_only_until_the_server_asks_for_them(sandbox, pooled):
@@ -162,6 +166,9 @@ def test_clients_with_different_roots_share_only_until_the_server_asks_for_them(
     first, *others = pids()
     assert others == [first, first]
     for client, root in clients.items():
+        if root != roots[0]:
+            # Its calls have been at the first process, which it now leaves.
+            assert "roots" in answer_with_roots(client, root, "ask")["error"]["message"]
         assert call_with_roots(client, root, "ask") == {"roots": [{"uri": root}]}
     a, b, also_a = pids()
     assert first == a == also_a != b
@@ -169,14 +176,15 @@ def test_clients_with_different_roots_share_only_until_the_server_asks_for_them(
     mover = list(clients)[2]
     clients[mover] = "file:///b"
     mover.notify("notifications/roots/list_changed")
+    assert answer_with_roots(mover, "file:///b", "whoami")["error"]["code"] == -31008
     assert pids() == [a, b, b]
 
 
 @pytest.mark.parametrize(
     "how", [{}, {"era": "modern"}, {"era": "modern", "ERA": "legacy"}], ids=str
 )
-def test_a_pool_starts_at_its_first_call_and_sleeps_if_unused(sandbox, pooled, how):
-    pooled(unused_timeout=1)
+def test_a_lazy_pool_starts_at_its_first_call_and_sleeps_if_unused(sandbox, pooled, how):
+    pooled(unused_timeout=1, lazy=True)
     listing = Listing(sandbox)
     first = listing.open(**how)
     until(lambda: not generations(sandbox, "s", "ready", "stopping"), "the pool to sleep")

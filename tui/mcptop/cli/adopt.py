@@ -27,9 +27,9 @@ from mcptop.redaction import plain_text, redact_argv, visible
 from mcptop.units import count
 
 WHAT_CHANGES = """\
-A server that mcptop has seen once starts at its first call, and an unused one
-sleeps after a minute. The call that wakes it waits for its start, and what it
-held in memory is gone. `mcptop set NAME lazy false` turns this off for one."""
+Each server still starts with its client. One that nobody calls, and that is seen
+to do nothing, sleeps after a minute, and the call that wakes it waits for its
+start. `mcptop set NAME lazy false` keeps one up."""
 
 OUTCOMES = {
     "adopt": "now behind mcptop. Restart your clients, then run `mcptop` to watch. "

@@ -6,6 +6,7 @@ hosts have gone, has generations watched that could soon sleep, and holds `max_i
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -120,8 +121,9 @@ class Sleep:
         if now - self._hosts_checked_at >= HOST_CHECK_INTERVAL:
             self._hosts_checked_at = now
             for instance in active:
-                has_no_host = instance.is_wrapped and _has_no_host(instance)
-                instance.note_host(is_gone=has_no_host)
+                # Without an fd to look with, the last look stands.
+                with suppress(OSError):
+                    instance.note_host(is_gone=instance.is_wrapped and _has_no_host(instance))
 
     def _mark_superseded(self, now: float) -> list[int]:
         """Returns the private instances that it looked at, oldest first: at least the awake ones.
