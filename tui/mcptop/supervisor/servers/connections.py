@@ -130,8 +130,6 @@ def connect_wrapped(
     remember: Remember,
 ) -> AnyConnection:
     """Without the shim's `pid`, its sandbox cannot be compared with another's."""
-    if breaker := server.lifecycle.breakers.get(wrapped.scope):
-        wrapped.recognise(breaker.fingerprint)
     if (pool := server.lifecycle.policy.pool) is not None:
         sandbox = system.sandbox_of(pid) if pid else None
         launcher = partial(Pooled, wrapped, shim, anywhere=pool == "machine")

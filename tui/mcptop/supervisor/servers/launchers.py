@@ -189,12 +189,6 @@ class Wrapped:
         self.launch = launch
         self._shim = shim
 
-    def recognise(self, stored: str | None) -> None:
-        """0.1.0 took a fingerprint of the whole environment. The same launch is no new fix."""
-        command, *args = map(os.fsdecode, self.launch.argv)
-        if stored == fingerprint(Definition(command, tuple(args), _decoded(self.launch.env))):
-            self.fingerprint = stored
-
     @cached_property
     def key(self) -> LaunchKey:
         argv, env = list(map(os.fsdecode, self.launch.argv)), _decoded(self.launch.env)
