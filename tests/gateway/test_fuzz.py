@@ -102,9 +102,10 @@ class Peer:
     """Both ends of a session. It keeps every line that leaves."""
 
     backlog = 0
+    is_stateless = False
 
     def __init__(self):
-        self.lines = []
+        self.lines, self.timers = [], []
 
     def send(self, line):
         self.lines.append(line)
@@ -112,6 +113,18 @@ class Peer:
 
     def now(self):
         return 0.0
+
+    def describe(self, predicate):
+        return predicate
+
+    def party_of(self, session, request):
+        return session
+
+    def parties(self, session):
+        return [session]
+
+    def call_later(self, seconds, callback):
+        self.timers.append(callback)
 
     def remember(self, script):
         SavedSession.of(None, script, ()).read()
@@ -137,17 +150,20 @@ def test_no_bytes_from_either_side_break_a_session(shared, steps):
         client = ClientLines(session.from_client, peer.send)
     peer.deliver = client.deliver
     server = ServerLines(session.from_server, peer.send)
-    session.open(1, woken=False)
+    session.open(1)
     if shared:
         server.feed(rpc.result(FIRST_ID, {"protocolVersion": "2025-11-25"}).line, None)
     for side, data in steps:
         if side == "x":
-            session.lost(-31000, "crashed")
-            session.open(2, woken=False)
+            session.lost("crashed")
+            session.open(2)
         else:
             (client if side == "c" else server).feed(data, 1_000_001 if len(data) > 999 else 300)
+        due, peer.timers = peer.timers, []
+        for callback in due:
+            callback()
     session.in_flight()
-    session.lost(-31000, "crashed")
+    session.lost("crashed")
     session.refuse(-31000, "ended", listens_too=True)
     assert list(session.requests) == []
     for line in peer.lines:

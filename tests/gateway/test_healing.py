@@ -20,7 +20,7 @@ from tests.support.supervised import (
     wrapped,
 )
 from tests.support.waiting import until
-from tests.support.wire import result_of, text_of
+from tests.support.wire import STATE_LOST, result_of, text_of
 
 ERAS = pytest.mark.parametrize("era", ["legacy", "modern"])
 LISTEN = {"notifications": {"toolsListChanged": True}}
@@ -52,13 +52,15 @@ def test_a_call_in_flight_fails_once_with_the_cause_and_the_next_works(sandbox, 
     error = client.call("crash", message="OSError: disk on fire", code=3)["error"]
     assert error == {
         "code": -31000,
-        "message": 'mcptop: server "s" crashed: exit 3: OSError: disk on fire',
+        "message": 'mcptop: server "s" crashed: exit 3: OSError: disk on fire. Whatever earlier '
+        "calls had set up in it, such as a selected project, an open page or a login, is gone. "
+        "This call may have run in part. The next one starts the server again.",
         "data": {"source": "mcptop"},
     }
     assert client.response(waiting)["error"] == error
     kill(client.whoami()["pid"])
     ended(sandbox, "s", 2)
-    assert client.text("echo", text="healed") == "healed"
+    assert client.expect_loss().text("echo", text="healed") == "healed"
     tools = [line["tool"] for line in records(log, "received", method="tools/call")]
     assert tools == ["wait", "crash", "whoami", "echo"]
 
@@ -73,12 +75,11 @@ def test_a_legacy_session_is_replayed_whole(sandbox):
     client.call("crash")
     # It has a subscription, so it does not wait for the next request.
     ready(sandbox, "wrapped", after=1)
-    client.incoming("notifications/tools/list_changed")
     after = client.whoami()
     for field in ("initialize", "handshakes", "initialized", "log_level", "subscriptions"):
         assert after[field] == before[field]
     assert after["subscriptions"] == ["note://b"]
-    assert all("id" not in message for message in client.inbox)
+    assert client.inbox == []
 
 
 def test_a_listen_outlives_a_crash_and_is_acknowledged_once(sandbox, open_server):
@@ -88,10 +89,8 @@ def test_a_listen_outlives_a_crash_and_is_acknowledged_once(sandbox, open_server
     assert acknowledged["params"]["_meta"][SUBSCRIPTION] == "watch"
     client.call("crash")
     client.text("notify")
-    # The new generation's lists may differ, and then the server itself says so.
-    for _ in range(2):
-        event = client.incoming("notifications/tools/list_changed")
-        assert event["params"]["_meta"][SUBSCRIPTION] == "watch"
+    event = client.incoming("notifications/tools/list_changed")
+    assert event["params"]["_meta"][SUBSCRIPTION] == "watch"
     assert client.inbox == []
     client.notify("notifications/cancelled", {"requestId": "watch"})
     assert client.whoami()["listens"] == []
@@ -214,7 +213,7 @@ def test_requests_during_a_slow_start_share_one_spawn(sandbox, open_server):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 @ERAS
-def test_the_next_call_works_after_the_supervisor_restarts(sandbox, open_server, era, how):
+def test_calls_work_after_one_error_when_the_supervisor_restarts(sandbox, open_server, era, how):
     client = open_server("--era", era)().open(era)
     if era == "modern":
         client.begin("subscriptions/listen", LISTEN, id="watch")
@@ -224,7 +223,7 @@ def test_the_next_call_works_after_the_supervisor_restarts(sandbox, open_server,
     before, supervisor = client.whoami(), sandbox.supervisor_pid()
     kill(supervisor, how)
     until(lambda: not survivors([supervisor]))
-    after = client.whoami()
+    after = client.expect_loss().whoami()
     assert survivors([before["pid"]]) == []
     for field in ("initialize", "subscriptions", "listens"):
         assert after[field] == before[field]
@@ -242,7 +241,8 @@ def test_serve_takes_over_from_an_on_demand_supervisor_without_losing_a_call(san
     later = client.begin_call("echo", text="later")
     gate.touch()
     assert text_of(client.response(call)) == "done"
-    assert text_of(client.response(later)) == "later"
+    assert client.response(later)["error"]["code"] == STATE_LOST
+    assert client.text("echo", text="later") == "later"
     assert sandbox.supervisor_pid() == serve.pid
     sandbox.ask(messages.Shutdown())
     assert (client.process.wait(30), serve.wait(30)) == (0, 0)

@@ -18,7 +18,7 @@ from tests.comparison import sloppy_server
 from tests.support.fixtures import entry, server_entry
 from tests.support.supervised import connected, messages_of, ready, wrapped
 from tests.support.waiting import until
-from tests.support.wire import result_of
+from tests.support.wire import STATE_LOST, result_of
 
 SECRET = "ghp_" + "Ab1" * 12
 CHANGED = "notifications/tools/list_changed"
@@ -49,7 +49,9 @@ def test_an_answer_whose_id_is_a_numeral_is_the_only_one_even_after_sigkill(sand
     assert sandbox.server("wrapped").traffic.in_flight == 0
     supervisor.kill()
     supervisor.wait()
-    assert call(client, 2, "echo")["id"] == "2"
+    refusal = call(client, 2, "echo")
+    assert (refusal["id"], refusal["error"]["code"]) == (2, STATE_LOST)
+    assert call(client, 3, "echo")["id"] == "3"
 
 
 @pytest.mark.parametrize("ids", ["number", "text", "float"])
@@ -157,7 +159,7 @@ def test_a_secret_is_replayed_exactly_or_not_at_all_and_is_never_stored(sandbox,
             signal.SIGTERM if is_planned else signal.SIGKILL
         )
         until(lambda gone=supervisor: sandbox.supervisor_pid() not in (None, gone), "a successor")
-        after = client.whoami()
+        after = client.expect_loss().whoami()
     told = [m["params"]["data"] for m in client.inbox if m["method"] == "notifications/message"]
     if is_planned:
         assert after["initialize"] == before["initialize"]
@@ -192,7 +194,7 @@ def test_a_mask_in_a_released_row_is_not_replayed_and_the_clients_own_stars_are(
 
 
 @pytest.mark.parametrize("how", ["shared", "eager", "lazy"])
-def test_a_modern_listener_hears_of_a_crash_unless_its_lists_are_known_to_be_the_same(sandbox, how):
+def test_a_modern_listener_hears_nothing_of_a_crash_that_leaves_its_lists_the_same(sandbox, how):
     flags = ("--era", "modern")
     sandbox.write_config([server_entry("s", *flags)], policy={"wrapped": {"lazy": how == "lazy"}})
     sandbox.serve()
@@ -205,5 +207,6 @@ def test_a_modern_listener_hears_of_a_crash_unless_its_lists_are_known_to_be_the
     client.call("crash")
     client.text("echo")
     client.text("echo")
-    heard = [(m["method"], m["params"]["_meta"][rpc.META_SUBSCRIPTION]) for m in client.inbox]
-    assert heard == ([] if how == "lazy" else [(CHANGED, "watch")])
+    assert client.inbox == []
+    client.text("notify")
+    assert client.incoming(CHANGED)["params"]["_meta"][rpc.META_SUBSCRIPTION] == "watch"

@@ -31,8 +31,8 @@ def halves(message):
     return line[: len(line) // 2], line[len(line) // 2 :]
 
 
-def both_kinds(sandbox, era="legacy"):
-    sandbox.write_config([server_entry("s")])
+def both_kinds(sandbox, era="legacy", **defaults):
+    sandbox.write_config([server_entry("s")], defaults=defaults)
     return [connected(sandbox, "s").open(era), wrapped(sandbox, wiring="socket").open(era)]
 
 
@@ -74,7 +74,9 @@ def couriers(sandbox):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, "takeover"])
 def test_a_planned_restart_cuts_no_request_and_no_answer(sandbox, how):
-    clients, (start, rest) = both_kinds(sandbox), halves(call("cut", "echo", text=TEXT))
+    # A stateless server runs the request that was cut, so its answer shows that no byte was lost.
+    clients = both_kinds(sandbox, stateless=True)
+    start, rest = halves(call("cut", "echo", text=TEXT))
     for client in clients:
         os.set_blocking(client.write_fd, True)
         assert leave_half_written(client) == 2
@@ -123,10 +125,10 @@ def test_after_sigkill_each_open_request_gets_one_error(sandbox):
         assert all(was_interrupted(client.response(id)) for id in ids)
         batches = [client.receive(lambda m: isinstance(m, list)) for _ in range(2)]
         assert sorted(sorted(a["id"] for a in batch) for batch in batches) == [["a", "b"], ["c"]]
-        assert_nothing_else_comes(client)
+        assert_nothing_else_comes(client.expect_loss())
     end_supervisor(sandbox, signal.SIGKILL)
     for client in clients:
-        assert_nothing_else_comes(client)
+        assert_nothing_else_comes(client.expect_loss())
         client.text("notify")
         client.incoming("notifications/tools/list_changed")
         client.close_stdin()
@@ -140,7 +142,7 @@ def test_after_sigkill_a_broken_line_is_ended_and_its_request_fails(sandbox):
     for client, id in zip(clients, ids, strict=True):
         assert client.receive_line().endswith(b"xxx\n")
         assert was_interrupted(client.response(id))
-        assert_nothing_else_comes(client)
+        assert_nothing_else_comes(client.expect_loss())
 
 
 def test_after_sigkill_a_half_read_request_fails_wherever_its_id_is(sandbox):

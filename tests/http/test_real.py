@@ -5,6 +5,7 @@ import subprocess
 
 import psutil
 import pytest
+from mcp import MCPError
 
 from tests.http.sdk import sdk_client
 from tests.http.web import LEGACY, MODERN
@@ -12,7 +13,7 @@ from tests.real import tools
 from tests.real.hosts import Codex
 from tests.support.fixtures import entry, mcptop_argv
 from tests.support.waiting import until
-from tests.support.wire import text_of
+from tests.support.wire import STATE_LOST, text_of
 
 pytestmark = pytest.mark.real
 
@@ -68,6 +69,9 @@ async def test_the_sdk_client_in_both_eras(web):
         async with sdk_client(web, name, mode=mode) as client:
             assert answer in (await client.call_tool(tool, arguments)).content[0].text
             crash(web.sandbox, name)
+            with pytest.raises(MCPError) as refusal:
+                await client.call_tool(tool, arguments)
+            assert refusal.value.code == STATE_LOST
             assert answer in (await client.call_tool(tool, arguments)).content[0].text
             assert client.protocol_version == protocol
 
@@ -102,4 +106,5 @@ def test_a_codex_thread(web, share):
     for name, (tool, arguments, answer) in CALLS.items():
         assert answer in text_of(codex.call(thread, name, tool, **arguments))
         crash(web.sandbox, name)
+        assert codex.call(thread, name, tool, **arguments)["error"]["code"] == STATE_LOST
         assert answer in text_of(codex.call(thread, name, tool, **arguments))

@@ -51,10 +51,10 @@ def test_a_lazy_server_is_answered_for_until_its_first_call(web, era, share):
     assert len(generations(web.sandbox, "fin")) == starts + 1
 
 
-def test_a_superseded_session_sleeps_and_wakes_with_its_handshake(web):
+def test_an_unused_session_sleeps_and_wakes_with_its_handshake(web):
     web.serve(server_entry("fin", share=False, unused_timeout=0.1))
     older, _ = web.client("legacy", "fin"), web.client("legacy", "fin")
-    until(lambda: states(web) == ["sleeping", "running"], "the older one to sleep")
+    until(lambda: states(web) == ["sleeping"] * 2, "both to sleep")
     assert older.whoami()["initialize"] == hello()["params"]
 
 
@@ -66,7 +66,7 @@ def test_a_silent_client_loses_its_process_unless_it_holds_a_stream_and_can_retu
     silent, stateless = web.client("legacy", "fin", "silent"), web.client("modern", "fin", "other")
     pids = [silent.whoami()["pid"], stateless.whoami()["pid"]]
     until(lambda: not any(map(is_live, pids)), "both to be released")
-    assert silent.whoami()["initialize"] == hello("silent")["params"]
+    assert silent.expect_loss().whoami()["initialize"] == hello("silent")["params"]
     assert stateless.whoami()["pid"] not in pids
     assert listening.whoami()["pid"] == kept
 
@@ -83,7 +83,7 @@ def test_a_session_outlives_the_supervisor(web, share, ending):
     stored = b"".join(file.read_bytes() for file in web.sandbox.state.glob("state.db*"))
     assert session.id.encode() not in stored
     web.start()
-    after = session.whoami()
+    after = session.expect_loss().whoami()
     assert (after["initialize"], after["subscriptions"]) == (before["initialize"], ["note://first"])
     assert deleted.request("ping").status == 404
 

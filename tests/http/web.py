@@ -166,6 +166,12 @@ class Caller:
     def call(self, tool, **arguments):
         return text_of(self.begin(tool, **arguments).answer())
 
+    def expect_loss(self):
+        """Takes the one error which says that the state has gone. Returns this caller."""
+        answer = self.begin("echo").answer()
+        assert answer.get("error", {}).get("code") == -31008, answer
+        return self
+
     def whoami(self):
         return json.loads(self.call("whoami"))
 
