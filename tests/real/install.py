@@ -82,6 +82,7 @@ NPM_PACKAGES = {
     "gemini": "@google/gemini-cli@0.72.0",
     "opencode": f"{OPENCODE}@1.19.5",
     "inspector": "@modelcontextprotocol/inspector@2.12.0",
+    "language-server": "typescript-language-server@6.1.0",
     "typescript-sdk": "@modelcontextprotocol/sdk@1.32.3",
     "typescript-client": "@modelcontextprotocol/client@2.6.0",
 }
@@ -90,7 +91,7 @@ FLEET = (
     *("chrome-devtools", "context7", "mcp-remote", "playwright"),
     *("server-sequential-thinking", "mcp-server-fetch", "fastmcp"),
 )
-BY_NAME = {*FLEET, *SURVEY_NPX, *SURVEY_UVX}
+BY_NAME = {*FLEET, *SURVEY_NPX, *SURVEY_UVX} - {"desktop-commander", "playwright"}
 """Only the benchmarks need these, so they are installed only by name."""
 NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error")
 

@@ -17,7 +17,15 @@ from mcptop.control.client import RefusedError
 from tests.support import launching_server
 from tests.support.leftovers import is_live
 from tests.support.signals import kill
-from tests.support.supervised import ended, messages_of, others, ready, survivors, wrapped
+from tests.support.supervised import (
+    ended,
+    generations,
+    messages_of,
+    others,
+    ready,
+    survivors,
+    wrapped,
+)
 from tests.support.waiting import until
 
 QUIET = "</dev/null >/dev/null 2>&1"
@@ -81,6 +89,7 @@ def leave(sandbox, *lines):
     pids = [launch(client, line) for line in lines]
     client.close()
     until(lambda: set(pids) <= set(listed(sandbox)), "them to be listed")
+    until(lambda: not generations(sandbox, "s", "ready", "stopping"), "its generation to end")
     return pids
 
 
@@ -297,7 +306,8 @@ def test_more_than_eight_are_a_warning_and_all_stay(sandbox):
     assert sandbox.server("s").warnings == ()
     pids += leave(sandbox, EDITOR)
     (warning,) = sandbox.server("s").warnings
-    assert "left 9 processes running" in warning and warning in messages_of(sandbox, "warning")
+    assert "left 9 processes running" in warning
+    until(lambda: warning in messages_of(sandbox, "warning"), "its event")
     assert survivors(pids) == pids
 
 

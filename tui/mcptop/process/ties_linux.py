@@ -9,6 +9,8 @@ from mcptop.process import sockets_linux
 from mcptop.process.primitives import signal
 from mcptop.process.sockets import Socket
 
+# From linux/time.h. Python has no name for it on macOS, for which this file is type-checked too.
+CLOCK_BOOTTIME = 7
 TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
@@ -20,7 +22,7 @@ def moment() -> tuple[int, int]:
     latest_pid = 0
     with suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as file:
         latest_pid = int(file.read(256).split()[-1])
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NANOSECONDS, latest_pid
+    return time.clock_gettime_ns(CLOCK_BOOTTIME) // TICK_NANOSECONDS, latest_pid
 
 
 def ignores_hangup(pid: int) -> bool:
