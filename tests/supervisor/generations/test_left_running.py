@@ -172,7 +172,8 @@ def test_it_is_listed_everywhere_until_it_exits_with_or_without_a_supervisor(san
     until(lambda: not listed(sandbox) and not others(sandbox, supervisor), "all of it to go")
 
 
-def test_a_browser_on_the_display_is_left_though_no_call_started_it(sandbox, backend):
+@pytest.mark.parametrize("cause", ["released", "slept"])
+def test_a_browser_on_the_display_is_left_though_no_call_started_it(sandbox, backend, cause):
     sandbox.serve()
     lines = []
     for name in ("wayland-0", "other"):
@@ -187,8 +188,11 @@ def test_a_browser_on_the_display_is_left_though_no_call_started_it(sandbox, bac
         sandbox.cleanup.enter_context(listener.accept()[0])
     browser, helper = map(int, (sandbox.path / "pids").read_text().split())
     until(lambda: is_sleep(browser) and is_sleep(helper))
-    client.close()
-    ended(sandbox, "s")
+    if cause == "slept":
+        sandbox.write_config(defaults={"stop_timeout": 0.5, "lazy": True, "unused_timeout": 0.2})
+    else:
+        client.close()
+    assert ended(sandbox, "s").cause == cause
     assert (listed(sandbox), survivors([browser, helper])) == ({browser: None}, [browser])
 
 
