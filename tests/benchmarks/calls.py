@@ -17,7 +17,6 @@ import statistics
 from functools import partial
 from time import perf_counter, sleep
 
-from mcptop.gateway import polling
 from tests.benchmarks import routes
 from tests.benchmarks.bench import scratch
 from tests.benchmarks.echo_server import fill
@@ -44,7 +43,7 @@ def with_pauses(route):
     """The median milliseconds of a call, on a route that has carried no other."""
     with scratch() as bench:
         client = route(bench)
-        samples = [sleep(PAUSE) or 1000 * client.call() for _ in range(polling.PRICE // 2)]
+        samples = [sleep(PAUSE) or 1000 * client.call() for _ in range(32)]
         client.close()
     return statistics.median(samples)
 

@@ -3,10 +3,7 @@
 import gc
 import json
 import os
-import select
-import socket
 import weakref
-from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -16,7 +13,7 @@ from mcptop.gateway import message as rpc
 from mcptop.gateway.client_lines import ClientLines
 from mcptop.gateway.server_lines import ServerLines
 from mcptop.gateway.stdio import StdioClient
-from mcptop.gateway.streams import GatheringWriter, Reader
+from mcptop.gateway.streams import Reader
 from mcptop.gateway.turns import BURST, SHARE, Debt
 from tests.support.waiting import until_async
 
@@ -57,29 +54,6 @@ async def test_another_peer_is_served_in_the_middle_of_one_read():
     for reader, fd in zip(readers, (flooder, bystander), strict=True):
         reader.close()
         os.close(fd)
-
-
-@pytest.mark.parametrize("closes", [False, True])
-async def test_the_lines_of_one_read_go_on_in_order_and_in_few_writes(closes):
-    (source, client), (server, sink) = os.pipe(), socket.socketpair(type=socket.SOCK_DGRAM)
-    writer = GatheringWriter(sink.detach())
-    sent = [rpc.request(id, "m", "x" * (5000 if id == 4 else 1)).line for id in range(8)]
-
-    def pass_on(message):
-        assert writer.write(message.line)
-        if closes and message.key == 7:
-            writer.close()
-
-    lines = ClientLines(pass_on, print)
-    reader = Reader(source, lambda data: lines.take(data, None), print, work=lines)
-    os.write(client, b"".join(sent))
-    with server, mock.patch("mcptop.gateway.streams.TURN", 60):
-        await until_async(lambda: select.select([server], [], [], 0)[0])
-        writes = [server.recv(9999, socket.MSG_DONTWAIT) for _ in range(4)]
-    assert writes == [sent[0], b"".join(sent[1:4]), sent[4], b"".join(sent[5:])]
-    reader.close()
-    writer.close()
-    os.close(client)
 
 
 @pytest.mark.parametrize("batch", [False, True])

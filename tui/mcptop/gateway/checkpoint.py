@@ -28,8 +28,6 @@ from mcptop.process.identity import is_alive
 
 FIRST_SIZE = 4096
 SMALLEST_SLOT = 16
-NUMBER, MAX_NUMBER = b"0 %-12d\n", 10**12 - 1
-"""The smallest slot's text for the usual id, made in one step."""
 MAX_ID = 1000
 """Bytes. A longer id is not kept."""
 LOOK_EVERY = 1.0

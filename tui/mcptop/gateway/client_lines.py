@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from mcptop.gateway import ids
 from mcptop.gateway import message as rpc
-from mcptop.gateway.checkpoint import MAX_NUMBER, NUMBER, Checkpoint
+from mcptop.gateway.checkpoint import Checkpoint
 from mcptop.gateway.framing import HalfLine, Oversized, id_of_invalid
 from mcptop.gateway.half_read import HalfRead
 from mcptop.gateway.lines import (
@@ -23,7 +23,7 @@ from mcptop.gateway.lines import (
     reraise,
     too_large,
 )
-from mcptop.gateway.message import NOTIFICATION, REQUEST, RESPONSE, Message
+from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.splitting import TooMany
 from mcptop.lifecycle.effects import Obstacle
 
@@ -64,6 +64,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         self._checkpoint = checkpoint or Checkpoint()
         self._half_read = HalfRead(self.framer, self._checkpoint)
         self._answer = answer or self._write_and_close
+        self._is_mid_line = False
         self._batch_numbers = count(1)
         self._listens: set[Hashable] = set()
         self._send = send
@@ -74,7 +75,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         """Requests that got an apology, and must not get their real answer too."""
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
-        is_cut = self._is_mid_line or self.framer.size
+        is_cut = self._is_mid_line or self.framer.size > 0
         if is_cut and (id := self._half_read.take_rest(frames)) is not None:
             self._refuse(_interrupted(id))
         self._queue += map(self._note_if_request, frames)
@@ -110,7 +111,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
                 self._answer(error.line, (error.key,))
 
     def deliver(self, message: Message) -> None:
-        if message.kind is not RESPONSE:
+        if message.kind is not Kind.RESPONSE:
             if self._listens and message.method == rpc.CANCELLED:
                 key = rpc.key_of(message.params.get("requestId"))
                 if key in self._listens:
@@ -141,17 +142,13 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         self._write(line)
 
     def _note(self, message: Message, batch: int = 0) -> None:
-        key = message.key
-        if type(key) is int and 0 <= key <= MAX_NUMBER and not batch:
-            self._checkpoint.put(key, NUMBER % key)
-        else:
-            self._checkpoint.open(key, bytes(message.id), batch)
+        self._checkpoint.open(message.key, bytes(message.id), batch)
 
     def _note_if_request(self, frame: bytes | Oversized) -> bytes | Oversized | Message:
         """Now, since it may wait long for its turn. What cannot be a request is not yet parsed."""
         if type(frame) is not bytes or frame.find(b'"method"') < 0:
             return frame
-        if (message := rpc.parse(frame)) and message.kind is REQUEST:
+        if (message := rpc.parse(frame)) and message.kind is Kind.REQUEST:
             self._note(message)
         return message or frame
 
@@ -172,13 +169,13 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
             self._on_part(*item)
 
     def _on_message(self, message: Message) -> None:
-        if message.kind is REQUEST:
+        if message.kind is Kind.REQUEST:
             self._unanswered.add(key := message.key)
             if key not in self._checkpoint.slots:
                 self._note(message)
             if message.method == rpc.LISTEN:
                 self._listens.add(message.key)
-        elif message.kind is NOTIFICATION:
+        elif message.kind is Kind.NOTIFICATION:
             self.was_noisy = True
             if message.method == rpc.CANCELLED:
                 self._forget(rpc.key_of(message.params.get("requestId")))
@@ -189,12 +186,12 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
             raise
 
     def _make_up_for(self, message: Message, error: Exception) -> None:
-        if message.kind is REQUEST and message.key in self._unanswered:
+        if message.kind is Kind.REQUEST and message.key in self._unanswered:
             self.deliver(apology_for(message, error))
             self._given_up.append(message.key)
             # It may have got as far as the session, which would wait for it for ever.
             self._send(rpc.notification(rpc.CANCELLED, {"requestId": message.id}))
-        elif message.kind is RESPONSE:
+        elif message.kind is Kind.RESPONSE:
             self._send(apology_for(message, error))
 
     def _forget(self, key: Hashable) -> None:
@@ -234,7 +231,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
     def _queue_batch(self, parts: list[Message | bytes]) -> None:
         batch = _Batch(next(self._batch_numbers))
         for part in parts:
-            if isinstance(part, Message) and part.kind is REQUEST:
+            if isinstance(part, Message) and part.kind is Kind.REQUEST:
                 self._note(part, batch.number)
         self._queue.appendleft(batch)
         self._queue.extendleft((batch, part) for part in reversed(parts))
@@ -242,7 +239,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
     def _on_part(self, batch: _Batch, part: Message | bytes) -> None:
         if isinstance(part, bytes):
             batch.answers.append(_malformed(part).line)
-        elif part.kind is not REQUEST:
+        elif part.kind is not Kind.REQUEST:
             self._on_message(part)
         elif part.key in self._batches:
             batch.answers.append(_malformed(part.line).line)

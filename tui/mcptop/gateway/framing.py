@@ -97,9 +97,6 @@ class Framer:
 
     def feed(self, data: bytes, limit: int | None) -> list[bytes | Oversized]:
         size = len(data)
-        if data.find(b"\n") == size - 1 >= 0 and not self.size and size <= (limit or size):
-            # By far the commonest read: one whole line.
-            return [data]
         if b"\n" not in data:
             self._add(data, limit)
             return []

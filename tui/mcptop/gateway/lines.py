@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 
 from mcptop.gateway import message as rpc
 from mcptop.gateway.framing import Framer, Oversized
-from mcptop.gateway.message import NOTIFICATION, Message
+from mcptop.gateway.message import Message
 from mcptop.units import format_bytes
 
 MAX_BATCH = 4096
@@ -65,27 +65,15 @@ class Lines(Generic[Item]):
         self.framer = Framer()
         self._queue: deque[bytes | Message | Item] = deque()
         self._report = report
-        self._is_mid_line = self._is_flooded = False
+        self._is_flooded = False
 
     def feed(self, data: bytes, limit: int | None) -> None:
         """Empty `data` is EOF."""
         self.take(data, limit)
         self.work(math.inf)
 
-    def take(self, data: bytes, limit: int | None) -> bool:
-        """True if it was one call, and has been handled."""
-        size = len(data)
-        is_one_line = data.find(b"\n") == size - 1 and 0 < size <= (limit or size)
-        if is_one_line and not (self._is_mid_line or self._queue):
-            message = rpc.parse(data)
-            if message is not None and message.kind is not NOTIFICATION:
-                try:
-                    self._on_message(message)
-                except Exception as error:
-                    self._report(error)
-                return True
-        self._enqueue(self.framer.feed(data, limit) if data else self.framer.finish(), size)
-        return False
+    def take(self, data: bytes, limit: int | None) -> None:
+        self._enqueue(self.framer.feed(data, limit) if data else self.framer.finish(), len(data))
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
         raise NotImplementedError

@@ -55,10 +55,6 @@ class Kind(Enum):
     RESPONSE = "response"
 
 
-# Looking a member up on its enum is slow enough to show in a call's time.
-REQUEST, RESPONSE, NOTIFICATION = Kind.REQUEST, Kind.RESPONSE, Kind.NOTIFICATION
-
-
 _ABSENT = Raw()
 _PLAIN_ID = rb'"id": ?(-?\d+|"[^"\\]*")'
 _FIRST_ID = re.compile(rb'\{(?:"jsonrpc": ?"2\.0", ?)?' + _PLAIN_ID + rb",")
@@ -73,7 +69,6 @@ class _Params(Struct, gc=False):
 class _Result(Struct, gc=False, rename="camel"):
     is_error: bool = False
     result_type: str | None = None
-    task: Raw = _ABSENT
 
 
 class _Head(Struct, gc=False):
@@ -95,7 +90,6 @@ def _head_of(envelope: Members) -> _Head:
     outcome = _Result(
         scalar(result.get("isError")) is True,
         text_of(result.get("resultType")),
-        result.get("task", _ABSENT),
     )
     # Some servers send both members with one of them null, and some echo the method.
     has_result, has_error = (envelope.get(name, NULL) != NULL for name in ("result", "error"))
@@ -117,7 +111,11 @@ class Message:
         self.line = line
         self.method = head.method
         self.key = head.id if envelope is None else key_of(envelope.get("id"))
-        self.kind = (NOTIFICATION if self.key is None else REQUEST) if head.method else RESPONSE
+        self.kind = (
+            (Kind.NOTIFICATION if self.key is None else Kind.REQUEST)
+            if head.method
+            else Kind.RESPONSE
+        )
         self.is_error = head.result is None
         self.sender: str | None = None
         """The host that sent a request."""
@@ -171,14 +169,6 @@ class Message:
         return self._head.result is None or self._head.result.is_error
 
     @property
-    def is_plain_success(self) -> bool:
-        """A result that reports no failure, asks for no input and is no task's handle."""
-        result = self._head.result
-        if result is None or result.is_error or result.task:
-            return False
-        return result.result_type is None or result.result_type == "complete"
-
-    @property
     def requires_input(self) -> bool:
         return self._head.result is not None and self._head.result.result_type == "input_required"
 
@@ -195,7 +185,7 @@ class Message:
     @property
     def meta(self) -> Members:
         """Of its params, or of its result."""
-        if self.kind is RESPONSE:
+        if self.kind is Kind.RESPONSE:
             return members(self.result.get("_meta"))
         params = self._head.params
         return members(params.meta) if params and params.meta else {}
@@ -206,7 +196,7 @@ class Message:
         if self.method == INITIALIZE:
             return text_of(self.params.get("protocolVersion"))
         params = self._head.params
-        if self.kind is not RESPONSE and not (params and params.meta):
+        if self.kind is not Kind.RESPONSE and not (params and params.meta):
             return None
         return text_of(self.meta.get(META_REVISION))
 
@@ -232,7 +222,7 @@ class Message:
 
     def with_meta(self, name: str, value: object) -> "Message":
         meta = {**self.meta, name: value}
-        if self.kind is RESPONSE:
+        if self.kind is Kind.RESPONSE:
             return self.replace(result={**self.result, "_meta": meta})
         return self.with_param("_meta", meta)
 

@@ -16,7 +16,7 @@ from mcptop.gateway.lines import (
     reraise,
     too_large,
 )
-from mcptop.gateway.message import NOTIFICATION, REQUEST, RESPONSE, Message
+from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.salvage import is_invisible
 from mcptop.gateway.splitting import TooMany
 
@@ -48,7 +48,6 @@ class ServerLines(Lines[Oversized]):
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
         self._queue += frames
-        self._is_mid_line = self.framer.size > 0
 
     def receive(self, message: Message) -> None:
         """One that was found among the strays."""
@@ -63,14 +62,14 @@ class ServerLines(Lines[Oversized]):
         self._receive = self._reply = self._strays = ignore
 
     def _on_message(self, message: Message) -> None:
-        if message.kind is NOTIFICATION:
+        if message.kind is Kind.NOTIFICATION:
             self.was_noisy = True
         try:
             self._receive(message)
         except Exception as error:
-            if message.kind is RESPONSE:
+            if message.kind is Kind.RESPONSE:
                 self._receive(apology_for(message, error))
-            elif message.kind is REQUEST:
+            elif message.kind is Kind.REQUEST:
                 self._reply(apology_for(message, error).line)
             raise
 

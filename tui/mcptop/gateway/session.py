@@ -26,7 +26,7 @@ from mcptop.gateway.interfaces import Downstream, NoUpstream, Party, Upstream
 from mcptop.gateway.list_tracker import ListTracker, meta_text
 from mcptop.gateway.lists import LISTS, TOOLS, WholeList, notice_of_change
 from mcptop.gateway.log_messages import LOG_MESSAGE
-from mcptop.gateway.message import REQUEST, RESPONSE, TOOL_CALL, Message
+from mcptop.gateway.message import TOOL_CALL, Kind, Message
 from mcptop.gateway.own_requests import OwnRequests
 from mcptop.gateway.replay import Script, essential_meta, own_script
 from mcptop.gateway.requests import Open, OpenRequests
@@ -144,9 +144,9 @@ class Session:
     # From the client.
 
     def from_client(self, message: Message) -> None:
-        if message.kind is REQUEST:
+        if message.kind is Kind.REQUEST:
             self._on_client_request(message)
-        elif message.kind is RESPONSE:
+        elif message.kind is Kind.RESPONSE:
             if (answer := self.questions.answered(message)) and self.phase is not Phase.ABSENT:
                 self.last_active = self._upstream.now()
                 self._upstream.send(answer.line)
@@ -321,9 +321,9 @@ class Session:
     # From the server.
 
     def from_server(self, message: Message) -> None:
-        entry = self.requests.sent.pop(message.key, None) if message.kind is RESPONSE else None
+        entry = self.requests.sent.pop(message.key, None) if message.kind is Kind.RESPONSE else None
         self.own.last_heard = self._upstream.now()
-        if message.kind is RESPONSE:
+        if message.kind is Kind.RESPONSE:
             if self._on_next_answer is not None:
                 on_answer, self._on_next_answer = self._on_next_answer, None
                 on_answer()
@@ -334,7 +334,7 @@ class Session:
             return
         if not self.busy:
             self.server.note_unasked(message, self.own.last_heard)
-        if message.kind is REQUEST:
+        if message.kind is Kind.REQUEST:
             self._to_client.deliver(self.questions.asked(message))
         elif message.method == rpc.LISTENING:
             self._on_listening(message)

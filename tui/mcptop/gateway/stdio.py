@@ -111,7 +111,6 @@ class StdioClient:
         if self._timer is not None:
             self._timer.cancel()
         self._reader.close()
-        self._writer.flush()
         self._note_unfinished()
         self._writer.close()
         self._lines.close()
@@ -142,9 +141,9 @@ class StdioClient:
             # Not from here: the session is in the middle of delivering this.
             self._loop.call_soon(self.close, "the client has gone")
 
-    def _on_data(self, data: bytes) -> bool:
-        connection = self._connection
-        return connection is None or self._lines.take(data, connection.policy.max_message)
+    def _on_data(self, data: bytes) -> None:
+        if self._connection is not None:
+            self._lines.take(data, self._connection.policy.max_message)
 
     def _should_rest(self) -> bool:
         if self._connection is None:
@@ -166,7 +165,6 @@ class StdioClient:
     def _finish(self, deadline: float | None, delay: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._writer.flush()
         owed = self._writer.backlog or (self._connection and self._connection.unanswered)
         overdue = deadline is not None and self._loop.time() >= deadline
         if owed and not overdue and not self._writer.has_hung_up:

@@ -11,7 +11,7 @@ import termios
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from mcptop.gateway import heap
 from mcptop.gateway.turns import BURST, TURN, Debt, Work
@@ -24,8 +24,6 @@ HIGH_WATER = 4 * 2**20
 FIRST_RETRY, LAST_RETRY = 0.001, 0.25
 DRAIN_CHUNKS = 32
 WRITES_PER_TURN = 128
-MAX_GATHERED = 8
-"""Lines in one write. With more, its reader would sit idle for longer than the writes take."""
 
 
 def has_hung_up(fd: int) -> bool:
@@ -53,37 +51,12 @@ def _ignore(*_: object) -> bool:
     return False
 
 
-class Gatherer(Protocol):
-    def flush(self) -> None: ...
-
-
-class _Turn:
-    """While a reader works through many lines: the writers that are gathering what it yields."""
-
-    def __init__(self) -> None:
-        self.writers: list[Gatherer] | None = None
-
-    def __enter__(self) -> None:
-        self.writers = []
-
-    def __exit__(self, *_: object) -> None:
-        writers, self.writers = self.writers, None
-        for writer in writers or ():
-            writer.flush()
-
-
-turn = _Turn()
-
-
 class Reader:
     """Owns `fd`. It rests after a chunk for as long as `should_rest` says so.
 
     With `work`, which is where `on_data` puts a chunk, it also takes `turns` with other peers.
-    `on_data` returns true if it has left nothing there.
     """
 
-    by_fd: ClassVar[dict[int, Callable[[], bool]]] = {}
-    """What each open one does when its fd is readable."""
     _debtors: ClassVar[set[Debt]] = set()
 
     def __init__(
@@ -106,7 +79,6 @@ class Reader:
         """Set while the fd is not being watched."""
         os.set_blocking(fd, False)
         self._loop.add_reader(fd, self._on_readable)
-        self.by_fd[fd] = self._on_readable
 
     @property
     def is_open(self) -> bool:
@@ -132,7 +104,6 @@ class Reader:
         if self._retry is not None:
             self._retry.cancel()
         self._loop.remove_reader(self._fd)
-        self.by_fd.pop(self._fd, None)
         fd, self._fd, self._retry, self._is_resting = self._fd, -1, None, False
         self._on_data = self._on_eof = self._should_rest = _ignore
         self._work = None
@@ -141,55 +112,40 @@ class Reader:
     def _read(self) -> bytes:
         try:
             data = os.read(self._fd, CHUNK)
-        except OSError as error:
-            self._on_failure(error)
+        except BlockingIOError:
             return b""
+        except OSError:
+            data = b""
         if not data:
-            self._end()
+            on_eof = self._on_eof
+            self.close()
+            on_eof()
         return data
-
-    def _on_failure(self, error: OSError) -> None:
-        if not isinstance(error, BlockingIOError):
-            self._end()
-
-    def _end(self) -> None:
-        on_eof = self._on_eof
-        self.close()
-        on_eof()
 
     def _finish_work(self) -> None:
         if self._work is not None:
             self._work.work(math.inf)
 
-    def _on_readable(self) -> bool:
-        """True if `on_data` has left nothing to do, as with a single request or answer."""
+    def _on_readable(self) -> None:
         began = time.monotonic()
         # The CPU clock leaves out other programs' time, but costs a system call.
         cpu = time.thread_time() if began < self._debt.paid_at else None
-        try:
-            data = os.read(self._fd, CHUNK)
-        except OSError as error:
-            self._on_failure(error)
-            return False
-        if not data:
-            self._end()
-            return False
-        rest = None
-        if not (is_done := self._on_data(data)):
-            if len(data) >= BULK:
-                heap.note_bulk(self._loop)
-            rest = self._take_turn(began, cpu)
-        if (is_resting := self._should_rest()) or rest is not None:
+        if not (data := self._read()):
+            return
+        self._on_data(data)
+        if len(data) >= BULK:
+            heap.note_bulk(self._loop)
+        rest = self._take_turn(began, cpu)
+        is_resting = self._should_rest()
+        if is_resting or rest is not None:
             self._pause(rest or 0.0, is_resting)
-        return is_done is True
 
     def _take_turn(self, began: float, cpu: float | None) -> float | None:
         """How long to leave the fd alone, or None to go on watching it."""
         if (work := self._work) is None:
             return None
         rest = 0.0
-        with turn:
-            self._has_work_left = work.work(began + TURN)
+        self._has_work_left = work.work(began + TURN)
         if work.was_noisy:
             work.was_noisy, now = False, time.monotonic()
             cost = min(now - began, BURST) if cpu is None else time.thread_time() - cpu
@@ -281,49 +237,6 @@ class Writer:
             if not self._waiting:
                 self._loop.remove_writer(self._fd)
                 heap.note_bulk(self._loop)
-
-
-class GatheringWriter(Writer):
-    """Short lines of one turn share a write, which saves system calls and wakes its reader less.
-
-    The first goes at once, so that `write` can still tell when nobody reads.
-    """
-
-    def __init__(self, fd: int) -> None:
-        super().__init__(fd)
-        self._gathered: list[bytes] | None = None
-
-    def write(self, data: bytes) -> bool:
-        if self._gathered is not None:
-            if len(data) <= select.PIPE_BUF and len(self._gathered) < MAX_GATHERED:
-                self._gathered.append(data)
-                return True
-            self.flush()
-        if turn.writers is not None:
-            if not Writer.write(self, data):
-                return False
-            self._gathered = []
-            turn.writers.append(self)
-        elif self._waiting:
-            return Writer.write(self, data)
-        else:
-            # A call by itself, for which each further step before this one would show.
-            try:
-                written = os.write(self._fd, data)
-            except OSError:
-                return Writer.write(self, data)
-            if written < len(data):
-                Writer.write(self, data[written:])
-        return True
-
-    def flush(self) -> None:
-        gathered, self._gathered = self._gathered, None
-        if gathered:
-            super().write(b"".join(gathered))
-
-    def close(self) -> None:
-        self.flush()
-        super().close()
 
 
 class StderrWriter(Writer):

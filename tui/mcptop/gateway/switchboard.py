@@ -12,7 +12,7 @@ from mcptop.gateway import ids, renumbering, tasks
 from mcptop.gateway import message as rpc
 from mcptop.gateway.interfaces import Client, Party
 from mcptop.gateway.log_messages import LEVELS, LOG_MESSAGE
-from mcptop.gateway.message import NOTIFICATION, REQUEST, RESPONSE, TOOL_CALL, Message
+from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.replay import Script
 from mcptop.gateway.session import Phase, Session
 from mcptop.gateway.streams import HIGH_WATER
@@ -100,7 +100,7 @@ class Switchboard:
                 self._tell(self.session_for(member.script.protocol), rpc.UNSUBSCRIBE, {"uri": uri})
 
     def from_client(self, member: Member, message: Message) -> None:
-        if message.kind is REQUEST:
+        if message.kind is Kind.REQUEST:
             self._on_request(member, message)
         elif message.method == rpc.CANCELLED:
             key = rpc.key_of(message.params.get("requestId"))
@@ -242,10 +242,10 @@ class Switchboard:
     # The server's side.
 
     def from_server(self, session: Session, message: Message) -> None:
-        if message.kind is RESPONSE:
+        if message.kind is Kind.RESPONSE:
             if route := self._routes.get(message.key):
                 self._answer(route, message)
-        elif message.kind is NOTIFICATION:
+        elif message.kind is Kind.NOTIFICATION:
             self._on_notification(session, message)
         elif message.method == rpc.PING:
             session.from_client(rpc.result(message.id, {}))
@@ -260,8 +260,7 @@ class Switchboard:
     def _answer(self, route: Route, answer: Message) -> None:
         self._finish(route)
         member, request = route.member, route.request
-        is_plain = request.method == TOOL_CALL and answer.is_plain_success
-        if not answer.is_error and not (is_plain and member.script.is_settled):
+        if not answer.is_error:
             member.learn(member.script.after_success(request, answer))
             answer = self.task_owners.on_answer(
                 route.session, member, route.number, request, answer
@@ -269,8 +268,6 @@ class Switchboard:
         if member.client.backlog > MAX_BACKLOG:
             text = "the answer was dropped: this client has stopped reading"
             member.client.deliver(rpc.error(request.id, rpc.OVERLOADED, text))
-        elif is_plain:
-            member.client.deliver(answer.answering(request))
         else:
             member.client.deliver(renumbering.restored_answer(answer, request))
 

@@ -29,10 +29,10 @@ def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
     starter = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
 
+    import asyncio
     from contextlib import suppress
 
     from mcptop.config.model import ConfigError
-    from mcptop.gateway.loop import run_promptly
     from mcptop.supervisor.lock import AlreadyRunning, SeatError
     from mcptop.supervisor.main import Options, supervise
 
@@ -49,7 +49,7 @@ def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
         takes_over=bool(takeover),
     )
     try:
-        run_promptly(supervise(options, lambda: report("ok")))
+        asyncio.run(supervise(options, lambda: report("ok")))
     except AlreadyRunning:
         report("ok")
     except (ConfigError, SeatError) as error:

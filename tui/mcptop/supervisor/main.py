@@ -12,7 +12,6 @@ from msgspec import Struct
 from mcptop import home
 from mcptop.config.model import Config, ConfigError
 from mcptop.gateway import heap
-from mcptop.gateway.loop import run_promptly
 from mcptop.shim import confinement
 from mcptop.supervisor.config_watch import ConfigFile
 from mcptop.supervisor.console import Console
@@ -72,7 +71,7 @@ def serve(
         follows_upgrades=bool(on_upgraded),
     )
     try:
-        if run_promptly(supervise(options)) and on_upgraded is not None:
+        if asyncio.run(supervise(options)) and on_upgraded is not None:
             on_upgraded()
     except (ConfigError, SeatError) as error:
         print(f"mcptop: {error}", file=sys.stderr)

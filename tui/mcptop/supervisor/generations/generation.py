@@ -16,7 +16,7 @@ from mcptop.gateway.message import Message
 from mcptop.gateway.salvage import Salvage, is_invisible
 from mcptop.gateway.server_lines import ServerLines
 from mcptop.gateway.session import Phase, Session
-from mcptop.gateway.streams import GatheringWriter, Reader, report
+from mcptop.gateway.streams import Reader, Writer, report
 from mcptop.gateway.turns import Noise
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import describe_exit, with_last_words
@@ -100,7 +100,7 @@ class Generation:
         )
         self._salvage = Salvage(self._lines.receive, self._on_noise, owner.session.awaits)
         self._salvage_timer: asyncio.TimerHandle | None = None
-        self._stdin = GatheringWriter(to_server)
+        self._stdin = Writer(to_server)
         self._stdout = Reader(
             from_server, self._on_stdout, self._on_stdout_eof, owner.client_is_behind, self._lines
         )
