@@ -19,7 +19,7 @@ from mcptop.gateway.replay import Script, own_script
 from mcptop.gateway.server_lines import ServerLines
 from mcptop.gateway.session import Session
 from mcptop.gateway.splitting import EDGE
-from mcptop.gateway.switchboard import Junction, Member, Switchboard
+from mcptop.gateway.switchboard import Member, Switchboard
 from mcptop.supervisor.state.rows import SavedSession
 from tests.support.junk import json_values, junk_lines
 
@@ -114,6 +114,9 @@ class Peer:
     def now(self):
         return 0.0
 
+    def from_server(self, session, message):
+        self.deliver(message)
+
     def describe(self, predicate):
         return predicate
 
@@ -139,10 +142,8 @@ def test_no_bytes_from_either_side_break_a_session(shared, steps):
     peer = Peer()
     if shared:
         board = Switchboard(lambda revision: session)
-        junction = Junction(board)
-        session = board.primary = junction.session = Session(
-            peer, junction, CallLog(), own_script("2025-11-25")
-        )
+        session = Session(peer, board, CallLog(), own_script("2025-11-25"))
+        board.attach_primary(session)
         board.join(member := Member(peer, Script(), peer.remember))
         client = ClientLines(lambda message: board.from_client(member, message), peer.send)
     else:

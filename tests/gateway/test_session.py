@@ -13,7 +13,7 @@ from mcptop.gateway.interfaces import NoUpstream
 from mcptop.gateway.message import Kind
 from mcptop.gateway.replay import Script, own_script
 from mcptop.gateway.session import Session
-from mcptop.gateway.switchboard import Junction, Member, Switchboard
+from mcptop.gateway.switchboard import Member, Switchboard
 
 picks = st.integers(0, 7)
 
@@ -71,7 +71,10 @@ class Client:
             if rpc.error_code(message) == rpc.STATE_LOST:
                 self.refused.add(name)
 
-    def intercept(self, request):
+    def from_server(self, session, message):
+        self.deliver(message)
+
+    def intercept(self, session, request):
         return False
 
     def remember(self, script): ...
@@ -91,9 +94,8 @@ class Relay(RuleBasedStateMachine):
         self.clients = [Client() for _ in range(3 if shared else 1)]
         if shared:
             board = Switchboard(lambda revision: None)
-            junction = Junction(board)
-            self.session = Session(self.server, junction, CallLog(), own_script(revision))
-            board.primary = junction.session = self.session
+            self.session = Session(self.server, board, CallLog(), own_script(revision))
+            board.attach_primary(self.session)
         else:
             self.session = Session(self.server, self.clients[0], CallLog(), Script())
         for client in self.clients:
@@ -163,7 +165,7 @@ class Relay(RuleBasedStateMachine):
 
     @rule()
     def sleep(self):
-        if not self.session.anchored:
+        if self.session.anchor is None:
             answers = [client.answers.total() for client in self.clients]
             self.crash()
             assert [client.answers.total() for client in self.clients] == answers

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from mcptop.gateway import message as rpc
 from mcptop.gateway import renumbering
-from mcptop.gateway.interfaces import Downstream
 from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.replay import JsonObject, Script
 from mcptop.gateway.requests import MAX_OPEN
@@ -41,8 +40,7 @@ def among(key: Hashable, known: Container[Hashable]) -> Hashable:
 class Aliases:
     """Stands between a session and its client once a request has had to be renamed."""
 
-    def __init__(self, downstream: Downstream, free: Callable[[Hashable], None]) -> None:
-        self._downstream = downstream
+    def __init__(self, free: Callable[[Hashable], None]) -> None:
         self._free = free
         self._requests: dict[Hashable, Message] = {}
         """By alias, until it is answered. A cancelled one stays, since it may yet be."""
@@ -59,7 +57,9 @@ class Aliases:
         aliases = (alias for alias, request in self._requests.items() if request.key == key)
         return next((alias for alias in aliases if alias in open), None)
 
-    def deliver(self, message: Message) -> None:
+    def restore(self, message: Message) -> Message:
+        if not self._requests:
+            return message
         if message.kind is Kind.RESPONSE:
             if request := self._forget(among(message.key, self._requests)):
                 message = renumbering.restored_answer(message, request)
@@ -67,11 +67,11 @@ class Aliases:
             alias = among(rpc.key_of(renumbering.number_in(message)), self._requests)
             if request := self._requests.get(alias):
                 message = renumbering.restored_notification(message, request) or message
-        self._downstream.deliver(message)
+        return message
 
-    def remember(self, script: Script) -> None:
+    def restore_state(self, script: Script) -> Script:
         listens = tuple(map(self._as_the_client_sent, script.listens))
-        self._downstream.remember(replace(script, listens=listens))
+        return replace(script, listens=listens) if self._requests else script
 
     def _as_the_client_sent(self, listen: JsonObject) -> JsonObject:
         request = self._requests.get(rpc.key_of(rpc.encode(listen.get("id"))))

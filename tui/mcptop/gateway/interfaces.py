@@ -1,6 +1,6 @@
 """What the gateway needs of the fronts on one side and of the supervisor on the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from mcptop.control.status import Outcome
@@ -64,22 +64,6 @@ class Party(Protocol):
 
     def learn(self, script: Script) -> None:
         """Replaces the script, and stores it."""
-
-
-class Downstream(Protocol):
-    """Whoever a session serves: one client, or the switchboard of a shared server."""
-
-    def deliver(self, message: Message) -> None: ...
-
-    def intercept(self, request: Message) -> bool:
-        """Called when a request is about to be sent. True takes it off the session's hands."""
-
-    def remember(self, script: Script) -> None: ...
-
-    def party_of(self, session: Party, request: Message) -> Party | None:
-        """Returns who sent the request, or None if no client awaits its answer here."""
-
-    def parties(self, session: Party) -> Sequence[Party]: ...
 
 
 class Upstream(Protocol):

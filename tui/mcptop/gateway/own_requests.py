@@ -42,6 +42,13 @@ class OwnRequests:
         self.last_ping = None
         self._awaits_pong = self._answers_pings = False
 
+    def mark_heard(self) -> None:
+        self.last_heard = self._upstream.now()
+
+    def detach(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self.begin(None)
+
     def ask(self, method: str, params: object, on_answer: OnAnswer | None) -> None:
         request = rpc.request(self.take_id(), method, params)
         self._open[request.key] = on_answer

@@ -31,6 +31,9 @@ class PoolBoard(Switchboard):
         self._on_roots_asked = on_roots_asked
         self._asked: dict[Hashable, tuple[Member, Message]] = {}
 
+    def give_roots_to(self, member: Member | None) -> None:
+        self.roots_owner = member
+
     def session_for(self, revision: str | None) -> Session:
         return self.primary
 

@@ -11,9 +11,10 @@
 - A call is sent only if the generation is what its client expects. `expectations.py` decides.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import partial
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from mcptop.gateway import expectations, ids, opening
 from mcptop.gateway import message as rpc
 from mcptop.gateway.calls import PROGRESS, CallLog, CallRecord, Progress, entry_for
 from mcptop.gateway.expectations import Refusal, without_state
-from mcptop.gateway.interfaces import Downstream, NoUpstream, Party, Upstream
+from mcptop.gateway.interfaces import NoUpstream, Party, Upstream
 from mcptop.gateway.list_tracker import ListTracker, meta_text
 from mcptop.gateway.lists import LISTS, TOOLS, WholeList, notice_of_change
 from mcptop.gateway.log_messages import LOG_MESSAGE
@@ -52,9 +53,31 @@ class Phase(Enum):
     HOLDING = auto()
 
 
+class Downstream(Protocol):
+    """Whoever a session serves: one client, or the switchboard of a shared server."""
+
+    def from_server(self, session: "Session", message: Message) -> None: ...
+
+    def intercept(self, session: "Session", request: Message) -> bool:
+        """True if the downstream has taken over a request that the session was about to send."""
+
+    def remember(self, script: Script, /) -> None: ...
+
+    def party_of(self, session: "Session", request: Message) -> Party | None:
+        """Returns who sent the request, or None if no client awaits its answer here."""
+
+    def parties(self, session: "Session") -> Sequence[Party]: ...
+
+
 class Session:
     def __init__(
-        self, upstream: Upstream, downstream: Downstream, calls: CallLog, script: Script
+        self,
+        upstream: Upstream,
+        downstream: Downstream,
+        calls: CallLog,
+        script: Script,
+        *,
+        may_change_era: bool = False,
     ) -> None:
         self.script = script
         self.phase = Phase.ABSENT
@@ -64,9 +87,9 @@ class Session:
         self.last_active = upstream.now()
         self.greetings: dict[str, Message] = {}
         """The latest answers to `initialize` and `server/discover`."""
-        self.may_change_era = False
+        self.may_change_era = may_change_era
         """If the server refuses `initialize`, try `server/discover`."""
-        self.closed_with: str | None = None
+        self._closed_with: str | None = None
         """The error for every request, once it will have no further generation."""
         self.progress = Progress()
         self.tasks = OpenTasks()
@@ -74,8 +97,7 @@ class Session:
         self.server.lists.close()
         self._upstream = upstream
         self._downstream = downstream
-        self._to_client: Downstream | ids.Aliases = downstream
-        self._aliases: ids.Aliases | None = None
+        self._aliases = ids.Aliases(self.own.free)
         self._calls = calls
         self._has_spoken = script.protocol is not None
         self._on_next_answer: Callable[[], None] | None = None
@@ -112,10 +134,6 @@ class Session:
         if self.tasks.any_open(now):
             return "has a task open"
         return SUBSCRIBED if self.awaits_events else None
-
-    @property
-    def anchored(self) -> bool:
-        return self.anchor is not None
 
     @property
     def was_used(self) -> bool:
@@ -173,10 +191,10 @@ class Session:
     def _on_client_request(self, request: Message) -> None:
         key, requests = request.key, self.requests
         if key in requests.sent or key in requests.held or key in self.own.taken:
-            request = self._renamed(request)
+            request = self._aliases.rename(request, self.own.take_id())
         entry = Open(request, self._upstream.now())
-        if self.closed_with is not None:
-            self._fail(entry, Obstacle.ENDED, self.closed_with)
+        if self._closed_with is not None:
+            self._fail(entry, Obstacle.ENDED, self._closed_with)
         elif self.requests.is_full:
             self._fail(entry, rpc.OVERLOADED, "too many requests await an answer")
         elif self.phase is not Phase.RELAYING or requests.held:
@@ -189,26 +207,21 @@ class Session:
         else:
             self._send(entry)
 
-    def _renamed(self, request: Message) -> Message:
-        if self._aliases is None:
-            self._to_client = self._aliases = ids.Aliases(self._downstream, self.own.free)
-        return self._aliases.rename(request, self.own.take_id())
-
     def _answer_liveness_check(self, request: Message) -> bool:
         """Answers a host's health checks, so that they wake nothing. An opening is not one."""
         greeting, party = self.greetings.get(rpc.DISCOVER), self.party_of(request)
         is_repeated = party is not None and party.script.is_settled
         if request.method == rpc.PING and self.script.initialize and self.script.protocol:
-            self._to_client.deliver(rpc.result(request.id, {}))
+            self._deliver(rpc.result(request.id, {}))
         elif request.method == rpc.DISCOVER and greeting and self.script.meta and is_repeated:
-            self._to_client.deliver(greeting.with_id(request.id))
+            self._deliver(greeting.with_id(request.id))
         else:
             return False
         return True
 
     def _send(self, entry: Open) -> None:
         request = entry.request
-        if self._downstream.intercept(request):
+        if self._downstream.intercept(self, request):
             return
         if request.method != rpc.PING and request.method != rpc.DISCOVER:
             self.last_active = max(self.last_active, entry.began)
@@ -304,7 +317,7 @@ class Session:
     def _on_client_cancellation(self, cancellation: Message) -> None:
         key = ids.among(rpc.key_of(cancellation.params.get("requestId")), self.requests)
         if key not in self.requests:
-            if alias := self._aliases and self._aliases.alias_of(key, self.requests):
+            if alias := self._aliases.alias_of(key, self.requests):
                 key, cancellation = alias, cancellation.with_param("requestId", alias)
             elif key in self.own.taken:
                 return
@@ -322,7 +335,7 @@ class Session:
 
     def from_server(self, message: Message) -> None:
         entry = self.requests.sent.pop(message.key, None) if message.kind is Kind.RESPONSE else None
-        self.own.last_heard = self._upstream.now()
+        self.own.mark_heard()
         if message.kind is Kind.RESPONSE:
             if self._on_next_answer is not None:
                 on_answer, self._on_next_answer = self._on_next_answer, None
@@ -335,7 +348,7 @@ class Session:
         if not self.busy:
             self.server.note_unasked(message, self.own.last_heard)
         if message.kind is Kind.REQUEST:
-            self._to_client.deliver(self.questions.asked(message))
+            self._deliver(self.questions.asked(message))
         elif message.method == rpc.LISTENING:
             self._on_listening(message)
         elif message.method == rpc.CANCELLED:
@@ -343,7 +356,7 @@ class Session:
             if entry and entry.request.method == rpc.LISTEN:
                 del self.requests.sent[entry.request.key]
                 self._settle(entry, Outcome.CANCELLED)
-            self._to_client.deliver(self.questions.withdrawn(message))
+            self._deliver(self.questions.withdrawn(message))
         else:
             if message.method == PROGRESS:
                 self.progress.note(message, self.own.last_heard)
@@ -352,7 +365,7 @@ class Session:
             self.tasks.note_notification(message)
             is_change = message.method.endswith("/list_changed")
             if not is_change or self.server.lists.note_change(self.script, message):
-                self._to_client.deliver(message)
+                self._deliver(message)
 
     def _sent_as(self, key: Hashable) -> Open | None:
         return self.requests.sent.get(ids.among(key, self.requests.sent))
@@ -362,7 +375,7 @@ class Session:
             answer.key = entry.request.key
             self._on_answer(self.requests.sent.pop(answer.key), answer)
         elif not self.own.take_answer(answer):
-            self._to_client.deliver(answer)
+            self._deliver(answer)
 
     def _pass_on(self, entry: Open, answer: Message) -> None:
         if not answer.is_error:
@@ -370,7 +383,7 @@ class Session:
             self.learn(self.script.after_success(entry.request, answer))
             if entry.request.method == rpc.DISCOVER:
                 self.greetings[rpc.DISCOVER] = answer
-        self._to_client.deliver(answer)
+        self._deliver(answer)
         self._settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK)
 
     def _on_answer(self, entry: Open, answer: Message) -> None:
@@ -430,7 +443,7 @@ class Session:
     def _on_listening(self, acknowledgement: Message) -> None:
         entry = self._sent_as(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
         if entry is None:
-            self._to_client.deliver(acknowledgement)
+            self._deliver(acknowledgement)
         elif not entry.acknowledged:
             self._acknowledge(entry, acknowledgement)
             self._note_opening(entry.request, acknowledgement, self.script)
@@ -440,16 +453,16 @@ class Session:
         listen.acknowledged = True
         script = self.script.after_success(listen.request, acknowledgement)
         self.learn(script.with_listens(self.requests.listens))
-        self._to_client.deliver(acknowledgement)
+        self._deliver(acknowledgement)
 
     def _announce_change(self, method: str) -> None:
         notice, word = rpc.notification(notice_of_change(method)), LISTS[method][1]
         if self.script.initialize is not None:
-            self._to_client.deliver(notice)
+            self._deliver(notice)
         for listen in self.requests.listens:
             wanted = rpc.members(listen.params.get("notifications"))
             if rpc.decode(wanted.get(f"{word}ListChanged")):
-                self._to_client.deliver(notice.with_meta(rpc.META_SUBSCRIPTION, listen.id))
+                self._deliver(notice.with_meta(rpc.META_SUBSCRIPTION, listen.id))
 
     # From the instance.
 
@@ -474,7 +487,7 @@ class Session:
     def offer_downstream(self, request: Message) -> bool:
         """True if a switchboard has answered the held request, or moved it to another session."""
         entry = self.requests.take(request.key)
-        if entry is None or self._downstream.intercept(request):
+        if entry is None or self._downstream.intercept(self, request):
             return True
         self.requests.hold(entry)
         return False
@@ -554,7 +567,7 @@ class Session:
         was_sent = request.key in self.requests.sent
         params = {"requestId": request.id, "reason": text}
         self._on_client_cancellation(rpc.notification(rpc.CANCELLED, params))
-        self._to_client.deliver(rpc.error(request.id, code, text))
+        self._deliver(rpc.error(request.id, code, text))
         if was_sent:
             self.own.discard_answer(request.key)
 
@@ -617,7 +630,7 @@ class Session:
             else:
                 self._fail(entry, Obstacle.ENDED, text)
         for cancellation in self.questions.abandon(text):
-            self._to_client.deliver(cancellation)
+            self._deliver(cancellation)
         if told:
             refusal = expectations.lost_state(predicate)
             self._refuse_held(lambda call: refusal if self._caller_of(call) in told else None)
@@ -630,10 +643,12 @@ class Session:
         self.server.number = None
         self.server.lists.close()
 
-    def detach(self) -> None:
-        """It has been closed. Letting go of its instance frees both without the cycle collector."""
+    def close(self, text: str, *, listens_too: bool) -> None:
+        """Answers every request from now on with this error, and lets go of the instance."""
+        self._closed_with = text
+        self.refuse(Obstacle.ENDED, text, listens_too=listens_too)
         self._upstream = NoUpstream(self._upstream.now())
-        self.own = OwnRequests(self._upstream)
+        self.own.detach(self._upstream)
 
     def refuse(self, code: int, text: str, *, listens_too: bool = False) -> None:
         """Answer the held requests with an error."""
@@ -645,7 +660,7 @@ class Session:
     def _fail(
         self, entry: Open, code: int, text: str, data: dict[str, object] | None = None
     ) -> Message:
-        self._to_client.deliver(error := rpc.error(entry.request.id, code, text, data))
+        self._deliver(error := rpc.error(entry.request.id, code, text, data))
         self._settle(entry, Outcome.FAILED)
         return error
 
@@ -667,4 +682,10 @@ class Session:
     def learn(self, script: Script) -> None:
         if script is not self.script:
             self.script = script
-            self._to_client.remember(script)
+            self._downstream.remember(self._aliases.restore_state(script))
+
+    def mark_active(self) -> None:
+        self.last_active = self._upstream.now()
+
+    def _deliver(self, message: Message) -> None:
+        self._downstream.from_server(self, self._aliases.restore(message))

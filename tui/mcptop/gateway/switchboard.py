@@ -5,12 +5,12 @@ one, or the modern one if it has no other. A client that wants another gets a se
 unless the server turns out not to offer it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from itertools import count
 
 from mcptop.gateway import ids, renumbering, tasks
 from mcptop.gateway import message as rpc
-from mcptop.gateway.interfaces import Client, Party
+from mcptop.gateway.interfaces import Client
 from mcptop.gateway.log_messages import LEVELS, LOG_MESSAGE
 from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.replay import Script
@@ -76,6 +76,15 @@ class Switchboard:
         self._numbers = count(1)
         self._others: dict[str, Session] = {}
         self.primary: Session
+
+    def attach_primary(self, session: Session) -> None:
+        self.primary = session
+
+    def remember(self, script: Script) -> None:
+        """Stores nothing, since each member stores its own state."""
+
+    def parties(self, session: Session) -> list[Member]:
+        return list(self.members)
 
     # The clients' side.
 
@@ -189,7 +198,7 @@ class Switchboard:
     def members_of(self, session: Session) -> list[Member]:
         return [member for member in self.members if self.current_session(member) is session]
 
-    def member_at(self, session: Session, request: Message) -> Member | None:
+    def party_of(self, session: Session, request: Message) -> Member | None:
         """Returns who sent a request, unless the request is about to move to another session."""
         route = self._routes.get(request.key)
         return route.member if route and self._session_of(route) is session else None
@@ -322,26 +331,3 @@ class Switchboard:
 def _covers(subscriptions: tuple[str, ...], uri: str) -> bool:
     """An update may name a part of the resource that was subscribed to."""
     return any(uri == other or uri.startswith(other.rstrip("/") + "/") for other in subscriptions)
-
-
-class Junction:
-    """What one session of a switchboard sees as its client."""
-
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
-        self.session: Session
-
-    def deliver(self, message: Message) -> None:
-        self._switchboard.from_server(self.session, message)
-
-    def intercept(self, request: Message) -> bool:
-        return self._switchboard.intercept(self.session, request)
-
-    def remember(self, script: Script) -> None:
-        """Each member stores its own."""
-
-    def party_of(self, session: Party, request: Message) -> Party | None:
-        return self._switchboard.member_at(self.session, request)
-
-    def parties(self, session: Party) -> Sequence[Party]:
-        return list(self._switchboard.members)

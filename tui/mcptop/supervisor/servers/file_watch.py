@@ -170,7 +170,7 @@ class FileWatch:
             record = instance.record
             if record.generation or record.wanted or instance.has_crashed or instance.is_awaited:
                 # One that sleeps too, or its client would not hear of a new tool.
-                instance.session.last_active = instance.now()
+                instance.session.mark_active()
                 # A hung call would hold up every new one until `drain_timeout`.
                 is_hung = instance.observer.silence.since or instance.liveness.unresponsive
                 instance.session.end_untold()

@@ -19,16 +19,16 @@ from mcptop.catalog.store import CatalogEntry, CatalogStore
 from mcptop.control import status
 from mcptop.gateway import heap
 from mcptop.gateway.calls import CallLog
-from mcptop.gateway.interfaces import Client, Downstream
+from mcptop.gateway.interfaces import Client
 from mcptop.gateway.lists import TOOLS, WholeList
 from mcptop.gateway.message import Message
 from mcptop.gateway.opening import Caller
 from mcptop.gateway.replay import Script
-from mcptop.gateway.session import SUBSCRIBED, Phase, Session
+from mcptop.gateway.session import SUBSCRIBED, Downstream, Phase, Session
 from mcptop.gateway.streams import HIGH_WATER
 from mcptop.history.logbook import Logbook
 from mcptop.lifecycle import events
-from mcptop.lifecycle.effects import Obstacle, Refuse, Stop
+from mcptop.lifecycle.effects import Refuse, Stop
 from mcptop.lifecycle.events import LifecycleView
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
@@ -104,12 +104,15 @@ class Instance:
         client: Client | None = None,
         *,
         first_reason: str | None = None,
+        may_change_era: bool = False,
     ) -> None:
         self.server = server
         self.launcher = launcher
         self.client = client
         self.now = server.clock.now
-        self.session = Session(self, downstream, server.calls, script)
+        self.session = Session(
+            self, downstream, server.calls, script, may_change_era=may_change_era
+        )
         self.observer = Observer(weakref.proxy(self), server.logbook)
         self.record = InstanceRecord(
             id=server.next_instance_id(),
@@ -285,11 +288,9 @@ class Instance:
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         """If `resumable`, its listens stay open for the next supervisor to replay."""
-        self.session.closed_with = text
-        self.session.refuse(Obstacle.ENDED, text, listens_too=not resumable)
+        self.session.close(text, listens_too=not resumable)
         if self.client is not None:
             self.client.hang_up()
-        self.session.detach()
 
     # For its session.
 
@@ -407,7 +408,7 @@ class Instance:
 
     def wake(self, reason: str) -> None:
         # Its timeouts begin now, or it could sleep again at once.
-        self.session.last_active = self.now()
+        self.session.mark_active()
         self.server.handle(events.Restart(self.record, reason))
 
     @property

@@ -35,7 +35,10 @@ class Ends:
         self.deliver: Callable[[Message], None] = client.deliver
         self.remember = remember
 
-    def intercept(self, request: Message) -> bool:
+    def from_server(self, session: Party, message: Message) -> None:
+        self.deliver(message)
+
+    def intercept(self, session: Party, request: Message) -> bool:
         return False
 
     def party_of(self, session: Party, request: Message) -> Party | None:

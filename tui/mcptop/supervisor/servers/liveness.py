@@ -67,7 +67,7 @@ class Liveness:
         session = self._instance.session
         if generation.record.state is READY and session.script.is_settled:
             if generation.is_unheard:
-                session.own.last_heard = now
+                session.own.mark_heard()
             self._ping(now)
             return
         is_quiet = not session.busy and now - session.own.last_heard > QUIET_AFTER_PROBE

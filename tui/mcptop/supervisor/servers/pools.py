@@ -20,7 +20,7 @@ from mcptop.gateway.interfaces import Client
 from mcptop.gateway.message import Kind, Message
 from mcptop.gateway.pool import ROOTS, ROOTS_CHANGED, PoolBoard, roots_in
 from mcptop.gateway.replay import Script
-from mcptop.gateway.switchboard import Junction, Member
+from mcptop.gateway.switchboard import Member
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause
@@ -41,9 +41,8 @@ class PoolInstance(Instance):
         self.shims = launcher.shims
         self.group = group
         self._has_own_folder = launcher.has_own_folder
-        junction = Junction(self.board)
-        super().__init__(server, launcher, junction, script)
-        self.board.primary = junction.session = self.session
+        super().__init__(server, launcher, self.board, script)
+        self.board.attach_primary(self.session)
         group.pools.append(self)
 
     def clients(self) -> list[Client]:
@@ -164,7 +163,7 @@ class PooledConnection:
             and pool.group.asks_for_roots
         ):
             # Its owner has left without an answer.
-            pool.board.roots_owner = self._member
+            pool.board.give_roots_to(self._member)
         if not pool.group.asks_for_roots or pool.board.roots_owner is self._member:
             return False
         if opening.question_of(message) is not None:
@@ -209,7 +208,7 @@ class PooledConnection:
             pool = PoolInstance(
                 self._server, group, self._launcher(), Script(initialize=script.initialize)
             )
-            pool.board.roots_owner = self._member if roots is not None else None
+            pool.board.give_roots_to(self._member if roots is not None else None)
         self._leave("its last client has moved to another pool")
         self._place = (key, pool)
         pool.shims.append(self._shim)

@@ -8,7 +8,7 @@ from mcptop.gateway.interfaces import Client
 from mcptop.gateway.message import LEGACY_REVISIONS, Message
 from mcptop.gateway.replay import own_script
 from mcptop.gateway.session import Phase, Session
-from mcptop.gateway.switchboard import Junction, Switchboard
+from mcptop.gateway.switchboard import Switchboard
 from mcptop.lifecycle import events
 from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.states import Cause
@@ -23,13 +23,22 @@ class SharedInstance(Instance):
     is_shared = True
 
     def __init__(
-        self, sharing: "Sharing", launcher: Launcher, revision: str, reason: str | None = None
+        self,
+        sharing: "Sharing",
+        launcher: Launcher,
+        revision: str,
+        reason: str | None = None,
+        *,
+        is_primary: bool = False,
     ) -> None:
-        junction = Junction(sharing.switchboard)
         super().__init__(
-            sharing.server, launcher, junction, own_script(revision), first_reason=reason
+            sharing.server,
+            launcher,
+            sharing.switchboard,
+            own_script(revision),
+            first_reason=reason,
+            may_change_era=is_primary,
         )
-        junction.session = self.session
         self.sharing = sharing
         sharing.instances.append(self)
         self.revision = revision
@@ -94,9 +103,8 @@ class Sharing:
         self.server = server
         self.instances: list[SharedInstance] = []
         self.switchboard = Switchboard(self._open_session)
-        self.primary = SharedInstance(self, launcher, LEGACY_REVISIONS[-1])
-        self.primary.session.may_change_era = True
-        self.switchboard.primary = self.primary.session
+        self.primary = SharedInstance(self, launcher, LEGACY_REVISIONS[-1], is_primary=True)
+        self.switchboard.attach_primary(self.primary.session)
 
     @property
     def start_time(self) -> float:
