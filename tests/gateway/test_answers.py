@@ -7,9 +7,9 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.answers import AnswerWriter
-from mcptop.gateway.checkpoint import Checkpoint
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.stdio.answer_writer import AnswerWriter
+from mcptop.gateway.stdio.checkpoint import Checkpoint
 
 
 async def write_answers(lines, room):

@@ -8,11 +8,11 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.checkpoint import Checkpoint
-from mcptop.gateway.client_lines import ClientLines
-from mcptop.gateway.framing import Cut, HalfLine
-from mcptop.gateway.handover import Unfinished
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.framing import Cut, HalfLine
+from mcptop.gateway.stdio.checkpoint import Checkpoint
+from mcptop.gateway.stdio.client_lines import ClientLines
+from mcptop.gateway.stdio.handover import Unfinished
 
 ids = st.integers(0, 5) | st.text(max_size=80)
 

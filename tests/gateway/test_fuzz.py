@@ -9,17 +9,17 @@ from itertools import pairwise
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway import tasks
-from mcptop.gateway.calls import CallLog
-from mcptop.gateway.client_lines import ClientLines
-from mcptop.gateway.framing import Framer, Oversized
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.framing import Framer, Oversized
+from mcptop.gateway.jsonrpc.splitting import EDGE
 from mcptop.gateway.own_requests import FIRST_ID
-from mcptop.gateway.replay import Script, own_script
-from mcptop.gateway.server_lines import ServerLines
-from mcptop.gateway.session import Session
-from mcptop.gateway.splitting import EDGE
-from mcptop.gateway.switchboard import Member, Switchboard
+from mcptop.gateway.session import tasks
+from mcptop.gateway.session.calls import CallLog
+from mcptop.gateway.session.client_state import ClientState, own_client_state
+from mcptop.gateway.session.session import Session
+from mcptop.gateway.sharing.switchboard import Member, Switchboard
+from mcptop.gateway.stdio.client_lines import ClientLines
+from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.supervisor.state.rows import SavedSession
 from tests.support.junk import json_values, junk_lines
 
@@ -142,12 +142,12 @@ def test_no_bytes_from_either_side_break_a_session(shared, steps):
     peer = Peer()
     if shared:
         board = Switchboard(lambda revision: session)
-        session = Session(peer, board, CallLog(), own_script("2025-11-25"))
+        session = Session(peer, board, CallLog(), own_client_state("2025-11-25"))
         board.attach_primary(session)
-        board.join(member := Member(peer, Script(), peer.remember))
+        board.join(member := Member(peer, ClientState(), peer.remember))
         client = ClientLines(lambda message: board.from_client(member, message), peer.send)
     else:
-        session = Session(peer, peer, CallLog(), Script())
+        session = Session(peer, peer, CallLog(), ClientState())
         client = ClientLines(session.from_client, peer.send)
     peer.deliver = client.deliver
     server = ServerLines(session.from_server, peer.send)

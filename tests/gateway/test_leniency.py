@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.gateway import message as rpc
+from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.own_requests import FIRST_ID
-from mcptop.gateway.replay import Script
-from mcptop.gateway.salvage import PATIENCE, Salvage, take_apart
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.stdio.stdout_repair import PATIENCE, StdoutRepair, take_apart
 from mcptop.supervisor.state.rows import SavedSession
 from tests.comparison import sloppy_server
 from tests.support.fixtures import entry, server_entry
@@ -112,7 +112,7 @@ def test_messages_are_found_on_either_side_of_noise_and_of_each_other():
 
 def test_a_logged_copy_is_never_taken_for_the_answer():
     received, noise, awaited = [], [], {1}
-    salvage = Salvage(received.append, noise.extend, lambda answer: answer.key in awaited)
+    salvage = StdoutRepair(received.append, noise.extend, lambda answer: answer.key in awaited)
     lines = [b"sent: " + ANSWER, b'got: {"jsonrpc":"2.0","id":1,"method":"ping"}\n']
     salvage.take(lines, 0)
     awaited.clear()
@@ -189,7 +189,7 @@ def test_a_mask_in_a_released_row_is_not_replayed_and_the_clients_own_stars_are(
     script = {"initialize": {"a": "***", "b": 1}, "subscriptions": ["x://?key=***", "x://y"]}
     read = SavedSession(shim=None, script=json.dumps(script)).read()
     assert (read.initialize, read.subscriptions, len(read.withheld)) == ({"b": 1}, ("x://y",), 2)
-    starred = Script(initialize={}, subscriptions=("glob://***",))
+    starred = ClientState(initialize={}, subscriptions=("glob://***",))
     assert SavedSession.of(None, starred, ()).read() == starred
 
 

@@ -7,13 +7,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.calls import CallLog
-from mcptop.gateway.interfaces import NoUpstream
-from mcptop.gateway.message import Kind
-from mcptop.gateway.replay import Script, own_script
-from mcptop.gateway.session import Session
-from mcptop.gateway.switchboard import Member, Switchboard
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind
+from mcptop.gateway.session.calls import CallLog
+from mcptop.gateway.session.client_state import ClientState, own_client_state
+from mcptop.gateway.session.interfaces import NoUpstream
+from mcptop.gateway.session.session import Session
+from mcptop.gateway.sharing.switchboard import Member, Switchboard
 
 picks = st.integers(0, 7)
 
@@ -94,17 +94,17 @@ class Relay(RuleBasedStateMachine):
         self.clients = [Client() for _ in range(3 if shared else 1)]
         if shared:
             board = Switchboard(lambda revision: None)
-            self.session = Session(self.server, board, CallLog(), own_script(revision))
+            self.session = Session(self.server, board, CallLog(), own_client_state(revision))
             board.attach_primary(self.session)
         else:
-            self.session = Session(self.server, self.clients[0], CallLog(), Script())
+            self.session = Session(self.server, self.clients[0], CallLog(), ClientState())
         for client in self.clients:
             client.send = self.session.from_client
             if shared:
-                board.join(member := Member(client, Script(), client.remember))
+                board.join(member := Member(client, ClientState(), client.remember))
                 client.send = lambda message, member=member: board.from_client(member, message)
             client.open["hello"] = None
-            client.send(rpc.request("hello", *own_script(revision).greeting()))
+            client.send(rpc.request("hello", *own_client_state(revision).greeting()))
         self.settle()
 
     def settle(self):
@@ -165,7 +165,7 @@ class Relay(RuleBasedStateMachine):
 
     @rule()
     def sleep(self):
-        if self.session.anchor is None:
+        if self.session.open_work is None:
             answers = [client.answers.total() for client in self.clients]
             self.crash()
             assert [client.answers.total() for client in self.clients] == answers

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.gateway.signatures import signature_of
+from mcptop.gateway.session.signatures import signature_of
 
 names = st.sampled_from(["path", "description", "type", "default", "title", "dry_run"])
 leaves = st.fixed_dictionaries({"type": st.sampled_from(["string", "boolean", "integer"])})

@@ -4,7 +4,7 @@ import errno
 import os
 from unittest import mock
 
-from mcptop.gateway.streams import StderrWriter
+from mcptop.pipes.streams import StderrWriter
 
 
 async def test_a_log_file_is_written_again_once_its_disk_has_room(tmp_path):

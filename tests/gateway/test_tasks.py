@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway import tasks
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.session import tasks
 from tests.support.fixtures import entry
 from tests.support.supervised import connected, ended, wrapped
 from tests.support.waiting import until

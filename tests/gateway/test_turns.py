@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.client_lines import ClientLines
-from mcptop.gateway.server_lines import ServerLines
-from mcptop.gateway.stdio import StdioClient
-from mcptop.gateway.streams import Reader
-from mcptop.gateway.turns import BURST, SHARE, Debt
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.stdio.client import StdioClient
+from mcptop.gateway.stdio.client_lines import ClientLines
+from mcptop.gateway.stdio.server_lines import ServerLines
+from mcptop.pipes.streams import Reader
+from mcptop.pipes.turns import BURST, SHARE, Debt
 from tests.support.waiting import until_async
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from mcptop.gateway.http.clients import EXPIRY, MAX_CLIENTS, Clients
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.replay import Script
+from mcptop.gateway.http.errors import HttpError
+from mcptop.gateway.session.client_state import ClientState
 from mcptop.lifecycle.policy import Policy
 
 HOUR = 3600
@@ -22,7 +22,7 @@ class Notes:
 
     def open(self):
         client = self.clients.open_session("fin", "host").client
-        self.remember[client](Script(protocol="2025-11-25", initialize={}))
+        self.remember[client](ClientState(protocol="2025-11-25", initialize={}))
         return client
 
     def connect(self, server, client, script, remember):

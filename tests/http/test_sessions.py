@@ -32,7 +32,7 @@ def test_delete_ends_the_session_its_calls_and_its_process(web):
 
 def test_a_session_belongs_to_one_server(web):
     session = web.serve(server_entry("fin"), server_entry("mail")).client("legacy", "fin")
-    session.server = "mail"
+    session.generation = "mail"
     assert session.request("ping").status == 404
 
 

@@ -15,8 +15,8 @@ import sqlite3
 import sys
 
 from mcptop.__main__ import main
-from mcptop.gateway.streams import Reader
 from mcptop.lifecycle import backoff
+from mcptop.pipes.streams import Reader
 from mcptop.supervisor.state import store
 
 ERRORS = (errno.EMFILE, errno.ENOSPC, errno.ESRCH, errno.EPERM)

@@ -1,8 +1,8 @@
 """Lists of tools, reduced to sizes and digests."""
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.lists import TOOLS, WholeList
-from mcptop.gateway.replay import Script
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.lists import TOOLS, WholeList
 from mcptop.redaction import Mask
 from mcptop.supervisor.monitor.definitions import Definitions
 
@@ -14,7 +14,7 @@ def listing(*pages):
 def test_a_list_counts_with_all_its_pages_and_junk_in_it_is_left_out():
     definitions = Definitions()
     pages = [{"name": "é"}, 7, {"name": 3}], [{"name": "b-hunter22\x1b[31m"}]
-    definitions.note(Script(), listing(*pages))
+    definitions.note(ClientState(), listing(*pages))
     _, tools = definitions.take("", Mask(["hunter22"]))
     assert list(tools) == ["é", "b-***"]
     assert tools["é"].size == len('{"name":"é"}'.encode())
@@ -22,5 +22,5 @@ def test_a_list_counts_with_all_its_pages_and_junk_in_it_is_left_out():
 
 def test_a_list_that_failed_is_not_taken_for_an_empty_one():
     definitions = Definitions()
-    definitions.note(Script(), listing())
+    definitions.note(ClientState(), listing())
     assert definitions.take("", Mask()) is None

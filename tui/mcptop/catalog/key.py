@@ -15,7 +15,7 @@ from functools import cached_property
 
 from mcptop.cmdline.launchers import SHELLS
 from mcptop.cmdline.parse import program_name
-from mcptop.gateway.values import digest
+from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.process.session_variables import is_per_session
 
 PROGRAM = "the program"

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from mcptop.catalog.key import LaunchKey
 from mcptop.catalog.store import CatalogEntry, CatalogStore, caller_key
-from mcptop.gateway import message as rpc
-from mcptop.gateway.lists import LISTS, REFUSED, items_of
-from mcptop.gateway.message import Message
-from mcptop.gateway.opening import GREETINGS, Caller
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.lists import LISTS, REFUSED, items_of
+from mcptop.gateway.session.opening import GREETINGS, ClientIdentity
 from mcptop.units import first_few
 
 MAX_NAMED = 4
@@ -29,7 +29,7 @@ class Miss(Struct, frozen=True):
 def lookup(
     store: CatalogStore,
     key: LaunchKey,
-    caller: Caller,
+    caller: ClientIdentity,
     question: str,
     max_age: float | None,
     now: float,
@@ -81,7 +81,7 @@ def _has_been_greeted(entry: CatalogEntry) -> bool:
     return any(answer and answer.content != REFUSED for answer in greetings)
 
 
-def _nearest_caller(caller: Caller, entry: CatalogEntry) -> list[str]:
+def _nearest_caller(caller: ClientIdentity, entry: CatalogEntry) -> list[str]:
     labels = ("the client", "its capabilities", "the revision")
     own = caller_key(caller).split(" ", 2)
     differences = (

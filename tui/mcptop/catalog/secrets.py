@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.message import Message
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
 from mcptop.redaction import shows_secret
 from mcptop.spellings import Spellings
 

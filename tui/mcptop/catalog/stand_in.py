@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from mcptop.catalog.lookup import Hit, Miss
-from mcptop.gateway.lists import RESOURCES
-from mcptop.gateway.message import Message
-from mcptop.gateway.opening import Caller, caller_of, question_of, script_for
-from mcptop.gateway.replay import own_script
-from mcptop.gateway.session import Session
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.client_state import own_client_state
+from mcptop.gateway.session.lists import RESOURCES
+from mcptop.gateway.session.opening import ClientIdentity, identity_of, question_of, state_at
+from mcptop.gateway.session.session import Session
 
-Lookup = Callable[[Caller, str], Hit | Miss]
+Lookup = Callable[[ClientIdentity, str], Hit | Miss]
 
 
 def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
@@ -17,15 +17,15 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
     if (question := question_of(request)) is None or "cursor" in request.params:
         return Miss()
     # A shared session greets the server itself, and its switchboard greets the clients.
-    must_greet = session.script.is_settled and session.script.protocol is None
+    must_greet = session.client_state.is_settled and session.client_state.protocol is None
     if must_greet and (miss := _greet(session, lookup)):
         return miss
     if session.offer_downstream(request):
         return None
-    party, asker = session.party_of(request), script_for(request, session.script)
-    if asker is None or (caller := caller_of(asker)) is None:
+    party, asker = session.party_of(request), state_at(request, session.client_state)
+    if asker is None or (caller := identity_of(asker)) is None:
         return Miss()
-    if question == RESOURCES and party is not None and party.script.has_listed_resources:
+    if question == RESOURCES and party is not None and party.client_state.has_listed_resources:
         # Resources change by themselves, so a client that asks again wants the news.
         return Miss()
     found = lookup(caller, question)
@@ -36,9 +36,9 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
 
 
 def _greet(session: Session, lookup: Lookup) -> Miss | None:
-    script, greetings = session.script, {}
+    script, greetings = session.client_state, {}
     for _ in range(2 if session.may_change_era else 1):
-        method, caller = script.greeting()[0], caller_of(script)
+        method, caller = script.greeting()[0], identity_of(script)
         found = lookup(caller, method) if caller else Miss()
         if isinstance(found, Miss):
             return found
@@ -46,5 +46,5 @@ def _greet(session: Session, lookup: Lookup) -> Miss | None:
         if not found.answer.is_error:
             session.assume_greeted(script, greetings)
             return None
-        script = own_script(script.other_era())
+        script = own_client_state(script.other_era())
     return Miss()

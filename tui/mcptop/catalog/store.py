@@ -14,8 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcptop.catalog.key import LaunchKey, Stamps
-from mcptop.gateway.opening import Caller
-from mcptop.gateway.values import digest
+from mcptop.gateway.jsonrpc.lenient_json import digest
+from mcptop.gateway.session.opening import ClientIdentity
 
 FOLDER = "catalog"
 VERSION = 1
@@ -68,7 +68,7 @@ class CatalogEntry(Struct, kw_only=True):
         return sorted(label for label in labels if stamps.get(label) != self.stamps.get(label))
 
 
-def caller_key(caller: Caller) -> str:
+def caller_key(caller: ClientIdentity) -> str:
     return f"{caller.name} {caller.capabilities} {caller.revision!a}"
 
 

@@ -8,11 +8,11 @@ session renames that request.
 from collections import deque
 from collections.abc import Callable, Container, Hashable
 
-from mcptop.gateway import ids
-from mcptop.gateway import message as rpc
-from mcptop.gateway.interfaces import Upstream
-from mcptop.gateway.message import Message
-from mcptop.gateway.replay import Script
+from mcptop.gateway.jsonrpc import ids
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Upstream
 
 OnAnswer = Callable[[Message], None]
 
@@ -88,7 +88,7 @@ class OwnRequests:
             on_answer(answer)
         return True
 
-    def ping(self, script: Script) -> None:
+    def ping(self, script: ClientState) -> None:
         """One at a time, so a server that ignores pings gets a single one."""
         if not self._awaits_pong:
             self._awaits_pong = True

@@ -4,7 +4,7 @@ import os
 import time
 
 from mcptop.control.status import Event, EventKind
-from mcptop.gateway.streams import StderrWriter
+from mcptop.pipes.streams import StderrWriter
 
 LEVELS = {
     EventKind.TRIPPED: "ERROR",

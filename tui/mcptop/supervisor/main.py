@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from mcptop import home
 from mcptop.config.model import Config, ConfigError
-from mcptop.gateway import heap
+from mcptop.pipes import heap
 from mcptop.shim import confinement
 from mcptop.supervisor.config_watch import ConfigFile
 from mcptop.supervisor.console import Console

@@ -7,13 +7,13 @@ from typing import Protocol
 
 from msgspec import Raw
 
-from mcptop.gateway import message as rpc
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Exchange, Gone
-from mcptop.gateway.http.refusal import HttpError
 from mcptop.gateway.http.stream import Stream
-from mcptop.gateway.interfaces import Connection
-from mcptop.gateway.message import Message
-from mcptop.gateway.streams import FIRST_RETRY, LAST_RETRY
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.interfaces import Connection
+from mcptop.pipes.streams import FIRST_RETRY, LAST_RETRY
 from mcptop.redaction import masked
 
 MAX_HOST = 64

@@ -11,13 +11,13 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from mcptop.gateway import message as rpc
 from mcptop.gateway.http.client import HttpClient
-from mcptop.gateway.http.interfaces import Backend, KeptSession
+from mcptop.gateway.http.errors import HttpError
+from mcptop.gateway.http.interfaces import Backend, StoredSession
 from mcptop.gateway.http.legacy import LegacyRouter
 from mcptop.gateway.http.modern import ModernRouter
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.replay import Script, notice_of_loss
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.session.client_state import ClientState, notice_of_loss
 from mcptop.units import format_duration
 
 MAX_CLIENTS = 512
@@ -48,10 +48,10 @@ class Clients:
             return router
         if (kept := self._backend.recall(server, session)) is None:
             raise HttpError(404, "this session has ended or expired. Send initialize again.")
-        notice, script = notice_of_loss(kept.script), replace(kept.script, withheld=())
+        notice, script = notice_of_loss(kept.client_state), replace(kept.client_state, withheld=())
         if (server, session) in self._dormant and script.loss is None:
             script = replace(script, loss="ended: this session had been silent for too long")
-        client = self._connect(server, kept.host, kept := replace(kept, script=script))
+        client = self._connect(server, kept.host, kept := replace(kept, client_state=script))
         self._dormant.pop((server, session), None)
         router = self._as_session(client, session, script.protocol or "")
         if notice is not None:
@@ -92,7 +92,7 @@ class Clients:
         self.sessions[client.server, session] = router
         return router
 
-    def _connect(self, server: str, host: str, kept: KeptSession | None = None) -> HttpClient:
+    def _connect(self, server: str, host: str, kept: StoredSession | None = None) -> HttpClient:
         if self._backend.is_ending:
             text = "the supervisor is stopping. Try again."
             raise HttpError(503, text, rpc.OVERLOADED, headers={"retry-after": "1"})
@@ -102,12 +102,12 @@ class Clients:
         if kept is not None:
             client.opened = kept.opened
 
-        def remember(script: Script) -> None:
+        def remember(script: ClientState) -> None:
             if client.session and script.initialize is not None and not client.is_closed:
-                state = KeptSession(host=host, opened=client.opened, script=script)
+                state = StoredSession(host=host, opened=client.opened, client_state=script)
                 self._backend.keep(server, client.session, state)
 
-        script = kept.script if kept else Script()
+        script = kept.client_state if kept else ClientState()
         client.connection = self._backend.connect(server, client, script, remember)
         self._all.add(client)
         return client

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from mcptop.gateway import message as rpc
 from mcptop.gateway.http import envelope
 from mcptop.gateway.http.client import host_in
 from mcptop.gateway.http.clients import Clients
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Exchange, parse_body
 from mcptop.gateway.http.legacy import SESSION_HEADER, LegacyRouter
 from mcptop.gateway.http.modern import ModernRouter
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.lifecycle.policy import Policy
 
 AnyRouter = TypeVar("AnyRouter", LegacyRouter, ModernRouter)

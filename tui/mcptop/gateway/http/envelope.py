@@ -5,12 +5,12 @@ A proxy may route or authorise by those headers, so a body that says otherwise i
 
 import base64
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway import replay
-from mcptop.gateway.http import refusal
+from mcptop.gateway.http import errors
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import REPEATED, Headers
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.session import client_state as replay
 
 REVISION_HEADER = "MCP-Protocol-Version"
 CLIENT_INFO = replay.CLIENT_INFO
@@ -50,7 +50,7 @@ def decoded_header(headers: Headers, name: str) -> str | None:
 
 
 def mismatch(text: str) -> HttpError:
-    return HttpError(400, text, refusal.HEADER_MISMATCH)
+    return HttpError(400, text, errors.HEADER_MISMATCH)
 
 
 def check_modern(message: Message, meta: rpc.Members, headers: Headers) -> None:
@@ -63,9 +63,7 @@ def check_modern(message: Message, meta: rpc.Members, headers: Headers) -> None:
         raise mismatch("the Mcp-Method header must repeat the body's method")
     if revision != rpc.MODERN_REVISION:
         data = {"supported": [rpc.MODERN_REVISION], "requested": revision}
-        raise HttpError(
-            400, "unsupported protocol version", refusal.UNSUPPORTED_REVISION, data=data
-        )
+        raise HttpError(400, "unsupported protocol version", errors.UNSUPPORTED_REVISION, data=data)
     if message.method in _LEGACY_ONLY:
         text = f"{rpc.MODERN_REVISION} has no {message.method}"
         raise HttpError(404, text, rpc.METHOD_NOT_FOUND)
@@ -80,7 +78,7 @@ def _check_request(
             if revision not in (None, rpc.MODERN_REVISION):
                 known = ", ".join((*rpc.LEGACY_REVISIONS, rpc.MODERN_REVISION))
                 text += f", and {REVISION_HEADER} is none of {known}"
-            raise HttpError(400, text, refusal.INVALID_PARAMS)
+            raise HttpError(400, text, errors.INVALID_PARAMS)
     if revision is None or revision != rpc.text_of(meta[rpc.META_REVISION]):
         raise mismatch(f"the {REVISION_HEADER} header must repeat the version in params._meta")
     if header_text(headers, "Mcp-Method") != request.method:

@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from starlette.types import Receive, Scope, Send
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.framing import id_of_invalid
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.listener import MAX_HEAD, Peer
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.message import Kind, Message
-from mcptop.gateway.splitting import TooMany, is_json
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.framing import id_of_invalid
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.jsonrpc.splitting import TooMany, is_json
 from mcptop.units import format_bytes
 
 Headers = dict[bytes, bytes]

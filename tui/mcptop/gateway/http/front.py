@@ -7,14 +7,14 @@ import time
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from mcptop.gateway.http import guard
+from mcptop.gateway.http import access
 from mcptop.gateway.http.clients import Clients
 from mcptop.gateway.http.endpoint import Endpoint
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Exchange, Gone
 from mcptop.gateway.http.interfaces import Backend
 from mcptop.gateway.http.listener import Listener
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.interfaces import UnknownServer
+from mcptop.gateway.session.interfaces import UnknownServer
 
 MCP_PREFIX = "/mcp/"
 METRICS_PATH = "/metrics"
@@ -81,13 +81,13 @@ class HttpFront:
             return None
 
     async def _route(self, exchange: Exchange) -> Response | None:
-        guard.check_place(exchange.headers)
+        access.check_place(exchange.headers)
         path = exchange.path
         # Before the token: a 401 on a path such as /.well-known would start a client on OAuth.
         if path != METRICS_PATH and not path.startswith(MCP_PREFIX):
             raise HttpError(404, f"the paths here are {MCP_PREFIX}SERVER and {METRICS_PATH}")
         if self.token is not None:
-            guard.check_token(exchange.headers, self.token)
+            access.check_token(exchange.headers, self.token)
         if path != METRICS_PATH:
             server = path.removeprefix(MCP_PREFIX).removesuffix("/")
             await self._endpoint.serve(exchange, server, self._backend.policy_of(server))

@@ -5,17 +5,17 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from mcptop.gateway.interfaces import Client, Connection
-from mcptop.gateway.replay import Script
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client, Connection
 from mcptop.lifecycle.policy import Policy
 
 
-class KeptSession(Struct, frozen=True, kw_only=True):
+class StoredSession(Struct, frozen=True, kw_only=True):
     """Enough to carry on under the next supervisor."""
 
     host: str
     opened: float
-    script: Script
+    client_state: ClientState
 
 
 class Backend(Protocol):
@@ -26,16 +26,20 @@ class Backend(Protocol):
         """Raises UnknownServer."""
 
     def connect(
-        self, server: str, client: Client, script: Script, remember: Callable[[Script], None]
+        self,
+        server: str,
+        client: Client,
+        script: ClientState,
+        remember: Callable[[ClientState], None],
     ) -> Connection:
         """Raises UnknownServer. The client is a user of the supervisor until `release`."""
 
     def release(self, client: Client) -> None: ...
 
-    def keep(self, server: str, session: bytes, kept: KeptSession | None) -> None:
+    def keep(self, server: str, session: bytes, kept: StoredSession | None) -> None:
         """None forgets it."""
 
-    def recall(self, server: str, session: bytes) -> KeptSession | None: ...
+    def recall(self, server: str, session: bytes) -> StoredSession | None: ...
 
     async def metrics(self) -> bytes:
         """In Prometheus's text format."""

@@ -7,14 +7,14 @@ open POST, else to the GET stream, else to any open POST, else it waits for one 
 from collections import deque
 from collections.abc import Hashable
 
-from mcptop.gateway import message as rpc
 from mcptop.gateway.http.client import HttpClient
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Exchange
-from mcptop.gateway.http.refusal import HttpError
 from mcptop.gateway.http.stream import Stream
-from mcptop.gateway.log_messages import LOG_MESSAGE
-from mcptop.gateway.message import Kind, Message
-from mcptop.gateway.renumbering import PROGRESS
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.jsonrpc.renumbering import PROGRESS
+from mcptop.gateway.session.log_messages import LOG_MESSAGE
 from mcptop.lifecycle.effects import Obstacle
 
 SESSION_HEADER = b"mcp-session-id"

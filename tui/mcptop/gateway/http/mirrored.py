@@ -7,10 +7,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from mcptop.gateway import message as rpc
 from mcptop.gateway.http.envelope import decoded_header, mismatch
 from mcptop.gateway.http.exchange import Headers
-from mcptop.gateway.message import Message
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
 
 MARK = "x-mcp-header"
 MAX_TOOLS = 4096

@@ -7,25 +7,25 @@ issued. Several programs may share a name and their ids collide, so requests are
 from collections.abc import Hashable
 from itertools import count
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway import renumbering
-from mcptop.gateway.http import refusal
+from mcptop.gateway.http import errors
 from mcptop.gateway.http.client import HttpClient
 from mcptop.gateway.http.exchange import Exchange
 from mcptop.gateway.http.mirrored import MirroredArguments
 from mcptop.gateway.http.stream import Stream
-from mcptop.gateway.log_messages import LOG_MESSAGE
-from mcptop.gateway.message import Kind, Message
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc import renumbering
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.session.log_messages import LOG_MESSAGE
 from mcptop.lifecycle.effects import Obstacle
 
 _LOG_LEVEL = rpc.META_PREFIX + "logLevel"
 _STATUS: dict[Hashable, int] = {
     rpc.METHOD_NOT_FOUND: 404,
-    refusal.HEADER_MISMATCH: 400,
-    refusal.MISSING_CAPABILITY: 400,
-    refusal.UNSUPPORTED_REVISION: 400,
+    errors.HEADER_MISMATCH: 400,
+    errors.MISSING_CAPABILITY: 400,
+    errors.UNSUPPORTED_REVISION: 400,
 }
-_SIGNS_OF_LEGACY = (rpc.METHOD_NOT_FOUND, rpc.INVALID_REQUEST, refusal.INVALID_PARAMS)
+_SIGNS_OF_LEGACY = (rpc.METHOD_NOT_FOUND, rpc.INVALID_REQUEST, errors.INVALID_PARAMS)
 
 
 class ModernRouter:

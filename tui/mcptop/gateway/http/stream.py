@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 
 from mcptop.gateway.http.exchange import EVENTS, JSON, Exchange
-from mcptop.gateway.message import Message
+from mcptop.gateway.jsonrpc.message import Message
 
 PIECE = 256 * 1024
 """Written at a time, so that what the client has not read stays here and is counted."""

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from mcptop.control import status
 from mcptop.control.messages import Done, Refusal, Refused
-from mcptop.gateway import message as rpc
-from mcptop.gateway.calls import CallRecord, entry_for, is_call
-from mcptop.gateway.requests import Open
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.session.calls import CallRecord, is_call, record_of
+from mcptop.gateway.session.requests import OpenRequest
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
@@ -29,7 +29,7 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
     for instance, entry in heapq.nsmallest(MAX_PENDING, _open(server), key=lambda e: e[1].began):
         request, generation = entry.request, instance.record.generation
         number = generation.number if generation else None
-        record = entry_for(request, entry.began, now, number, status.Outcome.PENDING)
+        record = record_of(request, entry.began, now, number, status.Outcome.PENDING)
         report, client = instance.session.progress.of(request), instance.sender_of(request)
         # A client may use a token again.
         is_its_own = report.time >= entry.began
@@ -56,7 +56,7 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
 async def tools_in_flight(server: Server) -> tuple[str, ...]:
     now, pending = server.clock.now(), status.Outcome.PENDING
     entries = islice(_open(server), MAX_PENDING)
-    records = [entry_for(entry.request, entry.began, now, None, pending) for _, entry in entries]
+    records = [record_of(entry.request, entry.began, now, None, pending) for _, entry in entries]
     return await paced(server.mask(record.tool) for record in records if record.tool)
 
 
@@ -65,7 +65,7 @@ def cancel_call(server: Server, id: str) -> Done | Refused:
         request = entry.request
         if is_call(request.method) and _id_of(instance, entry) == id:
             now = server.clock.now()
-            record = entry_for(request, entry.began, now, None, status.Outcome.CANCELLED)
+            record = record_of(request, entry.began, now, None, status.Outcome.CANCELLED)
             name = server.mask(record.tool or record.method)
             what = f"{name} after {format_duration(record.duration)}"
             text = server.describe(f"had this call cancelled by the user, in mcptop: {what}")
@@ -78,14 +78,14 @@ def cancel_call(server: Server, id: str) -> Done | Refused:
     return Refused(code=Refusal.UNKNOWN, message=message)
 
 
-def _open(server: Server) -> Iterator[tuple[Instance, Open]]:
+def _open(server: Server) -> Iterator[tuple[Instance, OpenRequest]]:
     for instance in server.instances.values():
         for entry in instance.session.requests:
             if entry.request.method not in (rpc.LISTEN, rpc.PING):
                 yield instance, entry
 
 
-def _id_of(instance: Instance, entry: Open) -> str:
+def _id_of(instance: Instance, entry: OpenRequest) -> str:
     """With its start, since a client may use an id again. A client's own id is not shown."""
     return f"{instance.record.id}:{entry.began!r}:{hash(repr(entry.request.key)):x}"
 

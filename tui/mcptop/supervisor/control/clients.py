@@ -3,7 +3,7 @@
 from weakref import WeakKeyDictionary
 
 from mcptop.control import status
-from mcptop.gateway.interfaces import Client
+from mcptop.gateway.session.interfaces import Client
 from mcptop.measure.backend import current_system
 from mcptop.process.backend import system
 from mcptop.redaction import masked

@@ -15,8 +15,8 @@ from mcptop import __version__
 from mcptop.control import messages
 from mcptop.control.messages import Refusal, Refused, Reply
 from mcptop.control.status import LogLine
-from mcptop.gateway.interfaces import UnknownServer
-from mcptop.gateway.streams import Writer
+from mcptop.gateway.session.interfaces import UnknownServer
+from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands, past, processes
 from mcptop.supervisor.control.calls import describe_calls

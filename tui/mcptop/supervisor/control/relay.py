@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from mcptop import home
 from mcptop.census.hosts import host_of
-from mcptop.gateway import checkpoint, handover
-from mcptop.gateway.checkpoint import Checkpoint
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.message import text_of
-from mcptop.gateway.replay import Script, notice_of_loss
-from mcptop.gateway.stdio import StdioClient
-from mcptop.gateway.storing import from_text
-from mcptop.gateway.streams import StderrWriter
+from mcptop.gateway.jsonrpc.message import text_of
+from mcptop.gateway.session.client_state import ClientState, notice_of_loss
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.session.storing import from_text
+from mcptop.gateway.stdio import checkpoint, handover
+from mcptop.gateway.stdio.checkpoint import Checkpoint
+from mcptop.gateway.stdio.client import StdioClient
 from mcptop.lifecycle.states import Cause
+from mcptop.pipes.streams import StderrWriter
 from mcptop.process.identity import identify, is_alive
 from mcptop.process.launch import MARKER
 from mcptop.supervisor.control.connection import LineTooLong, Link
@@ -30,7 +30,7 @@ from mcptop.supervisor.state.rows import SavedSession
 from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.supervisor import Ending, Supervisor
 
-Connect = Callable[[Client, Script, Remember], AnyConnection]
+Connect = Callable[[Client, ClientState, Remember], AnyConnection]
 
 
 def _checkpoints() -> str:
@@ -70,10 +70,10 @@ class Relay:
         kept = Checkpoint(os.path.join(_checkpoints(), self._name), identity)
         client = StdioClient(host, opened, stdin, stdout, self._closed.set, kept)
 
-        def remember(script: Script) -> None:
+        def remember(client_state: ClientState) -> None:
             if not self._closed.is_set():
-                row = SavedSession.of(identity, script, secrets)
-                client.unstored = script if row.read().withheld else None
+                row = SavedSession.of(identity, client_state, secrets)
+                client.unstored = client_state if row.read().withheld else None
                 self._store.put(Table.SESSIONS, self._id, row)
                 self._store.flush()
 
@@ -85,17 +85,17 @@ class Relay:
         supervisor.on_ending.append(on_ending)
         listening = supervisor.tasks.start(self._listen(client))
         try:
-            script = saved.read() if saved else Script()
+            client_state = saved.read() if saved else ClientState()
             unfinished = handover.receive(self._name)
             if unfinished is not None and unfinished.script is not None:
-                script = client.unstored = from_text(unfinished.script)
-            client.resume(script, unfinished)
-            if notice := notice_of_loss(script):
+                client_state = client.unstored = from_text(unfinished.script)
+            client.resume(client_state, unfinished)
+            if notice := notice_of_loss(client_state):
                 errors.write(f"{text_of(notice.params['data'])}\n".encode())
-                if script.initialize is not None:
+                if client_state.initialize is not None:
                     client.deliver(notice)
-                remember(script := replace(script, withheld=()))
-            connection = connect(client, script, remember)
+                remember(client_state := replace(client_state, withheld=()))
+            connection = connect(client, client_state, remember)
             client.serve(connection)
             await self._closed.wait()
             self._dismiss(client, own := connection.own_instance)

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mcptop.gateway.interfaces import UnknownServer
+from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.process import wire
 from mcptop.process.launch import Launch
 from mcptop.redaction import Mask, plain_text

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mcptop.control.status import Outcome
-from mcptop.gateway.calls import MAX_NAME, is_call
-from mcptop.gateway.message import Message
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.calls import MAX_NAME, is_call
 from mcptop.process import launched
 from mcptop.process.calls import MAX_TOOL, Calls
 from mcptop.process.family import Family

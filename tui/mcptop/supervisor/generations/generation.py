@@ -12,15 +12,15 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from mcptop.gateway.message import Message
-from mcptop.gateway.salvage import Salvage, is_invisible
-from mcptop.gateway.server_lines import ServerLines
-from mcptop.gateway.session import Phase, Session
-from mcptop.gateway.streams import Reader, Writer, report
-from mcptop.gateway.turns import Noise
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.session import Phase, Session
+from mcptop.gateway.stdio.server_lines import ServerLines
+from mcptop.gateway.stdio.stdout_repair import StdoutRepair, is_invisible
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import describe_exit, with_last_words
 from mcptop.lifecycle.records import READY, GenerationRecord
+from mcptop.pipes.streams import Reader, Writer, report
+from mcptop.pipes.turns import Noise
 from mcptop.redaction import plain_text, redact_text
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.keepers import Keepers
@@ -98,7 +98,7 @@ class Generation:
         self._lines = ServerLines(
             owner.session.from_server, self.send, report=report, strays=self._on_strays
         )
-        self._salvage = Salvage(self._lines.receive, self._on_noise, owner.session.awaits)
+        self._salvage = StdoutRepair(self._lines.receive, self._on_noise, owner.session.awaits)
         self._salvage_timer: asyncio.TimerHandle | None = None
         self._stdin = Writer(to_server)
         self._stdout = Reader(
@@ -156,12 +156,12 @@ class Generation:
 
     # Its pipes.
 
-    def _on_stdout(self, data: bytes) -> bool:
+    def _on_stdout(self, data: bytes) -> None:
         # While it stops, its output is still read: it must not block, or die of SIGPIPE.
         if self._relaying:
-            return self._lines.take(data, self._owner.policy.max_message)
-        self._lines.was_noisy = True
-        return False
+            self._lines.take(data, self._owner.policy.max_message)
+        else:
+            self._lines.mark_noisy()
 
     def _on_stdout_eof(self) -> None:
         if self._relaying:

@@ -18,10 +18,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from mcptop.gateway.framing import Framer
-from mcptop.gateway.streams import Reader, Writer
+from mcptop.gateway.jsonrpc.framing import Framer
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import EventKind
+from mcptop.pipes.streams import Reader, Writer
 from mcptop.process import backend, wire
 from mcptop.process.calls import Calls
 from mcptop.process.container import Container

@@ -11,8 +11,8 @@ from itertools import count, islice, repeat
 from typing import NamedTuple
 
 from mcptop.control.status import LogLine
-from mcptop.gateway import log_messages
-from mcptop.gateway.message import Message
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session import log_messages
 from mcptop.redaction import plain_text, redact_text
 
 MAX_LINES = 1000

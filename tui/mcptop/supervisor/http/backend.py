@@ -7,11 +7,11 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mcptop.gateway.http.clients import MAX_CLIENTS
+from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.front import HttpFront
-from mcptop.gateway.http.interfaces import KeptSession
-from mcptop.gateway.http.refusal import HttpError
-from mcptop.gateway.interfaces import Client, Connection
-from mcptop.gateway.replay import Script
+from mcptop.gateway.http.interfaces import StoredSession
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client, Connection
 from mcptop.lifecycle.policy import Policy
 from mcptop.supervisor.control.status import describe
 from mcptop.supervisor.servers.connections import connect_configured
@@ -49,30 +49,34 @@ class HttpBackend:
         return self._supervisor.registry.find_configured(server).lifecycle.policy
 
     def connect(
-        self, server: str, client: Client, script: Script, remember: Callable[[Script], None]
+        self,
+        server: str,
+        client: Client,
+        client_state: ClientState,
+        remember: Callable[[ClientState], None],
     ) -> Connection:
         found = self._supervisor.registry.find_configured(server)
-        connection = connect_configured(found, client, script, remember)
+        connection = connect_configured(found, client, client_state, remember)
         self._supervisor.add_user(client)
         return connection
 
     def release(self, client: Client) -> None:
         self._supervisor.remove_user(client)
 
-    def keep(self, server: str, session: bytes, kept: KeptSession | None) -> None:
+    def keep(self, server: str, session: bytes, kept: StoredSession | None) -> None:
         row = None
         if kept is not None:
-            saved = SavedSession.of(None, kept.script, ())
+            saved = SavedSession.of(None, kept.client_state, ())
             row = SavedHttpSession(host=kept.host, opened=kept.opened, session=saved)
         self._store.put(Table.HTTP_SESSIONS, _key(server, session), row)
         # Before the client hears of its session.
         self._store.flush()
 
-    def recall(self, server: str, session: bytes) -> KeptSession | None:
+    def recall(self, server: str, session: bytes) -> StoredSession | None:
         row = self._store.get(Table.HTTP_SESSIONS, _key(server, session), SavedHttpSession)
-        if row is None or (script := row.session.read()).initialize is None:
+        if row is None or (client_state := row.session.read()).initialize is None:
             return None
-        return KeptSession(host=row.host, opened=row.opened, script=script)
+        return StoredSession(host=row.host, opened=row.opened, client_state=client_state)
 
     async def metrics(self) -> bytes:
         if f"{__package__}.metrics" not in sys.modules and is_outdated():

@@ -21,8 +21,8 @@ from mcptop import __version__
 from mcptop.control import status
 from mcptop.control.machine import FindingKind
 from mcptop.control.status import BreakerState, EventKind, GenerationState, Outcome, ServerState
-from mcptop.gateway.calls import LATENCY_BOUNDS
 from mcptop.gateway.http.front import HttpFront
+from mcptop.gateway.session.calls import LATENCY_BOUNDS
 from mcptop.redaction import plain_text
 from mcptop.supervisor.guard.guard import Guard
 from mcptop.supervisor.servers.server import Server

@@ -113,7 +113,7 @@ class HttpSwitch:
         supervisor.http = number
 
     def _read_token(self) -> bytes | None:
-        from mcptop.gateway.http.guard import load_token
+        from mcptop.gateway.http.access import load_token
 
         path = _token_path()
         try:

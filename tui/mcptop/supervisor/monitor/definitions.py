@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable
 
-from mcptop.gateway.calls import MAX_NAME
-from mcptop.gateway.lists import TOOLS, WholeList, items_of
-from mcptop.gateway.opening import caller_of
-from mcptop.gateway.replay import Script
-from mcptop.gateway.values import digest
+from mcptop.gateway.jsonrpc.lenient_json import digest
+from mcptop.gateway.session.calls import MAX_NAME
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.lists import TOOLS, WholeList, items_of
+from mcptop.gateway.session.opening import identity_of
 from mcptop.history.logbook import MAX_TOOLS
 from mcptop.history.rows import Definition
 
@@ -16,14 +16,14 @@ class Definitions:
     """Pages are only kept as they pass, and read later, off the relay's path."""
 
     def __init__(self) -> None:
-        self._unread: tuple[Script, WholeList] | None = None
+        self._unread: tuple[ClientState, WholeList] | None = None
         self._last_read: tuple[str, int] | None = None
 
     @property
     def has_news(self) -> bool:
         return self._unread is not None
 
-    def note(self, asker: Script, tools: WholeList) -> None:
+    def note(self, asker: ClientState, tools: WholeList) -> None:
         if tools.pages and not tools.pages[0].is_error:
             self._unread = asker, tools
 
@@ -33,8 +33,8 @@ class Definitions:
         """Returns who asked and the tools, or None if the list is the same as before."""
         if self._unread is None:
             return None
-        (script, tools), self._unread = self._unread, None
-        pages, caller = tools.pages, caller_of(script)
+        (client_state, tools), self._unread = self._unread, None
+        pages, caller = tools.pages, identity_of(client_state)
         asker = digest([scope, caller and [caller.name, caller.capabilities, caller.revision]])
         content = hash(tuple(bytes(page.envelope.get("result", b"")) for page in pages))
         if self._last_read == (asker, content):

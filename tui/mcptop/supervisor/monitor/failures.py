@@ -6,7 +6,7 @@ from collections.abc import Callable, Reversible
 from itertools import islice
 
 from mcptop.control.status import Outcome
-from mcptop.gateway.calls import ANSWERED, CallRecord, is_call
+from mcptop.gateway.session.calls import ANSWERED, CallRecord, is_call
 
 WINDOW, LEAST_FAILURES = 20, 5
 RECOVERED_AFTER = 5

@@ -13,12 +13,12 @@ from typing import Protocol
 
 from mcptop.control import status
 from mcptop.control.status import Outcome, Usage
-from mcptop.gateway.calls import FAILURES, MAX_NAME, is_call
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.lists import WholeList
-from mcptop.gateway.message import Message
-from mcptop.gateway.replay import Script
-from mcptop.gateway.requests import Open
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.calls import FAILURES, MAX_NAME, is_call
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.session.lists import WholeList
+from mcptop.gateway.session.requests import OpenRequest
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import GenerationRow
 from mcptop.lifecycle.policy import Policy
@@ -162,7 +162,7 @@ class Observer:
 
     # For the history.
 
-    def on_tools(self, asker: Script, tools: WholeList) -> None:
+    def on_tools(self, asker: ClientState, tools: WholeList) -> None:
         # Its instance may have gone by the time that the list is read.
         self._scope, self._mask = self._instance.record.scope, self._instance.mask
         if not self._definitions.has_news:
@@ -244,7 +244,7 @@ class Observer:
             self._announced.add(("silence", name))
             self._instance.warn(f"unresponsive: {self._silence_warning}", alert=True)
 
-    def last_heard_of(self, call: Open) -> float:
+    def last_heard_of(self, call: OpenRequest) -> float:
         return self.silence.last_heard_of(self._instance.session, call)
 
     def _name(self, request: Message) -> str:

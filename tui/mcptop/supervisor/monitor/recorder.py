@@ -14,7 +14,7 @@ from typing import Protocol
 
 from mcptop.config.model import Config
 from mcptop.control.status import Event, EventKind
-from mcptop.gateway.calls import CallLog
+from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import Batch, CensusRows, ServerChanges, ToolUse
 from mcptop.history.writer import Writer

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from mcptop.control.status import Process
-from mcptop.gateway.session import Session
+from mcptop.gateway.session.session import Session
 from mcptop.measure.blame import Evidence, Verdicts
 from mcptop.measure.levels import Levels
 from mcptop.process.identity import pid_of

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from mcptop.gateway.calls import is_call
-from mcptop.gateway.requests import Open
-from mcptop.gateway.session import Session
+from mcptop.gateway.session.calls import is_call
+from mcptop.gateway.session.requests import OpenRequest
+from mcptop.gateway.session.session import Session
 from mcptop.lifecycle.records import DRAINING, READY, GenerationRecord
 
 
-def open_calls(session: Session) -> Iterator[Open]:
+def open_calls(session: Session) -> Iterator[OpenRequest]:
     """Those at the server, the oldest first."""
     return (entry for entry in session.requests.sent.values() if is_call(entry.request.method))
 
@@ -22,12 +22,12 @@ class Silence:
         self._generation = generation
         self._asked_at = 0.0
 
-    def find(self, session: Session, limit: float | None, now: float) -> Open | None:
+    def find(self, session: Session, limit: float | None, now: float) -> OpenRequest | None:
         """The oldest call that has been silent for `limit`."""
         self.since, generation = None, self._generation
         if limit is None or generation is None or generation.state not in (READY, DRAINING):
             return None
-        if session.questions.any_open(now):
+        if session.server_requests.any_open(now):
             # It is the client that owes an answer, and the wait begins again after that.
             self._asked_at = now
         for call in open_calls(session):
@@ -38,7 +38,7 @@ class Silence:
                 return call
         return None
 
-    def last_heard_of(self, session: Session, call: Open) -> float:
+    def last_heard_of(self, session: Session, call: OpenRequest) -> float:
         generation = self._generation
         ready_at = generation.since if generation and generation.state is READY else 0.0
         return max(call.began, ready_at, self._asked_at, session.progress.last_of(call.request))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.message import Message
-from mcptop.gateway.replay import Script
-from mcptop.gateway.switchboard import Member
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause, EventKind
@@ -19,20 +19,25 @@ from mcptop.supervisor.servers.pools import PooledConnection
 from mcptop.supervisor.servers.server import Server
 from mcptop.supervisor.servers.shared import Sharing
 
-Remember = Callable[[Script], None]
+Remember = Callable[[ClientState], None]
 
 
 class PrivateConnection:
     def __init__(
-        self, server: Server, launcher: Launcher, client: Client, script: Script, remember: Remember
+        self,
+        server: Server,
+        launcher: Launcher,
+        client: Client,
+        client_state: ClientState,
+        remember: Remember,
     ) -> None:
         self._server = server
         self._ends = Ends(client, remember)
-        self.instance = Instance(server, launcher, self._ends, script, client)
+        self.instance = Instance(server, launcher, self._ends, client_state, client)
         self.own_instance: Instance | None = self.instance
         """Until it is left to go on without this connection."""
         self.send: Callable[[Message], None] = self.instance.session.from_client
-        if server.kept is not None and not script.is_settled:
+        if server.kept is not None and not client_state.is_settled:
             self.send = partial(self._send_first, client, remember)
 
     @property
@@ -79,12 +84,12 @@ class SharedConnection:
     own_instance = None
 
     def __init__(
-        self, sharing: Sharing, client: Client, script: Script, remember: Remember
+        self, sharing: Sharing, client: Client, client_state: ClientState, remember: Remember
     ) -> None:
         self._sharing = sharing
         self._server = sharing.server
         self._switchboard = sharing.switchboard
-        self._member = Member(client, script, remember)
+        self._member = Member(client, client_state, remember)
         self._switchboard.join(self._member)
 
     @property
@@ -111,13 +116,13 @@ AnyConnection = PrivateConnection | SharedConnection | PooledConnection
 
 
 def connect_configured(
-    server: Server, client: Client, script: Script, remember: Remember
+    server: Server, client: Client, client_state: ClientState, remember: Remember
 ) -> AnyConnection:
     assert server.configured is not None
     if server.sharing is None or not server.lifecycle.policy.share:
-        return PrivateConnection(server, server.configured, client, script, remember)
+        return PrivateConnection(server, server.configured, client, client_state, remember)
     server.make_resident()
-    return SharedConnection(server.sharing, client, script, remember)
+    return SharedConnection(server.sharing, client, client_state, remember)
 
 
 def connect_wrapped(
@@ -126,7 +131,7 @@ def connect_wrapped(
     shim: WaitingShim,
     pid: int | None,
     client: Client,
-    script: Script,
+    client_state: ClientState,
     remember: Remember,
 ) -> AnyConnection:
     """Without the shim's `pid`, its sandbox cannot be compared with another's."""
@@ -140,7 +145,7 @@ def connect_wrapped(
         else:
             identity = (launcher().key.digest, sandbox)
             return PooledConnection(
-                server, server.pools, launcher, shim, identity, client, script, remember
+                server, server.pools, launcher, shim, identity, client, client_state, remember
             )
         server.journal.record(EventKind.WARNING, f"not pooled: {why}", server.name)
-    return PrivateConnection(server, wrapped, client, script, remember)
+    return PrivateConnection(server, wrapped, client, client_state, remember)

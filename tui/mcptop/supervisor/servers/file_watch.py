@@ -191,7 +191,7 @@ def _differences(before: Stamps, after: Stamps) -> set[str]:
 
 
 def _is_in_first_handshake(instance: Instance) -> bool:
-    return instance.session.busy and not instance.session.script.is_settled
+    return instance.session.busy and not instance.session.client_state.is_settled
 
 
 def _folder_of(instance: Instance) -> str:

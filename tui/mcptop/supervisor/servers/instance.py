@@ -11,21 +11,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from mcptop.catalog.filing import Filing
 from mcptop.catalog.key import LaunchKey
 from mcptop.catalog.lookup import Hit, Miss, lookup
 from mcptop.catalog.stand_in import stand_in
 from mcptop.catalog.store import CatalogEntry, CatalogStore
+from mcptop.catalog.writer import CatalogWriter
 from mcptop.control import status
-from mcptop.gateway import heap
-from mcptop.gateway.calls import CallLog
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.lists import TOOLS, WholeList
-from mcptop.gateway.message import Message
-from mcptop.gateway.opening import Caller
-from mcptop.gateway.replay import Script
-from mcptop.gateway.session import SUBSCRIBED, Downstream, Phase, Session
-from mcptop.gateway.streams import HIGH_WATER
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.calls import CallLog
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.session.lists import TOOLS, WholeList
+from mcptop.gateway.session.opening import ClientIdentity
+from mcptop.gateway.session.session import SUBSCRIBED, Downstream, Phase, Session
 from mcptop.history.logbook import Logbook
 from mcptop.lifecycle import events
 from mcptop.lifecycle.effects import Refuse, Stop
@@ -36,6 +34,8 @@ from mcptop.lifecycle.sleep import Evidence, Facts, window_of
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.measure import evidence
 from mcptop.measure.backend import current_system
+from mcptop.pipes import heap
+from mcptop.pipes.streams import HIGH_WATER
 from mcptop.process.identity import pid_of
 from mcptop.process.snapshot import Snapshot
 from mcptop.redaction import Mask
@@ -100,7 +100,7 @@ class Instance:
         server: Parent,
         launcher: Launcher,
         downstream: Downstream,
-        script: Script,
+        client_state: ClientState,
         client: Client | None = None,
         *,
         first_reason: str | None = None,
@@ -111,7 +111,7 @@ class Instance:
         self.client = client
         self.now = server.clock.now
         self.session = Session(
-            self, downstream, server.calls, script, may_change_era=may_change_era
+            self, downstream, server.calls, client_state, may_change_era=may_change_era
         )
         self.observer = Observer(weakref.proxy(self), server.logbook)
         self.record = InstanceRecord(
@@ -120,12 +120,14 @@ class Instance:
             fingerprint=launcher.fingerprint,
             scope=launcher.scope,
             # Its client was connected before the supervisor restarted.
-            asleep=client is not None and script.is_settled and not self.session.awaits_events,
+            asleep=client is not None
+            and client_state.is_settled
+            and not self.session.awaits_events,
             next_reason=first_reason,
         )
         self.generation: Generation | None = None
         self.vitals: Vitals | None = None
-        self.filing: Filing | None = None
+        self.filing: CatalogWriter | None = None
         """Stores its generation's answers in the catalog, if it has `lazy = true`."""
         self._idle: IdleWatch | None = None
         self._before_calls: BeforeCalls | None = None
@@ -142,11 +144,13 @@ class Instance:
         self._unfinished_stop: Stop | None = None
         server.add(self)
         if self.record.asleep:
-            self.resume(script)
+            self.resume(client_state)
 
-    def resume(self, script: Script) -> None:
+    def resume(self, client_state: ClientState) -> None:
         """Replaces a generation that the last supervisor ran, since it may have been at work."""
-        if not (script.asleep or self.policy.lazy or self.record.generation or self.record.owed):
+        if not (
+            client_state.asleep or self.policy.lazy or self.record.generation or self.record.owed
+        ):
             self.wake("it was awake when the last supervisor ended")
 
     @property
@@ -221,7 +225,7 @@ class Instance:
         with isolated():
             self.observer.on_spawn(record)
             if self.policy.lazy:
-                self.filing = Filing(server.catalog, self.key, self.mask)
+                self.filing = CatalogWriter(server.catalog, self.key, self.mask)
             self._idle = IdleWatch(self.key.launch_paths())
         entry = LedgerEntry(
             server=server.name,
@@ -259,7 +263,7 @@ class Instance:
             with isolated():
                 self.filing.begin_work()
                 if self.latest.cause is Cause.CRASHED and not self.latest.was_ready:
-                    self.filing.note_failed_start()
+                    self.filing.forget()
         self.finish_stop()
 
     def finish_stop(self) -> None:
@@ -281,7 +285,7 @@ class Instance:
 
     def refuse(self, refusal: Refuse) -> None:
         text = self.server.describe(refusal.message)
-        if self.session.waiting and self.session.script.protocol is None:
+        if self.session.waiting and self.session.client_state.protocol is None:
             # Codex reports a refused handshake without its message, but logs stderr.
             self.pass_on_stderr(text.encode(errors="replace") + b"\n")
         self.session.refuse(refusal.obstacle, text)
@@ -317,27 +321,29 @@ class Instance:
     def on_request(self, request: Message) -> None:
         if self.filing is not None:
             with isolated():
-                self.filing.note_request(request)
+                self.filing.begin_request(request)
         if self.generation is not None:
             self.generation.keeper.notes.call_began(request)
 
     def on_outcome(self, request: Message, outcome: status.Outcome) -> None:
         if self.filing is not None:
             with isolated():
-                self.filing.note_outcome(request)
+                self.filing.end_request(request)
         self.observer.call_ended(request, outcome)
         if self.generation is not None:
             self.generation.keeper.notes.call_ended(request, outcome)
 
-    def on_opening_answer(self, asker: Script, question: str, answer: Message) -> None:
+    def on_opening_answer(self, asker: ClientState, question: str, answer: Message) -> None:
         if self.filing is not None:
             with isolated():
-                self.filing.note_answer(asker, question, answer, is_fresh=not self.session.was_used)
+                self.filing.store_answer(
+                    asker, question, answer, is_fresh=not self.session.was_used
+                )
 
-    def on_list(self, asker: Script, listing: WholeList) -> None:
+    def on_list(self, asker: ClientState, listing: WholeList) -> None:
         with isolated():
             if self.filing is not None:
-                self.filing.note_list(asker, listing)
+                self.filing.store_list(asker, listing)
             if listing.method == TOOLS:
                 self.observer.on_tools(asker, listing)
                 asyncio.get_running_loop().call_soon(self._note_started, self._idle, True)
@@ -351,7 +357,7 @@ class Instance:
             # However recently it was measured, its tree may not have been whole.
             self.vitals.measured_at = self.liveness.slow_start = None
             self._has_been_ready = True
-            protocol = self.session.script.protocol
+            protocol = self.session.client_state.protocol
             self.generation.note_ready(protocol and self.generation.mask(protocol)[:40])
             message = f"speaks {self.generation.protocol}" if protocol else "it answers"
             self.server.handle(events.Ready(self.record, message))
@@ -385,7 +391,7 @@ class Instance:
     def mask(self) -> Mask:
         return self.launcher.mask
 
-    def _look_up(self, caller: Caller, question: str) -> Hit | Miss:
+    def _look_up(self, caller: ClientIdentity, question: str) -> Hit | Miss:
         """Misses wherever a real start would not simply succeed now."""
         lifecycle, now, policy = self.server.lifecycle, self.now(), self.policy
         if self.record.closed or lifecycle.barrier(self.record, now) is not None:
@@ -418,7 +424,7 @@ class Instance:
         return crashed and self.superseded_at is None and bool(self.clients())
 
     def restart(self, reason: str, *, drain: bool = True) -> None:
-        if self.session.script.is_settled:
+        if self.session.client_state.is_settled:
             self.server.handle(events.Restart(self.record, reason, drain))
         else:
             # With no handshake to replay, a successor could not get ready before its client speaks.
@@ -459,7 +465,7 @@ class Instance:
         assert record is not None
         self.generation = self.vitals = self._unfinished_stop = None
         self.liveness.clear()
-        heap.note_churn(asyncio.get_running_loop())
+        heap.trim_later(asyncio.get_running_loop())
         filing, self.filing, self._idle, self._before_calls = self.filing, None, None, None
         if filing is not None:
             with isolated():
@@ -488,7 +494,7 @@ class Instance:
         if vitals.processes and self.generation.record.state is READY:
             self.footprint = sum(process.size or 0 for process in vitals.processes)
             if self.filing is not None:
-                self.filing.note_footprint(self.footprint, is_fresh=not self.session.was_used)
+                self.filing.store_footprint(self.footprint, is_fresh=not self.session.was_used)
 
     # At every tick.
 
@@ -515,7 +521,7 @@ class Instance:
     def sleep_facts(self) -> Facts:
         """Describes the instance from what was last measured."""
         session, now, vitals = self.session, self.now(), self.vitals
-        server, idle = session.server, now - session.last_active
+        server, idle = session.generation, now - session.last_active
         superseded_for = None if self.superseded_at is None else now - self.superseded_at
         gone_at, before = self._host_gone_at, self._before_calls
         # With `lazy` off, a client hears of a changed list at once and not at the next start.
@@ -531,7 +537,7 @@ class Instance:
             used=self.is_used,
             resident=self.record.resident,
             in_a_call=session.waiting or session.busy,
-            anchor=session.anchor or (SUBSCRIBED if keeps_listening else None),
+            anchor=session.open_work or (SUBSCRIBED if keeps_listening else None),
             superseded_for=idle if self.is_shared and not self.clients() else superseded_for,
             deserted_for=now - gone_at if gone_at and session.last_active <= gone_at else None,
             pushes=server.pushes,
@@ -581,12 +587,14 @@ class Instance:
                 self.filing.end_work()
                 # Its client may leave before the first measurement.
                 sizes = (current_system().unshared_memory(pid_of(m)) for m in self.members())
-                self.filing.note_footprint(sum(filter(None, sizes)), is_fresh=False)
+                self.filing.store_footprint(sum(filter(None, sizes)), is_fresh=False)
             if idle is not None and not idle.has_listed:
                 pids, first = list(map(pid_of, self.members())), self.generation.keeper.pid
                 idle.note_started(evidence.cpu_seconds(pids, first or 0), has_listed=has_listed)
                 if has_listed:
-                    self.server.note_start(self.launcher.command, self.session.server.start_seconds)
+                    self.server.note_start(
+                        self.launcher.command, self.session.generation.start_seconds
+                    )
 
     def describe_generation(self) -> status.Generation | None:
         if (record := self.record.generation) is None:

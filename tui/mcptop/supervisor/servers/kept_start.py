@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Raw
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway.interfaces import Client, Party
-from mcptop.gateway.message import Kind, Message
-from mcptop.gateway.opening import GREETINGS
-from mcptop.gateway.replay import Script
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client, Party
+from mcptop.gateway.session.opening import GREETINGS
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import DEFAULT_START_TIMEOUT
 from mcptop.lifecycle.records import READY, STARTING
@@ -31,7 +31,7 @@ MAX_UNHEARD = 64
 class Ends:
     """What a private instance's session sees as its client. A kept start gets another."""
 
-    def __init__(self, client: Client, remember: Callable[[Script], None]) -> None:
+    def __init__(self, client: Client, remember: Callable[[ClientState], None]) -> None:
         self.deliver: Callable[[Message], None] = client.deliver
         self.remember = remember
 
@@ -63,7 +63,7 @@ class KeptStart:
         self._unheard: deque[Message] = deque(maxlen=MAX_UNHEARD)
         self._new_ids: dict[Hashable, Raw] = {}
         self._deliver: Callable[[Message], None] = self._unheard.append
-        ends.deliver, ends.remember = self._from_server, lambda script: None
+        ends.deliver, ends.remember = self._from_server, lambda client_state: None
 
     @staticmethod
     def of(instance: Instance, ends: Ends) -> "KeptStart | None":
@@ -97,11 +97,11 @@ class KeptStart:
         return self._twin_of(request) is not None or self._was_refused(request)
 
     def hand_to(
-        self, client: Client, launcher: Launcher, remember: Callable[[Script], None]
+        self, client: Client, launcher: Launcher, remember: Callable[[ClientState], None]
     ) -> None:
         self.instance.client, self.instance.launcher = client, launcher
         self._deliver, self.ends.remember = client.deliver, remember
-        remember(self.instance.session.script)
+        remember(self.instance.session.client_state)
         while self._unheard:
             client.deliver(self._unheard.popleft())
 

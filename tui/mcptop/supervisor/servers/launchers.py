@@ -24,10 +24,10 @@ from mcptop.catalog.key import LaunchKey
 from mcptop.cmdline.targets import derived_name, earlier_names
 from mcptop.config.loader import load
 from mcptop.config.model import ConfigError, ServerSpec
-from mcptop.gateway.streams import StderrWriter
-from mcptop.gateway.values import digest
+from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.lifecycle.definition import Definition, fingerprint
 from mcptop.measure.meter import shown_command
+from mcptop.pipes.streams import StderrWriter
 from mcptop.process import wire
 from mcptop.process.backend import system
 from mcptop.process.identity import identify_local, pid_of

@@ -6,8 +6,8 @@ servers die of one, or take it for use.
 
 from typing import Protocol
 
-from mcptop.gateway.opening import GREETINGS
-from mcptop.gateway.session import Phase, Session
+from mcptop.gateway.session.opening import GREETINGS
+from mcptop.gateway.session.session import Phase, Session
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import READY, GenerationRecord
 from mcptop.supervisor.generations.generation import Generation
@@ -65,7 +65,7 @@ class Liveness:
     def check(self, generation: Generation, now: float) -> None:
         """While its session is relaying."""
         session = self._instance.session
-        if generation.record.state is READY and session.script.is_settled:
+        if generation.record.state is READY and session.client_state.is_settled:
             if generation.is_unheard:
                 session.own.mark_heard()
             self._ping(now)
@@ -82,7 +82,7 @@ class Liveness:
             return
         interval = PING_INTERVAL if hang_timeout is None else min(PING_INTERVAL, hang_timeout / 4)
         if own.last_ping is None or now - max(own.last_ping, own.last_heard) >= interval:
-            own.ping(instance.session.script)
+            own.ping(instance.session.client_state)
         silence = own.silence(now)
         if hang_timeout is not None and silence >= hang_timeout:
             instance.on_died(f"no answer within hang_timeout ({format_duration(hang_timeout)})")

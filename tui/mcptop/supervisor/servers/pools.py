@@ -14,13 +14,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mcptop.gateway import message as rpc
-from mcptop.gateway import opening
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.message import Kind, Message
-from mcptop.gateway.pool import ROOTS, ROOTS_CHANGED, PoolBoard, roots_in
-from mcptop.gateway.replay import Script
-from mcptop.gateway.switchboard import Member
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.session import opening
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.sharing.pool import ROOTS, ROOTS_CHANGED, PoolSwitchboard, roots_in
+from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause
@@ -36,12 +36,14 @@ MAX_HELD = 256
 class PoolInstance(Instance):
     is_shared = is_pooled = True
 
-    def __init__(self, server: Parent, group: "Group", launcher: Pooled, script: Script) -> None:
-        self.board = PoolBoard(group.note_roots_asked)
+    def __init__(
+        self, server: Parent, group: "Group", launcher: Pooled, client_state: ClientState
+    ) -> None:
+        self.board = PoolSwitchboard(group.note_roots_asked)
         self.shims = launcher.shims
         self.group = group
         self._has_own_folder = launcher.has_own_folder
-        super().__init__(server, launcher, self.board, script)
+        super().__init__(server, launcher, self.board, client_state)
         self.board.attach_primary(self.session)
         group.pools.append(self)
 
@@ -91,8 +93,8 @@ class PooledConnection:
         shim: WaitingShim,
         identity: Hashable,
         client: Client,
-        script: Script,
-        remember: Callable[[Script], None],
+        client_state: ClientState,
+        remember: Callable[[ClientState], None],
     ) -> None:
         """`identity` stands for its launch and its sandbox. `launcher` is for a new pool."""
         self._server = server
@@ -100,15 +102,15 @@ class PooledConnection:
         self._launcher = launcher
         self._shim = shim
         self._identity = identity
-        self._member = Member(client, script, remember)
+        self._member = Member(client, client_state, remember)
         self._place: tuple[Hashable, PoolInstance] | None = None
         self._roots: str | None = None
         self._question: str | None = None
         """The id of the `roots/list` that its client has yet to answer."""
         self._held: deque[Message] = deque()
         self._timer: asyncio.TimerHandle | None = None
-        if script.is_settled:
-            self._join(script, None).resume(script)
+        if client_state.is_settled:
+            self._join(client_state, None).resume(client_state)
 
     @property
     def policy(self) -> Policy:
@@ -150,11 +152,11 @@ class PooledConnection:
 
     def _must_wait(self, message: Message) -> bool:
         """If not, the connection is in the right pool for it."""
-        script = self._member.script
+        client_state = self._member.client_state
         if message.kind is not Kind.REQUEST or message.method == rpc.PING:
             return False
-        if not script.is_settled or self._place is None:
-            self._join(opening.script_for(message, script) or script, None)
+        if not client_state.is_settled or self._place is None:
+            self._join(opening.state_at(message, client_state) or client_state, None)
         assert self._place is not None
         _, pool = self._place
         if (
@@ -174,7 +176,7 @@ class PooledConnection:
         if pool.group.pool_for(self._member, self._roots) is not pool and self._is_in_a_call:
             self._timer = asyncio.get_running_loop().call_later(MOVE_POLL, self._release)
             return True
-        self._join(script, self._roots)
+        self._join(client_state, self._roots)
         return False
 
     def _ask_for_roots(self) -> None:
@@ -193,20 +195,23 @@ class PooledConnection:
         while self._held and not self._must_wait(self._held[0]):
             self._pass_on(self._held.popleft())
 
-    def _join(self, script: Script, roots: str | None) -> PoolInstance:
+    def _join(self, client_state: ClientState, roots: str | None) -> PoolInstance:
         # A client that has not said who it is shares with nobody.
-        key = (self._identity, opening.caller_of(script) or id(self))
+        key = (self._identity, opening.identity_of(client_state) or id(self))
         group = self._groups.setdefault(key, Group())
         pool = group.pool_for(self._member, roots)
         if self._place is not None and self._place[1] is pool:
             return self._place[1]
-        if self._place is not None and self._member.script.called is not None:
+        if self._place is not None and self._member.client_state.called is not None:
             loss = "was exchanged for the process that serves this client's roots"
-            self._member.learn(replace(self._member.script, loss=loss))
+            self._member.learn(replace(self._member.client_state, loss=loss))
         if pool is None:
             # A modern server is not greeted: the client's own probe may yet be refused.
             pool = PoolInstance(
-                self._server, group, self._launcher(), Script(initialize=script.initialize)
+                self._server,
+                group,
+                self._launcher(),
+                ClientState(initialize=client_state.initialize),
             )
             pool.board.give_roots_to(self._member if roots is not None else None)
         self._leave("its last client has moved to another pool")

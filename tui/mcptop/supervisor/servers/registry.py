@@ -14,7 +14,7 @@ from mcptop.catalog.store import CatalogStore
 from mcptop.cmdline.targets import package_name
 from mcptop.config.model import Config
 from mcptop.control import status
-from mcptop.gateway.interfaces import UnknownServer
+from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState

@@ -16,7 +16,7 @@ from collections.abc import Callable, Hashable
 from mcptop.catalog.store import CatalogStore
 from mcptop.config.model import ServerSpec
 from mcptop.control import status
-from mcptop.gateway.calls import CallLog
+from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook
 from mcptop.lifecycle import events
 from mcptop.lifecycle.definition import changed_fields

@@ -4,11 +4,11 @@ The primary one always exists. One for another revision is tentative until its h
 that the server speaks it. If not, it is closed, and its clients move to the primary.
 """
 
-from mcptop.gateway.interfaces import Client
-from mcptop.gateway.message import LEGACY_REVISIONS, Message
-from mcptop.gateway.replay import own_script
-from mcptop.gateway.session import Phase, Session
-from mcptop.gateway.switchboard import Switchboard
+from mcptop.gateway.jsonrpc.message import LEGACY_REVISIONS, Message
+from mcptop.gateway.session.client_state import own_client_state
+from mcptop.gateway.session.interfaces import Client
+from mcptop.gateway.session.session import Phase, Session
+from mcptop.gateway.sharing.switchboard import Switchboard
 from mcptop.lifecycle import events
 from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.states import Cause
@@ -35,7 +35,7 @@ class SharedInstance(Instance):
             sharing.server,
             launcher,
             sharing.switchboard,
-            own_script(revision),
+            own_client_state(revision),
             first_reason=reason,
             may_change_era=is_primary,
         )
@@ -53,8 +53,11 @@ class SharedInstance(Instance):
 
     def handshake_succeeded(self) -> None:
         primary = self.sharing.primary
-        if self.tentative and self.session.script.protocol == primary.session.script.protocol:
-            self._give_up(f"it answers with {self.session.script.protocol} instead")
+        if (
+            self.tentative
+            and self.session.client_state.protocol == primary.session.client_state.protocol
+        ):
+            self._give_up(f"it answers with {self.session.client_state.protocol} instead")
             return
         self.tentative = False
         if self is primary:
@@ -95,7 +98,7 @@ class SharedInstance(Instance):
         self.server.handle(events.Close(self.record, Cause.RELEASED, reason))
         self.sharing.switchboard.withdraw(self.session)
         if self.filing is not None:
-            self.filing.note_unspoken(self.revision)
+            self.filing.store_unspoken(self.revision)
 
 
 class Sharing:

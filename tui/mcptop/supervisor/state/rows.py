@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from mcptop.control.status import Generation, LogLine
-from mcptop.gateway.replay import Script
-from mcptop.gateway.storing import as_text, from_text, without
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.storing import as_text, from_text, without
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.redaction import MASK, is_secret_name, redact_text
 
@@ -61,12 +61,12 @@ class SavedSession(Struct, frozen=True, kw_only=True):
     """What may be a secret was left out. Older rows have a mask in its place."""
 
     @staticmethod
-    def of(shim: str | None, script: Script, secrets: tuple[str, ...]) -> "SavedSession":
+    def of(shim: str | None, script: ClientState, secrets: tuple[str, ...]) -> "SavedSession":
         def is_secret(name: str, text: str) -> bool:
             return is_secret_name(name) or redact_text(text, secrets) != text
 
         return SavedSession(shim=shim, script=as_text(without(script, is_secret)), is_exact=True)
 
-    def read(self) -> Script:
+    def read(self) -> ClientState:
         script = from_text(self.script)
         return script if self.is_exact else without(script, lambda _, text: MASK in text)

@@ -1,0 +1,166 @@
+"""Stores what one generation says during an opening.
+
+A generation opens its entry as it is spawned, with its files stamped before it can have read them.
+It files answers only while that entry stands, and only until a call has reached it. A later answer
+that differs from the stored one removes it.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mcptop.catalog import secrets
+from mcptop.catalog.key import LaunchKey, Stamps
+from mcptop.catalog.store import Answer, CatalogEntry, CatalogStore, caller_key
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.lenient_json import digest
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.lists import (
+    LISTS,
+    REFUSED,
+    TOOLS,
+    UNREAD,
+    WholeList,
+    is_unoffered,
+    items_of,
+)
+from mcptop.gateway.session.opening import GREETINGS, identity_of
+from mcptop.redaction import Mask
+
+MAX_CALLERS = 8
+MAX_QUESTIONS = 32
+FOOTPRINT_DRIFT = 0.1
+
+
+class CatalogWriter:
+    def __init__(self, store: CatalogStore, key: LaunchKey, mask: Mask) -> None:
+        entry, stamps = store.get(key), key.stamps()
+        if entry is None or entry.changed_files(stamps):
+            written = entry.written if entry else set()
+            token = os.urandom(8).hex()
+            entry = CatalogEntry(token=token, tags=key.tags, stamps=stamps, written=written)
+            store.put(key, entry)
+        self._store = store
+        self._key = key
+        self._mask = mask
+        self._token = entry.token
+        self._watched: Stamps = {label: stamps.get(label, "") for label in key.data_labels()}
+        """The files that the server may write, as they were when it last began to work."""
+        self._open_requests = 0
+
+    # Answers.
+
+    def store_answer(
+        self, asker: ClientState, question: str, answer: Message, *, is_fresh: bool
+    ) -> None:
+        """Takes the answer to anything but a list. For a listen, that is its acknowledgement."""
+        if question.startswith(rpc.LISTEN):
+            if answer.method == rpc.LISTENING:
+                content = digest(rpc.decode(answer.params.get("notifications")))
+                self._file(asker, question, [answer], content, keeps=True)
+            return
+        content = REFUSED if answer.is_error else digest(rpc.decode(answer.envelope.get("result")))
+        keeps = not answer.is_error or _is_lasting_refusal(question, answer)
+        if question not in GREETINGS or is_fresh or not keeps:
+            self._file(asker, question, [answer], content, keeps=keeps)
+
+    def store_list(self, asker: ClientState, listing: WholeList) -> None:
+        method, content = listing.method, listing.content
+        # A server that offers no tools is usually waiting for a login.
+        is_usable = content != UNREAD and (method != TOOLS or bool(items_of(method, listing.pages)))
+        self._file(asker, method, listing.pages, content, keeps=listing.is_fresh and is_usable)
+
+    def _file(
+        self,
+        asker: ClientState,
+        question: str,
+        answers: Sequence[Message],
+        content: str,
+        *,
+        keeps: bool,
+    ) -> None:
+        if (entry := self._entry()) is None or (caller := identity_of(asker)) is None:
+            return
+        opening = entry.answers.pop(caller_key(caller), {})
+        stored = opening.get(question)
+        if stored is not None and stored.content != content:
+            del opening[question]
+            if keeps and question in LISTS:
+                # The server has changed unseen, and so may have what it tells other callers.
+                for other in entry.answers.values():
+                    other.pop(question, None)
+        has_room = len(opening) < MAX_QUESTIONS
+        if keeps and has_room and (new := self._to_store(question, answers, content)):
+            opening[question] = new
+        entry.answers[caller_key(caller)] = opening
+        if len(entry.answers) > MAX_CALLERS:
+            del entry.answers[next(iter(entry.answers))]
+        self._store.put(self._key, entry)
+
+    def _to_store(self, question: str, answers: Sequence[Message], content: str) -> Answer | None:
+        """Returns None for an answer that must not be given to another client."""
+        if secrets.repeats_any(answers, self._key.session_values):
+            return None
+        try:
+            lines = tuple(answer.line.decode() for answer in answers)
+        except UnicodeDecodeError:
+            return None
+        has_items = question in LISTS and bool(items_of(question, answers))
+        is_secret = secrets.holds_secret(answers, self._mask)
+        return Answer(lines, content, time.time(), has_items, is_secret)
+
+    # Other facts about the server.
+
+    def store_unspoken(self, revision: str) -> None:
+        if (entry := self._entry()) and revision not in entry.unspoken:
+            self._store.put(self._key, replace(entry, unspoken=entry.unspoken | {revision}))
+
+    def store_footprint(self, size: int, *, is_fresh: bool) -> None:
+        """The size of a generation that has been called counts only while no other is known."""
+        if (entry := self._entry()) is None or (entry.footprint and not is_fresh):
+            return
+        if abs(size - (entry.footprint or 0)) > FOOTPRINT_DRIFT * size:
+            self._store.put(self._key, replace(entry, footprint=size))
+
+    def forget(self) -> None:
+        self._store.forget(self._key)
+
+    # A file that changes just while the server works is taken for its log or its database.
+
+    def begin_request(self, request: Message) -> None:
+        # A listen is open for good, and the server does not work on it.
+        if self._watched and request.method != rpc.LISTEN:
+            if not self._open_requests:
+                self.begin_work()
+            self._open_requests += 1
+
+    def end_request(self, request: Message) -> None:
+        if self._open_requests and request.method != rpc.LISTEN:
+            self._open_requests -= 1
+            self.end_work()
+
+    def begin_work(self) -> None:
+        self._watched = {label: self._key.stamp_of(label) for label in self._watched}
+
+    def end_work(self) -> None:
+        before = self._watched
+        self.begin_work()
+        if written := {label for label in before if before[label] != self._watched[label]}:
+            self._watched = {label: s for label, s in self._watched.items() if label not in written}
+            if entry := self._entry():
+                self._store.put(self._key, replace(entry, written=entry.written | written))
+
+    def _entry(self) -> CatalogEntry | None:
+        entry = self._store.get(self._key)
+        return entry if entry is not None and entry.token == self._token else None
+
+
+def _is_lasting_refusal(question: str, error: Message) -> bool:
+    """True if the error says that the server does not know the request, and so will come again."""
+    if question == rpc.INITIALIZE:
+        return rpc.error_code(error) in (rpc.METHOD_NOT_FOUND, rpc.INVALID_REQUEST, -32602, -32022)
+    # Legacy servers refuse a probe with any code. Those of the Go SDK use 0.
+    return question == rpc.DISCOVER or is_unoffered(error)

@@ -1,0 +1,51 @@
+"""Who may use the port: a program on this machine that has the token, and never a web page."""
+
+import hmac
+import os
+import re
+import secrets
+from contextlib import suppress
+
+from mcptop.gateway.http.errors import HttpError
+from mcptop.gateway.http.exchange import Headers
+
+# Any port, since a tunnel has its own.
+_LOOPBACK = re.compile(rb"(?:localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+
+
+def load_token(path: str) -> bytes:
+    """The token in `path`, which is made if it is missing or empty. Raises OSError."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_mode & 0o077:
+            os.fchmod(file.fileno(), 0o600)
+        if token := file.read().strip():
+            return token
+    token, draft = secrets.token_urlsafe(32).encode(), f"{path}.new"
+    # Without a newline: some clients put the file into the header as it is.
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(token)
+    os.replace(draft, path)
+    return token
+
+
+def check_place(headers: Headers) -> None:
+    """A page that rebinds its own name to 127.0.0.1 shows in Host; any other, in Origin."""
+    host = _LOOPBACK.fullmatch(headers.get(b"host", b""))
+    if host is None:
+        raise HttpError(421, "the Host header must name 127.0.0.1 or localhost")
+    if (origin := headers.get(b"origin")) is not None:
+        page = origin.startswith(b"http://") and _LOOPBACK.fullmatch(origin, len(b"http://"))
+        if not page or page[1] != host[1]:
+            raise HttpError(403, "requests from web pages are refused: send no Origin header")
+
+
+def check_token(headers: Headers, token: bytes) -> None:
+    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+    if not (hmac.compare_digest(given.strip(), token) and scheme.lower() == b"bearer"):
+        wrong = "that token is wrong: " if given else ""
+        raise HttpError(
+            401,
+            f'{wrong}send "Authorization: Bearer" with the '
+            "token in MCPTOP_HOME/token (~/.local/state/mcptop/token by default)",
+            headers={"www-authenticate": 'Bearer realm="mcptop"'},
+        )

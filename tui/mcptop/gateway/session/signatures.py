@@ -1,0 +1,76 @@
+"""Reduces a tool's definition to what the meaning of a call depends on. No I/O.
+
+A tool's *signature* covers its parameters' names and types at every depth, which of them are
+required, the values that they allow, and the default of each flag. Order, descriptions and other
+defaults are left out, because some servers change those at every start.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.lenient_json import digest
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.lists import TOOLS, items_of, next_cursor
+
+MAX_TOOLS = 16384
+MAX_DEPTH = 32
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMAS = ("items", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
+_SETS = ("type", "required", "enum", "const", "$ref")
+
+
+def key_of(name: str) -> str:
+    """Returns what a tool is filed under. A name could be long, or hold a secret."""
+    return digest(name)[:12]
+
+
+def signature_of(tool: dict[str, Any]) -> str:
+    return digest(_shape(tool.get("inputSchema"), MAX_DEPTH))[:12]
+
+
+def tools_in(page: Message) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields the key and the definition of each tool in one page of a list."""
+    for tool in items_of(TOOLS, [page])[:MAX_TOOLS]:
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+            yield key_of(tool["name"]), tool
+
+
+def after_page(known: dict[str, str], request: Message, page: Message) -> dict[str, str]:
+    """Returns the signatures that a client has once it has read one more page."""
+    is_whole = "cursor" not in request.params and next_cursor(page) is None
+    added = {key: signature_of(tool) for key, tool in tools_in(page)}
+    return added if is_whole or len(known) > MAX_TOOLS else known | added
+
+
+def instructions_in(greeting: Message) -> str:
+    instructions = rpc.decode(greeting.result.get("instructions"))
+    return instructions if isinstance(instructions, str) else ""
+
+
+def _shape(schema: Any, depth: int) -> dict[str, object]:
+    if not isinstance(schema, dict) or not depth:
+        return {}
+    shape: dict[str, object] = {}
+    for word, value in schema.items():
+        if word in _NAMED_SCHEMAS and isinstance(value, dict):
+            shape[word] = {name: _shape(each, depth - 1) for name, each in value.items()}
+        elif word in _SCHEMAS:
+            inner = (_shape(each, depth - 1) for each in _as_list(value))
+            shape[word] = sorted(digest(each) for each in inner if each)
+        elif word == "prefixItems":
+            shape[word] = [_shape(each, depth - 1) for each in _as_list(value)]
+        elif word in _SETS:
+            shape[word] = sorted(repr(each) for each in _as_list(value) if _is_scalar(each))
+        elif word == "default" and isinstance(value, bool):
+            shape[word] = str(value)
+    # An empty `required` says the same as none.
+    return {word: value for word, value in shape.items() if value}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, dict | list)

@@ -1,0 +1,1 @@
+"""Many clients on one server process, each seeing only its own traffic. No I/O."""

@@ -1,0 +1,174 @@
+"""The stdio front: a client on the stdin and stdout that its shim handed over.
+
+The pipes outlive a supervisor. After SIGKILL the next one has the `checkpoint`: it ends a broken
+line, and answers what was open with an error. After a planned restart it also gets what was
+`unfinished`, and goes on from the very byte.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+from msgspec import Raw
+
+from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.client_state import ClientState
+from mcptop.gateway.session.interfaces import Connection
+from mcptop.gateway.session.storing import as_text
+from mcptop.gateway.stdio import half_read
+from mcptop.gateway.stdio.answer_writer import AnswerWriter
+from mcptop.gateway.stdio.checkpoint import Checkpoint
+from mcptop.gateway.stdio.client_lines import ClientLines
+from mcptop.gateway.stdio.handover import Unfinished
+from mcptop.pipes.streams import FIRST_RETRY, HIGH_WATER, LAST_RETRY, Reader, report
+
+FLUSH_PATIENCE = 2.0
+
+
+class StdioClient:
+    """Owns both fds. `on_closed` is called once, when it has let go of them."""
+
+    def __init__(
+        self,
+        host: tuple[str, int | None],
+        opened: float,
+        stdin: int,
+        stdout: int,
+        on_closed: Callable[[], None],
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        self.host, self.pid = host
+        self.opened = opened
+        self.was_hung_up = False
+        self._on_closed: Callable[[], None] | None = on_closed
+        self._loop = asyncio.get_running_loop()
+        self._connection: Connection | None = None
+        self.unfinished: Unfinished | None = None
+        """What it was in the middle of when it closed."""
+        self.unstored: ClientState | None = None
+        """Its script, if the store has only a part of that."""
+        self._checkpoint = checkpoint = checkpoint or Checkpoint()
+        self._lines = ClientLines(self._send, self._write, report, checkpoint, self._write)
+        self._writer = AnswerWriter(stdout, checkpoint)
+        self._reader = Reader(stdin, self._on_data, self._on_eof, self._should_rest, self._lines)
+        self._timer: asyncio.Handle | None = None
+
+    def resume(self, script: ClientState, unfinished: Unfinished | None) -> None:
+        """Before `serve`. For a new connection there is nothing to do but start its checkpoint."""
+        checkpoint, inherited = self._checkpoint, dict[Hashable, tuple[bytes, int]]()
+        for id, batch in checkpoint.load():
+            is_handed_over = unfinished is not None and batch == half_read.BATCH
+            if not is_handed_over and (key := rpc.key_of(Raw(id))) is not None:
+                inherited.setdefault(key, (id, max(batch, 0)))
+                checkpoint.open(key, *inherited[key])
+        self._lines.resume(unfinished.read if unfinished else None)
+        checkpoint.go_live()
+        is_mid_line = checkpoint.is_writing if unfinished is None else unfinished.is_mid_line
+        if is_mid_line:
+            self._writer.continue_line()
+            if unfinished is None:
+                self._write(b"\n")
+        for line, ids in unfinished.unwritten if unfinished else ():
+            self._write(bytes(line), keys := [rpc.key_of(Raw(id)) for id in ids])
+            for key in keys:
+                inherited.pop(key, None)
+        for listen in map(rpc.build, script.listens):
+            inherited.pop(listen.key, None)
+            self._lines.expect_answer(listen.key)
+        batches: dict[int, list[bytes]] = {}
+        for id, batch in inherited.values():
+            batches.setdefault(batch, []).append(id)
+        for batch, ids in batches.items():
+            self._lines.interrupt(ids, as_batch=batch > 0)
+
+    def serve(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @property
+    def backlog(self) -> int:
+        return self._writer.backlog
+
+    def deliver(self, message: Message) -> None:
+        if self._on_closed is not None:
+            self._lines.deliver(message)
+
+    def stop_reading(self) -> None:
+        """What the client sends from now on stays in its pipe, for the next supervisor."""
+        self._reader.close()
+        self._lines.work(math.inf)
+
+    def hang_up(self) -> None:
+        self.stop_reading()
+        self._connection = None
+        self.was_hung_up = True
+        self._finish(self._loop.time() + FLUSH_PATIENCE, FIRST_RETRY)
+
+    def close(self, reason: str) -> None:
+        if self._on_closed is None:
+            return
+        on_closed, self._on_closed = self._on_closed, None
+        if self._timer is not None:
+            self._timer.cancel()
+        self._reader.close()
+        self._note_unfinished()
+        self._writer.close()
+        self._lines.close()
+        if self._connection is not None:
+            self._connection.close(reason)
+            self._connection = None
+        on_closed()
+
+    def _note_unfinished(self) -> None:
+        if self._writer.backlog or self._lines.framer.size or self.unstored:
+            self.unfinished = Unfinished(
+                read=self._lines.half_line(),
+                unwritten=[
+                    (line, [id for key in keys if (id := self._checkpoint.id_of(key))])
+                    for line, keys in self._writer.unwritten()
+                ],
+                is_mid_line=self._checkpoint.is_writing,
+                script=as_text(self.unstored) if self.unstored else None,
+            )
+
+    def _send(self, message: Message) -> None:
+        if self._connection is not None:
+            message.sender = self.host
+            self._connection.send(message)
+
+    def _write(self, line: bytes, answered: Sequence[Hashable] = ()) -> None:
+        if not self._writer.write(line, answered) and self._on_closed is not None:
+            # Not from here: the session is in the middle of delivering this.
+            self._loop.call_soon(self.close, "the client has gone")
+
+    def _on_data(self, data: bytes) -> None:
+        if self._connection is not None:
+            self._lines.take(data, self._connection.policy.max_message)
+
+    def _should_rest(self) -> bool:
+        if self._connection is None:
+            return False
+        if self._writer.backlog < HIGH_WATER and not self._connection.congested:
+            return False
+        # While nothing is read, EOF goes unseen.
+        if self._writer.has_hung_up:
+            self.close("the client has gone")
+        return True
+
+    def _on_eof(self) -> None:
+        """A client that has said all it has to may still be listening, as a pipeline is."""
+        self._on_data(b"")
+        self._lines.work(math.inf)
+        patience = self._connection.policy.drain_timeout if self._connection else 0
+        self._finish(None if patience is None else self._loop.time() + patience, FIRST_RETRY)
+
+    def _finish(self, deadline: float | None, delay: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        owed = self._writer.backlog or (self._connection and self._connection.unanswered)
+        overdue = deadline is not None and self._loop.time() >= deadline
+        if owed and not overdue and not self._writer.has_hung_up:
+            later = min(delay * 2, LAST_RETRY)
+            self._timer = self._loop.call_later(delay, self._finish, deadline, later)
+        else:
+            self.close("the client closed its connection")

@@ -1,0 +1,1 @@
+"""Reads and writes pipes on the event loop, and shares the loop's time between them."""
