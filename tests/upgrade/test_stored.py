@@ -133,7 +133,7 @@ def test_every_stored_field_is_still_read(samples, table):
         row = msgspec.json.decode(json.dumps(released), type=ROWS[table])
         assert released_part(plain(row), released) == released
         if isinstance(session := getattr(row, "session", row), SavedSession):
-            script = json.loads(session.client_state)
+            script = json.loads(session.script)
             # `used` is read into `called`, which says that the client has state to lose.
             assert not script.pop("used") or session.read().called is not None
             assert released_part(plain(session.read()), script) == script
