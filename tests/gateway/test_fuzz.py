@@ -120,10 +120,10 @@ class Peer:
     def describe(self, predicate):
         return predicate
 
-    def party_of(self, session, request):
+    def holder_of(self, session, request):
         return session
 
-    def parties(self, session):
+    def holders(self, session):
         return [session]
 
     def call_later(self, seconds, callback):

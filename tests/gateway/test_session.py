@@ -79,10 +79,10 @@ class Client:
 
     def remember(self, script): ...
 
-    def party_of(self, session, request):
+    def holder_of(self, session, request):
         return session
 
-    def parties(self, session):
+    def holders(self, session):
         return [session]
 
 

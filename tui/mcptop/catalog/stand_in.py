@@ -22,10 +22,10 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
         return miss
     if session.offer_downstream(request):
         return None
-    party, asker = session.party_of(request), state_at(request, session.client_state)
+    holder, asker = session.holder_of(request), state_at(request, session.client_state)
     if asker is None or (caller := identity_of(asker)) is None:
         return Miss()
-    if question == RESOURCES and party is not None and party.client_state.has_listed_resources:
+    if question == RESOURCES and holder is not None and holder.client_state.has_listed_resources:
         # Resources change by themselves, so a client that asks again wants the news.
         return Miss()
     found = lookup(caller, question)

@@ -57,7 +57,7 @@ class Connection(Protocol):
     def close(self, reason: str) -> None: ...
 
 
-class Party(Protocol):
+class StateHolder(Protocol):
     """The holder of one client's script: a private session, or a member of a switchboard."""
 
     client_state: ClientState

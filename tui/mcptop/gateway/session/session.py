@@ -29,7 +29,7 @@ from mcptop.gateway.session.calls import PROGRESS, CallLog, CallRecord, Progress
 from mcptop.gateway.session.client_state import ClientState, essential_meta, own_client_state
 from mcptop.gateway.session.expectations import Refusal, without_state
 from mcptop.gateway.session.generation_facts import GenerationFacts
-from mcptop.gateway.session.interfaces import NoUpstream, Party, Upstream
+from mcptop.gateway.session.interfaces import NoUpstream, StateHolder, Upstream
 from mcptop.gateway.session.list_tracker import ListTracker, meta_text
 from mcptop.gateway.session.lists import LISTS, TOOLS, WholeList, notice_of_change
 from mcptop.gateway.session.log_messages import LOG_MESSAGE
@@ -65,10 +65,10 @@ class Downstream(Protocol):
 
     def remember(self, script: ClientState, /) -> None: ...
 
-    def party_of(self, session: "Session", request: Message) -> Party | None:
+    def holder_of(self, session: "Session", request: Message) -> StateHolder | None:
         """Returns who sent the request, or None if no client awaits its answer here."""
 
-    def parties(self, session: "Session") -> Sequence[Party]: ...
+    def holders(self, session: "Session") -> Sequence[StateHolder]: ...
 
 
 class Session:
@@ -159,8 +159,8 @@ class Session:
         sent = self.requests.sent
         return ids.among(answer.key, sent) in sent or self.own.awaits(answer)
 
-    def party_of(self, request: Message) -> Party | None:
-        return self._downstream.party_of(self, request)
+    def holder_of(self, request: Message) -> StateHolder | None:
+        return self._downstream.holder_of(self, request)
 
     # From the client.
 
@@ -214,8 +214,8 @@ class Session:
 
     def _answer_liveness_check(self, request: Message) -> bool:
         """Answers a host's health checks, so that they wake nothing. An opening is not one."""
-        greeting, party = self.greetings.get(rpc.DISCOVER), self.party_of(request)
-        is_repeated = party is not None and party.client_state.is_settled
+        greeting, holder = self.greetings.get(rpc.DISCOVER), self.holder_of(request)
+        is_repeated = holder is not None and holder.client_state.is_settled
         if (
             request.method == rpc.PING
             and self.client_state.initialize
@@ -271,32 +271,32 @@ class Session:
 
     # What a client expects of its calls.
 
-    def _caller_of(self, request: Message) -> Party | None:
+    def _caller_of(self, request: Message) -> StateHolder | None:
         """Returns who sent a call that may act on the server's state, or else None."""
-        return self.party_of(request) if expectations.acts_on_state(request) else None
+        return self.holder_of(request) if expectations.acts_on_state(request) else None
 
     def _note_call(self, request: Message) -> None:
-        party, number = self._caller_of(request), self.generation.number
-        if party and party.client_state.called != number and not self._upstream.is_stateless:
-            party.learn(replace(party.client_state, called=number, loss=None))
+        holder, number = self._caller_of(request), self.generation.number
+        if holder and holder.client_state.called != number and not self._upstream.is_stateless:
+            holder.learn(replace(holder.client_state, called=number, loss=None))
 
-    def _has_lost_state(self, party: Party) -> bool:
-        has_lost = expectations.has_lost_state(party.client_state, self.generation)
+    def _has_lost_state(self, holder: StateHolder) -> bool:
+        has_lost = expectations.has_lost_state(holder.client_state, self.generation)
         return has_lost and not self._upstream.is_stateless
 
     def _refusal_of(self, request: Message) -> Refusal | None:
-        if (party := self._caller_of(request)) is None:
+        if (holder := self._caller_of(request)) is None:
             return None
-        change = expectations.changed_definition(party.client_state, request, self.generation)
-        if self._has_lost_state(party):
-            return expectations.lost_state(party.client_state.loss, change)
+        change = expectations.changed_definition(holder.client_state, request, self.generation)
+        if self._has_lost_state(holder):
+            return expectations.lost_state(holder.client_state.loss, change)
         return change
 
     def _awaits_tools(self, request: Message) -> bool:
         """True if a call has to wait for the list of tools, which is then being fetched."""
-        party, lists = self._caller_of(request), self.generation.lists
-        if party is None or not expectations.needs_tools(
-            party.client_state, request, self.generation
+        holder, lists = self._caller_of(request), self.generation.lists
+        if holder is None or not expectations.needs_tools(
+            holder.client_state, request, self.generation
         ):
             return False
         if not lists.is_fetching_tools:
@@ -319,13 +319,13 @@ class Session:
     def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> None:
         """Judges all held calls before any client is told, since none was sent knowing of it."""
         held = [entry.request for entry in self.requests.held.values()]
-        judged = [(each, self.party_of(each), refusal_of(each)) for each in held]
-        for request, party, refusal in judged:
-            if party and refusal and (entry := self.requests.take(request.key)):
+        judged = [(each, self.holder_of(each), refusal_of(each)) for each in held]
+        for request, holder, refusal in judged:
+            if holder and refusal and (entry := self.requests.take(request.key)):
                 text = self._upstream.describe(refusal.predicate)
                 self._fail(entry, refusal.code, text, refusal.data)
                 # After the error, so that a kill in between tells the client twice and not never.
-                party.learn(refusal.told(party.client_state))
+                holder.learn(refusal.told(holder.client_state))
                 for notification in self.requests.take_followers(entry):
                     self.from_client(notification)
 
@@ -517,9 +517,9 @@ class Session:
     def open(self, generation: int) -> None:
         """A generation's pipes are connected."""
         self.generation = self._new_facts(generation, self._upstream.now())
-        for party in self._downstream.parties(self):
-            if party.client_state.asleep:
-                party.learn(replace(party.client_state, asleep=False))
+        for holder in self._downstream.holders(self):
+            if holder.client_state.asleep:
+                holder.learn(replace(holder.client_state, asleep=False))
         self.server_requests.prefix = f"mcptop-{generation}-" if self._has_spoken else None
         self._has_spoken = True
         self.own.begin(generation)
@@ -631,7 +631,7 @@ class Session:
         self.tasks.clear()
         text = self._upstream.describe(predicate)
         tells = not (self.generation.ends_untold or self._upstream.is_stateless)
-        told: list[Party] = []
+        told: list[StateHolder] = []
         for entry in self.requests.take_sent(listens_too=False):
             if died_of_probe and entry.request.method == rpc.INITIALIZE:
                 # It queued behind the probe that killed the server, so it was never read.
@@ -640,8 +640,8 @@ class Session:
                 # A client takes "no such method" as its cue to fall back to `initialize`.
                 error = self._fail(entry, rpc.METHOD_NOT_FOUND, text)
                 self._note_opening(entry.request, error, self.client_state)
-            elif tells and (party := self._caller_of(entry.request)):
-                told.append(party)
+            elif tells and (holder := self._caller_of(entry.request)):
+                told.append(holder)
                 cut_off = self._upstream.describe(expectations.cut_off(predicate))
                 self._fail(entry, Obstacle.ENDED, cut_off)
             else:
@@ -651,12 +651,12 @@ class Session:
         if told:
             refusal = expectations.lost_state(predicate)
             self._refuse_held(lambda call: refusal if self._caller_of(call) in told else None)
-        for party in self._downstream.parties(self):
-            script = replace(party.client_state, asleep=True) if slept else party.client_state
+        for holder in self._downstream.holders(self):
+            script = replace(holder.client_state, asleep=True) if slept else holder.client_state
             if script.called is not None and script.called == self.generation.number:
-                is_owed = tells and party not in told
+                is_owed = tells and holder not in told
                 script = replace(script, loss=predicate) if is_owed else without_state(script)
-            party.learn(script)
+            holder.learn(script)
         self.generation.number = None
         self.generation.lists.close()
 

@@ -86,7 +86,7 @@ class Switchboard:
     def remember(self, script: ClientState) -> None:
         """Stores nothing, since each member stores its own state."""
 
-    def parties(self, session: Session) -> list[Member]:
+    def holders(self, session: Session) -> list[Member]:
         return list(self.members)
 
     # The clients' side.
@@ -207,7 +207,7 @@ class Switchboard:
     def members_of(self, session: Session) -> list[Member]:
         return [member for member in self.members if self.current_session(member) is session]
 
-    def party_of(self, session: Session, request: Message) -> Member | None:
+    def holder_of(self, session: Session, request: Message) -> Member | None:
         """Returns who sent a request, unless the request is about to move to another session."""
         route = self._routes.get(request.key)
         return route.member if route and self._session_of(route) is session else None

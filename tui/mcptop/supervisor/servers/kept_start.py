@@ -13,7 +13,7 @@ from msgspec import Raw
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session.client_state import ClientState
-from mcptop.gateway.session.interfaces import Client, Party
+from mcptop.gateway.session.interfaces import Client, StateHolder
 from mcptop.gateway.session.opening import GREETINGS
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import DEFAULT_START_TIMEOUT
@@ -35,16 +35,16 @@ class Ends:
         self.deliver: Callable[[Message], None] = client.deliver
         self.remember = remember
 
-    def from_server(self, session: Party, message: Message) -> None:
+    def from_server(self, session: StateHolder, message: Message) -> None:
         self.deliver(message)
 
-    def intercept(self, session: Party, request: Message) -> bool:
+    def intercept(self, session: StateHolder, request: Message) -> bool:
         return False
 
-    def party_of(self, session: Party, request: Message) -> Party | None:
+    def holder_of(self, session: StateHolder, request: Message) -> StateHolder | None:
         return session
 
-    def parties(self, session: Party) -> Sequence[Party]:
+    def holders(self, session: StateHolder) -> Sequence[StateHolder]:
         return [session]
 
 
