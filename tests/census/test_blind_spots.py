@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from mcptop.census.census import Census
-from mcptop.cli import doctor
+from mcptop.cli.machine import doctor
 from mcptop.measure import lsof
 from mcptop.process import procfs, sockets_linux
 from tests.census.stage import Stage, alive

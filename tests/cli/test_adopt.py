@@ -9,8 +9,8 @@ import tomli
 import tomlkit
 from mcp import Client, StdioServerParameters
 
-from mcptop.cli import installation
 from mcptop.cli.errors import CommandError
+from mcptop.cli.setup import installation
 from tests.config.clients import BY_NAME, CLIENTS, SECRET
 from tests.support.fixtures import server_argv
 

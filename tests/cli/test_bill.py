@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from mcptop.cli import doctor_bill, doctor_report
+from mcptop.cli.machine import doctor_bill, doctor_report
 from mcptop.control import bill
 from mcptop.control.machine import (
     Copy,

@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 import mcptop
 from mcptop.cli import dispatch
-from mcptop.cli.status import show
+from mcptop.cli.running.status import show
 from mcptop.lifecycle.states import BreakerState
 from tests.support.fleet import fleet
 

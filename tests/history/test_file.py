@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from mcptop.control import messages
-from mcptop.control.past import Point
+from mcptop.control.history_messages import Point
 from mcptop.history import reader, upkeep
 from tests.history.played import DAY, MB, Play, busy_month
 from tests.support.fixtures import CHECKOUT, server_entry

@@ -4,8 +4,9 @@ import asyncio
 from math import sin
 
 import mcptop
-from mcptop.control import details, machine, messages, past, status
+from mcptop.control import details, machine, messages, status
 from mcptop.control.client import ControlClient
+from mcptop.control.history_messages import Leaves, Mark, Point, ServerTools, Tool, Trend
 from mcptop.control.status import (
     BreakerState,
     Cause,
@@ -135,7 +136,7 @@ CALLS = tuple(
     )
 )
 TOOLS = [
-    past.Tool(
+    Tool(
         name=name,
         calls=calls,
         errors=errors,
@@ -146,11 +147,11 @@ TOOLS = [
         fd_type="socket",
     )
     for name, calls, errors, latency, leaves in (
-        ("search", 276, 0, 0.0006, past.Leaves()),
-        ("query", 96, 0, 0.0005, past.Leaves(fds=2.0)),
-        ("embed", 96, 0, 0.004, past.Leaves(memory=MB)),
-        ("fetch_page", 12, 9, 2.5, past.Leaves()),
-        ("drop_table", 0, 0, None, past.Leaves()),
+        ("search", 276, 0, 0.0006, Leaves()),
+        ("query", 96, 0, 0.0005, Leaves(fds=2.0)),
+        ("embed", 96, 0, 0.004, Leaves(memory=MB)),
+        ("fetch_page", 12, 9, 2.5, Leaves()),
+        ("drop_table", 0, 0, None, Leaves()),
     )
 ]
 DETAILS = details.ProcessDetails(
@@ -216,18 +217,16 @@ def history(span):
         share = 1 - ago / 170 if ago <= 170 else 1.1 - 0.9 * ago / span
         size, fds, calls = int((12 + 75 * share) * MB), int(208 * share), 12 + 8 * sin(ago / step)
         cpu, errors = calls / 3, int(ago == 4 * step)
-        points.append(past.Point(int(NOW - ago), size, fds, cpu, 2, int(calls * step / 10), errors))
-    marks = (past.Mark(NOW - 170, Cause.CRASHED, 6), past.Mark(NOW - 0.9 * span, Cause.SLEPT, 5))
+        points.append(Point(int(NOW - ago), size, fds, cpu, 2, int(calls * step / 10), errors))
+    marks = (Mark(NOW - 170, Cause.CRASHED, 6), Mark(NOW - 0.9 * span, Cause.SLEPT, 5))
     return messages.Past(since=NOW - span, until=NOW, step=step, points=tuple(points), marks=marks)
 
 
 def trends():
     points = history(300).points
-    rising = past.Trend(
-        *(tuple(getattr(p, f) for p in points) for f in ("footprint", "fds", "cpu"))
-    )
+    rising = Trend(*(tuple(getattr(p, f) for p in points) for f in ("footprint", "fds", "cpu")))
     level = {"srv10": (45 * MB, 22, 0), "srv2": (12 * MB, 3, 0)}
-    others = {name: past.Trend(*((each,) * 30 for each in level[name])) for name in level}
+    others = {name: Trend(*((each,) * 30 for each in level[name])) for name in level}
     return {"mine": rising} | others
 
 
@@ -248,7 +247,7 @@ def answer(request):
         case messages.GetTrends():
             return messages.Trends(trends=trends())
         case messages.GetTools():
-            tools = past.ServerTools(name=request.server, definition_bytes=6000, tools=TOOLS)
+            tools = ServerTools(name=request.server, definition_bytes=6000, tools=TOOLS)
             return messages.ToolList(tools=tools)
         case messages.GetFds():
             named = details.ProcessFds(pid=857, identity="857", groups=FD_GROUPS)

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from mcptop.control.past import Mark, Point
+from mcptop.control.history_messages import Mark, Point
 from mcptop.control.status import TROUBLES, BreakerState, Cause, GenerationState, ServerState
 from mcptop.ui.alerts import alerts
 from mcptop.ui.draw.columns import Sort

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer, Machine, Verdict
-from mcptop.supervisor.guard.watch import FORGET_AFTER, MAX_NEWS, Alarms, Orphans
+from mcptop.supervisor.guard.tracking import FORGET_AFTER, MAX_NEWS, Alarms, Orphans
 
 STATES = {
     "sure": {"verdict": Verdict.ORPHAN},

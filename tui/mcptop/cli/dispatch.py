@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> int:
     try:
         try:
             args = parser.parse(arguments)
-            module, function = args.handler.split(".")
+            module, function = args.handler.rsplit(".", 1)
             code: int = getattr(importlib.import_module(f"mcptop.cli.{module}"), function)(args)
         finally:
             # Here, so that a failed write is reported below and not by the exiting interpreter.

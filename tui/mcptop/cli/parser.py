@@ -75,7 +75,7 @@ def build() -> tuple[ArgumentParser, list[str]]:
     parser.add_argument("--version", action="version", version=f"mcptop {__version__}")
     for add_option in arguments.SHARED.values():
         add_option(parser)
-    parser.set_defaults(handler="app.embed", shared=list(arguments.SHARED))
+    parser.set_defaults(handler="running.app.embed", shared=list(arguments.SHARED))
     commands = Commands(parser)
     for add_group in (_watching, _looking_back, _mending, _supervising, _machine, _setting_up):
         add_group(commands)
@@ -114,7 +114,7 @@ def parse(words: list[str]) -> Namespace:
 def _watching(commands: Commands) -> None:
     demo = commands.add(
         "demo",
-        "demo.demo",
+        "running.demo.demo",
         "watch real servers misbehave under a supervisor",
         "It needs no network or config, sees only its own processes and leaves nothing behind.",
         shared="",
@@ -125,7 +125,7 @@ def _watching(commands: Commands) -> None:
 
     attach = commands.add(
         "attach",
-        "app.attach",
+        "running.app.attach",
         "open the app on a running supervisor",
         "Quitting leaves the supervisor running.",
         shared="socket under",
@@ -133,16 +133,20 @@ def _watching(commands: Commands) -> None:
     add_switch(attach, "--read-only", help="have the supervisor refuse every change")
 
     status = commands.add(
-        "status", "status.status", "print each server's state, clients and traffic"
+        "status", "running.status.status", "print each server's state, clients and traffic"
     )
     add_switch(status, "--json", help="print everything, processes included, as JSON")
 
-    events = commands.add("events", "journal.events", "print every start and end, with its reason")
+    events = commands.add(
+        "events", "running.journal.events", "print every start and end, with its reason"
+    )
     add_server(events, "only this server's", "?")
     add_switch(events, "--json", help="print one JSON object a line")
     add_tail(events)
 
-    logs = commands.add("logs", "journal.logs", "print a server's stderr", "Secrets are masked.")
+    logs = commands.add(
+        "logs", "running.journal.logs", "print a server's stderr", "Secrets are masked."
+    )
     add_server(logs)
     add_tail(logs)
 
@@ -153,7 +157,7 @@ def _looking_back(commands: Commands) -> None:
         ("tools", "print each tool's calls, size and leaks"),
         ("report", "write up what happened, in Markdown that is safe to paste"),
     ):
-        parser = commands.add(name, f"{name}.{name}", summary, "It needs no supervisor.")
+        parser = commands.add(name, f"history.{name}.{name}", summary, "It needs no supervisor.")
         add_server(parser, "only this one", "?")
         if name != "tools":
             help = "how far to look back, such as 30m or 7d (default: 12h)"
@@ -172,7 +176,7 @@ def _looking_back(commands: Commands) -> None:
 def _mending(commands: Commands) -> None:
     kill = commands.add(
         "kill",
-        "actions.kill",
+        "running.actions.kill",
         "end a server's generation, with every process in it",
         "A server that is still wanted gets a new generation; `pin` keeps it off.",
     )
@@ -191,10 +195,10 @@ def _mending(commands: Commands) -> None:
         ("pin", "stop a server and keep it off", "The pin outlasts the supervisor."),
         ("unpin", "let a pinned server run again", ""),
     ):
-        add_server(commands.add(name, f"actions.{name}", summary, details))
+        add_server(commands.add(name, f"running.actions.{name}", summary, details))
     setter = commands.add(
         "set",
-        "set.set_key",
+        "setup.set.set_key",
         "write one policy key of a server into the config",
         "Comments are kept, and a running supervisor applies it. For example: "
         "mcptop set browser lazy false",
@@ -208,7 +212,7 @@ def _mending(commands: Commands) -> None:
 def _supervising(commands: Commands) -> None:
     serve = commands.add(
         "serve",
-        "serve.serve",
+        "running.serve.serve",
         "run the supervisor in the foreground",
         "It logs to stderr. SIGHUP reloads the config; SIGTERM and Ctrl-C stop it.",
         shared="config socket under",
@@ -216,15 +220,15 @@ def _supervising(commands: Commands) -> None:
     _add_http(serve)
     commands.add(
         "reload",
-        "actions.reload",
+        "running.actions.reload",
         "read the config again",
         "Only servers whose command, args, env or cwd changed are replaced.",
     )
-    commands.add("shutdown", "actions.shutdown", "stop the supervisor and every server")
+    commands.add("shutdown", "running.actions.shutdown", "stop the supervisor and every server")
 
     run = commands.add(
         "run",
-        "shim.run",
+        "running.shim.run",
         "run a stdio server under supervision, for a client",
         "Put `mcptop run --` before the server's command in the client's config. The server keeps "
         "its cwd, env and sandbox, is restarted when it crashes and sleeps when it is abandoned.",
@@ -238,7 +242,7 @@ def _supervising(commands: Commands) -> None:
     )
     connect = commands.add(
         "connect",
-        "shim.connect",
+        "running.shim.connect",
         "connect a client to a server in mcptop's config",
         "Make this the server's command in the client's config. Clients then share one process.",
         shared="config socket",
@@ -252,7 +256,7 @@ def _supervising(commands: Commands) -> None:
 def _machine(commands: Commands) -> None:
     doctor = commands.add(
         "doctor",
-        "doctor.doctor",
+        "machine.doctor.doctor",
         "show what other programs' MCP servers cost, and which have leaked",
         "It needs no supervisor, changes nothing, and exits 1 if it has findings.",
         shared="under",
@@ -262,7 +266,7 @@ def _machine(commands: Commands) -> None:
 
     reap = commands.add(
         "reap",
-        "doctor.reap",
+        "machine.doctor.reap",
         "end the orphaned servers that doctor finds",
         "Without --yes it only lists them.",
         shared="under",
@@ -273,7 +277,9 @@ def _machine(commands: Commands) -> None:
 
 
 def _setting_up(commands: Commands) -> None:
-    check = commands.add("check", "check.check", "read a config and list its servers", "", "config")
+    check = commands.add(
+        "check", "setup.check.check", "read a config and list its servers", "", "config"
+    )
     add_switch(check, "--json", help="print them as JSON")
     add_switch(check, "--probe", help="also start each one once and list its tools")
 
@@ -281,7 +287,9 @@ def _setting_up(commands: Commands) -> None:
         ("adopt", "put a client's servers behind `mcptop run`", "a project's only when named"),
         ("restore", "undo `adopt`", "also any that `adopt` changed"),
     ):
-        edit = commands.add(name, f"adopt.{name}", summary, "Without --yes it shows the diff.", "")
+        edit = commands.add(
+            name, f"setup.adopt.{name}", summary, "Without --yes it shows the diff.", ""
+        )
         help = f"a client's config (default: all in your home; {others})"
         arguments.completes_files(
             edit.add_argument("files", nargs="*", type=arguments.path, metavar="FILE", help=help)
@@ -289,14 +297,17 @@ def _setting_up(commands: Commands) -> None:
         add_switch(edit, "-y", "--yes", help="write the changes")
 
     service = commands.add(
-        "service", "service.service", "print a unit that keeps `serve` running", shared="config"
+        "service",
+        "running.service.service",
+        "print a unit that keeps `serve` running",
+        shared="config",
     )
     service.add_argument("manager", choices=("systemd", "launchd"), help="Linux or macOS")
     _add_http(service)
 
     completion = commands.add(
         "completion",
-        "completion.completion",
+        "setup.completion.completion",
         "print a shell completion script",
         'For bash, put eval "$(mcptop completion bash)" in ~/.bashrc. '
         "For zsh, save it as _mcptop in a folder of your fpath.",

@@ -12,7 +12,7 @@ import msgspec
 
 from mcptop import home
 from mcptop.cli.errors import CommandError
-from mcptop.cli.recorded import unknown_server, warn
+from mcptop.cli.history.query import unknown_server, warn
 from mcptop.control.status import Event, LogLine
 from mcptop.supervisor.state.rows import SavedHistory, SavedServer
 from mcptop.supervisor.state.store import FILE_NAME, SCHEMA_VERSION, Table

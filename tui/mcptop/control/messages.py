@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from mcptop.control.details import Origin, ProcessDetails, ProcessFds
+from mcptop.control.history_messages import Mark, Point, ServerTools, Trend
 from mcptop.control.machine import Machine
-from mcptop.control.past import Mark, Point, ServerTools, Trend
 from mcptop.control.status import VERSION, Call, Event, LogLine, OpenEnum, Status
 
 SIGNALS = ("TERM", "KILL", "INT", "HUP", "QUIT", "ABRT", "USR1", "USR2", "STOP", "CONT")

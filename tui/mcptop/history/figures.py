@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mcptop.control.past import Point, ServerTools
+from mcptop.control.history_messages import Point, ServerTools
 from mcptop.control.status import VERSION
 
 

@@ -13,7 +13,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from mcptop.control.past import Leaves, Mark, Point, ServerTools, Tool
+from mcptop.control.history_messages import Leaves, Mark, Point, ServerTools, Tool
 from mcptop.control.status import Cause
 from mcptop.history import schema
 from mcptop.history.figures import History, Level, PastEvent, PastGeneration, ServerHistory, Tools

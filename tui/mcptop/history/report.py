@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from mcptop import __version__
-from mcptop.control.past import Tool
+from mcptop.control.history_messages import Tool
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory
 from mcptop.history.markdown import holder, quoted, table

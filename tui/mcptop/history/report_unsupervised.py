@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from mcptop.control.history_messages import Point
 from mcptop.control.machine import NO_HOST
-from mcptop.control.past import Point
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, ServerHistory
 from mcptop.history.markdown import holder, quoted, table

@@ -7,7 +7,7 @@ anyway, so sparklines and the newest part of a graph are drawn from those.
 from collections import deque
 from collections.abc import Sequence
 
-from mcptop.control.past import Point, Trend
+from mcptop.control.history_messages import Point, Trend
 from mcptop.control.status import Process, Server, Status
 
 SPAN = 300

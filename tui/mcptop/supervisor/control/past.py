@@ -10,8 +10,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from mcptop.control import messages
+from mcptop.control.history_messages import ServerTools, Trend, columns
 from mcptop.control.messages import Refusal, Refused, Reply
-from mcptop.control.past import ServerTools, Trend, columns
 from mcptop.history import reader
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report

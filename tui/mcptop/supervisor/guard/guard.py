@@ -19,7 +19,7 @@ from mcptop.control.status import EventKind
 from mcptop.history.holdings import HoldingTracker
 from mcptop.history.rows import CensusRows
 from mcptop.supervisor.generations.children import Child, Children
-from mcptop.supervisor.guard.rounds import Order, Round, Survey
+from mcptop.supervisor.guard.messages import Order, Round, Survey
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.tasks import Tasks
 

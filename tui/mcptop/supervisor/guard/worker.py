@@ -20,8 +20,8 @@ from mcptop.control.machine import Machine
 from mcptop.control.status import EventKind
 from mcptop.process.identity import start_of
 from mcptop.redaction import redact_text
-from mcptop.supervisor.guard import watch
-from mcptop.supervisor.guard.rounds import News, Order, Round
+from mcptop.supervisor.guard import tracking
+from mcptop.supervisor.guard.messages import News, Order, Round
 from mcptop.units import format_duration
 
 MAX_PIDS = 12
@@ -33,8 +33,8 @@ class Rounds:
     def __init__(self, first: Order) -> None:
         self._census = Census(first.under, config=first.config)
         self._reaper = Reaper(first.under, self._census)
-        self._alarms = watch.Alarms()
-        self._orphans = watch.Orphans()
+        self._alarms = tracking.Alarms()
+        self._orphans = tracking.Orphans()
         self._stubborn: set[str] = set()
         """Copies that have outlasted KILL, and are not tried again."""
 
@@ -63,7 +63,7 @@ class Rounds:
             self._stubborn &= ages.keys()
             due = [each for each, age in ages.items() if age >= after]
             news += self._reap([each for each in due if each not in self._stubborn], ages)
-        return Round(survey=watch.survey(machine), problem=problem, news=news, cpu_seconds=cost)
+        return Round(survey=tracking.survey(machine), problem=problem, news=news, cpu_seconds=cost)
 
     def _unjudged(self, machine: Machine) -> set[int]:
         is_judged = self._census.work.is_judged

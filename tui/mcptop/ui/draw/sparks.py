@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import floor
 from operator import attrgetter
 
-from mcptop.control.past import Point, columns
+from mcptop.control.history_messages import Point, columns
 from mcptop.control.status import Status
 from mcptop.ui.draw.chart import round_top, sparkline
 from mcptop.ui.draw.line import Ink, Span

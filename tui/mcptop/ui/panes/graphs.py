@@ -8,7 +8,7 @@ from math import ceil
 from msgspec import Struct
 
 from mcptop.control import messages
-from mcptop.control.past import Mark, Point, columns
+from mcptop.control.history_messages import Mark, Point, columns
 from mcptop.control.status import Cause, Server
 from mcptop.ui.draw.chart import bars, merged, round_top
 from mcptop.ui.draw.gauge import compact

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from mcptop.control import messages
-from mcptop.control.past import ServerTools, Tool
+from mcptop.control.history_messages import ServerTools, Tool
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.gauge import compact
 from mcptop.ui.draw.line import Ink, Line, Span, fit, joined, wrap

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mcptop import home
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
-from mcptop.cli.installation import shorten
+from mcptop.cli.setup.installation import shorten
 from mcptop.config import discovery, setting
 from mcptop.config.adopt import save
 from mcptop.config.loader import load

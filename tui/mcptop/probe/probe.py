@@ -19,11 +19,11 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from mcptop import __version__, home
-from mcptop.cli.probe_generation import SURVIVOR_PATIENCE, ProbeGeneration, contained
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
 from mcptop.lifecycle.reasons import MAX_LINE, with_last_words
 from mcptop.measure.meter import Meter
+from mcptop.probe.generation import SURVIVOR_PATIENCE, ProbeGeneration, contained
 from mcptop.redaction import Mask, masked, secret_values
 from mcptop.units import format_duration
 

@@ -3,8 +3,8 @@
 import time
 from argparse import Namespace
 
-from mcptop.cli import recorded
-from mcptop.control.past import ServerTools, Tool
+from mcptop.cli.history import query
+from mcptop.control.history_messages import ServerTools, Tool
 from mcptop.history.phrases import NOTHING, NOTHING_YET
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
@@ -21,9 +21,9 @@ HEADER = ("TOOL", "CALLS", "ERRORS", "P50", "LAST CALL", "DEFINITION", "LEAVES B
 
 
 def tools(args: Namespace) -> int:
-    found = recorded.consult(args, Reader.tools)
+    found = query.consult(args, Reader.tools)
     if args.json:
-        recorded.print_json(found)
+        query.print_json(found)
         return 0
     if not found.servers:
         print(NOTHING_YET)
@@ -35,7 +35,7 @@ def tools(args: Namespace) -> int:
             print(f"Incomplete: {server.incomplete}.")
         shown = [tool for tool in server.tools if tool.calls or args.server]
         if shown:
-            recorded.print_table([HEADER, *map(_row, shown)], left=(0, 4, 6))
+            query.print_table([HEADER, *map(_row, shown)], left=(0, 4, 6))
     if not args.server and any(not tool.calls for each in found.servers for tool in each.tools):
         print("\n`mcptop tools SERVER` also lists those that were never called.")
     return 0

@@ -14,7 +14,7 @@ from mcptop import __version__
 from mcptop.census import findings
 from mcptop.census.reaper import Target
 from mcptop.cli.columns import aligned, clipped
-from mcptop.cli.doctor_bill import by_host, by_server
+from mcptop.cli.machine.doctor_bill import by_host, by_server
 from mcptop.control import bill
 from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
 from mcptop.process import backend

@@ -8,7 +8,7 @@ from mcptop.control.bill import copies_of
 from mcptop.control.machine import REAPABLE, Copy, Finding, Machine
 from mcptop.control.status import EventKind
 from mcptop.history.rows import Holding
-from mcptop.supervisor.guard.rounds import News, Survey
+from mcptop.supervisor.guard.messages import News, Survey
 from mcptop.units import count
 
 FORGET_AFTER = 10

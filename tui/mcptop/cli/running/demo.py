@@ -7,9 +7,9 @@ from collections.abc import Coroutine
 from contextlib import aclosing
 from typing import Any
 
-from mcptop.cli.app import require_terminal
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
-from mcptop.cli.journal import event_line
+from mcptop.cli.running.app import require_terminal
+from mcptop.cli.running.journal import event_line
 from mcptop.control import messages
 from mcptop.control.client import ControlClient
 from mcptop.demo.show import OUTCOME_TIMEOUT, SCENARIOS, Show, playing

@@ -14,8 +14,8 @@ from mcptop.census.adoption import with_adoption
 from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
-from mcptop.cli import doctor_bill, doctor_report, left_running
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
+from mcptop.cli.machine import doctor_bill, doctor_report, left_running
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
 from mcptop.measure.left_running import present_jobs

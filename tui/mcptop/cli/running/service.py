@@ -7,8 +7,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from mcptop import home
-from mcptop.cli import installation
 from mcptop.cli.errors import BAD_USAGE, CommandError
+from mcptop.cli.setup import installation
 from mcptop.config.loader import load
 from mcptop.redaction import visible
 

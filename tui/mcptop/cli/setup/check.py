@@ -15,7 +15,7 @@ from rich.text import Text
 
 from mcptop import home
 from mcptop.cli.errors import FAILED
-from mcptop.cli.installation import shell_line, shorten
+from mcptop.cli.setup.installation import shell_line, shorten
 from mcptop.config import discovery
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
@@ -25,7 +25,7 @@ from mcptop.redaction import Mask, plain_text, redact_argv
 from mcptop.units import count, format_bytes, format_duration
 
 if TYPE_CHECKING:
-    from mcptop.cli.probe import Probe
+    from mcptop.probe.probe import Probe
 
 NOTHING = "-"
 
@@ -36,7 +36,7 @@ def check(args: Namespace) -> int:
     config = Config() if is_absent else load(path)
     probes: dict[str, Probe] = {}
     if args.probe:
-        from mcptop.cli.probe import probe_all
+        from mcptop.probe.probe import probe_all
 
         probes = probe_all(config)
     if args.json:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from mcptop import home
-from mcptop.cli import installation
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
-from mcptop.cli.installation import shell_line, shorten
+from mcptop.cli.setup import installation
+from mcptop.cli.setup.installation import shell_line, shorten
 from mcptop.config import discovery
 from mcptop.config.adopt import launcher, save
 from mcptop.config.adopt.edit import quote

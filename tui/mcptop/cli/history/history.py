@@ -5,10 +5,10 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from mcptop.cli import recorded
 from mcptop.cli.errors import BAD_USAGE, CommandError
-from mcptop.cli.recorded import print_table
-from mcptop.control.past import columns
+from mcptop.cli.history import query
+from mcptop.cli.history.query import print_table
+from mcptop.control.history_messages import columns
 from mcptop.history.figures import History, PastGeneration, ServerHistory
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
@@ -36,9 +36,9 @@ def history(args: Namespace) -> int:
             )
         return read(names, now, args.since, args.generation)
 
-    past = recorded.consult(args, ask, takes_unsupervised=True)
+    past = query.consult(args, ask, takes_unsupervised=True)
     if args.json:
-        recorded.print_json(past)
+        query.print_json(past)
     elif not past.servers and args.server is None:
         print(NOTHING_YET)
     elif not past.servers:

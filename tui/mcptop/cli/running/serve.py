@@ -30,6 +30,6 @@ def serve(args: Namespace) -> int:
     )
     if code != BAD_USAGE:
         return code
-    from mcptop.cli.service import exit_for_bad_config
+    from mcptop.cli.running.service import exit_for_bad_config
 
     return exit_for_bad_config()

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from mcptop.cli import recorded
+from mcptop.cli.history import query
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
 
@@ -11,5 +11,5 @@ def report(args: Namespace) -> int:
     def write(reader: Reader, _supervised: list[str]) -> str:
         return write_report(reader, args.since, args.server, with_logs=args.with_logs)
 
-    print(recorded.consult(args, write, takes_unsupervised=True), end="")
+    print(query.consult(args, write, takes_unsupervised=True), end="")
     return 0

@@ -1,0 +1,1 @@
+"""Holds the commands that read history.db, and so need no supervisor."""

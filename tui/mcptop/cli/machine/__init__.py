@@ -1,0 +1,1 @@
+"""Holds the commands that inspect and end the servers that other programs run."""

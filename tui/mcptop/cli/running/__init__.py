@@ -1,0 +1,1 @@
+"""Holds the commands that start a supervisor or talk to a running one."""

@@ -1,0 +1,1 @@
+"""Holds the commands that read and edit configs, and shell completion."""

@@ -1,0 +1,1 @@
+"""Starts servers once, without a supervisor, to see whether they work."""
