@@ -7,7 +7,7 @@ import pytest
 
 from mcptop.census.recognise.configs import signature
 from mcptop.cmdline.parse import read_launch
-from mcptop.cmdline.targets import derived_name
+from mcptop.cmdline.targets import derived_name, earlier_names
 from mcptop.random_keys import looks_like_key
 from mcptop.redaction import redact_argv, secret_values
 from tests.support.fixtures import server_argv
@@ -80,10 +80,11 @@ def test_nearly_every_generated_key_is_recognised(alphabet):
     assert sum(looks_like_key("".join(dice.choices(alphabet, k=40))) for _ in range(500)) >= 480
 
 
-def test_a_random_word_changes_no_name_and_still_tells_two_servers_apart():
+def test_a_key_in_a_url_stays_out_of_the_name_and_still_tells_two_servers_apart():
     assert derived_name(["npx", f"tool-{HEX}"]) == f"tool-{HEX}"
     url = f"https://hosted.example/{MIXED}/sse"
-    assert derived_name(["npx", "mcp-remote", url]) == f"mcp-remote@hosted.example-{MIXED}"
+    assert derived_name(["npx", "mcp-remote", url]) == "mcp-remote@hosted.example"
+    assert earlier_names(["npx", "mcp-remote", url])[0] == f"mcp-remote@hosted.example-{MIXED}"
     one, other = (read_launch(["npx", "notes-mcp", project]) for project in (HEX, UUID))
     assert signature(one) != signature(other)
 

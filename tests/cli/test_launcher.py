@@ -99,6 +99,13 @@ def test_adopt_from_a_new_installation_renews_the_launcher_and_no_file(sandbox, 
     assert file.read_bytes() == adopted
 
 
+def test_a_variable_that_only_the_host_has_arrives_whatever_its_name(sandbox, file):
+    assert sandbox.run("adopt", "--yes").returncode == 0
+    (code := sandbox.path / "code").write_text("exit 9")
+    client = sandbox.wire(argv_in(file), env=sandbox.env | {"my-key": "1", "BASH_ENV": str(code)})
+    assert client.open().whoami("my-key")["env"] == {"my-key": "1"}
+
+
 def test_another_file_in_the_launchers_place_is_kept(sandbox, file):
     other = Path(launcher.path())
     other.parent.mkdir(parents=True)
@@ -145,5 +152,6 @@ def test_check_and_the_census_see_through_the_launcher(sandbox, file):
     assert sandbox.run("adopt", "--yes").returncode == 0
     assert argv_in(file)[0] == launcher.path()
     assert servers() == before
-    starting = ("/bin/sh", *argv_in(file))
-    assert is_mcptop(starting, read_launch(starting))
+    for shell in (["/bin/sh"], ["/bin/bash", "-p"]):
+        starting = (*shell, *argv_in(file))
+        assert is_mcptop(starting, read_launch(starting))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from mcptop.cmdline.parse import CommandLine, read_launch, read_literally
+from mcptop.random_keys import looks_like_key
 from mcptop.redaction import MASK, redact_text
 
 SEPARATOR = "@"
@@ -17,22 +18,24 @@ MAX_SEGMENT = 24
 
 def derived_name(argv: Sequence[str], cwd: str | None = None) -> str:
     """Returns the package's name, then `@` and the host and path of its first URL, if any."""
-    return _with_target(read_launch(argv, cwd))
+    return _with_target(read_launch(argv, cwd), keeps_keys=False)
 
 
 def earlier_names(argv: Sequence[str], cwd: str | None = None) -> tuple[str, ...]:
     """Returns the other names that a pin or a policy for this command may be stored under.
 
-    These are the name that mcptop 0.1.0 gave, and the names without a URL, the narrowest first.
+    These are the names that mcptop 0.2.0 and 0.1.0 gave, and then those names without a URL.
     """
-    name, literal = derived_name(argv, cwd), _with_target(read_literally(argv, cwd))
-    names = dict.fromkeys((literal, package_name(name), package_name(literal)))
+    name = derived_name(argv, cwd)
+    launches = (read_launch(argv, cwd), read_literally(argv, cwd))
+    released = [_with_target(launch, keeps_keys=True) for launch in launches]
+    names = dict.fromkeys((*released, *map(package_name, released)))
     return tuple(each for each in names if each != name)
 
 
-def _with_target(launch: CommandLine) -> str:
+def _with_target(launch: CommandLine, *, keeps_keys: bool) -> str:
     urls = (word.partition("=")[2] if word.startswith("-") else word for word in launch.args)
-    target = next(filter(None, map(_target, urls)), None)
+    target = next(filter(None, (_target(url, keeps_keys) for url in urls)), None)
     return launch.name if target is None else f"{launch.name}{SEPARATOR}{target}"
 
 
@@ -41,7 +44,7 @@ def package_name(name: str) -> str:
     return name.partition(SEPARATOR)[0]
 
 
-def _target(word: str) -> str | None:
+def _target(word: str, keeps_keys: bool) -> str | None:
     """Returns a URL's host, port and first two meaningful path parts, or None for other words."""
     try:
         url = urlsplit(redact_text(word))
@@ -51,7 +54,8 @@ def _target(word: str) -> str | None:
     if not url.scheme or not host:
         return None
     path = [part for part in url.path.split("/") if _is_meaningful(part)]
-    return "-".join([host, *([str(port)] if port else []), *path[:2]])
+    shown = [part for part in path[:2] if keeps_keys or not looks_like_key(part)]
+    return "-".join([host, *([str(port)] if port else []), *shown])
 
 
 def _is_meaningful(part: str) -> bool:

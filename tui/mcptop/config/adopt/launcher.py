@@ -15,8 +15,9 @@ import mcptop
 
 PLACE = "~/.local/share/mcptop/bin/mcptop"
 
-_OPENING = "#!/bin/sh\n# Written by `mcptop adopt`."
-_SCRIPT = """{opening} Your MCP clients launch their servers through this file.
+_MARK = "# Written by `mcptop adopt`."
+_SCRIPT = """#!{shell}
+{mark} Your MCP clients launch their servers through this file.
 # Without mcptop, it runs each server as it is. To remove it, first run `mcptop restore --yes`.
 
 # A shell resets PWD. Where the system still has the client's, that is put back.
@@ -60,8 +61,12 @@ def path() -> str:
 
 def script(program: Sequence[str]) -> bytes:
     """Returns the script for the running installation of mcptop, which `program` launches."""
+    has_bash = sys.platform == "linux" and os.path.exists("/bin/bash")
     text = _SCRIPT.format(
-        opening=_OPENING,
+        # dash drops a host's variable with a name such as `my-key`, and bash passes it on. With
+        # -p, bash runs nothing that the environment names. The sh of macOS is bash already.
+        shell="/bin/bash -p" if has_bash else "/bin/sh",
+        mark=_MARK,
         script=shlex.quote(program[0]),
         program=shlex.join(program),
         python=shlex.quote(sys.executable),
@@ -78,7 +83,7 @@ def is_current(program: Sequence[str]) -> bool:
 
 def why_unusable() -> str | None:
     """Says why the script cannot be written or run at its path, or returns None."""
-    if os.path.lexists(path()) and not _content().startswith(_OPENING.encode()):
+    if os.path.lexists(path()) and not _content().partition(b"\n")[2].startswith(_MARK.encode()):
         return "another file is in its place"
     folder = next(folder for folder in Path(path()).parents if os.path.exists(folder))
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
