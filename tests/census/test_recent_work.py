@@ -9,7 +9,7 @@ from mcptop.census import recent_work
 from mcptop.census.census import Census
 from mcptop.census.recent_work import WORKED_LATELY
 from mcptop.control.messages import Reap, Refused
-from mcptop.ui import orders
+from mcptop.ui import commands
 from tests.census.stage import Stage, alive, child, doubts
 from tests.census.test_worker import Worker
 from tests.support.waiting import until
@@ -32,7 +32,7 @@ def test_a_copy_that_has_just_opened_a_browser_is_neither_offered_nor_reaped(san
     machine = stage.doctor()
     assert doubts(machine) == {used: WORKED_LATELY, unused: None}
     assert machine.reclaimable == copy_of(machine, unused).footprint
-    (offered,) = orders.reap(machine, None, None).requests
+    (offered,) = commands.reap(machine, None, None).requests
     assert offered.identities == (copy_of(machine, unused).identity,)
     named = (copy_of(machine, used).identity,)
     assert isinstance(Worker(sandbox, Reap(identities=named, under=os.getpid())).reply(), Refused)

@@ -13,11 +13,11 @@ import mcptop.ui
 from mcptop.control.status import Fds
 from mcptop.ui.draw.chart import BARS, bars, round_top
 from mcptop.ui.draw.glyphs import showable
-from mcptop.ui.draw.line import Ink, text_of
+from mcptop.ui.draw.line import Style, text_of
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.export import save_report
-from mcptop.ui.trails import SPAN, Trails
+from mcptop.ui.recent_samples import SPAN, RecentSamples
 from tests.support.fleet import NOW, fleet
 
 
@@ -26,7 +26,7 @@ def test_a_larger_figure_is_never_a_lower_bar_and_only_zero_is_blank(values, hei
     values.sort()
     top = round_top(max([*values, 1]))
     assert values[-1] <= top <= max(1.34 * values[-1], 1)
-    lines = map(text_of, bars(values, top, height, [Ink.PLAIN] * len(values)))
+    lines = map(text_of, bars(values, top, height, [Style.PLAIN] * len(values)))
     levels = [sum(map(BARS.index, column)) for column in zip(*lines, strict=True)]
     assert all(low <= high for low, high in pairwise(levels))
     assert [bool(level) for level in levels] == [bool(value) for value in values]
@@ -44,21 +44,21 @@ def holding(time, **fds):
 
 
 def test_3_fds_and_208_differ_under_a_limit_of_20000_and_a_rise_stands_out():
-    trails = Trails()
+    samples = RecentSamples()
     for second in range(0, 1001, 5):
-        trails.add(status := holding(NOW + second, memory=3, playwright=max(second - 792, 3)))
-    few, many = (Sparks(trails, status).draw(n, "fds", 5) for n in ("memory", "playwright"))
-    assert (few.text, few.ink) == ("▁▁▁▁▁", Ink.MUTED)
-    assert (many.text[0], many.text[-1], many.ink) == ("▁", "▆", Ink.WARN)
-    assert len(trails.seen("memory", status.time)) == 1
-    assert trails.seen("playwright", status.time)[1].time >= status.time - SPAN
+        samples.add(status := holding(NOW + second, memory=3, playwright=max(second - 792, 3)))
+    few, many = (Sparks(samples, status).draw(n, "fds", 5) for n in ("memory", "playwright"))
+    assert (few.text, few.style) == ("▁▁▁▁▁", Style.MUTED)
+    assert (many.text[0], many.text[-1], many.style) == ("▁", "▆", Style.WARN)
+    assert len(samples.seen("memory", status.time)) == 1
+    assert samples.seen("playwright", status.time)[1].time >= status.time - SPAN
 
 
 def test_what_was_seen_before_a_silence_is_not_drawn_across_it():
-    trails = Trails()
-    trails.add(holding(NOW, memory=3))
-    trails.add(holding(NOW + 100, memory=3))
-    assert [point.time for point in trails.seen("memory", NOW + 100)] == [NOW + 100]
+    samples = RecentSamples()
+    samples.add(holding(NOW, memory=3))
+    samples.add(holding(NOW + 100, memory=3))
+    assert [point.time for point in samples.seen("memory", NOW + 100)] == [NOW + 100]
 
 
 def test_numbers_in_names_sort_by_their_value():

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from mcptop.control import messages
 from mcptop.control.status import InUse, Process
-from mcptop.ui import orders
+from mcptop.ui import commands
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.line import text_of
 from mcptop.ui.feed import Readings
@@ -31,8 +31,8 @@ def test_it_is_shown_although_its_server_is_idle():
 def test_only_a_forced_kill_ends_it_and_spares_the_live_generations():
     server = ServerNode(STATUS.servers[0])
     (node,) = server.children()
-    with pytest.raises(orders.NothingToDo, match="in use"):
-        orders.end_in_use(server, node, force=False)
-    order = orders.end_in_use(server, node, force=True)
+    with pytest.raises(commands.NothingToDo, match="in use"):
+        commands.end_in_use(server, node, force=False)
+    order = commands.end_in_use(server, node, force=True)
     assert order.requests == (messages.Kill(server="notes", generation=3, force=True),)
     assert order.question

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from mcptop.control import messages
 from mcptop.control.status import LeftRunning
-from mcptop.ui import orders
+from mcptop.ui import commands
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.line import text_of
 from mcptop.ui.feed import Readings
@@ -32,7 +32,7 @@ def test_it_is_shown_with_its_tool_although_its_server_is_idle():
 
 
 def test_the_order_asks_first_and_names_only_that_process():
-    order = orders.end_left_running(ServerNode(STATUS.servers[0]), JOB)
+    order = commands.end_left_running(ServerNode(STATUS.servers[0]), JOB)
     assert order.requests == (messages.EndLeftRunning(server="notes", pid=4188),)
     assert "4188" in order.question.title
 

@@ -18,8 +18,8 @@ from mcptop.ui.draw.columns import Columns, Sort
 from mcptop.ui.draw.line import Span, text_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.tab import Tab
-from mcptop.ui.tree.bill import BillNode, ItemNode
 from mcptop.ui.tree.machine import machine_tree
+from mcptop.ui.tree.totals import ServerTotalNode, TotalsNode
 from tests.census.stage import Stage
 from tests.support.fixtures import SERVERS, script_argv
 from tests.support.waiting import until
@@ -113,7 +113,7 @@ async def test_the_bill_comes_first_and_a_doubtful_orphan_says_why(sandbox):
 
 def test_the_bill_counts_doubtful_copies_apart_from_leaked_ones():
     copies = [Copy(pid=9, identity="9:1", verdict=Verdict.ORPHAN, doubt=d) for d in (None, "used")]
-    line = ItemNode(Item("fin", copies), 3, 0).line(Span(""), Columns(80, 3, 0, 90, False))
+    line = ServerTotalNode(Item("fin", copies), 3, 0).line(Span(""), Columns(80, 3, 0, 90, False))
     assert text_of(line).endswith("2 copies · 1 leaked · 1 doubtful")
 
 
@@ -126,7 +126,7 @@ def test_any_bill_is_drawn_in_the_room_that_it_is_given(machine, width, room, te
     hosts = [replace(h, cwd=text, servers=[*map(costly, h.servers)]) for h in machine.hosts]
     totals = Totals(generations=1, footprint=size or 0)
     machine = replace(machine, hosts=hosts, totals=totals, adopted=0, adoptable=(text,))
-    assert BillNode(machine, "", width, room).height <= room
+    assert TotalsNode(machine, "", width, room).height <= room
     readings = Readings(status=status_of(), machine=machine)
     assert_drawable(Tab.MACHINE, machine_tree(machine, width, room, Sort.TROUBLE), readings, width)
 

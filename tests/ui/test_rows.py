@@ -1,4 +1,4 @@
-"""The rows of each tab, the cursor on them, and what the panes and orders make of them."""
+"""The rows of each tab, the cursor on them, and what the panes and commands make of them."""
 
 import pytest
 from hypothesis import given, settings
@@ -16,8 +16,7 @@ from mcptop.control.status import (
     Status,
     Supervisor,
 )
-from mcptop.ui import orders
-from mcptop.ui.alerts import alerts
+from mcptop.ui import commands
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.frame import boxed
 from mcptop.ui.draw.line import text_of, width_of
@@ -30,6 +29,7 @@ from mcptop.ui.tree.machine import machine_tree
 from mcptop.ui.tree.outline import Outline
 from mcptop.ui.tree.processes import process_nodes, short_command
 from mcptop.ui.tree.servers import ServerNode, server_tree
+from mcptop.ui.widgets.alerts import alerts
 from tests.ui import samples
 from tests.ui.samples import NOW
 
@@ -182,10 +182,10 @@ def test_reaping_lists_what_it_sends_and_never_a_live_copy(machine):
     copies = [c for host in machine.hosts for server in host.servers for c in server.generations]
     expected = [copy for copy in copies if copy.verdict in ("orphan", "superseded")]
     if not expected:
-        with pytest.raises(orders.NothingToDo):
-            orders.reap(machine, None, 7)
+        with pytest.raises(commands.NothingToDo):
+            commands.reap(machine, None, 7)
         return
-    order = orders.reap(machine, None, 7)
+    order = commands.reap(machine, None, 7)
     (request,) = order.requests
     assert (request.identities, request.under) == (tuple(c.identity for c in expected), 7)
     assert [int(item[0].text) for item in order.question.items] == [copy.pid for copy in expected]

@@ -19,11 +19,11 @@ from msgspec.structs import replace
 
 from mcptop.ui import feed
 from mcptop.ui.app import McptopApp
+from mcptop.ui.hint import Hint
 from mcptop.ui.panes import fds_view, view
 from mcptop.ui.panes.table import PANES
 from mcptop.ui.tab import Tab
-from mcptop.ui.tiles import LEAST_WIDTH
-from mcptop.ui.tip import Tip
+from mcptop.ui.widgets.tiles import LEAST_WIDTH
 from tests.support.waiting import until_async
 from tests.ui import scene
 from tests.ui.viewer import SMALL, TILED, Viewer
@@ -74,7 +74,7 @@ def surroundings(monkeypatch):
 
 async def scene_app(**options):
     source = feed.Feed(scene.SceneClient("/nonexistent"), scene.STATUS, None)
-    source.readings.trails.begin_with(scene.trends(), scene.NOW)
+    source.readings.samples.begin_with(scene.trends(), scene.NOW)
     source._publish(machine=scene.MACHINE, events=scene.EVENTS)
     return McptopApp(source, **options)
 
@@ -144,12 +144,12 @@ async def test_a_hint_brings_the_sleeping_rows_below_its_server_into_view(surrou
     surroundings.setattr(
         scene, "STATUS", replace(scene.STATUS, servers=(*scene.STATUS.servers, *crowd))
     )
-    tips = [Tip("The first.", "trace")]
+    tips = [Hint("The first.", "trace")]
     app = await scene_app(hint=lambda _: tips[-1])
     async with app.run_test(size=SMALL) as pilot:
         viewer = Viewer(app, pilot)
         for name, in_view in (("trace", "mine"), ("a14", "memory"), ("mine", "a0")):
-            tips.append(Tip(f"About {name}.", name))
+            tips.append(Hint(f"About {name}.", name))
             app.screen.redraw()
             await viewer.sees_selected(f" {name} ")
             await viewer.sees_row(f" {in_view} ")

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 
 from mcptop.control.history_messages import Mark, Point
 from mcptop.control.status import TROUBLES, BreakerState, Cause, GenerationState, ServerState
-from mcptop.ui.alerts import alerts
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.line import Span, text_of
 from mcptop.ui.draw.timeline import Axis
 from mcptop.ui.feed import REFRESH, Readings
 from mcptop.ui.panes import graphs
-from mcptop.ui.panes.lanes import generation_lanes
+from mcptop.ui.panes.timeline import generation_lanes
 from mcptop.ui.tree.outline import FOLDED
 from mcptop.ui.tree.servers import server_tree
+from mcptop.ui.widgets.alerts import alerts
 from tests.ui.scene import NOW, STATUS, alive, over, server
 
 
@@ -107,7 +107,7 @@ def readings_at(seconds, *servers, **fields):
 
 def test_time_alone_is_drawn_at_every_other_refresh():
     shown = readings_at(0, CALM)
-    later = [readings_at(n * REFRESH, CALM, trails=shown.trails) for n in (1, 2)]
+    later = [readings_at(n * REFRESH, CALM, samples=shown.samples) for n in (1, 2)]
     assert [each.can_wait_after(shown) for each in later] == [True, False]
 
 
@@ -123,4 +123,4 @@ def test_time_alone_is_drawn_at_every_other_refresh():
 )
 def test_any_news_is_drawn_at_once(before, now, fields):
     shown = readings_at(0, before)
-    assert not readings_at(REFRESH, now, trails=shown.trails, **fields).can_wait_after(shown)
+    assert not readings_at(REFRESH, now, samples=shown.samples, **fields).can_wait_after(shown)

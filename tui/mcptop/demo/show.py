@@ -10,7 +10,7 @@ from mcptop.demo import hosting, leaking, supervising
 from mcptop.demo.scenario import Scenario
 from mcptop.demo.stage import Stage
 from mcptop.demo.tour import Tour
-from mcptop.ui.tip import Tip
+from mcptop.ui.hint import Hint
 
 _IN_ORDER: tuple[type[Scenario], ...] = (
     supervising.CrashLoop,
@@ -51,7 +51,7 @@ class Show:
                 async with asyncio.timeout(OPENING_TIMEOUT):
                     await self._stage.until(name, lambda server: server)
 
-    def tip(self, status: Status) -> Tip:
+    def tip(self, status: Status) -> Hint:
         """Returns the hint to show now, with the server, tab and pane that it is about."""
         seen = {name for name, outcome in self.outcomes.items() if outcome.done()}
         return self._tour.tip(status, seen, time.monotonic())

@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 from mcptop.control.status import ServerState, Status
 from mcptop.demo.scenario import Scenario
 from mcptop.demo.stage import find
-from mcptop.ui.tip import Tip
+from mcptop.ui.hint import Hint
 
 HIGHLIGHTS = ("crash-loop", "many-terminals", "leaky-tool")
 SECONDS_PER_HINT = 4.0
@@ -26,7 +26,7 @@ class Tour:
         self._shown_since: float | None = None
         self._shown_until = 0.0
 
-    def tip(self, status: Status, seen: Container[str], now: float) -> Tip:
+    def tip(self, status: Status, seen: Container[str], now: float) -> Hint:
         """Returns the hint to show at `now`. `seen` names the scenarios whose outcome has come."""
         for _ in range(len(self._stops) + 1):
             scenario = self._stops[0]
@@ -36,9 +36,9 @@ class Tour:
             if is_awaited and now - self._shown_since < HIGHLIGHT_TIMEOUT:
                 self._shown_until = now + SECONDS_PER_HINT
             if now < self._shown_until and (text := _hint(scenario, status)):
-                return Tip(text, scenario.server or None, scenario.tab, scenario.pane)
+                return Hint(text, scenario.server or None, scenario.tab, scenario.pane)
             self._stops, self._shown_since = [*self._stops[1:], scenario], None
-        return Tip("Press ? for the keys, and q to quit.")
+        return Hint("Press ? for the keys, and q to quit.")
 
 
 def _hint(scenario: Scenario, status: Status) -> str | None:

@@ -20,12 +20,12 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient
 from mcptop.redaction import redact_text
 from mcptop.ui import keys
-from mcptop.ui.dashboard import Dashboard
+from mcptop.ui.command_screen import CommandScreen
 from mcptop.ui.feed import Feed
+from mcptop.ui.hint import HintSource
 from mcptop.ui.palette import DARK, LIGHT, Palette, opening_theme, own_theme, palette_of
 from mcptop.ui.tab import Tab
 from mcptop.ui.terminal import TerminalDriver, silence_if_closed
-from mcptop.ui.tip import Hint
 
 
 class McptopApp(App[None]):
@@ -36,7 +36,9 @@ class McptopApp(App[None]):
         Binding("ctrl+z", "suspend_process", priority=True),
     ]
 
-    def __init__(self, feed: Feed, *, embedded: bool = False, hint: Hint | None = None) -> None:
+    def __init__(
+        self, feed: Feed, *, embedded: bool = False, hint: HintSource | None = None
+    ) -> None:
         # Under NO_COLOR, Textual would otherwise turn its own widgets black on black.
         super().__init__(TerminalDriver, ansi_color="NO_COLOR" in os.environ or None)
         self.animation_level = "none"
@@ -47,7 +49,7 @@ class McptopApp(App[None]):
         self._palettes: dict[str, Palette] = {}
         self._is_read_only = feed.client.read_only
         mode = "read-only" if feed.client.read_only else "embedded" if embedded else "attached"
-        self._make_dashboard = partial(Dashboard, feed, mode, hint)
+        self._make_screen = partial(CommandScreen, feed, mode, hint)
 
     @property
     def palette(self) -> Palette:
@@ -56,7 +58,7 @@ class McptopApp(App[None]):
         return self._palettes[self.theme]
 
     def get_default_screen(self) -> Screen[None]:
-        return self._make_dashboard()
+        return self._make_screen()
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
@@ -67,7 +69,7 @@ class McptopApp(App[None]):
             (k.command, k.label, next(iter(k.actions.values()))) for k in usable if k.command
         ]
         commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
-        for title, key, action in commands if isinstance(screen, Dashboard) else ():
+        for title, key, action in commands if isinstance(screen, CommandScreen) else ():
             yield SystemCommand(f"{title}  ({key})", "", partial(self.run_action, action, screen))
         yield SystemCommand("Choose a theme", "", self.action_change_theme)
         yield SystemCommand("Quit  (q)", "", self.action_quit)
@@ -90,7 +92,7 @@ async def connect(
     read_only: bool = False,
     embedded: bool = False,
     under: int | None = None,
-    hint: Hint | None = None,
+    hint: HintSource | None = None,
 ) -> McptopApp:
     """An app whose first frame already has data. Raises NoSupervisor."""
     client = ControlClient(socket, read_only=read_only)
@@ -104,7 +106,7 @@ async def run(
     read_only: bool = False,
     embedded: bool = False,
     under: int | None = None,
-    hint: Hint | None = None,
+    hint: HintSource | None = None,
 ) -> int:
     """Show the app until it is quit, signalled or its terminal closes. Returns the exit code."""
     app = await connect(socket, read_only=read_only, embedded=embedded, under=under, hint=hint)

@@ -11,7 +11,7 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
 from mcptop.control.machine import Machine
 from mcptop.control.status import Call, Event, LogLine, Server, ServerState, Status
-from mcptop.ui.trails import SPAN, Trails
+from mcptop.ui.recent_samples import SPAN, RecentSamples
 
 REFRESH = 1.5
 SCAN_IN_VIEW = 3.0
@@ -53,7 +53,7 @@ class Readings(Struct, frozen=True, kw_only=True):
     stderr: dict[str, tuple[LogLine, ...]] = {}
     calls: dict[str, tuple[Call, ...]] = {}
     """Like `stderr`, by server, and only for the one that was last looked at."""
-    trails: Trails = field(default_factory=Trails)
+    samples: RecentSamples = field(default_factory=RecentSamples)
 
     def can_wait_after(self, shown: "Readings") -> bool:
         """All is calm, and nothing is new but the time: that is drawn at every other refresh."""
@@ -84,7 +84,7 @@ class Feed:
         self.client = client
         self.under = under
         self.readings = Readings(status=status)
-        self.readings.trails.add(status)
+        self.readings.samples.add(status)
         self.on_change: Callable[[], None] = lambda: None
         self._arrived = asyncio.Event()
 
@@ -103,7 +103,7 @@ class Feed:
                         if self.readings.lost:
                             # The scan failed with the supervisor, and is about to be tried again.
                             self.readings = structs.replace(self.readings, scan_problem=None)
-                        self.readings.trails.add(update.status)
+                        self.readings.samples.add(update.status)
                         self._publish(
                             status=update.status, events=events, lost=None, is_stopped=False
                         )
@@ -115,13 +115,13 @@ class Feed:
                     self._publish(lost=str(error), is_stopped=is_stopped)
             await asyncio.sleep(RECONNECT)
 
-    async def begin_trails(self) -> None:
+    async def backfill_samples(self) -> None:
         """Once, and not in competition with the first frame."""
         await asyncio.sleep(REFRESH / 2)
         with suppress(NoSupervisor, RefusedError):
             request = messages.GetTrends(span=SPAN, width=SPAN // 10)
             reply = await self.client.ask(request, messages.Trends)
-            self.readings.trails.begin_with(reply.trends, self.readings.status.time)
+            self.readings.samples.begin_with(reply.trends, self.readings.status.time)
 
     async def scan(self, in_view: bool) -> None:
         interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW

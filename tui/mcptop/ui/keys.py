@@ -6,7 +6,7 @@ from itertools import zip_longest
 from msgspec import Struct
 from textual.binding import Binding, BindingType
 
-from mcptop.ui.draw.line import Ink, Line, Span, fit, joined
+from mcptop.ui.draw.line import Line, Span, Style, fit, joined
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
 
@@ -115,22 +115,22 @@ ACTIONS = {
 
 LEGEND = (
     (
-        ("─", Ink.INFO, "starting"),
-        ("━", Ink.GOOD, "ready"),
-        ("○", Ink.MUTED, "ended"),
-        ("✕", Ink.ALARM, "crash"),
-        ("3", Ink.ALARM, "three crashes"),
-        ("┄", Ink.BAD, "circuit open"),
+        ("─", Style.INFO, "starting"),
+        ("━", Style.GOOD, "ready"),
+        ("○", Style.MUTED, "ended"),
+        ("✕", Style.ALARM, "crash"),
+        ("3", Style.ALARM, "three crashes"),
+        ("┄", Style.BAD, "circuit open"),
     ),
     (
-        ("▁▂▄", Ink.MUTED, "the last minutes, or copies"),
-        ("■■·", Ink.WARN, "fds near the limit"),
-        ("◌", Ink.INFO, "went to sleep"),
+        ("▁▂▄", Style.MUTED, "the last minutes, or copies"),
+        ("■■·", Style.WARN, "fds near the limit"),
+        ("◌", Style.INFO, "went to sleep"),
     ),
     (
-        ("↑", Ink.WARN, "rising"),
-        ("~", Ink.MUTED, "assumed limit"),
-        ("claude[812] pts/3 ~/shop", Ink.INFO, "whose copy it is"),
+        ("↑", Style.WARN, "rising"),
+        ("~", Style.MUTED, "assumed limit"),
+        ("claude[812] pts/3 ~/shop", Style.INFO, "whose copy it is"),
     ),
 )
 
@@ -145,16 +145,16 @@ def help_lines(
     sections += [("Move", (*MOVE, *DETAIL[1:])), ("View", VIEW), *own, ("", ())]
     lines: list[Line] = []
     for left, right in zip(sections[::2], sections[1::2], strict=False):
-        lines.append([Span(title.ljust(HELP_COLUMN), Ink.STRONG) for title, _ in (left, right)])
+        lines.append([Span(title.ljust(HELP_COLUMN), Style.STRONG) for title, _ in (left, right)])
         pairs = zip_longest(left[1], right[1], fillvalue=Keys("", "", {}))
         lines += [[*_entry(one), *_entry(other)] for one, other in pairs]
         lines.append([])
-    lines.append([Span("Marks", Ink.STRONG)])
+    lines.append([Span("Marks", Style.STRONG)])
     for marks in LEGEND:
-        entries = [[Span(mark, ink), Span(f" {meaning}")] for mark, ink, meaning in marks]
+        entries = [[Span(mark, style), Span(f" {meaning}")] for mark, style, meaning in marks]
         lines.append(joined(entries, Span("  ")))
     return lines
 
 
 def _entry(keys: Keys) -> Line:
-    return fit([Span(keys.label.ljust(10), Ink.KEY), Span(keys.help)], HELP_COLUMN)
+    return fit([Span(keys.label.ljust(10), Style.KEY), Span(keys.help)], HELP_COLUMN)

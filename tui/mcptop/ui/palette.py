@@ -1,14 +1,14 @@
-"""How each ink looks: in mcptop's two themes, in any of Textual's, and with no colour at all."""
+"""How each style looks: in mcptop's two themes, in any of Textual's, and with no colour at all."""
 
 import os
 import sys
 
 from rich.console import Console
-from rich.style import Style
+from rich.style import Style as RichStyle
 from textual.color import Color
 from textual.theme import Theme
 
-from mcptop.ui.draw.line import Backdrop, Ink
+from mcptop.ui.draw.line import Backdrop, Style
 
 DARK = Theme(
     name="mcptop-dark",
@@ -38,10 +38,10 @@ LIGHT = Theme(
     dark=False,
 )
 TERMINAL_COLORS = "ansi-dark"
-# A warning's ink has to be brown to be read on white, and a tint of that is mud.
+# A warning's style has to be brown to be read on white, and a tint of that is mud.
 AMBER = Color(255, 190, 40)
 
-Palette = dict[tuple[Ink, Backdrop], Style]
+Palette = dict[tuple[Style, Backdrop], RichStyle]
 
 
 def opening_theme() -> str:
@@ -76,16 +76,16 @@ def palette_of(theme: Theme, no_color: bool) -> Palette:
         )
     )
     colors = {
-        Ink.MUTED: paper.blend(text, 0.6 if theme.dark else 0.68),
-        Ink.HOTKEY: text,
-        Ink.FAINT: paper.blend(text, 0.28),
-        Ink.GOOD: good,
-        Ink.WARN: warn,
-        Ink.BAD: bad,
-        Ink.ALARM: bad,
-        Ink.INFO: info,
-        Ink.ACCENT: accent,
-        Ink.KEY: accent,
+        Style.MUTED: paper.blend(text, 0.6 if theme.dark else 0.68),
+        Style.HOTKEY: text,
+        Style.FAINT: paper.blend(text, 0.28),
+        Style.GOOD: good,
+        Style.WARN: warn,
+        Style.BAD: bad,
+        Style.ALARM: bad,
+        Style.INFO: info,
+        Style.ACCENT: accent,
+        Style.KEY: accent,
     }
     backdrops = {
         Backdrop.NONE: paper,
@@ -94,42 +94,44 @@ def palette_of(theme: Theme, no_color: bool) -> Palette:
         Backdrop.GOOD: paper.blend(good, 0.12),
         Backdrop.BAD: paper.blend(bad, 0.14 if theme.dark else 0.1),
     }
-    chips = {Ink.CHIP: accent, Ink.WARN_CHIP: warn}
+    chips = {Style.CHIP: accent, Style.WARN_CHIP: warn}
     return {
-        (ink, backdrop): Style(
-            color=(paper if ink in chips else colors.get(ink, text)).rich_color,
-            bgcolor=chips.get(ink, behind).rich_color,
-            bold=ink in _BOLD,
-            underline=ink == Ink.HOTKEY,
+        (style, backdrop): RichStyle(
+            color=(paper if style in chips else colors.get(style, text)).rich_color,
+            bgcolor=chips.get(style, behind).rich_color,
+            bold=style in _BOLD,
+            underline=style == Style.HOTKEY,
         )
-        for ink in Ink
+        for style in Style
         for backdrop, behind in backdrops.items()
     }
 
 
-_BOLD = (Ink.STRONG, Ink.ALARM, Ink.KEY, Ink.CHIP, Ink.WARN_CHIP)
-_TERMINAL_INKS = {
-    "green": (Ink.GOOD,),
-    "yellow": (Ink.WARN, Ink.WARN_CHIP),
-    "red": (Ink.BAD, Ink.ALARM),
-    "cyan": (Ink.INFO,),
-    "blue": (Ink.ACCENT, Ink.KEY, Ink.CHIP),
+_BOLD = (Style.STRONG, Style.ALARM, Style.KEY, Style.CHIP, Style.WARN_CHIP)
+_TERMINAL_STYLES = {
+    "green": (Style.GOOD,),
+    "yellow": (Style.WARN, Style.WARN_CHIP),
+    "red": (Style.BAD, Style.ALARM),
+    "cyan": (Style.INFO,),
+    "blue": (Style.ACCENT, Style.KEY, Style.CHIP),
 }
 
 
 def _terminal_palette(no_color: bool) -> Palette:
     """The terminal's own colours cannot be blended, so weight and reverse video do that work."""
-    colors = {ink: name for name, inks in _TERMINAL_INKS.items() for ink in inks if not no_color}
+    colors = {
+        style: name for name, styles in _TERMINAL_STYLES.items() for style in styles if not no_color
+    }
     palette = {}
-    for ink in Ink:
+    for style in Style:
         for backdrop in Backdrop:
             selected = backdrop == Backdrop.SELECTED
-            palette[ink, backdrop] = Style(
-                color="default" if selected else colors.get(ink, "default"),
+            palette[style, backdrop] = RichStyle(
+                color="default" if selected else colors.get(style, "default"),
                 bgcolor="default",
-                bold=ink in _BOLD,
-                dim=ink in (Ink.MUTED, Ink.FAINT) and not selected,
-                underline=ink == Ink.HOTKEY,
-                reverse=selected or ink in (Ink.CHIP, Ink.WARN_CHIP),
+                bold=style in _BOLD,
+                dim=style in (Style.MUTED, Style.FAINT) and not selected,
+                underline=style == Style.HOTKEY,
+                reverse=selected or style in (Style.CHIP, Style.WARN_CHIP),
             )
     return palette

@@ -1,4 +1,4 @@
-"""A glyph, a word and an ink for each state, so that colour never has to speak alone.
+"""A glyph, a word and a style for each state, so that colour never has to speak alone.
 
 A state that a newer supervisor invented is shown by its own name.
 """
@@ -20,60 +20,60 @@ from mcptop.control.status import (
     Outcome,
     ServerState,
 )
-from mcptop.ui.draw.line import Ink, Line, Span, joined
+from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.draw.timeline import Life
 from mcptop.units import count, format_duration
 
 LONG_FOLDER = 20
 
 # Keyed by value: a word that two kinds of state share looks the same in both.
-LOOKS: dict[str, tuple[str, Ink]] = {
-    ServerState.STARTING: ("◐", Ink.INFO),
-    ServerState.RUNNING: ("●", Ink.GOOD),
-    ServerState.BACKOFF: ("↻", Ink.WARN),
-    ServerState.TRIPPED: ("✖", Ink.ALARM),
-    ServerState.PINNED: ("‖", Ink.ACCENT),
-    ServerState.DISABLED: ("–", Ink.MUTED),
-    ServerState.IDLE: ("○", Ink.MUTED),
-    ServerState.SLEEPING: ("◌", Ink.MUTED),
-    GenerationState.READY: ("●", Ink.GOOD),
-    GenerationState.DRAINING: ("◑", Ink.INFO),
-    GenerationState.STOPPING: ("◒", Ink.WARN),
-    GenerationState.STUCK: ("✖", Ink.ALARM),
-    GenerationState.ENDED: ("○", Ink.MUTED),
-    EventKind.STARTED: ("◐", Ink.INFO),
-    EventKind.CRASHED: ("✕", Ink.BAD),
-    EventKind.RESET: ("↻", Ink.ACCENT),
-    EventKind.UNPINNED: ("►", Ink.ACCENT),
-    EventKind.RELOADED: ("↻", Ink.INFO),
-    EventKind.KEPT: ("·", Ink.INFO),
-    EventKind.CHANGED: ("↻", Ink.INFO),
-    EventKind.WARNING: ("▲", Ink.WARN),
-    EventKind.FINDING: ("▲", Ink.WARN),
-    EventKind.REAPED: ("✓", Ink.INFO),
-    Outcome.PENDING: ("◐", Ink.INFO),
-    Outcome.OK: ("✓", Ink.GOOD),
-    Outcome.ERROR: ("▲", Ink.WARN),
-    Outcome.CANCELLED: ("○", Ink.MUTED),
-    Outcome.FAILED: ("✖", Ink.BAD),
-    Verdict.LIVE: ("●", Ink.GOOD),
-    Verdict.SUPERSEDED: ("▲", Ink.WARN),
-    Verdict.ORPHAN: ("✖", Ink.BAD),
+LOOKS: dict[str, tuple[str, Style]] = {
+    ServerState.STARTING: ("◐", Style.INFO),
+    ServerState.RUNNING: ("●", Style.GOOD),
+    ServerState.BACKOFF: ("↻", Style.WARN),
+    ServerState.TRIPPED: ("✖", Style.ALARM),
+    ServerState.PINNED: ("‖", Style.ACCENT),
+    ServerState.DISABLED: ("–", Style.MUTED),
+    ServerState.IDLE: ("○", Style.MUTED),
+    ServerState.SLEEPING: ("◌", Style.MUTED),
+    GenerationState.READY: ("●", Style.GOOD),
+    GenerationState.DRAINING: ("◑", Style.INFO),
+    GenerationState.STOPPING: ("◒", Style.WARN),
+    GenerationState.STUCK: ("✖", Style.ALARM),
+    GenerationState.ENDED: ("○", Style.MUTED),
+    EventKind.STARTED: ("◐", Style.INFO),
+    EventKind.CRASHED: ("✕", Style.BAD),
+    EventKind.RESET: ("↻", Style.ACCENT),
+    EventKind.UNPINNED: ("►", Style.ACCENT),
+    EventKind.RELOADED: ("↻", Style.INFO),
+    EventKind.KEPT: ("·", Style.INFO),
+    EventKind.CHANGED: ("↻", Style.INFO),
+    EventKind.WARNING: ("▲", Style.WARN),
+    EventKind.FINDING: ("▲", Style.WARN),
+    EventKind.REAPED: ("✓", Style.INFO),
+    Outcome.PENDING: ("◐", Style.INFO),
+    Outcome.OK: ("✓", Style.GOOD),
+    Outcome.ERROR: ("▲", Style.WARN),
+    Outcome.CANCELLED: ("○", Style.MUTED),
+    Outcome.FAILED: ("✖", Style.BAD),
+    Verdict.LIVE: ("●", Style.GOOD),
+    Verdict.SUPERSEDED: ("▲", Style.WARN),
+    Verdict.ORPHAN: ("✖", Style.BAD),
 }
 
 
 def badge(state: OpenEnum, words: str | None = None) -> Span:
-    glyph, ink = LOOKS.get(state, ("○", Ink.MUTED))
-    return Span(f"{glyph} {words or state.value}", ink)
+    glyph, style = LOOKS.get(state, ("○", Style.MUTED))
+    return Span(f"{glyph} {words or state.value}", style)
 
 
 def breaker_badge(breaker: Breaker) -> Span:
     tally = f"{breaker.crashes}/{breaker.max_crashes or '?'}"
     if breaker.state == BreakerState.OPEN:
-        return Span(f"● {tally}", Ink.ALARM)
+        return Span(f"● {tally}", Style.ALARM)
     if breaker.state == BreakerState.CLOSED:
-        return Span(f"○ {tally}", Ink.WARN if breaker.crashes else Ink.MUTED)
-    return Span(f"◐ {tally}", Ink.WARN)
+        return Span(f"○ {tally}", Style.WARN if breaker.crashes else Style.MUTED)
+    return Span(f"◐ {tally}", Style.WARN)
 
 
 def crash_tally(breaker: Breaker) -> str:
@@ -100,17 +100,17 @@ def story(generation: Generation, now: float) -> Line:
         if generation.state not in (GenerationState.STARTING, GenerationState.READY):
             if generation.drains_until is None:
                 return joined([[state], reason])
-            left = Span(f" {age(generation.drains_until - now)} left", Ink.WARN)
+            left = Span(f" {age(generation.drains_until - now)} left", Style.WARN)
             return joined([[state, left], reason])
         if generation.unresponsive:
-            state, since = Span("▲ unresponsive", Ink.WARN), generation.silent_since
-        lasted = [] if since is None else [Span(f" {age(now - since)}", Ink.MUTED)]
+            state, since = Span("▲ unresponsive", Style.WARN), generation.silent_since
+        lasted = [] if since is None else [Span(f" {age(now - since)}", Style.MUTED)]
         return joined([[state, *lasted], reason])
     cause = generation.cause or generation.state
     lived = format_duration((generation.ended or now) - generation.started)
     return joined(
         [
-            [badge(cause), Span(f" after {lived}", Ink.MUTED)],
+            [badge(cause), Span(f" after {lived}", Style.MUTED)],
             reason,
             stragglers(generation),
         ]
@@ -128,7 +128,7 @@ def why_it_stays(generation: Generation, instance: Instance | None) -> Line:
 
 def stragglers(generation: Generation) -> Line:
     number = generation.stragglers
-    return [Span(f"{count(number, 'straggler')} ended", Ink.WARN)] if number else []
+    return [Span(f"{count(number, 'straggler')} ended", Style.WARN)] if number else []
 
 
 def client_name(client: Client) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 from math import floor, log10, sqrt
 
-from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.ui.draw.line import Line, Span, Style
 
 BARS = " ▁▂▃▄▅▆▇█"
 EIGHTHS = 8
@@ -18,37 +18,38 @@ def round_top(peak: float) -> float:
     return next((step * unit for step in ROUND_TOPS if step * unit >= peak), peak)
 
 
-def bars(values: Sequence[float], top: float, height: int, inks: Sequence[Ink]) -> list[Line]:
-    """From zero, so that a level line looks level, and only zero is blank. An ink a value."""
+def bars(values: Sequence[float], top: float, height: int, styles: Sequence[Style]) -> list[Line]:
+    """From zero, so that a level line looks level, and only zero is blank. A style a value."""
     full = height * EIGHTHS
     levels = [max(round(full * value / top), 1) if value > 0 else 0 for value in values]
-    cells = zip(levels, inks, strict=True)
+    cells = zip(levels, styles, strict=True)
     return _stack(tuple((*cell, len(list(run))) for cell, run in groupby(cells)), full)
 
 
 @lru_cache(maxsize=32)
-def _stack(runs: tuple[tuple[int, Ink, int], ...], full: int) -> list[Line]:
+def _stack(runs: tuple[tuple[int, Style, int], ...], full: int) -> list[Line]:
     return [
         merged(
-            (BARS[max(min(level - base, EIGHTHS), 0)] * cells, ink) for level, ink, cells in runs
+            (BARS[max(min(level - base, EIGHTHS), 0)] * cells, style)
+            for level, style, cells in runs
         )
         for base in range(full - EIGHTHS, -1, -EIGHTHS)
     ]
 
 
-def sparkline(values: Sequence[float], top: float, ink: Ink) -> Span:
+def sparkline(values: Sequence[float], top: float, style: Style) -> Span:
     """Rows share a `top`. By its square root, a small row still shows a slope beside a large one.
 
     It stops short of a full cell, so that rows do not run into one another.
     """
     bar = {value: _small_bar(value / top) for value in set(values)}
-    return Span("".join(map(bar.__getitem__, values)), ink)
+    return Span("".join(map(bar.__getitem__, values)), style)
 
 
 def _small_bar(share: float) -> str:
     return BARS[max(round(7 * sqrt(min(share, 1))), 1) if share > 0 else 0]
 
 
-def merged(pieces: Iterable[tuple[str, Ink]]) -> Line:
-    by_ink = groupby(pieces, key=lambda piece: piece[1])
-    return [Span("".join([text for text, _ in run]), ink) for ink, run in by_ink]
+def merged(pieces: Iterable[tuple[str, Style]]) -> Line:
+    by_style = groupby(pieces, key=lambda piece: piece[1])
+    return [Span("".join([text for text, _ in run]), style) for style, run in by_style]

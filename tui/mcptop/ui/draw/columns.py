@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from mcptop.control.status import Fds, Process, Traffic
 from mcptop.ui.draw.gauge import WARN_FROM, compact, fd_count, fd_gauge, fd_limit, fullness
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, spread, width_of
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, spread, width_of
 from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.draw.timeline import Axis, window_label
-from mcptop.ui.trails import Key
+from mcptop.ui.recent_samples import Key
 from mcptop.units import format_bytes, format_duration
 
 STATE_WIDTH = 12
@@ -89,17 +89,17 @@ class Columns:
 
     def heading(self, name: str, tally: str, sort: Sort) -> Line:
         def title(text: str, key: Sort, layout: str) -> Span:
-            ink, arrow = (Ink.ACCENT, "▾") if key == sort else (Ink.MUTED, "")
-            return Span(format(text + arrow, layout), ink, f"sort_by('{key}')")
+            style, arrow = (Style.ACCENT, "▾") if key == sort else (Style.MUTED, "")
+            return Span(format(text + arrow, layout), style, f"sort_by('{key}')")
 
         rates = f"{'CALLS/MIN':>10}{'ERR':>5}{'P50':>8}"
         return [
             *self._cells(
                 [Span("  "), title(name, Sort.NAME, "")],
                 title("STATE", Sort.TROUBLE, ""),
-                Span(tally, Ink.MUTED),
-                [Span(window_label(self.window, self.axis.width), Ink.MUTED)],
-                [Span(rates, Ink.MUTED)],
+                Span(tally, Style.MUTED),
+                [Span(window_label(self.window, self.axis.width), Style.MUTED)],
+                [Span(rates, Style.MUTED)],
             ),
             Span("  "),
             title("FDS", Sort.FDS, f"<{self._fds_width}"),
@@ -115,10 +115,13 @@ class Columns:
         timeline: Line,
         usage: Usage,
         traffic: Traffic | None = None,
-        trail: Key | None = None,
+        series: Key | None = None,
     ) -> Line:
         rates = _rates(traffic) if self.traffic and traffic else []
-        return [*self._cells(name, state, tally, timeline, rates), *self._usage(usage, True, trail)]
+        return [
+            *self._cells(name, state, tally, timeline, rates),
+            *self._usage(usage, True, series),
+        ]
 
     def noted_row(
         self, name: Line, state: Span, tally: Span | None, timeline: Line, note: Line
@@ -130,12 +133,12 @@ class Columns:
         return spread(cells, note, self.width)
 
     def text_row(
-        self, text: Line, usage: Usage | None = None, gauge: bool = False, trail: Key | None = None
+        self, text: Line, usage: Usage | None = None, gauge: bool = False, series: Key | None = None
     ) -> Line:
         """Words that run across the columns on the left, or across all without figures."""
         if usage is None or not usage.processes:
             return text
-        return [*fit(text, self.text_width), *self._usage(usage, gauge, trail)]
+        return [*fit(text, self.text_width), *self._usage(usage, gauge, series)]
 
     def wordy_row(self, text: Line, usage: Usage) -> Line:
         """Like `text_row`, but words that need the room take that of the fds."""
@@ -155,7 +158,7 @@ class Columns:
         cells += rates if self.traffic else []
         return fit(cells, self.text_width)
 
-    def _usage(self, usage: Usage, gauge: bool, trail: Key | None) -> Line:
+    def _usage(self, usage: Usage, gauge: bool, series: Key | None) -> Line:
         fds = usage.fds
         if not usage.processes and fds.open is None:
             return []
@@ -164,25 +167,27 @@ class Columns:
         memory = "?" if usage.memory is None else format_bytes(usage.memory)
         if not usage.processes:
             cpu = memory = ""
-        cpu_ink = Ink.WARN if (usage.cpu or 0) >= BUSY_CPU else Ink.PLAIN
+        cpu_style = Style.WARN if (usage.cpu or 0) >= BUSY_CPU else Style.PLAIN
         assumed = fds.limit_assumed and gauge and not self.limits
-        quiet = Ink.PLAIN if gauge else Ink.MUTED
+        quiet = Style.PLAIN if gauge else Style.MUTED
         fd_picture, memory_picture = [Span(" " * self.gauge)], [Span(" " * self._memory_spark)]
         # Near the limit, how near matters more than how it got there.
-        if self._sparks and trail is not None and not (gauge and fullness(fds) >= WARN_FROM):
-            fd_picture = [self._sparks.draw(trail, "fds", self.gauge)]
+        if self._sparks and series is not None and not (gauge and fullness(fds) >= WARN_FROM):
+            fd_picture = [self._sparks.draw(series, "fds", self.gauge)]
         elif gauge:
             fd_picture = fd_gauge(fds, self.gauge)
-        if self._sparks and trail is not None and self._memory_spark:
-            memory_picture = [self._sparks.draw(trail, "footprint", self._memory_spark)]
+        if self._sparks and series is not None and self._memory_spark:
+            memory_picture = [self._sparks.draw(series, "footprint", self._memory_spark)]
         return [
-            Span(" ↑", Ink.WARN) if fds.forecast else Span(" ~" if assumed else "  ", Ink.MUTED),
+            Span(" ↑", Style.WARN)
+            if fds.forecast
+            else Span(" ~" if assumed else "  ", Style.MUTED),
             *fd_picture,
-            Span(f"{number.text:>5}", quiet if number.ink == Ink.PLAIN else number.ink),
+            Span(f"{number.text:>5}", quiet if number.style == Style.PLAIN else number.style),
             *(fit([fd_limit(fds)] if gauge else [], 6) if self.limits else ()),
             *([GAP, *memory_picture] if self._memory_spark else ()),
             Span(f"{memory:>8}", quiet),
-            Span(f"{cpu:>5}", Ink.MUTED if cpu in ("0%", "?") else cpu_ink),
+            Span(f"{cpu:>5}", Style.MUTED if cpu in ("0%", "?") else cpu_style),
         ]
 
 
@@ -200,6 +205,6 @@ def _rates(traffic: Traffic) -> Line:
     latency = "?" if traffic.latency_p50 is None else format_duration(traffic.latency_p50)
     return [
         Span(f"{compact(round(traffic.per_minute)):>10}"),
-        Span(f"{compact(traffic.errors):>5}", Ink.WARN if traffic.errors else Ink.MUTED),
+        Span(f"{compact(traffic.errors):>5}", Style.WARN if traffic.errors else Style.MUTED),
         Span(f"{latency:>8}"),
     ]

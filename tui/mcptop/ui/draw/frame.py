@@ -1,23 +1,23 @@
 """The box around the tree and the detail pane: its rules, its sides and its scroll bar."""
 
-from mcptop.ui.draw.line import GAP, Backdrop, Ink, Line, Span, fit, spread, tinted
+from mcptop.ui.draw.line import GAP, Backdrop, Line, Span, Style, fit, spread, tinted
 
 MARGINS = 4
 """Cells that the sides take from a line."""
 
-DASH = Span("─", Ink.FAINT)
-SIDE = Span("│", Ink.FAINT)
-THUMB = Span("┃", Ink.MUTED)
+DASH = Span("─", Style.FAINT)
+SIDE = Span("│", Style.FAINT)
+THUMB = Span("┃", Style.MUTED)
 
 
 def rule(corners: str, left: Line, right: Line, width: int) -> Line:
     """A horizontal edge with a title at either end."""
     middle = spread(left, [GAP, *right, GAP] if right else [], width - MARGINS, DASH)
-    return [Span(corners[0] + "─", Ink.FAINT), *middle, Span("─" + corners[1], Ink.FAINT)]
+    return [Span(corners[0] + "─", Style.FAINT), *middle, Span("─" + corners[1], Style.FAINT)]
 
 
 def boxed(line: Line, width: int, *, selected: bool = False, thumb: bool = False) -> Line:
-    inside = [Span("▌", Ink.ACCENT) if selected else GAP, *fit(line, width - MARGINS), GAP]
+    inside = [Span("▌", Style.ACCENT) if selected else GAP, *fit(line, width - MARGINS), GAP]
     if selected:
         inside = tinted(inside, Backdrop.SELECTED)
     return [SIDE, *inside, THUMB if thumb else SIDE]
@@ -33,4 +33,4 @@ def thumb_lines(top: int, height: int, total: int) -> range:
 
 
 def key_hint(key: str, label: str, action: str = "") -> Line:
-    return [Span(key, Ink.KEY, action), Span(f" {label}", Ink.PLAIN, action)]
+    return [Span(key, Style.KEY, action), Span(f" {label}", Style.PLAIN, action)]

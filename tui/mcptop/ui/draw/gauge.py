@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from mcptop.control.status import Fds
-from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.ui.draw.line import Line, Span, Style
 from mcptop.units import count, format_duration
 
 FILLED, EMPTY = "■", "·"
@@ -14,14 +14,14 @@ def fullness(fds: Fds) -> float:
     return fds.open / fds.limit if fds.open and fds.limit else 0.0
 
 
-def bar(share: float, width: int, ink: Ink | None = None) -> Line:
-    """Empty only at nothing and full only at the limit. Without an ink it warms as it fills."""
+def bar(share: float, width: int, style: Style | None = None) -> Line:
+    """Empty only at nothing and full only at the limit. Without a style it warms as it fills."""
     filled = max(0, min(width, round(share * width)))
     if 0 < share < 1 and width > 1:
         filled = max(1, min(width - 1, filled))
-    inks = [ink or _heat(min(share, (cell + 1) / width)) for cell in range(filled)]
-    line = [Span(FILLED * len(list(run)), heat) for heat, run in groupby(inks)]
-    return [*line, Span(EMPTY * (width - filled), Ink.FAINT)]
+    styles = [style or _heat(min(share, (cell + 1) / width)) for cell in range(filled)]
+    line = [Span(FILLED * len(list(run)), heat) for heat, run in groupby(styles)]
+    return [*line, Span(EMPTY * (width - filled), Style.FAINT)]
 
 
 def fd_gauge(fds: Fds, width: int) -> Line:
@@ -32,12 +32,12 @@ def fd_gauge(fds: Fds, width: int) -> Line:
 
 def fd_count(fds: Fds) -> Span:
     share = fullness(fds)
-    return Span(compact(fds.open), _heat(share) if share >= WARN_FROM else Ink.PLAIN)
+    return Span(compact(fds.open), _heat(share) if share >= WARN_FROM else Style.PLAIN)
 
 
 def fd_limit(fds: Fds) -> Span:
     """`/1024`, or `/~256` where the system does not tell and the limit is assumed."""
-    return Span(f"/{'~' if fds.limit_assumed else ''}{compact(fds.limit)}", Ink.MUTED)
+    return Span(f"/{'~' if fds.limit_assumed else ''}{compact(fds.limit)}", Style.MUTED)
 
 
 def forecast(fds: Fds) -> str:
@@ -66,5 +66,5 @@ def compact(number: int | None) -> str:
     return "∞"
 
 
-def _heat(share: float) -> Ink:
-    return Ink.BAD if share >= BAD_FROM else Ink.WARN if share >= WARN_FROM else Ink.GOOD
+def _heat(share: float) -> Style:
+    return Style.BAD if share >= BAD_FROM else Style.WARN if share >= WARN_FROM else Style.GOOD

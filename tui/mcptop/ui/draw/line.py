@@ -9,7 +9,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from mcptop.redaction import plain_text
 
 
-class Ink(IntEnum):
+class Style(IntEnum):
     """What a piece of text means. The palette decides how that looks."""
 
     PLAIN = auto()
@@ -38,7 +38,7 @@ class Backdrop(IntEnum):
 
 class Span(Struct, frozen=True, gc=False):
     text: str
-    ink: Ink = Ink.PLAIN
+    style: Style = Style.PLAIN
     action: str = ""
     """The screen's action that a click runs."""
     backdrop: Backdrop = Backdrop.NONE
@@ -48,7 +48,7 @@ Line = list[Span]
 
 GAP = Span(" ")
 WIDE_GAP = Span("  ")
-DOT = Span(" · ", Ink.MUTED)
+DOT = Span(" · ", Style.MUTED)
 
 # ASCII and the glyphs that the screen is drawn with: measuring those is most of a frame's cost.
 _NARROW = re.compile("[ -~·×–‖…←-↻⏎─-◯✓-✖]*").fullmatch
@@ -74,7 +74,7 @@ def clip(line: Line, width: int) -> Line:
         cells = _cells(span.text)
         if cells > room:
             text = set_cell_size(span.text[: 4 * room], room) + "…"
-            return [*clipped, Span(text, span.ink, span.action, span.backdrop)]
+            return [*clipped, Span(text, span.style, span.action, span.backdrop)]
         clipped.append(span)
         room -= cells
     return clipped
@@ -94,7 +94,7 @@ def spread(left: Line, right: Line, width: int, fill: Span = GAP) -> Line:
     right = clip(right, width)
     room = width - width_of(right)
     left = clip(left, room - 1 if right else room)
-    return [*left, Span(fill.text * (room - width_of(left)), fill.ink), *right]
+    return [*left, Span(fill.text * (room - width_of(left)), fill.style), *right]
 
 
 def joined(parts: list[Line], separator: Span = DOT) -> Line:
@@ -106,10 +106,10 @@ def joined(parts: list[Line], separator: Span = DOT) -> Line:
 
 
 def tinted(line: Line, backdrop: Backdrop, action: str = "") -> Line:
-    return [Span(span.text, span.ink, span.action or action, backdrop) for span in line]
+    return [Span(span.text, span.style, span.action or action, backdrop) for span in line]
 
 
-def wrap(text: str, width: int, ink: Ink = Ink.PLAIN) -> list[Line]:
+def wrap(text: str, width: int, style: Style = Style.PLAIN) -> list[Line]:
     """Break between words, or inside one that is longer than a line."""
     width = max(width, 2)
     lines = [""]
@@ -120,11 +120,11 @@ def wrap(text: str, width: int, ink: Ink = Ink.PLAIN) -> list[Line]:
             lines += chop_cells(word, width)
         else:
             lines[-1:] = chop_cells(word, width)
-    return [[Span(line, ink)] for line in lines]
+    return [[Span(line, style)] for line in lines]
 
 
 def flow(line: Line, width: int, indent: int) -> list[Line]:
-    """Like `wrap`, for a line of several inks. Lines after the first are indented."""
+    """Like `wrap`, for a line of several styles. Lines after the first are indented."""
     if width_of(line) <= width or width < indent + 8:
         return [line]
     lines: list[Line] = [[]]
@@ -133,8 +133,8 @@ def flow(line: Line, width: int, indent: int) -> list[Line]:
             for piece in chop_cells(word, width - indent):
                 if piece.strip() and width_of(lines[-1]) + _cells(piece.rstrip()) >= width:
                     lines.append([Span(" " * indent)])
-                lines[-1].append(Span(piece, span.ink))
-    return [[*line[:-1], Span(line[-1].text.rstrip(), line[-1].ink)] for line in lines if line]
+                lines[-1].append(Span(piece, span.style))
+    return [[*line[:-1], Span(line[-1].text.rstrip(), line[-1].style)] for line in lines if line]
 
 
 def action_at(line: Line, x: int) -> str:
@@ -151,4 +151,4 @@ def _cells(text: str) -> int:
 
 def _printable(span: Span) -> Span:
     text = "".join(char if char.isprintable() else " " for char in plain_text(span.text))
-    return Span(text, span.ink, span.action, span.backdrop)
+    return Span(text, span.style, span.action, span.backdrop)

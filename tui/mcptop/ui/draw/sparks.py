@@ -8,8 +8,8 @@ from operator import attrgetter
 from mcptop.control.history_messages import Point, columns
 from mcptop.control.status import Status
 from mcptop.ui.draw.chart import round_top, sparkline
-from mcptop.ui.draw.line import Ink, Span
-from mcptop.ui.trails import SPAN, Key, Trails
+from mcptop.ui.draw.line import Span, Style
+from mcptop.ui.recent_samples import SPAN, Key, RecentSamples
 
 SPANS = (60, 120, SPAN)
 LEAST_TOPS = {"fds": 200, "footprint": 200_000_000}
@@ -18,8 +18,8 @@ RISE = 1.25
 
 
 class Sparks:
-    def __init__(self, trails: Trails, status: Status) -> None:
-        self._trails, self._now = trails, status.time
+    def __init__(self, samples: RecentSamples, status: Status) -> None:
+        self._samples, self._now = samples, status.time
         starts = [each.started for server in status.servers for each in server.generations[:1]]
         oldest = status.time - min(starts, default=status.time)
         self._span = next((span for span in SPANS if span >= oldest), SPAN)
@@ -38,8 +38,8 @@ class Sparks:
 
     def _points(self, key: Key) -> tuple[Point, ...]:
         if key not in self._known:
-            trails = self._trails
-            self._known[key] = (*trails.earlier.get(key, ()), *trails.seen(key, self._now))
+            samples = self._samples
+            self._known[key] = (*samples.earlier.get(key, ()), *samples.seen(key, self._now))
         return self._known[key]
 
 
@@ -48,7 +48,7 @@ def _sparkline(
     points: tuple[Point, ...], figure: str, until: float, span: int, width: int, top: float
 ) -> Span:
     values = columns(points, figure, until - span, until, width)
-    return sparkline(values, top, Ink.WARN if _rises(values) else Ink.MUTED)
+    return sparkline(values, top, Style.WARN if _rises(values) else Style.MUTED)
 
 
 def _rises(values: Sequence[float]) -> bool:

@@ -11,18 +11,18 @@ from math import ceil, floor
 from msgspec import Struct
 
 from mcptop.ui.draw.chart import merged
-from mcptop.ui.draw.line import Ink, Line
+from mcptop.ui.draw.line import Line, Style
 from mcptop.units import format_duration
 
 WINDOWS = (15, 20, 30, 45, 60, 90, 120, 180, 300, 900, 3600, 4 * 3600, 24 * 3600)
 USUAL_WINDOW = 300
 
-Cell = tuple[str, Ink]
-NOTHING: Cell = (" ", Ink.FAINT)
-STARTING: Cell = ("─", Ink.INFO)
-ALIVE: Cell = ("━", Ink.GOOD)
-ENDED: Cell = ("○", Ink.MUTED)
-BLOCKED: Cell = ("┄", Ink.BAD)
+Cell = tuple[str, Style]
+NOTHING: Cell = (" ", Style.FAINT)
+STARTING: Cell = ("─", Style.INFO)
+ALIVE: Cell = ("━", Style.GOOD)
+ENDED: Cell = ("○", Style.MUTED)
+BLOCKED: Cell = ("┄", Style.BAD)
 CRASH = "✕"
 LEVELS = "▁▂▃▄▅▆▇"
 
@@ -102,7 +102,7 @@ def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) 
 
 
 def crash_mark(crashes: int) -> Cell:
-    return CRASH if crashes == 1 else str(crashes) if crashes < 10 else "+", Ink.ALARM
+    return CRASH if crashes == 1 else str(crashes) if crashes < 10 else "+", Style.ALARM
 
 
 def pile(lives: Iterable[Life], axis: Axis) -> Line:
@@ -117,7 +117,7 @@ def pile(lives: Iterable[Life], axis: Axis) -> Line:
     counts = list(accumulate(steps[:-1]))
     top = max([*counts, len(LEVELS)])
     return merged(
-        (LEVELS[ceil(alive * len(LEVELS) / top) - 1], Ink.WARN if alive > 1 else Ink.GOOD)
+        (LEVELS[ceil(alive * len(LEVELS) / top) - 1], Style.WARN if alive > 1 else Style.GOOD)
         if alive
         else NOTHING
         for alive in counts

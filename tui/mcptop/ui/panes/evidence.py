@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mcptop.control.machine import Copy, Finding, Verdict, reclaimable
 from mcptop.ui.draw.badges import badge
-from mcptop.ui.draw.line import Ink, Line, Span, joined, wrap
+from mcptop.ui.draw.line import Line, Span, Style, joined, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_bytes
 
@@ -24,8 +24,8 @@ def evidence_page(copies: Sequence[Copy], width: int) -> Page:
 def finding_lines(finding: Finding, summary: bool, advice: bool, width: int) -> list[Line]:
     """Whichever of its words the finding's row has no room for."""
     return [
-        *(wrap(finding.summary, width, Ink.STRONG) if summary else ()),
-        *(_item("→ ", finding.advice, width, Ink.PLAIN) if advice else ()),
+        *(wrap(finding.summary, width, Style.STRONG) if summary else ()),
+        *(_item("→ ", finding.advice, width, Style.PLAIN) if advice else ()),
     ]
 
 
@@ -35,26 +35,28 @@ def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:
     doubts = list(dict.fromkeys(copy.doubt for copy in copies if copy.doubt))
     title = [
         [badge(verdict, count(len(copies), f"{verdict} copy", f"{verdict} copies"))],
-        [Span("doubtful", Ink.WARN)] if doubts else [],
+        [Span("doubtful", Style.WARN)] if doubts else [],
         [Span(count(processes, "process"))],
-        [Span(f"{format_bytes(size)} can be reclaimed", Ink.STRONG)] if size and not doubts else [],
+        [Span(f"{format_bytes(size)} can be reclaimed", Style.STRONG)]
+        if size and not doubts
+        else [],
     ]
     lines = [joined(title)]
     for doubt in doubts[:MAX_REASONS]:
-        lines += _item("  ? ", doubt, width, Ink.WARN)
+        lines += _item("  ? ", doubt, width, Style.WARN)
     reasons = list(dict.fromkeys(reason for copy in copies for reason in copy.evidence))
     for reason in reasons[:MAX_REASONS]:
-        lines += _item("  • ", reason, width, Ink.PLAIN)
+        lines += _item("  • ", reason, width, Style.PLAIN)
     if len(reasons) > MAX_REASONS:
-        lines.append([Span("  … select one copy for all of its evidence", Ink.MUTED)])
+        lines.append([Span("  … select one copy for all of its evidence", Style.MUTED)])
     if len(copies) == 1:
         for process in copies[0].processes[:MAX_REASONS]:
-            lines += _item(f"  {process.pid} ", process.command, width, Ink.MUTED)
+            lines += _item(f"  {process.pid} ", process.command, width, Style.MUTED)
     return lines
 
 
-def _item(bullet: str, text: str, width: int, ink: Ink) -> list[Line]:
+def _item(bullet: str, text: str, width: int, style: Style) -> list[Line]:
     return [
-        [Span(" " * len(bullet) if index else bullet, Ink.ACCENT), *line]
-        for index, line in enumerate(wrap(text, width - len(bullet), ink))
+        [Span(" " * len(bullet) if index else bullet, Style.ACCENT), *line]
+        for index, line in enumerate(wrap(text, width - len(bullet), style))
     ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec import Struct
 
 from mcptop.control.details import FdGroup
-from mcptop.ui.draw.line import Ink, Line, Span, flow, width_of
+from mcptop.ui.draw.line import Line, Span, Style, flow, width_of
 
 ALIKE, CROWD = 3, 8
 """So many names that differ only in their numbers, or so many files in a folder, are one line."""
@@ -55,21 +55,21 @@ def bundle_lines(bundles: Sequence[Bundle], width: int, *, whole: bool) -> list[
     for bundle in bundles[:MAX_LINES]:
         fds = sorted(fd for group in bundle.members for fd in group.fds)
         head = [
-            Span(f"{bundle.total:>7,}", Ink.STRONG),
-            Span(f" +{bundle.new:<5}" if bundle.new else " " * 7, Ink.WARN),
-            Span(f"{bundle.kind:<7}", Ink.MUTED),
+            Span(f"{bundle.total:>7,}", Style.STRONG),
+            Span(f" +{bundle.new:<5}" if bundle.new else " " * 7, Style.WARN),
+            Span(f"{bundle.kind:<7}", Style.MUTED),
         ]
         lines += _named(head, bundle.name, fds, width, whole)
         for group in bundle.members[-MAX_MEMBERS:] if whole and bundle.members[1:] else ():
             lines += _named([Span(" " * (NAME_COLUMN + 2))], group.name, group.fds, width, whole)
     if rest := bundles[MAX_LINES:]:
-        lines.append([Span(f"{sum(bundle.total for bundle in rest):>7,} others", Ink.MUTED)])
+        lines.append([Span(f"{sum(bundle.total for bundle in rest):>7,} others", Style.MUTED)])
     return lines
 
 
 def _named(head: Line, name: str, fds: Sequence[int], width: int, whole: bool) -> list[Line]:
     numbers = f"{fds[0]}…{fds[-1]}" if fds[MAX_NUMBERS:] else ", ".join(map(str, fds))
-    line = [*head, Span(name), Span(f"  fd {numbers}", Ink.FAINT)]
+    line = [*head, Span(name), Span(f"  fd {numbers}", Style.FAINT)]
     if whole:
         return flow(line, width, NAME_COLUMN)
     room = max(width - width_of(head), 2)

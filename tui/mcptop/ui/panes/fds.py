@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mcptop.control.status import Fds, Process
 from mcptop.ui.draw.gauge import bar, fd_count, fd_gauge, forecast, fullness
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, joined
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.tree.processes import short_command
 from mcptop.units import count
@@ -36,37 +36,37 @@ def owners_page(owners: Sequence[Owner], width: int, names: Mapping[int, list[Li
         block = _block(name, fds, max(width // (6 if width < 70 else 4), 4))
         lines += [block[0], *_types(fds), *names[pid]] if pid in names else block
     if more := len(owners[MAX_PROCESSES:]):
-        lines.append([Span(f"and {count(more, 'emptier process')}", Ink.MUTED)])
+        lines.append([Span(f"and {count(more, 'emptier process')}", Style.MUTED)])
     return Page(lines)
 
 
 def _types(fds: Fds) -> list[Line]:
     kinds = sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0]))
-    tally = [Span(", ".join(count(number, kind) for kind, number in kinds), Ink.MUTED)]
-    rise = [Span(f"↑ {forecast(fds)}", Ink.WARN)] if fds.forecast else []
+    tally = [Span(", ".join(count(number, kind) for kind, number in kinds), Style.MUTED)]
+    rise = [Span(f"↑ {forecast(fds)}", Style.WARN)] if fds.forecast else []
     return [[Span("  "), *joined([rise, tally])]] if rise or len(kinds) > 1 else []
 
 
 def _block(name: str, fds: Fds, width: int) -> list[Line]:
     if fds.open is None:
-        return [[Span(name, Ink.STRONG), Span("  the system does not tell its fds", Ink.MUTED)]]
+        return [[Span(name, Style.STRONG), Span("  the system does not tell its fds", Style.MUTED)]]
     limit = " of an unknown limit" if fds.limit is None else f" of {fds.limit:,}"
     lines = [
         [
-            Span("open".ljust(LABEL_WIDTH), Ink.STRONG),
+            Span("open".ljust(LABEL_WIDTH), Style.STRONG),
             *fd_gauge(fds, width),
-            Span(f"{fds.open:>6,}", fd_count(fds).ink),
-            Span(f"{limit} (assumed)" if fds.limit_assumed else limit, Ink.MUTED),
-            Span(f"  {name}", Ink.STRONG),
+            Span(f"{fds.open:>6,}", fd_count(fds).style),
+            Span(f"{limit} (assumed)" if fds.limit_assumed else limit, Style.MUTED),
+            Span(f"  {name}", Style.STRONG),
         ]
     ]
     for kind, number in sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0])):
-        shares = bar(number / (fds.limit or fds.open or 1), width, Ink.INFO)[:-1]
-        label = fit([Span(f"  {kind}", Ink.MUTED)], LABEL_WIDTH)
+        shares = bar(number / (fds.limit or fds.open or 1), width, Style.INFO)[:-1]
+        label = fit([Span(f"  {kind}", Style.MUTED)], LABEL_WIDTH)
         lines.append([*label, *fit(shares, width), Span(f"{number:>6,}")])
     if fds.forecast:
         rising = (line for line in lines[1:] if line[0].text.strip() == fds.forecast.fd_type)
         next(rising, lines[min(1, len(lines) - 1)]).extend(
-            [GAP, Span(f"↑ {forecast(fds)}", Ink.WARN)]
+            [GAP, Span(f"↑ {forecast(fds)}", Style.WARN)]
         )
     return lines

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from mcptop.control import messages
 from mcptop.control.details import ProcessFds
 from mcptop.ui.draw.badges import clock
-from mcptop.ui.draw.line import Ink, Line, Span, wrap
+from mcptop.ui.draw.line import Line, Span, Style, wrap
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.fd_groups import Bundle, Mark, bundle_lines, bundles_of, mark_of
 from mcptop.ui.panes.fds import Owner, owners_page
@@ -36,7 +36,7 @@ class FdsView(PaneView):
             for owner in owners
             if owner.pid in self._bundles
         }
-        problem = wrap(f"No names: {self.problem}", width, Ink.WARN) if self.problem else []
+        problem = wrap(f"No names: {self.problem}", width, Style.WARN) if self.problem else []
         return Page(owners_page(owners, width, names).body, problem)
 
     def remark(self) -> Line:
@@ -46,8 +46,8 @@ class FdsView(PaneView):
         new = sum(bundle.new for each in shown for bundle in self._bundles[each.pid])
         since = clock(min(self._marks[each.identity][0] for each in shown))
         return [
-            Span(f"+{new:,}", Ink.WARN if new else Ink.MUTED),
-            Span(f" since {since}", Ink.MUTED),
+            Span(f"+{new:,}", Style.WARN if new else Style.MUTED),
+            Span(f" since {since}", Style.MUTED),
         ]
 
     def own_keys(self) -> Sequence[PaneKey]:

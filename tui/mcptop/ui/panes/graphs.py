@@ -12,10 +12,10 @@ from mcptop.control.history_messages import Mark, Point, columns
 from mcptop.control.status import Cause, Server
 from mcptop.ui.draw.chart import bars, merged, round_top
 from mcptop.ui.draw.gauge import compact
-from mcptop.ui.draw.line import GAP, WIDE_GAP, Ink, Line, Span, fit, joined, spread
+from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, fit, joined, spread
 from mcptop.ui.draw.timeline import CRASH, Axis
 from mcptop.ui.panes.view import Drawn, PaneKey, PaneView
-from mcptop.ui.trails import SPAN, point_of, server_processes
+from mcptop.ui.recent_samples import SPAN, point_of, server_processes
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes
 
@@ -31,16 +31,16 @@ SIDE_BY_SIDE = 140
 class Figure(Struct, frozen=True):
     title: str
     field: str
-    ink: Ink
+    style: Style
     least_top: float
     text: Callable[[float], str]
 
 
 FIGURES = (
-    Figure("Memory", "footprint", Ink.ACCENT, 10_000_000, format_bytes),
-    Figure("Fds in all", "fds", Ink.INFO, 10, lambda value: compact(round(value))),
-    Figure("CPU", "cpu", Ink.GOOD, 10, lambda value: f"{value:.0f}%"),
-    Figure("Calls/min", "calls", Ink.MUTED, 10, lambda value: compact(ceil(value))),
+    Figure("Memory", "footprint", Style.ACCENT, 10_000_000, format_bytes),
+    Figure("Fds in all", "fds", Style.INFO, 10, lambda value: compact(round(value))),
+    Figure("CPU", "cpu", Style.GOOD, 10, lambda value: f"{value:.0f}%"),
+    Figure("Calls/min", "calls", Style.MUTED, 10, lambda value: compact(ceil(value))),
 )
 
 
@@ -77,7 +77,7 @@ class GraphsView(PaneView):
         )
 
     def wants(self) -> Hashable:
-        return self.server and (self.server, self.span, self.readings.trails.since)
+        return self.server and (self.server, self.span, self.readings.samples.since)
 
     async def follow(self) -> None:
         about, request = self.wants(), messages.GetHistory(server=self.server or "", span=self.span)
@@ -108,9 +108,9 @@ class GraphsView(PaneView):
         self._chosen = spans[(spans.index(self.span) + step) % len(spans)]
 
     def _series(self, server: Server, past: messages.Past | None) -> Series:
-        now, trails = self.readings.status.time, self.readings.trails
+        now, samples = self.readings.status.time, self.readings.samples
         points = list(past.points) if past else []
-        seen = trails.seen(server.name, now)
+        seen = samples.seen(server.name, now)
         if seen and (self.span <= SPAN or not points):
             points = [point for point in points if point.time < seen[0].time] + seen
         marks = {*past.marks} if past else set()
@@ -125,19 +125,19 @@ class GraphsView(PaneView):
     def _heading(self, series: Series, problem: str | None, width: int) -> Line:
         action = "pane_key('Graphs', 'w')"
         windows = [
-            Span(f" {name} ", Ink.CHIP if span == self.span else Ink.MUTED, action)
+            Span(f" {name} ", Style.CHIP if span == self.span else Style.MUTED, action)
             for span, name in WINDOWS.items()
         ]
         crashes = sum(mark.cause == Cause.CRASHED for mark in series.marks)
         sleeps = len(series.marks) - crashes
         errors = sum(p.errors for p in series.points if p.time >= series.now - series.span)
         legend = [
-            [Span(f"✕ {count(crashes, 'crash')}", Ink.BAD)] if crashes else [],
-            [Span(f"{SLEEP} {count(sleeps, 'sleep')}", Ink.INFO)] if sleeps else [],
-            [Span(f"■ {count(errors, 'error')}", Ink.WARN)] if errors else [],
-            [Span(f"▲ {problem}", Ink.WARN)] if problem else [],
+            [Span(f"✕ {count(crashes, 'crash')}", Style.BAD)] if crashes else [],
+            [Span(f"{SLEEP} {count(sleeps, 'sleep')}", Style.INFO)] if sleeps else [],
+            [Span(f"■ {count(errors, 'error')}", Style.WARN)] if errors else [],
+            [Span(f"▲ {problem}", Style.WARN)] if problem else [],
         ]
-        keys = [Span("w ", Ink.KEY, action), *windows, WIDE_GAP]
+        keys = [Span("w ", Style.KEY, action), *windows, WIDE_GAP]
         return fit([*keys, *joined(legend, WIDE_GAP)], width)
 
 
@@ -148,10 +148,10 @@ def _stacked(series: Series, server: Server, width: int, height: int) -> list[Li
     lines = []
     for index, figure in enumerate(FIGURES):
         chart, peak = _chart(figure, series, axis, each + (index < spare))
-        latest = [Span(_latest(figure, series, server), Ink.STRONG), GAP]
+        latest = [Span(_latest(figure, series, server), Style.STRONG), GAP]
         names = [
-            spread([Span(figure.title, Ink.STRONG)], latest, NAME_WIDTH),
-            spread([Span("peak", Ink.MUTED)], [Span(f"{peak} ", Ink.MUTED)], NAME_WIDTH),
+            spread([Span(figure.title, Style.STRONG)], latest, NAME_WIDTH),
+            spread([Span("peak", Style.MUTED)], [Span(f"{peak} ", Style.MUTED)], NAME_WIDTH),
         ]
         names += [[Span(" " * NAME_WIDTH)]] * len(chart)
         lines += [[*name, *line] for name, line in zip(names, chart, strict=False)]
@@ -165,9 +165,11 @@ def _side_by_side(series: Series, server: Server, width: int, height: int) -> li
     for figure in FIGURES:
         chart, peak = _chart(figure, series, axis, height - 2)
         name = Span(
-            f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server)}", Ink.STRONG
+            f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server)}", Style.STRONG
         )
-        blocks.append([spread([name], [Span(f"peak {peak}", Ink.MUTED)], each), *chart, time_line])
+        blocks.append(
+            [spread([name], [Span(f"peak {peak}", Style.MUTED)], each), *chart, time_line]
+        )
     return [joined(list(parts), WIDE_GAP) for parts in zip(*blocks, strict=True)]
 
 
@@ -180,11 +182,11 @@ def _latest(figure: Figure, series: Series, server: Server) -> str:
 
 def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[list[Line], str]:
     """Its lines, each behind its scale, and its peak."""
-    inks = [figure.ink] * axis.width
+    styles = [figure.style] * axis.width
     if figure.field == "calls":
         values = _per_minute(series, "calls", axis)
-        inks = [
-            Ink.WARN if errors else figure.ink for errors in _per_minute(series, "errors", axis)
+        styles = [
+            Style.WARN if errors else figure.style for errors in _per_minute(series, "errors", axis)
         ]
     else:
         until = axis.start + series.span
@@ -193,8 +195,12 @@ def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[lis
     top = round_top(max([*values, figure.least_top]))
     scale = [figure.text(top), *[""] * (height - 2), "0"][:height]
     lines = [
-        [Span(label.rjust(SCALE_WIDTH), Ink.MUTED), Span("┤" if label else "│", Ink.FAINT), *line]
-        for label, line in zip(scale, bars(values, top, height, inks), strict=True)
+        [
+            Span(label.rjust(SCALE_WIDTH), Style.MUTED),
+            Span("┤" if label else "│", Style.FAINT),
+            *line,
+        ]
+        for label, line in zip(scale, bars(values, top, height, styles), strict=True)
     ]
     latest = series.per_minute if figure.field == "calls" else 0
     return lines, figure.text(max(*values, latest))
@@ -223,17 +229,17 @@ def _per_minute(series: Series, field: str, axis: Axis) -> list[float]:
 
 def _time_line(series: Series, axis: Axis) -> Line:
     """The marks, and what times there is room for between them."""
-    cells = [("╌", Ink.FAINT)] * axis.width
+    cells = [("╌", Style.FAINT)] * axis.width
     # A count, as in a lane, would read as one of the times. The heading has the sum.
     crashes = {axis.cell(m.time) for m in series.marks if m.cause == Cause.CRASHED}
     for mark in series.marks:
         at = axis.cell(mark.time)
-        cells[max(at, 0)] = (CRASH, Ink.ALARM) if at in crashes else (SLEEP, Ink.INFO)
+        cells[max(at, 0)] = (CRASH, Style.ALARM) if at in crashes else (SLEEP, Style.INFO)
     form = TIME_FORMS.get(series.span, "%H:%M")
     labels = {axis.width - 3: "now"}
     for at in range(0, axis.width - 14, max(axis.width // 4, 18)):
         labels[at] = time.strftime(form, time.localtime(axis.start + at * axis.step))
     for at, label in labels.items():
-        if at >= 0 and all(ink == Ink.FAINT for _, ink in cells[at : at + len(label)]):
-            cells[at : at + len(label)] = [(char, Ink.MUTED) for char in label]
-    return [Span(WINDOWS[series.span].rjust(SCALE_WIDTH) + " ", Ink.MUTED), *merged(cells)]
+        if at >= 0 and all(style == Style.FAINT for _, style in cells[at : at + len(label)]):
+            cells[at : at + len(label)] = [(char, Style.MUTED) for char in label]
+    return [Span(WINDOWS[series.span].rjust(SCALE_WIDTH) + " ", Style.MUTED), *merged(cells)]

@@ -8,7 +8,7 @@ from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.details import Origin, ProcessDetails
 from mcptop.control.status import Client, Process
 from mcptop.ui.draw.badges import age, client_name
-from mcptop.ui.draw.line import Ink, Line, Span, flow, joined, wrap
+from mcptop.ui.draw.line import Line, Span, Style, flow, joined, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.subject import UNFOLD
 from mcptop.ui.panes.view import PaneKey, PaneView
@@ -37,9 +37,9 @@ class InfoView(PaneView):
     def page(self, row: Row, width: int) -> Page:
         if self.wants() is None:
             return note(UNFOLD, width)
-        lines = wrap(self.problem, width, Ink.WARN) if self.problem else []
+        lines = wrap(self.problem, width, Style.WARN) if self.problem else []
         for label, value in self._facts(row):
-            lines += flow([Span(label.ljust(LABEL_WIDTH), Ink.MUTED), *value], width, LABEL_WIDTH)
+            lines += flow([Span(label.ljust(LABEL_WIDTH), Style.MUTED), *value], width, LABEL_WIDTH)
         return Page(lines)
 
     def _facts(self, row: Row) -> Iterator[tuple[str, Line]]:
@@ -48,11 +48,11 @@ class InfoView(PaneView):
         if details is not None:
             yield "process", _state(details, self.readings.status.time)
         elif process is None:
-            yield "process", [Span("none is running", Ink.MUTED)]
+            yield "process", [Span("none is running", Style.MUTED)]
         elif process.state == "zombie":
             # The supervisor has no details of one.
             fate = f"it has ended, and {process.ppid} has not waited for it"
-            parts = Span(str(process.pid), Ink.STRONG), Span("zombie", Ink.WARN), Span(fate)
+            parts = Span(str(process.pid), Style.STRONG), Span("zombie", Style.WARN), Span(fate)
             yield "process", joined([[part] for part in parts])
         if origin is not None:
             yield "defined", [Span(origin.defined_in)]
@@ -60,17 +60,17 @@ class InfoView(PaneView):
             yield "cwd", [Span(cwd)]
         known = details or process or (node and node.server)
         if known and known.command:
-            yield "command", [Span(known.command, Ink.STRONG)]
+            yield "command", [Span(known.command, Style.STRONG)]
         if origin is not None:
             yield "watch", _watch(origin, self.host.feed.client.read_only)
         clients = list(self._clients(node)) if node else []
         for index, client in enumerate(clients[:MAX_CLIENTS]):
             place = "".join(f" {part}" for part in (client.terminal, client.cwd) if part)
-            yield "" if index else "client", [Span(client_name(client), Ink.INFO), Span(place)]
+            yield "" if index else "client", [Span(client_name(client), Style.INFO), Span(place)]
         if more := len(clients[MAX_CLIENTS:]):
-            yield "", [Span(f"and {more:,} more", Ink.MUTED)]
+            yield "", [Span(f"and {more:,} more", Style.MUTED)]
         if details is not None and details.variables:
-            yield "env", [Span(" ".join(details.variables)), Span(" (names only)", Ink.MUTED)]
+            yield "env", [Span(" ".join(details.variables)), Span(" (names only)", Style.MUTED)]
 
     def _clients(self, node: ServerNode) -> Iterator[Client]:
         own = {g.instance for g in node.server.generations if g.number == self.generation}
@@ -114,7 +114,7 @@ class InfoView(PaneView):
     def _ask_what_to_watch(self) -> None:
         server, origin, typed = self.server, self._info.origin, [""]
         if server is None or origin is None:
-            self.host.say(self.problem or "The supervisor has not answered yet.", Ink.BAD)
+            self.host.say(self.problem or "The supervisor has not answered yet.", Style.BAD)
             return
         default = "off" if origin.watch else shlex.quote(origin.code) if origin.code else ""
 
@@ -132,29 +132,29 @@ class InfoView(PaneView):
             command = messages.SetWatch(server=server, globs=globs)
             self.host.say((await self.host.feed.client.ask(command, messages.Done)).message)
         except (ValueError, NoSupervisor, RefusedError) as error:
-            self.host.say(f"watch was not set: {error}", Ink.BAD)
+            self.host.say(f"watch was not set: {error}", Style.BAD)
 
 
 def _state(details: ProcessDetails, now: float) -> Line:
     is_well = details.state in ("running", "sleeping")
     return joined(
         [
-            [Span(str(details.pid), Ink.STRONG)],
-            [Span(details.state, Ink.PLAIN if is_well else Ink.WARN)],
+            [Span(str(details.pid), Style.STRONG)],
+            [Span(details.state, Style.PLAIN if is_well else Style.WARN)],
             [Span(count(details.threads, "thread"))] if details.threads else [],
             [Span(f"up {age(now - details.started)}")],
-            [Span(f"child of {details.ppid}", Ink.MUTED)],
+            [Span(f"child of {details.ppid}", Style.MUTED)],
         ]
     )
 
 
 def _watch(origin: Origin, read_only: bool) -> Line:
     if origin.watch:
-        return [Span(" ".join(origin.watch)), Span(" restarts it on a change", Ink.MUTED)]
+        return [Span(" ".join(origin.watch)), Span(" restarts it on a change", Style.MUTED)]
     if read_only:
-        return [Span("off"), Span(" (a read-only app cannot change it)", Ink.MUTED)]
+        return [Span("off"), Span(" (a read-only app cannot change it)", Style.MUTED)]
     return [
         Span("off: "),
-        Span(WATCH_KEY, Ink.KEY),
+        Span(WATCH_KEY, Style.KEY),
         Span(" restarts it whenever you save its code"),
     ]

@@ -9,11 +9,16 @@ from rich.cells import chop_cells
 
 from mcptop.control.status import LogLine
 from mcptop.ui.draw.badges import clock
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit
 
 ALARMING = ("Error", "ERROR", "error:", "Exception", "Traceback", "panic", "FATAL", "fatal")
 CLOCK_WIDTH = 9
-LEVEL_INKS = {"debug": Ink.MUTED, "info": Ink.PLAIN, "notice": Ink.PLAIN, "warning": Ink.WARN}
+LEVEL_STYLES = {
+    "debug": Style.MUTED,
+    "info": Style.PLAIN,
+    "notice": Style.PLAIN,
+    "warning": Style.WARN,
+}
 Pattern = re.Pattern[str]
 
 
@@ -48,14 +53,14 @@ def rows_of(entry: Entry, width: int, name_width: int, pattern: Pattern | None) 
     line, rows = entry.line, []
     if entry.begins:
         title = f"#{line.generation} ".rjust(CLOCK_WIDTH)
-        rows.append([Span(title, Ink.ACCENT), Span("╌" * (width - len(title)), Ink.FAINT)])
-    margin = [Span(clock(line.time).ljust(CLOCK_WIDTH), Ink.MUTED)]
+        rows.append([Span(title, Style.ACCENT), Span("╌" * (width - len(title)), Style.FAINT)])
+    margin = [Span(clock(line.time).ljust(CLOCK_WIDTH), Style.MUTED)]
     if name_width:
-        margin += [*fit([Span(entry.server, Ink.INFO)], name_width - 1), GAP]
+        margin += [*fit([Span(entry.server, Style.INFO)], name_width - 1), GAP]
     found = [match.span() for match in pattern.finditer(line.text)] if pattern else []
-    room, at, ink = max(width - CLOCK_WIDTH - name_width, 2), 0, _ink_of(line)
+    room, at, style = max(width - CLOCK_WIDTH - name_width, 2), 0, _style_of(line)
     for piece in _pieces(line.text, room):
-        rows.append([*margin, *_marked(piece, [(a - at, b - at) for a, b in found], ink)])
+        rows.append([*margin, *_marked(piece, [(a - at, b - at) for a, b in found], style)])
         margin, at = [Span(" " * (CLOCK_WIDTH + name_width))], at + len(piece)
     return rows
 
@@ -66,18 +71,18 @@ def _pieces(text: str, room: int) -> list[str]:
     return chop_cells(text, room) or [""]
 
 
-def _ink_of(line: LogLine) -> Ink:
+def _style_of(line: LogLine) -> Style:
     if line.level is not None:
-        return LEVEL_INKS.get(line.level, Ink.BAD)
+        return LEVEL_STYLES.get(line.level, Style.BAD)
     is_alarming = not line.text.startswith(" ") and any(word in line.text for word in ALARMING)
-    return Ink.BAD if is_alarming else Ink.PLAIN
+    return Style.BAD if is_alarming else Style.PLAIN
 
 
-def _marked(piece: str, found: list[tuple[int, int]], ink: Ink) -> Line:
+def _marked(piece: str, found: list[tuple[int, int]], style: Style) -> Line:
     line, at = [], 0
     for start, stop in found:
         if stop > 0 and start < len(piece):
-            line += [Span(piece[at : max(start, 0)], ink)]
-            line += [Span(piece[max(start, 0) : stop], Ink.WARN_CHIP)]
+            line += [Span(piece[at : max(start, 0)], style)]
+            line += [Span(piece[max(start, 0) : stop], Style.WARN_CHIP)]
             at = stop
-    return [*line, Span(piece[at:], ink)]
+    return [*line, Span(piece[at:], style)]

@@ -14,7 +14,7 @@ from mcptop.control import messages
 from mcptop.control.status import LogLine
 from mcptop.ui.clipboard import copy_with_pbcopy
 from mcptop.ui.draw.frame import thumb_lines
-from mcptop.ui.draw.line import WIDE_GAP, Ink, Line, Span, joined, wrap
+from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, joined, wrap
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.log_reader import LogReader
 from mcptop.ui.panes.log_text import Entry, entries_of
@@ -69,10 +69,10 @@ class LogView(PaneView):
             found = count(total, "match") if total else "no match"
             if reader.match is not None:
                 found = f"{reader.matches.index(reader.match) + 1:,} of {total:,}"
-            query = Span(f"/{reader.query[:12]} ", Ink.KEY)
-            parts.append([query, Span(found, Ink.PLAIN if total else Ink.WARN)])
+            query = Span(f"/{reader.query[:12]} ", Style.KEY)
+            parts.append([query, Span(found, Style.PLAIN if total else Style.WARN)])
         elif not reader.follows and reader.has_news:
-            parts.append([Span("new lines below", Ink.INFO)])
+            parts.append([Span("new lines below", Style.INFO)])
         return joined(parts, WIDE_GAP)
 
     def own_keys(self) -> Sequence[PaneKey]:
@@ -113,7 +113,7 @@ class LogView(PaneView):
 
     def _copy(self, lines: list[str], what: str) -> None:
         if not lines:
-            self.host.say("The log is empty, so nothing was copied.", Ink.WARN)
+            self.host.say("The log is empty, so nothing was copied.", Style.WARN)
             return
         text, size = "".join(f"{line}\n" for line in lines), count(len(lines), "line")
         if copy_with_pbcopy(text):
@@ -130,10 +130,10 @@ class LogView(PaneView):
             with self.host.app.suspend():
                 code = _run_pager(pager, text)
         except SuspendNotSupported:
-            self.host.say("A pager needs a terminal of its own.", Ink.BAD)
+            self.host.say("A pager needs a terminal of its own.", Style.BAD)
             return
         if code == COMMAND_NOT_FOUND:
-            self.host.say(f"The pager `{pager}` was not found. Set PAGER to another.", Ink.BAD)
+            self.host.say(f"The pager `{pager}` was not found. Set PAGER to another.", Style.BAD)
 
 
 def _dated(line: LogLine) -> str:
@@ -191,7 +191,7 @@ class LogsView(LogView):
 
     def when_empty(self, width: int) -> Sequence[Line]:
         nothing = "No server has written to stderr or sent a log message yet."
-        return wrap(self.problem or nothing, width, Ink.MUTED)
+        return wrap(self.problem or nothing, width, Style.MUTED)
 
     def rewind(self) -> None:
         """It is about no row."""

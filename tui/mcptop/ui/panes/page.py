@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
-from mcptop.ui.draw.line import Ink, Line, wrap
+from mcptop.ui.draw.line import Line, Style, wrap
 
 
 class Page(Struct, frozen=True):
@@ -18,4 +18,4 @@ class Page(Struct, frozen=True):
 
 
 def note(text: str, width: int) -> Page:
-    return Page(wrap(text, width, Ink.MUTED))
+    return Page(wrap(text, width, Style.MUTED))

@@ -2,12 +2,12 @@
 
 from mcptop.control.machine import FindingKind
 from mcptop.ui.draw.badges import badge, dated
-from mcptop.ui.draw.line import Ink, Line, Span, wrap
+from mcptop.ui.draw.line import Line, Span, Style, wrap
 from mcptop.ui.feed import Readings
 from mcptop.ui.panes.evidence import evidence_page, finding_lines
 from mcptop.ui.panes.fds import Owner, owners_of, owners_page
-from mcptop.ui.panes.lanes import copy_lanes, generation_lanes
 from mcptop.ui.panes.page import Page, note
+from mcptop.ui.panes.timeline import copy_lanes, generation_lanes
 from mcptop.ui.panes.traffic import calls_page, stderr_page
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.events import EventNode
@@ -31,10 +31,10 @@ def origin(row: Row | None) -> tuple[str | None, int | None]:
 
 def title(row: Row, whole_server: bool = False) -> Line:
     if copies := row.within(CopiesNode):
-        return [Span(copies.name, Ink.STRONG)]
+        return [Span(copies.name, Style.STRONG)]
     server, generation = origin(row)
     number = "" if generation is None or whole_server else f" #{generation}"
-    return [Span(server or "mcptop", Ink.STRONG), Span(number, Ink.ACCENT)]
+    return [Span(server or "mcptop", Style.STRONG), Span(number, Style.ACCENT)]
 
 
 def timeline(row: Row, readings: Readings, width: int) -> Page:
@@ -105,7 +105,7 @@ def evidence(row: Row, readings: Readings, width: int) -> Page:
 def event(row: Row, readings: Readings, width: int) -> Page:
     if not (node := row.within(EventNode)):
         return note(UNFOLD, width)
-    heading = [badge(node.event.kind), Span(f" at {dated(node.event.time)}", Ink.MUTED)]
+    heading = [badge(node.event.kind), Span(f" at {dated(node.event.time)}", Style.MUTED)]
     return Page([heading, *wrap(node.event.message, width)])
 
 

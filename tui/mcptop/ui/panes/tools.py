@@ -7,7 +7,7 @@ from mcptop.control import messages
 from mcptop.control.history_messages import ServerTools, Tool
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.gauge import compact
-from mcptop.ui.draw.line import Ink, Line, Span, fit, joined, wrap
+from mcptop.ui.draw.line import Line, Span, Style, fit, joined, wrap
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.view import PaneView
@@ -36,7 +36,7 @@ class ToolsView(PaneView):
         if self._list is None or self._list.tools.name != self.server:
             return Page()
         page = tools_page(self._list.tools, self.readings.status.time, width, self._list.in_flight)
-        notice = wrap(self._list.notice, width, Ink.WARN) if self._list.notice else []
+        notice = wrap(self._list.notice, width, Style.WARN) if self._list.notice else []
         return Page([*page.body, *notice], page.head)
 
     def _take(self, tools: messages.ToolList) -> None:
@@ -69,7 +69,7 @@ def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[
     titles += "  LEAVES BEHIND, A CALL"
     body = [
         [
-            *fit([Span(names.get(tool.name, tool.name), Ink.STRONG)], name_width),
+            *fit([Span(names.get(tool.name, tool.name), Style.STRONG)], name_width),
             *_figures(tool),
             *(_more_figures(tool, now) if is_wide else ()),
             *_leaves(tool),
@@ -79,8 +79,8 @@ def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[
     ]
     body.append(_totals(server))
     if unused:
-        body += wrap(f"{len(unused):,} never called: {', '.join(unused)}", width, Ink.MUTED)
-    return Page(body, [[Span(titles, Ink.MUTED)]] if used else [])
+        body += wrap(f"{len(unused):,} never called: {', '.join(unused)}", width, Style.MUTED)
+    return Page(body, [[Span(titles, Style.MUTED)]] if used else [])
 
 
 def _urgency(tool: Tool) -> tuple[object, ...]:
@@ -94,34 +94,34 @@ def _is_failing(tool: Tool) -> bool:
 
 def _figures(tool: Tool) -> Line:
     errors = f"{max(100 * tool.errors // tool.calls, 1)}%" if tool.errors else "0"
-    ink = Ink.BAD if _is_failing(tool) else Ink.WARN if tool.errors else Ink.MUTED
+    style = Style.BAD if _is_failing(tool) else Style.WARN if tool.errors else Style.MUTED
     latency = "?" if tool.latency_p50 is None else format_duration(tool.latency_p50)
     return [
         Span(f"{compact(tool.calls):>6}"),
-        Span(f"{errors:>6}", ink),
-        Span(f"{latency:>8}", Ink.WARN if (tool.latency_p50 or 0) >= SLOW else Ink.PLAIN),
+        Span(f"{errors:>6}", style),
+        Span(f"{latency:>8}", Style.WARN if (tool.latency_p50 or 0) >= SLOW else Style.PLAIN),
     ]
 
 
 def _more_figures(tool: Tool, now: float) -> Line:
     last = "?" if tool.last_call is None else age(now - tool.last_call)
     size = "unlisted" if tool.definition_bytes is None else format_bytes(tool.definition_bytes)
-    return [Span(f"{last:>12}{size:>12}", Ink.MUTED)]
+    return [Span(f"{last:>12}{size:>12}", Style.MUTED)]
 
 
 def _totals(server: ServerTools) -> Line:
     if server.definition_bytes is None:
-        return [Span("No client has listed its tools, or the list is over 4 MiB.", Ink.MUTED)]
+        return [Span("No client has listed its tools, or the list is over 4 MiB.", Style.MUTED)]
     listed = sum(tool.definition_bytes is not None for tool in server.tools)
     cost = f"about {format_tokens(server.definition_bytes)} tokens"
-    parts = [[Span(count(listed, "definition"), Ink.MUTED)], [Span(cost, Ink.MUTED)]]
-    return joined([*parts, [Span(server.incomplete, Ink.WARN)]] if server.incomplete else parts)
+    parts = [[Span(count(listed, "definition"), Style.MUTED)], [Span(cost, Style.MUTED)]]
+    return joined([*parts, [Span(server.incomplete, Style.WARN)]] if server.incomplete else parts)
 
 
 def _in_flight(calls: int) -> Line:
-    return [Span(f"  ◐ {calls} in flight", Ink.INFO)] if calls else []
+    return [Span(f"  ◐ {calls} in flight", Style.INFO)] if calls else []
 
 
 def _leaves(tool: Tool) -> Line:
     leaves = format_leaves(tool.leaves.amounts, tool.fd_type or "fd")
-    return [Span(f"  ▲ {leaves}", Ink.WARN)] if leaves else []
+    return [Span(f"  ▲ {leaves}", Style.WARN)] if leaves else []

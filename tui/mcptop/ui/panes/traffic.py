@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from mcptop.control.status import Call, LogLine, Outcome, Traffic
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, clock
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, flow, joined
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, flow, joined
 from mcptop.ui.panes.log_text import entries_of, rows_of
 from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_duration
@@ -44,19 +44,19 @@ def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Pa
 
 
 def _in_flight(call: Call) -> Line:
-    state = Span("▲ hung", Ink.WARN) if call.is_hung else badge(call.outcome, "running")
-    name = Span(call.tool or call.method, Ink.STRONG)
+    state = Span("▲ hung", Style.WARN) if call.is_hung else badge(call.outcome, "running")
+    name = Span(call.tool or call.method, Style.STRONG)
     parts = [[state, GAP, name, Span(f" for {age(call.duration)}")]]
     if call.progress is not None:
         total = "" if call.total is None else f" of {call.total:g}"
-        parts.append([Span("at ", Ink.MUTED), Span(f"{call.progress:g}{total}")])
+        parts.append([Span("at ", Style.MUTED), Span(f"{call.progress:g}{total}")])
     if call.is_hung and call.silent is not None and call.duration - call.silent >= 1:
-        parts.append([Span(f"silent for {age(call.silent)}", Ink.WARN)])
+        parts.append([Span(f"silent for {age(call.silent)}", Style.WARN)])
     if client := call.client:
-        place = Span(f" {client_place(client)}".rstrip(), Ink.MUTED)
-        parts.append([Span(client_name(client), Ink.INFO), place])
+        place = Span(f" {client_place(client)}".rstrip(), Style.MUTED)
+        parts.append([Span(client_name(client), Style.INFO), place])
     elif call.host:
-        parts.append([Span(call.host, Ink.INFO)])
+        parts.append([Span(call.host, Style.INFO)])
     return joined(parts)
 
 
@@ -67,19 +67,19 @@ def _table(calls: Sequence[Call], width: int) -> list[Line]:
     method = min(max(len("METHOD"), *(len(call.method) for call in calls)), 26) + 2
     tool = max(min(width - method - (54 if wide else 32), 32), 4)
     titles = f"{'TIME':<10}{'METHOD':<{method}}{'TOOL':<{tool}}{'DURATION':>9}  {'OUTCOME':<12}"
-    rows = [[Span(f"{titles}GEN   HOST" if wide else titles.rstrip(), Ink.MUTED)]]
+    rows = [[Span(f"{titles}GEN   HOST" if wide else titles.rstrip(), Style.MUTED)]]
     return rows + [_finished(call, method, tool, wide) for call in calls]
 
 
 @lru_cache(maxsize=512)
 def _finished(call: Call, method: int, tool: int, wide: bool) -> Line:
     generation = "" if call.generation is None else f"#{call.generation}"
-    origin = [Span(f" {generation:<6}", Ink.ACCENT), Span(call.host or "", Ink.INFO)]
+    origin = [Span(f" {generation:<6}", Style.ACCENT), Span(call.host or "", Style.INFO)]
     return [
-        Span(f"{clock(call.time)}  ", Ink.MUTED),
+        Span(f"{clock(call.time)}  ", Style.MUTED),
         *fit([Span(call.method)], method - 1),
         GAP,
-        *fit([Span(call.tool or "", Ink.STRONG)], tool),
+        *fit([Span(call.tool or "", Style.STRONG)], tool),
         Span(f"{format_duration(call.duration):>9}  "),
         *fit([badge(call.outcome)], 11),
         *(origin if wide else ()),
@@ -88,13 +88,13 @@ def _finished(call: Call, method: int, tool: int, wide: bool) -> Line:
 
 def _summary(traffic: Traffic) -> Line:
     parts = [
-        [Span(count(traffic.calls, "call"), Ink.STRONG)],
+        [Span(count(traffic.calls, "call"), Style.STRONG)],
         [Span(f"{traffic.per_minute:.0f}/min")],
-        [Span(count(traffic.errors, "error"), Ink.WARN if traffic.errors else Ink.PLAIN)],
+        [Span(count(traffic.errors, "error"), Style.WARN if traffic.errors else Style.PLAIN)],
     ]
     for name, latency in (("p50", traffic.latency_p50), ("p99", traffic.latency_p99)):
         if latency is not None:
-            parts.append([Span(f"{name} ", Ink.MUTED), Span(format_duration(latency))])
+            parts.append([Span(f"{name} ", Style.MUTED), Span(format_duration(latency))])
     if traffic.in_flight:
-        parts.append([Span(f"{traffic.in_flight} in flight", Ink.INFO)])
+        parts.append([Span(f"{traffic.in_flight} in flight", Style.INFO)])
     return joined(parts)

@@ -16,7 +16,7 @@ from textual.app import App
 from mcptop.control import messages
 from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.ui.draw.frame import thumb_lines
-from mcptop.ui.draw.line import Ink, Line
+from mcptop.ui.draw.line import Line, Style
 from mcptop.ui.feed import Feed, Readings
 from mcptop.ui.panes.page import Page
 from mcptop.ui.panes.subject import origin
@@ -41,7 +41,7 @@ class Host(Protocol):
 
     def redraw(self) -> None: ...
 
-    def say(self, text: str, ink: Ink = Ink.GOOD) -> None:
+    def say(self, text: str, style: Style = Style.GOOD) -> None:
         """A notice above the keys: GOOD, WARN or BAD."""
 
     def ask(

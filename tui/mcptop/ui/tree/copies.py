@@ -5,7 +5,7 @@ from functools import cached_property
 
 from mcptop.control.machine import REAPABLE, Copy, surely_reclaimable
 from mcptop.ui.draw.columns import Usage
-from mcptop.ui.draw.line import Ink, Span
+from mcptop.ui.draw.line import Span, Style
 from mcptop.ui.tree.outline import Node
 from mcptop.units import format_bytes
 
@@ -30,4 +30,4 @@ class CopiesNode(Node):
 
     def _reclaim(self) -> Span:
         size = surely_reclaimable(self.copies)
-        return Span(format_bytes(size) if size else "", Ink.WARN)
+        return Span(format_bytes(size) if size else "", Style.WARN)

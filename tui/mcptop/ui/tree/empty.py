@@ -1,13 +1,13 @@
 """What a tab says when it has nothing to list: why, and what to do next."""
 
 from mcptop.control.machine import Machine
-from mcptop.ui.draw.line import Ink, Line, Span, fit, wrap
+from mcptop.ui.draw.line import Line, Span, Style, fit, wrap
 from mcptop.units import count
 
 
 def no_servers(config: str | None, width: int) -> list[Line]:
     lines = [
-        [Span("Nothing is supervised yet.", Ink.STRONG)],
+        [Span("Nothing is supervised yet.", Style.STRONG)],
         [],
         _step("mcptop adopt", "put your clients' servers behind mcptop"),
         _step("mcptop run -- CMD", "do so for one, in a client's config"),
@@ -15,14 +15,14 @@ def no_servers(config: str | None, width: int) -> list[Line]:
         _step("mcptop demo", "watch misbehaving servers being handled"),
     ]
     if config:
-        lines += [[], *wrap(f"[[servers]] added to {config} start at once.", width, Ink.MUTED)]
+        lines += [[], *wrap(f"[[servers]] added to {config} start at once.", width, Style.MUTED)]
     return lines
 
 
 def none_in_use() -> list[Line]:
     return [
-        [Span("No client is using a supervised server now.", Ink.STRONG)],
-        [Span("An adopted server appears here when its client starts.", Ink.MUTED)],
+        [Span("No client is using a supervised server now.", Style.STRONG)],
+        [Span("An adopted server appears here when its client starts.", Style.MUTED)],
         [],
         _step("mcptop report", "what happened while nobody watched"),
         _step("mcptop history", "memory, fds and calls over time"),
@@ -32,13 +32,16 @@ def none_in_use() -> list[Line]:
 
 def no_hosts(machine: Machine | None, problem: str | None, width: int) -> list[Line]:
     if problem:
-        return [[Span("The scan failed.", Ink.ALARM)], *wrap(problem, width)]
+        return [[Span("The scan failed.", Style.ALARM)], *wrap(problem, width)]
     if machine is None:
-        return [[Span("Looking for MCP servers…", Ink.MUTED)]]
+        return [[Span("Looking for MCP servers…", Style.MUTED)]]
     scope = "" if machine.under is None else f" under pid {machine.under}"
     return [
-        [Span("✓ ", Ink.GOOD), Span("No host is running an MCP server of its own.", Ink.STRONG)],
-        [Span(f"  Looked at {count(machine.scanned, 'process')}{scope}.", Ink.MUTED)],
+        [
+            Span("✓ ", Style.GOOD),
+            Span("No host is running an MCP server of its own.", Style.STRONG),
+        ],
+        [Span(f"  Looked at {count(machine.scanned, 'process')}{scope}.", Style.MUTED)],
         [],
         [Span("Start Codex, Claude Code, Cursor or another host: its servers")],
         [Span("appear here, and so does whatever it leaks.")],
@@ -50,16 +53,16 @@ def no_hosts(machine: Machine | None, problem: str | None, width: int) -> list[L
 
 def no_events() -> list[Line]:
     return [
-        [Span("Nothing has happened yet.", Ink.STRONG)],
-        [Span("Every start and end of a server is listed here, with its reason.", Ink.MUTED)],
+        [Span("Nothing has happened yet.", Style.STRONG)],
+        [Span("Every start and end of a server is listed here, with its reason.", Style.MUTED)],
     ]
 
 
 def no_match(text: str) -> list[Line]:
     return [
-        [Span(f"Nothing matches “{text}”. "), Span("esc", Ink.KEY), Span(" clears the filter.")]
+        [Span(f"Nothing matches “{text}”. "), Span("esc", Style.KEY), Span(" clears the filter.")]
     ]
 
 
 def _step(command: str, effect: str) -> Line:
-    return [*fit([Span(command, Ink.KEY)], 23), Span(effect)]
+    return [*fit([Span(command, Style.KEY)], 23), Span(effect)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mcptop.control.status import Event
 from mcptop.ui.draw.badges import badge, dated
 from mcptop.ui.draw.columns import Columns
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit
 from mcptop.ui.draw.timeline import USUAL_WINDOW
 from mcptop.ui.tree.outline import Heading, Node
 
@@ -20,7 +20,7 @@ def event_list(events: Sequence[Event], width: int) -> tuple[list[Node], Columns
     name_width = min(max(longest + 4, 8), max(width // 5, 16))
     titles = f"{'TIME':<17}{'EVENT':<{KIND_WIDTH}}{'SERVER':<{name_width}} MESSAGE"
     nodes = [EventNode(event, name_width) for event in reversed(events)]
-    return [Heading([Span(titles, Ink.MUTED)]), *nodes], columns
+    return [Heading([Span(titles, Style.MUTED)]), *nodes], columns
 
 
 class EventNode(Node):
@@ -35,9 +35,9 @@ class EventNode(Node):
     def line(self, indent: Span, columns: Columns) -> Line:
         event = self.event
         number = "" if event.generation is None else f" #{event.generation}"
-        name = [Span(event.server or "", Ink.STRONG), Span(number, Ink.ACCENT)]
+        name = [Span(event.server or "", Style.STRONG), Span(number, Style.ACCENT)]
         return [
-            Span(f"{dated(event.time)}  ", Ink.MUTED),
+            Span(f"{dated(event.time)}  ", Style.MUTED),
             *fit([badge(event.kind)], KIND_WIDTH),
             *fit(name, self._name_width),
             GAP,

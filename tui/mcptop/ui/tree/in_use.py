@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mcptop.control.status import InUse
 from mcptop.ui.draw.columns import Columns, Usage
-from mcptop.ui.draw.line import Ink, Line, Span, joined
+from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.tree.outline import FOLDED, WITH_MUCH_ROOM, Node
 from mcptop.ui.tree.processes import gist, process_nodes
 
@@ -26,8 +26,8 @@ class InUseNode(Node):
     def line(self, indent: Span, columns: Columns) -> Line:
         in_use = self.in_use
         parts = [
-            [Span("in use", Ink.INFO)],
-            [Span(f"pid {in_use.pid} of #{in_use.generation} stays for its peers", Ink.MUTED)],
+            [Span("in use", Style.INFO)],
+            [Span(f"pid {in_use.pid} of #{in_use.generation} stays for its peers", Style.MUTED)],
         ]
         if indent.text.endswith(FOLDED) and in_use.processes:
             parts.append(gist(in_use.processes))

@@ -2,7 +2,7 @@
 
 from mcptop.control.status import LeftRunning
 from mcptop.ui.draw.columns import Columns, Usage
-from mcptop.ui.draw.line import Ink, Line, Span, joined
+from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.tree.outline import Node
 from mcptop.ui.tree.processes import short_command
 
@@ -18,7 +18,7 @@ class LeftRunningNode(Node):
     def line(self, indent: Span, columns: Columns) -> Line:
         job = self.job
         parts = [
-            [Span("left running", Ink.INFO), Span(f" by {job.tool}" if job.tool else "")],
-            [Span(f"{job.pid} ", Ink.MUTED), Span(short_command(job.command))],
+            [Span("left running", Style.INFO), Span(f" by {job.tool}" if job.tool else "")],
+            [Span(f"{job.pid} ", Style.MUTED), Span(short_command(job.command))],
         ]
         return columns.text_row([indent, *joined(parts)], Usage.of(()))

@@ -19,9 +19,8 @@ from mcptop.control.machine import (
 from mcptop.ui.draw.badges import age, badge
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.gauge import BAD_FROM, fullness
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, joined, width_of, wrap
+from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of, wrap
 from mcptop.ui.draw.timeline import WINDOWS, Life, choose_window, lane, pile
-from mcptop.ui.tree.bill import BillNode
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import (
     ALWAYS,
@@ -34,6 +33,7 @@ from mcptop.ui.tree.outline import (
     Prose,
 )
 from mcptop.ui.tree.processes import gist, process_nodes
+from mcptop.ui.tree.totals import TotalsNode
 from mcptop.units import count
 
 GRAVE = (FindingKind.ORPHAN, FindingKind.CRASH_LOOP, FindingKind.FD_PRESSURE)
@@ -68,7 +68,7 @@ def machine_tree(
     taken += 1 + len(hosts) + sum(len(host.servers) for host in hosts if host.trouble)
     if headline := bill.headline(machine):
         gap = [Prose("gap after the bill", [[]])] if height >= TALL else []
-        first = BillNode(machine, headline, width, height - taken - len(gap))
+        first = TotalsNode(machine, headline, width, height - taken - len(gap))
         nodes[:0] = [first, *gap]
         taken += first.height + len(gap)
     for host in (host for host in hosts if hosts[1:] and not host.trouble):
@@ -128,14 +128,16 @@ class HostNode(CopiesNode):
     def line(self, indent: Span, columns: Columns) -> Line:
         """The folder and the terminal tell a host from others of its name, so they come first."""
         host, reclaim = self.host, self._reclaim()
-        name = [indent, Span(self.name, Ink.KEY)]
+        name = [indent, Span(self.name, Style.KEY)]
         if not self.copies:
-            state = Span("via mcptop", Ink.GOOD) if self.is_client else Span("no copies", Ink.MUTED)
+            state = (
+                Span("via mcptop", Style.GOOD) if self.is_client else Span("no copies", Style.MUTED)
+            )
             return columns.table_row(name, state, reclaim, [], self.usage)
         facts = [
-            [Span(host.terminal, Ink.MUTED)] if host.terminal else [],
-            [Span(count(len(self.servers), "server"), Ink.MUTED)],
-            [reclaim, Span(" to reclaim", Ink.WARN)] if reclaim.text else [],
+            [Span(host.terminal, Style.MUTED)] if host.terminal else [],
+            [Span(count(len(self.servers), "server"), Style.MUTED)],
+            [reclaim, Span(" to reclaim", Style.WARN)] if reclaim.text else [],
         ]
         if folder := host.cwd:
             taken = width_of([*name, GAP, *joined([[GAP], *facts[:2]])])
@@ -177,7 +179,7 @@ class HostServerNode(CopiesNode):
         nodes: list[Node] = []
         for verdict, copies in by_verdict.items():
             if len(copies) >= MANY_COPIES:
-                nodes.append(PileNode(self.name, verdict, copies))
+                nodes.append(CopyGroupNode(self.name, verdict, copies))
             else:
                 nodes += [CopyNode(self.name, copy, WITH_MUCH_ROOM) for copy in copies]
         return nodes
@@ -185,14 +187,14 @@ class HostServerNode(CopiesNode):
     def line(self, indent: Span, columns: Columns) -> Line:
         draw = pile if len(self.copies) > 1 and not self.looping else lane
         timeline = draw(self.lives(columns.now), columns.axis)
-        name = [indent, Span(self.name, Ink.STRONG)]
+        name = [indent, Span(self.name, Style.STRONG)]
         return columns.table_row(name, self._state(), self._reclaim(), timeline, self.usage)
 
     def _state(self) -> Span:
         if self.looping:
-            return Span("✕ crashing", Ink.ALARM)
+            return Span("✕ crashing", Style.ALARM)
         if not self.copies:
-            return Span("○ ended", Ink.MUTED)
+            return Span("○ ended", Style.MUTED)
         verdicts = {copy.verdict for copy in self.copies}
         worst = next((v for v in REAPABLE if v in verdicts), self.copies[0].verdict)
         number = len(self.copies)
@@ -201,7 +203,7 @@ class HostServerNode(CopiesNode):
         return badge(worst, f"{number} copies" if number < 100 else f"×{number:,}")
 
 
-class PileNode(CopiesNode):
+class CopyGroupNode(CopiesNode):
     """Many copies with one verdict, folded into one row."""
 
     def __init__(self, server: str, verdict: Verdict, copies: list[Copy]) -> None:
@@ -215,9 +217,9 @@ class PileNode(CopiesNode):
     def line(self, indent: Span, columns: Columns) -> Line:
         parts = [[badge(self.verdict, f"{len(self.copies):,} {self.verdict} copies")]]
         if doubtful := sum(copy.doubt is not None for copy in self.copies):
-            parts.append([Span(f"{doubtful:,} doubtful", Ink.WARN)])
+            parts.append([Span(f"{doubtful:,} doubtful", Style.WARN)])
         if starts := [copy.started for copy in self.copies if copy.started is not None]:
-            parts.append([Span(f"oldest {age(columns.now - min(starts))}", Ink.MUTED)])
+            parts.append([Span(f"oldest {age(columns.now - min(starts))}", Style.MUTED)])
         return columns.text_row([indent, *joined(parts)], self.usage)
 
 
@@ -238,9 +240,9 @@ class CopyNode(CopiesNode):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         copy = self.copy
-        text = [indent, Span(f"{copy.pid} ", Ink.ACCENT), _badge(copy)]
+        text = [indent, Span(f"{copy.pid} ", Style.ACCENT), _badge(copy)]
         if copy.started is not None:
-            text.append(Span(f" {age(columns.now - copy.started)}", Ink.MUTED))
+            text.append(Span(f" {age(columns.now - copy.started)}", Style.MUTED))
         if indent.text.endswith(FOLDED):
             text = joined([text, gist(copy.processes)])
         return columns.text_row(text, self.usage)
@@ -263,7 +265,7 @@ class FindingNode(CopiesNode):
         self.is_clipped = width_of([Span(finding.summary)]) > self._width
 
     def children(self) -> Sequence[Node]:
-        advice = wrap(self.finding.advice, self._width, Ink.MUTED)
+        advice = wrap(self.finding.advice, self._width, Style.MUTED)
         return [Prose("advice", [[Span(" " * (KIND_WIDTH - 2)), *line] for line in advice])]
 
     def words(self) -> str:
@@ -271,9 +273,9 @@ class FindingNode(CopiesNode):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         kind, doubtful = self.finding.kind, self.finding.doubtful
-        glyph, ink = ("✖", Ink.ALARM) if kind in GRAVE and not doubtful else ("▲", Ink.WARN)
-        label = Span(f"{glyph} {kind}{'?' if doubtful else ''} ".ljust(KIND_WIDTH), ink)
-        return [indent, label, Span(self.finding.summary, Ink.STRONG)]
+        glyph, style = ("✖", Style.ALARM) if kind in GRAVE and not doubtful else ("▲", Style.WARN)
+        label = Span(f"{glyph} {kind}{'?' if doubtful else ''} ".ljust(KIND_WIDTH), style)
+        return [indent, label, Span(self.finding.summary, Style.STRONG)]
 
 
 class MoreFindingsNode(Node):
@@ -288,12 +290,12 @@ class MoreFindingsNode(Node):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         kinds = ", ".join(dict.fromkeys(node.finding.kind for node in self._findings))
-        more = Span(f"▲ {len(self._findings)} more".ljust(KIND_WIDTH), Ink.WARN)
-        return [indent, more, Span(kinds, Ink.MUTED)]
+        more = Span(f"▲ {len(self._findings)} more".ljust(KIND_WIDTH), Style.WARN)
+        return [indent, more, Span(kinds, Style.MUTED)]
 
 
 def _badge(copy: Copy) -> Span:
-    return Span("▲ doubtful", Ink.WARN) if copy.doubt else badge(copy.verdict)
+    return Span("▲ doubtful", Style.WARN) if copy.doubt else badge(copy.verdict)
 
 
 def _sorted(nodes: Sequence[C], sort: Sort) -> list[C]:

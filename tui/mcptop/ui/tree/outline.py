@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from mcptop.ui.draw.columns import Columns, Sort
-from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.ui.draw.line import Line, Span, Style
 
 Id = tuple[Hashable, ...]
 N = TypeVar("N", bound="Node")
@@ -92,7 +92,7 @@ class Row:
             foldable = self.node.foldable and not self.part
             mark = (UNFOLDED if self.unfolded else FOLDED) if foldable else "  "
             action = "toggle_fold" if foldable else ""
-            indent = Span("  " * (len(self.id) - 1) + mark, Ink.MUTED, action)
+            indent = Span("  " * (len(self.id) - 1) + mark, Style.MUTED, action)
             if self.part:
                 self._line = [indent, *self.node.more_lines[self.part - 1]]
             else:

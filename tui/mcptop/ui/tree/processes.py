@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from mcptop.control.status import Process
 from mcptop.ui.draw.columns import Columns, Usage
-from mcptop.ui.draw.line import Ink, Line, Span
+from mcptop.ui.draw.line import Line, Span, Style
 from mcptop.ui.tree.outline import Node
 from mcptop.units import count
 
 MAX_GUIDE = 16
-ODD_STATES = {state: [Span(f"({state}) ", Ink.WARN)] for state in ("stopped", "zombie")}
+ODD_STATES = {state: [Span(f"({state}) ", Style.WARN)] for state in ("stopped", "zombie")}
 
 
 class ProcessNode(Node):
@@ -24,12 +24,12 @@ class ProcessNode(Node):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         text = [
-            Span(indent.text[2:] + self.guide, Ink.FAINT),
-            Span(f"{self.process.pid} ", Ink.MUTED),
+            Span(indent.text[2:] + self.guide, Style.FAINT),
+            Span(f"{self.process.pid} ", Style.MUTED),
             *ODD_STATES.get(self.process.state or "", ()),
             Span(short_command(self.process.command)),
         ]
-        return columns.text_row(text, Usage.of([self.process]), trail=self.process.pid)
+        return columns.text_row(text, Usage.of([self.process]), series=self.process.pid)
 
 
 def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
@@ -51,7 +51,7 @@ def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
 def gist(processes: Sequence[Process]) -> Line:
     """What stands for the processes while they are folded away."""
     more = f" +{len(processes) - 1}" if len(processes) > 1 else ""
-    return [Span(short_command(processes[0].command)[:48] + more, Ink.MUTED)]
+    return [Span(short_command(processes[0].command)[:48] + more, Style.MUTED)]
 
 
 def oddities(processes: Sequence[Process]) -> Line:
@@ -59,7 +59,7 @@ def oddities(processes: Sequence[Process]) -> Line:
     states = Counter(process.state for process in processes)
     words = [f"{states['stopped']:,} stopped"] if states["stopped"] else []
     words += [count(states["zombie"], "zombie")] if states["zombie"] else []
-    return [Span(", ".join(words), Ink.WARN)] if words else []
+    return [Span(", ".join(words), Style.WARN)] if words else []
 
 
 def short_command(command: str) -> str:

@@ -31,11 +31,11 @@ from mcptop.ui.draw.badges import (
 )
 from mcptop.ui.draw.chart import merged
 from mcptop.ui.draw.columns import Columns, Sort, Usage
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, joined, width_of
+from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
-from mcptop.ui.trails import Trails
+from mcptop.ui.recent_samples import RecentSamples
 from mcptop.ui.tree.in_use import InUseNode
 from mcptop.ui.tree.left_running import LeftRunningNode
 from mcptop.ui.tree.outline import (
@@ -71,7 +71,7 @@ def is_bruised(server: Server) -> bool:
 
 
 def server_tree(
-    status: Status, width: int, sort: Sort, trails: Trails | None = None
+    status: Status, width: int, sort: Sort, samples: RecentSamples | None = None
 ) -> tuple[list[Node], Columns]:
     nodes = sorted(map(ServerNode, status.servers), key=lambda node: natural(node.server.name))
     if sort == Sort.TROUBLE:
@@ -79,7 +79,7 @@ def server_tree(
     elif sort != Sort.NAME:
         nodes.sort(key=lambda node: node.usage.weight(sort))
     longest = max((cell_len(server.name) + 2 for server in status.servers), default=0)
-    sparks = Sparks(trails, status) if trails else None
+    sparks = Sparks(samples, status) if samples else None
     columns = Columns(width, longest, status.time, _window(status), traffic=True, sparks=sparks)
     columns.short_names = shortened(tuple(each.name for each in status.servers), columns.name - 2)
     if not nodes:
@@ -139,14 +139,14 @@ class ServerNode(Node):
             blocked = max(crashes, default=columns.axis.start)
         state = badge(ServerState.SLEEPING if self.is_asleep else server.state, state_word(server))
         if server.warnings and self.health != BROKEN:
-            state = Span(f"▲ {state_word(server)}", Ink.WARN)
+            state = Span(f"▲ {state_word(server)}", Style.WARN)
         text = columns.short_names.get(server.name, server.name)
-        name = [indent, Span(text, Ink.MUTED if self.health == OFF else Ink.STRONG)]
+        name = [indent, Span(text, Style.MUTED if self.health == OFF else Style.STRONG)]
         tally: Span | None = breaker_badge(server.breaker)
         timeline = lane(lives, columns.axis, blocked)
         if self.is_asleep and not self.live:
             clients = sum(len(instance.clients) for instance in server.instances)
-            connections = [Span(count(clients, "connection"), Ink.MUTED)] if clients else []
+            connections = [Span(count(clients, "connection"), Style.MUTED)] if clients else []
             note = joined([connections, _saved(Sleep.of([server]).saved)])
             return columns.noted_row(name, state, tally, timeline, note)
         # Folded, why it is awake says more than a timeline on which nothing has happened.
@@ -188,7 +188,7 @@ class GenerationNode(Node):
                 parts.append(why_it_stays(self.generation, self.instance))
         if indent.text.endswith(FOLDED):
             parts.append(gist(self.generation.processes))
-        text = [indent, Span(f"#{self.generation.number} ", Ink.ACCENT), *joined(parts)]
+        text = [indent, Span(f"#{self.generation.number} ", Style.ACCENT), *joined(parts)]
         # The figures of an only generation stand on its server's row already.
         return text if self._alone else columns.wordy_row(text, Usage.of(self.generation.processes))
 
@@ -206,7 +206,7 @@ class ConnectionNode(Node):
     def line(self, indent: Span, columns: Columns) -> Line:
         parts = [[badge(self.instance.state)], *_connection(self.instance)]
         if (connected := self.instance.clients[0].connected) is not None:
-            parts.append([Span(f"connected {age(columns.now - connected)} ago", Ink.MUTED)])
+            parts.append([Span(f"connected {age(columns.now - connected)} ago", Style.MUTED)])
         return [indent, *joined(parts)]
 
 
@@ -225,7 +225,7 @@ class ConnectionsNode(Node):
         parts = [[badge(state, count(n, f"{state} connection"))] for state, n in states.items()]
         hosts = dict.fromkeys(client_name(c) for i in self.instances for c in i.clients)
         parts.append(_saved(sum(instance.saved or 0 for instance in self.instances)))
-        return [indent, *joined([*parts, [Span(", ".join(hosts), Ink.INFO)]])]
+        return [indent, *joined([*parts, [Span(", ".join(hosts), Style.INFO)]])]
 
 
 def _written_over(timeline: Line, words: Line, width: int) -> Line:
@@ -234,25 +234,25 @@ def _written_over(timeline: Line, words: Line, width: int) -> Line:
         return timeline
     if (taken := width_of(words) + 1) + LEAST_TIMELINE > width:
         return words
-    cells = [(char, span.ink) for span in timeline for char in span.text]
+    cells = [(char, span.style) for span in timeline for char in span.text]
     return [*words, GAP, *merged(cells[taken:])]
 
 
 def _connection(instance: Instance) -> list[Line]:
     parts = [[Span(f"pool of {len(instance.clients)}")]] if instance.pooled else []
-    whose = [Span(_names(instance.clients), Ink.INFO)] if instance.clients else []
+    whose = [Span(_names(instance.clients), Style.INFO)] if instance.clients else []
     calls = instance.calls_in_flight
-    busy = [Span(f"{count(calls, 'call')} in flight", Ink.STRONG)] if calls else []
+    busy = [Span(f"{count(calls, 'call')} in flight", Style.STRONG)] if calls else []
     # A narrow row loses its end. One client tells copies apart, and a list of them has no end.
     parts += [whose, busy] if len(instance.clients) == 1 else [busy, whose]
     parts.append(_saved(instance.saved))
     if instance.clients and all(client.superseded for client in instance.clients):
-        parts.append([Span("superseded", Ink.MUTED)])
+        parts.append([Span("superseded", Style.MUTED)])
     return parts
 
 
 def _saved(size: int | None) -> Line:
-    return [Span(f"{format_bytes(size)} saved", Ink.GOOD)] if size else []
+    return [Span(f"{format_bytes(size)} saved", Style.GOOD)] if size else []
 
 
 def _names(clients: Iterable[Client]) -> str:

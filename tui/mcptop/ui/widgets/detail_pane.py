@@ -3,10 +3,9 @@
 from textual import events
 from textual.geometry import Region
 
-from mcptop.ui import tiles
 from mcptop.ui.draw.frame import DASH, MARGINS, SIDE, boxed, key_hint, rule
 from mcptop.ui.draw.glyphs import enter_key
-from mcptop.ui.draw.line import GAP, WIDE_GAP, Ink, Line, Span, clip, joined, width_of
+from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, clip, joined, width_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.keys import Keys
 from mcptop.ui.panes import subject
@@ -14,6 +13,7 @@ from mcptop.ui.panes.table import PANES, WHOLE_SERVER, Pane
 from mcptop.ui.panes.view import Host, PaneView
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.outline import Row
+from mcptop.ui.widgets import tiles
 from mcptop.ui.widgets.line_view import LineView
 from mcptop.ui.widgets.tree_view import WHEEL_LINES
 
@@ -108,7 +108,7 @@ class DetailPane(LineView):
                 elif part[0] == SIDE:
                     line += part[1:]
                 else:
-                    line[-1:] = [Span("─┬─", Ink.FAINT), *part[1:]]
+                    line[-1:] = [Span("─┬─", Style.FAINT), *part[1:]]
         return lines
 
     async def clicked(self, event: events.Click, action: str) -> None:
@@ -156,7 +156,7 @@ class DetailPane(LineView):
 
     def _edge(self, view: PaneView, width: int) -> Line:
         if self._row is None:
-            return rule("├┤", [Span(" all servers ", Ink.STRONG)], view.remark(), width)
+            return rule("├┤", [Span(" all servers ", Style.STRONG)], view.remark(), width)
         zoom = ("esc", "back", "back") if self.zoomed else (enter_key(), "zoom", "zoom")
         right = joined([view.remark(), key_hint(*zoom)], WIDE_GAP)
         # The panes come first, so that they stay under the mouse whatever is selected.
@@ -178,10 +178,10 @@ class DetailPane(LineView):
 def _name(pane: Pane, is_open: bool) -> Line:
     action = f"open_pane('{pane.hotkey}')"
     if is_open:
-        return [Span(f" {pane} ", Ink.CHIP, action)]
+        return [Span(f" {pane} ", Style.CHIP, action)]
     at = pane.lower().index(pane.hotkey)
     return [
-        Span(f" {pane[:at]}", Ink.MUTED, action),
-        Span(pane[at], Ink.HOTKEY, action),
-        Span(f"{pane[at + 1 :]} ", Ink.MUTED, action),
+        Span(f" {pane[:at]}", Style.MUTED, action),
+        Span(pane[at], Style.HOTKEY, action),
+        Span(f"{pane[at + 1 :]} ", Style.MUTED, action),
     ]

@@ -8,9 +8,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
+from mcptop.ui.commands import Question
 from mcptop.ui.draw.frame import MARGINS, boxed, key_hint, rule, thumb_lines
-from mcptop.ui.draw.line import GAP, WIDE_GAP, Ink, Line, Span, joined, wrap
-from mcptop.ui.orders import Question
+from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, joined, wrap
 from mcptop.ui.widgets.line_view import LineView
 
 WIDTH = 76
@@ -42,7 +42,7 @@ class Sheet(LineView):
             self._top = min(max(self._top, self.chosen - room + 1), self.chosen)
         self._top = top = max(0, min(self._top, total - room))
         thumb = thumb_lines(top, room, total)
-        place = [Span(f"↑↓ {top + 1}–{top + room} of {total:,}", Ink.MUTED)] if thumb else []
+        place = [Span(f"↑↓ {top + 1}–{top + room} of {total:,}", Style.MUTED)] if thumb else []
         items = self._items[top : top + room]
         lines = [
             rule("╭╮", [GAP, self._heading, GAP], place, width),
@@ -53,9 +53,11 @@ class Sheet(LineView):
             *(boxed(line, width) for line in self._notes),
             rule("╰╯", [GAP, *self._keys, GAP], [], width),
         ]
-        # An edge in the title's ink stands out from the boxes behind it.
-        edge = self._heading.ink
-        return [[Span(s.text, edge) if s.ink == Ink.FAINT else s for s in line] for line in lines]
+        # An edge in the title's style stands out from the boxes behind it.
+        edge = self._heading.style
+        return [
+            [Span(s.text, edge) if s.style == Style.FAINT else s for s in line] for line in lines
+        ]
 
     async def clicked(self, event: events.Click, action: str) -> None:
         index = self._top + event.y - 1
@@ -86,12 +88,14 @@ class Dialog(ModalScreen[bool]):
 
     @classmethod
     def asking(cls, question: Question) -> "Dialog":
-        notes = [line for note in question.notes for line in wrap(note, WIDTH - MARGINS, Ink.MUTED)]
+        notes = [
+            line for note in question.notes for line in wrap(note, WIDTH - MARGINS, Style.MUTED)
+        ]
         refusal = "go back" if "cancel" in question.verb else "cancel"
         keys = [key_hint("y", question.verb, "close(True)"), key_hint("any other key", refusal)]
         if question.choice is not None:
             keys.insert(0, key_hint("↑↓", "choose"))
-        title = Span(question.title, Ink.ALARM)
+        title = Span(question.title, Style.ALARM)
         sheet = Sheet(title, question.items, [[], *notes], joined(keys, WIDE_GAP))
         sheet.chosen = question.choice
         return cls(sheet)

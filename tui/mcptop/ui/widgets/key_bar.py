@@ -9,9 +9,9 @@ from mcptop.ui.draw.line import (
     GAP,
     WIDE_GAP,
     Backdrop,
-    Ink,
     Line,
     Span,
+    Style,
     fit,
     joined,
     tinted,
@@ -29,9 +29,9 @@ FIELD_WIDTH = 40
 DONE_SHOWN, FAILURE_SHOWN = 5.0, 10.0
 NOTICE_LINES = 4
 NOTICES = {
-    Ink.GOOD: ("✓", Backdrop.GOOD),
-    Ink.WARN: ("▲", Backdrop.WARN),
-    Ink.BAD: ("✖", Backdrop.BAD),
+    Style.GOOD: ("✓", Backdrop.GOOD),
+    Style.WARN: ("▲", Backdrop.WARN),
+    Style.BAD: ("✖", Backdrop.BAD),
 }
 
 
@@ -46,12 +46,14 @@ class KeyBar(LineView):
         self._question: Span | None = None
         self._timer: Timer | None = None
 
-    def say(self, text: str, ink: Ink) -> None:
+    def say(self, text: str, style: Style) -> None:
         """On lines of its own above the keys, so that it covers nothing."""
-        self._notice = Span(text, ink)
+        self._notice = Span(text, style)
         if self._timer:
             self._timer.stop()
-        self._timer = self.set_timer(DONE_SHOWN if ink == Ink.GOOD else FAILURE_SHOWN, self.hush)
+        self._timer = self.set_timer(
+            DONE_SHOWN if style == Style.GOOD else FAILURE_SHOWN, self.hush
+        )
         self.repaint()
 
     def hush(self) -> None:
@@ -59,7 +61,7 @@ class KeyBar(LineView):
         self.repaint()
 
     def show_keys(self, tab: Tab, row: Row | None, zoomed: bool, busy: list[str]) -> None:
-        hints = [[Span(f"◐ {doing}…", Ink.INFO)] for doing in busy]
+        hints = [[Span(f"◐ {doing}…", Style.INFO)] for doing in busy]
         commands = [] if self.read_only else _commands(tab, row)
         if zoomed:
             hints += [*self.pane_hints, key_hint("↑↓", "scroll")]
@@ -82,10 +84,10 @@ class KeyBar(LineView):
 
     def show_filter(self, text: str, question: str = "") -> None:
         """What stands before the prompt's field, which is laid over the gap that follows."""
-        typed = [Span(text, Ink.KEY), Span(" " * FIELD_WIDTH)]
+        typed = [Span(text, Style.KEY), Span(" " * FIELD_WIDTH)]
         yes, no = ("save", "cancel") if question else ("keep", "clear")
         self._hints = [typed, key_hint(enter_key(), yes), key_hint("esc", no)]
-        self._question = Span(question, Ink.WARN) if question else None
+        self._question = Span(question, Style.WARN) if question else None
         self._typing = True
         self.repaint()
 
@@ -104,9 +106,9 @@ class KeyBar(LineView):
     def _notice_lines(self, width: int) -> list[Line]:
         if (notice := self._question or self._notice) is None:
             return []
-        glyph, backdrop = NOTICES.get(notice.ink, NOTICES[Ink.WARN])
+        glyph, backdrop = NOTICES.get(notice.style, NOTICES[Style.WARN])
         words = wrap(notice.text, width - MARGINS - 2)[:NOTICE_LINES]
-        marks = [Span(f" {glyph} ", notice.ink), *[Span("   ")] * len(words)]
+        marks = [Span(f" {glyph} ", notice.style), *[Span("   ")] * len(words)]
         return [
             [SIDE, *tinted(fit([mark, *line], width - 2), backdrop), SIDE]
             for mark, line in zip(marks, words, strict=False)

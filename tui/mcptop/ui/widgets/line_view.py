@@ -68,7 +68,7 @@ class LineView(Widget):
             known.clear()
         for span in set(line).difference(known):
             text = showable(span.text, terminal_encoding())
-            known[span] = Segment(text, palette[span.ink, span.backdrop])
+            known[span] = Segment(text, palette[span.style, span.backdrop])
         return Strip([known[span] for span in line if span.text], width)
 
     def on_resize(self) -> None:

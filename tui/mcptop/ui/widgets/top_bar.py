@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from mcptop.control.status import ServerState, Status
 from mcptop.control.summary import Sleep, state_word
-from mcptop.ui.alerts import Alert
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.gauge import fd_count, fd_gauge, fd_limit
@@ -12,16 +11,17 @@ from mcptop.ui.draw.line import (
     GAP,
     WIDE_GAP,
     Backdrop,
-    Ink,
     Line,
     Span,
+    Style,
     joined,
     spread,
     tinted,
     width_of,
     wrap,
 )
-from mcptop.ui.trails import point_of, server_processes
+from mcptop.ui.recent_samples import point_of, server_processes
+from mcptop.ui.widgets.alerts import Alert
 from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
 
@@ -64,8 +64,10 @@ class TopBar(LineView):
         banner += [[]] * (min(self._steady(len(banner), headline.status.time), room) - len(banner))
         lines = [_header(headline, width), *banner]
         if headline.hint:
-            hint = wrap(headline.hint, width - 4, Ink.INFO)[:2]
-            lines += [[Span("   " if y else " ► ", Ink.INFO), *line] for y, line in enumerate(hint)]
+            hint = wrap(headline.hint, width - 4, Style.INFO)[:2]
+            lines += [
+                [Span("   " if y else " ► ", Style.INFO), *line] for y, line in enumerate(hint)
+            ]
         elif tall:
             lines.append([])
         self.lines_wanted = len(lines)
@@ -90,28 +92,28 @@ def _header(headline: Headline, width: int) -> Line:
         facts.append([Span(sleep.tally)])
     has_room = width >= 130 or not sleep.asleep
     if supervisor.started is not None and not headline.flags and has_room:
-        facts.append([Span(f"up {age(status.time - supervisor.started)}", Ink.MUTED)])
+        facts.append([Span(f"up {age(status.time - supervisor.started)}", Style.MUTED)])
     if width >= 110 and has_room:
-        facts.append([Span(f"pid {supervisor.pid}", Ink.MUTED)])
-        facts.append([Span(f"http :{supervisor.http}", Ink.MUTED)] if supervisor.http else [])
-    left = [Span(" mcptop ", Ink.CHIP), GAP]
+        facts.append([Span(f"pid {supervisor.pid}", Style.MUTED)])
+        facts.append([Span(f"http :{supervisor.http}", Style.MUTED)] if supervisor.http else [])
+    left = [Span(" mcptop ", Style.CHIP), GAP]
     for flag in headline.flags:
-        left += [Span(f" {flag} ", Ink.WARN_CHIP), GAP]
+        left += [Span(f" {flag} ", Style.WARN_CHIP), GAP]
     left += joined(facts)
     fds = supervisor.fds
     gauge = [*fd_gauge(fds, 8 if width >= 100 else 5), GAP] if fds.limit else []
     size = [Span(format_bytes(memory))]
     if supervisor.memory_budget:
-        size.append(Span(f"/{format_bytes(supervisor.memory_budget)}", Ink.MUTED))
-    figures = {"fds": [Span("fds ", Ink.MUTED), *gauge, fd_count(fds), fd_limit(fds)]}
+        size.append(Span(f"/{format_bytes(supervisor.memory_budget)}", Style.MUTED))
+    figures = {"fds": [Span("fds ", Style.MUTED), *gauge, fd_count(fds), fd_limit(fds)]}
     if status.servers:
         plural = "" if processes == 1 else "s"
-        figures["procs"] = [Span(f"{processes:,}"), Span(f" proc{plural}", Ink.MUTED)]
+        figures["procs"] = [Span(f"{processes:,}"), Span(f" proc{plural}", Style.MUTED)]
         figures["size"] = size
     if sleep.saved:
-        figures["saved"] = [Span(f"{format_bytes(sleep.saved)} saved", Ink.GOOD)]
+        figures["saved"] = [Span(f"{format_bytes(sleep.saved)} saved", Style.GOOD)]
     if status.servers and width >= 100:
-        figures["cpu"] = [Span(f"{cpu:.0f}%"), Span(" cpu", Ink.MUTED)]
+        figures["cpu"] = [Span(f"{cpu:.0f}%"), Span(" cpu", Style.MUTED)]
     for least_needed in ("cpu", "procs", "fds", "size", "saved"):
         if width_of(left) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
             figures.pop(least_needed, None)
@@ -140,15 +142,19 @@ def _banner(headline: Headline, width: int, room: int) -> list[Line]:
 def _alert(
     alert: Alert, selected_server: str | None, hidden: int, width: int, room: int
 ) -> list[Line]:
-    glyph, ink = ("✖", Ink.ALARM) if alert.grave else ("▲", Ink.WARN)
-    what = [Span(f" {glyph} ", ink), Span(f"{alert.subject}: ", Ink.STRONG), Span(alert.what, ink)]
+    glyph, style = ("✖", Style.ALARM) if alert.grave else ("▲", Style.WARN)
+    what = [
+        Span(f" {glyph} ", style),
+        Span(f"{alert.subject}: ", Style.STRONG),
+        Span(alert.what, style),
+    ]
     keys = [key_hint(key, label) for key, label in alert.keys]
     if alert.server not in (None, selected_server):
         keys = [key_hint("n", "select, then" if keys else "select"), *keys[:1]]
         mend = [*joined(keys, GAP), GAP]
     else:
         mend = [*joined(keys, WIDE_GAP), GAP]
-    more = [Span(f"+{hidden} more ", Ink.MUTED)] if hidden else []
+    more = [Span(f"+{hidden} more ", Style.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
     tail = joined([more, mend], GAP)
     if room == 1 or alert.brief or width_of(whole) + width_of(tail) < width:
@@ -156,8 +162,8 @@ def _alert(
     elif alert.why:
         lines = [spread(what, mend, width), spread([Span(f"   {alert.why}")], more, width)]
     else:
-        first, *rest = wrap(alert.what, width - width_of(what[:2]) - 1, ink)
-        rest_of_it = Span("   " + " ".join(line[0].text for line in rest), ink)
+        first, *rest = wrap(alert.what, width - width_of(what[:2]) - 1, style)
+        rest_of_it = Span("   " + " ".join(line[0].text for line in rest), style)
         lines = [spread([*what[:2], *first], [], width), spread([rest_of_it], tail, width)]
     action = "" if alert.server is None else f"select_server({alert.server!r})"
     return [tinted(line, Backdrop.BAD if alert.grave else Backdrop.WARN, action) for line in lines]
@@ -167,12 +173,14 @@ def _all_clear(headline: Headline) -> Line:
     states = list(map(state_word, headline.status.servers))
     if not states:
         clear = (
-            Span(" ✓ No findings", Ink.GOOD) if headline.scanned else Span(" ◐ Scanning", Ink.INFO)
+            Span(" ✓ No findings", Style.GOOD)
+            if headline.scanned
+            else Span(" ◐ Scanning", Style.INFO)
         )
-        return [clear, Span(" · no server is supervised", Ink.MUTED)]
+        return [clear, Span(" · no server is supervised", Style.MUTED)]
     order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
     tally = ", ".join(f"{states.count(state)} {state}" for state in order)
     return [
-        Span(" ✓ Nothing is wrong", Ink.GOOD),
-        Span(f" · {count(len(states), 'server')}: {tally}", Ink.MUTED),
+        Span(" ✓ Nothing is wrong", Style.GOOD),
+        Span(f" · {count(len(states), 'server')}: {tally}", Style.MUTED),
     ]

@@ -6,7 +6,7 @@ from textual.message import Message
 
 from mcptop.ui.draw.columns import Columns
 from mcptop.ui.draw.frame import DASH, MARGINS, boxed, rule, thumb_lines
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, joined, width_of
+from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree import empty
@@ -84,7 +84,7 @@ class TreeView(LineView):
         self._built_from = inputs
         if self.tab == Tab.SERVERS:
             nodes, self._columns = server_tree(
-                readings.status, width, outline.sort, readings.trails
+                readings.status, width, outline.sort, readings.samples
             )
         elif self.tab == Tab.EVENTS:
             nodes, self._columns = event_list(readings.events, width)
@@ -144,7 +144,7 @@ class TreeView(LineView):
     def _line(self, row: Row, columns: Columns) -> Line:
         line = row.line(columns)
         if self.outline.reversed and isinstance(row.node, Heading):
-            return [Span(span.text.replace("▾", "▴"), span.ink, span.action) for span in line]
+            return [Span(span.text.replace("▾", "▴"), span.style, span.action) for span in line]
         return line
 
     def _tabs(self) -> Line:
@@ -154,18 +154,21 @@ class TreeView(LineView):
             action = f"open_tab('{tab}')"
             tally = f"({findings}) " if tab == Tab.MACHINE and findings else ""
             if tab == self.tab:
-                tabs.append([Span(f" {number} {tab} {tally}", Ink.CHIP, action)])
+                tabs.append([Span(f" {number} {tab} {tally}", Style.CHIP, action)])
             else:
-                name = [Span(f" {number} ", Ink.KEY, action), Span(f"{tab} ", Ink.PLAIN, action)]
-                tabs.append([*name, Span(tally, Ink.WARN, action)])
+                name = [
+                    Span(f" {number} ", Style.KEY, action),
+                    Span(f"{tab} ", Style.PLAIN, action),
+                ]
+                tabs.append([*name, Span(tally, Style.WARN, action)])
         return joined(tabs, DASH)
 
     def _remarks(self) -> Line:
         outline = self.outline
-        search = [Span("/", Ink.KEY), Span(outline.filter, Ink.WARN)] if outline.filter else []
-        order = [Span("by", Ink.MUTED), GAP, Span(outline.sort, Ink.PLAIN, "cycle_sort(1)")]
+        search = [Span("/", Style.KEY), Span(outline.filter, Style.WARN)] if outline.filter else []
+        order = [Span("by", Style.MUTED), GAP, Span(outline.sort, Style.PLAIN, "cycle_sort(1)")]
         if outline.reversed:
-            order.append(Span(", reversed", Ink.PLAIN, "reverse_sort"))
+            order.append(Span(", reversed", Style.PLAIN, "reverse_sort"))
         return joined([search, order if outline.rows and self.tab != Tab.EVENTS else []])
 
     def _empty(self, width: int) -> list[Line]:

@@ -19,7 +19,7 @@ Key = str | int
 """A server's name, or a pid."""
 
 
-class Trails:
+class RecentSamples:
     def __init__(self) -> None:
         self.since = 0.0
         """From when nothing has been missed."""

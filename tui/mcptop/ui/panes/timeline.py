@@ -17,7 +17,7 @@ from mcptop.ui.draw.badges import (
     stragglers,
     why_it_stays,
 )
-from mcptop.ui.draw.line import WIDE_GAP, Ink, Line, Span, fit, flow, joined, spread
+from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, fit, flow, joined, spread
 from mcptop.ui.draw.timeline import Axis, Life, lane
 from mcptop.ui.panes.page import Page
 from mcptop.units import format_duration
@@ -40,18 +40,18 @@ def generation_lanes(server: Server, selected: int | None, now: float, width: in
     instances = {instance.id: instance for instance in server.instances}
     lanes = [
         Lane(
-            Span(f"#{each.number}", Ink.CHIP if each.number == selected else Ink.ACCENT),
+            Span(f"#{each.number}", Style.CHIP if each.number == selected else Style.ACCENT),
             life_of(each),
             joined([_fate(each, now), why_it_stays(each, instances.get(each.instance))]),
             whole=last_with[each.reason] == each.number,
         )
         for each in generations
     ]
-    warnings = [[Span(f"▲ {warning}", Ink.WARN)] for warning in dict.fromkeys(server.warnings)]
+    warnings = [[Span(f"▲ {warning}", Style.WARN)] for warning in dict.fromkeys(server.warnings)]
     if not lanes:
         when = "" if server.state != ServerState.IDLE else " It starts when a client asks for it."
         when = " It starts at its first call." if is_asleep(server) else when
-        unborn = [Span(f"No generation has started.{when}", Ink.MUTED)]
+        unborn = [Span(f"No generation has started.{when}", Style.MUTED)]
         return Page([_breaker(server, now), *warnings, unborn, [Span(server.command or "")]])
     return _chart(lanes, _breaker(server, now), warnings, now, width)
 
@@ -63,23 +63,23 @@ def copy_lanes(
     for gone in ended[-MAX_LANES:]:
         life = Life(gone.started, gone.started, gone.ended, looping)
         words = f"○ ended after {format_duration(gone.ended - gone.started)}"
-        lanes.append(Lane(Span(str(gone.pid), Ink.ACCENT), life, [Span(words, Ink.MUTED)]))
+        lanes.append(Lane(Span(str(gone.pid), Style.ACCENT), life, [Span(words, Style.MUTED)]))
     for copy in sorted(copies, key=lambda copy: copy.started or now)[-MAX_LANES:]:
         started = copy.started or now
-        state = [badge(copy.verdict), Span(f" {age(now - started)}", Ink.MUTED)]
-        lanes.append(Lane(Span(str(copy.pid), Ink.ACCENT), Life(started, started), state))
+        state = [badge(copy.verdict), Span(f" {age(now - started)}", Style.MUTED)]
+        lanes.append(Lane(Span(str(copy.pid), Style.ACCENT), Life(started, started), state))
     lanes.sort(key=lambda entry: entry.life.started)
     summary = f"{len(copies):,} alive, {len(ended):,} ended"
     if len(lanes) < len(copies) + len(ended):
         summary += f"; the latest {len(lanes)}:"
-    return _chart(lanes, [Span(summary, Ink.MUTED)], [], now, width)
+    return _chart(lanes, [Span(summary, Style.MUTED)], [], now, width)
 
 
 def _fate(generation: Generation, now: float) -> Line:
     """Terser than its story, since the lane has already shown a crash."""
     if generation.cause != Cause.CRASHED or generation.ended is None or not generation.reason:
         return story(generation, now)
-    lived = Span(f"✕ {format_duration(generation.ended - generation.started):<6} ", Ink.BAD)
+    lived = Span(f"✕ {format_duration(generation.ended - generation.started):<6} ", Style.BAD)
     return [lived, *joined([[Span(generation.reason)], stragglers(generation)])]
 
 
@@ -89,8 +89,8 @@ def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, widt
     axis = Axis.around(lives, now, max(width // (4 if width < 130 else 3), 10))
     ends = [life.ended for life in lives if life.ended is not None]
     last = clock(max(ends)) if ends and len(ends) == len(lives) else "now"
-    times = [Span(clock(axis.start), Ink.MUTED)], [Span(last, Ink.MUTED)]
-    scale = spread(*times, axis.width, Span("╌", Ink.FAINT))
+    times = [Span(clock(axis.start), Style.MUTED)], [Span(last, Style.MUTED)]
+    scale = spread(*times, axis.width, Span("╌", Style.FAINT))
     margin = label_width + axis.width + 2
     body: list[Line] = []
     for each in lanes:
@@ -104,17 +104,18 @@ def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, widt
 def _breaker(server: Server, now: float) -> Line:
     breaker = server.breaker
     if breaker.state == BreakerState.CLOSED:
-        ink = Ink.WARN if breaker.crashes else Ink.MUTED
+        style = Style.WARN if breaker.crashes else Style.MUTED
         return [
             Span(
-                f"○ circuit closed: {breaker.crashes} of {breaker.max_crashes or '?'} crashes", ink
+                f"○ circuit closed: {breaker.crashes} of {breaker.max_crashes or '?'} crashes",
+                style,
             )
         ]
     if breaker.state != BreakerState.OPEN:
-        return [Span(f"◐ circuit {breaker.state}: {crash_tally(breaker)}", Ink.WARN)]
-    parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Ink.ALARM)]]
+        return [Span(f"◐ circuit {breaker.state}: {crash_tally(breaker)}", Style.WARN)]
+    parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Style.ALARM)]]
     if breaker.retry_at is not None:
         wait = breaker.retry_at - now
         trial = f"cooldown {age(wait)}" if wait >= 1 else "trial on next call"
-        parts.append([Span(trial, Ink.MUTED)])
+        parts.append([Span(trial, Style.MUTED)])
     return joined(parts)

@@ -14,7 +14,7 @@ from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
 from mcptop.control.status import Call, GenerationState, LeftRunning, Outcome, ServerState
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, story
 from mcptop.ui.draw.columns import Usage
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, joined
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined
 from mcptop.ui.tree.in_use import InUseNode
 from mcptop.ui.tree.processes import short_command
 from mcptop.ui.tree.servers import ServerNode
@@ -47,31 +47,31 @@ class Question(Struct, frozen=True, kw_only=True):
     """Where the cursor starts, if each item stands for one request and only one is sent."""
 
 
-class Order(Struct, frozen=True):
+class Plan(Struct, frozen=True):
     doing: str
     requests: tuple[messages.Command, ...]
     question: Question | None = None
 
 
-def restart(node: ServerNode) -> Order:
+def restart(node: ServerNode) -> Plan:
     """Calls may finish first, unless they evidently will not, or the user has asked already."""
     name = node.server.name
     is_stuck = any(g.unresponsive or g.state == GenerationState.DRAINING for g in node.live)
     request = messages.Restart(server=name, trial=True, drain=not is_stuck)
     question = _about_calls(node, f"Restart {name} now?", "restart") if is_stuck else None
-    return Order(f"restarting {name}", (request,), question)
+    return Plan(f"restarting {name}", (request,), question)
 
 
-def reset(node: ServerNode) -> Order:
-    return Order(f"resetting {node.server.name}", (messages.Reset(server=node.server.name),))
+def reset(node: ServerNode) -> Plan:
+    return Plan(f"resetting {node.server.name}", (messages.Reset(server=node.server.name),))
 
 
-def toggle_pin(node: ServerNode) -> Order:
+def toggle_pin(node: ServerNode) -> Plan:
     name = node.server.name
     if node.server.state == ServerState.PINNED:
-        return Order(f"unpinning {name}", (messages.Unpin(server=name),))
+        return Plan(f"unpinning {name}", (messages.Unpin(server=name),))
     question = _about_calls(node, f"Pin {name} off?", "pin")
-    return Order(f"pinning {name}", (messages.Pin(server=name),), question)
+    return Plan(f"pinning {name}", (messages.Pin(server=name),), question)
 
 
 def _about_calls(node: ServerNode, title: str, verb: str) -> Question | None:
@@ -80,7 +80,7 @@ def _about_calls(node: ServerNode, title: str, verb: str) -> Question | None:
     items = [
         [
             Span(f"{count(instance.calls_in_flight, 'call')} of "),
-            Span(hosts or "a client", Ink.INFO),
+            Span(hosts or "a client", Style.INFO),
         ]
         for instance in node.server.instances
         if instance.calls_in_flight
@@ -90,13 +90,13 @@ def _about_calls(node: ServerNode, title: str, verb: str) -> Question | None:
     return Question(title=title, verb=verb, notes=notes, items=items)
 
 
-def signal(server: str, process: ProcessDetails) -> Order:
+def signal(server: str, process: ProcessDetails) -> Plan:
     question = Question(
         title=f"Signal pid {process.pid} of {server}?",
         verb="send",
         notes=(short_command(process.command)[:140], "No other process of its tree gets it."),
         items=[
-            [Span(f"{name:<6}", Ink.STRONG), Span(SIGNAL_EFFECTS.get(name, ""))]
+            [Span(f"{name:<6}", Style.STRONG), Span(SIGNAL_EFFECTS.get(name, ""))]
             for name in messages.SIGNALS
         ],
         choice=messages.SIGNALS.index("CONT" if process.state == "stopped" else "TERM"),
@@ -105,10 +105,10 @@ def signal(server: str, process: ProcessDetails) -> Order:
         messages.Signal(server=server, identity=process.identity, signal=name)
         for name in messages.SIGNALS
     )
-    return Order(f"signalling pid {process.pid}", requests, question)
+    return Plan(f"signalling pid {process.pid}", requests, question)
 
 
-def cancel(server: str, calls: Sequence[Call], preferred: object) -> Order:
+def cancel(server: str, calls: Sequence[Call], preferred: object) -> Plan:
     """One of those in flight: the one with the `preferred` id, or else the oldest that hangs."""
     pending = [call for call in calls if call.outcome == Outcome.PENDING and call.id]
     if not pending:
@@ -123,19 +123,19 @@ def cancel(server: str, calls: Sequence[Call], preferred: object) -> Order:
         choice=ids.index(preferred) if preferred in ids else 0,
     )
     requests = tuple(messages.Cancel(server=server, call=id) for id in ids)
-    return Order("cancelling a call", requests, question)
+    return Plan("cancelling a call", requests, question)
 
 
 def _call_line(call: Call) -> Line:
     who = f"{client_name(call.client)} {client_place(call.client)}" if call.client else call.host
     return [
-        *fit([Span(call.tool or call.method, Ink.STRONG)], 22),
-        Span(f"{age(call.duration):>10}  ", Ink.WARN if call.is_hung else Ink.PLAIN),
-        Span(who or "", Ink.INFO),
+        *fit([Span(call.tool or call.method, Style.STRONG)], 22),
+        Span(f"{age(call.duration):>10}  ", Style.WARN if call.is_hung else Style.PLAIN),
+        Span(who or "", Style.INFO),
     ]
 
 
-def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Order:
+def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Plan:
     name, number = server.server.name, node.in_use.generation
     if not force:
         raise NothingToDo(f"pid {node.in_use.pid} is in use. Only a forced kill or a pin ends it.")
@@ -148,10 +148,10 @@ def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Order:
         items=[[Span(f"pid {pid}")] for pid in pids],
     )
     request = messages.Kill(server=name, generation=number, force=True)
-    return Order(f"killing {name} #{number}", (request,), question)
+    return Plan(f"killing {name} #{number}", (request,), question)
 
 
-def end_left_running(server: ServerNode, job: LeftRunning) -> Order:
+def end_left_running(server: ServerNode, job: LeftRunning) -> Plan:
     name = server.server.name
     question = Question(
         title=f"End pid {job.pid}, which {job.tool or name} left running?",
@@ -160,10 +160,10 @@ def end_left_running(server: ServerNode, job: LeftRunning) -> Order:
         items=[[Span(short_command(job.command)[:140])]],
     )
     request = messages.EndLeftRunning(server=name, pid=job.pid)
-    return Order(f"ending pid {job.pid}", (request,), question)
+    return Plan(f"ending pid {job.pid}", (request,), question)
 
 
-def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order:
+def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Plan:
     """That generation, or each one that is alive now. Never one that starts later."""
     name = node.server.name
     doomed = [generation for generation in node.live if number in (None, generation.number)]
@@ -181,7 +181,7 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order
         usage = Usage.of(generation.processes)
         memory = [Span(format_bytes(usage.memory))] if usage.memory else []
         parts = [story(generation, now), [Span(count(usage.processes, "process"))], memory]
-        items.append([Span(f"#{generation.number} ", Ink.ACCENT), *joined(parts)])
+        items.append([Span(f"#{generation.number} ", Style.ACCENT), *joined(parts)])
     notes = [
         "Every process gets KILL at once, even one that a tool launched for you."
         if force
@@ -192,7 +192,7 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order
     if calls := sum(i.calls_in_flight for i in node.server.instances if i.id in instances):
         notes.insert(0, f"{count(calls, 'call')} in flight will fail.")
     verb = "force-kill" if force else "kill"
-    return Order(
+    return Plan(
         f"killing {target}",
         tuple(messages.Kill(server=name, generation=g.number, force=force) for g in doomed),
         Question(
@@ -201,7 +201,7 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Order
     )
 
 
-def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> Order:
+def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> Plan:
     """The orphans and superseded copies among these, or on the whole machine."""
     chosen = None if among is None else {copy.identity for copy in among}
     doomed = [
@@ -224,13 +224,13 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> O
     name_width = min(max(len(server.name) for _, server, _ in doomed), 20) + 1
     items = [
         [
-            Span(f"{copy.pid:>7} ", Ink.ACCENT),
-            *fit([Span(server.name, Ink.STRONG)], name_width),
+            Span(f"{copy.pid:>7} ", Style.ACCENT),
+            *fit([Span(server.name, Style.STRONG)], name_width),
             *fit([badge(copy.verdict)], 13),
             Span(f"{format_bytes(copy.reclaimable) if copy.reclaimable else '?':>6}"),
-            Span(f"{age(machine.time - copy.started) if copy.started else '':>7} ", Ink.MUTED),
+            Span(f"{age(machine.time - copy.started) if copy.started else '':>7} ", Style.MUTED),
             GAP,
-            Span(host.name, Ink.INFO),
+            Span(host.name, Style.INFO),
         ]
         for host, server, copy in doomed
     ]
@@ -245,7 +245,7 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> O
         notes.append(f"Leaves {count(len(doubts), 'doubtful copy', 'doubtful copies')} alone.")
     target = count(len(copies), "copy", "copies")
     identities = tuple(copy.identity for copy in copies)
-    return Order(
+    return Plan(
         f"reaping {target}",
         (
             messages.Reap(

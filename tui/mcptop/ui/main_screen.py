@@ -10,17 +10,18 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 from textual.worker import Worker
 
-from mcptop.ui import keys, tiles
-from mcptop.ui.alerts import Alert, alerts
+from mcptop.ui import keys
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.frame import key_hint
-from mcptop.ui.draw.line import Ink, Span
+from mcptop.ui.draw.line import Span, Style
 from mcptop.ui.feed import Feed
+from mcptop.ui.hint import Hint, HintSource
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.panes.view import PaneView
 from mcptop.ui.tab import Tab
-from mcptop.ui.tip import Hint, Tip
+from mcptop.ui.widgets import tiles
+from mcptop.ui.widgets.alerts import Alert, alerts
 from mcptop.ui.widgets.detail_pane import DetailPane
 from mcptop.ui.widgets.dialog import Dialog, Sheet
 from mcptop.ui.widgets.key_bar import KeyBar
@@ -33,10 +34,10 @@ if TYPE_CHECKING:
 MACHINE_HINT = "These are other programs' servers. Press x on a finding to reap it."
 
 
-class Browser(Screen[None], inherit_bindings=False):
+class MainScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
 
-    def __init__(self, feed: Feed, mode: str, hint: Hint | None) -> None:
+    def __init__(self, feed: Feed, mode: str, hint: HintSource | None) -> None:
         super().__init__()
         self.feed = feed
         self.readings = feed.readings
@@ -60,7 +61,7 @@ class Browser(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.feed.on_change = self._take_news
         self._keep(self.feed.watch, "status")
-        self._keep(self.feed.begin_trails, "trails")
+        self._keep(self.feed.backfill_samples, "samples")
         self.rescan()
         self.redraw()
 
@@ -125,7 +126,7 @@ class Browser(Screen[None], inherit_bindings=False):
         if self._hint is None:
             return ""
         tip = self._hint(self.readings.status)
-        tip = Tip(tip) if isinstance(tip, str) else tip
+        tip = Hint(tip) if isinstance(tip, str) else tip
         place = (tip.server, tip.tab, tip.pane)
         if any(place) and place != self._steered_to and not self._is_touched:
             self._open_tab(Tab.named(tip.tab or Tab.SERVERS))
@@ -198,8 +199,8 @@ class Browser(Screen[None], inherit_bindings=False):
             self._prompt = Prompt(self, self.redraw)
         self._prompt.open(label, typed, done, question)
 
-    def say(self, text: str, ink: Ink = Ink.GOOD) -> None:
-        self.key_bar.say(text, ink)
+    def say(self, text: str, style: Style = Style.GOOD) -> None:
+        self.key_bar.say(text, style)
 
     def action_start_filter(self) -> None:
         if not self.tree_view.tab.has_rows:
@@ -312,7 +313,7 @@ class Browser(Screen[None], inherit_bindings=False):
     def action_help(self) -> None:
         lines = keys.help_lines(self.feed.client.read_only, self.detail.key_help())
         hints = [*key_hint("↑↓", "scroll"), Span("  "), *key_hint("any other key", "close")]
-        sheet = Sheet(Span("Keys", Ink.KEY), lines, [], hints)
+        sheet = Sheet(Span("Keys", Style.KEY), lines, [], hints)
         self.app.push_screen(Dialog(sheet))
 
     def _take_news(self) -> None:
@@ -323,7 +324,7 @@ class Browser(Screen[None], inherit_bindings=False):
         latest = self.feed.readings
         if (pid := latest.status.supervisor.pid) != self._supervisor:
             self._supervisor = pid
-            self.say(f"A new supervisor, pid {pid}, has taken over.", Ink.WARN)
+            self.say(f"A new supervisor, pid {pid}, has taken over.", Style.WARN)
         self.readings = self.readings.filled_in_from(latest) if self.frozen else latest
         self.redraw()
 

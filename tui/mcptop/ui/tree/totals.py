@@ -6,7 +6,7 @@ from mcptop.control import bill
 from mcptop.control.machine import Machine
 from mcptop.ui.draw.columns import Columns
 from mcptop.ui.draw.gauge import bar
-from mcptop.ui.draw.line import GAP, Ink, Line, Span, fit, joined, width_of, wrap
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined, width_of, wrap
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import ALWAYS, Node, Prose
 from mcptop.units import count, format_bytes
@@ -15,7 +15,7 @@ INDENT = 4
 BAR_WIDTH, LONGEST_NAME = 10, 24
 
 
-class BillNode(CopiesNode):
+class TotalsNode(CopiesNode):
     key = "bill"
     name = "all servers"
 
@@ -24,7 +24,7 @@ class BillNode(CopiesNode):
         self.copies = list(bill.copies_of(machine.hosts))
         self._headline = headline
         self._items = bill.items(machine)
-        sentences = (wrap(each, width - INDENT, Ink.MUTED) for each in bill.advice(machine))
+        sentences = (wrap(each, width - INDENT, Style.MUTED) for each in bill.advice(machine))
         self._advice = [line for lines in sentences for line in lines]
         if 1 + len(self._items) + len(self._advice) <= room:
             self.unfolds = ALWAYS
@@ -41,7 +41,7 @@ class BillNode(CopiesNode):
     def children(self) -> Sequence[Node]:
         longest = max((width_of([Span(item.name)]) for item in self._items), default=0)
         top = max((item.footprint for item in self._items), default=0)
-        rows = [ItemNode(item, min(longest, LONGEST_NAME), top) for item in self._items]
+        rows = [ServerTotalNode(item, min(longest, LONGEST_NAME), top) for item in self._items]
         return [*rows, Prose("advice", self._advice)] if self._advice else rows
 
     def words(self) -> str:
@@ -49,13 +49,13 @@ class BillNode(CopiesNode):
         return ""
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        return [indent, Span(self._headline, Ink.STRONG)]
+        return [indent, Span(self._headline, Style.STRONG)]
 
     def _largest(self, width: int, most: int) -> list[Line]:
         lines: list[list[Line]] = [[]]
         for index, item in enumerate(self._items):
-            part = [Span(item.name), Span(f" {_size(item)}", Ink.MUTED)]
-            rest = [Span(f"{len(self._items) - index} more", Ink.MUTED)]
+            part = [Span(item.name), Span(f" {_size(item)}", Style.MUTED)]
+            rest = [Span(f"{len(self._items) - index} more", Style.MUTED)]
             is_last_line = len(lines) == most
             must_fit = [part, rest] if is_last_line and self._items[index + 1 :] else [part]
             if not lines[-1] or width_of(joined([*lines[-1], *must_fit])) <= width - INDENT:
@@ -68,7 +68,7 @@ class BillNode(CopiesNode):
         return list(map(joined, lines))
 
 
-class ItemNode(CopiesNode):
+class ServerTotalNode(CopiesNode):
     foldable = False
 
     def __init__(self, item: bill.Item, name_width: int, top: int) -> None:
@@ -84,16 +84,16 @@ class ItemNode(CopiesNode):
         item = self._item
         launchers = f"{bill.percent(item.launchers_share)} in launchers"
         facts = [
-            [Span(count(len(item.copies), "copy", "copies"), Ink.MUTED)],
-            [Span(f"{item.leaked:,} leaked", Ink.WARN)] if item.leaked else [],
-            [Span(f"{item.doubtful:,} doubtful", Ink.MUTED)] if item.doubtful else [],
-            [Span(launchers, Ink.MUTED)] if item.launchers_share else [],
+            [Span(count(len(item.copies), "copy", "copies"), Style.MUTED)],
+            [Span(f"{item.leaked:,} leaked", Style.WARN)] if item.leaked else [],
+            [Span(f"{item.doubtful:,} doubtful", Style.MUTED)] if item.doubtful else [],
+            [Span(launchers, Style.MUTED)] if item.launchers_share else [],
         ]
         return [
             indent,
             *fit([Span(item.name)], self._name_width),
             Span(f"{_size(item):>8} "),
-            *bar(item.footprint / (self._top or 1), BAR_WIDTH, Ink.ACCENT),
+            *bar(item.footprint / (self._top or 1), BAR_WIDTH, Style.ACCENT),
             GAP,
             *joined(facts),
         ]

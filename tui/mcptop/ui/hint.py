@@ -7,7 +7,7 @@ from msgspec import Struct
 from mcptop.control.status import Status
 
 
-class Tip(Struct, frozen=True):
+class Hint(Struct, frozen=True):
     """Until the user presses a key, the screen moves to what each new tip is about."""
 
     text: str
@@ -17,4 +17,4 @@ class Tip(Struct, frozen=True):
     """Its hotkey."""
 
 
-Hint = Callable[[Status], str | Tip]
+HintSource = Callable[[Status], str | Hint]

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from mcptop.control import messages
 from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.status import Process
-from mcptop.ui import keys, orders
-from mcptop.ui.browser import Browser
-from mcptop.ui.draw.line import Ink
+from mcptop.ui import commands, keys
+from mcptop.ui.commands import NothingToDo, Plan
+from mcptop.ui.draw.line import Style
 from mcptop.ui.export import save_report
-from mcptop.ui.orders import NothingToDo, Order
+from mcptop.ui.main_screen import MainScreen
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
@@ -28,7 +28,7 @@ EXPORTING = "saving the report"
 PATIENCE = 3.0
 
 
-class Dashboard(Browser, inherit_bindings=False):
+class CommandScreen(MainScreen, inherit_bindings=False):
     BINDINGS = keys.BINDINGS
 
     def action_kill(self, force: bool) -> None:
@@ -36,50 +36,50 @@ class Dashboard(Browser, inherit_bindings=False):
         if self.tree_view.tab == Tab.MACHINE and machine:
             node = row.within(CopiesNode) if row else None
             among = None if force else node.copies if node else ()
-            self._give(lambda: orders.reap(machine, among, self.feed.under))
+            self._give(lambda: commands.reap(machine, among, self.feed.under))
         elif row and (in_use := row.within(InUseNode)):
-            self._give(lambda: orders.end_in_use(self._server(), in_use, force))
+            self._give(lambda: commands.end_in_use(self._server(), in_use, force))
         elif row and (left := row.within(LeftRunningNode)):
-            self._give(lambda: orders.end_left_running(self._server(), left.job))
+            self._give(lambda: commands.end_left_running(self._server(), left.job))
         elif row and isinstance(row.node, ConnectionNode | ConnectionsNode):
-            self.say("A connection without a generation has nothing to kill.", Ink.WARN)
+            self.say("A connection without a generation has nothing to kill.", Style.WARN)
         else:
             now = self.readings.status.time
-            self._give(lambda: orders.kill(self._server(), origin(row)[1], force, now))
+            self._give(lambda: commands.kill(self._server(), origin(row)[1], force, now))
 
     def action_restart(self) -> None:
-        self._give(lambda: orders.restart(self._server()))
+        self._give(lambda: commands.restart(self._server()))
 
     def action_reset(self) -> None:
-        self._give(lambda: orders.reset(self._server()))
+        self._give(lambda: commands.reset(self._server()))
 
     def action_pin(self) -> None:
-        self._give(lambda: orders.toggle_pin(self._server()))
+        self._give(lambda: commands.toggle_pin(self._server()))
 
     def action_reload(self) -> None:
-        self._give(lambda: Order("reloading", (messages.Reload(),)))
+        self._give(lambda: Plan("reloading", (messages.Reload(),)))
 
     async def action_signal(self) -> None:
-        async def make_order() -> Order:
+        async def make_plan() -> Plan:
             name = self._server().server.name
             request = messages.GetProcess(pid=self._process().pid, server=name)
             details = await self.feed.client.ask(request, messages.Details)
-            return orders.signal(name, details.process)
+            return commands.signal(name, details.process)
 
-        await self._give_after_asking(make_order)
+        await self._give_after_asking(make_plan)
 
     async def action_cancel(self) -> None:
-        async def make_order() -> Order:
+        async def make_plan() -> Plan:
             name, chosen = self._server().server.name, self.detail.view(Pane.CALLS).selected
             reply = await self.feed.client.ask(messages.GetCalls(server=name), messages.Calls)
-            return orders.cancel(name, reply.calls, chosen)
+            return commands.cancel(name, reply.calls, chosen)
 
-        await self._give_after_asking(make_order)
+        await self._give_after_asking(make_plan)
 
     def action_export(self) -> None:
         if EXPORTING not in self.busy:
             self.busy.append(EXPORTING)
-            self.run_worker(self._export(), "export", "orders", EXPORTING)
+            self.run_worker(self._export(), "export", "commands", EXPORTING)
             self.redraw()
 
     async def _export(self) -> None:
@@ -87,9 +87,9 @@ class Dashboard(Browser, inherit_bindings=False):
             report = await self.feed.client.ask(messages.GetReport(), messages.Report)
             path = save_report(report.text, os.path.dirname(self.feed.client.path))
         except (RefusedError, NoSupervisor) as error:
-            self.say(str(error), Ink.BAD)
+            self.say(str(error), Style.BAD)
         except OSError as error:
-            self.say(f"cannot save the report as {error.filename}: {error.strerror}", Ink.BAD)
+            self.say(f"cannot save the report as {error.filename}: {error.strerror}", Style.BAD)
         else:
             self.say(f"saved the report of the last 12 h as {path}")
         self.busy.remove(EXPORTING)
@@ -121,57 +121,57 @@ class Dashboard(Browser, inherit_bindings=False):
             )
         return node
 
-    async def _give_after_asking(self, make_order: Callable[[], Awaitable[Order]]) -> None:
+    async def _give_after_asking(self, make_plan: Callable[[], Awaitable[Plan]]) -> None:
         """Later keys wait for the question, so that none of them acts on the screen behind it."""
         try:
-            order = await asyncio.wait_for(make_order(), PATIENCE)
+            plan = await asyncio.wait_for(make_plan(), PATIENCE)
         except NothingToDo as reason:
-            self.say(str(reason), Ink.WARN)
+            self.say(str(reason), Style.WARN)
         except (RefusedError, NoSupervisor, TimeoutError) as error:
-            self.say(str(error) or "the supervisor does not answer", Ink.BAD)
+            self.say(str(error) or "the supervisor does not answer", Style.BAD)
         else:
-            self._give(lambda: order)
+            self._give(lambda: plan)
 
-    def _give(self, make_order: Callable[[], Order]) -> None:
+    def _give(self, make_plan: Callable[[], Plan]) -> None:
         try:
-            order = make_order()
+            plan = make_plan()
         except NothingToDo as reason:
-            self.say(str(reason), Ink.WARN)
+            self.say(str(reason), Style.WARN)
             return
 
         def send(chosen: int | None) -> None:
-            sent = order if chosen is None else replace(order, requests=(order.requests[chosen],))
-            self.run_worker(self._send(sent), "order", "orders", order.doing)
+            sent = plan if chosen is None else replace(plan, requests=(plan.requests[chosen],))
+            self.run_worker(self._send(sent), "plan", "commands", plan.doing)
 
         # Read-only, there is nothing to confirm: the supervisor will refuse it.
-        if order.question and not self.feed.client.read_only:
-            dialog = Dialog.asking(order.question)
+        if plan.question and not self.feed.client.read_only:
+            dialog = Dialog.asking(plan.question)
 
             def answered(accepted: bool | None) -> None:
                 if accepted:
                     send(dialog.chosen)
                 elif dialog.closed_by == "enter":
                     # Whoever presses it believes that they have said yes.
-                    self.say("Nothing was done: only y confirms.", Ink.WARN)
+                    self.say("Nothing was done: only y confirms.", Style.WARN)
 
             # A notice about an earlier key would read as the answer to this one.
             self.key_bar.hush()
             self.app.push_screen(dialog, answered)
         else:
-            send(order.question.choice if order.question else None)
+            send(plan.question.choice if plan.question else None)
 
-    async def _send(self, order: Order) -> None:
+    async def _send(self, plan: Plan) -> None:
         """A read-only app sends it too: refusing is the supervisor's job."""
-        self.busy.append(order.doing)
+        self.busy.append(plan.doing)
         self.redraw()
-        outcomes = await asyncio.gather(*map(self._ask, order.requests))
-        self.busy.remove(order.doing)
+        outcomes = await asyncio.gather(*map(self._ask, plan.requests))
+        self.busy.remove(plan.doing)
         failures = dict.fromkeys(text for succeeded, text in outcomes if not succeeded)
         done = [text for succeeded, text in outcomes if succeeded]
         texts = [*failures, *done]
         text = "; ".join(texts[:3]) + (f"; and {len(texts) - 3} more" if texts[3:] else "")
-        self.say(text, Ink.BAD if failures else Ink.GOOD)
-        if isinstance(order.requests[0], messages.Reap):
+        self.say(text, Style.BAD if failures else Style.GOOD)
+        if isinstance(plan.requests[0], messages.Reap):
             self.rescan()
         self.redraw()
 
