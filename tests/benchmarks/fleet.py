@@ -5,13 +5,16 @@ must all be given the tools that they get without mcptop. No browser is opened.
 
 Memory is the PSS of all that the hosts have started, with mcptop's supervisor, shims and keepers,
 after a rest. The hosts are left out, but share the interpreter's pages with mcptop. Each figure is
-set against the bare fleet with nothing called. One earlier host has filled the catalog, and its
-supervisor has gone. In the cold case there was none. While its servers wait to be put to sleep, the
-rivals at their leanest wait for theirs, and all are weighed once no server runs.
+set against the bare fleet with nothing called.
 
-The times are of server-memory, as medians of interleaved rounds. A server's own start runs from
-launching it directly to its lists. What the first call adds is the median of the rounds'
-differences.
+The main figure is with no config and a new state folder: every opening starts its server, and the
+fleet is weighed once all sleep, or else just before 90 s have passed since the last opening. Calls
+are made once the fleet sleeps. With `lazy = true`, one earlier host has filled the catalog, and its
+supervisor has gone. The rivals at their leanest are weighed once none of their servers runs.
+
+The times are of server-memory with `lazy = true`, as medians of interleaved rounds. A server's own
+start runs from launching it directly to its lists. What the first call adds is the median of the
+rounds' differences.
 """
 
 from tests.benchmarks import fleet_figures, fleet_rivals
@@ -57,13 +60,17 @@ def rows(figures):
         f"{number(bare['pss'])} MiB in {bare['processes']} processes",
         None,
     )
+    yield memory("opened", "as the last host has opened")
     yield memory("idle", "nothing called", 2, serverless=True)
+    seconds, limit = figures["idle"]["seconds"], fleet_figures.SETTLE_LIMIT
+    has_settled = seconds <= limit and not figures["idle"]["servers"]
+    measure = "from the last opening to that figure"
+    yield Row(measure, f"asleep within {limit} s", f"{seconds:.0f} s", has_settled)
     yield memory("varied", "each host calls one of four servers", 20)
     yield memory("same", "each host calls the same server", 20)
     yield memory("pooled", 'each host calls the same server, `pool = "project"`', 8)
-    yield memory("cold", "no catalog yet, just opened")
-    yield memory("slept", f"no catalog yet, after an `unused_timeout` of {figures['timeout']} s")
-    measure = "launch to `tools/list` of an npx server, `run`"
+    yield memory("lazy", "`lazy = true`, as the last host has opened", 2, serverless=True)
+    measure = "launch to `tools/list` of an npx server, `lazy = true`"
     yield speed_up_row(measure, times["run"], times["direct"], "ms", "directly", SPEED_UP)
     yield Row(
         "the first call to that server, which starts it",

@@ -21,6 +21,10 @@ OPENED_AT_ONCE = 3
 HOST_SCRIPT = str(Path(__file__).with_name("fleet_host.py"))
 UNUSED_TIMEOUT = 60
 """The default."""
+SETTLE_LIMIT = 90
+"""Seconds after the last opening within which the fleet is weighed, asleep or not."""
+SHORT_TIMEOUT = 10
+"""The `unused_timeout` wherever the default of a minute would only add to the wait."""
 REST = 15
 """Node gives memory back some seconds after it falls idle."""
 REST_WITHOUT_NODE = 3
@@ -81,10 +85,10 @@ def serve_remote(bench, fastmcp):
 class Terminal:
     """A host process that has opened these servers."""
 
-    def __init__(self, bench, commands, at_once=OPENED_AT_ONCE):
+    def __init__(self, bench, commands):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._process = bench.spawn([sys.executable, "-I", HOST_SCRIPT], text=True, **pipes)
-        self.tools, self.opening_ms = self._order("open", commands, at_once)
+        self.tools, self.opening_ms = self._order("open", commands, OPENED_AT_ONCE)
 
     def call(self, server):
         """The milliseconds that it took."""
@@ -131,8 +135,7 @@ class Fleet:
         self._close(hosts)
 
     def fill_catalog(self):
-        """One at a time: on a busy machine, starts side by side can be too slow to answer for."""
-        self._close([Terminal(self.bench, self.commands, at_once=1)])
+        self._close([Terminal(self.bench, self.commands)])
 
     def _close(self, hosts):
         for host in hosts:
@@ -149,6 +152,9 @@ class Fleet:
         processes = self.processes()
         has_node = count_servers(processes) or any("node" in line for line in processes.values())
         time.sleep(self._rest if has_node else min(self._rest, REST_WITHOUT_NODE))
+        return self.weigh_now()
+
+    def weigh_now(self):
         processes, pss = self.processes(), 0
         for pid in processes:
             with suppress(OSError, StopIteration):
@@ -156,12 +162,23 @@ class Fleet:
         return {"pss": pss, "processes": len(processes), "servers": count_servers(processes)}
 
     def wait_until_asleep(self, seconds):
-        """The rivals look for idle servers only twice a minute."""
-        deadline = time.monotonic() + seconds + 60
+        deadline = time.monotonic() + seconds
         while count_servers(self.processes()) and time.monotonic() < deadline:
             time.sleep(1)
 
+    def weigh_settled(self):
+        """Call it as the last host has opened. `seconds` is the time from then to the figure."""
+        began = time.monotonic()
+        opened = self.weigh_now()
+        self.wait_until_asleep(SETTLE_LIMIT - REST_WITHOUT_NODE - 2)
+        time.sleep(REST_WITHOUT_NODE)
+        settled = self.weigh_now() | {"seconds": time.monotonic() - began}
+        if settled["servers"]:
+            self.show_status()
+        return opened, settled
+
     def weigh_after_calls(self, hosts, servers):
+        self.wait_until_asleep(SETTLE_LIMIT)
         for host, server in zip(hosts, servers, strict=True):
             host.call(server)
         return self.weigh()
@@ -189,11 +206,9 @@ class Fleet:
         medians = {name: statistics.median(each) for name, each in figures.items()}
         return medians | {"deferred": all(deferred)}
 
-    def show_starts(self):
-        """On stderr. The event of a start that the catalog did not spare says why."""
-        events = self.bench.spawn([MCPTOP, "events"], stdout=subprocess.PIPE, text=True)
-        lines = events.communicate()[0].splitlines()
-        print(*(line for line in lines if "started" in line), sep="\n", file=sys.stderr)
+    def show_status(self):
+        """Prints on stderr why each server that is awake is so."""
+        self.bench.spawn([MCPTOP, "status"], stdout=sys.stderr).wait()
 
 
 def measure(options):
@@ -216,19 +231,24 @@ def _measure(options):
         figures["bare"] = fleet.weigh()
 
     with new_fleet() as fleet:
-        fleet.adopt()
-        fleet.fill_catalog()
+        short = {"unused_timeout": SHORT_TIMEOUT}
+        fleet.adopt(**options.pick({}, short))
         with fleet.opened(listing) as hosts:
-            figures["idle"] = fleet.weigh()
-            if figures["idle"]["servers"]:
-                fleet.show_starts()
-            figures["times"] = fleet.time_launches(options.pick(9, 3))
+            figures["opened"], figures["idle"] = fleet.weigh_settled()
             figures["same"] = fleet.weigh_after_calls(hosts, same)
+        fleet.bench.configure([], **short)
         with fleet.opened(listing) as hosts:
             figures["varied"] = fleet.weigh_after_calls(hosts, [*CALLS, TIMED])
-        fleet.bench.configure([], pool="project")
+        fleet.bench.configure([], pool="project", **short)
         with fleet.opened(listing) as hosts:
             figures["pooled"] = fleet.weigh_after_calls(hosts, same)
+
+    with new_fleet() as fleet:
+        fleet.adopt(lazy=True)
+        fleet.fill_catalog()
+        with fleet.opened(listing):
+            figures["lazy"] = fleet.weigh()
+            figures["times"] = fleet.time_launches(options.pick(9, 3))
 
     rivals = fleet_rivals.OPENERS if options.peers else {}
     for name, open_rival in rivals.items():
@@ -236,16 +256,13 @@ def _measure(options):
             open_rival(fleet.bench, fleet.direct, HOSTS, lean=False)
             figures[name, "default"] = fleet.weigh()
 
-    with new_fleet() as fleet:
-        figures["timeout"] = timeout = options.pick(UNUSED_TIMEOUT, 10)
-        fleet.adopt(**options.pick({}, {"unused_timeout": timeout}))
-        with fleet.opened(listing), ExitStack() as stack:
-            figures["cold"] = fleet.weigh()
-            waiting = {"slept": fleet}
-            for name, open_rival in rivals.items():
-                waiting[name, "lean"] = rival = stack.enter_context(new_fleet())
-                open_rival(rival.bench, rival.direct, HOSTS, lean=True)
-            for each in waiting.values():
-                each.wait_until_asleep(timeout)
-            figures |= {name: each.weigh() for name, each in waiting.items()}
+    with ExitStack() as stack:
+        waiting = {}
+        for name, open_rival in rivals.items():
+            waiting[name, "lean"] = rival = stack.enter_context(new_fleet())
+            open_rival(rival.bench, rival.direct, HOSTS, lean=True)
+        for each in waiting.values():
+            # The rivals look for idle servers only twice a minute.
+            each.wait_until_asleep(SETTLE_LIMIT)
+        figures |= {name: each.weigh() for name, each in waiting.items()}
     return figures

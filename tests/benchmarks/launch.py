@@ -4,34 +4,34 @@ A supervisor is running, and the server that `connect` names is ready. `run` sta
 server every time. The baseline is that same server, started with the same Python. A peer starts its
 server too, and one that speaks HTTP is polled every 5 ms until it listens.
 
-The echo server is in a work tree, so the catalog never answers for it. For a catalog miss, a copy
-outside gets an argument that it has never had, and ignores. Its answers are then stored.
+For a catalog miss, the server has `lazy = true` and gets an argument that it has never had, and
+ignores. Its answers are then stored.
 
 Each launch is closed, and its processes have gone, before the next. The figure is the median of
 interleaved rounds after one that is thrown away. The peers take seconds, so they get fewer rounds,
 after the others.
 """
 
-import shutil
 import uuid
 from functools import partial
 from time import perf_counter
 
 from tests.benchmarks import routes
-from tests.benchmarks.bench import ECHO, scratch
+from tests.benchmarks.bench import ECHO, MCPTOP, scratch
+from tests.benchmarks.errors import BenchmarkError
 from tests.benchmarks.report import Comparison, ratio_row
 from tests.benchmarks.rounds import interleave, medians
 from tests.support import leftovers
 
 BASELINE = "launching the server directly"
 MISS = "`run`, on a catalog miss"
-COPY = "echo_server.py"
 
 
 def launch(options):
     with scratch() as bench:
         bench.serve([routes.SHARED])
-        shutil.copy(ECHO[1], bench.folder / COPY)
+        if bench.spawn([MCPTOP, "set", "missed", "lazy", "true"]).wait():
+            raise BenchmarkError("`mcptop set` failed")
         actions = {name: partial(_launch, bench, route) for name, route in routes.STDIO.items()}
         actions[MISS] = partial(_launch, bench, _miss)
         interleave(actions, 1)
@@ -49,7 +49,7 @@ def launch(options):
 
 
 def _miss(bench):
-    return routes.run(bench, "missed", [ECHO[0], str(bench.folder / COPY), uuid.uuid4().hex])
+    return routes.run(bench, "missed", [*ECHO, uuid.uuid4().hex])
 
 
 def _launch(bench, route):
