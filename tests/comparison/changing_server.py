@@ -25,7 +25,7 @@ SHAPES = (
     {"properties": {"path": {"type": "array", "items": FLAG}, "dry_run": FLAG}},
 )
 """A call means something else under each of these schemas."""
-JOBS = ("writes", "computes", "pushes", "spawns")
+JOBS = ("writes", "appends", "computes", "pushes", "spawns")
 ROUNDS, PAUSE = 40, 0.08
 """A job lasts several times as long as it takes an idle server to be put to sleep."""
 

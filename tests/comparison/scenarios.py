@@ -153,7 +153,10 @@ class Connection:
             self._list()
 
     def _check_liveness(self):
-        self._ask("ping" if self._era == "legacy" else "server/discover")
+        """A modern client reads the instructions in its first discovery, and ignores later ones."""
+        result = self._ask("ping" if self._era == "legacy" else "server/discover")
+        if self._oracle.beliefs.rules is None:
+            self._oracle.read_greeting(result)
 
     def _send(self, *sequels):
         """Writes one call for each sequel at once, so that none can know another's answer."""
