@@ -41,8 +41,9 @@ class Allowed(Enum):
         "client hears that one has changed only if it has."
     )
     SLEEP = (
-        "It may sleep. If it had been called, the client's next call gets an error that says so, "
-        "and is not run."
+        "It may [sleep](sleep.md). No call runs on a process that lacks the client's state, or "
+        "against a definition that the client has not seen, until [the client has been "
+        "told](clients.md#after-a-restart)."
     )
     RESTART = (
         "When it or the supervisor exits, the client gets errors for its open requests instead of "
