@@ -1,7 +1,6 @@
 """The manual's links lead somewhere, and what it names exists."""
 
 import re
-from typing import get_args
 
 import pytest
 
@@ -42,5 +41,5 @@ def test_the_config_page_has_a_row_for_every_key_and_no_other():
 
 def test_the_architecture_page_names_every_request_of_the_control_socket():
     text = (CHECKOUT / "docs/architecture.md").read_text()
-    ops = [request.__struct_config__.tag for request in get_args(messages.AnyRequest)]
+    ops = list(messages.REQUESTS)
     assert ops and [op for op in ops if f"`{op}`" not in text] == []

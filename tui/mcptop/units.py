@@ -3,6 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 BYTES_PER_TOKEN = 4
+BARS = " ▁▂▃▄▅▆▇█"
+"""The cells of a sparkline or a bar chart. The index is the height, in eighths of a cell."""
+ASCII_BARS = str.maketrans(BARS, " _.:=*%##")
+"""The table for `str.translate` that draws those cells where only ASCII can be shown."""
+
+
+def bar_height(share: float, full: int) -> int:
+    """Scales a share from 0 to 1 to a height up to `full`. Only a share of 0 has no height."""
+    return max(round(full * share), 1) if share > 0 else 0
 
 
 def format_bytes(size: float) -> str:

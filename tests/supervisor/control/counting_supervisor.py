@@ -10,7 +10,7 @@ import sys
 
 from mcptop.__main__ import main
 from mcptop.supervisor import pacing
-from mcptop.supervisor.control import past, processes, queries  # noqa: F401
+from mcptop.supervisor.control import history_queries, processes, queries  # noqa: F401
 
 is_for_a_request = contextvars.ContextVar("is_for_a_request", default=False)
 notes = os.open(sys.argv.pop(1), os.O_WRONLY | os.O_CREAT | os.O_APPEND)

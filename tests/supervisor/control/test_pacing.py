@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import typing
 from pathlib import Path
 
 import msgspec
@@ -41,7 +40,7 @@ def test_no_request_does_much_work_in_one_turn(sandbox):
     values["under"] = os.getpid()
     requests = [
         kind(**{field: values[field] for field in kind.__struct_fields__ if field in values})
-        for kind in typing.get_args(messages.AnyRequest)
+        for kind in messages.REQUESTS.values()
         if not issubclass(kind, messages.Command)
     ]
     requests += [messages.GetLogs(server="large", follow=True)]

@@ -1,4 +1,8 @@
-"""Every command, its arguments and its help. Imports no command's code."""
+"""Defines every command, with its arguments and its help.
+
+A command's code is named here as text and imported only when the command runs, so that each command
+loads no more than it needs.
+"""
 
 import argparse
 import os
@@ -10,6 +14,7 @@ from mcptop import __version__, home
 from mcptop.cli import arguments
 from mcptop.cli.arguments import add_server, add_switch, add_tail
 from mcptop.cli.errors import BAD_USAGE
+from mcptop.control.verbs import VERBS
 from mcptop.units import did_you_mean
 
 INTRODUCTION = """\
@@ -26,22 +31,25 @@ Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
 3 no supervisor answers. State is kept in MCPTOP_HOME (~/.local/state/mcptop)."""
 
 GUESSES = {"start": "serve", "stop": "shutdown", "list": "status", "ls": "status", "ps": "status"}
-"""What other tools call these."""
+"""Maps the names that other tools use to mcptop's commands, for the hint after a wrong name."""
 FILE_FORMS = {
     "check": "--config FILE",
     "serve": "--config FILE",
     "adopt": "FILE",
     "restore": "FILE",
 }
+"""Shows how each command takes a file, for the hint after an unexpected argument."""
 
 
 class Parser(ArgumentParser):
+    """An argument parser whose errors point to `--help` instead of printing the whole usage."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_USAGE, f"{self.prog}: {message}\nTry `{self.prog} --help`.\n")
 
 
 class Commands:
-    """Adds commands to a parser. A handler is `module.function` within `mcptop.cli`."""
+    """Adds subcommands to a parser."""
 
     def __init__(self, parser: ArgumentParser) -> None:
         self._commands = parser.add_subparsers(
@@ -52,6 +60,12 @@ class Commands:
     def add(
         self, name: str, handler: str, summary: str, details: str = "", shared: str = "socket"
     ) -> ArgumentParser:
+        """Adds a command and returns its parser.
+
+        `handler` is the dotted path, within `mcptop.cli`, of the function that runs the command.
+        `shared` lists the options of `arguments.SHARED` that the command takes, separated by
+        spaces.
+        """
         description = f"{summary[0].upper()}{summary[1:]}. {details}"
         parser = self._commands.add_parser(
             name, help=summary, description=description, allow_abbrev=False
@@ -63,7 +77,7 @@ class Commands:
 
 
 def build() -> tuple[ArgumentParser, list[str]]:
-    """The parser, and the names of its commands."""
+    """Returns the parser and the names of its commands."""
     parser = Parser(
         prog="mcptop",
         usage="mcptop [--config FILE] [--socket PATH] [--under PID]\n       mcptop COMMAND ...",
@@ -77,13 +91,20 @@ def build() -> tuple[ArgumentParser, list[str]]:
         add_option(parser)
     parser.set_defaults(handler="running.app.embed", shared=list(arguments.SHARED))
     commands = Commands(parser)
-    for add_group in (_watching, _looking_back, _mending, _supervising, _machine, _setting_up):
-        add_group(commands)
+    _add_viewing_commands(commands)
+    _add_history_commands(commands)
+    _add_server_commands(commands)
+    _add_supervisor_commands(commands)
+    _add_machine_commands(commands)
+    _add_setup_commands(commands)
     return parser, list(commands.parsers)
 
 
 def parse(words: list[str]) -> Namespace:
-    """Exits 2 on bad usage. `config`, `socket` and `under` are always set."""
+    """Parses the command line, and exits with code 2 on bad usage.
+
+    The result always has the attributes `config`, `socket` and `under`.
+    """
     parser, names = build()
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
@@ -95,7 +116,7 @@ def parse(words: list[str]) -> Namespace:
         parser.prog = f"mcptop {args.command}"
     extra += [f"--{o}" for o in arguments.SHARED if getattr(args, o) and o not in args.shared]
     if extra:
-        # Only the first is named: what follows it may be a secret.
+        # Only the first unexpected word is named, because the next one may be a secret.
         form = FILE_FORMS.get(args.command)
         hint = f". A file is named as in `{parser.prog} {form}`." if form else ""
         parser.error(f"unexpected argument {extra[0].partition('=')[0]!r}{hint}")
@@ -111,7 +132,7 @@ def parse(words: list[str]) -> Namespace:
     return args
 
 
-def _watching(commands: Commands) -> None:
+def _add_viewing_commands(commands: Commands) -> None:
     demo = commands.add(
         "demo",
         "running.demo.demo",
@@ -151,7 +172,7 @@ def _watching(commands: Commands) -> None:
     add_tail(logs)
 
 
-def _looking_back(commands: Commands) -> None:
+def _add_history_commands(commands: Commands) -> None:
     for name, summary in (
         ("history", "print memory, fds, CPU and calls over time"),
         ("tools", "print each tool's calls, size and leaks"),
@@ -173,7 +194,7 @@ def _looking_back(commands: Commands) -> None:
     )
 
 
-def _mending(commands: Commands) -> None:
+def _add_server_commands(commands: Commands) -> None:
     kill = commands.add(
         "kill",
         "running.actions.kill",
@@ -189,13 +210,10 @@ def _mending(commands: Commands) -> None:
         help="its number (default: all that are alive)",
     )
     add_switch(kill, "--force", help="send KILL at once, with no EOF or TERM first")
-    for name, summary, details in (
-        ("restart", "replace a server's generations", "Calls in flight finish first."),
-        ("reset", "close a server's circuit", "Its crashes are forgotten and it may start again."),
-        ("pin", "stop a server and keep it off", "The pin outlasts the supervisor."),
-        ("unpin", "let a pinned server run again", ""),
-    ):
-        add_server(commands.add(name, f"running.actions.{name}", summary, details))
+    summary, details = "replace a server's generations", "Calls in flight finish first."
+    add_server(commands.add("restart", "running.actions.restart", summary, details))
+    for name, verb in VERBS.items():
+        add_server(commands.add(name, "running.actions.verb", verb.summary, verb.details))
     setter = commands.add(
         "set",
         "setup.set.set_key",
@@ -209,7 +227,7 @@ def _mending(commands: Commands) -> None:
     setter.add_argument("value", metavar="VALUE", help="such as false, project, 1GB or off")
 
 
-def _supervising(commands: Commands) -> None:
+def _add_supervisor_commands(commands: Commands) -> None:
     serve = commands.add(
         "serve",
         "running.serve.serve",
@@ -253,7 +271,7 @@ def _supervising(commands: Commands) -> None:
         shim.add_argument("--home", type=arguments.path, metavar="DIR", help=help)
 
 
-def _machine(commands: Commands) -> None:
+def _add_machine_commands(commands: Commands) -> None:
     doctor = commands.add(
         "doctor",
         "machine.doctor.doctor",
@@ -276,7 +294,7 @@ def _machine(commands: Commands) -> None:
     add_switch(reap, "--superseded", help="also older copies under a live host, which may use them")
 
 
-def _setting_up(commands: Commands) -> None:
+def _add_setup_commands(commands: Commands) -> None:
     check = commands.add(
         "check", "setup.check.check", "read a config and list its servers", "", "config"
     )

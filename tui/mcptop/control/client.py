@@ -1,4 +1,4 @@
-"""The control socket's client. Each request has a connection of its own, so none waits."""
+"""Sends requests to the supervisor over its control socket."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -14,7 +14,7 @@ R = TypeVar("R", bound=Reply)
 
 MAX_REPLY = 256 * 2**20
 WELCOME_TIMEOUT = 20.0
-LOOK_INTERVAL = 0.5
+STOPPED_CHECK_INTERVAL = 0.5
 TOO_OLD = "The supervisor is an older release, which cannot do this. Restart it to upgrade it."
 
 
@@ -23,16 +23,16 @@ class NoSupervisor(Exception):
 
     @property
     def is_absent(self) -> bool:
-        """Nothing listens there, as opposed to a supervisor that is silent or was lost."""
+        """True if nothing listens on the socket, unlike a supervisor that is silent or was lost."""
         return isinstance(self.__cause__, FileNotFoundError | ConnectionRefusedError)
 
 
 class SupervisorStopped(NoSupervisor):
-    """It is there, and will answer once it gets CONT. No other can take its place."""
+    """The supervisor is suspended, as by SIGSTOP. It holds its lock, so no other can start."""
 
 
 class RefusedError(Exception):
-    """The supervisor said no. The message is written for the user."""
+    """The supervisor refused a request. The message is written for the user."""
 
     def __init__(self, code: Refusal, message: str) -> None:
         super().__init__(message)
@@ -40,6 +40,8 @@ class RefusedError(Exception):
 
 
 class ControlClient:
+    """Opens a new connection for each request, so that a slow request delays no other."""
+
     def __init__(self, path: str, *, read_only: bool = False) -> None:
         self.path = path
         self.read_only = read_only
@@ -47,6 +49,7 @@ class ControlClient:
         """The identity of the process that was last connected to."""
 
     def check_not_stopped(self) -> None:
+        """Raises SupervisorStopped if the supervisor that was last connected to is suspended."""
         if notice := stopped.notice_if_stopped(self._supervisor):
             raise SupervisorStopped(notice)
 
@@ -54,11 +57,15 @@ class ControlClient:
         return await self.ask(Hello(read_only=self.read_only), Welcome)
 
     async def ask(self, request: Request, reply: type[R]) -> R:
+        """Sends a request and returns its first reply. Raises RefusedError or NoSupervisor."""
         async with aclosing(self.stream(request, reply)) as replies:
             return await anext(replies)
 
     async def stream(self, request: Request, reply: type[R]) -> AsyncGenerator[R, None]:
-        """Yield replies until the caller closes it. Raises NoSupervisor when the socket does."""
+        """Sends a request, and yields replies until the caller closes the generator.
+
+        Raises NoSupervisor when the connection closes.
+        """
         # A stopped supervisor accepts nothing, so every further attempt would fill its queue.
         self.check_not_stopped()
         try:
@@ -67,7 +74,7 @@ class ControlClient:
             raise NoSupervisor(f"no supervisor answers at {self.path}") from error
         try:
             self._supervisor = stopped.listener_of(writer.get_extra_info("socket"))
-            # Before the request, which it would carry out whenever it was resumed.
+            # This check precedes the request, which the supervisor would perform once resumed.
             self.check_not_stopped()
             writer.write(messages.encode(Hello(read_only=self.read_only)))
             writer.write(messages.encode(request))
@@ -84,10 +91,11 @@ class ControlClient:
                 await writer.wait_closed()
 
     async def _read_unless_stopped(self, reader: asyncio.StreamReader, expected: type[R]) -> R:
+        """Reads one reply, and checks meanwhile that the supervisor has not been suspended."""
         while True:
-            # A line that is cut short stays in the reader.
+            # The timeout loses nothing: a partial line stays in the reader.
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_INTERVAL):
+                async with asyncio.timeout(STOPPED_CHECK_INTERVAL):
                     return await self._read(reader, expected)
             self.check_not_stopped()
 
@@ -99,8 +107,7 @@ class ControlClient:
         except (msgspec.DecodeError, UnicodeDecodeError, asyncio.LimitOverrunError) as error:
             raise NoSupervisor(f"what answers at {self.path} is no supervisor: {error}") from error
         if isinstance(reply, Refused):
-            is_news_to_it = reply.code is Refusal.MALFORMED and reply.message.endswith("`$.op`")
-            raise RefusedError(reply.code, TOO_OLD if is_news_to_it else reply.message)
+            raise RefusedError(reply.code, TOO_OLD if reply.unknown_op else reply.message)
         if not isinstance(reply, expected):
             raise NoSupervisor(f"the supervisor at {self.path} answered out of turn")
         return reply

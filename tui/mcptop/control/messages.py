@@ -1,9 +1,16 @@
-"""The control socket's protocol: versioned JSON, one message a line.
+"""Defines the control socket's protocol: versioned JSON, one message a line.
 
-A connection opens with `Hello`, which `Welcome` answers, and then sends requests, each answered
-in turn by one reply or by `Refused`. A request that streams keeps the connection to its end.
-Unknown fields are ignored, so either side may be the newer one.
+A connection opens with `Hello`, which `Welcome` answers. The caller then sends requests, and each
+gets one reply or `Refused`, in order. A request that streams uses the connection until it closes.
+Unknown fields are ignored, so either side may be the newer release.
+
+A class defined here needs no registering: the decoders at the end of the file find it.
 """
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,38 +23,55 @@ from mcptop.control.status import VERSION, Call, Event, LogLine, OpenEnum, Statu
 SIGNALS = ("TERM", "KILL", "INT", "HUP", "QUIT", "ABRT", "USR1", "USR2", "STOP", "CONT")
 
 
+M = TypeVar("M", bound=Struct)
+
+
 class Request(Struct, frozen=True, kw_only=True, tag_field="op"):
+    """A message to the supervisor. The tag of each subclass is its `op` in the JSON."""
+
     version: int = VERSION
+
+    @property
+    def op(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
 class Hello(Request, frozen=True, kw_only=True, tag="hello"):
+    """Opens a connection. The reply is `Welcome`."""
+
     read_only: bool = False
-    """Binds the whole connection: the supervisor refuses every `Command` on it."""
+    """If true, the supervisor refuses every later `Command` on this connection."""
 
 
 class GetStatus(Request, frozen=True, kw_only=True, tag="status"):
-    """Answered by one `Update`."""
+    """Asks for the present status. The reply is one `Update`."""
 
 
 class Watch(Request, frozen=True, kw_only=True, tag="watch"):
-    """Streams an `Update` each interval, and sooner on a change. It marks an attached app."""
+    """Streams an `Update` each interval, and sooner after a change.
+
+    The supervisor counts the caller as an open app.
+    """
 
     interval: float = 1.5
 
 
 class Hold(Request, frozen=True, kw_only=True, tag="hold"):
-    """Answered by `Done`. An on-demand supervisor then stays until this connection closes."""
+    """Keeps an on-demand supervisor running until this connection closes. The reply is `Done`."""
 
 
 class GetEvents(Request, frozen=True, kw_only=True, tag="events"):
-    """Answered by `Events`; with `follow`, streams more."""
+    """Asks for the journal. The reply is `Events`, and with `follow` more are streamed."""
 
     server: str | None = None
     follow: bool = False
 
 
 class GetLogs(Request, frozen=True, kw_only=True, tag="logs"):
-    """Answered by `Logs` with the lines past seq `after`; with `follow`, streams more."""
+    """Asks for a server's log lines whose `seq` is above `after`.
+
+    The reply is `Logs`, and with `follow` more are streamed.
+    """
 
     server: str
     after: int = 0
@@ -55,17 +79,20 @@ class GetLogs(Request, frozen=True, kw_only=True, tag="logs"):
 
 
 class GetCalls(Request, frozen=True, kw_only=True, tag="calls"):
-    """Answered by `Calls`: the latest ones, oldest first, those in flight included."""
+    """Asks for a server's latest calls, including those in flight. The reply is `Calls`."""
 
     server: str
 
 
 class SaveHistory(Request, frozen=True, kw_only=True, tag="save-history"):
-    """Answered by `Done` once the history's file is up to date, or with why it is not."""
+    """Asks the supervisor to bring history.db up to date.
+
+    The reply is `Done`, whose message is empty or says why the file is incomplete.
+    """
 
 
 class GetHistory(Request, frozen=True, kw_only=True, tag="history"):
-    """Answered by `Past`, for the last `span` seconds."""
+    """Asks for a server's figures over the last `span` seconds. The reply is `Past`."""
 
     server: str
     span: float
@@ -73,64 +100,78 @@ class GetHistory(Request, frozen=True, kw_only=True, tag="history"):
 
 
 class GetTrends(Request, frozen=True, kw_only=True, tag="trends"):
-    """Answered by `Trends`, with `width` figures for each server that has run in the `span`."""
+    """Asks for `width` figures over the last `span` seconds, for each server that ran then.
+
+    The reply is `Trends`.
+    """
 
     span: float
     width: int
 
 
 class GetTools(Request, frozen=True, kw_only=True, tag="tools"):
-    """Answered by `ToolList`."""
+    """Asks for the usage of each of a server's tools. The reply is `ToolList`."""
 
     server: str
 
 
 class GetReport(Request, frozen=True, kw_only=True, tag="report"):
-    """Answered by `Report`."""
+    """Asks for the text of `mcptop report`. The reply is `Report`."""
 
     server: str | None = None
     span: float = 12 * 3600.0
 
 
 class GetAllLogs(Request, frozen=True, kw_only=True, tag="all-logs"):
-    """Answered by `AllLogs`, with each server's lines past its seq in `after`."""
+    """Asks for each server's log lines whose `seq` is above that server's entry in `after`.
+
+    The reply is `AllLogs`.
+    """
 
     after: dict[str, int] = {}
 
 
 class GetFds(Request, frozen=True, kw_only=True, tag="fds"):
-    """Answered by `NamedFds`. With a `server`, only the processes of its trees are looked at."""
+    """Asks what the fds of some processes lead to.
+
+    The reply is `NamedFds`. With a `server`, pids outside that server's process trees are ignored.
+    """
 
     pids: tuple[int, ...]
     server: str | None = None
 
 
 class GetProcess(Request, frozen=True, kw_only=True, tag="process"):
-    """Answered by `Details`. With a `server`, the process must be in one of its trees."""
+    """Asks for one process's details.
+
+    The reply is `Details`. With a `server`, the process must be in one of that server's trees.
+    """
 
     pid: int
     server: str | None = None
 
 
 class GetInfo(Request, frozen=True, kw_only=True, tag="info"):
-    """Answered by `Info`: of a server, of a process, or of both."""
+    """Asks where a server is defined, for a process's details, or both. The reply is `Info`."""
 
     server: str | None = None
     pid: int | None = None
 
 
 class WatchMachine(Request, frozen=True, kw_only=True, tag="watch-machine"):
-    """Streams a `Scan` each interval."""
+    """Streams a `Scan` of the servers that other programs run, once each interval."""
 
     under: int | None = None
     interval: float = 3.0
 
 
 class Command(Request, frozen=True, kw_only=True):
-    """A request that changes something. `Done` answers it once it has taken effect."""
+    """A request that changes something. The reply is `Done`, once the change has taken effect."""
 
 
 class Kill(Command, frozen=True, kw_only=True, tag="kill"):
+    """Ends one generation of a server, or every live generation if none is named."""
+
     server: str
     generation: int | None = None
     force: bool = False
@@ -144,110 +185,94 @@ class EndLeftRunning(Command, frozen=True, kw_only=True, tag="end-left-running")
 
 
 class Restart(Command, frozen=True, kw_only=True, tag="restart"):
+    """Replaces each live generation of a server with a new one."""
+
     server: str
     trial: bool = False
-    """An open circuit gives it one trial instead of refusing."""
+    """If true, a server whose circuit is open gets one trial start instead of a refusal."""
     drain: bool = True
-    """Calls in flight may finish first, for up to `drain_timeout`."""
+    """If true, calls in flight may finish first, for up to `drain_timeout`."""
 
 
 class Signal(Command, frozen=True, kw_only=True, tag="signal"):
-    """For the process with this identity alone, and only while it is in a tree of `server`."""
+    """Signals the process with this identity, provided that it is still in a tree of `server`."""
 
     server: str
     identity: str
     signal: str
-    """One of `SIGNALS`. Their numbers differ between systems."""
+    """One of `SIGNALS`. A name is sent because the numbers differ between systems."""
 
 
 class Cancel(Command, frozen=True, kw_only=True, tag="cancel"):
+    """Cancels one call in flight. The call's client gets an error."""
+
     server: str
     call: str
     """The `id` of a pending `Call`."""
 
 
 class SetWatch(Command, frozen=True, kw_only=True, tag="set-watch"):
-    """Writes the server's `watch` into the config, and applies it."""
+    """Writes the server's `watch` key into the config, and applies the config."""
 
     server: str
     globs: tuple[str, ...]
 
 
-class Reset(Command, frozen=True, kw_only=True, tag="reset"):
+class ServerCommand(Command, frozen=True, kw_only=True):
+    """A command that takes only a server's name. Each subclass has a row in `verbs.VERBS`."""
+
     server: str
 
 
-class Pin(Command, frozen=True, kw_only=True, tag="pin"):
-    server: str
+class Reset(ServerCommand, frozen=True, tag="reset"):
+    """Closes the server's circuit, and forgets its crashes."""
 
 
-class Unpin(Command, frozen=True, kw_only=True, tag="unpin"):
-    server: str
+class Pin(ServerCommand, frozen=True, tag="pin"):
+    """Stops the server, and keeps it off until `Unpin`."""
+
+
+class Unpin(ServerCommand, frozen=True, tag="unpin"):
+    """Lets a pinned server run again."""
 
 
 class Reload(Command, frozen=True, kw_only=True, tag="reload"):
-    pass
+    """Reads the config again and applies it."""
 
 
 class Shutdown(Command, frozen=True, kw_only=True, tag="shutdown"):
+    """Stops the supervisor and every server."""
+
     handover: bool = False
-    """Another supervisor takes over: shims reconnect instead of exiting."""
+    """If true, another supervisor takes over, so shims reconnect instead of exiting."""
     if_unused: bool = False
-    """Only if it was started on demand and no app or client is left."""
+    """If true, only an on-demand supervisor with no app or client left stops."""
 
 
 class Reap(Command, frozen=True, kw_only=True, tag="reap"):
-    """Ends the copies with these identities, if they are still orphans or superseded."""
+    """Ends the copies with these identities, if they are still orphans or superseded.
+
+    A copy is a server process tree that a host runs without mcptop.
+    """
 
     identities: tuple[str, ...]
     under: int | None = None
     sure: bool = False
-    """The sender's watch, which may have seen them under a host, had no doubt about any."""
+    """True if the sender's scans, which may have seen the copies' host, left no doubt."""
     doubtful: bool = False
-    """The user has picked this one copy knowing its doubt. Else a doubtful one is left."""
-
-
-AnyRequest = (
-    Hello
-    | GetStatus
-    | Watch
-    | Hold
-    | GetEvents
-    | GetLogs
-    | GetCalls
-    | SaveHistory
-    | GetHistory
-    | GetTrends
-    | GetTools
-    | GetReport
-    | GetAllLogs
-    | GetFds
-    | GetProcess
-    | GetInfo
-    | WatchMachine
-    | Kill
-    | EndLeftRunning
-    | Restart
-    | Signal
-    | Cancel
-    | SetWatch
-    | Reset
-    | Pin
-    | Unpin
-    | Reload
-    | Shutdown
-    | Reap
-)
+    """True if the user picked one doubtful copy knowingly. Otherwise such copies are spared."""
 
 
 class Reply(Struct, frozen=True, kw_only=True, tag_field="type"):
+    """A message from the supervisor. The tag of each subclass is its `type` in the JSON."""
+
     version: int = VERSION
 
 
 class Welcome(Reply, frozen=True, kw_only=True, tag="welcome"):
     pid: int
     config: str
-    """The absolute path of its config file, which need not exist."""
+    """The absolute path of the supervisor's config file, which need not exist."""
     on_demand: bool
     release: str | None = None
 
@@ -255,7 +280,7 @@ class Welcome(Reply, frozen=True, kw_only=True, tag="welcome"):
 class Update(Reply, frozen=True, kw_only=True, tag="update"):
     status: Status
     events: tuple[Event, ...] = ()
-    """For a watcher: the latest events at first, then those since its last update."""
+    """For `Watch`, the first update has the latest events, and later ones have what is new."""
 
 
 class Events(Reply, frozen=True, kw_only=True, tag="events"):
@@ -278,7 +303,7 @@ class Past(Reply, frozen=True, kw_only=True, tag="past"):
     points: tuple[Point, ...] = ()
     marks: tuple[Mark, ...] = ()
     notice: str | None = None
-    """Why some of it may be missing."""
+    """The reason why some of the history may be missing."""
 
 
 class Trends(Reply, frozen=True, kw_only=True, tag="trends"):
@@ -294,7 +319,7 @@ class ToolList(Reply, frozen=True, kw_only=True, tag="tool-list"):
 
 class Report(Reply, frozen=True, kw_only=True, tag="report"):
     text: str
-    """What `mcptop report` prints."""
+    """The text that `mcptop report` prints."""
 
 
 class AllLogs(Reply, frozen=True, kw_only=True, tag="all-logs"):
@@ -303,7 +328,7 @@ class AllLogs(Reply, frozen=True, kw_only=True, tag="all-logs"):
 
 class NamedFds(Reply, frozen=True, kw_only=True, tag="named-fds"):
     processes: tuple[ProcessFds, ...]
-    """Without those that have gone, or whose fds cannot be read."""
+    """Processes that have ended, or whose fds cannot be read, are left out."""
 
 
 class Details(Reply, frozen=True, kw_only=True, tag="details"):
@@ -313,7 +338,7 @@ class Details(Reply, frozen=True, kw_only=True, tag="details"):
 class Info(Reply, frozen=True, kw_only=True, tag="info"):
     origin: Origin | None = None
     process: ProcessDetails | None = None
-    """None if it has ended."""
+    """None if no process was asked for, or the process has ended."""
 
 
 class Scan(Reply, frozen=True, kw_only=True, tag="scan"):
@@ -327,7 +352,7 @@ class Done(Reply, frozen=True, kw_only=True, tag="done"):
 class Refusal(OpenEnum):
     MALFORMED = "malformed"
     UNKNOWN = "unknown"
-    """No such server, generation, process or call."""
+    """There is no such server, generation, process or call."""
     READ_ONLY = "read-only"
     CONFIG = "config"
     FAILED = "failed"
@@ -336,31 +361,32 @@ class Refusal(OpenEnum):
 class Refused(Reply, frozen=True, kw_only=True, tag="refused"):
     code: Refusal
     message: str
+    unknown_op: bool = False
+    """True if the supervisor has no request with the `op` that was sent."""
 
 
-AnyReply = (
-    Welcome
-    | Update
-    | Events
-    | Logs
-    | Calls
-    | Past
-    | Trends
-    | ToolList
-    | Report
-    | AllLogs
-    | NamedFds
-    | Details
-    | Info
-    | Scan
-    | Done
-    | Refused
-)
+def _leaves(base: type[M]) -> Iterator[type[M]]:
+    """Yields the subclasses of `base` that have none of their own, which are the real messages."""
+    for kind in base.__subclasses__():
+        yield from _leaves(kind) if kind.__subclasses__() else [kind]
+
+
+REQUESTS = {kind.__struct_config__.tag: kind for kind in _leaves(Request)}
+"""Every class of request, by its `op`."""
 
 _encoder = msgspec.json.Encoder()
-request_decoder: msgspec.json.Decoder[AnyRequest] = msgspec.json.Decoder(AnyRequest)
-reply_decoder: msgspec.json.Decoder[AnyReply] = msgspec.json.Decoder(AnyReply)
+request_decoder: msgspec.json.Decoder[Request] = msgspec.json.Decoder(
+    reduce(or_, REQUESTS.values())
+)
+reply_decoder: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reduce(or_, _leaves(Reply)))
 
 
 def encode(message: Request | Reply) -> bytes:
     return _encoder.encode(message) + b"\n"
+
+
+def server_command(op: str, server: str) -> ServerCommand:
+    """Returns the message for a row of `verbs.VERBS`."""
+    kind = REQUESTS[op]
+    assert issubclass(kind, ServerCommand)
+    return kind(server=server)

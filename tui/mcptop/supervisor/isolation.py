@@ -1,41 +1,32 @@
-"""Keeps one server's failure from reaching another: it is reported, and the rest goes on."""
+"""Keeps a bug that one server triggers from reaching the others, by reporting it and going on."""
 
 import asyncio
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mcptop.control.status import EventKind
 from mcptop.supervisor.clock import Clock
 
 REPEAT_AFTER = 60.0
-"""Seconds. An error that comes at every tick would push everything else out of the journal."""
+"""The same error is recorded at most once in this many seconds, or it would flood the journal."""
 
 
-class _Isolation:
-    """Cheaper than a generator, and it is entered for every server at every tick."""
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Reports an exception in the block to the loop's handler, instead of raising it.
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
+    Use it for work that the caller can do without, or will try again.
+    """
+    try:
+        yield
+    except Exception as error:
         asyncio.get_running_loop().call_exception_handler({"message": "failed", "exception": error})
-        return True
-
-
-_ISOLATION = _Isolation()
-
-
-def isolated() -> _Isolation:
-    """For work that its caller can do without, or will try again."""
-    return _ISOLATION
 
 
 class ErrorReports:
-    """The loop's exception handler."""
+    """Serves as the loop's exception handler, and records each error in the journal."""
 
     def __init__(self, clock: Clock, record: Callable[[EventKind, str], None]) -> None:
         self._clock = clock
@@ -45,7 +36,7 @@ class ErrorReports:
     def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         what, now = context["message"], self._clock.now()
         if (error := context.get("exception")) is not None:
-            # Where, but no value: a message or a local could hold a secret.
+            # Only the place is recorded, because the exception's message could hold a secret.
             frames = list(traceback.walk_tb(error.__traceback__))[-3:]
             where = " < ".join(f"{f.f_code.co_name}:{line}" for f, line in reversed(frames))
             detail = error.strerror if isinstance(error, OSError) else None

@@ -50,8 +50,8 @@ class CommandScreen(MainScreen, inherit_bindings=False):
     def action_restart(self) -> None:
         self._give(lambda: commands.restart(self._server()))
 
-    def action_reset(self) -> None:
-        self._give(lambda: commands.reset(self._server()))
+    def action_verb(self, name: str) -> None:
+        self._give(lambda: commands.verb(name, self._server()))
 
     def action_pin(self) -> None:
         self._give(lambda: commands.toggle_pin(self._server()))

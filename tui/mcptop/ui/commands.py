@@ -12,6 +12,7 @@ from mcptop.control import messages
 from mcptop.control.details import ProcessDetails
 from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
 from mcptop.control.status import Call, GenerationState, LeftRunning, Outcome, ServerState
+from mcptop.control.verbs import VERBS
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, story
 from mcptop.ui.draw.columns import Usage
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined
@@ -62,8 +63,11 @@ def restart(node: ServerNode) -> Plan:
     return Plan(f"restarting {name}", (request,), question)
 
 
-def reset(node: ServerNode) -> Plan:
-    return Plan(f"resetting {node.server.name}", (messages.Reset(server=node.server.name),))
+def verb(name: str, node: ServerNode) -> Plan:
+    """Returns the plan for a row of `VERBS` that has a key."""
+    key, server = VERBS[name].key, node.server.name
+    assert key is not None
+    return Plan(f"{key.doing} {server}", (messages.server_command(name, server),))
 
 
 def toggle_pin(node: ServerNode) -> Plan:

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from msgspec import Struct
 from textual.binding import Binding, BindingType
 
+from mcptop.control.verbs import VERBS
 from mcptop.ui.draw.line import Line, Span, Style, fit, joined
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
@@ -29,7 +30,11 @@ COMMANDS = (
     Keys("S", "signal one process", {"S": "signal"}, "Send a signal to one process"),
     Keys("C", "cancel one call", {"C": "cancel"}, "Cancel one call in flight"),
     Keys("r", "restart, draining calls", {"r": "restart"}, "Restart the server"),
-    Keys("c", "reset the circuit", {"c": "reset"}, "Reset the circuit"),
+    *(
+        Keys(key.name, key.help, {key.name: f"verb('{name}')"}, key.help.capitalize())
+        for name, verb in VERBS.items()
+        if (key := verb.key)
+    ),
     Keys("p", "pin off, or unpin", {"p": "pin"}, "Pin or unpin the server"),
     Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
 )

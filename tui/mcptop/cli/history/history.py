@@ -1,9 +1,9 @@
-"""`mcptop history`: each server's figures over time, as sparklines."""
+"""Implements `mcptop history`, which prints each server's figures over time as sparklines."""
 
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.cli.history import query
@@ -13,12 +13,20 @@ from mcptop.history.figures import History, PastGeneration, ServerHistory
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
 from mcptop.redaction import plain_text
-from mcptop.units import count, format_ago, format_bytes, format_duration
+from mcptop.units import (
+    ASCII_BARS,
+    BARS,
+    bar_height,
+    count,
+    format_ago,
+    format_bytes,
+    format_duration,
+)
 
-BARS, ASCII_BARS = " ▁▂▃▄▅▆▇█", " _.:-=+*#"
 NARROW, WIDE = 12, 48
+"""These are the widths of a sparkline in the table of all servers, and for a single server."""
 LEAST_CPU_TOP = 10.0
-"""Percent, so that a server which hardly runs does not look busy."""
+"""The CPU scale reaches at least this percentage, so that an idle server does not look busy."""
 
 
 def history(args: Namespace) -> int:
@@ -36,7 +44,7 @@ def history(args: Namespace) -> int:
             )
         return read(names, now, args.since, args.generation)
 
-    past = query.consult(args, ask, takes_unsupervised=True)
+    past = query.read_history(args, ask, takes_unsupervised=True)
     if args.json:
         query.print_json(past)
     elif not past.servers and args.server is None:
@@ -49,21 +57,18 @@ def history(args: Namespace) -> int:
         if args.server is None:
             _show_supervised([s for s in past.servers if s.host is None], past, now)
             _show_unsupervised([s for s in past.servers if s.host is not None], past, now)
-        for server in past.servers if args.server else ():
-            _show_one(server, past, now)
+        else:
+            for server in past.servers:
+                _show_one(server, past, now)
     return 0
 
 
-def sparkline(values: Sequence[float], least_top: float = 0) -> str:
-    """From zero, so that a level line looks level. Only zero is blank."""
-    bars = BARS if "utf" in (sys.stdout.encoding or "").lower() else ASCII_BARS
-    top = max([*values, least_top])
-    return "".join(bars[max(round(8 * value / top), 1) if value > 0 else 0] for value in values)
-
-
-def _line(server: ServerHistory, figure: str, past: History, now: float, width: int) -> str:
+def _sparkline(server: ServerHistory, figure: str, past: History, now: float, width: int) -> str:
+    """Draws one figure of a server. The scale starts at zero, so that a level line looks level."""
     values = columns(server.points, figure, past.since, now, width)
-    return sparkline(values, LEAST_CPU_TOP if figure == "cpu" else 0)
+    top = max(*values, LEAST_CPU_TOP if figure == "cpu" else 0) or 1
+    line = "".join(BARS[bar_height(value / top, 8)] for value in values)
+    return line if "utf" in (sys.stdout.encoding or "").lower() else line.translate(ASCII_BARS)
 
 
 def _show_supervised(servers: list[ServerHistory], past: History, now: float) -> None:
@@ -72,7 +77,7 @@ def _show_supervised(servers: list[ServerHistory], past: History, now: float) ->
     rows = [("SERVER", "MEMORY", "PEAK", "FDS", "PEAK", "CPU", "CALLS", "", "ERRORS", "LAST CALL")]
     for server in servers:
         memory, fds, cpu, calls = (
-            _line(server, figure, past, now, NARROW)
+            _sparkline(server, figure, past, now, NARROW)
             for figure in ("footprint", "fds", "cpu", "calls")
         )
         peak = format_bytes(server.peak_footprint) if server.peak_footprint else NOTHING
@@ -85,19 +90,20 @@ def _show_supervised(servers: list[ServerHistory], past: History, now: float) ->
 
 
 def _show_unsupervised(servers: list[ServerHistory], past: History, now: float) -> None:
+    """Prints the table of servers that hosts run themselves, with the largest first."""
     if not servers:
         return
     rows = [("SERVER", "MEMORY", "PEAK", "COPIES", "FIRST", "PEAK", "LEAKED", "HOST")]
     rows += [
         (
             server.name,
-            _line(server, "footprint", past, now, NARROW),
+            _sparkline(server, "footprint", past, now, NARROW),
             format_bytes(server.peak_footprint) if server.peak_footprint else NOTHING,
-            _line(server, "copies", past, now, NARROW),
+            _sparkline(server, "copies", past, now, NARROW),
             f"{server.first_copies:,}",
             f"{server.peak_copies:,}",
             f"{server.peak_leaked:,}" if server.peak_leaked else NOTHING,
-            _holder(server),
+            _host_and_folder(server),
         )
         for server in sorted(servers, key=lambda server: -(server.peak_footprint or 0))
     ]
@@ -105,11 +111,13 @@ def _show_unsupervised(servers: list[ServerHistory], past: History, now: float) 
     print_table(rows, left=(0, 1, 3, 7))
 
 
-def _holder(server: ServerHistory) -> str:
+def _host_and_folder(server: ServerHistory) -> str:
     return " in ".join(filter(None, (server.host, server.cwd)))
 
 
 def _show_one(server: ServerHistory, past: History, now: float) -> None:
+    """Prints a server's figures, one sparkline to a row, and then its generations."""
+
     def peak(figure: str, spell: Callable[[float], str] = "{:,}".format) -> str:
         if not any(point.processes for point in server.points):
             return no_figure(server)
@@ -126,9 +134,13 @@ def _show_one(server: ServerHistory, past: History, now: float) -> None:
         rows.append(("calls", "calls", count(server.calls, "call")))
         rows.append(("errors", "errors", count(server.errors, "error")))
     else:
-        print(f"\n{plain_text(server.name)}, outside mcptop: {plain_text(_holder(server))}")
+        print(
+            f"\n{plain_text(server.name)}, outside mcptop: {plain_text(_host_and_folder(server))}"
+        )
         rows.insert(0, ("copies", "copies", f"first {server.first_copies:,}, {peak('copies')}"))
-    lines = [(title, _line(server, figure, past, now, WIDE), text) for title, figure, text in rows]
+    lines = [
+        (title, _sparkline(server, figure, past, now, WIDE), text) for title, figure, text in rows
+    ]
     print_table(lines, left=(0, 1, 2))
     if server.generations:
         print()

@@ -1,8 +1,7 @@
-"""What `history`, `tools` and `report` share: reading the history, and plain tables."""
+"""Reads history.db and prints the result, for the commands `history`, `tools` and `report`."""
 
 import asyncio
 import json
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
@@ -10,24 +9,26 @@ from typing import TypeVar
 import msgspec
 
 from mcptop import home
-from mcptop.cli.errors import BAD_USAGE, CommandError
+from mcptop.cli.errors import BAD_USAGE, CommandError, unknown_server, warn
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
 from mcptop.history import reader
 from mcptop.history.reader import Reader
-from mcptop.redaction import plain_text
-from mcptop.units import did_you_mean
 
 T = TypeVar("T")
 
-SAVE_PATIENCE = 10.0
+SAVE_TIMEOUT = 10.0
 
 
-def consult(
+def read_history(
     args: Namespace, question: Callable[[Reader, list[str]], T], *, takes_unsupervised: bool = False
 ) -> T:
-    """`question` gets the names of the supervised servers that were asked for."""
-    is_live, notice = asyncio.run(_have_it_saved(args.socket))
+    """Has a running supervisor save the history, and returns what `question` reads from it.
+
+    `question` gets the names of the supervised servers that the user asked for. A server that a
+    host runs itself is refused unless `takes_unsupervised` is set, and then the list is empty.
+    """
+    is_live, notice = asyncio.run(_ask_supervisor_to_save(args.socket))
 
     def ask(history: Reader) -> T:
         if args.server is None:
@@ -53,10 +54,10 @@ def consult(
     return answer
 
 
-async def _have_it_saved(socket: str) -> tuple[bool, str | None]:
-    """Whether a supervisor runs, and what is wrong with its history."""
+async def _ask_supervisor_to_save(socket: str) -> tuple[bool, str | None]:
+    """Returns whether a supervisor runs, and a warning if its history may be incomplete."""
     try:
-        async with asyncio.timeout(SAVE_PATIENCE):
+        async with asyncio.timeout(SAVE_TIMEOUT):
             done = await ControlClient(socket).ask(messages.SaveHistory(), messages.Done)
     except (RefusedError, SupervisorStopped) as error:
         return True, str(error)
@@ -67,22 +68,12 @@ async def _have_it_saved(socket: str) -> tuple[bool, str | None]:
     return True, done.message
 
 
-def warn(warning: str | None) -> None:
-    if warning:
-        print(f"mcptop: warning: {plain_text(warning)}", file=sys.stderr)
-
-
-def unknown_server(name: str, known: Collection[str]) -> CommandError:
-    containing = (f'Did you mean "{each}"?' for each in known if name in each)
-    hint = plain_text(did_you_mean(name, known) or next(containing, ""))
-    return CommandError(f'nothing is recorded of a server "{name}". {hint}'.rstrip(), BAD_USAGE)
-
-
 def print_json(document: object) -> None:
     print(json.dumps(msgspec.to_builtins(document)))
 
 
 def print_table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> None:
+    """Prints aligned rows. The columns whose indexes are in `left` are aligned left."""
     from mcptop.cli.columns import aligned
 
     print(*aligned(rows, left), sep="\n")

@@ -1,4 +1,4 @@
-"""`mcptop report`: prints the report that `history/report.py` writes."""
+"""Implements `mcptop report`, which prints the Markdown that `mcptop.history.report` writes."""
 
 from argparse import Namespace
 
@@ -11,5 +11,5 @@ def report(args: Namespace) -> int:
     def write(reader: Reader, _supervised: list[str]) -> str:
         return write_report(reader, args.since, args.server, with_logs=args.with_logs)
 
-    print(query.consult(args, write, takes_unsupervised=True), end="")
+    print(query.read_history(args, write, takes_unsupervised=True), end="")
     return 0

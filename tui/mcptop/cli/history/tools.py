@@ -1,4 +1,4 @@
-"""`mcptop tools`: what each tool is used for, what it costs, and what it leaves behind."""
+"""Implements `mcptop tools`, which prints each tool's calls, its size and what its calls leak."""
 
 import time
 from argparse import Namespace
@@ -21,7 +21,7 @@ HEADER = ("TOOL", "CALLS", "ERRORS", "P50", "LAST CALL", "DEFINITION", "LEAVES B
 
 
 def tools(args: Namespace) -> int:
-    found = query.consult(args, Reader.tools)
+    found = query.read_history(args, Reader.tools)
     if args.json:
         query.print_json(found)
         return 0

@@ -1,4 +1,4 @@
-"""The commands that change something. Each returns once its change has taken effect."""
+"""Implements the commands that change something. Each returns once its change has taken effect."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from mcptop import home
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, SupervisorStopped
-from mcptop.control.status import EventKind
+from mcptop.control.verbs import VERBS
 
 EXIT_TIMEOUT = 30.0
 
@@ -19,6 +19,7 @@ def kill(args: Namespace) -> int:
 
 
 def restart(args: Namespace) -> int:
+    """Restarts a server. With no supervisor, it only removes the server's catalog entries."""
     try:
         return _send(args, messages.Restart(server=args.server))
     except NoSupervisor:
@@ -30,16 +31,24 @@ def restart(args: Namespace) -> int:
     return 0
 
 
-def reset(args: Namespace) -> int:
-    return _lift(args, messages.Reset(server=args.server), EventKind.RESET, "circuit reset")
+def verb(args: Namespace) -> int:
+    """Runs a command of `VERBS`, on the stored state if no supervisor runs and the verb allows."""
+    command, row = messages.server_command(args.command, args.server), VERBS[args.command]
+    try:
+        return _send(args, command)
+    except NoSupervisor as error:
+        # Another socket may lead to another machine, whose state is not in this one's files.
+        if not (row.works_offline and error.is_absent and args.socket == home.socket_path()):
+            raise
+        from mcptop.supervisor import offline
 
-
-def pin(args: Namespace) -> int:
-    return _send(args, messages.Pin(server=args.server))
-
-
-def unpin(args: Namespace) -> int:
-    return _lift(args, messages.Unpin(server=args.server), EventKind.UNPINNED, "unpinned")
+        try:
+            if not asyncio.run(offline.perform(command)):
+                raise
+        except offline.StoreFailed as problem:
+            raise CommandError(f"{args.server} may be unchanged: {problem}") from None
+    print(f"{args.server}: {row.done}. Nothing is running; its next connection may start it.")
+    return 0
 
 
 def reload(args: Namespace) -> int:
@@ -47,6 +56,7 @@ def reload(args: Namespace) -> int:
 
 
 def shutdown(args: Namespace) -> int:
+    """Stops the supervisor, and waits until its process has exited."""
     from mcptop.process import identity
 
     client = ControlClient(args.socket)
@@ -77,31 +87,16 @@ def shutdown(args: Namespace) -> int:
 
 
 def _is_mcptop(pid: int) -> bool:
-    """Through a forwarded socket, the pid is another machine's and means nothing here."""
+    """True if the pid is an mcptop process on this machine.
+
+    Through a forwarded socket, the supervisor's pid belongs to another machine.
+    """
     import psutil
 
     try:
         return any("mcptop" in word for word in psutil.Process(pid).cmdline())
     except psutil.Error:
         return False
-
-
-def _lift(args: Namespace, command: messages.Command, kind: EventKind, done: str) -> int:
-    try:
-        return _send(args, command)
-    except NoSupervisor as error:
-        # Another socket may lead to another machine.
-        if not error.is_absent or args.socket != home.socket_path():
-            raise
-        from mcptop.supervisor import unattended
-
-        try:
-            if not asyncio.run(unattended.lift(args.server, kind)):
-                raise
-        except unattended.NotLifted as problem:
-            raise CommandError(f"{args.server} may be unchanged: {problem}") from None
-    print(f"{args.server}: {done}. Nothing is running; its next connection may start it.")
-    return 0
 
 
 def _send(args: Namespace, command: messages.Command) -> int:

@@ -1,4 +1,4 @@
-"""`mcptop events` and `mcptop logs`: what has happened, and with --follow what happens next."""
+"""Implements `mcptop events` and `mcptop logs`, which print what has happened and can follow it."""
 
 import asyncio
 import json
@@ -26,23 +26,27 @@ def events(args: Namespace) -> int:
     def render(event: Event) -> str:
         return json.dumps(msgspec.to_builtins(event)) if args.json else event_line(event)
 
-    def stored() -> Sequence[Event]:
-        from mcptop.cli import stored_journal
+    def read_stored() -> Sequence[Event]:
+        from mcptop.cli import stored
 
-        return stored_journal.events(args.server)
+        return stored.events(args.server)
 
     request = messages.GetEvents(server=args.server, follow=args.follow)
-    return asyncio.run(_print(args, request, messages.Events, lambda r: r.events, render, stored))
+    return asyncio.run(
+        _print(args, request, messages.Events, lambda r: r.events, render, read_stored)
+    )
 
 
 def logs(args: Namespace) -> int:
-    def stored() -> Sequence[LogLine]:
-        from mcptop.cli import stored_journal
+    def read_stored() -> Sequence[LogLine]:
+        from mcptop.cli import stored
 
-        return stored_journal.log_lines(args.server)
+        return stored.log_lines(args.server)
 
     request = messages.GetLogs(server=args.server, follow=args.follow)
-    return asyncio.run(_print(args, request, messages.Logs, lambda r: r.lines, _log_line, stored))
+    return asyncio.run(
+        _print(args, request, messages.Logs, lambda r: r.lines, _log_line, read_stored)
+    )
 
 
 def event_line(event: Event) -> str:
@@ -66,8 +70,13 @@ async def _print(
     kind: type[R],
     items_of: Callable[[R], Sequence[Item]],
     render: Callable[[Item], str],
-    stored: Callable[[], Sequence[Item]],
+    read_stored: Callable[[], Sequence[Item]],
 ) -> int:
+    """Prints the items of the supervisor's replies, or the stored items if no supervisor runs.
+
+    With --follow, it waits for a supervisor whenever there is none. Items no newer than the last
+    stored one are then skipped, because they have been printed already.
+    """
     limit, printed_until = args.lines, None
 
     def show(items: Sequence[Item]) -> None:
@@ -84,11 +93,12 @@ async def _print(
                     if not args.follow:
                         return 0
         except NoSupervisor as error:
-            # Another socket may lead to another machine, of which this one's files say nothing.
+            # Another socket may lead to another machine, whose state is not in this one's files.
             if not error.is_absent or args.socket != home.socket_path():
                 raise
         if printed_until is None:
-            show(items := stored())
+            items = read_stored()
+            show(items)
             if not args.follow:
                 return 0
             printed_until = max((item.time for item in items), default=0.0)

@@ -1,4 +1,4 @@
-"""`mcptop completion`: a shell completion script, made from the parser, and the names it offers."""
+"""Implements `mcptop completion`, which prints a shell's completion script or server names."""
 
 import os
 from argparse import Namespace
@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from mcptop import home
 from mcptop.cli import parser
-from mcptop.cli.errors import CommandError
 from mcptop.config.names import is_server_name
 
-# A name is a server's text, so no shell may expand it: it is compared and quoted, never evaluated.
+# A server's name is untrusted text, so the scripts compare and quote it and never evaluate it.
 SERVER_NAMES = {
     "bash": """
 _mcptop_servers() {
@@ -43,15 +42,13 @@ def completion(args: Namespace) -> int:
 
 
 def _server_names() -> set[str]:
-    """From files alone, so that a key press never waits for a supervisor."""
-    from mcptop.cli import stored_journal
+    """Returns the names in state.db and the config, so that a key never waits for a supervisor."""
+    from mcptop.cli import stored
     from mcptop.config.loader import load
     from mcptop.config.model import ConfigError
 
-    names: set[str] = set()
-    with suppress(CommandError):
-        names.update(stored_journal.server_names())
-    if os.path.exists(path := home.default_config()):
+    names, path = set(stored.server_names()), home.default_config()
+    if os.path.exists(path):
         with suppress(ConfigError):
             config = load(path)
             names.update(config.policies, (spec.name for spec in config.servers))

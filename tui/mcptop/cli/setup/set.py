@@ -1,14 +1,12 @@
-"""`mcptop set`: writes one policy key into the config, and has a running supervisor apply it."""
+"""Implements `mcptop set`, which writes a policy key into the config and has it applied."""
 
 import asyncio
 import os
-import sqlite3
 import sys
 from argparse import Namespace
-from contextlib import closing, suppress
-from pathlib import Path
 
 from mcptop import home
+from mcptop.cli import stored
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.cli.setup.installation import shorten
 from mcptop.config import discovery, setting
@@ -19,10 +17,10 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.control.status import Status
 from mcptop.control.summary import older_notice
-from mcptop.supervisor.state.store import FILE_NAME, Table
 from mcptop.units import did_you_mean
 
 DEFAULTS = "defaults"
+"""This name stands for the config's `[defaults]` table, unless a server has the same name."""
 
 
 def set_key(args: Namespace) -> int:
@@ -58,13 +56,14 @@ def _status_if_running(client: ControlClient) -> Status | None:
     try:
         return asyncio.run(client.ask(messages.GetStatus(), messages.Update)).status
     except NoSupervisor as error:
-        # One that is there but does not answer may read another file than the default.
+        # A supervisor that exists but does not answer may read a file other than the default.
         if error.is_absent:
             return None
         raise
 
 
 def _apply(client: ControlClient, status: Status) -> None:
+    """Has the supervisor reload its config. A failure says that the key was still written."""
     try:
         asyncio.run(client.ask(messages.Reload(), messages.Done))
     except NoSupervisor as error:
@@ -76,16 +75,11 @@ def _apply(client: ControlClient, status: Status) -> None:
 
 
 def _known_names(config: Config, status: Status | None) -> set[str]:
+    """Returns every server name in the config, the clients' files, the status and state.db."""
     specs = [*config.servers, *discovery.known_servers([os.getcwd()])]
     names = {spec.name for spec in specs} | {entry.name for entry in config.skipped}
     names.update(server.name for server in (status.servers if status else ()))
-    state = Path(home.state_folder(), FILE_NAME).as_uri()
-    with (
-        suppress(sqlite3.Error),
-        closing(sqlite3.connect(f"{state}?mode=ro", timeout=1, uri=True)) as database,
-    ):
-        names.update(name for (name,) in database.execute(f"SELECT key FROM {Table.SERVERS}"))
-    return names
+    return names.union(stored.server_names())
 
 
 def _warn_of_unseen(name: str, known: set[str]) -> None:

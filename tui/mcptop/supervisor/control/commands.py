@@ -7,6 +7,7 @@ from functools import partial
 from mcptop.config.model import ConfigError
 from mcptop.control import messages
 from mcptop.control.messages import Done, Refusal, Refused
+from mcptop.control.verbs import VERBS
 from mcptop.lifecycle import events
 from mcptop.lifecycle.records import READY, STARTING, STUCK, GenerationRecord
 from mcptop.lifecycle.states import Cause
@@ -45,13 +46,11 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> CommandR
             return await origins.set_watch(supervisor, command)
         case messages.Cancel():
             return cancel_call(supervisor.registry.find(command.server), command.call)
-        case messages.Reset():
-            return await _simple(supervisor, command.server, events.Reset(), "circuit reset")
-        case messages.Pin():
-            return await _simple(supervisor, command.server, events.Pin(), "pinned off")
-        case messages.Unpin():
-            return await _simple(supervisor, command.server, events.Unpin(), "unpinned")
-    return await _reload(supervisor)
+        case messages.Reload():
+            return await _reload(supervisor)
+        case messages.ServerCommand():
+            return await _pass_to_lifecycle(supervisor, command)
+    raise NotImplementedError(command.op)
 
 
 class _Settling:
@@ -109,10 +108,12 @@ def _outcome(server: Server, done: str, notes: list[str], *, failed: bool) -> Co
     return Refused(code=Refusal.FAILED, message=message) if failed else Done(message=message)
 
 
-async def _simple(
-    supervisor: Supervisor, name: str, event: events.Event, done: str
+async def _pass_to_lifecycle(
+    supervisor: Supervisor, command: messages.ServerCommand
 ) -> CommandReply:
-    server = supervisor.registry.find(name)
+    """Gives the server's lifecycle the event whose class has the same name as the command's."""
+    event, done = getattr(events, type(command).__name__)(), VERBS[command.op].done
+    server = supervisor.registry.find(command.server)
     settling = _Settling(supervisor, _latest(server.instances.values()))
     if isinstance(event, events.Pin):
         server.keepers.end_in_use(server.name, None, done)

@@ -1,22 +1,41 @@
-"""One accepted connection of the control socket: its lines, and the fds that come with them."""
+"""Reads the lines of one accepted control connection, and the fds that are passed with them."""
 
 import asyncio
 import os
 import socket
 
+import msgspec
+from msgspec import Struct
+
 from mcptop.control import messages
 from mcptop.process import wire
 
 MAX_LINE = 4 * 2**20
-"""A shim's first line holds its environment."""
+"""The limit is high because a shim's first line holds its whole environment."""
 
 
 class LineTooLong(Exception):
-    pass
+    """The caller has sent more than MAX_LINE bytes without a newline."""
+
+
+class Envelope(Struct, frozen=True):
+    """The fields that tell what kind of line a caller has sent."""
+
+    op: str = ""
+    ticket: str = ""
+    """A keeper's proof that this supervisor asked for it."""
+
+
+def envelope_of(line: bytes) -> Envelope:
+    """Returns a line's envelope, which is empty if the line is malformed."""
+    try:
+        return msgspec.json.decode(line, type=Envelope)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return Envelope()
 
 
 class Link:
-    """Owns the socket, and the fds that came over it, until somebody takes them."""
+    """Owns an accepted socket, and the fds received over it until a caller empties `fds`."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -26,7 +45,7 @@ class Link:
         self._loop = asyncio.get_running_loop()
 
     async def read_line(self) -> bytes | None:
-        """None at EOF."""
+        """Returns the next line, or None at EOF. Raises LineTooLong."""
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
@@ -45,8 +64,9 @@ class Link:
             pass
 
     async def _receive(self) -> bytes:
+        """Returns the next bytes, or b"" at EOF or on an error. Fds that came along go to `fds`."""
         while True:
-            # Also when there is data, so that a caller who never pauses starves nobody.
+            # This yields even when data is waiting, so that a busy caller starves no other task.
             await self._readable()
             try:
                 data, fds = wire.receive_with_fds(self.socket)

@@ -18,33 +18,35 @@ from mcptop.control.status import LogLine
 from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
-from mcptop.supervisor.control import commands, past, processes
+from mcptop.supervisor.control import commands, history_queries, processes
 from mcptop.supervisor.control.calls import describe_calls
-from mcptop.supervisor.control.connection import Link
+from mcptop.supervisor.control.connection import Link, envelope_of
 from mcptop.supervisor.control.left_running import describe_with_jobs
 from mcptop.supervisor.generations.children import Child
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.supervisor import Supervisor
 
-FRESH = 0.05
-"""How old the measurements in an answer to `status` may be."""
+MAX_STATUS_AGE = 0.05
+"""The measurements in an answer to `status` are at most this many seconds old."""
 MIN_INTERVAL, MAX_INTERVAL = 0.1, 3600.0
 LOG_POLL = 0.1
 MERGED_LINES, LEAST_SHARE = 2000, 20
+"""One answer to `all-logs` has about this many lines, but each server gets its least share."""
 MAX_REQUEST = 2**17
 """A request is decoded in one piece, so its size in bytes bounds how long that holds up calls."""
 
 
-def malformed(why: str) -> Refused:
+def malformed(why: str, *, unknown_op: bool = False) -> Refused:
+    """Returns the refusal of a bad line. `why` may quote the line, so it is masked and cut."""
     message = f"malformed control message: {masked(why[:3000])[:300]}"
-    return Refused(code=Refusal.MALFORMED, message=message)
+    return Refused(code=Refusal.MALFORMED, message=message, unknown_op=unknown_op)
 
 
 async def _all_logs(
     supervisor: Supervisor, after: dict[str, int]
 ) -> dict[str, tuple[LogLine, ...]]:
-    """Masking takes time, so the servers that have news share one allowance of lines."""
+    """Returns each server's new log lines. Masking takes time, so the servers share a limit."""
     rings = {name: server.stderr for name, server in supervisor.registry.servers.items()}
     news = {name: ring for name, ring in rings.items() if ring.last_seq != after.get(name, 0)}
     share = max(MERGED_LINES // max(len(news), 1), LEAST_SHARE)
@@ -56,33 +58,39 @@ async def _all_logs(
 
 
 class Conversation:
-    def __init__(self, supervisor: Supervisor, link: Link) -> None:
+    """Serves one connection from the app or a command, one request after another."""
+
+    def __init__(self, supervisor: Supervisor, connection: Link) -> None:
         self._supervisor = supervisor
         self._journal = supervisor.journal
-        self._link = link
+        self._connection = connection
         self._read_only = False
 
     async def serve(self, line: bytes | None) -> None:
+        """Answers `line` and then each further line, until the connection or the supervisor
+        ends.
+        """
         while line is not None:
             try:
                 if len(line) > MAX_REQUEST:
                     raise msgspec.DecodeError(f"a request is longer than {MAX_REQUEST} bytes")
                 reply = await self._answer(messages.request_decoder.decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                reply = malformed(str(error))
+                op = envelope_of(line[:MAX_REQUEST]).op
+                reply = malformed(str(error), unknown_op=bool(op) and op not in messages.REQUESTS)
             except UnknownServer as error:
                 reply = Refused(code=Refusal.UNKNOWN, message=plain_text(str(error))[:1000])
             if reply is None:
                 return
-            await self._link.send(reply)
+            await self._connection.send(reply)
             if self._supervisor.stopped.is_set():
                 return
-            # Many requests may have come in one read, and nothing above has to wait.
+            # Many requests may have come in one read, so other tasks get a turn between them.
             await asyncio.sleep(0)
-            line = await self._link.read_line()
+            line = await self._connection.read_line()
 
-    async def _answer(self, request: messages.AnyRequest) -> Reply | None:
-        """None after a request that took the connection for itself."""
+    async def _answer(self, request: messages.Request) -> Reply | None:
+        """Returns the reply, or None once a streaming request has used up the connection."""
         supervisor = self._supervisor
         if isinstance(request, messages.Command) and self._read_only:
             message = "this connection is read-only: attach without --read-only to change anything"
@@ -97,13 +105,13 @@ class Conversation:
                     on_demand=supervisor.on_demand,
                 )
             case messages.GetStatus():
-                return messages.Update(status=await describe_with_jobs(supervisor, FRESH))
+                return messages.Update(status=await describe_with_jobs(supervisor, MAX_STATUS_AGE))
             case messages.GetCalls():
                 supervisor.registry.check_known(request.server)
                 server = supervisor.registry.servers.get(request.server)
                 return messages.Calls(calls=await describe_calls(server) if server else ())
             case messages.GetEvents():
-                # The guard's events are of servers that are not supervised.
+                # The journal also names unsupervised servers, which the registry does not know.
                 if request.server is not None and not self._journal.since(0, request.server):
                     supervisor.registry.check_known(request.server)
                 if not request.follow:
@@ -127,28 +135,34 @@ class Conversation:
                 | messages.GetTools()
                 | messages.GetReport()
             ):
-                return await past.answer(supervisor, request)
+                return await history_queries.answer(supervisor, request)
             case messages.GetFds() | messages.GetProcess() | messages.GetInfo():
                 return await processes.answer(supervisor, request)
             case messages.Watch():
-                await self._stream(self._watch(request))
+                await self._stream(self._stream_status(request))
             case messages.Hold():
                 await self._stream(self._hold())
             case messages.WatchMachine() | messages.Reap():
                 return await self._hand_to_census(request)
-            case _:
+            case messages.Command():
                 return await commands.perform(supervisor, request)
         return None
 
     async def _stream(self, replies: Coroutine[Any, Any, None]) -> None:
-        """Until the caller goes."""
+        """Runs a coroutine that sends replies, until it ends, the caller goes or the supervisor
+        stops.
+        """
 
         async def send() -> None:
             with suppress(OSError):
                 await replies
 
         start = self._supervisor.tasks.start
-        tasks = [start(send()), start(self._link.wait_for_eof()), start(self._until_stopped())]
+        tasks = [
+            start(send()),
+            start(self._connection.wait_for_eof()),
+            start(self._until_stopped()),
+        ]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -163,12 +177,16 @@ class Conversation:
     async def _hold(self) -> None:
         self._supervisor.add_user(self, is_app=True)
         try:
-            await self._link.send(messages.Done(message="held"))
+            await self._connection.send(messages.Done(message="held"))
             await self._until_stopped()
         finally:
             self._supervisor.remove_user(self)
 
-    async def _watch(self, request: messages.Watch) -> None:
+    async def _stream_status(self, request: messages.Watch) -> None:
+        """Sends the status at each interval and after each change.
+
+        Unless the connection is read-only, opening the app also starts the configured servers.
+        """
         supervisor, journal = self._supervisor, self._journal
         interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
         supervisor.add_user(self, is_app=True)
@@ -177,12 +195,12 @@ class Conversation:
                 supervisor.registry.start_configured()
             seq = 0
             while True:
-                # First, since a server may change after it has been described.
+                # The count is read first, so that a change during the description is not missed.
                 changes = journal.changes
                 status = await describe_with_jobs(supervisor, 0.9 * interval)
                 events, seq = journal.since(seq), journal.last_seq
-                await self._link.send(messages.Update(status=status, events=events))
-                # However fast things change, a large status is sent only so often.
+                await self._connection.send(messages.Update(status=status, events=events))
+                # The pause grows with the status, so that rapid changes cannot flood the caller.
                 rest = MIN_INTERVAL + 0.002 * sum(len(s.generations) for s in status.servers)
                 rested = time.monotonic() + rest
                 with suppress(TimeoutError):
@@ -195,31 +213,37 @@ class Conversation:
     async def _follow_events(self, server: str | None) -> None:
         events, seq = self._journal.since(0, server), self._journal.last_seq
         while True:
-            await self._link.send(messages.Events(events=events))
+            await self._connection.send(messages.Events(events=events))
             events = ()
             while not events:
                 await self._journal.event_after(seq)
                 events, seq = self._journal.since(seq, server), self._journal.last_seq
 
     async def _follow_logs(self, request: messages.GetLogs) -> None:
-        # By its name each time: a reload may remove the server, and another may bring it back.
+        # The server is looked up each time, because a reload may remove it and bring it back.
         registry, name = self._supervisor.registry, request.server
         lines, seq = await paced(registry.log_lines(name, request.after)), request.after
         while True:
-            await self._link.send(messages.Logs(lines=lines))
-            lines, seq = (), lines[-1].seq if lines else seq
+            await self._connection.send(messages.Logs(lines=lines))
+            if lines:
+                seq = lines[-1].seq
+            lines = ()
             while not lines:
                 await asyncio.sleep(LOG_POLL)
                 if (server := registry.servers.get(name)) and server.stderr.last_seq != seq:
                     lines = await paced(server.stderr.news_since(seq))
 
     async def _hand_to_census(self, request: messages.WatchMachine | messages.Reap) -> Reply | None:
-        """A scan takes long enough to delay a tool call, so another process does it."""
+        """Starts a census worker that writes its replies straight to the caller's socket.
+
+        A scan takes long enough to delay a tool call, so it runs in another process. The worker
+        exits when its stdin closes.
+        """
         try:
             worker = self._supervisor.children.spawn(
                 [sys.executable, "-P", "-m", "mcptop.census.worker"],
                 stdin=subprocess.PIPE,
-                stdout=self._link.socket.fileno(),
+                stdout=self._connection.socket.fileno(),
                 bufsize=0,
             )
         except OSError as error:

@@ -1,4 +1,11 @@
-"""Relays one shim's client, from taking its stdio until dismissing the shim."""
+"""Relays the MCP traffic of one shim's client, from taking its stdio to dismissing the shim.
+
+A shim is the small process that a host launches in place of a server. It passes its stdin, stdout
+and stderr over the control socket, and then waits. When the client leaves, the shim is told to
+exit. When the supervisor leaves instead, the shim connects to the next one, which resumes the
+client from three sources: the session's row in the store, the checkpoint of open requests, and any
+half-sent messages that were handed over.
+"""
 
 import asyncio
 import hashlib
@@ -38,6 +45,7 @@ def _checkpoints() -> str:
 
 
 def forget_dead_sessions(store: Store) -> None:
+    """Deletes the stored sessions, checkpoints and handovers whose shims have exited."""
     checkpoint.sweep(_checkpoints())
     handover.sweep()
     for id, saved in store.all(Table.SESSIONS, SavedSession).items():
@@ -46,29 +54,32 @@ def forget_dead_sessions(store: Store) -> None:
 
 
 class Relay:
-    def __init__(self, supervisor: Supervisor, link: Link, shim: WaitingShim, id: str) -> None:
-        """`id` is the one that the shim chose, and gives every supervisor."""
+    """Serves one shim's client for as long as it is connected to this supervisor."""
+
+    def __init__(self, supervisor: Supervisor, control: Link, shim: WaitingShim, id: str) -> None:
+        """The shim chose `id`, and gives the same one to every supervisor that it connects to."""
         self._supervisor = supervisor
         self._store = supervisor.store
-        self._link = link
+        self._control = control
         self._shim = shim
         self._id = id
-        self._name = hashlib.sha256(id.encode()).hexdigest()[:16]
-        """Of its files."""
+        self._file_name = hashlib.sha256(id.encode()).hexdigest()[:16]
+        """The connection's checkpoint and its handover are filed under this name."""
         self._is_dismissed = False
         self._closed = asyncio.Event()
 
     async def run(
         self, connect: Connect, pid: int | None, opened: float, secrets: tuple[str, ...]
     ) -> None:
-        supervisor, link = self._supervisor, self._link
+        """Serves the client until it closes. `secrets` are left out of the stored session."""
+        supervisor, control = self._supervisor, self._control
         host = host_of(pid) if pid else ("unknown", None)
         identity = identify(pid) if pid else None
         saved = self._store.get(Table.SESSIONS, self._id, SavedSession)
-        (stdin, stdout, stderr), link.fds = link.fds, []
+        (stdin, stdout, stderr), control.fds = control.fds, []
         errors = self._shim.stderr = StderrWriter(stderr)
-        kept = Checkpoint(os.path.join(_checkpoints(), self._name), identity)
-        client = StdioClient(host, opened, stdin, stdout, self._closed.set, kept)
+        open_requests = Checkpoint(os.path.join(_checkpoints(), self._file_name), identity)
+        client = StdioClient(host, opened, stdin, stdout, self._closed.set, open_requests)
 
         def remember(client_state: ClientState) -> None:
             if not self._closed.is_set():
@@ -86,7 +97,7 @@ class Relay:
         listening = supervisor.tasks.start(self._listen(client))
         try:
             client_state = saved.read() if saved else ClientState()
-            unfinished = handover.receive(self._name)
+            unfinished = handover.receive(self._file_name)
             if unfinished is not None and unfinished.script is not None:
                 client_state = client.unstored = from_text(unfinished.script)
             client.resume(client_state, unfinished)
@@ -94,39 +105,54 @@ class Relay:
                 errors.write(f"{text_of(notice.params['data'])}\n".encode())
                 if client_state.initialize is not None:
                     client.deliver(notice)
-                remember(client_state := replace(client_state, withheld=()))
+                client_state = replace(client_state, withheld=())
+                remember(client_state)
             connection = connect(client, client_state, remember)
             client.serve(connection)
             await self._closed.wait()
-            self._dismiss(client, own := connection.own_instance)
+            own = connection.own_instance
+            self._dismiss(client, own)
             if own is not None:
-                # Its host still gets what the server says on its way out.
+                # Waiting lets the host receive what the server writes to stderr as it ends.
                 await supervisor.journal.until(lambda: own.record.generation is None)
         finally:
             client.close("the supervisor has stopped")
-            self._leave_to_successor(client, kept, identity)
+            self._leave_to_successor(client, open_requests, identity)
             errors.close()
             supervisor.on_ending.remove(on_ending)
             supervisor.remove_user(self)
             listening.cancel()
             await asyncio.wait([listening])
 
-    def _leave_to_successor(self, client: StdioClient, kept: Checkpoint, shim: str | None) -> None:
-        """Before the link closes, which is the shim's cue to look for one."""
+    def _leave_to_successor(
+        self, client: StdioClient, open_requests: Checkpoint, shim: str | None
+    ) -> None:
+        """Leaves the checkpoint and any half-sent messages for the next supervisor.
+
+        This must happen before the control connection closes, which makes the shim look for that
+        supervisor.
+        """
         unfinished, client.unfinished = client.unfinished, None
-        kept.release(keep_file=not self._is_dismissed)
+        open_requests.release(keep_file=not self._is_dismissed)
         if unfinished is not None and not self._is_dismissed:
-            # The checkpoint is what is left if this fails.
+            # If this fails, the next supervisor still has the checkpoint.
             with suppress(OSError):
-                handover.send(self._name, unfinished, shim, {**os.environb, MARKER: OWN_MARKER})
+                handover.send(
+                    self._file_name, unfinished, shim, {**os.environb, MARKER: OWN_MARKER}
+                )
 
     async def _listen(self, client: StdioClient) -> None:
+        """Passes on the shim's own lines, and closes the client when the shim has gone."""
         with suppress(LineTooLong):
-            while line := await self._link.read_line():
+            while line := await self._control.read_line():
                 self._shim.on_line(line)
         client.close("its shim has gone")
 
     def _dismiss(self, client: StdioClient, own: Instance | None) -> None:
+        """Tells the shim to exit, unless it is to reconnect to the next supervisor.
+
+        The exit code is 1 if the server crashed, or if a running supervisor hung up on the client.
+        """
         ending = self._supervisor.ending
         if client.was_hung_up and ending in (Ending.RESTART, Ending.HANDOVER):
             return
@@ -136,4 +162,4 @@ class Relay:
         crashed = latest is not None and latest.cause is Cause.CRASHED
         removed = client.was_hung_up and ending is None
         with suppress(OSError):
-            self._link.socket.send(b"exit %d\n" % (crashed or removed))
+            self._control.socket.send(b"exit %d\n" % (crashed or removed))

@@ -1,17 +1,20 @@
-"""The state that outlives the supervisor: keyed JSON rows in SQLite.
+"""Holds the state that outlives the supervisor, as keyed JSON rows in the SQLite file state.db.
 
-Every row is in memory too. So a full disk or a damaged file stops nothing: it is reported, and
-everything is written again as soon as that works. Nothing is written to a file that has not been
-read: what it holds is unknown, not absent.
+`Store` has every row in memory too, and reads are served from there. So a full disk or a damaged
+file stops nothing: the problem is reported, and all rows are written again as soon as that works. A
+file that could not be read is never written, because its rows are unknown and not absent.
+
+`ReadOnlyStore` is for commands that look at the file without changing it.
 """
 
 import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -33,25 +36,112 @@ class Table(StrEnum):
     EVENTS = "events"
 
 
-class _NewerSchema(Exception):
-    pass
+class _NewerSchema(OSError):
+    """The file is from a later release, and must be left untouched."""
 
 
 def _version_of(database: sqlite3.Connection) -> int:
+    """Returns the file's schema version, which is 0 for a new file. Raises _NewerSchema."""
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > SCHEMA_VERSION:
         raise _NewerSchema(f"it was written by a newer mcptop (schema {version})")
     return version
 
 
-class Store:
-    def __init__(self, folder: str) -> None:
+def _select(database: sqlite3.Connection, table: Table) -> dict[str, bytes]:
+    return dict(database.execute(f"SELECT key, CAST(value AS BLOB) FROM {table}"))
+
+
+@contextmanager
+def _copy_of(path: str, parent: str | None = None) -> Iterator[sqlite3.Connection]:
+    """Opens a temporary copy of a database, made in the folder `parent` or else in the system's.
+
+    The copy includes the write-ahead log, which has the last rows of a supervisor that was killed.
+    """
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        for name in filter(os.path.exists, (path, f"{path}-wal")):
+            shutil.copyfile(name, os.path.join(folder, os.path.basename(name)))
+        with closing(sqlite3.connect(os.path.join(folder, FILE_NAME))) as copy:
+            yield copy
+
+
+class _Rows:
+    """Holds the file's rows in memory as JSON, and decodes them on request."""
+
+    def __init__(self, folder: str, on_problem: Callable[[str], None]) -> None:
         self.path = os.path.join(folder, FILE_NAME)
-        self.problem: str | None = None
-        self.on_problem: Callable[[str], None] = lambda problem: None
-        self.on_late_read: list[Callable[[], None]] = []
-        """For a file that could not be read at first. Its rows have replaced those in memory."""
+        self.on_problem = on_problem
         self._rows: dict[Table, dict[str, bytes]] = {table: {} for table in Table}
+
+    def get(self, table: Table, key: str, shape: type[T]) -> T | None:
+        """Returns a row, or None if it is absent or damaged. A damaged row is reported."""
+        row = self._rows[table].get(key)
+        try:
+            return None if row is None else msgspec.json.decode(row, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._report("row", f"{self.path}: ignored the damaged row {key!r} of {table}: {error}")
+            return None
+
+    def all(self, table: Table, shape: type[T]) -> dict[str, T]:
+        rows = ((key, self.get(table, key, shape)) for key in self.keys(table))
+        return {key: value for key, value in rows if value is not None}
+
+    def keys(self, table: Table) -> list[str]:
+        return list(self._rows[table])
+
+    def count(self, table: Table) -> int:
+        return len(self._rows[table])
+
+    def _report(self, kind: str, cause: str) -> None:
+        self.on_problem(cause)
+
+
+class ReadOnlyStore(_Rows):
+    """Reads some tables once, and never creates, repairs or changes the file."""
+
+    def __init__(self, folder: str, *tables: Table, on_problem: Callable[[str], None]) -> None:
+        """Raises OSError or sqlite3.Error if the file exists and cannot be read."""
+        super().__init__(folder, on_problem)
+        if not os.path.exists(self.path):
+            return
+        # With `rw`, SQLite does not create the file, and it tidies up its own side files.
+        address = Path(self.path).absolute().as_uri() + "?mode=rw"
+        # Sharing the file takes disk space. On a full disk, it can still be read exclusively.
+        for locking in ("NORMAL", "EXCLUSIVE"):
+            with (
+                suppress(sqlite3.OperationalError),
+                closing(sqlite3.connect(address, uri=True, timeout=2)) as database,
+            ):
+                database.execute(f"PRAGMA locking_mode = {locking}")
+                self._read(database, tables)
+                return
+        # Even to read, SQLite makes files beside the database, which a read-only folder forbids.
+        with _copy_of(self.path) as copy:
+            self._read(copy, tables)
+
+    def _read(self, database: sqlite3.Connection, tables: tuple[Table, ...]) -> None:
+        if _version_of(database):
+            self._rows |= {table: _select(database, table) for table in tables}
+
+
+class Store(_Rows):
+    """Reads and writes state.db for the one process that holds the supervisor's lock."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder, lambda problem: None)
+        self.problem: str | None = None
+        """The warning to show while something is wrong with the file."""
+        self.cause = ""
+        """The part of `problem` that says what went wrong, without what that means for servers."""
+        self._problem_kind = ""
+        self.on_late_read: list[Callable[[], None]] = []
+        """These are called when a file that was unreadable at first has been read.
+
+        Its rows have then replaced those in memory.
+        """
         self._dirty: set[tuple[Table, str]] = set()
         self._database: sqlite3.Connection | None = None
         self._was_read = self._was_set_aside = self._was_given_up = False
@@ -62,23 +152,13 @@ class Store:
     def get(self, table: Table, key: str, shape: type[T]) -> T | None:
         if table is Table.SESSIONS and key not in self._rows[table]:
             self._fetch_session(key)
-        if (row := self._rows[table].get(key)) is None:
-            return None
-        try:
-            return msgspec.json.decode(row, type=shape)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            self._report(f"{self.path}: ignored the damaged row {key!r} of {table}: {error}")
-            return None
-
-    def all(self, table: Table, shape: type[T]) -> dict[str, T]:
-        rows = ((key, self.get(table, key, shape)) for key in list(self._rows[table]))
-        return {key: value for key, value in rows if value is not None}
-
-    def count(self, table: Table) -> int:
-        return len(self._rows[table])
+        return super().get(table, key, shape)
 
     def put(self, table: Table, key: str, value: object) -> None:
-        """None deletes. It is written when the loop next turns, or by `flush`."""
+        """Sets a row, or deletes it if `value` is None.
+
+        The file is written at the next turn of the loop, or by `flush`.
+        """
         row = None if value is None else msgspec.json.encode(value)
         if row == self._rows[table].get(key):
             return
@@ -103,16 +183,20 @@ class Store:
         self._disconnect()
 
     def missing(self) -> list[str]:
-        """Its file's name, if that was deleted or replaced while it was open."""
+        """Returns a list with the file's name if the open file was deleted or replaced, else []."""
         return [FILE_NAME] if self._database and self._read_inodes() != self._inodes else []
 
     def make_again(self) -> None:
+        """Writes the file anew from memory, if it is missing or not open."""
         if self.missing() or self._database is None:
             self._disconnect()
             self._attempt(self._recover)
 
     def give_up_to_another(self) -> None:
-        """The file is now another supervisor's, which needs only the sessions of this one."""
+        """Stops using the file, which now belongs to another supervisor.
+
+        Only this supervisor's sessions are copied into it, so that their clients can be resumed.
+        """
         self._disconnect()
         self._was_given_up = True
         with (
@@ -124,7 +208,7 @@ class Store:
             other.executemany(f"REPLACE INTO {Table.SESSIONS} VALUES (?, CAST(? AS TEXT))", rows)
 
     def _fetch_session(self, key: str) -> None:
-        """One that `give_up_to_another` has left."""
+        """Looks in the file for a session that another supervisor's `give_up_to_another` wrote."""
         if self._database is not None and (Table.SESSIONS, key) not in self._dirty:
             query = f"SELECT key, CAST(value AS BLOB) FROM {Table.SESSIONS} WHERE key = ?"
             with suppress(sqlite3.Error):
@@ -148,7 +232,7 @@ class Store:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                 self._read_past_lock()
                 raise
-            # Sharing the file takes disk space. Without any, it can still be read alone.
+            # Sharing the file takes disk space. On a full disk, it can still be read exclusively.
             self._connect("EXCLUSIVE")
 
     def _connect(self, locking: str) -> None:
@@ -163,30 +247,27 @@ class Store:
         self._inodes = self._read_inodes()
 
     def _read_past_lock(self) -> None:
-        """Another program holds it. A pinned server must not start meanwhile, so a copy is read."""
+        """Reads a copy of a file that another program has locked, so that pins hold meanwhile."""
         if self._was_read:
             return
-        import shutil
-        import tempfile
-
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(self.path)) as folder:
-            for name in filter(os.path.exists, (self.path, f"{self.path}-wal")):
-                shutil.copy(name, folder)
-            # A copy that was taken in the middle of a write says nothing about the file itself.
-            with suppress(sqlite3.Error), closing(sqlite3.connect(f"{folder}/{FILE_NAME}")) as copy:
-                _version_of(copy)
-                self._read(copy)
+        # An error in a copy that was taken in the middle of a write says nothing about the file.
+        with suppress(sqlite3.Error), _copy_of(self.path, os.path.dirname(self.path)) as copy:
+            _version_of(copy)
+            self._read(copy)
 
     def _read(self, database: sqlite3.Connection) -> None:
+        """Creates missing tables, and loads the rows.
+
+        After the first time, only sessions are loaded.
+        """
         stored: dict[Table, dict[str, bytes]] = {}
         for table in Table:
             columns = "key TEXT PRIMARY KEY, value TEXT NOT NULL"
             database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
             if not self._was_read or table is Table.SESSIONS:
-                query = f"SELECT key, CAST(value AS BLOB) FROM {table}"
-                stored[table] = dict(database.execute(query))
+                stored[table] = _select(database, table)
         if self._was_read:
-            # Those of a supervisor that has held a new file while this one's was deleted.
+            # Another supervisor may have left sessions in a new file after this one's was deleted.
             self._rows[Table.SESSIONS] = stored[Table.SESSIONS] | self._rows[Table.SESSIONS]
             return
         self._was_read = True
@@ -197,6 +278,7 @@ class Store:
             listener()
 
     def _write(self, *, everything: bool = False) -> None:
+        """Writes the changed rows in one transaction, or with `everything` replaces all rows."""
         database, dirty, self._dirty = self._database, self._dirty, set()
         if database is None:
             return
@@ -213,6 +295,7 @@ class Store:
         database.execute("COMMIT")
 
     def _recover(self) -> None:
+        """Opens the file again, and writes every row that is in memory."""
         if self._retry is not None:
             self._retry.cancel()
         self._retry = None
@@ -224,11 +307,12 @@ class Store:
             self.problem = None
 
     def _attempt(self, action: Callable[[], None]) -> None:
+        """Runs an action on the file, and turns a failure into a report and a later retry."""
         try:
             action()
-        except (sqlite3.OperationalError, OSError, _NewerSchema) as error:
+        except (sqlite3.OperationalError, OSError) as error:
             self._disconnect()
-            self._report(f"cannot save state in {self.path}: {error}.{HELD_MEANWHILE}")
+            self._report("unsaved", f"cannot save state in {self.path}: {error}.", HELD_MEANWHILE)
             self._retry_after(RETRY_SECONDS)
         except sqlite3.Error as error:
             self._disconnect()
@@ -236,17 +320,20 @@ class Store:
             self._retry_after(0)
 
     def _set_aside(self, error: sqlite3.Error) -> None:
+        """Renames a damaged file, so that a new one can be made and the old one is not lost."""
         aside = f"{self.path}.damaged-{time.time_ns() // 1000}"
         for suffix in ("", "-wal", "-shm"):
             with suppress(OSError):
                 os.rename(self.path + suffix, aside + suffix)
         lost = "" if self._was_read else " Pins and breakers in it are lost."
-        self._report(f"{self.path} is damaged ({error}) and was set aside as {aside}.{lost}")
+        self._report(
+            "file", f"{self.path} is damaged ({error}) and was set aside as {aside}.{lost}"
+        )
         self._was_set_aside = True
 
     def _retry_after(self, delay: float) -> None:
         if self._retry is None:
-            # If a damaged file cannot be moved, do not spin on it.
+            # A damaged file that could not be moved would fail again at once, in a busy loop.
             delay = RETRY_SECONDS if os.path.exists(self.path) else delay
             self._retry = asyncio.get_running_loop().call_later(delay, self._attempt, self._recover)
 
@@ -257,9 +344,9 @@ class Store:
         self._database = None
         self._dirty.clear()
 
-    def _report(self, problem: str) -> None:
-        # Its first words tell the kind of problem. The rest may differ at each retry.
-        is_news = self.problem is None or self.problem[:20] != problem[:20]
-        self.problem = problem
-        if is_news:
-            self.on_problem(problem)
+    def _report(self, kind: str, cause: str, meaning: str = "") -> None:
+        """Sets `problem`, and announces it once for each kind: the words may differ at a retry."""
+        is_new = self.problem is None or kind != self._problem_kind
+        self.problem, self.cause, self._problem_kind = cause + meaning, cause, kind
+        if is_new:
+            self.on_problem(self.problem)

@@ -6,8 +6,8 @@ from itertools import groupby
 from math import floor, log10, sqrt
 
 from mcptop.ui.draw.line import Line, Span, Style
+from mcptop.units import BARS, bar_height
 
-BARS = " ▁▂▃▄▅▆▇█"
 EIGHTHS = 8
 ROUND_TOPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
@@ -21,7 +21,7 @@ def round_top(peak: float) -> float:
 def bars(values: Sequence[float], top: float, height: int, styles: Sequence[Style]) -> list[Line]:
     """From zero, so that a level line looks level, and only zero is blank. A style a value."""
     full = height * EIGHTHS
-    levels = [max(round(full * value / top), 1) if value > 0 else 0 for value in values]
+    levels = [bar_height(value / top, full) if value else 0 for value in values]
     cells = zip(levels, styles, strict=True)
     return _stack(tuple((*cell, len(list(run))) for cell, run in groupby(cells)), full)
 
@@ -42,12 +42,8 @@ def sparkline(values: Sequence[float], top: float, style: Style) -> Span:
 
     It stops short of a full cell, so that rows do not run into one another.
     """
-    bar = {value: _small_bar(value / top) for value in set(values)}
+    bar = {value: BARS[bar_height(sqrt(min(max(value / top, 0), 1)), 7)] for value in set(values)}
     return Span("".join(map(bar.__getitem__, values)), style)
-
-
-def _small_bar(share: float) -> str:
-    return BARS[max(round(7 * sqrt(min(share, 1))), 1) if share > 0 else 0]
 
 
 def merged(pieces: Iterable[tuple[str, Style]]) -> Line:

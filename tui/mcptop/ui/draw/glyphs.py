@@ -6,24 +6,24 @@ from functools import lru_cache
 
 from rich.cells import cell_len
 
+from mcptop.units import ASCII_BARS
+
 PLAIN_TERMINALS = ("linux", "vt100", "vt102", "vt220")
 _STAND_INS = {
     "-": "─–╌",
-    "=": "━▄",
+    "=": "━",
     "|": "│├┤┬",
     "+": "╭╮╯╰✓",
     "`": "└",
-    "#": "┃■▇█",
+    "#": "┃■",
     ">": "▌▸►→⏎",
     "<": "←",
     "^": "↑▴",
     "v": "↓▾",
-    ".": "·▂",
+    ".": "·",
     "z": "◌",
-    ":": "┄▃",
-    "_": "▁",
-    "*": "●•▅",
-    "%": "▆",
+    ":": "┄",
+    "*": "●•",
     "o": "○◯",
     "~": "…◐◑◒∞",
     "@": "↻",
@@ -33,7 +33,9 @@ _STAND_INS = {
     "P": "‖",
     '"': "“”",
 }
-_TO_ASCII = {ord(glyph): plain for plain, glyphs in _STAND_INS.items() for glyph in glyphs}
+_TO_ASCII = ASCII_BARS | {
+    ord(glyph): plain for plain, glyphs in _STAND_INS.items() for glyph in glyphs
+}
 
 
 def terminal_encoding() -> str:

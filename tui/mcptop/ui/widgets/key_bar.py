@@ -128,7 +128,7 @@ def _commands(tab: Tab, row: Row | None) -> list[Line]:
         (key_hint("C", "cancel call", "cancel"), server.traffic.in_flight),
         (key_hint("x", "kill", "kill(False)"), node.live),
         (key_hint("r", "restart", "restart"), not is_pinned),
-        (key_hint("c", "reset circuit", "reset"), server.breaker.crashes),
+        (key_hint("c", "reset circuit", "verb('reset')"), server.breaker.crashes),
         (key_hint("p", "unpin" if is_pinned else "pin", "pin"), True),
     )
     return [hint for hint, applies in offers if applies]

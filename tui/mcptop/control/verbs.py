@@ -1,0 +1,45 @@
+"""Lists the commands that take only a server's name, such as `mcptop unpin NAME`.
+
+The command line, the app's keys and the supervisor all read this table, so a row here makes a
+command known to each of them. The parser imports this file for every run of `mcptop`, so the file
+imports nothing slow.
+"""
+
+from typing import NamedTuple
+
+
+class Key(NamedTuple):
+    """A key that sends a verb for the server that is selected in the app."""
+
+    name: str
+    help: str
+    """The key's line in the app's help and in its command palette."""
+    doing: str
+    """The word that the app shows until the answer comes, such as `resetting`."""
+
+
+class Verb(NamedTuple):
+    """The texts of one command. Its name is also the `op` of its `messages.ServerCommand`."""
+
+    summary: str
+    details: str
+    """The sentences that `--help` prints after the summary."""
+    done: str
+    """The words that report success, after the server's name."""
+    key: Key | None = None
+    works_offline: bool = False
+    """True if `supervisor/offline.py` can perform the command while no supervisor runs."""
+
+
+VERBS = {
+    "reset": Verb(
+        "close a server's circuit",
+        "Its crashes are forgotten and it may start again.",
+        "circuit reset",
+        Key("c", "reset the circuit", "resetting"),
+        works_offline=True,
+    ),
+    # These two share the key `p`, which the app binds itself because it asks before pinning.
+    "pin": Verb("stop a server and keep it off", "The pin outlasts the supervisor.", "pinned off"),
+    "unpin": Verb("let a pinned server run again", "", "unpinned", works_offline=True),
+}
