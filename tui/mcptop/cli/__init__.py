@@ -1,1 +1,1 @@
-"""The command line: parse arguments, call the code below, print."""
+"""Implements the command line, which parses arguments, calls the other packages and prints."""

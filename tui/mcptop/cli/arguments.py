@@ -1,4 +1,6 @@
-"""The options that several commands share, and the checks on what is typed for them."""
+"""Defines the options that several commands share, and checks the values that are typed for
+them.
+"""
 
 import argparse
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
@@ -31,6 +33,7 @@ def line_count(text: str) -> int:
 
 
 def period(text: str) -> float:
+    """Returns the seconds in a period such as `30m`. A number without a unit is refused."""
     from mcptop.config.policy_keys import read_period
 
     try:
@@ -49,6 +52,7 @@ def path(text: str) -> str:
 
 
 def _number(text: str, what: str, highest: int = LARGEST_NUMBER, lowest: int = 1) -> int:
+    """Returns the integer in `text`, or raises an error that says it is not `what`."""
     if not (text.isascii() and text.isdigit() and len(text) < 20):
         raise ArgumentTypeError(f"{text!r} is not {what}")
     if not lowest <= int(text) <= highest:
@@ -57,11 +61,13 @@ def _number(text: str, what: str, highest: int = LARGEST_NUMBER, lowest: int = 1
 
 
 def completes_files(action: argparse.Action) -> None:
-    # What shtab.FILE holds, without importing shtab for every command.
+    """Makes the shell's completion offer file names for this argument."""
+    # This is the value of shtab.FILE, written out so that no command has to import shtab.
     vars(action)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
 
 
-# These three may also stand before the command. A default here would overwrite that value.
+# The next three options may also stand before the command. They have no default, because a
+# subparser's default would overwrite a value given there.
 
 
 def add_config(parser: ArgumentParser) -> None:
@@ -84,6 +90,7 @@ def add_under(parser: ArgumentParser) -> None:
 
 
 SHARED = {"config": add_config, "socket": add_socket, "under": add_under}
+"""Maps the name of each of those options to the function that adds it to a parser."""
 
 
 def add_server(
@@ -100,6 +107,7 @@ def add_switch(parser: ArgumentParser, *names: str, help: str) -> None:
 
 
 def add_tail(parser: ArgumentParser) -> None:
+    """Adds `--follow` and `--lines`, which work as they do for `tail`."""
     add_switch(parser, "-f", "--follow", help="keep printing new lines until Ctrl-C")
     parser.add_argument(
         "-n", "--lines", type=line_count, metavar="N", help="begin with only the last N lines"

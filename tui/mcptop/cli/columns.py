@@ -1,4 +1,4 @@
-"""Lays out a plain table by the cells that its text takes on a terminal."""
+"""Lays out plain tables by the width of their text on a terminal, where CJK takes two cells."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,18 +8,21 @@ from mcptop.redaction import plain_text
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Collection[int]) -> list[str]:
-    """The columns in `left` are words, and the others figures."""
+    """Returns one line for each row. Columns with an index in `left` align left, others right."""
     cells = [[plain_text(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        pairs = enumerate(zip(row, gaps, strict=True))
-        lines.append("  ".join(c + gap if i in left else gap + c for i, (c, gap) in pairs).rstrip())
-    return lines
+
+    def padded(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return cell + gap if index in left else gap + cell
+
+    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
 
 
 def clipped(text: str, width: int, *, keep_end: bool = False) -> str:
+    """Shortens text to `width` cells, with `…` in place of its end, or with `keep_end` its
+    start.
+    """
     if cell_len(text) <= width:
         return text
     text = text[-width:] if keep_end else text[:width]

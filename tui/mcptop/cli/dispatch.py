@@ -12,6 +12,7 @@ from mcptop.cli.errors import BAD_USAGE, FAILED, NO_SUPERVISOR, CommandError
 
 
 def main(arguments: list[str]) -> int:
+    """Runs the command in `arguments` and returns its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> int:
             module, function = args.handler.rsplit(".", 1)
             code: int = getattr(importlib.import_module(f"mcptop.cli.{module}"), function)(args)
         finally:
-            # Here, so that a failed write is reported below and not by the exiting interpreter.
+            # Flushing here lets a failed write be reported below, not by the exiting interpreter.
             if sys.stdout is not None:
                 sys.stdout.flush()
     except KeyboardInterrupt:
@@ -40,13 +41,14 @@ def main(arguments: list[str]) -> int:
 
 
 def _print_failure(failure: CommandError) -> None:
-    """The message may hold a path, whose control characters must not reach the terminal."""
+    """Prints the error with its control characters escaped, since it may hold any path."""
     from mcptop.redaction import visible
 
     print(*map(visible, f"mcptop: {failure}".split("\n")), sep="\n", file=sys.stderr)
 
 
 def _explain(error: Exception) -> CommandError:
+    """Returns the message and the exit code for an exception. Any unexpected one is a bug."""
     if isinstance(error, CommandError):
         return error
 
@@ -72,7 +74,7 @@ def _explain(error: Exception) -> CommandError:
 
 
 def _advice(error: Exception) -> str:
-    """What to do about a socket that could not be connected to."""
+    """Returns advice on a socket that could not be connected to, or "" if there is none."""
     match error.__cause__:
         case FileNotFoundError() | ConnectionRefusedError():
             return (
@@ -87,7 +89,10 @@ def _advice(error: Exception) -> str:
 
 
 def _abandon_stdout() -> None:
-    """What could not be written is still buffered, and the interpreter would try it again."""
+    """Points stdout at /dev/null if it cannot be flushed.
+
+    Otherwise the interpreter would try again as it exits, and print an error of its own.
+    """
     try:
         if sys.stdout is not None:
             sys.stdout.flush()

@@ -1,1 +1,1 @@
-"""The control socket's typed messages, and its client."""
+"""Defines the control socket's typed messages, and the client that sends them."""

@@ -1,4 +1,8 @@
-"""The bill: what other hosts' servers cost, in the figures and words of `doctor` and the app."""
+"""Sums up what the servers that hosts run without mcptop cost, for `doctor` and the app.
+
+A copy is one running process tree of such a server. Memory is counted as footprint, in which shared
+pages count once.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,12 +12,12 @@ from mcptop.control.machine import REAPABLE, Copy, Host, Machine, Verdict
 from mcptop.units import count, format_bytes, format_duration
 
 SUPERVISOR_BYTES, SHIM_BYTES = 25_000_000, 500_000
-"""What mcptop itself holds when every server sleeps, about as the benchmarks measure it."""
+"""These are roughly what the supervisor and each shim hold while every server sleeps."""
 MAX_NAMED = 6
 
 
 class Item(Struct, frozen=True):
-    """One server, across hosts."""
+    """All copies of the servers with one name, across hosts."""
 
     name: str
     copies: Sequence[Copy]
@@ -32,6 +36,7 @@ class Item(Struct, frozen=True):
 
     @property
     def launchers_share(self) -> float:
+        """Returns the share of the memory that is held by launchers such as `npm exec`."""
         launchers = sum(copy.launchers_footprint or 0 for copy in self.copies)
         return launchers / (self.footprint or 1)
 
@@ -45,7 +50,7 @@ def footprint(copies: Iterable[Copy]) -> int:
 
 
 def items(machine: Machine) -> list[Item]:
-    """The largest first."""
+    """Returns an item for each server name that has a live copy, the largest first."""
     by_name: dict[str, list[Copy]] = {}
     for server in (server for host in machine.hosts for server in host.servers):
         by_name.setdefault(server.name, []).extend(server.generations)
@@ -58,7 +63,7 @@ def percent(share: float) -> str:
 
 
 def headline(machine: Machine) -> str | None:
-    """`40 servers in 5 hosts hold 3.1 GB, 19% of this machine's memory`. None without a server."""
+    """Returns a line such as `40 servers in 5 hosts hold 3.1 GB`, or None if there is no server."""
     totals = machine.totals
     if not totals.generations:
         return None
@@ -80,14 +85,14 @@ def headline(machine: Machine) -> str | None:
 
 
 def saving(machine: Machine) -> int:
-    """The most that `adopt` would save."""
+    """Returns the most bytes that `adopt` could save, after mcptop's own memory."""
     copies = _adoptable(machine, copies_of(machine.hosts))
     own = SHIM_BYTES * len(copies) + (0 if machine.adopted else SUPERVISOR_BYTES)
     return max(footprint(copies) - own, 0)
 
 
 def advice(machine: Machine) -> list[str]:
-    """Sentences on what the last `adopt` has missed, and on what one would save."""
+    """Returns sentences on what the last `adopt` missed, and on what running it would save."""
     sentences = [] if machine.adopted is None else list(_unwrapped(machine, machine.adopted))
     if size := saving(machine):
         most = format_bytes(size)
@@ -96,30 +101,35 @@ def advice(machine: Machine) -> list[str]:
 
 
 def _adoptable(machine: Machine, copies: Iterable[Copy]) -> list[Copy]:
+    """Returns the copies that still have a host, and whose config file `adopt` can edit."""
     return [c for c in copies if c.config in machine.adoptable and c.verdict is not Verdict.ORPHAN]
 
 
 def _unwrapped(machine: Machine, adopted: float) -> Iterator[str]:
-    later, earlier, beyond, files = [], [], [], set()
+    """Yields sentences on the servers that still run outside mcptop, and why.
+
+    `adopted` is the time of the last `adopt`.
+    """
+    started_since, started_before, not_adoptable, files = [], [], [], set()
     for item in items(machine):
         copies = _adoptable(machine, item.copies)
         if fresh := [copy for copy in copies if (copy.started or 0) > adopted]:
-            later.append(item.name)
+            started_since.append(item.name)
             files |= {copy.config or "" for copy in fresh}
         elif copies:
-            earlier.append(item.name)
+            started_before.append(item.name)
         elif any(copy.verdict is not Verdict.ORPHAN for copy in item.copies):
-            beyond.append(item.name)
+            not_adoptable.append(item.name)
     last = f"the last `mcptop adopt`, {format_duration(machine.time - adopted)} ago"
-    if later:
+    if started_since:
         yield (
-            f"Unwrapped since {last}: {_named(later)}. "
+            f"Unwrapped since {last}: {_named(started_since)}. "
             f"Run it on {_named(sorted(files))}, and restart their hosts."
         )
-    if earlier:
-        yield f"Unwrapped, and older than {last}: {_named(earlier)}. Restart their hosts."
-    if beyond:
-        yield f"Unwrapped, and in no file that `adopt` takes: {_named(beyond)}."
+    if started_before:
+        yield f"Unwrapped, and older than {last}: {_named(started_before)}. Restart their hosts."
+    if not_adoptable:
+        yield f"Unwrapped, and in no file that `adopt` takes: {_named(not_adoptable)}."
 
 
 def _named(names: Sequence[str]) -> str:

@@ -1,4 +1,7 @@
-"""One process in full: what it is, and what its fds are. All text is plain and masked."""
+"""Defines what the supervisor tells the app about one process, its fds and its server.
+
+All text has had its control characters removed and its secrets masked.
+"""
 
 from msgspec import Struct
 
@@ -6,28 +9,28 @@ from msgspec import Struct
 class ProcessDetails(Struct, frozen=True, kw_only=True):
     pid: int
     identity: str
-    """Names it for good, unlike its pid."""
+    """This names the process for good, whereas its pid can be reused."""
     ppid: int
     command: str
-    """Uncut, and quoted as for a shell."""
+    """The whole command line, quoted as for a shell."""
     state: str
-    """`running`, `sleeping`, `stopped` or `zombie`."""
+    """One of `running`, `sleeping`, `stopped` and `zombie`."""
     started: float
     cwd: str | None = None
     threads: int | None = None
     variables: tuple[str, ...] | None = None
-    """Names alone, and only of a supervised process."""
+    """The names of the environment variables, given only for a supervised process."""
 
 
 class Origin(Struct, frozen=True, kw_only=True):
-    """Of a supervised server."""
+    """Says where a supervised server is defined and where its code is."""
 
     defined_in: str
-    """Such as `/home/me/config.toml:12`."""
+    """A place such as `/home/me/config.toml:12`."""
     cwd: str | None = None
     watch: tuple[str, ...] = ()
     code: str | None = None
-    """A glob for what seems to be its source."""
+    """A glob for the files that seem to be the server's source."""
 
 
 class FdGroup(Struct, frozen=True, array_like=True):
@@ -44,4 +47,4 @@ class ProcessFds(Struct, frozen=True, kw_only=True):
     pid: int
     identity: str
     groups: tuple[FdGroup, ...]
-    """The largest first."""
+    """The group with the most fds comes first."""

@@ -1,4 +1,4 @@
-"""What the history tells the app: a server's figures over time, and its tools."""
+"""Defines what the app is told from history.db: a server's figures over time, and its tools."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,14 @@ from msgspec import Struct
 from mcptop.control.status import Cause
 
 COUNTS = ("calls", "errors")
+"""These figures of a `Point` are summed over time. Every other figure is a level."""
 
 
 class Point(Struct, frozen=True, gc=False):
-    """The highest figures of one step, its mean CPU and its calls. It holds until the next."""
+    """One step of time, with its highest levels, its mean CPU and its counts of calls and errors.
+
+    The levels hold until the next point.
+    """
 
     time: int
     footprint: int
@@ -20,7 +24,7 @@ class Point(Struct, frozen=True, gc=False):
     calls: int
     errors: int
     copies: int | None = None
-    """Only of a server that a host runs itself."""
+    """The number of running copies, given only for a server that a host runs itself."""
 
 
 class Mark(Struct, frozen=True):
@@ -32,7 +36,7 @@ class Mark(Struct, frozen=True):
 
 
 class Trend(Struct, frozen=True):
-    """The highest figure in each equal part of a span, oldest first. 0: nothing ran."""
+    """The highest figures in each equal part of a period, oldest first. Zero means nothing ran."""
 
     footprint: tuple[float, ...]
     fds: tuple[float, ...]
@@ -40,6 +44,8 @@ class Trend(Struct, frozen=True):
 
 
 class Leaves(Struct, frozen=True):
+    """The resources that one call of a tool leaks. None means that no such leak was found."""
+
     fds: float | None = None
     memory: int | None = None
     processes: float | None = None
@@ -59,7 +65,7 @@ class Tool(Struct, frozen=True, kw_only=True):
     definition_bytes: int | None
     leaves: Leaves
     fd_type: str | None = None
-    """What nearly all the fds that it leaves are, such as `socket`."""
+    """The type, such as `socket`, of nearly all the fds that the tool leaks."""
 
 
 class ServerTools(Struct, frozen=True, kw_only=True):
@@ -67,13 +73,17 @@ class ServerTools(Struct, frozen=True, kw_only=True):
     definition_bytes: int | None
     tools: list[Tool]
     incomplete: str | None = None
-    """Why `tools` may lack some that the server lists."""
+    """The reason why `tools` may lack some that the server lists."""
 
 
 def columns(
     points: Sequence[Point], figure: str, since: float, now: float, width: int
 ) -> list[float]:
-    """The sum of a count in each equal part of the period, or the highest of any other figure."""
+    """Divides the period from `since` to `now` into `width` parts, and returns a value for each.
+
+    `figure` names a field of `Point`. A count is summed within each part, and a level gives its
+    highest value.
+    """
     values, scale = [0.0] * width, width / (now - since)
     ends = [*(point.time for point in points[1:]), now]
     for point, end in zip(points, ends, strict=False):
@@ -82,7 +92,8 @@ def columns(
         if figure in COUNTS:
             values[first] += value
             continue
-        # Just before its end. A whole second would leave holes between shorter parts.
+        # A level fills every part up to just before its end. Stepping back a whole second would
+        # leave holes when the parts are shorter than that.
         last = min(max(int((end - min(1, 0.5 / scale) - since) * scale), first), width - 1)
         for index in range(first, last + 1):
             values[index] = max(values[index], value)

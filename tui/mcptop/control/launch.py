@@ -1,4 +1,4 @@
-"""Giving the app a supervisor: the one that answers, or one of its own that ends with it."""
+"""Finds or starts the supervisor for the app, and stops it afterwards if nobody else uses it."""
 
 import asyncio
 import os
@@ -13,11 +13,11 @@ from mcptop.process.identity import identify, is_alive
 from mcptop.shim.protocol import Refused
 from mcptop.shim.starter import start_supervisor
 
-START_PATIENCE = 60.0
+START_TIMEOUT = 60.0
 MAX_STARTS = 3
 REVIVE_PAUSE = 0.5
-EXIT_PATIENCE = 10.0
-# The app's own connections may take a moment to be seen closing.
+EXIT_TIMEOUT = 10.0
+# Shutdown is tried again because the supervisor may not yet have seen the app disconnect.
 LEAVE_ATTEMPTS, LEAVE_PAUSE = 3, 0.05
 
 
@@ -25,9 +25,10 @@ LEAVE_ATTEMPTS, LEAVE_PAUSE = 3, 0.05
 async def embedded(
     socket: str, config: str | None, meanwhile: Callable[[], object] = lambda: None
 ) -> AsyncIterator[bool]:
-    """Yields whether it started the supervisor. Raises ConfigError or NoSupervisor.
+    """Keeps a supervisor running during the block, and yields True if it had to start one.
 
-    `meanwhile` is slow work, such as imports, to do while a supervisor starts.
+    `meanwhile` is slow work, such as imports, to do while a supervisor starts. Raises ConfigError
+    or NoSupervisor.
     """
     client = ControlClient(socket)
     config = config and os.path.abspath(os.path.expanduser(config))
@@ -55,7 +56,10 @@ async def embedded(
 async def _revive(
     client: ControlClient, config: str | None, hold: AsyncGenerator[messages.Done, None]
 ) -> None:
-    """Replaces a supervisor that was killed. One that was shut down has removed its socket."""
+    """Starts a new supervisor whenever the held one is killed.
+
+    A supervisor that was shut down on purpose has removed its socket, and is not replaced.
+    """
     with suppress(NoSupervisor, ConfigError):
         while True:
             async with aclosing(hold):
@@ -70,14 +74,19 @@ async def _revive(
 async def _hold(
     client: ControlClient, config: str | None, meanwhile: Callable[[], object]
 ) -> tuple[AsyncGenerator[messages.Done, None], bool]:
-    """On a swamped machine a new supervisor can give up before it is reached, so try again."""
+    """Returns an open `Hold` stream, and whether this call started the supervisor.
+
+    It tries several times, because on a busy machine a new supervisor can exit as unused before it
+    is reached.
+    """
     starts, started = 0, False
     while True:
         hold = client.stream(messages.Hold(), messages.Done)
         try:
             await anext(hold)
         except NoSupervisor as error:
-            if isinstance(error, SupervisorStopped) or (starts := starts + 1) > MAX_STARTS:
+            starts += 1
+            if isinstance(error, SupervisorStopped) or starts > MAX_STARTS:
                 raise
         else:
             return hold, started
@@ -89,7 +98,7 @@ async def _hold(
 
 
 def _start(socket: str, config: str | None) -> bool:
-    deadline = time.monotonic() + START_PATIENCE
+    deadline = time.monotonic() + START_TIMEOUT
     try:
         return start_supervisor(
             socket, config or "", dict(os.environb), deadline, for_wrapped=False
@@ -99,15 +108,18 @@ def _start(socket: str, config: str | None) -> bool:
 
 
 async def _stop_if_unused(client: ControlClient) -> None:
+    """Asks an on-demand supervisor to stop if it has no other user, and waits for its exit."""
     welcome = await client.hello()
+    if not welcome.on_demand:
+        return
     identity = identify(welcome.pid)
-    for _ in range(LEAVE_ATTEMPTS if welcome.on_demand else 0):
+    for _ in range(LEAVE_ATTEMPTS):
         try:
             await client.ask(messages.Shutdown(if_unused=True), messages.Done)
         except RefusedError:
             await asyncio.sleep(LEAVE_PAUSE)
             continue
-        deadline = time.monotonic() + EXIT_PATIENCE
+        deadline = time.monotonic() + EXIT_TIMEOUT
         while identity and is_alive(identity) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         return

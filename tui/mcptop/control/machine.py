@@ -1,4 +1,7 @@
-"""What the census reports: the shape of `doctor --json`, which the Machine tab shows too."""
+"""Defines the result of a census, the scan for servers that hosts run without mcptop.
+
+These structs are the JSON of `doctor --json`, and the app's Machine tab shows them too.
+"""
 
 from collections.abc import Iterable
 
@@ -11,6 +14,10 @@ NO_HOST = "no host"
 
 
 class Verdict(OpenEnum):
+    """Says whether a copy is in use, was replaced by a newer one under its host, or lost its
+    host.
+    """
+
     LIVE = "live"
     SUPERSEDED = "superseded"
     ORPHAN = "orphan"
@@ -29,25 +36,25 @@ class FindingKind(OpenEnum):
 
 
 class Copy(Struct, frozen=True, kw_only=True, gc=False):
-    """One generation of a server that a host runs itself."""
+    """One running process tree of a server that a host runs itself."""
 
     pid: int
     identity: str
-    """Names the first process for good, unlike its pid."""
+    """This names the copy's first process for good, whereas its pid can be reused."""
     verdict: Verdict
     started: float | None = None
     evidence: tuple[str, ...] = ()
     reclaimable: int | None = None
-    """Bytes that ending it would free."""
+    """The bytes that ending the copy would free."""
     processes: tuple[Process, ...] = ()
     """Parents come before their children."""
     footprint: int | None = None
     launchers_footprint: int | None = None
-    """The part of it that `npm exec`, `uv`, shells and the like hold."""
+    """The part of `footprint` that `npm exec`, `uv`, shells and the like hold."""
     doubt: str | None = None
-    """Why this leaked copy is ended only by its pid."""
+    """The reason why the copy may not be a leak. Such a copy is ended only by its pid."""
     config: str | None = None
-    """The client's file that has its entry, with the home folder as `~`."""
+    """The client's config file that has the server's entry, with the home folder as `~`."""
 
     @property
     def is_sure_orphan(self) -> bool:
@@ -55,7 +62,9 @@ class Copy(Struct, frozen=True, kw_only=True, gc=False):
 
 
 def reclaimable(copies: Iterable[Copy]) -> int | None:
-    """What ending the leaked ones among them would free. None if that is not known for each."""
+    """Returns the bytes that ending the leaked copies would free, or None if any size is
+    unknown.
+    """
     sizes = [copy.reclaimable for copy in copies if copy.verdict in REAPABLE]
     return None if None in sizes else sum(filter(None, sizes))
 
@@ -66,7 +75,7 @@ def surely_reclaimable(copies: Iterable[Copy]) -> int | None:
 
 
 class EndedCopy(Struct, frozen=True, kw_only=True):
-    """A copy that ended while the census watched."""
+    """A copy that ended between two scans."""
 
     pid: int
     started: float
@@ -76,7 +85,7 @@ class EndedCopy(Struct, frozen=True, kw_only=True):
 class HostServer(Struct, frozen=True, kw_only=True):
     name: str
     generations: tuple[Copy, ...] = ()
-    """Oldest first."""
+    """The live copies, oldest first."""
     ended: tuple[EndedCopy, ...] = ()
 
 
@@ -87,9 +96,9 @@ class Host(Struct, frozen=True, kw_only=True):
     fds: Fds = Fds()
     servers: tuple[HostServer, ...] = ()
     cwd: str | None = None
-    """With the home folder as `~`."""
+    """The host's working folder, with the home folder as `~`."""
     terminal: str | None = None
-    """Such as `pts/3`."""
+    """A terminal's name, such as `pts/3`."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -101,11 +110,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     server: str | None = None
     reclaimable: int | None = None
     doubtful: bool = False
-    """It may be no leak at all, and its summary says why."""
+    """True if this may be no leak at all. The summary then says why."""
 
 
 class Totals(Struct, frozen=True, kw_only=True):
-    """Of all copies. A host counts if it has one, and its own process is in no figure."""
+    """Sums over all copies. A host counts if it has a copy, and its own process is in no figure."""
 
     hosts: int = 0
     generations: int = 0
@@ -120,14 +129,14 @@ class Machine(Struct, frozen=True, kw_only=True):
     time: float
     hosts: tuple[Host, ...] = ()
     findings: tuple[Finding, ...] = ()
-    """The worst first."""
+    """The worst finding comes first."""
     reclaimable: int | None = None
     scanned: int = 0
     under: int | None = None
     notes: tuple[str, ...] = ()
-    """What kept the census from seeing everything."""
+    """The reasons why the census could not see everything."""
     totals: Totals = Totals()
     adopted: float | None = None
-    """When `adopt` last changed a file that has not been restored."""
+    """The time when `adopt` last changed a file that has not been restored since."""
     adoptable: tuple[str, ...] = ()
-    """Those of the copies' config files that `adopt` takes."""
+    """The copies' config files that `adopt` can edit."""

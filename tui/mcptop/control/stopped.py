@@ -1,6 +1,6 @@
-"""Telling that the supervisor is stopped, as by SIGSTOP, where it would only seem slow.
+"""Detects a supervisor that is suspended, as by SIGSTOP, and would otherwise only seem slow.
 
-The kernel still accepts connections for it, and says whose socket it is.
+The kernel still accepts connections for a suspended process, and says who owns the socket.
 """
 
 import socket
@@ -12,7 +12,7 @@ from mcptop.process.peer import peer_of
 
 
 def listener_of(connection: socket.socket) -> str | None:
-    """The identity of the process that this was connected to."""
+    """Returns the identity of the process at the other end of a connection, if that is known."""
     with suppress(OSError):
         if pid := peer_of(connection)[1]:
             return identify(pid)
@@ -20,7 +20,7 @@ def listener_of(connection: socket.socket) -> str | None:
 
 
 def notice_if_stopped(supervisor: str | None) -> str | None:
-    """What to tell the user, if the process with this identity is stopped."""
+    """Returns a message for the user if the process with this identity is suspended."""
     with suppress(OSError):
         stat = system.stat(pid_of(supervisor)) if supervisor else None
         if stat and stat.stopped and identity_of(stat) == supervisor:
@@ -31,7 +31,7 @@ def notice_if_stopped(supervisor: str | None) -> str | None:
 
 
 def notice_at(path: str) -> str | None:
-    """The same for whoever listens at `path`, if anyone does. It never waits."""
+    """Returns that message for the process that listens at `path`, if any. This never blocks."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
         connection.connect(path)

@@ -1,4 +1,4 @@
-"""What the app and `status` both read out of a status: who sleeps, and whether it is older."""
+"""Derives from a status what both the app and `mcptop status` show: sleep, and an old release."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,10 @@ _VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})\.?(dev|a|b|rc|post|)(\d{
 
 
 class Sleep(Struct, frozen=True):
-    """Instances that are neither awake nor asleep, such as pinned ones, are in no count."""
+    """Counts the instances that are awake and asleep, and the bytes that are saved.
+
+    An instance that is neither, such as a pinned one, is in no count.
+    """
 
     awake: int
     asleep: int
@@ -40,7 +43,7 @@ def is_awake(instance: Instance) -> bool:
 
 
 def is_asleep(server: Server) -> bool:
-    """Somebody is connected, and nothing of it runs until they call."""
+    """True if the server has clients, and no process until one of them calls."""
     states = {instance.state for instance in server.instances} - {ServerState.IDLE}
     is_quiet = server.state in (ServerState.IDLE, ServerState.SLEEPING)
     return is_quiet and states == {ServerState.SLEEPING}
@@ -51,7 +54,7 @@ def state_word(server: Server) -> str:
 
 
 def older_notice(supervisor: Supervisor) -> tuple[str, str] | None:
-    """What is the matter and what to do, if it runs an earlier release than this program."""
+    """Returns a phrase and advice if the supervisor is an earlier release than this program."""
     release = supervisor.release or ""
     theirs, ours = _order(release), _order(mcptop.__version__)
     if not theirs or not ours or theirs >= ours:
@@ -66,6 +69,7 @@ def older_notice(supervisor: Supervisor) -> tuple[str, str] | None:
 
 
 def _order(version: str) -> tuple[int, ...] | None:
+    """Returns a key that sorts versions such as `0.2.0rc1`, or None for text that is no version."""
     if not (found := _VERSION.match(version)):
         return None
     return (*map(int, found.group(1, 2, 3)), _STAGES[found[4]], int(found[5] or 0))

@@ -1,4 +1,8 @@
-"""One generation under a keeper, for a command that has no supervisor to run it."""
+"""Runs one server under a keeper, for a command that has no supervisor.
+
+The keeper is a small process that parents the server, and ends all of its descendants when told to
+stop. The server with those descendants is one generation.
+"""
 
 import asyncio
 import os
@@ -20,22 +24,25 @@ from mcptop.redaction import Mask
 
 STDERR_LINES = 200
 STDERR_LINE_BYTES = 8192
-# How long a child may take to answer in place of a wrapper that has failed.
-SURVIVOR_PATIENCE = 2.0
+SURVIVOR_TIMEOUT = 2.0
+"""After a wrapper script has failed, its child gets this many seconds to answer instead."""
 
 
 class ProbeGeneration(Follower):
+    """Holds a running server's pipes, and what its keeper has reported about it."""
+
     def __init__(
         self, family: Family, stdin: asyncio.WriteTransport, stdout: asyncio.StreamReader
     ) -> None:
         self.stdin = stdin
         self.stdout = stdout
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
-        """Plain text, with secrets masked."""
+        """The latest lines, as plain text with secrets masked."""
         self.failure: str | None = None
-        """Why it could not start, or how it ended by itself."""
+        """The reason why the server could not start, or how it ended by itself."""
         self.has_failed = asyncio.Event()
         self.stuck: list[int] = []
+        """The pids that KILL did not end."""
         self._family = family
 
     def pids(self) -> list[int]:
@@ -44,7 +51,7 @@ class ProbeGeneration(Follower):
         return [pid_of(member) for member in members]
 
     async def follow_keeper(self, reports: asyncio.StreamReader) -> None:
-        """Returns once the generation is empty, or is known to be stuck."""
+        """Takes the keeper's reports until the generation is empty or is known to be stuck."""
         with suppress(ConnectionError):
             while not self.stuck and (line := await reports.readline()):
                 self.take_report(*wire.decode(line))
@@ -57,7 +64,7 @@ class ProbeGeneration(Follower):
         if not self.has_failed.is_set():
             self.failure = describe_exit(code)
             if code:
-                asyncio.get_running_loop().call_later(SURVIVOR_PATIENCE, self.has_failed.set)
+                asyncio.get_running_loop().call_later(SURVIVOR_TIMEOUT, self.has_failed.set)
 
     def on_stuck(self, pids: list[int]) -> None:
         self.stuck = pids
@@ -76,7 +83,11 @@ class ProbeGeneration(Follower):
 
 @asynccontextmanager
 async def contained(spec: ServerSpec, secrets: Iterable[str]) -> AsyncIterator[ProbeGeneration]:
-    """Leaving it, by cancellation too, waits until the keeper has proven the generation empty."""
+    """Starts the server, and ends it when the block is left.
+
+    Even on cancellation, this waits until the keeper has proven that no process is left, or reports
+    one as stuck.
+    """
     async with AsyncExitStack() as stack:
         marker, policy, definition = os.urandom(8).hex(), spec.policy, spec.definition
         server_in, stdin = _pipe(stack)

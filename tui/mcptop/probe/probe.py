@@ -1,4 +1,4 @@
-"""`check --probe`: starts each server once, and asks it for its tools with the SDK's client."""
+"""Starts each server once for `check --probe`, and lists its tools with the MCP SDK's client."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
 from mcptop.lifecycle.reasons import MAX_LINE, with_last_words
 from mcptop.measure.meter import Meter
-from mcptop.probe.generation import SURVIVOR_PATIENCE, ProbeGeneration, contained
+from mcptop.probe.generation import SURVIVOR_TIMEOUT, ProbeGeneration, contained
 from mcptop.redaction import Mask, masked, secret_values
 from mcptop.units import format_duration
 
@@ -31,10 +31,12 @@ MAX_PAGES = 100
 
 
 class Probe(Struct, frozen=True, kw_only=True):
+    """The result for one server, as `check --probe --json` prints it."""
+
     ready: bool = False
     reason: str | None = None
     start_time: float | None = None
-    """Seconds from the spawn to the end of the handshake."""
+    """The seconds from the spawn to the end of the handshake."""
     protocol: str | None = None
     tools: tuple[str, ...] | None = None
     processes: int | None = None
@@ -43,11 +45,11 @@ class Probe(Struct, frozen=True, kw_only=True):
 
 
 def probe_all(config: Config) -> dict[str, Probe]:
-    """Each enabled server's result. No process is left when this returns."""
+    """Returns each enabled server's result by its name, once the servers have been ended."""
     # The SDK logs what servers send, with tracebacks, and that can hold secrets.
     logging.disable(logging.CRITICAL)
     with suppress(OSError):
-        # A keeper notes a container's id there.
+        # A keeper writes the id of a server's container into the state folder.
         home.make_private(home.state_folder())
     console = Console(stderr=True)
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
@@ -58,6 +60,7 @@ def probe_all(config: Config) -> dict[str, Probe]:
 
 
 async def _probe_each(config: Config, progress: Progress) -> dict[str, Probe]:
+    """Probes the enabled servers concurrently, at most `max_starting` at a time."""
     turns = asyncio.Semaphore(config.settings.max_starting)
 
     async def take_turn(spec: ServerSpec) -> Probe:
@@ -77,6 +80,7 @@ async def _probe_each(config: Config, progress: Progress) -> dict[str, Probe]:
 
 
 async def _probe(spec: ServerSpec) -> Probe:
+    """Starts one server, questions it and ends it. Secrets are masked in the result."""
     own = hidden_values(spec.definition.argv, spec.definition.env)
     mask = Mask((*spec.secrets, *own, *secret_values((), os.environ)))
     if spec.problem:
@@ -94,6 +98,7 @@ async def _probe(spec: ServerSpec) -> Probe:
 
 
 async def _outcome(generation: ProbeGeneration, timeout: float | None) -> Probe:
+    """Returns the server's answers, or the failure if it ends or times out first."""
     asking = asyncio.create_task(_ask(generation))
     failing = asyncio.create_task(generation.has_failed.wait())
     try:
@@ -102,8 +107,8 @@ async def _outcome(generation: ProbeGeneration, timeout: float | None) -> Probe:
             return probe
         if not asking.done() and not failing.done():
             return Probe(reason=f"no answer within {format_duration(timeout or 0)} (start_timeout)")
-        # Its stdout closes a moment before the keeper can tell how it ended.
-        await asyncio.wait([failing], timeout=SURVIVOR_PATIENCE)
+        # A server's stdout closes a moment before its keeper can tell how it ended.
+        await asyncio.wait([failing], timeout=SURVIVOR_TIMEOUT)
         return Probe(reason=generation.failure or "it closed its stdout")
     finally:
         asking.cancel()
@@ -112,7 +117,10 @@ async def _outcome(generation: ProbeGeneration, timeout: float | None) -> Probe:
 
 
 async def _ask(generation: ProbeGeneration) -> Probe | None:
-    """None if the server's stdout closes first."""
+    """Does the handshake, lists the tools and measures the server.
+
+    Returns None if its stdout closes.
+    """
     started = time.monotonic()
     async with _session(generation) as session:
         try:
@@ -138,7 +146,7 @@ async def _ask(generation: ProbeGeneration) -> Probe | None:
 
 
 async def _shake_hands(session: ClientSession) -> None:
-    """`initialize` first, as the supervisor does: some servers exit on `server/discover`."""
+    """Tries `initialize` and then `server/discover`, since some servers exit on the latter."""
     try:
         await session.initialize()
     except ConnectionClosedError:
@@ -166,7 +174,10 @@ async def _tool_names(session: ClientSession) -> list[str]:
 
 @asynccontextmanager
 async def _session(generation: ProbeGeneration) -> AsyncIterator[ClientSession]:
-    """A session over the generation's pipes. The SDK's own stdio client would leak its helpers."""
+    """Opens an SDK session over the server's pipes.
+
+    The SDK's own stdio client would leave the server's child processes behind.
+    """
     arriving, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, leaving = anyio.create_memory_object_stream[SessionMessage]()
     client = types.Implementation(name="mcptop", version=__version__)
@@ -191,7 +202,7 @@ async def _receive(
                 message = types.jsonrpc_message_adapter.validate_json(await stdout.readline())
                 await messages.send(SessionMessage(message))
             except ValueError:
-                continue  # A banner, or a line over max_message.
+                continue  # The line is not a message, or is longer than max_message.
             except anyio.BrokenResourceError:
                 return
 

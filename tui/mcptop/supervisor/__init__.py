@@ -1,1 +1,1 @@
-"""The one process that owns servers, instances, the journal and the control socket."""
+"""Implements the supervisor, the one process that owns the servers and the control socket."""

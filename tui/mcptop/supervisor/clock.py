@@ -1,14 +1,15 @@
-"""The time that timeouts run on: it stands still while the supervisor does.
+"""Provides the time that timeouts run on, which stands still while the supervisor does.
 
 The wall clock jumps, and even the monotonic one runs on while a VM is paused or a process is
-stopped. No server could answer in that time, so none is blamed for it.
+stopped. No server could be heard in that time, so none may be blamed for it.
 """
 
 import time
 
 TICK, RESTING_TICK = 1.0, 2.0
-"""The supervisor reads the clock at least this often. Waking is most of what it costs at rest."""
+"""The seconds between ticks, with and without clients. Each tick reads the clock."""
 STALL = RESTING_TICK + 1
+"""A longer gap between two readings means that the supervisor did not run, and is left out."""
 
 
 class Clock:
@@ -24,5 +25,5 @@ class Clock:
         return reading - self._lost
 
     def wall_offset(self) -> float:
-        """Add it to a time of this clock to get Unix seconds."""
+        """Returns the number to add to a time of this clock to get Unix seconds."""
         return time.time() - self.now()

@@ -1,4 +1,4 @@
-"""The log of `mcptop serve` on stderr. A reader that has stopped does not stop the supervisor."""
+"""Writes the log of `mcptop serve` to stderr, without blocking if nobody reads it."""
 
 import os
 import time

@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 SLICE = 0.001
-"""After working for so many seconds, a job lets the loop turn."""
+"""After working for this many seconds, `paced` lets the loop turn."""
 THREAD_SLICE = 0.00025
 
 

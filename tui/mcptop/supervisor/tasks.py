@@ -1,4 +1,4 @@
-"""The owner of the supervisor's tasks: none is forgotten, and none fails unseen."""
+"""Owns the supervisor's asyncio tasks, so that none is forgotten and none fails unseen."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -21,6 +21,7 @@ class Tasks:
             task.get_loop().call_exception_handler({"message": "task failed", "exception": error})
 
     async def end_all(self) -> None:
+        """Cancels every task and waits for it, including tasks that are started meanwhile."""
         while tasks := list(self._running):
             for task in tasks:
                 task.cancel()

@@ -1,4 +1,4 @@
-"""The bill in `doctor`: by server across hosts and by host, the largest first."""
+"""Lays out the tables in `doctor` that say what hosts' own servers cost, by server and by host."""
 
 import os
 from collections.abc import Sequence
@@ -13,20 +13,21 @@ from mcptop.units import format_bytes
 
 NOTHING = "-"
 LONGEST_NAME, SHORTEST_FOLDER = 26, 12
-STATUS_PATIENCE = 3.0
-HOST_WORDS = (0, 1, 4)
+STATUS_TIMEOUT = 3.0
+HOST_TEXT_COLUMNS = (0, 1, 4)
 
 
-def by_server(machine: Machine, most: int | None) -> list[str]:
+def by_server(machine: Machine, max_rows: int | None) -> list[str]:
+    """Returns the table's lines, largest first. Servers beyond `max_rows` share the last row."""
     items = bill.items(machine)
-    if most and len(items) > most:
-        rest = items[most - 1 :]
-        items[most - 1 :] = [bill.Item(_more(rest), [c for item in rest for c in item.copies])]
+    if max_rows and len(items) > max_rows:
+        rest = items[max_rows - 1 :]
+        items[max_rows - 1 :] = [bill.Item(_more(rest), [c for item in rest for c in item.copies])]
     leaked = "LEAKED" if any(map(_leaked, items)) else ""
     rows = [("SERVER", "COPIES", "PROCESSES", "MEMORY", "IN LAUNCHERS", leaked)]
     rows += [
         (
-            clipped(item.name, LONGEST_NAME) if most else item.name,
+            clipped(item.name, LONGEST_NAME) if max_rows else item.name,
             f"{len(item.copies):,}",
             f"{sum(len(copy.processes) for copy in item.copies):,}",
             _memory(item.copies),
@@ -38,23 +39,29 @@ def by_server(machine: Machine, most: int | None) -> list[str]:
     return aligned(rows, left=(0,)) if items else []
 
 
-def by_host(machine: Machine, most: int | None, width: int) -> list[str]:
+def by_host(machine: Machine, max_rows: int | None, width: int) -> list[str]:
+    """Returns the table's lines, largest first.
+
+    With `max_rows`, the remaining hosts share the last row, and folders are shortened to fit
+    `width`.
+    """
     hosts = sorted(machine.hosts, key=lambda host: -bill.footprint(bill.copies_of([host])))
     rows = [["HOST", "TERMINAL", "SERVERS", "MEMORY", "FOLDER"]]
     for host in hosts:
         label = clipped(findings.label(host), LONGEST_NAME, keep_end=True)
         rows.append([label, host.terminal or NOTHING, *_figures([host]), host.cwd or ""])
-    if most and len(hosts) > most:
-        rest = hosts[most - 1 :]
-        rows[most:] = [[_more(rest), "", *_figures(rest), ""]]
-    room = max(width - aligned(rows, HOST_WORDS)[0].index("FOLDER"), SHORTEST_FOLDER)
-    for row in rows if most else ():
-        row[-1] = clipped(row[-1], room, keep_end=True)
-    return aligned(rows, HOST_WORDS) if hosts else []
+    if max_rows and len(hosts) > max_rows:
+        rest = hosts[max_rows - 1 :]
+        rows[max_rows:] = [[_more(rest), "", *_figures(rest), ""]]
+    room = max(width - aligned(rows, HOST_TEXT_COLUMNS)[0].index("FOLDER"), SHORTEST_FOLDER)
+    if max_rows:
+        for row in rows:
+            row[-1] = clipped(row[-1], room, keep_end=True)
+    return aligned(rows, HOST_TEXT_COLUMNS) if hosts else []
 
 
 def supervised() -> str | None:
-    """What the running supervisor's servers add. None if there is no answer, or nothing to add."""
+    """Returns a sentence on the servers that mcptop runs, or None if no supervisor has any."""
     if not os.path.exists(socket := home.socket_path()):
         return None
     import asyncio
@@ -63,7 +70,7 @@ def supervised() -> str | None:
 
     asking = ControlClient(socket, read_only=True).ask(messages.GetStatus(), messages.Update)
     try:
-        status = asyncio.run(asyncio.wait_for(asking, STATUS_PATIENCE)).status
+        status = asyncio.run(asyncio.wait_for(asking, STATUS_TIMEOUT)).status
     except (NoSupervisor, RefusedError, TimeoutError):
         return None
     generations = [generation for server in status.servers for generation in server.generations]
@@ -76,7 +83,7 @@ def supervised() -> str | None:
 
 
 def _leaked(item: bill.Item) -> str:
-    """`2`, `1?` or `2+1?`. The mark is that of a doubtful finding."""
+    """Returns the number of leaked copies as `2`, `1?` or `2+1?`, where `?` marks doubtful ones."""
     parts = ((item.leaked, ""), (item.doubtful, "?"))
     return "+".join(f"{number:,}{mark}" for number, mark in parts if number)
 

@@ -1,4 +1,8 @@
-"""The text of `doctor` and `reap`. The doctor's has no command lines, so it is safe to paste."""
+"""Prints the output of `doctor` and `reap`.
+
+A copy is one running process tree of a server that a host runs without mcptop. The output of
+`doctor` has no command lines, so it is safe to paste.
+"""
 
 import os
 import platform
@@ -25,26 +29,33 @@ MAX_ROWS = 8
 MAX_PIDS = 12
 KIND_WIDTH = 13
 YOUNG = 10.0
+"""A copy that is younger than this many seconds may be in a crash loop that one scan cannot see."""
 
 
 def scope(under: int | None) -> str:
+    """Returns the words to append to a sentence if only one process's descendants were scanned."""
     return "" if under is None else f" under process {under}"
 
 
 def show(machine: Machine, *, verbose: bool = False, supervised: str | None = None) -> None:
-    """`supervised` is a sentence on what mcptop runs itself, which the census leaves out."""
-    most = None if verbose else MAX_ROWS
+    """Prints the report of `doctor`.
+
+    `supervised` is a sentence on the servers that mcptop runs, which `machine` leaves out.
+    """
+    max_rows = None if verbose else MAX_ROWS
     headline = bill.headline(machine)
     summary = [_bold(_wrapped(f"{headline}.", 0))] if headline else []
-    summary += [_wrapped(sentence, 0) for sentence in filter(None, [supervised])]
+    if supervised:
+        summary.append(_wrapped(supervised, 0))
     summary += ["!" + _wrapped(note, 2)[1:] for note in machine.notes]
     verdict = [_wrapped(sentence, 0) for sentence in bill.advice(machine)]
     verdict.append(_bold(_verdict(machine)))
     if not machine.findings and any(_is_young(c, machine) for c in bill.copies_of(machine.hosts)):
         verdict.append("A server has only just started. If it keeps restarting, `mcptop` shows it.")
-    blocks = [summary, by_server(machine, most), by_host(machine, most, _width()), verdict]
+    blocks = [summary, by_server(machine, max_rows), by_host(machine, max_rows, _width()), verdict]
     blocks += _findings(machine.findings)
-    blocks += [[*_host(host, machine.time)] for host in machine.hosts if verbose]
+    if verbose:
+        blocks += [[*_host(host, machine.time)] for host in machine.hosts]
     system = platform.system() + (" (portable)" if backend.is_portable() else "")
     seen = f"{count(machine.scanned, 'process')} of yours{scope(machine.under)}"
     source = _wrapped(f"mcptop {__version__} on {system}: {seen}", 0)
@@ -56,6 +67,7 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
 
 
 def show_targets(targets: Sequence[Target]) -> None:
+    """Prints the table of the copies that `reap` would end."""
     now = time.time()
     rows = [("PID", "VERDICT", "SERVER", "HOST", "AGE", "SIZE", "COMMAND")]
     rows += [
@@ -95,7 +107,10 @@ def _is_young(copy: Copy, machine: Machine) -> bool:
 
 
 def _findings(found: Sequence[Finding]) -> Iterator[list[str]]:
-    """A pile-up has one finding for each server, and their common advice is given once."""
+    """Yields a block of lines for each finding.
+
+    Neighbours with the same advice print it once.
+    """
     for advice, group in groupby(found, key=lambda finding: finding.advice):
         blocks = [[*_finding(finding)] for finding in group]
         if len(blocks) == 1:
@@ -114,6 +129,7 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _host(host: Host, now: float) -> Iterator[str]:
+    """Yields the lines of --verbose for one host: its servers, with the evidence for each."""
     name = _bold(findings.label(host))
     yield name if host.pid is None else f"{name}  {findings.describe_fds(host.fds)}"
     if not host.servers:
@@ -158,7 +174,7 @@ def _width() -> int:
 
 
 def _wrapped(text: str, indent: int = KIND_WIDTH) -> str:
-    # A command in backticks stays on one line, to be copied.
+    # Spaces in backticks are hidden from the wrapping, so that a command can be copied whole.
     parts = text.split("`")
     parts[1::2] = [part.replace(" ", "\0") for part in parts[1::2]]
     return textwrap.fill(

@@ -1,4 +1,4 @@
-"""`mcptop` and `mcptop attach`: the app, on a supervisor of its own or on a running one."""
+"""Implements `mcptop` and `mcptop attach`, which both open the app."""
 
 import asyncio
 import importlib
@@ -11,12 +11,14 @@ from mcptop.control.client import ControlClient
 
 
 def embed(args: Namespace) -> int:
+    """Opens the app, and starts a supervisor for it if none is running."""
     require_terminal("`mcptop status` and `mcptop doctor` print the same as text or JSON.")
     return asyncio.run(_embed(args))
 
 
 def attach(args: Namespace) -> int:
-    # A missing supervisor comes first: `status`, the advice below, would only fail on it too.
+    """Opens the app on a supervisor that is already running."""
+    # A missing supervisor is reported first, because the `status` advised below would fail too.
     asyncio.run(ControlClient(args.socket, read_only=args.read_only).hello())
     require_terminal("`mcptop status` prints the same as text or JSON.")
     from mcptop.ui import app
@@ -25,6 +27,7 @@ def attach(args: Namespace) -> int:
 
 
 def require_terminal(advice: str) -> None:
+    """Raises CommandError, ending in `advice`, unless the app can draw on this terminal."""
     for fd, name in ((1, "stdout"), (0, "stdin")):
         if not os.isatty(fd):
             raise CommandError(

@@ -1,4 +1,4 @@
-"""`mcptop demo`: the scenarios in the app or, with --headless, as lines of text."""
+"""Implements `mcptop demo`, which plays the scenarios in the app or, with --headless, as text."""
 
 import asyncio
 import signal
@@ -15,6 +15,7 @@ from mcptop.control.client import ControlClient
 from mcptop.demo.show import OUTCOME_TIMEOUT, SCENARIOS, Show, playing
 
 APP_LIFETIME = 8 * 3600
+"""The demo's processes end themselves after this many seconds, even if the app is left open."""
 
 
 def demo(args: Namespace) -> int:
@@ -35,7 +36,7 @@ def demo(args: Namespace) -> int:
 
 
 async def _until_signalled(work: Coroutine[Any, Any, int]) -> int:
-    """Turns TERM and HUP into a cancellation, so that the stage is clear before the exit."""
+    """Runs `work`, and cancels it on TERM or HUP so that it cleans up before the exit."""
     task = asyncio.create_task(work)
     received: list[int] = []
 
@@ -62,13 +63,14 @@ async def _in_app(names: list[str]) -> int:
 
 
 async def _headless(names: list[str]) -> int:
+    """Prints events until every scenario has an outcome, and returns 0 if all were as expected."""
     async with playing(names) as show:
         printing = asyncio.create_task(_print_events(show))
         outcomes = asyncio.create_task(asyncio.wait(show.outcomes.values()))
         await asyncio.wait([printing, outcomes], return_when=asyncio.FIRST_COMPLETED)
         outcomes.cancel()
         if not printing.cancel():
-            printing.result()  # It ends only by failing: no reader, or no supervisor.
+            printing.result()  # Printing can only have ended by an error, which this raises.
         print()
         seen = [_report(name, outcome) for name, outcome in show.outcomes.items()]
     return 0 if all(seen) else FAILED
@@ -83,6 +85,7 @@ async def _print_events(show: Show) -> None:
 
 
 def _report(name: str, outcome: asyncio.Task[str]) -> bool:
+    """Prints a scenario's outcome, and returns True if it was the expected one."""
     match outcome.exception():
         case None:
             print(f"seen      {name}: {outcome.result()}")

@@ -1,4 +1,4 @@
-"""`mcptop serve`: the supervisor in the foreground."""
+"""Implements `mcptop serve`, which runs the supervisor in the foreground."""
 
 import os
 import resource
@@ -15,8 +15,8 @@ def serve(args: Namespace) -> int:
         raise CommandError(notice)
     fd_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    def become_the_newer() -> None:
-        """With the same pid, which a service manager is watching."""
+    def exec_new_release() -> None:
+        """Runs the newly installed mcptop under the same pid, which a service manager tracks."""
         resource.setrlimit(resource.RLIMIT_NOFILE, fd_limits)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
@@ -26,7 +26,7 @@ def serve(args: Namespace) -> int:
         http=args.http,
         under=args.under,
         auth=not args.no_auth,
-        on_upgraded=become_the_newer,
+        on_upgraded=exec_new_release,
     )
     if code != BAD_USAGE:
         return code

@@ -1,4 +1,4 @@
-"""`mcptop service`: a systemd unit or a launchd agent that keeps `mcptop serve` running."""
+"""Implements `mcptop service`, which prints a systemd unit or launchd agent for `mcptop serve`."""
 
 import os
 import plistlib
@@ -14,7 +14,7 @@ from mcptop.redaction import visible
 
 LABEL = "mcptop.supervisor"
 RESTART_PAUSE = 10
-STOP_PATIENCE = 60
+STOP_TIMEOUT = 60
 
 UNIT = """\
 # Save as ~/.config/systemd/user/mcptop.service, then run:
@@ -37,7 +37,7 @@ RestartSec={pause}
 RestartPreventExitStatus=2
 # TERM goes to the supervisor alone, which ends each server in its own time.
 KillMode=mixed
-TimeoutStopSec={patience}
+TimeoutStopSec={stop_timeout}
 # One server that runs out of memory must not take the others with it.
 OOMPolicy=continue
 LimitNOFILE=65536
@@ -73,7 +73,11 @@ def service(args: Namespace) -> int:
 
 
 def exit_for_bad_config() -> int:
-    """launchd starts its agent again after any code but 0, which would not mend a bad config."""
+    """Returns the exit code of `serve` for a bad config.
+
+    Under launchd the code is 0, because launchd restarts its agent after any other, and a restart
+    does not mend a config.
+    """
     if os.environ.get("XPC_SERVICE_NAME") != LABEL:
         return BAD_USAGE
     print(f"mcptop: mend that, then run: launchctl kickstart gui/$UID/{LABEL}", file=sys.stderr)
@@ -87,7 +91,7 @@ def systemd_unit(argv: Sequence[str], env: dict[str, str]) -> str:
         command=" ".join(map(_quote, words)),
         environment="\n".join(f"Environment={_quote(f'{name}={env[name]}')}" for name in env),
         pause=RESTART_PAUSE,
-        patience=STOP_PATIENCE,
+        stop_timeout=STOP_TIMEOUT,
     )
 
 
@@ -99,20 +103,20 @@ def launchd_agent(argv: Sequence[str], env: dict[str, str]) -> str:
                 "which a launchd agent cannot hold. Rename it.",
                 BAD_USAGE,
             )
-    # These keys are from launchd.plist(5) of 2013. The source of later ones is closed.
+    # These keys are from launchd.plist(5) of 2013, the last version whose source is public.
     agent = {
         "Label": LABEL,
         "ProgramArguments": list(argv),
         "EnvironmentVariables": env,
-        # As under systemd. launchd's own choice is /.
+        # systemd starts a user's service in the home folder, while launchd would choose /.
         "WorkingDirectory": os.path.expanduser("~"),
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ThrottleInterval": RESTART_PAUSE,
-        "ExitTimeOut": STOP_PATIENCE,
+        "ExitTimeOut": STOP_TIMEOUT,
         # Other types have their CPU and I/O throttled, and tool calls wait on this process.
         "ProcessType": "Interactive",
-        # OPEN_MAX: older systems refuse more.
+        # This is OPEN_MAX, and older systems refuse a higher limit.
         "SoftResourceLimits": {"NumberOfFiles": 10240},
         "StandardErrorPath": os.path.expanduser("~/Library/Logs/mcptop.log"),
     }
@@ -120,6 +124,7 @@ def launchd_agent(argv: Sequence[str], env: dict[str, str]) -> str:
 
 
 def _quote(word: str) -> str:
+    """Escapes one word for a systemd unit file."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     # systemd reads `\x1b` as that byte.
     escaped = visible(escaped).replace("%", "%%")

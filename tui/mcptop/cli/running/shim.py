@@ -1,4 +1,8 @@
-"""`run` and `connect` in the spellings that the shim's own quick parser passes over."""
+"""Implements `run` and `connect` for command lines that the shim's own parser does not accept.
+
+Hosts wait for these commands, so `mcptop.shim.entry` parses their usual forms without argparse. Any
+other form is parsed by argparse, and is rewritten here into a usual one.
+"""
 
 from argparse import Namespace
 

@@ -1,4 +1,9 @@
-"""`mcptop adopt` and `mcptop restore`: show each file's changes, and with --yes make them."""
+"""Implements `mcptop adopt` and `mcptop restore`, which edit the config files of MCP clients.
+
+`adopt` puts `mcptop run` before each server's command, and `restore` takes it away again. Both show
+each file's changes, and write them only with --yes. Adopted entries start mcptop through the
+launcher, a small script that still runs the server if mcptop has been removed.
+"""
 
 import os
 import sys
@@ -48,6 +53,7 @@ def adopt(args: Namespace) -> int:
     unusable = launcher.why_unusable()
 
     def plan(source: Source) -> Plan:
+        """Plans one file's changes, and with --yes writes the launcher if the file needs it."""
         installation.require_lasting(source.path)
         lasts = installation.outlasts(launcher.path(), source.path)
         problem = unusable or (None if lasts else "it would be in a temporary folder")
@@ -66,15 +72,17 @@ def adopt(args: Namespace) -> int:
 
     if os.path.exists(launcher.path()) and not unusable:
         _renew_launcher(wrapper.program, args.yes)
-    return _rewrite_files("adopt", args, _named(args) or discovery.own_files(), plan)
+    return _rewrite_files("adopt", args, _named_files(args) or discovery.own_files(), plan)
 
 
 def restore(args: Namespace) -> int:
+    """Restores the named files, or else every file in the home or known to have been adopted."""
+
     def plan(source: Source) -> Plan:
         return plan_restore(source, save.backups(source.path, "adopt"))
 
     if args.files:
-        return _rewrite_files("restore", args, _named(args), plan)
+        return _rewrite_files("restore", args, _named_files(args), plan)
     own, folders = discovery.own_files(), [os.getcwd(), *discovery.opened_projects()]
     guesses = [path for folder in folders for path in discovery.project_files(folder)]
     adopted, lost = save.adopted_files([*own, *guesses])
@@ -87,11 +95,12 @@ def restore(args: Namespace) -> int:
     return exit_code
 
 
-def _named(args: Namespace) -> list[str]:
+def _named_files(args: Namespace) -> list[str]:
     return discovery.distinct(map(os.path.expanduser, args.files))
 
 
 def _uses_launcher(plan: Plan) -> bool:
+    """True if any entry of the file starts through the launcher, now or after the changes."""
     entries = read_entries(plan.document, recognise(plan.document))
     commands = [*(change.words for change in plan.changes), *(entry.words for entry in entries)]
     return any(words[:1] == [launcher.path()] for words in commands)
@@ -103,7 +112,11 @@ def _write_launcher(program: tuple[str, ...]) -> None:
 
 
 def _renew_launcher(program: tuple[str, ...], yes: bool) -> None:
-    """It also serves files that this run does not look at."""
+    """Points an existing launcher at this installation.
+
+    This is done even if no file changes, because files that this run does not look at may use the
+    launcher too.
+    """
     if launcher.is_current(program):
         return
     installation.require_lasting(launcher.path())
@@ -120,6 +133,10 @@ def _renew_launcher(program: tuple[str, ...], yes: bool) -> None:
 def _rewrite_files(
     action: str, args: Namespace, paths: list[str], make_plan: Callable[[Source], Plan]
 ) -> int:
+    """Shows each file's plan, writes it with --yes, and returns the exit code.
+
+    A file that fails is reported, and the others are still handled.
+    """
     console = Console()
     exit_code = changed = 0
     for path in paths:
@@ -149,7 +166,10 @@ def _rewrite_files(
 
 
 def _report_read_only(console: Console) -> int:
-    """Together, since a plugin has a file for each of its versions. Returns how many files."""
+    """Lists the servers in files that `adopt` must not edit, and returns the number of files.
+
+    They are grouped by client, because a plugin has a file for each of its versions.
+    """
     files: set[str] = set()
     for row, servers in discovery.read_only_servers():
         names = ", ".join(dict.fromkeys(spec.name for spec in servers))
@@ -172,12 +192,16 @@ def _summary(action: str, args: Namespace, changed: int, files: int) -> str:
 
 
 def _project_files_here(handled: list[str]) -> list[str]:
+    """Returns the clients' project files in the current folder that this run has not handled."""
     paths = discovery.distinct([*handled, *discovery.project_files(os.getcwd())])
     return [os.path.relpath(path) for path in paths[len(handled) :]]
 
 
 def _report(plan: Plan) -> Iterator[tuple[str, str]]:
-    """The diff is made from the entries, never from the file's lines, which can hold secrets."""
+    """Yields the lines that show a plan, each with its style.
+
+    The diff is made from the parsed entries, because the file's own lines can hold secrets.
+    """
     yield f"{shorten(plan.document.source.path)} ({plan.client})", "bold"
     for change in plan.changes:
         project = f" in {shorten(change.entry.project)}" if change.entry.project else ""
@@ -192,6 +216,7 @@ def _report(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _as_written(change: Change, words: list[str], syntax: Syntax) -> Iterator[str]:
+    """Yields an entry's command and args in the file's syntax, with secrets masked."""
     entry, wrapper = change.entry, wrapper_words(words)
     env = entry.fields.get("env")
     values = {name: as_text(env[name]) for name in env} if isinstance(env, dict) else {}

@@ -1,4 +1,4 @@
-"""`mcptop check`: what a config holds, and what would keep each of its servers from starting."""
+"""Implements `mcptop check`, which lists a config's servers and their problems."""
 
 import json
 import os
@@ -50,7 +50,10 @@ def check(args: Namespace) -> int:
 
 
 def launch_warning(spec: ServerSpec) -> str | None:
-    """What would fail from this shell. The supervisor's PATH may differ, so it only warns."""
+    """Returns why the server could not be launched from this shell, or None if it could.
+
+    This is only a warning, because the supervisor's PATH may differ.
+    """
     definition = spec.definition
     if spec.problem or not spec.policy.enabled:
         return None
@@ -82,6 +85,7 @@ def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[s
 
 
 def _explain_absence(path: str, probe: bool) -> None:
+    """Says that there is no config, and names the clients' files that can be checked instead."""
     print(f"There is no config at {shorten(path)}, and mcptop needs none.")
     if probe:
         print("So nothing was probed.")
@@ -108,6 +112,7 @@ def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
 
 
 def _note(spec: ServerSpec, probe: "Probe | None") -> str | None:
+    """Returns the line below the table for a server: its probed tools or its problem, if any."""
     if probe and probe.ready:
         return f"{spec.name}: {', '.join(probe.tools or ()) or 'no tools'}"
     trouble = probe.reason if probe else _masked(spec, spec.problem or launch_warning(spec))
@@ -152,6 +157,7 @@ def _probe_table(config: Config, probes: "dict[str, Probe]") -> Table:
 
 
 def _print_table(table: Table) -> None:
+    """Prints a table with long cells folded on a terminal, and on one line in a pipe."""
     for column in table.columns:
         column.overflow = "fold"
     console = Console(width=None if sys.stdout.isatty() else 100_000)

@@ -1,4 +1,4 @@
-"""How other programs can launch this mcptop later, whatever their PATH."""
+"""Works out how other programs can launch this mcptop later, and formats paths for the user."""
 
 import os
 import shlex
@@ -14,7 +14,10 @@ from mcptop.redaction import visible
 
 
 def program() -> tuple[str, ...]:
-    """An absolute command, by a link such as ~/.local/bin/mcptop, which outlasts upgrades."""
+    """Returns an absolute command that runs this mcptop.
+
+    A link on the PATH, such as ~/.local/bin/mcptop, is preferred because it outlasts upgrades.
+    """
     script = sys.argv[0]
     if os.path.basename(script) != "mcptop":
         script = os.path.join(sysconfig.get_path("scripts"), "mcptop")
@@ -28,7 +31,7 @@ def require_lasting(user_file: str) -> None:
     """Raises CommandError if this installation is likely to be gone before `user_file` is."""
     prefix = Path(sys.prefix).resolve()
     caches = ("~/.cache", "~/Library/Caches", "~/.local/pipx/.cache")
-    # Not the prefix's own tag: uv puts one in every environment, lasting or not.
+    # Only parent folders count, because uv puts a CACHEDIR.TAG in every environment.
     is_cached = any((folder / "CACHEDIR.TAG").exists() for folder in prefix.parents) or any(
         prefix.is_relative_to(os.path.realpath(os.path.expanduser(cache))) for cache in caches
     )
@@ -41,7 +44,10 @@ def require_lasting(user_file: str) -> None:
 
 
 def outlasts(path: str, user_file: str) -> bool:
-    """False for a temporary `path`, as under a scratch HOME, and a file that is to stay."""
+    """True if `path` can be expected to exist for as long as `user_file` does.
+
+    It cannot if it is in a temporary folder and `user_file` is not.
+    """
     return not _is_temporary(Path(path).resolve()) or _is_temporary(Path(user_file).resolve())
 
 

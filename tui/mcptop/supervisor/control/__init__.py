@@ -1,1 +1,1 @@
-"""The control socket: who calls, what they ask, and the answers."""
+"""Serves the control socket: the requests of the app and of commands, and each shim's relay."""

@@ -22,16 +22,21 @@ MAX_PENDING = 200
 
 
 async def describe_calls(server: Server) -> tuple[status.Call, ...]:
-    """Oldest first. Of too many in flight, the oldest are the ones that may be hung."""
-    # Read once and rounded, so that a finished call is the same in every answer.
+    """Returns the server's recent and pending calls, oldest first.
+
+    If too many are pending, the oldest are listed, because those may be hung.
+    """
+    # The offset is rounded, so that a finished call has the same time in every answer.
     now, offset = server.clock.now(), round(server.clock.wall_offset(), 2)
     calls = [_describe(record, offset) for record in server.calls.recent]
-    for instance, entry in heapq.nsmallest(MAX_PENDING, _open(server), key=lambda e: e[1].began):
+    for instance, entry in heapq.nsmallest(
+        MAX_PENDING, _open_requests(server), key=lambda e: e[1].began
+    ):
         request, generation = entry.request, instance.record.generation
         number = generation.number if generation else None
         record = record_of(request, entry.began, now, number, status.Outcome.PENDING)
         report, client = instance.session.progress.of(request), instance.sender_of(request)
-        # A client may use a token again.
+        # A client may reuse a progress token, so an older report is another request's.
         is_its_own = report.time >= entry.began
         silent, limit = now - instance.observer.last_heard_of(entry), instance.policy.slow_call
         calls.append(
@@ -54,14 +59,16 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
 
 
 async def tools_in_flight(server: Server) -> tuple[str, ...]:
+    """Returns the tool's name for each pending tool call."""
     now, pending = server.clock.now(), status.Outcome.PENDING
-    entries = islice(_open(server), MAX_PENDING)
+    entries = islice(_open_requests(server), MAX_PENDING)
     records = [record_of(entry.request, entry.began, now, None, pending) for _, entry in entries]
     return await paced(server.mask(record.tool) for record in records if record.tool)
 
 
 def cancel_call(server: Server, id: str) -> Done | Refused:
-    for instance, entry in _open(server):
+    """Cancels the pending call with this id from `describe_calls`. Its client gets an error."""
+    for instance, entry in _open_requests(server):
         request = entry.request
         if is_call(request.method) and _id_of(instance, entry) == id:
             now = server.clock.now()
@@ -78,7 +85,8 @@ def cancel_call(server: Server, id: str) -> Done | Refused:
     return Refused(code=Refusal.UNKNOWN, message=message)
 
 
-def _open(server: Server) -> Iterator[tuple[Instance, OpenRequest]]:
+def _open_requests(server: Server) -> Iterator[tuple[Instance, OpenRequest]]:
+    """Yields the server's unanswered requests, except pings and subscriptions."""
     for instance in server.instances.values():
         for entry in instance.session.requests:
             if entry.request.method not in (rpc.LISTEN, rpc.PING):
@@ -86,7 +94,10 @@ def _open(server: Server) -> Iterator[tuple[Instance, OpenRequest]]:
 
 
 def _id_of(instance: Instance, entry: OpenRequest) -> str:
-    """With its start, since a client may use an id again. A client's own id is not shown."""
+    """Returns an id for a pending call that does not reveal the client's own request id.
+
+    The start time is part of it, because a client may reuse a request id.
+    """
     return f"{instance.record.id}:{entry.began!r}:{hash(repr(entry.request.key)):x}"
 
 

@@ -9,7 +9,7 @@ from mcptop.process.backend import system
 from mcptop.redaction import masked
 
 _places: WeakKeyDictionary[Client, tuple[str | None, str | None]] = WeakKeyDictionary()
-"""Read once for each connection, and forgotten with it."""
+"""Caches each client's folder and terminal for as long as its connection exists."""
 
 
 def describe_client(client: Client, *, superseded: bool = False) -> status.Client:
@@ -27,5 +27,6 @@ def describe_client(client: Client, *, superseded: bool = False) -> status.Clien
 
 
 def _place_of(host: int) -> tuple[str | None, str | None]:
+    """Returns the working folder and the terminal of the host with this pid."""
     cwd = current_system().cwd(host)
     return cwd and masked(cwd), system.terminal(host)

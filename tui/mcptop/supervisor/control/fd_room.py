@@ -1,7 +1,7 @@
 """Keeps the supervisor from using up its fds, since it could then answer nobody.
 
-A connection is turned away while there is still room, and a wrapped server then runs under a keeper
-alone. In case something else fills the table, a few spare fds are held for the control socket.
+A new shim is turned away while some fds are still free, and then runs its server without the
+supervisor. In case something else uses up the fds, a few spares are held for the control socket.
 """
 
 import errno
@@ -33,11 +33,13 @@ def has_room(generations: int) -> bool:
 
 
 class SpareFds:
+    """Holds a few fds open, to be closed when a connection could not otherwise be accepted."""
+
     def __init__(self) -> None:
         self._fds: list[int] = []
 
     def refill(self) -> None:
-        """Takes the spares again, once nobody else is short of them."""
+        """Opens the spares again, if that leaves enough fds for everything else."""
         if len(self._fds) < SPARES and has_room(0):
             with suppress(OSError):
                 while len(self._fds) < SPARES:

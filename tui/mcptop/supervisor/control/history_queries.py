@@ -1,4 +1,4 @@
-"""Answers the app's questions about the history, whose file is read off the loop."""
+"""Answers the app's requests about history.db. The file is read in a thread."""
 
 import asyncio
 import os
@@ -53,6 +53,7 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
 
 
 async def _read(supervisor: Supervisor, question: Callable[[Reader], T]) -> tuple[T, str | None]:
+    """Saves the history, and returns what `question` reads from it, with any warning."""
     with isolated():
         await supervisor.recorder.save()
     folder = os.path.dirname(supervisor.store.path)

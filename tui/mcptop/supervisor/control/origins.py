@@ -1,4 +1,4 @@
-"""Where a server is defined and where its code is, and turning `watch` on for that code."""
+"""Finds where a server is defined and where its code is, and sets `watch` for that code."""
 
 import asyncio
 import glob
@@ -23,9 +23,10 @@ MANIFESTS = {"pyproject.toml": ".py", "tsconfig.json": ".ts", "package.json": ".
 
 
 async def origin_of(supervisor: Supervisor, server: Server, instance: Instance | None) -> Origin:
-    """As that instance runs it, or else the newest."""
+    """Describes the server as the given instance runs it, or else as its newest instance does."""
     instance = instance or next(reversed(server.instances.values()), None)
-    key = instance.key if instance else server.configured.key if server.configured else None
+    launcher = instance or server.configured
+    key = launcher.key if launcher else None
     if server.configured is not None and not (instance and instance.is_wrapped):
         place = os.path.join(os.path.dirname(supervisor.file.path), server.configured.spec.origin)
     else:
@@ -44,16 +45,21 @@ async def origin_of(supervisor: Supervisor, server: Server, instance: Instance |
 
 
 def _in_clients_files(name: str, argv: Sequence[str], folders: list[str]) -> str:
+    """Returns the places in the clients' own config files that seem to define a wrapped server."""
     specs = known_servers(folders)
     named = [spec for spec in specs if spec.name == name]
-    # By its name alone if the client has expanded a variable in its command.
+    # The name alone must do if the client has expanded a variable in the command.
     found = [spec for spec in named or specs if spec.definition.argv == argv] or named
     places = dict.fromkeys(f'{spec.origin} ("{spec.name}")' for spec in found)
     return " or ".join(list(places)[:MAX_PLACES]) or "its client's config, through `mcptop run`"
 
 
 def code_of(key: LaunchKey) -> str | None:
-    """A glob for its script and those beside it, or else for the project that it runs in."""
+    """Returns a glob for the server's source, or None if it has none on disk.
+
+    If the command names a script, the glob covers the files of that type in and below the script's
+    folder. Otherwise it covers the project in the working folder.
+    """
     for word in key.argv:
         path = os.path.normpath(os.path.join(key.cwd, word))
         if word.endswith(SCRIPTS) and os.path.isfile(path):
@@ -66,12 +72,14 @@ def code_of(key: LaunchKey) -> str | None:
 
 
 def _within(folder: str, cwd: str) -> str:
+    """Returns the folder as a glob, relative to `cwd` if it is inside it."""
     is_inside = f"{folder}/".startswith(f"{cwd}/")
     return glob.escape(folder[len(cwd) + 1 :] if is_inside else folder)
 
 
 async def set_watch(supervisor: Supervisor, command: messages.SetWatch) -> Done | Refused:
-    # They bring a TOML writer with them.
+    """Writes the server's `watch` key into the config file, and reloads the config."""
+    # These are imported late because they load a TOML writer, which is seldom needed.
     from mcptop.config import setting
     from mcptop.config.adopt import save
 

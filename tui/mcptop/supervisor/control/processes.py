@@ -1,4 +1,4 @@
-"""Looks closely at single processes for the app, and signals one."""
+"""Answers the app's requests about single processes, and signals one for the user."""
 
 import asyncio
 import os
@@ -26,11 +26,14 @@ MAX_PROCESSES = 64
 
 Question = messages.GetFds | messages.GetProcess | messages.GetInfo
 Members = dict[str, Instance | None]
-"""By identity. One that is kept for being in use has no instance."""
+"""Maps the identity of each of a server's processes to its instance.
+
+A daemon that outlives its generation because it is in use has no instance.
+"""
 
 
 async def answer(supervisor: Supervisor, request: Question) -> Reply:
-    """Raises UnknownServer."""
+    """Answers a request about processes. Raises UnknownServer."""
     server = None if request.server is None else supervisor.registry.find(request.server)
     try:
         return await _answer(supervisor, server, request)
@@ -67,6 +70,7 @@ async def _answer(supervisor: Supervisor, server: Server | None, request: Questi
 
 
 def signal_one(supervisor: Supervisor, command: messages.Signal) -> Done | Refused:
+    """Signals one process, provided that it is still alive and in one of the server's trees."""
     server = supervisor.registry.find(command.server)
     if command.signal not in messages.SIGNALS:
         known = ", ".join(messages.SIGNALS)
@@ -88,14 +92,15 @@ def signal_one(supervisor: Supervisor, command: messages.Signal) -> Done | Refus
 
 def _members(server: Server, snapshot: Snapshot | None = None) -> Members:
     members: Members = {}
-    for kept in server.keepers.in_use.of(server.name):
-        members |= dict.fromkeys(kept.entry.seen)
+    for daemon in server.keepers.in_use.of(server.name):
+        members |= dict.fromkeys(daemon.entry.seen)
     for instance in server.active_instances():
         members |= dict.fromkeys(instance.members(snapshot), instance)
     return members
 
 
 def _entries(system: System, pids: tuple[int, ...], members: Members | None) -> list[ProcessEntry]:
+    """Returns the user's own live processes among `pids`, and with `members` only those in it."""
     entries = (system.entry(pid) for pid in pids if 0 < pid < 2**31 and system.is_own(pid))
     return [e for e in entries if e and (members is None or e.identity in members)]
 
@@ -103,7 +108,11 @@ def _entries(system: System, pids: tuple[int, ...], members: Members | None) -> 
 def _fds(
     system: System, entries: list[ProcessEntry], members: Members, mask: Mask
 ) -> tuple[ProcessFds, ...]:
-    """A far end is looked for in their own trees, in their parents and in the supervisor."""
+    """Says what each fd of the processes leads to.
+
+    The other end of a pipe or socket is looked for in the same trees, or else in the processes'
+    parents, and in the supervisor.
+    """
     instances = [members.get(entry.identity) for entry in entries]
     near = {pid_of(member) for member, instance in members.items() if instance in instances}
     near |= {entry.ppid for entry in entries if not members}

@@ -1,1 +1,1 @@
-"""The guard: `serve` looks at other hosts' servers with nobody watching."""
+"""Implements the guard, with which `serve` scans for other hosts' leaked servers unattended."""

@@ -1,1 +1,1 @@
-"""The supervisor's side of HTTP: the port, the switch, the sessions' store and the metrics."""
+"""Connects the HTTP front to the supervisor: its port, its stored sessions and its metrics."""

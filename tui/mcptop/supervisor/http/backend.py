@@ -1,4 +1,4 @@
-"""The supervisor as the HTTP front sees it: its servers, its users, its store and its metrics."""
+"""Gives the HTTP front what it needs from the supervisor: servers, stored sessions and metrics."""
 
 import hashlib
 import sys
@@ -24,7 +24,10 @@ MAX_MEASUREMENT_AGE = 5.0
 
 
 class SavedHttpSession(Struct, frozen=True, kw_only=True):
-    """A row of the store. Its key is a hash, so the file holds no usable session id."""
+    """An HTTP session's row in the store.
+
+    Its key is a hash, so the file has no usable session id.
+    """
 
     host: str
     opened: float
@@ -64,21 +67,27 @@ class HttpBackend:
         self._supervisor.remove_user(client)
 
     def keep(self, server: str, session: bytes, kept: StoredSession | None) -> None:
+        """Stores a session so that the next supervisor can resume it, or deletes it for None."""
         row = None
         if kept is not None:
             saved = SavedSession.of(None, kept.client_state, ())
             row = SavedHttpSession(host=kept.host, opened=kept.opened, session=saved)
         self._store.put(Table.HTTP_SESSIONS, _key(server, session), row)
-        # Before the client hears of its session.
+        # The row must be on disk before the client is told its session id.
         self._store.flush()
 
     def recall(self, server: str, session: bytes) -> StoredSession | None:
+        """Returns a stored session, or None if there is none that can be resumed."""
         row = self._store.get(Table.HTTP_SESSIONS, _key(server, session), SavedHttpSession)
         if row is None or (client_state := row.session.read()).initialize is None:
             return None
         return StoredSession(host=row.host, opened=row.opened, client_state=client_state)
 
     async def metrics(self) -> bytes:
+        """Renders `/metrics`.
+
+        After an upgrade it refuses to load that module from the new files.
+        """
         if f"{__package__}.metrics" not in sys.modules and is_outdated():
             raise HttpError(503, "this supervisor is about to make way for a newer one")
         from mcptop.supervisor.http.metrics import render

@@ -1,7 +1,7 @@
-"""`/metrics`: the status, and each server's counts, in Prometheus's text format.
+"""Renders `/metrics`: the status and each server's counts, in Prometheus's text format.
 
-Labels are the names of servers and hosts, and fixed words: never text from a client, and no folder.
-What is unknown is left out.
+A label is a server's name, a host's name or a fixed word, and never a folder or a client's text. A
+value that is unknown is left out.
 """
 
 from collections import Counter
@@ -40,6 +40,8 @@ def render(
 
 
 class _Collected(Collector):
+    """Wraps finished metrics in the collector that `generate_latest` asks for."""
+
     def __init__(self, families: list[Metric]) -> None:
         self._families = families
 
@@ -199,6 +201,7 @@ def _gauge(
     servers: tuple[status.Server, ...],
     value_of: Callable[[status.Server], float | None],
 ) -> Metric:
+    """Returns a gauge with one sample for each server whose value is known."""
     family = GaugeMetricFamily(f"mcptop_{name}", help, labels=SERVER)
     for server in servers:
         if (value := value_of(server)) is not None:
@@ -211,5 +214,6 @@ def _processes(server: status.Server) -> list[status.Process]:
 
 
 def _fullest(server: status.Server) -> float | None:
+    """Returns the highest ratio of open fds to their limit among the server's processes."""
     all_fds = (process.fds for process in _processes(server))
     return max((f.open / f.limit for f in all_fds if f.open is not None and f.limit), default=None)

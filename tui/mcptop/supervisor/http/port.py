@@ -1,4 +1,4 @@
-"""The HTTP port on loopback, and the lock that tells a successor who holds it."""
+"""Owns the HTTP port on loopback, and a lock file that tells a successor who holds the port."""
 
 import errno
 import os
@@ -13,12 +13,12 @@ BACKLOG = 1024
 
 
 class PortError(Exception):
-    """The message says why HTTP cannot be served."""
+    """HTTP cannot be served. The message tells the user why."""
 
 
 class Port:
     def __init__(self, number: int) -> None:
-        """Listens at once: clients wait in the queue until the supervisor is ready for them."""
+        """Listens at once, so that clients wait in the queue until the supervisor is ready."""
         self.number = number
         self._lock: int | None = None
         try:
@@ -34,7 +34,11 @@ class Port:
             ) from None
 
     def announce(self) -> None:
-        """Without it, a takeover reports the port as in use. Serving does not depend on it."""
+        """Writes the port's number into the lock file, and locks that.
+
+        A supervisor that takes over would otherwise report the port as in use. Serving works
+        without it.
+        """
         self._unlock()
         with suppress(OSError):
             self._lock = open_lock(LOCK)
@@ -53,7 +57,7 @@ class Port:
 
 
 def is_held_by_a_supervisor(number: int) -> bool:
-    """Of this state folder."""
+    """True if a supervisor of this state folder has announced that it holds the port."""
     try:
         lock = open_lock(LOCK)
     except OSError:
@@ -65,7 +69,11 @@ def is_held_by_a_supervisor(number: int) -> bool:
 
 
 def _refuse_if_answered(number: int) -> None:
-    """BSD would let this bind beside a listener on all addresses, and take its local clients."""
+    """Raises OSError if something listens on the port.
+
+    BSD would allow a second bind beside a listener on all addresses, which would take that
+    listener's local clients.
+    """
     with closing(socket.socket()) as probe:
         probe.settimeout(0.2)
         if probe.connect_ex((HOST, number)) == 0:

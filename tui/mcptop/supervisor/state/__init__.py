@@ -1,1 +1,1 @@
-"""What outlives the supervisor: the store, its rows and the journal."""
+"""Holds what outlives the supervisor, the store and the journal, and sends alerts for events."""

@@ -1,4 +1,4 @@
-"""Bounds the rows that are kept by a server's name. The other tables follow what is alive."""
+"""Limits the two tables that have a row for each server name, which would otherwise only grow."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ MAX_IDLE_SERVERS = 1000
 
 
 class Bounds:
-    """Only a new name pushes an old one out, so opening or reading a file removes nothing."""
+    """Deletes old rows only when a table has grown, so that merely opening a file loses nothing."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -21,20 +21,18 @@ class Bounds:
         return any(self._store.count(table) > count for table, count in self._counts.items())
 
     def enforce(self, in_use: Collection[str]) -> None:
-        """The oldest go. A pin is the user's word, and stays."""
+        """Deletes the oldest rows over each limit. Servers that are in use or pinned are exempt."""
         store = self._store
         servers = store.all(Table.SERVERS, SavedServer)
-        kept = {*in_use, *(name for name, saved in servers.items() if saved.pinned)}
+        exempt = {*in_use, *(name for name, saved in servers.items() if saved.pinned)}
         histories = store.all(Table.HISTORY, SavedHistory)
+        saved_at = {name: row.saved for name, row in servers.items()}
+        active_at = {name: row.time for name, row in histories.items()}
         for table, times, limit in (
-            (Table.SERVERS, {name: row.saved for name, row in servers.items()}, MAX_IDLE_SERVERS),
-            (
-                Table.HISTORY,
-                {name: row.time for name, row in histories.items()},
-                MAX_IDLE_HISTORIES,
-            ),
+            (Table.SERVERS, saved_at, MAX_IDLE_SERVERS),
+            (Table.HISTORY, active_at, MAX_IDLE_HISTORIES),
         ):
             if store.count(table) > self._counts[table]:
-                for name in sorted(times.keys() - kept, key=times.__getitem__)[:-limit]:
+                for name in sorted(times.keys() - exempt, key=times.__getitem__)[:-limit]:
                     store.put(table, name, None)
             self._counts[table] = store.count(table)

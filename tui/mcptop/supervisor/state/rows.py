@@ -1,4 +1,7 @@
-"""The rows of the store. Users' files hold these shapes: add fields with defaults, rename none."""
+"""Defines the rows of state.db.
+
+Users' files hold these shapes, so a new field needs a default and no field may be renamed.
+"""
 
 from msgspec import Struct
 
@@ -10,55 +13,69 @@ from mcptop.redaction import MASK, is_secret_name, redact_text
 
 
 class SavedServer(Struct, frozen=True, kw_only=True):
+    """What a supervisor must remember of a server. The row's key is the server's name."""
+
     pinned: bool = False
     last_number: int = 0
     breakers: dict[str, Breaker] = {}
-    """By scope, with times in Unix seconds."""
+    """The breakers by scope, with their times in Unix seconds."""
     fingerprint: str | None = None
-    """Of its configured definition. None for a server that is only ever wrapped."""
+    """The hash of the server's definition in the config, or None if it is only ever wrapped."""
     saved: float = 0.0
 
 
 class SavedHistory(Struct, frozen=True, kw_only=True):
+    """A server's latest ended generations and log lines. The row's key is the server's name."""
+
     generations: tuple[Generation, ...] = ()
     stderr: tuple[LogLine, ...] = ()
 
     @property
     def time(self) -> float:
-        """Of the latest thing in it."""
+        """Returns the time of the latest generation or log line."""
         ends = [generation.ended or generation.started for generation in self.generations[-1:]]
         return max([*ends, *(line.time for line in self.stderr[-1:])], default=0.0)
 
 
 class LedgerEntry(Struct, frozen=True, kw_only=True):
-    """A generation that is not yet proven empty. Its key is its marker."""
+    """A generation that may still have processes, for the next supervisor to clean up.
+
+    The row's key is the generation's value of MCPTOP_GENERATION.
+    """
 
     server: str
     number: int
     instance: int
     started: float
     keeper: str
-    """Empty until a keeper has called in, and for one that could not be identified."""
+    """The keeper's identity. It is empty until the keeper connects, or if it is unknown."""
     seen: tuple[str, ...] = ()
+    """The identities of the processes that were last seen in the generation."""
     spare: tuple[str, ...] = ()
     stop_timeout: float = 4.0
     in_use: str | None = None
-    """A process that has outlived it. Then `keeper` is its warden, whose pid ends the key."""
+    """The identity of a daemon that outlives the generation because it is in use.
+
+    `keeper` is then the daemon's warden, and the warden's pid ends the row's key.
+    """
     born: int = 0
     spared: tuple[str, ...] = ()
     ready: float | None = None
     calls: str = ""
-    """The text of a `Calls`, which tells a sweep what to leave running."""
+    """An encoded `process.calls.Calls`, which tells the cleanup what tools have launched."""
 
 
 class SavedSession(Struct, frozen=True, kw_only=True):
-    """A live connection's script. Its key is the id that its shim chose."""
+    """What a connected client has told its server, to be replayed by the next supervisor.
+
+    The row's key is the id that the client's shim chose.
+    """
 
     shim: str | None
     script: str
-    """JSON of its own, as ASCII: a client's text need not be valid Unicode."""
+    """The `ClientState` as ASCII JSON, because a client's text need not be valid Unicode."""
     is_exact: bool = False
-    """What may be a secret was left out. Older rows have a mask in its place."""
+    """True if possible secrets were left out. Older rows have a mask in their place."""
 
     @staticmethod
     def of(shim: str | None, script: ClientState, secrets: tuple[str, ...]) -> "SavedSession":
