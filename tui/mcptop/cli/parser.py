@@ -42,7 +42,7 @@ FILE_FORMS = {
 
 
 class Parser(ArgumentParser):
-    """An argument parser whose errors point to `--help` instead of printing the whole usage."""
+    """Parses arguments, and points to `--help` in an error instead of printing the whole usage."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_USAGE, f"{self.prog}: {message}\nTry `{self.prog} --help`.\n")

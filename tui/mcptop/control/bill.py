@@ -17,7 +17,7 @@ MAX_NAMED = 6
 
 
 class Item(Struct, frozen=True):
-    """All copies of the servers with one name, across hosts."""
+    """Holds all copies of the servers with one name, across hosts."""
 
     name: str
     copies: Sequence[Copy]

@@ -46,7 +46,7 @@ class ControlClient:
         self.path = path
         self.read_only = read_only
         self._supervisor: str | None = None
-        """The identity of the process that was last connected to."""
+        """This is the identity of the process that was last connected to."""
 
     def check_not_stopped(self) -> None:
         """Raises SupervisorStopped if the supervisor that was last connected to is suspended."""

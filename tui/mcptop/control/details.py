@@ -12,34 +12,34 @@ class ProcessDetails(Struct, frozen=True, kw_only=True):
     """This names the process for good, whereas its pid can be reused."""
     ppid: int
     command: str
-    """The whole command line, quoted as for a shell."""
+    """This is the whole command line, quoted as for a shell."""
     state: str
-    """One of `running`, `sleeping`, `stopped` and `zombie`."""
+    """This is one of `running`, `sleeping`, `stopped` and `zombie`."""
     started: float
     cwd: str | None = None
     threads: int | None = None
     variables: tuple[str, ...] | None = None
-    """The names of the environment variables, given only for a supervised process."""
+    """These are the names of the environment variables, given only for a supervised process."""
 
 
 class Origin(Struct, frozen=True, kw_only=True):
     """Says where a supervised server is defined and where its code is."""
 
     defined_in: str
-    """A place such as `/home/me/config.toml:12`."""
+    """This is a place such as `/home/me/config.toml:12`."""
     cwd: str | None = None
     watch: tuple[str, ...] = ()
     code: str | None = None
-    """A glob for the files that seem to be the server's source."""
+    """This is a glob for the files that seem to be the server's source."""
 
 
 class FdGroup(Struct, frozen=True, array_like=True):
-    """The fds of one process that lead to the same thing."""
+    """Holds the fds of one process that lead to the same thing."""
 
     kind: str
-    """A key of `Fds.by_type`."""
+    """This is a key of `Fds.by_type`."""
     name: str
-    """A path, a peer's address, or who holds a pipe's other end."""
+    """This is a path, a peer's address, or who holds a pipe's other end."""
     fds: tuple[int, ...]
 
 

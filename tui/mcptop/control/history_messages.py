@@ -11,9 +11,8 @@ COUNTS = ("calls", "errors")
 
 
 class Point(Struct, frozen=True, gc=False):
-    """One step of time, with its highest levels, its mean CPU and its counts of calls and errors.
-
-    The levels hold until the next point.
+    """Holds one step of time, with its highest levels, its mean CPU and its counts of calls and
+    errors. The levels hold until the next point.
     """
 
     time: int
@@ -24,11 +23,11 @@ class Point(Struct, frozen=True, gc=False):
     calls: int
     errors: int
     copies: int | None = None
-    """The number of running copies, given only for a server that a host runs itself."""
+    """This is the number of running copies, given only for a server that a host runs itself."""
 
 
 class Mark(Struct, frozen=True):
-    """The end of a generation that crashed or slept."""
+    """Describes the end of a generation that crashed or slept."""
 
     time: float
     cause: Cause
@@ -36,7 +35,10 @@ class Mark(Struct, frozen=True):
 
 
 class Trend(Struct, frozen=True):
-    """The highest figures in each equal part of a period, oldest first. Zero means nothing ran."""
+    """Holds the highest figures in each equal part of a period, oldest first.
+
+    Zero means nothing ran.
+    """
 
     footprint: tuple[float, ...]
     fds: tuple[float, ...]
@@ -44,7 +46,7 @@ class Trend(Struct, frozen=True):
 
 
 class Leaves(Struct, frozen=True):
-    """The resources that one call of a tool leaks. None means that no such leak was found."""
+    """Holds the resources that one call of a tool leaks. None means that no such leak was found."""
 
     fds: float | None = None
     memory: int | None = None
@@ -65,7 +67,7 @@ class Tool(Struct, frozen=True, kw_only=True):
     definition_bytes: int | None
     leaves: Leaves
     fd_type: str | None = None
-    """The type, such as `socket`, of nearly all the fds that the tool leaks."""
+    """This is the type, such as `socket`, of nearly all the fds that the tool leaks."""
 
 
 class ServerTools(Struct, frozen=True, kw_only=True):
@@ -73,7 +75,7 @@ class ServerTools(Struct, frozen=True, kw_only=True):
     definition_bytes: int | None
     tools: list[Tool]
     incomplete: str | None = None
-    """The reason why `tools` may lack some that the server lists."""
+    """This is the reason why `tools` may lack some that the server lists."""
 
 
 def columns(

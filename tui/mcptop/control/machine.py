@@ -10,7 +10,7 @@ from msgspec import Struct
 from mcptop.control.status import VERSION, Fds, OpenEnum, Process
 
 NO_HOST = "no host"
-"""The name of the host under which orphans are listed."""
+"""This is the name of the host under which orphans are listed."""
 
 
 class Verdict(OpenEnum):
@@ -36,7 +36,7 @@ class FindingKind(OpenEnum):
 
 
 class Copy(Struct, frozen=True, kw_only=True, gc=False):
-    """One running process tree of a server that a host runs itself."""
+    """Describes one running process tree of a server that a host runs itself."""
 
     pid: int
     identity: str
@@ -45,16 +45,16 @@ class Copy(Struct, frozen=True, kw_only=True, gc=False):
     started: float | None = None
     evidence: tuple[str, ...] = ()
     reclaimable: int | None = None
-    """The bytes that ending the copy would free."""
+    """These are the bytes that ending the copy would free."""
     processes: tuple[Process, ...] = ()
     """Parents come before their children."""
     footprint: int | None = None
     launchers_footprint: int | None = None
-    """The part of `footprint` that `npm exec`, `uv`, shells and the like hold."""
+    """This is the part of `footprint` that `npm exec`, `uv`, shells and the like hold."""
     doubt: str | None = None
-    """The reason why the copy may not be a leak. Such a copy is ended only by its pid."""
+    """This is the reason why the copy may not be a leak. Such a copy is ended only by its pid."""
     config: str | None = None
-    """The client's config file that has the server's entry, with the home folder as `~`."""
+    """This is the client's config file that has the server's entry, with the home folder as `~`."""
 
     @property
     def is_sure_orphan(self) -> bool:
@@ -75,7 +75,7 @@ def surely_reclaimable(copies: Iterable[Copy]) -> int | None:
 
 
 class EndedCopy(Struct, frozen=True, kw_only=True):
-    """A copy that ended between two scans."""
+    """Describes a copy that ended between two scans."""
 
     pid: int
     started: float
@@ -85,20 +85,20 @@ class EndedCopy(Struct, frozen=True, kw_only=True):
 class HostServer(Struct, frozen=True, kw_only=True):
     name: str
     generations: tuple[Copy, ...] = ()
-    """The live copies, oldest first."""
+    """These are the live copies, oldest first."""
     ended: tuple[EndedCopy, ...] = ()
 
 
 class Host(Struct, frozen=True, kw_only=True):
     pid: int | None
-    """None for the entry that gathers servers whose host is gone or unknown."""
+    """This is None for the entry that gathers servers whose host is gone or unknown."""
     name: str
     fds: Fds = Fds()
     servers: tuple[HostServer, ...] = ()
     cwd: str | None = None
-    """The host's working folder, with the home folder as `~`."""
+    """This is the host's working folder, with the home folder as `~`."""
     terminal: str | None = None
-    """A terminal's name, such as `pts/3`."""
+    """This is a terminal's name, such as `pts/3`."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -134,9 +134,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     scanned: int = 0
     under: int | None = None
     notes: tuple[str, ...] = ()
-    """The reasons why the census could not see everything."""
+    """These are the reasons why the census could not see everything."""
     totals: Totals = Totals()
     adopted: float | None = None
-    """The time when `adopt` last changed a file that has not been restored since."""
+    """This is the time when `adopt` last changed a file that has not been restored since."""
     adoptable: tuple[str, ...] = ()
-    """The copies' config files that `adopt` can edit."""
+    """These are the copies' config files that `adopt` can edit."""

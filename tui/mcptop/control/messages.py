@@ -27,7 +27,7 @@ M = TypeVar("M", bound=Struct)
 
 
 class Request(Struct, frozen=True, kw_only=True, tag_field="op"):
-    """A message to the supervisor. The tag of each subclass is its `op` in the JSON."""
+    """Represents a message to the supervisor. The tag of each subclass is its `op` in the JSON."""
 
     version: int = VERSION
 
@@ -166,7 +166,10 @@ class WatchMachine(Request, frozen=True, kw_only=True, tag="watch-machine"):
 
 
 class Command(Request, frozen=True, kw_only=True):
-    """A request that changes something. The reply is `Done`, once the change has taken effect."""
+    """Represents a request that changes something.
+
+    The reply is `Done`, once the change has taken effect.
+    """
 
 
 class Kill(Command, frozen=True, kw_only=True, tag="kill"):
@@ -200,7 +203,7 @@ class Signal(Command, frozen=True, kw_only=True, tag="signal"):
     server: str
     identity: str
     signal: str
-    """One of `SIGNALS`. A name is sent because the numbers differ between systems."""
+    """This is one of `SIGNALS`. A name is sent because the numbers differ between systems."""
 
 
 class Cancel(Command, frozen=True, kw_only=True, tag="cancel"):
@@ -208,7 +211,7 @@ class Cancel(Command, frozen=True, kw_only=True, tag="cancel"):
 
     server: str
     call: str
-    """The `id` of a pending `Call`."""
+    """This is the `id` of a pending `Call`."""
 
 
 class SetWatch(Command, frozen=True, kw_only=True, tag="set-watch"):
@@ -219,7 +222,10 @@ class SetWatch(Command, frozen=True, kw_only=True, tag="set-watch"):
 
 
 class ServerCommand(Command, frozen=True, kw_only=True):
-    """A command that takes only a server's name. Each subclass has a row in `verbs.VERBS`."""
+    """Represents a command that takes only a server's name.
+
+    Each subclass has a row in `verbs.VERBS`.
+    """
 
     server: str
 
@@ -264,7 +270,10 @@ class Reap(Command, frozen=True, kw_only=True, tag="reap"):
 
 
 class Reply(Struct, frozen=True, kw_only=True, tag_field="type"):
-    """A message from the supervisor. The tag of each subclass is its `type` in the JSON."""
+    """Represents a message from the supervisor.
+
+    The tag of each subclass is its `type` in the JSON.
+    """
 
     version: int = VERSION
 
@@ -272,7 +281,7 @@ class Reply(Struct, frozen=True, kw_only=True, tag_field="type"):
 class Welcome(Reply, frozen=True, kw_only=True, tag="welcome"):
     pid: int
     config: str
-    """The absolute path of the supervisor's config file, which need not exist."""
+    """This is the absolute path of the supervisor's config file, which need not exist."""
     on_demand: bool
     release: str | None = None
 
@@ -299,11 +308,11 @@ class Past(Reply, frozen=True, kw_only=True, tag="past"):
     since: float
     until: float
     step: int
-    """The seconds that a point covers."""
+    """These are the seconds that a point covers."""
     points: tuple[Point, ...] = ()
     marks: tuple[Mark, ...] = ()
     notice: str | None = None
-    """The reason why some of the history may be missing."""
+    """This is the reason why some of the history may be missing."""
 
 
 class Trends(Reply, frozen=True, kw_only=True, tag="trends"):
@@ -314,12 +323,12 @@ class ToolList(Reply, frozen=True, kw_only=True, tag="tool-list"):
     tools: ServerTools
     notice: str | None = None
     in_flight: tuple[str, ...] = ()
-    """The tool of each call that has not ended, and so is not in the history yet."""
+    """This lists the tool of each call that has not ended, and so is not in the history yet."""
 
 
 class Report(Reply, frozen=True, kw_only=True, tag="report"):
     text: str
-    """The text that `mcptop report` prints."""
+    """This is the text that `mcptop report` prints."""
 
 
 class AllLogs(Reply, frozen=True, kw_only=True, tag="all-logs"):
@@ -338,7 +347,7 @@ class Details(Reply, frozen=True, kw_only=True, tag="details"):
 class Info(Reply, frozen=True, kw_only=True, tag="info"):
     origin: Origin | None = None
     process: ProcessDetails | None = None
-    """None if no process was asked for, or the process has ended."""
+    """This is None if no process was asked for, or the process has ended."""
 
 
 class Scan(Reply, frozen=True, kw_only=True, tag="scan"):
@@ -372,7 +381,7 @@ def _leaves(base: type[M]) -> Iterator[type[M]]:
 
 
 REQUESTS = {kind.__struct_config__.tag: kind for kind in _leaves(Request)}
-"""Every class of request, by its `op`."""
+"""This maps each `op` to the class of its request."""
 
 _encoder = msgspec.json.Encoder()
 request_decoder: msgspec.json.Decoder[Request] = msgspec.json.Decoder(

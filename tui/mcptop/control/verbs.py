@@ -9,23 +9,23 @@ from typing import NamedTuple
 
 
 class Key(NamedTuple):
-    """A key that sends a verb for the server that is selected in the app."""
+    """Describes a key that sends a verb for the server that is selected in the app."""
 
     name: str
     help: str
-    """The key's line in the app's help and in its command palette."""
+    """This is the key's line in the app's help and in its command palette."""
     doing: str
-    """The word that the app shows until the answer comes, such as `resetting`."""
+    """This is the word that the app shows until the answer comes, such as `resetting`."""
 
 
 class Verb(NamedTuple):
-    """The texts of one command. Its name is also the `op` of its `messages.ServerCommand`."""
+    """Holds the texts of one command. Its name is also the `op` of its `messages.ServerCommand`."""
 
     summary: str
     details: str
-    """The sentences that `--help` prints after the summary."""
+    """These are the sentences that `--help` prints after the summary."""
     done: str
-    """The words that report success, after the server's name."""
+    """These are the words that report success, after the server's name."""
     key: Key | None = None
     works_offline: bool = False
     """True if `supervisor/offline.py` can perform the command while no supervisor runs."""

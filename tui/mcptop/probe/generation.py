@@ -37,12 +37,12 @@ class ProbeGeneration(Follower):
         self.stdin = stdin
         self.stdout = stdout
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
-        """The latest lines, as plain text with secrets masked."""
+        """These are the latest lines, as plain text with secrets masked."""
         self.failure: str | None = None
-        """The reason why the server could not start, or how it ended by itself."""
+        """This is the reason why the server could not start, or how it ended by itself."""
         self.has_failed = asyncio.Event()
         self.stuck: list[int] = []
-        """The pids that KILL did not end."""
+        """These are the pids that KILL did not end."""
         self._family = family
 
     def pids(self) -> list[int]:

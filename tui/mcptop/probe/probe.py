@@ -31,12 +31,12 @@ MAX_PAGES = 100
 
 
 class Probe(Struct, frozen=True, kw_only=True):
-    """The result for one server, as `check --probe --json` prints it."""
+    """Holds the result for one server, as `check --probe --json` prints it."""
 
     ready: bool = False
     reason: str | None = None
     start_time: float | None = None
-    """The seconds from the spawn to the end of the handshake."""
+    """This is the seconds from the spawn to the end of the handshake."""
     protocol: str | None = None
     tools: tuple[str, ...] | None = None
     processes: int | None = None

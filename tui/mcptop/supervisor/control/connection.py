@@ -19,11 +19,11 @@ class LineTooLong(Exception):
 
 
 class Envelope(Struct, frozen=True):
-    """The fields that tell what kind of line a caller has sent."""
+    """Holds the fields that tell what kind of line a caller has sent."""
 
     op: str = ""
     ticket: str = ""
-    """A keeper's proof that this supervisor asked for it."""
+    """This is a keeper's proof that this supervisor asked for it."""
 
 
 def envelope_of(line: bytes) -> Envelope:

@@ -24,7 +24,7 @@ MAX_MEASUREMENT_AGE = 5.0
 
 
 class SavedHttpSession(Struct, frozen=True, kw_only=True):
-    """An HTTP session's row in the store.
+    """Holds an HTTP session's row in the store.
 
     Its key is a hash, so the file has no usable session id.
     """

@@ -13,19 +13,24 @@ from mcptop.redaction import MASK, is_secret_name, redact_text
 
 
 class SavedServer(Struct, frozen=True, kw_only=True):
-    """What a supervisor must remember of a server. The row's key is the server's name."""
+    """Holds what a supervisor must remember of a server. The row's key is the server's name."""
 
     pinned: bool = False
     last_number: int = 0
     breakers: dict[str, Breaker] = {}
-    """The breakers by scope, with their times in Unix seconds."""
+    """These are the breakers by scope, with their times in Unix seconds."""
     fingerprint: str | None = None
-    """The hash of the server's definition in the config, or None if it is only ever wrapped."""
+    """This is the hash of the server's definition in the config, or None if it is only ever
+    wrapped.
+    """
     saved: float = 0.0
 
 
 class SavedHistory(Struct, frozen=True, kw_only=True):
-    """A server's latest ended generations and log lines. The row's key is the server's name."""
+    """Holds a server's latest ended generations and log lines.
+
+    The row's key is the server's name.
+    """
 
     generations: tuple[Generation, ...] = ()
     stderr: tuple[LogLine, ...] = ()
@@ -38,7 +43,7 @@ class SavedHistory(Struct, frozen=True, kw_only=True):
 
 
 class LedgerEntry(Struct, frozen=True, kw_only=True):
-    """A generation that may still have processes, for the next supervisor to clean up.
+    """Describes a generation that may still have processes, for the next supervisor to clean up.
 
     The row's key is the generation's value of MCPTOP_GENERATION.
     """
@@ -48,13 +53,13 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     instance: int
     started: float
     keeper: str
-    """The keeper's identity. It is empty until the keeper connects, or if it is unknown."""
+    """This is the keeper's identity. It is empty until the keeper connects, or if it is unknown."""
     seen: tuple[str, ...] = ()
-    """The identities of the processes that were last seen in the generation."""
+    """These are the identities of the processes that were last seen in the generation."""
     spare: tuple[str, ...] = ()
     stop_timeout: float = 4.0
     in_use: str | None = None
-    """The identity of a daemon that outlives the generation because it is in use.
+    """This is the identity of a daemon that outlives the generation because it is in use.
 
     `keeper` is then the daemon's warden, and the warden's pid ends the row's key.
     """
@@ -62,18 +67,22 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     spared: tuple[str, ...] = ()
     ready: float | None = None
     calls: str = ""
-    """An encoded `process.calls.Calls`, which tells the cleanup what tools have launched."""
+    """This is an encoded `process.calls.Calls`, which tells the cleanup what tools have
+    launched.
+    """
 
 
 class SavedSession(Struct, frozen=True, kw_only=True):
-    """What a connected client has told its server, to be replayed by the next supervisor.
+    """Holds what a connected client has told its server, to be replayed by the next supervisor.
 
     The row's key is the id that the client's shim chose.
     """
 
     shim: str | None
     script: str
-    """The `ClientState` as ASCII JSON, because a client's text need not be valid Unicode."""
+    """This is the `ClientState` as ASCII JSON, because a client's text need not be valid
+    Unicode.
+    """
     is_exact: bool = False
     """True if possible secrets were left out. Older rows have a mask in their place."""
 
