@@ -48,6 +48,10 @@ def test_wrapping_loses_no_word_and_overruns_no_line(text, width):
         assert "".join(wrapped).replace(" ", "") == text.replace(" ", "")
 
 
+def test_a_word_of_no_width_does_not_break_wrapping():
+    assert text_of(wrap("\u0301 and more", 20)[-1]).endswith("and more")
+
+
 @given(st.floats(0, 2), st.floats(0, 2), st.integers(2, 40))
 def test_a_gauge_is_empty_only_at_zero_full_only_at_the_limit_and_never_falls(one, other, width):
     low, high = sorted((one, other))

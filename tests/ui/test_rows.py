@@ -22,6 +22,7 @@ from mcptop.ui.draw.frame import boxed
 from mcptop.ui.draw.line import text_of, width_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.panes import subject
+from mcptop.ui.panes.logs import LogView
 from mcptop.ui.panes.table import PANES
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.events import event_list
@@ -60,10 +61,12 @@ def assert_drawable(tab, tree, readings, width):
     for row in (row for row in outline.rows if row.selectable):
         lines.append(subject.title(row))
         for pane in PANES[tab]:
-            view = pane.view()
+            view = pane.view(screen=None)
             view.show(readings, row)
             page = view.page(row, width)
             lines += [*page.head, *page.body]
+            if isinstance(view, LogView):
+                lines += view.draw(width, 10_000).lines
     for line in lines:
         drawn = boxed(line, width + 4)
         assert width_of(drawn) == width + 4
@@ -195,6 +198,6 @@ def test_idle_servers_come_after_running_ones_and_any_sort_reverses():
     status = status_of(srv10="running", srv2="running", a="idle")
     outline = Outline()
     for kinds, names in (((), "srv2 srv10 a"), ((ServerNode,), "a srv10 srv2")):
-        outline.reversed = kinds
+        outline.set_order(Sort.TROUBLE, kinds)
         outline.show(server_tree(status, 76, Sort.TROUBLE)[0], 10)
         assert [row.node.server.name for row in outline.rows[1:]] == names.split()

@@ -7,6 +7,7 @@ import pytest
 
 from mcptop.control import messages, stopped
 from mcptop.ui import feed
+from mcptop.ui.hint import Hint
 from mcptop.ui.widgets.tree_view import TreeView
 from tests.support.fixtures import chain_argv, entry, mcptop_argv, server_argv, server_entry
 from tests.support.supervised import ready
@@ -168,7 +169,9 @@ async def test_a_frozen_screen_keeps_its_data_until_thawed(sandbox):
 
 async def test_help_the_palette_and_the_hint_work_at_80x24(sandbox):
     serve(sandbox, "alpha")
-    async with viewing(sandbox, hint=lambda status: f"try {status.servers[0].name}") as viewer:
+    async with viewing(
+        sandbox, hint=lambda status: Hint(f"try {status.servers[0].name}")
+    ) as viewer:
         await viewer.sees("► try alpha")
         await viewer.press("question_mark")
         await viewer.sees("reset the circuit", "graphs", "tools", "signal", "cancel", "report")
@@ -292,7 +295,7 @@ async def test_a_crash_report_holds_no_local_variable(sandbox, capsys):
         private = "-".join(["kept", "private"])
         if crash:
             raise ValueError(f"hint of {len(private)} characters")
-        return ""
+        return Hint("")
 
     with pytest.raises(Exception, match="hint of 12"):
         async with viewing(sandbox, hint=hint) as viewer:

@@ -5,6 +5,7 @@ subject, each run of text is preceded by its style in braces.
 """
 
 import asyncio
+import io
 import os
 import re
 import sys
@@ -23,6 +24,7 @@ from mcptop.ui.hint import Hint
 from mcptop.ui.panes import fds_view, view
 from mcptop.ui.panes.table import PANES
 from mcptop.ui.tab import Tab
+from mcptop.ui.terminal import TerminalOutput
 from mcptop.ui.widgets.tiles import LEAST_WIDTH
 from tests.support.waiting import until_async
 from tests.ui import scene
@@ -86,6 +88,9 @@ def picture(app, is_styled):
         segments = [segment for strip in strips for segment in strip]
         runs = groupby(segments, lambda segment: _style(segment.style) * is_styled)
         lines.append("".join(style + "".join(s.text for s in run) for style, run in runs).rstrip())
+    terminal = io.StringIO()
+    TerminalOutput(terminal).write("\n".join(lines))
+    lines = terminal.getvalue().split("\n")
     runs = ((line, len(list(same))) for line, same in groupby(lines))
     return "".join(f"{line}\n" + f"({times} times)\n" * (times > 1) for line, times in runs)
 

@@ -1,1 +1,1 @@
-"""The Textual app. It is a client of the control socket and knows nothing else."""
+"""The terminal app, built on Textual. The app knows the supervisor only by its control socket."""

@@ -1,4 +1,4 @@
-"""The app: its themes and command palette, and how it starts and ends."""
+"""The Textual application: its themes, its command palette, and how it starts and ends."""
 
 import asyncio
 import gc
@@ -53,6 +53,7 @@ class McptopApp(App[None]):
 
     @property
     def palette(self) -> Palette:
+        """Returns the Rich styles of the current theme, which are computed once for each theme."""
         if self.theme not in self._palettes:
             self._palettes[self.theme] = palette_of(self.current_theme, self.no_color)
         return self._palettes[self.theme]
@@ -64,13 +65,16 @@ class McptopApp(App[None]):
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """Yields the entries of Textual's command palette, most of them from the table of keys."""
         usable = [k for k in keys.ALL if not (self._is_read_only and k in keys.COMMANDS)]
         commands = [
             (k.command, k.label, next(iter(k.actions.values()))) for k in usable if k.command
         ]
         commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
-        for title, key, action in commands if isinstance(screen, CommandScreen) else ():
-            yield SystemCommand(f"{title}  ({key})", "", partial(self.run_action, action, screen))
+        if isinstance(screen, CommandScreen):
+            for title, key, action in commands:
+                run = partial(self.run_action, action, screen)
+                yield SystemCommand(f"{title}  ({key})", "", run)
         yield SystemCommand("Choose a theme", "", self.action_change_theme)
         yield SystemCommand("Quit  (q)", "", self.action_quit)
 
@@ -79,7 +83,10 @@ class McptopApp(App[None]):
             self.theme = own_theme(light=self.current_theme.dark)
 
     def _fatal_error(self) -> None:
-        """Textual's own report prints every local variable, and with them servers' output."""
+        """Exits with a redacted traceback.
+
+        Textual's own report prints every local variable, which could reveal a server's output.
+        """
         error = self._exception
         cause = error.error if isinstance(error, WorkerFailed) else error
         trace = redact_text("".join(traceback.format_exception(cause)))
@@ -94,7 +101,11 @@ async def connect(
     under: int | None = None,
     hint: HintSource | None = None,
 ) -> McptopApp:
-    """An app whose first frame already has data. Raises NoSupervisor."""
+    """Returns an app that already has a status to draw in its first frame, or raises NoSupervisor.
+
+    `embedded` says that this process started the supervisor, which the top bar shows. `under`
+    limits the Machine tab to the descendants of that pid. `hint` supplies the demo's hints.
+    """
     client = ControlClient(socket, read_only=read_only)
     first = await client.ask(messages.GetStatus(), messages.Update)
     return McptopApp(Feed(client, first.status, under), embedded=embedded, hint=hint)
@@ -108,31 +119,36 @@ async def run(
     under: int | None = None,
     hint: HintSource | None = None,
 ) -> int:
-    """Show the app until it is quit, signalled or its terminal closes. Returns the exit code."""
+    """Shows the app until the user quits, a signal arrives or the terminal closes.
+
+    The arguments are those of `connect`, and the result is the exit code.
+    """
     app = await connect(socket, read_only=read_only, embedded=embedded, under=under, hint=hint)
-    # What has been imported lives for good, and a full collection of it would hold up a frame.
+    # Imported objects are never freed, and a full collection that scans them delays a frame.
     gc.freeze()
     loop = asyncio.get_running_loop()
     task_factory = loop.get_task_factory()
     with _ending_with_the_terminal(partial(loop.call_soon_threadsafe, app.exit)):
         await app.run_async()
-    # Textual makes tasks eager, and the loop is the caller's.
+    # Textual has installed an eager task factory, but the loop belongs to the caller.
     loop.set_task_factory(task_factory)
     return app.return_code or 0
 
 
 @contextmanager
 def _ending_with_the_terminal(end: Callable[[], object]) -> Iterator[None]:
+    """Calls `end` on SIGHUP, SIGTERM or SIGINT, and restores the signal handlers afterwards."""
     terminals = [fd for fd in range(3) if os.isatty(fd)]
     endings = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
     before = {number: signal.signal(number, lambda *_: end()) for number in endings}
-    # Textual never puts these back, and its handler for CONT would take the screen again.
+    # Textual never restores these two handlers, and its SIGCONT handler would retake the screen.
     before |= {number: signal.getsignal(number) for number in (signal.SIGTSTP, signal.SIGCONT)}
     try:
         yield
     finally:
         if silence_if_closed(terminals):
-            # The shell and the kernel each send one, and the caller has yet to clean up.
+            # The shell and the kernel each send SIGHUP. The second must not interrupt the caller's
+            # cleanup.
             before[signal.SIGHUP] = lambda *_: None
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""Copies text with pbcopy, since Terminal.app ignores the OSC 52 that other terminals obey."""
+"""Copies text with pbcopy, because Terminal.app ignores the OSC 52 escape sequence for copying."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ PBCOPY_TIMEOUT = 2
 
 
 def copy_with_pbcopy(text: str) -> bool:
-    """True if the text is now on this Mac's clipboard. Over SSH that is not the user's."""
+    """True if pbcopy took the text. Over SSH nothing is tried: the user is at another machine."""
     if os.environ.get("SSH_CONNECTION"):
         return False
     try:

@@ -1,4 +1,9 @@
-"""Everything that the app reads from the control socket, kept current and reconnected."""
+"""Keeps the app's data current by reading the supervisor's control socket.
+
+All the data is in one `Readings` value, which the feed replaces at every change before it calls its
+subscriber. The status and the census (the scan of the machine for MCP servers) arrive as streams. A
+server's stderr and calls are polled, but only after a status suggests that they have changed.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -14,16 +19,19 @@ from mcptop.control.status import Call, Event, LogLine, Server, ServerState, Sta
 from mcptop.ui.recent_samples import SPAN, RecentSamples
 
 REFRESH = 1.5
+"""The supervisor sends a status this often. All the intervals here are in seconds."""
 SCAN_IN_VIEW = 3.0
 SCAN_OUT_OF_VIEW = 30.0
 RECONNECT = 0.5
 SILENCE = 4 * REFRESH
+"""After this long without a status, the data on screen is marked as stale."""
 MAX_EVENTS = 1000
 MAX_STDERR = 2000
 
 
 Stamp = Callable[[Server, float], object]
-"""Changes whenever the answer to some question about the server may have."""
+"""A stamp function maps a server and the time to a value that changes when polling is worthwhile.
+"""
 
 
 def _log_stamp(server: Server, now: float) -> object:
@@ -31,32 +39,38 @@ def _log_stamp(server: Server, now: float) -> object:
 
 
 def _calls_stamp(server: Server, now: float) -> object:
-    # Lists and handshakes are not in the traffic.
+    # The traffic counters leave out list requests and handshakes, so also poll every 30 s.
     return now if server.traffic.in_flight else (server.traffic.calls, server.instances, now // 30)
 
 
 def _is_calm(server: Server) -> bool:
-    """Nothing of it counts down or up on the screen, but its age."""
+    """True if the server's age is the only figure of its row that changes with time alone."""
     is_settled = server.state in (ServerState.RUNNING, ServerState.IDLE, ServerState.SLEEPING)
     return is_settled and not (server.traffic.in_flight or server.warnings)
 
 
 class Readings(Struct, frozen=True, kw_only=True):
+    """Everything that the app has read from the supervisor, as of one moment."""
+
     status: Status
     lost: str | None = None
-    """Why `status` is stale."""
+    """The reason why `status` is stale, or None while the supervisor answers."""
     is_stopped: bool = False
-    """The supervisor is still there, and `lost` says how to resume it."""
+    """True if the supervisor's process is suspended. `lost` then says how to resume it."""
     events: tuple[Event, ...] = ()
     machine: Machine | None = None
+    """The latest census, or None until the first scan has finished."""
     scan_problem: str | None = None
     stderr: dict[str, tuple[LogLine, ...]] = {}
     calls: dict[str, tuple[Call, ...]] = {}
-    """Like `stderr`, by server, and only for the one that was last looked at."""
+    """Both `stderr` and `calls` are keyed by server, and hold only the server last viewed."""
     samples: RecentSamples = field(default_factory=RecentSamples)
 
     def can_wait_after(self, shown: "Readings") -> bool:
-        """All is calm, and nothing is new but the time: that is drawn at every other refresh."""
+        """True if these readings need not be drawn while `shown` is on screen.
+
+        When nothing is new but the time, the app draws only every second status to save CPU.
+        """
         now, before = self.status, shown.status
         own_use = {"cpu": before.supervisor.cpu, "memory": before.supervisor.memory}
         return (
@@ -68,7 +82,7 @@ class Readings(Struct, frozen=True, kw_only=True):
         )
 
     def filled_in_from(self, latest: "Readings") -> "Readings":
-        """For a frozen screen: all that it has stays, and what it has not yet seen is added."""
+        """Returns these readings plus the parts of `latest` that they lack, for a frozen screen."""
         return structs.replace(
             self,
             machine=self.machine or latest.machine,
@@ -78,20 +92,25 @@ class Readings(Struct, frozen=True, kw_only=True):
 
 
 class Feed:
-    """Each coroutine runs until it is cancelled, and outlives any number of supervisors."""
+    """Reads from the supervisor. The `follow_*` and `scan` loops reconnect until cancelled."""
 
     def __init__(self, client: ControlClient, status: Status, under: int | None) -> None:
         self.client = client
         self.under = under
         self.readings = Readings(status=status)
         self.readings.samples.add(status)
-        self.on_change: Callable[[], None] = lambda: None
+        self._on_change: Callable[[], None] = lambda: None
         self._arrived = asyncio.Event()
 
+    def subscribe(self, on_change: Callable[[], None]) -> None:
+        """Makes `on_change` the one function that is called whenever `readings` is replaced."""
+        self._on_change = on_change
+
     async def next_status(self) -> None:
+        """Waits until the next status has arrived."""
         await self._arrived.wait()
 
-    async def watch(self) -> None:
+    async def follow_status(self) -> None:
         while True:
             updates = self.client.stream(messages.Watch(interval=REFRESH), messages.Update)
             try:
@@ -101,7 +120,7 @@ class Feed:
                         update = await self._next_update(updates)
                         events = (events + update.events)[-MAX_EVENTS:]
                         if self.readings.lost:
-                            # The scan failed with the supervisor, and is about to be tried again.
+                            # The scan failed because the supervisor was lost, and will be retried.
                             self.readings = structs.replace(self.readings, scan_problem=None)
                         self.readings.samples.add(update.status)
                         self._publish(
@@ -116,7 +135,7 @@ class Feed:
             await asyncio.sleep(RECONNECT)
 
     async def backfill_samples(self) -> None:
-        """Once, and not in competition with the first frame."""
+        """Fetches the minutes before the app started, once the first frame has been drawn."""
         await asyncio.sleep(REFRESH / 2)
         with suppress(NoSupervisor, RefusedError):
             request = messages.GetTrends(span=SPAN, width=SPAN // 10)
@@ -124,9 +143,11 @@ class Feed:
             self.readings.samples.begin_with(reply.trends, self.readings.status.time)
 
     async def scan(self, in_view: bool) -> None:
+        """Streams the census: often while the Machine tab is in view, and otherwise seldom."""
         interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW
         if not in_view:
-            # Only the tab's count is wanted, and that must not compete with the first frame.
+            # Only the tab's count of findings is needed, and the scan must not delay the first
+            # frame.
             await asyncio.sleep(interval if self.readings.machine else REFRESH)
         request = messages.WatchMachine(under=self.under, interval=interval)
         while True:
@@ -139,7 +160,7 @@ class Feed:
             await asyncio.sleep(SCAN_IN_VIEW if self.readings.lost else interval)
 
     async def follow_stderr(self, server: str) -> None:
-        """Asks now and then rather than streaming, so that a flood costs no more than a trickle."""
+        """Polls a server's stderr. With a stream, a flood of output would flood the app too."""
         lines: tuple[LogLine, ...] = ()
         supervisor = None
         while True:
@@ -148,9 +169,8 @@ class Feed:
             request = messages.GetLogs(server=server, after=lines[-1].seq if lines else 0)
             stamp = self._stamp(server, _log_stamp)
             try:
-                lines = (lines + (await self.client.ask(request, messages.Logs)).lines)[
-                    -MAX_STDERR:
-                ]
+                reply = await self.client.ask(request, messages.Logs)
+                lines = (lines + reply.lines)[-MAX_STDERR:]
             except RefusedError:
                 self._publish(stderr={server: lines})
             except NoSupervisor:
@@ -158,7 +178,7 @@ class Feed:
             else:
                 if self.readings.stderr.get(server) != lines:
                     self._publish(stderr={server: lines})
-            await self._until_other(stamp, server, _log_stamp)
+            await self._wait_for_change(stamp, server, _log_stamp)
 
     async def follow_calls(self, server: str) -> None:
         while True:
@@ -167,28 +187,31 @@ class Feed:
                 reply = await self.client.ask(messages.GetCalls(server=server), messages.Calls)
                 if self.readings.calls.get(server) != reply.calls:
                     self._publish(calls={server: reply.calls})
-            await self._until_other(stamp, server, _calls_stamp)
+            await self._wait_for_change(stamp, server, _calls_stamp)
 
     def _stamp(self, name: str, of: Stamp) -> object:
         status = self.readings.status
         server = next((server for server in status.servers if server.name == name), None)
         return status.supervisor.pid, server and of(server, status.time)
 
-    async def _until_other(self, stamp: object, server: str, of: Stamp) -> None:
-        """So that nothing is asked about an idle server."""
+    async def _wait_for_change(self, stamp: object, server: str, of: Stamp) -> None:
+        """Waits until the server's stamp differs from `stamp`, so an idle server is not polled."""
         await asyncio.sleep(REFRESH / 2)
         while self._stamp(server, of) == stamp:
             await self.next_status()
 
     async def _next_update(self, updates: AsyncIterator[messages.Update]) -> messages.Update:
-        """A supervisor that is stopped or wedged keeps its socket open, so silence counts too."""
+        """Returns the next update, and marks the readings as stale if the wait grows long.
+
+        A supervisor that is suspended or hung keeps its socket open, so no error would tell.
+        """
         loop = asyncio.get_running_loop()
         began = loop.time()
         timer: asyncio.TimerHandle
 
-        def look() -> None:
+        def check() -> None:
             nonlocal timer
-            timer = loop.call_later(RECONNECT, look)
+            timer = loop.call_later(RECONNECT, check)
             try:
                 self.client.check_not_stopped()
             except SupervisorStopped as error:
@@ -198,7 +221,7 @@ class Feed:
                 if loop.time() - began >= SILENCE and self.readings.lost is None:
                     self._publish(lost="the supervisor has stopped answering")
 
-        timer = loop.call_later(REFRESH + RECONNECT, look)
+        timer = loop.call_later(REFRESH + RECONNECT, check)
         try:
             return await anext(updates)
         finally:
@@ -206,4 +229,4 @@ class Feed:
 
     def _publish(self, **changes: Any) -> None:
         self.readings = structs.replace(self.readings, **changes)
-        self.on_change()
+        self._on_change()

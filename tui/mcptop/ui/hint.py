@@ -1,4 +1,4 @@
-"""The demo's line above the rows, and where the cursor has to be for it to make sense."""
+"""The line of guidance that `mcptop demo` shows above the rows."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,16 @@ from mcptop.control.status import Status
 
 
 class Hint(Struct, frozen=True):
-    """Until the user presses a key, the screen moves to what each new tip is about."""
+    """A hint's text, and the server, tab and pane that the text is about.
+
+    Until the user presses a key or clicks, the screen moves to the subject of each new hint.
+    """
 
     text: str
     server: str | None = None
     tab: str | None = None
     pane: str | None = None
-    """Its hotkey."""
+    """The hotkey of the pane to open."""
 
 
-HintSource = Callable[[Status], str | Hint]
+HintSource = Callable[[Status], Hint]

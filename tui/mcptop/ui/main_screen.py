@@ -1,4 +1,10 @@
-"""The screen as a way of looking: what is shown, and the keys that move around in it."""
+"""The app's one screen: its layout, its drawing, and the keys that change what is shown.
+
+From top to bottom the screen has the top bar, the tree of rows, the detail pane and the key bar.
+Every key and every new reading ends in `redraw`, which hands the current state down to those four
+widgets. The `action_*` methods are bound in `keys.py`, and the subclass in `command_screen.py` adds
+the actions that send commands to the supervisor.
+"""
 
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
@@ -15,15 +21,15 @@ from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.line import Span, Style
 from mcptop.ui.feed import Feed
-from mcptop.ui.hint import Hint, HintSource
+from mcptop.ui.hint import HintSource
 from mcptop.ui.panes.subject import origin
-from mcptop.ui.panes.table import Pane
+from mcptop.ui.panes.table import PANE_NAMED, Pane
 from mcptop.ui.panes.view import PaneView
 from mcptop.ui.tab import Tab
 from mcptop.ui.widgets import tiles
 from mcptop.ui.widgets.alerts import Alert, alerts
 from mcptop.ui.widgets.detail_pane import DetailPane
-from mcptop.ui.widgets.dialog import Dialog, Sheet
+from mcptop.ui.widgets.dialog import Dialog, DialogBox
 from mcptop.ui.widgets.key_bar import KeyBar
 from mcptop.ui.widgets.top_bar import Headline, TopBar
 from mcptop.ui.widgets.tree_view import TreeView
@@ -41,17 +47,19 @@ class MainScreen(Screen[None], inherit_bindings=False):
         super().__init__()
         self.feed = feed
         self.readings = feed.readings
-        """What is on screen, which is the feed's latest unless the screen is frozen."""
+        """The readings on screen, which are the feed's latest unless the screen is frozen."""
         self.busy: list[str] = []
+        """A description of each command that is under way, for the key bar."""
         tab = Tab.SERVERS if self.readings.status.servers else Tab.MACHINE
         self.top_bar, self.key_bar = TopBar(), KeyBar()
-        self.tree_view, self.detail = TreeView(self.readings, tab), DetailPane(self.readings, tab)
-        self._mode, self._hint = mode, hint
         self.key_bar.read_only = feed.client.read_only
-        self.frozen = self._is_touched = False
+        self.tree_view = TreeView(self.readings, tab)
+        self.detail = DetailPane(self, self.readings, tab)
+        self._mode, self._hint = mode, hint
+        self.frozen = self._user_has_acted = False
         self._supervisor = self.readings.status.supervisor.pid
         self._steered_to: tuple[str | None, ...] = ()
-        self.detail.host = self
+        """The server, tab and pane to which a hint last moved the screen."""
         self._prompt: Prompt | None = None
         self._following: dict[PaneView, tuple[Hashable, Worker[None]]] = {}
 
@@ -59,14 +67,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         yield from (self.top_bar, self.tree_view, self.detail, self.key_bar)
 
     def on_mount(self) -> None:
-        self.feed.on_change = self._take_news
-        self._keep(self.feed.watch, "status")
-        self._keep(self.feed.backfill_samples, "samples")
+        self.feed.subscribe(self._on_new_readings)
+        self._start_worker(self.feed.follow_status, "status")
+        self._start_worker(self.feed.backfill_samples, "samples")
         self.rescan()
         self.redraw()
 
     def on_unmount(self) -> None:
-        self.feed.on_change = lambda: None
+        self.feed.subscribe(lambda: None)
 
     def on_tree_view_changed(self) -> None:
         self.redraw()
@@ -75,25 +83,27 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def on_mouse_down(self) -> None:
-        self._is_touched = True
+        self._user_has_acted = True
 
     def rescan(self) -> None:
-        self._keep(partial(self.feed.scan, self.tree_view.tab == Tab.MACHINE), "scan")
+        """Restarts the census stream, at the pace that suits the open tab."""
+        self._start_worker(partial(self.feed.scan, self.tree_view.tab == Tab.MACHINE), "scan")
 
     def redraw(self) -> None:
-        """Cheap enough to follow everything: each widget repaints only what came out different."""
-        readings = self.tree_view.readings = self.readings
-        tip = self._take_tip()
+        """Updates every widget. This is cheap, since a widget repaints only its changed lines."""
+        readings = self.readings
+        self.tree_view.set_readings(readings)
+        hint = self._apply_hint()
         tab = self.tree_view.tab
         self._lay_out(tab)
-        self.tree_view.show(readings)
+        self.tree_view.repaint()
         row = self.tree_view.outline.selected
         if row is None:
             self._set_zoom(False)
         is_empty = tab.has_rows and row is None and not self.tree_view.outline.filter
         self.detail.set_class(is_empty, "-unused")
         self.detail.show(readings, tab, row)
-        self._follow()
+        self._update_pane_workers()
         flags = {"STALE": self.feed.readings.lost, "FROZEN": self.frozen}
         self.top_bar.show(
             Headline(
@@ -103,7 +113,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 alerts=list(map(self._usable, alerts(readings, tab == Tab.MACHINE))),
                 selected_server=origin(row)[0] if tab == Tab.SERVERS else None,
                 scanned=readings.machine is not None,
-                hint=tip,
+                hint=hint,
             )
         )
         if self._prompt and self._prompt.is_open:
@@ -113,52 +123,55 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.key_bar.show_keys(tab, row, self.detail.focused, self.busy)
 
     def _lay_out(self, tab: Tab) -> None:
-        """The servers take the lines that they need, and the panes get the rest."""
+        """Divides the height: the servers take the lines that they need, and the panes the rest."""
         width, height = self.app.size
         is_large = width >= tiles.LEAST_WIDTH and height >= tiles.LEAST_HEIGHT
-        self.detail.tiled = is_large and tab == Tab.SERVERS
+        self.detail.set_tiled(is_large and tab == Tab.SERVERS)
         left_over = max(height * 6 // 10 if is_large else min(height * 3 // 10, 16), 7)
         most = max(height - left_over - self.top_bar.lines_wanted - 1, 2)
         self.set_class(self.tree_view.fit_within(most if tab == Tab.SERVERS else None), "-fitted")
         self.set_class(not tab.has_rows, "-rowless")
 
-    def _take_tip(self) -> str:
+    def _apply_hint(self) -> str:
+        """Returns the demo's hint, and moves to its subject unless the user has taken over."""
         if self._hint is None:
             return ""
-        tip = self._hint(self.readings.status)
-        tip = Hint(tip) if isinstance(tip, str) else tip
-        place = (tip.server, tip.tab, tip.pane)
-        if any(place) and place != self._steered_to and not self._is_touched:
-            self._open_tab(Tab.named(tip.tab or Tab.SERVERS))
-            if tip.server and self.tree_view.tab == Tab.SERVERS:
-                self._select_server(tip.server)
+        hint = self._hint(self.readings.status)
+        place = (hint.server, hint.tab, hint.pane)
+        if any(place) and place != self._steered_to and not self._user_has_acted:
+            self._open_tab(Tab(hint.tab or Tab.SERVERS))
+            if hint.server and self.tree_view.tab == Tab.SERVERS:
+                self._select_server(hint.server)
                 self.tree_view.outline.show_what_follows(self.tree_view.size.height - 1)
-            self.detail.open(tip.pane or "", self.tree_view.tab)
-            # A server may be named before it has a row.
-            if tip.server in (None, origin(self.tree_view.outline.selected)[0]):
+            self.detail.open(hint.pane or "", self.tree_view.tab)
+            # A hint may name a server that has no row yet. The next redraw then tries again.
+            if hint.server in (None, origin(self.tree_view.outline.selected)[0]):
                 self._steered_to = place
-        # The other tips are about the Servers tab, where x means something else.
-        return MACHINE_HINT if self.tree_view.tab == Tab.MACHINE != tip.tab else tip.text
+        # The demo's hints are mostly about the Servers tab, where x means something else.
+        is_elsewhere = self.tree_view.tab == Tab.MACHINE and hint.tab != Tab.MACHINE
+        return MACHINE_HINT if is_elsewhere else hint.text
 
     def _usable(self, alert: Alert) -> Alert:
+        """Returns the alert without the keys that a read-only app cannot use."""
         if not self.feed.client.read_only:
             return alert
         refused = {each.label for each in keys.COMMANDS}
         return replace(alert, keys=tuple(key for key in alert.keys if key[0] not in refused))
 
     async def on_key(self, event: events.Key) -> None:
-        """Every key is acted on here, in the order typed, so that fast text is never a command.
+        """Handles every key in the order typed, so that text typed fast is never a command.
 
-        Textual would run a binding only after later keys had been handed out.
+        Textual would run a binding only after it had handed out later keys, and so the letters that
+        follow `/` could act as commands before the prompt opened.
         """
         event.stop()
-        self._is_touched = True
+        self._user_has_acted = True
         if not self.is_active:
             return
         if self._prompt and self._prompt.is_open:
             await self._prompt.take(event)
         elif own := self._pane_key(event):
-            await self.action_pane_key(*own)
+            self.action_pane_key(*own)
         elif action := keys.ACTIONS.get(event.key):
             await self.app.run_action(action, self)
 
@@ -167,21 +180,24 @@ class MainScreen(Screen[None], inherit_bindings=False):
             await self._prompt.take(event)
 
     def _pane_key(self, event: events.Key) -> tuple[str, str] | None:
-        """A pane that has the focus may take any key; another, those that the screen lacks."""
+        """Returns the pane that takes this key and its name for the key, or None.
+
+        A focused pane may take any key. Any other pane may take only keys that the screen does not
+        use.
+        """
         names = {event.key, event.character}
         for pane, view in self.detail.in_view():
             if view.focused or event.key not in keys.ACTIONS:
-                for key in view.own_keys():
+                for key in view.own_keys(view.focused):
                     if key.key in names:
                         return pane, key.key
         return None
 
-    async def action_pane_key(self, pane: str, name: str) -> None:
-        for each, view in self.detail.in_view():
-            for key in view.own_keys() if each == pane else ():
+    def action_pane_key(self, pane: str, name: str) -> None:
+        if view := dict(self.detail.in_view()).get(PANE_NAMED[pane]):
+            for key in view.own_keys(view.focused):
                 if key.key == name:
-                    if pending := key.run():
-                        await pending
+                    key.run()
                     view.changed()
         self.redraw()
 
@@ -192,8 +208,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         done: Callable[[bool], None],
         question: str = "",
     ) -> None:
+        """Opens the prompt on the bottom edge. `PaneScreen.ask` describes the arguments."""
         if self._prompt is None:
-            # Textual's Input takes as long to load as a frame does to draw.
+            # The import is late because Textual's Input takes as long to load as a frame to draw.
             from mcptop.ui.widgets.prompt import Prompt
 
             self._prompt = Prompt(self, self.redraw)
@@ -208,7 +225,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         outline = self.tree_view.outline
         self._set_zoom(False)
         outline.search("")
-        self.ask("/", outline.search, lambda kept: None if kept else outline.search(""))
+        self.ask("/", outline.search, lambda accepted: None if accepted else outline.search(""))
 
     def action_move(self, lines: int) -> None:
         (self.detail if self.detail.focused else self.tree_view.outline).move(lines)
@@ -234,11 +251,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def action_open_tab(self, name: str) -> None:
-        self._open_tab(Tab.named(name))
+        self._open_tab(Tab(name))
         self.redraw()
 
     def _open_tab(self, tab: Tab) -> None:
-        before, self.tree_view.tab = self.tree_view.tab, tab
+        before = self.tree_view.tab
+        self.tree_view.open_tab(tab)
         self._set_zoom(False)
         if (before == Tab.MACHINE) != (tab == Tab.MACHINE):
             self.rescan()
@@ -248,10 +266,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.action_open_tab(tabs[(tabs.index(self.tree_view.tab) + step) % len(tabs)])
 
     def action_sort_by(self, name: str) -> None:
-        outline = self.tree_view.outline
-        if outline.sort == name or outline.reversed:
-            self.tree_view.reverse()
-        outline.sort = Sort(name)
+        self.tree_view.sort_by(Sort(name))
         self.redraw()
 
     def action_reverse_sort(self) -> None:
@@ -273,6 +288,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.tree_view.outline.select_id((("server", name),))
 
     def action_next_trouble(self) -> None:
+        """Selects the next server that has an alert, and wraps around after the last."""
         names = list(dict.fromkeys(a.server for a in alerts(self.readings, False) if a.server))
         in_view = self.tree_view.tab == Tab.SERVERS
         current = origin(self.tree_view.outline.selected)[0] if in_view else None
@@ -308,19 +324,18 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_freeze(self) -> None:
         self.frozen = not self.frozen
-        self._take_readings()
+        self._show_latest()
 
     def action_help(self) -> None:
         lines = keys.help_lines(self.feed.client.read_only, self.detail.key_help())
         hints = [*key_hint("↑↓", "scroll"), Span("  "), *key_hint("any other key", "close")]
-        sheet = Sheet(Span("Keys", Style.KEY), lines, [], hints)
-        self.app.push_screen(Dialog(sheet))
+        self.app.push_screen(Dialog(DialogBox(Span("Keys", Style.KEY), lines, [], hints)))
 
-    def _take_news(self) -> None:
+    def _on_new_readings(self) -> None:
         if not self.feed.readings.can_wait_after(self.readings):
-            self._take_readings()
+            self._show_latest()
 
-    def _take_readings(self) -> None:
+    def _show_latest(self) -> None:
         latest = self.feed.readings
         if (pid := latest.status.supervisor.pid) != self._supervisor:
             self._supervisor = pid
@@ -329,13 +344,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def _set_zoom(self, zoomed: bool) -> None:
-        if self.detail.zoomed and not zoomed:
-            self.detail.view(self.detail.pane).leave()
-        self.detail.zoomed = zoomed
+        self.detail.set_zoomed(zoomed)
         self.set_class(zoomed, "-zoomed")
 
-    def _follow(self) -> None:
-        """Has each pane in view, and no other, keep its data current."""
+    def _update_pane_workers(self) -> None:
+        """Runs a worker that fetches data for each pane in view, and cancels the other workers."""
         wanted = {view: view.wants() for _, view in self.detail.in_view()}
         for view, (what, worker) in list(self._following.items()):
             if wanted.get(view) != what:
@@ -345,5 +358,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
             if what is not None and view not in self._following:
                 self._following[view] = what, self.run_worker(view.follow, "pane", "pane", "pane")
 
-    def _keep(self, work: Callable[[], Awaitable[None]], group: str) -> None:
+    def _start_worker(self, work: Callable[[], Awaitable[None]], group: str) -> None:
+        """Runs `work` in the background, and cancels any earlier worker of the same group."""
         self.run_worker(work, name=group, group=group, description=group, exclusive=True)

@@ -1,4 +1,4 @@
-"""How each style looks: in mcptop's two themes, in any of Textual's, and with no colour at all."""
+"""Maps each text style and backdrop to colours, for any Textual theme and for NO_COLOR."""
 
 import os
 import sys
@@ -38,14 +38,17 @@ LIGHT = Theme(
     dark=False,
 )
 TERMINAL_COLORS = "ansi-dark"
-# A warning's style has to be brown to be read on white, and a tint of that is mud.
+# The light theme's warning colour is brown to be legible, and a tint of brown looks muddy.
 AMBER = Color(255, 190, 40)
 
 Palette = dict[tuple[Style, Backdrop], RichStyle]
 
 
 def opening_theme() -> str:
-    """`TEXTUAL_THEME`, or light if `COLORFGBG` tells of a light terminal."""
+    """Returns the name of the theme to start with, going by the environment.
+
+    NO_COLOR wins, and then TEXTUAL_THEME. Otherwise COLORFGBG tells whether the terminal is light.
+    """
     if "NO_COLOR" in os.environ:
         return TERMINAL_COLORS
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
@@ -53,7 +56,10 @@ def opening_theme() -> str:
 
 
 def own_theme(light: bool) -> str:
-    """Rounded to 16 colours, most of mcptop's own come out grey."""
+    """Returns the name of mcptop's light or dark theme, or of an ANSI theme on 16 colours.
+
+    Rounded to 16 colours, most of mcptop's own colours would come out grey.
+    """
     if Console(file=sys.__stderr__).color_system == "standard":
         return "ansi-light" if light else TERMINAL_COLORS
     return (LIGHT if light else DARK).name
@@ -63,22 +69,14 @@ def palette_of(theme: Theme, no_color: bool) -> Palette:
     if no_color or theme.ansi:
         return _terminal_palette(no_color)
     variables = theme.to_color_system().generate()
-    paper, text, good, warn, bad, info, accent = (
-        Color.parse(variables[name]).with_alpha(1)
-        for name in (
-            "background",
-            "foreground",
-            "success",
-            "warning",
-            "error",
-            "secondary",
-            "primary",
-        )
+    names = ("background", "foreground", "success", "warning", "error", "secondary", "primary")
+    base, text, good, warn, bad, info, accent = (
+        Color.parse(variables[name]).with_alpha(1) for name in names
     )
     colors = {
-        Style.MUTED: paper.blend(text, 0.6 if theme.dark else 0.68),
+        Style.MUTED: base.blend(text, 0.6 if theme.dark else 0.68),
         Style.HOTKEY: text,
-        Style.FAINT: paper.blend(text, 0.28),
+        Style.FAINT: base.blend(text, 0.28),
         Style.GOOD: good,
         Style.WARN: warn,
         Style.BAD: bad,
@@ -88,16 +86,16 @@ def palette_of(theme: Theme, no_color: bool) -> Palette:
         Style.KEY: accent,
     }
     backdrops = {
-        Backdrop.NONE: paper,
-        Backdrop.SELECTED: paper.blend(accent, 0.18 if theme.dark else 0.13),
-        Backdrop.WARN: paper.blend(warn, 0.11) if theme.dark else paper.blend(AMBER, 0.16),
-        Backdrop.GOOD: paper.blend(good, 0.12),
-        Backdrop.BAD: paper.blend(bad, 0.14 if theme.dark else 0.1),
+        Backdrop.NONE: base,
+        Backdrop.SELECTED: base.blend(accent, 0.18 if theme.dark else 0.13),
+        Backdrop.WARN: base.blend(warn, 0.11) if theme.dark else base.blend(AMBER, 0.16),
+        Backdrop.GOOD: base.blend(good, 0.12),
+        Backdrop.BAD: base.blend(bad, 0.14 if theme.dark else 0.1),
     }
     chips = {Style.CHIP: accent, Style.WARN_CHIP: warn}
     return {
         (style, backdrop): RichStyle(
-            color=(paper if style in chips else colors.get(style, text)).rich_color,
+            color=(base if style in chips else colors.get(style, text)).rich_color,
             bgcolor=chips.get(style, behind).rich_color,
             bold=style in _BOLD,
             underline=style == Style.HOTKEY,
@@ -118,7 +116,7 @@ _TERMINAL_STYLES = {
 
 
 def _terminal_palette(no_color: bool) -> Palette:
-    """The terminal's own colours cannot be blended, so weight and reverse video do that work."""
+    """Returns a palette of ANSI colours. Those cannot be blended, so it uses dim and reverse."""
     colors = {
         style: name for name, styles in _TERMINAL_STYLES.items() for style in styles if not no_color
     }

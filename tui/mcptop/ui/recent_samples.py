@@ -1,7 +1,8 @@
-"""The last minutes of each server and process, as the app itself has seen them.
+"""The last five minutes of memory, fds, CPU and calls, sampled from the statuses that arrive.
 
-The history's finest step is 10 s, and asking for it costs the supervisor a write. The statuses come
-anyway, so sparklines and the newest part of a graph are drawn from those.
+The supervisor's history database has steps of 10 s at best, and each query costs the supervisor a
+write. The app receives statuses anyway, so sparklines and the newest part of a graph use these
+samples.
 """
 
 from collections import deque
@@ -11,29 +12,31 @@ from mcptop.control.history_messages import Point, Trend
 from mcptop.control.status import Process, Server, Status
 
 SPAN = 300
+"""Samples are dropped after this many seconds."""
 MEMORY_STEP, CPU_STEP = 0.01, 1.0
 LONGEST_GAP = 15.0
-"""After a longer silence, what was seen before says nothing of the time between."""
+"""After more seconds than this without a status, sampling starts afresh."""
 
 Key = str | int
-"""A server's name, or a pid."""
+"""A series of samples is keyed by a server's name or by a process's pid."""
 
 
 class RecentSamples:
     def __init__(self) -> None:
         self.since = 0.0
-        """From when nothing has been missed."""
+        """The time since which no status has been missed."""
         self.earlier: dict[Key, list[Point]] = {}
-        """What the history says of each server's time before that."""
+        """Each server's points from before `since`, which come from the history database."""
         self._points: dict[Key, deque[Point]] = {}
         self._totals: dict[str, tuple[int, int]] = {}
         self._latest = (0.0, 0)
 
     def seen(self, key: Key, until: float) -> list[Point]:
-        """A point holds until the next."""
+        """Returns a series up to the time `until`. Each point is valid until the next point."""
         return [point for point in self._points.get(key, ()) if point.time <= until]
 
     def add(self, status: Status) -> None:
+        """Samples every server and process of `status`, and forgets any that have gone."""
         time, supervisor = self._latest
         if abs(status.time - time) > LONGEST_GAP or supervisor != status.supervisor.pid:
             self.since, self.earlier, self._points, self._totals = status.time, {}, {}, {}
@@ -42,9 +45,9 @@ class RecentSamples:
         totals, self._totals = self._totals, {}
         second = int(status.time)
 
-        def note(key: Key, point: Point) -> None:
+        def record(key: Key, point: Point) -> None:
             points = self._points[key] = before.get(key) or deque([point])
-            if _is_news(point, points[-1]):
+            if _differs_visibly(point, points[-1]):
                 points.append(point)
                 while points[1].time < point.time - SPAN:
                     points.popleft()
@@ -53,20 +56,20 @@ class RecentSamples:
             processes = server_processes(server)
             now = self._totals[server.name] = server.traffic.calls, server.traffic.errors
             calls, errors = totals.get(server.name, now)
-            news = max(now[0] - calls, 0), max(now[1] - errors, 0)
-            note(server.name, point_of(status.time, processes, *news))
+            increase = max(now[0] - calls, 0), max(now[1] - errors, 0)
+            record(server.name, point_of(status.time, processes, *increase))
             for process in processes:
                 size, fds = process.size or 0, process.fds.open or 0
-                note(process.pid, Point(second, size, fds, 0, 1, 0, 0))
+                record(process.pid, Point(second, size, fds, 0, 1, 0, 0))
 
     def begin_with(self, trends: dict[str, Trend], until: float) -> None:
-        """Each trend covers `SPAN`."""
+        """Fills `earlier` from the history's trends, which cover `SPAN` seconds up to `until`."""
         for name, trend in trends.items():
             step = SPAN / len(trend.fds)
             points = self.earlier[name] = []
             for index, (size, fds) in enumerate(zip(trend.footprint, trend.fds, strict=True)):
                 point = Point(int(until - SPAN + index * step), int(size), int(fds), 0, 0, 0, 0)
-                if point.time < self.since and (not points or _is_news(point, points[-1])):
+                if point.time < self.since and (not points or _differs_visibly(point, points[-1])):
                     points.append(point)
 
 
@@ -75,6 +78,7 @@ def server_processes(server: Server) -> list[Process]:
 
 
 def point_of(time: float, processes: Sequence[Process], calls: int = 0, errors: int = 0) -> Point:
+    """Returns one point with the summed memory, fds and CPU of `processes`."""
     size = fds = 0
     cpu = 0.0
     for process in processes:
@@ -84,8 +88,8 @@ def point_of(time: float, processes: Sequence[Process], calls: int = 0, errors: 
     return Point(int(time), size, fds, cpu, len(processes), calls, errors)
 
 
-def _is_news(point: Point, last: Point) -> bool:
-    """What is too small to be drawn is left out, so that a server at rest is one point."""
+def _differs_visibly(point: Point, last: Point) -> bool:
+    """True if `point` would be drawn differently from `last`. An idle server stays one point."""
     return bool(
         point.calls
         or point.fds != last.fds

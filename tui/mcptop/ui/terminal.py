@@ -1,6 +1,7 @@
-"""A driver that notices when its terminal is closed, and sleeps while nobody types.
+"""A Textual driver that notices when its terminal is closed, and sleeps while nobody types.
 
-Textual's own spins on EOF, blocks for good once a write has failed, and polls ten times a second.
+Textual's own driver spins on EOF, blocks forever once a write has failed, and polls ten times a
+second. This driver's input thread blocks in `select` instead, and a pipe wakes the thread to stop.
 """
 
 import os
@@ -16,23 +17,25 @@ from textual.drivers.linux_driver import LinuxDriver
 
 from mcptop.ui.draw.glyphs import showable, terminal_encoding
 
-# A lone ESC is known to be the key only once nothing has followed it for a while.
+# A lone ESC byte is the Escape key only if nothing follows it soon. So for SETTLE_TIME seconds
+# after any input, the parser is ticked every SETTLE_STEP seconds.
 SETTLE_TIME, SETTLE_STEP = 0.5, 0.025
 
 
 class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._file = cast(Any, _Output(cast(TextIO, sys.__stderr__)))
+        self._file = cast(Any, TerminalOutput(cast(TextIO, sys.__stderr__)))
         self._stop_pipe: tuple[int, int] | None = None
 
     def start_application_mode(self) -> None:
-        # Any SIGCONT leads here, such as the one that follows a hangup.
+        # Textual calls this method on every SIGCONT, even while the app already has the screen.
         if self._stop_pipe is None:
             self._stop_pipe = os.pipe()
             super().start_application_mode()  # type: ignore[no-untyped-call]
             if self._key_thread is None or not self._key_thread.is_alive():
-                self._close_stop_pipe()  # Resumed in the background, where it may not start.
+                # The app was resumed in the background, where Textual starts no input thread.
+                self._close_stop_pipe()
 
     def disable_input(self) -> None:
         if self._stop_pipe:
@@ -56,7 +59,7 @@ class TerminalDriver(LinuxDriver):
         settled = 0.0
         while True:
             timeout = SETTLE_STEP if time.monotonic() < settled else None
-            # Not poll: on macOS it does not work on a terminal.
+            # On macOS `poll` does not work on a terminal, so this loop uses `select`.
             ready, _, _ = select.select([self.fileno, stop], [], [], timeout)
             if stop in ready:
                 return
@@ -65,8 +68,10 @@ class TerminalDriver(LinuxDriver):
                     self._loop.call_soon_threadsafe(self._app.exit)
                     return
                 settled = time.monotonic() + SETTLE_TIME
-                for message in parser.feed(text) if (text := decode(data)) else ():
-                    self.process_message(message)
+                # The parser would take an empty string, from half a character, for the end.
+                if text := decode(data):
+                    for message in parser.feed(text):
+                        self.process_message(message)
             for message in parser.tick():
                 self.process_message(message)
 
@@ -77,8 +82,12 @@ class TerminalDriver(LinuxDriver):
             return b""
 
 
-class _Output:
-    """Drops what a closed terminal will not take, and replaces what an old one cannot show."""
+class TerminalOutput:
+    """The file to which the whole app is drawn, including Textual's own widgets.
+
+    Glyphs that the terminal cannot show are replaced here, and errors from a closed terminal are
+    ignored.
+    """
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -96,7 +105,10 @@ class _Output:
 
 
 def silence_if_closed(terminals: list[int]) -> bool:
-    """Points those fds that are terminals no longer at /dev/null, so that no later print fails."""
+    """True if any of these fds is no longer a terminal. Each such fd now points to /dev/null.
+
+    Without the redirection, every later print would fail.
+    """
     closed = [fd for fd in terminals if not os.isatty(fd)]
     for fd in closed:
         null = os.open(os.devnull, os.O_RDWR)

@@ -1,1 +1,1 @@
-"""Pure drawing: figures in, lines of styled text out. Nothing here imports Textual."""
+"""Pure functions that turn figures into lines of styled text. This package never uses Textual."""

@@ -1,6 +1,8 @@
-"""A glyph, a word and a style for each state, so that colour never has to speak alone.
+"""Short descriptions of states, generations, clients and times, which many rows and panes share.
 
-A state that a newer supervisor invented is shown by its own name.
+A badge is a state's glyph and name in the state's style, so colour is never the only signal. A
+state that only a newer supervisor knows is shown by its own name. A generation is one spawn of a
+server.
 """
 
 import os
@@ -26,7 +28,7 @@ from mcptop.units import count, format_duration
 
 LONG_FOLDER = 20
 
-# Keyed by value: a word that two kinds of state share looks the same in both.
+# These enums are strings, so a name that two of them share has one entry and one look.
 LOOKS: dict[str, tuple[str, Style]] = {
     ServerState.STARTING: ("◐", Style.INFO),
     ServerState.RUNNING: ("●", Style.GOOD),
@@ -63,11 +65,13 @@ LOOKS: dict[str, tuple[str, Style]] = {
 
 
 def badge(state: OpenEnum, words: str | None = None) -> Span:
+    """Returns the state's glyph, followed by `words` or else by the state's name."""
     glyph, style = LOOKS.get(state, ("○", Style.MUTED))
     return Span(f"{glyph} {words or state.value}", style)
 
 
 def breaker_badge(breaker: Breaker) -> Span:
+    """Returns the circuit breaker's state as a glyph, and its crashes against its limit."""
     tally = f"{breaker.crashes}/{breaker.max_crashes or '?'}"
     if breaker.state == BreakerState.OPEN:
         return Span(f"● {tally}", Style.ALARM)
@@ -77,7 +81,7 @@ def breaker_badge(breaker: Breaker) -> Span:
 
 
 def crash_tally(breaker: Breaker) -> str:
-    """`5 crashes in 11 s`."""
+    """Returns text such as `5 crashes in 11 s`."""
     crashes = count(breaker.crashes, "crash")
     return f"{crashes} in {format_duration(breaker.span)}" if breaker.span else crashes
 
@@ -92,7 +96,7 @@ def life_of(generation: Generation) -> Life:
 
 
 def story(generation: Generation, now: float) -> Line:
-    """What a generation is doing, or how it ended."""
+    """Returns what a generation is doing and for how long, or how it ended."""
     reason = [Span(generation.reason)] if generation.reason else []
     if is_live(generation):
         state = badge(generation.state)
@@ -118,15 +122,17 @@ def story(generation: Generation, now: float) -> Line:
 
 
 def why_awake(instance: Instance | None) -> Line:
+    """Returns the supervisor's reason for not putting the instance to sleep, if there is one."""
     return [Span(instance.awake_because)] if instance and instance.awake_because else []
 
 
 def why_it_stays(generation: Generation, instance: Instance | None) -> Line:
-    """To follow its `story`, which says already that it is starting or ending."""
+    """Returns why a ready generation is not put to sleep. Other states need no reason."""
     return why_awake(instance) if generation.state == GenerationState.READY else []
 
 
 def stragglers(generation: Generation) -> Line:
+    """Returns how many processes had to be ended after the generation's main process, if any."""
     number = generation.stragglers
     return [Span(f"{count(number, 'straggler')} ended", Style.WARN)] if number else []
 
@@ -136,7 +142,7 @@ def client_name(client: Client) -> str:
 
 
 def client_place(client: Client) -> str:
-    """`pts/3 ~/shop`: its terminal, and as much of the end of its folder as fits."""
+    """Returns a client's terminal and the end of its folder, such as `pts/3 ~/shop`."""
     folder = client.cwd or ""
     if (home := os.path.expanduser("~")) != "/" and f"{folder}/".startswith(f"{home}/"):
         folder = "~" + folder.removeprefix(home)
@@ -148,7 +154,7 @@ def client_place(client: Client) -> str:
 
 
 def age(seconds: float) -> str:
-    """Coarser than a duration, so that a quiet row is seldom repainted."""
+    """Formats seconds more coarsely than `format_duration`, so an idle row is seldom repainted."""
     if seconds < 60:
         return f"{max(int(seconds), 0)} s"
     return "1 min" if seconds < 120 else format_duration(seconds)

@@ -1,14 +1,19 @@
-"""The columns that the Servers and Machine tabs share, sized to the terminal."""
+"""The table layout that the Servers and Machine tabs share, sized to the terminal.
+
+From left to right a row has a name, a state, a tally (the breaker's crashes, or the memory to
+reclaim), a timeline, call rates, and then the usage: fds, memory and CPU. On a narrow terminal the
+rates, the fd limits and the memory sparkline are left out.
+"""
 
 from collections.abc import Iterable
 from enum import StrEnum
-from functools import lru_cache
 
 from msgspec import Struct
 
 from mcptop.control.status import Fds, Process, Traffic
 from mcptop.ui.draw.gauge import WARN_FROM, compact, fd_count, fd_gauge, fd_limit, fullness
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, spread, width_of
+from mcptop.ui.draw.names import shortened
 from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.draw.timeline import Axis, window_label
 from mcptop.ui.recent_samples import Key
@@ -28,7 +33,7 @@ class Sort(StrEnum):
 
 
 class Usage(Struct, frozen=True):
-    """What some processes take together. Limits are per process, so `fds` is the fullest one's."""
+    """The summed usage of some processes. Fd limits are per process, so `fds` is the fullest's."""
 
     fds: Fds = Fds()
     memory: int | None = None
@@ -50,13 +55,15 @@ class Usage(Struct, frozen=True):
         return cls(fds, memory, cpu, number)
 
     def weight(self, sort: Sort) -> float:
-        """Lower for what should come first."""
+        """Returns a sort key that is lower for heavier usage."""
         if sort == Sort.FDS:
             return -fullness(self.fds)
         return -((self.memory if sort == Sort.MEMORY else self.cpu) or 0)
 
 
 class Columns:
+    """The widths of the columns for one frame, and the methods that lay rows out in them."""
+
     def __init__(
         self,
         width: int,
@@ -65,7 +72,9 @@ class Columns:
         window: int,
         traffic: bool,
         sparks: Sparks | None = None,
+        names: tuple[str, ...] = (),
     ) -> None:
+        """Divides `width`. `longest` is the widest name, and `window` the timeline's seconds."""
         self.width, self.now, self.window, self._sparks = width, now, window, sparks
         self.limits = width >= 96
         self.tally = 10 if self.limits else 8
@@ -75,7 +84,7 @@ class Columns:
         least_axis = 11 if traffic else 7
         free = width - self._fds_width - 16 - STATE_WIDTH - self.tally
         free -= TRAFFIC_WIDTH if self.traffic else 0
-        # Names come before the sparkline of the memory.
+        # The memory sparkline appears only if it takes no room from the names.
         has_room = sparks is not None and free - max(longest, 12) - least_axis > self.gauge
         self._memory_spark = self.gauge if has_room else 0
         spark_and_gap = self.gauge + 1 if has_room else 0
@@ -84,10 +93,12 @@ class Columns:
         self.text_width = max(width - self.usage_width, 0)
         self.name = max(min(max(longest, free // 4, 12), free - least_axis), 10)
         self.axis = Axis.ending(now, window, max(free - self.name, 0))
-        self.short_names: dict[str, str] = {}
-        """For the names that are wider than their column."""
+        self.short_names = shortened(names, self.name - 2)
+        """An abbreviation for each of `names` that is wider than the name column."""
 
     def heading(self, name: str, tally: str, sort: Sort) -> Line:
+        """Returns the column titles. A click on a title sorts by its column."""
+
         def title(text: str, key: Sort, layout: str) -> Span:
             style, arrow = (Style.ACCENT, "▾") if key == sort else (Style.MUTED, "")
             return Span(format(text + arrow, layout), style, f"sort_by('{key}')")
@@ -117,6 +128,7 @@ class Columns:
         traffic: Traffic | None = None,
         series: Key | None = None,
     ) -> Line:
+        """Returns a row with every column. `series` names the samples for its sparklines."""
         rates = _rates(traffic) if self.traffic and traffic else []
         return [
             *self._cells(name, state, tally, timeline, rates),
@@ -126,7 +138,7 @@ class Columns:
     def noted_row(
         self, name: Line, state: Span, tally: Span | None, timeline: Line, note: Line
     ) -> Line:
-        """A table row with words in place of its figures, and if need be of its timeline."""
+        """Returns a row with `note` in place of the figures, and of the timeline if need be."""
         cells = self._leading(name, state, tally)
         if width_of(cells) + self.axis.width + width_of(note) < self.width:
             cells += fit(timeline, self.axis.width)
@@ -135,30 +147,32 @@ class Columns:
     def text_row(
         self, text: Line, usage: Usage | None = None, gauge: bool = False, series: Key | None = None
     ) -> Line:
-        """Words that run across the columns on the left, or across all without figures."""
+        """Returns `text` across the left columns and the usage after it, if there is any."""
         if usage is None or not usage.processes:
             return text
         return [*fit(text, self.text_width), *self._usage(usage, gauge, series)]
 
     def wordy_row(self, text: Line, usage: Usage) -> Line:
-        """Like `text_row`, but words that need the room take that of the fds."""
+        """Returns a row like `text_row`, except that a long text also takes the fd columns."""
         if width_of(text) <= self.text_width or not usage.processes:
             return self.text_row(text, usage)
         return spread(text, self._usage(usage, False, None)[-2:], self.width)
 
     def _leading(self, name: Line, state: Span, tally: Span | None) -> Line:
-        return [*_leading_cells(tuple(name), self.name, state, tally, self.tally)]
+        cells = [*fit(name, self.name), GAP, *fit([state], STATE_WIDTH)]
+        return cells if tally is None else [*cells, *fit([tally], self.tally)]
 
     def _cells(
         self, name: Line, state: Span, tally: Span | None, timeline: Line, rates: Line
     ) -> Line:
-        """Without a tally, the timeline has that column too."""
+        """Returns the columns left of the usage. With no tally, the timeline takes that column."""
         cells = self._leading(name, state, tally)
         cells += fit(timeline, self.axis.width + (0 if tally is not None else self.tally))
         cells += rates if self.traffic else []
         return fit(cells, self.text_width)
 
     def _usage(self, usage: Usage, gauge: bool, series: Key | None) -> Line:
+        """Returns the fd, memory and CPU columns. `gauge` adds the fd limit and a gauge."""
         fds = usage.fds
         if not usage.processes and fds.open is None:
             return []
@@ -171,7 +185,7 @@ class Columns:
         assumed = fds.limit_assumed and gauge and not self.limits
         quiet = Style.PLAIN if gauge else Style.MUTED
         fd_picture, memory_picture = [Span(" " * self.gauge)], [Span(" " * self._memory_spark)]
-        # Near the limit, how near matters more than how it got there.
+        # Near the fd limit a gauge replaces the sparkline, since the room left matters most.
         if self._sparks and series is not None and not (gauge and fullness(fds) >= WARN_FROM):
             fd_picture = [self._sparks.draw(series, "fds", self.gauge)]
         elif gauge:
@@ -189,14 +203,6 @@ class Columns:
             Span(f"{memory:>8}", quiet),
             Span(f"{cpu:>5}", Style.MUTED if cpu in ("0%", "?") else cpu_style),
         ]
-
-
-@lru_cache(maxsize=256)
-def _leading_cells(
-    name: tuple[Span, ...], name_width: int, state: Span, tally: Span | None, tally_width: int
-) -> Line:
-    cells = [*fit([*name], name_width), GAP, *fit([state], STATE_WIDTH)]
-    return cells if tally is None else [*cells, *fit([tally], tally_width)]
 
 
 def _rates(traffic: Traffic) -> Line:

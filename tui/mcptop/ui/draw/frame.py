@@ -1,9 +1,9 @@
-"""The box around the tree and the detail pane: its rules, its sides and its scroll bar."""
+"""Draws the borders and scroll bars of the app's boxes."""
 
 from mcptop.ui.draw.line import GAP, Backdrop, Line, Span, Style, fit, spread, tinted
 
 MARGINS = 4
-"""Cells that the sides take from a line."""
+"""The two borders and their padding take this many cells from each line."""
 
 DASH = Span("─", Style.FAINT)
 SIDE = Span("│", Style.FAINT)
@@ -11,12 +11,13 @@ THUMB = Span("┃", Style.MUTED)
 
 
 def rule(corners: str, left: Line, right: Line, width: int) -> Line:
-    """A horizontal edge with a title at either end."""
+    """Returns a top or bottom edge between two `corners`, with a title at each end."""
     middle = spread(left, [GAP, *right, GAP] if right else [], width - MARGINS, DASH)
     return [Span(corners[0] + "─", Style.FAINT), *middle, Span("─" + corners[1], Style.FAINT)]
 
 
 def boxed(line: Line, width: int, *, selected: bool = False, thumb: bool = False) -> Line:
+    """Returns `line` between two borders. `thumb` makes the right border part of the scroll bar."""
     inside = [Span("▌", Style.ACCENT) if selected else GAP, *fit(line, width - MARGINS), GAP]
     if selected:
         inside = tinted(inside, Backdrop.SELECTED)
@@ -24,7 +25,7 @@ def boxed(line: Line, width: int, *, selected: bool = False, thumb: bool = False
 
 
 def thumb_lines(top: int, height: int, total: int) -> range:
-    """Which of `height` lines carry the scroll bar's thumb; none if everything is in view."""
+    """Returns which of `height` lines carry the scroll bar's thumb: none if all is in view."""
     if total <= height or height <= 0:
         return range(0)
     size = max(1, height * height // total)
@@ -33,4 +34,5 @@ def thumb_lines(top: int, height: int, total: int) -> range:
 
 
 def key_hint(key: str, label: str, action: str = "") -> Line:
+    """Returns a key and its label, on which a click runs `action`."""
     return [Span(key, Style.KEY, action), Span(f" {label}", Style.PLAIN, action)]

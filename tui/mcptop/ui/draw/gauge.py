@@ -1,4 +1,4 @@
-"""Gauges of open fds against a limit, and the words for where they are heading."""
+"""Draws a process's open file descriptors against its limit, and the forecast of a leak."""
 
 from itertools import groupby
 
@@ -11,11 +11,15 @@ WARN_FROM, BAD_FROM = 0.6, 0.8
 
 
 def fullness(fds: Fds) -> float:
+    """Returns the share of the fd limit that is in use, or 0 if either number is unknown."""
     return fds.open / fds.limit if fds.open and fds.limit else 0.0
 
 
 def bar(share: float, width: int, style: Style | None = None) -> Line:
-    """Empty only at nothing and full only at the limit. Without a style it warms as it fills."""
+    """Returns a gauge that is empty only at 0 and full only at 1.
+
+    Without a `style`, the cells go from green to red as the gauge fills.
+    """
     filled = max(0, min(width, round(share * width)))
     if 0 < share < 1 and width > 1:
         filled = max(1, min(width - 1, filled))
@@ -36,12 +40,12 @@ def fd_count(fds: Fds) -> Span:
 
 
 def fd_limit(fds: Fds) -> Span:
-    """`/1024`, or `/~256` where the system does not tell and the limit is assumed."""
+    """Returns text such as `/1024`, or `/~256` if the limit is only assumed."""
     return Span(f"/{'~' if fds.limit_assumed else ''}{compact(fds.limit)}", Style.MUTED)
 
 
 def forecast(fds: Fds) -> str:
-    """`pipes +3/min: limit in 14 min`, or nothing while the count is steady."""
+    """Returns text such as `pipes +3/min: limit in 14 min`, or "" if the count is steady."""
     if fds.forecast is None:
         return ""
     rate, left = fds.forecast.per_minute, fds.forecast.seconds_to_limit
@@ -54,7 +58,7 @@ def forecast(fds: Fds) -> str:
 
 
 def compact(number: int | None) -> str:
-    """At most four cells."""
+    """Formats a number in at most four cells."""
     if number is None:
         return "?"
     if number < 10_000:

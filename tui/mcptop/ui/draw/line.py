@@ -1,4 +1,8 @@
-"""A line of the screen is a list of spans. Text is never parsed, so it cannot be markup."""
+"""Lines of styled text, and the functions that measure, cut, pad and wrap them.
+
+A line is a list of spans, and widths are in terminal cells. A span's text is never parsed, so text
+from a server cannot act as markup.
+"""
 
 import re
 from enum import IntEnum, auto
@@ -10,7 +14,10 @@ from mcptop.redaction import plain_text
 
 
 class Style(IntEnum):
-    """What a piece of text means. The palette decides how that looks."""
+    """The role of a piece of text. The palette gives each role its colour and weight.
+
+    KEY marks the name of a key, HOTKEY one underlined letter, and a CHIP has a filled background.
+    """
 
     PLAIN = auto()
     STRONG = auto()
@@ -29,6 +36,8 @@ class Style(IntEnum):
 
 
 class Backdrop(IntEnum):
+    """The tint behind a piece of text."""
+
     NONE = auto()
     SELECTED = auto()
     WARN = auto()
@@ -40,7 +49,7 @@ class Span(Struct, frozen=True, gc=False):
     text: str
     style: Style = Style.PLAIN
     action: str = ""
-    """The screen's action that a click runs."""
+    """The name of the screen's action that a click on this text runs."""
     backdrop: Backdrop = Backdrop.NONE
 
 
@@ -50,7 +59,8 @@ GAP = Span(" ")
 WIDE_GAP = Span("  ")
 DOT = Span(" · ", Style.MUTED)
 
-# ASCII and the glyphs that the screen is drawn with: measuring those is most of a frame's cost.
+# These characters, ASCII and the app's own glyphs, are one cell wide. Measuring them with Rich
+# would be most of a frame's cost.
 _NARROW = re.compile("[ -~·×–‖…←-↻⏎─-◯✓-✖]*").fullmatch
 
 
@@ -63,14 +73,16 @@ def width_of(line: Line) -> int:
 
 
 def clip(line: Line, width: int) -> Line:
-    """At most `width` cells, ending in an ellipsis if any were lost, and nothing unprintable."""
+    """Returns the line in at most `width` cells, with an ellipsis if cut, and all printable."""
     if not text_of(line).isprintable():
         line = [span if span.text.isprintable() else _printable(span) for span in line]
     if width_of(line) <= width:
         return line
+    if width <= 0:
+        return []
     clipped: Line = []
     room = width - 1
-    for span in line if width > 0 else ():
+    for span in line:
         cells = _cells(span.text)
         if cells > room:
             text = set_cell_size(span.text[: 4 * room], room) + "…"
@@ -81,7 +93,7 @@ def clip(line: Line, width: int) -> Line:
 
 
 def fit(line: Line, width: int) -> Line:
-    """Exactly `width` cells, aligned left."""
+    """Returns the line cut or padded on the right to exactly `width` cells."""
     text = text_of(line)
     if (missing := width - _cells(text)) < 0 or not text.isprintable():
         line = clip(line, width)
@@ -90,7 +102,7 @@ def fit(line: Line, width: int) -> Line:
 
 
 def spread(left: Line, right: Line, width: int, fill: Span = GAP) -> Line:
-    """`left` and `right` at either end of `width` cells. The left one gives way."""
+    """Returns `left` and `right` at the two ends of `width` cells. `left` is cut first."""
     right = clip(right, width)
     room = width - width_of(right)
     left = clip(left, room - 1 if right else room)
@@ -98,7 +110,7 @@ def spread(left: Line, right: Line, width: int, fill: Span = GAP) -> Line:
 
 
 def joined(parts: list[Line], separator: Span = DOT) -> Line:
-    """The parts that are not empty, with `separator` between them."""
+    """Returns the parts that are not empty, with `separator` between them."""
     line: Line = []
     for part in filter(None, parts):
         line += [separator, *part] if line else part
@@ -106,38 +118,39 @@ def joined(parts: list[Line], separator: Span = DOT) -> Line:
 
 
 def tinted(line: Line, backdrop: Backdrop, action: str = "") -> Line:
+    """Returns the line on `backdrop`, and gives `action` to each span that has no action."""
     return [Span(span.text, span.style, span.action or action, backdrop) for span in line]
 
 
 def wrap(text: str, width: int, style: Style = Style.PLAIN) -> list[Line]:
-    """Break between words, or inside one that is longer than a line."""
+    """Returns a paragraph as lines of one span each, with runs of whitespace collapsed."""
     width = max(width, 2)
-    lines = [""]
-    for word in _printable(Span(text)).text.split():
-        if lines[-1] and _cells(lines[-1]) + 1 + _cells(word) <= width:
-            lines[-1] += " " + word
-        elif lines[-1]:
-            lines += chop_cells(word, width)
-        else:
-            lines[-1:] = chop_cells(word, width)
-    return [[Span(line, style)] for line in lines]
+    words = " ".join(_printable(Span(text)).text.split())
+    return [[Span(text_of(line).rstrip(), style)] for line in _break([Span(words)], width, width)]
 
 
 def flow(line: Line, width: int, indent: int) -> list[Line]:
-    """Like `wrap`, for a line of several styles. Lines after the first are indented."""
+    """Wraps a line of several styles, and indents the lines after the first."""
     if width_of(line) <= width or width < indent + 8:
         return [line]
+    lines = _break(line, width - 1, width - indent, indent)
+    return [[*each[:-1], Span(each[-1].text.rstrip(), each[-1].style)] for each in lines if each]
+
+
+def _break(line: Line, width: int, longest_word: int, indent: int = 0) -> list[Line]:
+    """Breaks a line between words at `width` cells, and inside words beyond `longest_word`."""
     lines: list[Line] = [[]]
     for span in line:
         for word in re.findall(r"\S+ *| +", span.text):
-            for piece in chop_cells(word, width - indent):
-                if piece.strip() and width_of(lines[-1]) + _cells(piece.rstrip()) >= width:
+            for piece in chop_cells(word, longest_word):
+                if piece.strip() and width_of(lines[-1]) + _cells(piece.rstrip()) > width:
                     lines.append([Span(" " * indent)])
                 lines[-1].append(Span(piece, span.style))
-    return [[*line[:-1], Span(line[-1].text.rstrip(), line[-1].style)] for line in lines if line]
+    return lines
 
 
 def action_at(line: Line, x: int) -> str:
+    """Returns the action of the span that covers cell `x`, or ""."""
     for span in line:
         x -= _cells(span.text)
         if x < 0:
@@ -150,5 +163,6 @@ def _cells(text: str) -> int:
 
 
 def _printable(span: Span) -> Span:
+    """Returns the span without escape sequences, and with spaces for other control characters."""
     text = "".join(char if char.isprintable() else " " for char in plain_text(span.text))
     return Span(text, span.style, span.action, span.backdrop)

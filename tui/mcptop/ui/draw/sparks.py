@@ -1,7 +1,6 @@
-"""The sparklines of the rows, which share one span of time and one scale."""
+"""The fd and memory sparklines in the rows of the Servers tab."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import floor
 from operator import attrgetter
 
@@ -13,11 +12,13 @@ from mcptop.ui.recent_samples import SPAN, Key, RecentSamples
 
 SPANS = (60, 120, SPAN)
 LEAST_TOPS = {"fds": 200, "footprint": 200_000_000}
-"""So that a server which holds little does not look full."""
+"""Each figure's scale reaches at least this high, so that a small server does not look full."""
 RISE = 1.25
 
 
 class Sparks:
+    """Draws one frame's sparklines, which all share a span of time and a scale for each figure."""
+
     def __init__(self, samples: RecentSamples, status: Status) -> None:
         self._samples, self._now = samples, status.time
         starts = [each.started for server in status.servers for each in server.generations[:1]]
@@ -31,10 +32,12 @@ class Sparks:
         }
 
     def draw(self, key: Key, figure: str, width: int) -> Span:
-        # Its cells are fixed in time, so that a row at rest is not painted again.
+        """Returns the sparkline of a server's or process's `figure`, "fds" or "footprint"."""
+        # The cells' boundaries are fixed in time, so that an idle row is not repainted.
         step = self._span / width
         until = (floor(self._now / step) + 1) * step
-        return _sparkline(self._points(key), figure, until, self._span, width, self._tops[figure])
+        values = columns(self._points(key), figure, until - self._span, until, width)
+        return sparkline(values, self._tops[figure], Style.WARN if _rises(values) else Style.MUTED)
 
     def _points(self, key: Key) -> tuple[Point, ...]:
         if key not in self._known:
@@ -43,15 +46,10 @@ class Sparks:
         return self._known[key]
 
 
-@lru_cache(maxsize=256)
-def _sparkline(
-    points: tuple[Point, ...], figure: str, until: float, span: int, width: int, top: float
-) -> Span:
-    values = columns(points, figure, until - span, until, width)
-    return sparkline(values, top, Style.WARN if _rises(values) else Style.MUTED)
-
-
 def _rises(values: Sequence[float]) -> bool:
-    """In its last two steps at least: one step up is a start, or a cache that has filled."""
+    """True if the values rose in both of the last two steps, and by over a quarter in all.
+
+    A single step up is usually only a start, or a cache that has filled.
+    """
     first, second, third = values[-3:]
     return 0 < first < second < third and third > RISE * next(filter(None, values))

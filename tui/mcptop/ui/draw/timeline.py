@@ -1,7 +1,7 @@
-"""Timelines: lives and their ends drawn along a window of time.
+"""Draws the lifetimes of processes along an axis of time, one line for each timeline.
 
-Crashes are never hidden: they win over everything else in a cell, and a cell that holds several
-shows how many.
+A crash is never hidden: its mark wins over everything else in a cell, and a cell with several
+crashes shows their number.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,6 +28,8 @@ LEVELS = "▁▂▃▄▅▆▇"
 
 
 class Life(Struct, frozen=True, gc=False):
+    """The times at which one run of a server started, became ready and ended."""
+
     started: float
     ready: float | None
     ended: float | None = None
@@ -35,20 +37,25 @@ class Life(Struct, frozen=True, gc=False):
 
 
 class Axis(Struct, frozen=True):
+    """Maps times to `width` cells, the first of which begins at `start`."""
+
     start: float
     step: float
-    """Seconds a cell."""
+    """The number of seconds that one cell covers."""
     width: int
 
     @classmethod
     def ending(cls, now: float, window: float, width: int) -> "Axis":
-        """Its cells are fixed in time, so marks move left together instead of jittering."""
+        """Returns an axis for the `window` seconds up to `now`.
+
+        The cells' boundaries are fixed in time, so marks move left together instead of jittering.
+        """
         step = window / max(width, 1)
         return cls((floor(now / step) + 1 - width) * step, step, width)
 
     @classmethod
     def around(cls, lives: Sequence[Life], now: float, width: int) -> "Axis":
-        """Spends its cells on the ends: a long quiet first life is cut short."""
+        """Returns an axis that covers the lives' ends, cutting a long first life short."""
         ends = [life.ended for life in lives if life.ended is not None]
         last = max(ends) if ends and len(ends) == len(lives) else now
         start = min((life.started for life in lives), default=now)
@@ -57,12 +64,16 @@ class Axis(Struct, frozen=True):
         return cls(start, max(last - start, 0.5) / max(width - 0.5, 0.5), width)
 
     def cell(self, time: float) -> int:
-        """Negative before the start. What lies past the end counts as the last cell."""
+        """Returns a time's cell: negative before the start, and the last cell after the end."""
         return min(floor((time - self.start) / self.step), self.width - 1)
 
 
 def choose_window(now: float, crashes: Iterable[float], oldest: float, usual: float) -> int:
-    """The shortest window that holds the recent crashes, or else the older ones or all lives."""
+    """Returns the shortest of `WINDOWS` that covers the crashes of the last five minutes.
+
+    With no such crash the window covers the older crashes. With no crash at all it reaches back to
+    `oldest`, but by at most `usual` seconds.
+    """
     ages = [now - crash for crash in crashes]
     recent = [age for age in ages if age <= USUAL_WINDOW]
     if recent:
@@ -78,7 +89,10 @@ def window_label(window: int, width: int) -> str:
 
 
 def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) -> Line:
-    """`blocked_since` is when an open breaker began to keep the server down."""
+    """Returns one timeline with all of `lives` on it.
+
+    `blocked_since` is the time from which an open circuit breaker has kept the server down.
+    """
     cells = [NOTHING] * axis.width
 
     def paint(first: int, last: int, cell: Cell) -> None:
@@ -102,11 +116,13 @@ def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) 
 
 
 def crash_mark(crashes: int) -> Cell:
-    return CRASH if crashes == 1 else str(crashes) if crashes < 10 else "+", Style.ALARM
+    """Returns the cell for this many crashes: a cross, a digit, or a plus for ten or more."""
+    mark = str(crashes) if crashes < 10 else "+"
+    return (CRASH if crashes == 1 else mark), Style.ALARM
 
 
 def pile(lives: Iterable[Life], axis: Axis) -> Line:
-    """How many were alive at each moment, as a bar chart: a pile-up is a staircase."""
+    """Returns a bar chart of how many lives overlap in each cell, so a leak looks like stairs."""
     steps = [0] * (axis.width + 1)
     for life in lives:
         first = max(axis.cell(life.started), 0)

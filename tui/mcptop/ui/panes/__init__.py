@@ -1,1 +1,1 @@
-"""What the detail pane says about the selected row."""
+"""The panes of the lower box, each of which describes one aspect of the selected row."""

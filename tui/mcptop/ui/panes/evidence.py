@@ -1,4 +1,8 @@
-"""The Evidence pane: why the census takes these processes for servers, and judges them so."""
+"""The Evidence pane: why the census took some processes for a server, and gave its verdict.
+
+The census is the scan of the machine for MCP servers. A copy is one process tree of a server, and
+its verdict is live, superseded or orphan.
+"""
 
 from collections.abc import Sequence
 
@@ -12,6 +16,7 @@ MAX_REASONS = 8
 
 
 def evidence_page(copies: Sequence[Copy], width: int) -> Page:
+    """Returns the evidence for `copies`, grouped by verdict, with the live copies last."""
     groups: dict[tuple[Verdict, bool], list[Copy]] = {}
     for copy in copies:
         groups.setdefault((copy.verdict, copy.doubt is not None), []).append(copy)
@@ -22,7 +27,7 @@ def evidence_page(copies: Sequence[Copy], width: int) -> Page:
 
 
 def finding_lines(finding: Finding, summary: bool, advice: bool, width: int) -> list[Line]:
-    """Whichever of its words the finding's row has no room for."""
+    """Returns the finding's summary and its advice, each only if its flag is set."""
     return [
         *(wrap(finding.summary, width, Style.STRONG) if summary else ()),
         *(_item("→ ", finding.advice, width, Style.PLAIN) if advice else ()),
@@ -56,6 +61,7 @@ def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:
 
 
 def _item(bullet: str, text: str, width: int, style: Style) -> list[Line]:
+    """Returns `text` wrapped, with a hanging indent after `bullet`."""
     return [
         [Span(" " * len(bullet) if index else bullet, Style.ACCENT), *line]
         for index, line in enumerate(wrap(text, width - len(bullet), style))

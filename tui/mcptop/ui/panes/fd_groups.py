@@ -1,4 +1,9 @@
-"""One process's fds by name, as lines: those that are alike together, and the new ones first."""
+"""Lists one process's file descriptors by name, with similar names bundled into one line.
+
+The supervisor reports fds in groups that share a name. A bundle joins groups whose names differ
+only in their numbers, or that are files in one folder. Fds that were opened since a mark count as
+new, and the bundles with the most new fds come first.
+"""
 
 import os
 import re
@@ -11,13 +16,14 @@ from mcptop.control.details import FdGroup
 from mcptop.ui.draw.line import Line, Span, Style, flow, width_of
 
 ALIKE, CROWD = 3, 8
-"""So many names that differ only in their numbers, or so many files in a folder, are one line."""
+"""A bundle takes at least `ALIKE` names that differ in their numbers, or `CROWD` files in a folder.
+"""
 MAX_LINES, MAX_MEMBERS, MAX_NUMBERS = 200, 20, 3
 NAME_COLUMN = 21
 _NUMBER = re.compile(r"\b[0-9a-f][0-9a-f-]{7,}\b|\d+")
 
 Mark = Collection[tuple[int, str]]
-"""Each fd that was open, with its name."""
+"""A mark records the number and name of each fd that was open at one moment."""
 
 
 class Bundle(Struct, frozen=True):
@@ -50,7 +56,7 @@ def bundles_of(groups: Sequence[FdGroup], mark: Mark) -> list[Bundle]:
 
 
 def bundle_lines(bundles: Sequence[Bundle], width: int, *, whole: bool) -> list[Line]:
-    """If `whole`, no name is cut, and a bundle lists some of its members."""
+    """Returns a line for each bundle. With `whole`, names wrap and members are listed too."""
     lines = []
     for bundle in bundles[:MAX_LINES]:
         fds = sorted(fd for group in bundle.members for fd in group.fds)
@@ -60,15 +66,17 @@ def bundle_lines(bundles: Sequence[Bundle], width: int, *, whole: bool) -> list[
             Span(f"{bundle.kind:<7}", Style.MUTED),
         ]
         lines += _named(head, bundle.name, fds, width, whole)
-        for group in bundle.members[-MAX_MEMBERS:] if whole and bundle.members[1:] else ():
-            lines += _named([Span(" " * (NAME_COLUMN + 2))], group.name, group.fds, width, whole)
+        if whole and len(bundle.members) > 1:
+            indent = [Span(" " * (NAME_COLUMN + 2))]
+            for group in bundle.members[-MAX_MEMBERS:]:
+                lines += _named(indent, group.name, group.fds, width, whole)
     if rest := bundles[MAX_LINES:]:
         lines.append([Span(f"{sum(bundle.total for bundle in rest):>7,} others", Style.MUTED)])
     return lines
 
 
 def _named(head: Line, name: str, fds: Sequence[int], width: int, whole: bool) -> list[Line]:
-    numbers = f"{fds[0]}…{fds[-1]}" if fds[MAX_NUMBERS:] else ", ".join(map(str, fds))
+    numbers = f"{fds[0]}…{fds[-1]}" if len(fds) > MAX_NUMBERS else ", ".join(map(str, fds))
     line = [*head, Span(name), Span(f"  fd {numbers}", Style.FAINT)]
     if whole:
         return flow(line, width, NAME_COLUMN)
@@ -85,7 +93,7 @@ def _gather(
     least: int,
     found: list[tuple[str, Sequence[FdGroup]]],
 ) -> list[FdGroup]:
-    """Adds to `found` what makes a bundle, and returns the rest."""
+    """Adds to `found` each set of `least` or more groups with one name. Returns the others."""
     alike = defaultdict[tuple[str, str], list[FdGroup]](list)
     for group in groups:
         alike[group.kind, name_of(group)].append(group)
@@ -105,5 +113,5 @@ def _folder(group: FdGroup) -> str:
 
 
 def _lasting(name: str) -> str:
-    """Without what changes while it stays open: a state, and who holds the other end."""
+    """Returns an fd's name without the parts that can change: its state and its peer."""
     return name.partition(", other end")[0].partition(" (")[0]

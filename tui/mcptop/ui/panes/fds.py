@@ -1,4 +1,4 @@
-"""Each process's fds against its own limit, by type, with its forecast."""
+"""Draws each process's open fds against its limit, split by type, with any forecast of a leak."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -15,20 +15,22 @@ LABEL_WIDTH = 10
 
 
 class Owner(NamedTuple):
+    """A process that holds fds."""
+
     pid: int
     name: str
     fds: Fds
 
 
 def owners_of(processes: Iterable[Process]) -> list[Owner]:
-    """The fullest first. A zombie holds none."""
+    """Returns the processes nearest to their fd limit first, without zombies, which hold none."""
     living = (process for process in processes if process.state != "zombie")
     fullest = sorted(living, key=lambda p: (-fullness(p.fds), -(p.fds.open or 0)))
     return [Owner(p.pid, f"{p.pid} {short_command(p.command)}", p.fds) for p in fullest]
 
 
 def owners_page(owners: Sequence[Owner], width: int, names: Mapping[int, list[Line]]) -> Page:
-    """The lines that `names` has for a pid take the place of its bars by type."""
+    """Returns a block for each process. Lines in `names` replace that pid's bars by type."""
     if not owners:
         return note("No process is running, so no fd is open.", width)
     lines: list[Line] = []
@@ -41,6 +43,7 @@ def owners_page(owners: Sequence[Owner], width: int, names: Mapping[int, list[Li
 
 
 def _types(fds: Fds) -> list[Line]:
+    """Returns a line with the forecast and each type's count, unless it would add nothing."""
     kinds = sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0]))
     tally = [Span(", ".join(count(number, kind) for kind, number in kinds), Style.MUTED)]
     rise = [Span(f"↑ {forecast(fds)}", Style.WARN)] if fds.forecast else []
@@ -48,6 +51,7 @@ def _types(fds: Fds) -> list[Line]:
 
 
 def _block(name: str, fds: Fds, width: int) -> list[Line]:
+    """Returns a gauge of all the process's fds, and under it a bar for each type."""
     if fds.open is None:
         return [[Span(name, Style.STRONG), Span("  the system does not tell its fds", Style.MUTED)]]
     limit = " of an unknown limit" if fds.limit is None else f" of {fds.limit:,}"
@@ -65,8 +69,8 @@ def _block(name: str, fds: Fds, width: int) -> list[Line]:
         label = fit([Span(f"  {kind}", Style.MUTED)], LABEL_WIDTH)
         lines.append([*label, *fit(shares, width), Span(f"{number:>6,}")])
     if fds.forecast:
+        # The forecast follows the bar of the type that rises, or else the first bar.
         rising = (line for line in lines[1:] if line[0].text.strip() == fds.forecast.fd_type)
-        next(rising, lines[min(1, len(lines) - 1)]).extend(
-            [GAP, Span(f"↑ {forecast(fds)}", Style.WARN)]
-        )
+        line = next(rising, lines[min(1, len(lines) - 1)])
+        line += [GAP, Span(f"↑ {forecast(fds)}", Style.WARN)]
     return lines

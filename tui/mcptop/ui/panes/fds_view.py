@@ -1,4 +1,4 @@
-"""The Fds pane: the gauges of the selected processes, and under each what its fds are."""
+"""The Fds pane: a gauge for each selected process, and under it the names of its open fds."""
 
 import time
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,7 @@ from mcptop.ui.panes import subject
 from mcptop.ui.panes.fd_groups import Bundle, Mark, bundle_lines, bundles_of, mark_of
 from mcptop.ui.panes.fds import Owner, owners_page
 from mcptop.ui.panes.page import Page
-from mcptop.ui.panes.view import PaneKey, PaneView
+from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView
 from mcptop.ui.tree.outline import Row
 
 MAX_NAMED, MAX_MARKS = 12, 256
@@ -19,14 +19,18 @@ PAUSE = 1.0
 
 
 class FdsView(PaneView):
-    """A process is marked when it is first seen, so that a leak shows with no key pressed."""
+    """Highlights the fds that were opened since a mark, which records what was open.
 
-    def __init__(self) -> None:
-        super().__init__()
+    Each process is marked when it is first seen, so a leak shows without a key press.
+    """
+
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._named: dict[int, ProcessFds] = {}
         self._bundles: dict[int, list[Bundle]] = {}
         self._marks: dict[str, tuple[float, Mark]] = {}
-        """By identity, the oldest first."""
+        """The time and content of each process's mark, by its identity, least recently seen first.
+        """
 
     def page(self, row: Row, width: int) -> Page:
         if (owners := subject.fd_owners(row)) is None:
@@ -50,7 +54,7 @@ class FdsView(PaneView):
             Span(f" since {since}", Style.MUTED),
         ]
 
-    def own_keys(self) -> Sequence[PaneKey]:
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
         return [PaneKey("m", "mark fds", self._mark)]
 
     def wants(self) -> Hashable:
@@ -59,7 +63,7 @@ class FdsView(PaneView):
 
     async def follow(self) -> None:
         def stamp() -> object:
-            # A peer can hang up with no count changing. Whoever has zoomed in is looking for that.
+            # A peer can hang up without changing any count, so a zoomed pane also polls every 3 s.
             counts = [(owner.fds.open, owner.fds.by_type) for owner in self._owners()]
             return counts, self.focused and self.readings.status.time // 3
 
@@ -76,17 +80,16 @@ class FdsView(PaneView):
         self._bundles = {}
         for process in reply.processes:
             marked = self._marks.pop(process.identity, None)
-            _, mark = self._marks[process.identity] = marked or (
-                time.time(),
-                mark_of(process.groups),
-            )
-            self._bundles[process.pid] = bundles_of(process.groups, mark)
+            marked = marked or (time.time(), mark_of(process.groups))
+            self._marks[process.identity] = marked
+            self._bundles[process.pid] = bundles_of(process.groups, marked[1])
         for identity in list(self._marks)[:-MAX_MARKS]:
             del self._marks[identity]
 
     def _mark(self) -> None:
+        """Replaces the marks of the processes in view with what they have open now."""
         for process in self._named.values():
             del self._marks[process.identity]
         self._take(messages.NamedFds(processes=tuple(self._named.values())))
         if self._named:
-            self.host.say("Marked. Fds that are opened from now on show with a +.")
+            self.screen.say("Marked. Fds that are opened from now on show with a +.")

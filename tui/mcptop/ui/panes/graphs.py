@@ -1,4 +1,8 @@
-"""The Graphs pane: a server's memory, fds, CPU and calls over time, with crashes and sleeps."""
+"""The Graphs pane: a server's memory, fds, CPU and calls over time, with crashes and sleeps.
+
+The points come from the supervisor's history database. In windows of up to five minutes, the app's
+own finer samples replace the newest points.
+"""
 
 import time
 from collections import defaultdict
@@ -14,7 +18,7 @@ from mcptop.ui.draw.chart import bars, merged, round_top
 from mcptop.ui.draw.gauge import compact
 from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, fit, joined, spread
 from mcptop.ui.draw.timeline import CRASH, Axis
-from mcptop.ui.panes.view import Drawn, PaneKey, PaneView
+from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
 from mcptop.ui.recent_samples import SPAN, point_of, server_processes
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes
@@ -22,13 +26,15 @@ from mcptop.units import count, format_bytes
 MINUTE = 60
 WINDOWS = {MINUTE: "1 min", SPAN: "5 min", 3600: "hour", 86400: "day", 7 * 86400: "week"}
 TIME_FORMS = {MINUTE: "%H:%M:%S", 86400: "%a %H:%M", 7 * 86400: "%b %d"}
-ASKS_A_WINDOW = 240
+POLLS_PER_WINDOW = 240
 SLEEP = "◌"
 SCALE_WIDTH, NAME_WIDTH = 7, 17
 SIDE_BY_SIDE = 140
 
 
 class Figure(Struct, frozen=True):
+    """One of the four charts. `field` names an attribute of `Point`, and `text` formats it."""
+
     title: str
     field: str
     style: Style
@@ -45,24 +51,26 @@ FIGURES = (
 
 
 class Series(Struct, frozen=True):
+    """The data for `span` seconds up to `now`. `step` is the history's seconds for each point."""
+
     points: list[Point]
     marks: list[Mark]
     step: int
     now: float
     span: int
     per_minute: float = 0.0
-    """The calls of the last minute, which a long step of the history levels out."""
+    """The calls of the last minute, a peak that a long step of the history would average away."""
 
 
 class GraphsView(PaneView):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._chosen: int | None = None
         self._past: tuple[Hashable, messages.Past] | None = None
 
     @property
     def span(self) -> int:
-        """Until the user chooses, a server in its first minute is not drawn as a sliver."""
+        """Returns the window in seconds. The default is 5 minutes, or 1 for a new server."""
         if self._chosen:
             return self._chosen
         node = self.row.within(ServerNode) if self.row else None
@@ -70,10 +78,10 @@ class GraphsView(PaneView):
         is_new = first and first.number == 1 and self.readings.status.time - first.started < MINUTE
         return MINUTE if is_new else SPAN
 
-    def own_keys(self) -> Sequence[PaneKey]:
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
         return (
-            PaneKey("w", "window", lambda: self._turn(1)),
-            PaneKey("W", "window before", lambda: self._turn(-1), in_bar=False),
+            PaneKey("w", "window", lambda: self._cycle_window(1)),
+            PaneKey("W", "window before", lambda: self._cycle_window(-1), in_bar=False),
         )
 
     def wants(self) -> Hashable:
@@ -86,8 +94,8 @@ class GraphsView(PaneView):
             self._past = about, past
 
         def stamp() -> float:
-            # A short window goes on with what the app sees.
-            return self.span > SPAN and self.readings.status.time * ASKS_A_WINDOW // self.span
+            # A short window is fetched once, and then continues with the app's own samples.
+            return self.span > SPAN and self.readings.status.time * POLLS_PER_WINDOW // self.span
 
         await self.poll(lambda: request, messages.Past, take, stamp)
 
@@ -103,11 +111,12 @@ class GraphsView(PaneView):
         lines += draw(series, node.server, width, height - len(lines))
         return Drawn(lines[:height])
 
-    def _turn(self, step: int) -> None:
+    def _cycle_window(self, step: int) -> None:
         spans = list(WINDOWS)
         self._chosen = spans[(spans.index(self.span) + step) % len(spans)]
 
     def _series(self, server: Server, past: messages.Past | None) -> Series:
+        """Merges the history's points and marks with what the app has seen itself."""
         now, samples = self.readings.status.time, self.readings.samples
         points = list(past.points) if past else []
         seen = samples.seen(server.name, now)
@@ -142,7 +151,7 @@ class GraphsView(PaneView):
 
 
 def _stacked(series: Series, server: Server, width: int, height: int) -> list[Line]:
-    """One above another, on one axis."""
+    """Returns the charts one above another, over one time axis."""
     axis = Axis.ending(series.now, series.span, max(width - NAME_WIDTH - SCALE_WIDTH - 1, 1))
     each, spare = divmod(max(height - 1, len(FIGURES)), len(FIGURES))
     lines = []
@@ -181,7 +190,7 @@ def _latest(figure: Figure, series: Series, server: Server) -> str:
 
 
 def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[list[Line], str]:
-    """Its lines, each behind its scale, and its peak."""
+    """Returns a chart's lines with the scale on their left, and its peak as text."""
     styles = [figure.style] * axis.width
     if figure.field == "calls":
         values = _per_minute(series, "calls", axis)
@@ -207,14 +216,16 @@ def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[lis
 
 
 def _first_within(points: Sequence[Point], start: float) -> int:
-    """The last one before the start still holds there."""
+    """Returns the index of the last point at or before `start`, which is still valid then."""
     return max(sum(point.time <= start for point in points) - 1, 0)
 
 
 def _per_minute(series: Series, field: str, axis: Axis) -> list[float]:
-    """Counted over whole steps of the history, since a part of one would look like a burst.
+    """Returns the rate of calls or errors for each cell of the axis.
 
-    The step that is not over yet would look like a lull, so the one before fills it up.
+    Rates are taken over whole steps of the history, since part of a step would look like a burst.
+    The unfinished step would look like a lull, so its calls are topped up at the previous step's
+    rate.
     """
     period = ceil(axis.step / series.step) * series.step
     sums: defaultdict[float, float] = defaultdict(float)
@@ -228,9 +239,9 @@ def _per_minute(series: Series, field: str, axis: Axis) -> list[float]:
 
 
 def _time_line(series: Series, axis: Axis) -> Line:
-    """The marks, and what times there is room for between them."""
+    """Returns the time axis: marks for crashes and sleeps, and the time labels that fit."""
     cells = [("╌", Style.FAINT)] * axis.width
-    # A count, as in a lane, would read as one of the times. The heading has the sum.
+    # A digit for several crashes would look like part of a time, so the heading has the count.
     crashes = {axis.cell(m.time) for m in series.marks if m.cause == Cause.CRASHED}
     for mark in series.marks:
         at = axis.cell(mark.time)

@@ -1,4 +1,7 @@
-"""The Info pane: a process's whole command and its context, and where its server comes from."""
+"""The Info pane: a process's full command and context, and where its server is defined.
+
+The pane also sets the server's `watch`, the files whose saving restarts the server.
+"""
 
 import shlex
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,7 +14,7 @@ from mcptop.ui.draw.badges import age, client_name
 from mcptop.ui.draw.line import Line, Span, Style, flow, joined, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.subject import UNFOLD
-from mcptop.ui.panes.view import PaneKey, PaneView
+from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
@@ -25,12 +28,13 @@ WATCH_KEY = "d"
 
 
 class InfoView(PaneView):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._answer: tuple[Hashable, messages.Info] = None, messages.Info()
 
     @property
     def _info(self) -> messages.Info:
+        """Returns the supervisor's last reply, unless that was about another selection."""
         about, info = self._answer
         return info if about == self.wants() else messages.Info()
 
@@ -43,6 +47,7 @@ class InfoView(PaneView):
         return Page(lines)
 
     def _facts(self, row: Row) -> Iterator[tuple[str, Line]]:
+        """Yields a label and a value for each fact that is known about the row."""
         details, origin, node = self._info.process, self._info.origin, row.within(ServerNode)
         process = self._process()
         if details is not None:
@@ -50,19 +55,20 @@ class InfoView(PaneView):
         elif process is None:
             yield "process", [Span("none is running", Style.MUTED)]
         elif process.state == "zombie":
-            # The supervisor has no details of one.
+            # The supervisor has no details of a zombie.
             fate = f"it has ended, and {process.ppid} has not waited for it"
             parts = Span(str(process.pid), Style.STRONG), Span("zombie", Style.WARN), Span(fate)
             yield "process", joined([[part] for part in parts])
         if origin is not None:
             yield "defined", [Span(origin.defined_in)]
-        if cwd := details.cwd if details else origin and origin.cwd:
+        cwd = details.cwd if details else origin and origin.cwd
+        if cwd:
             yield "cwd", [Span(cwd)]
         known = details or process or (node and node.server)
         if known and known.command:
             yield "command", [Span(known.command, Style.STRONG)]
         if origin is not None:
-            yield "watch", _watch(origin, self.host.feed.client.read_only)
+            yield "watch", _watch(origin, self.screen.feed.client.read_only)
         clients = list(self._clients(node)) if node else []
         for index, client in enumerate(clients[:MAX_CLIENTS]):
             place = "".join(f" {part}" for part in (client.terminal, client.cwd) if part)
@@ -73,11 +79,12 @@ class InfoView(PaneView):
             yield "env", [Span(" ".join(details.variables)), Span(" (names only)", Style.MUTED)]
 
     def _clients(self, node: ServerNode) -> Iterator[Client]:
+        """Returns the clients of the selected generation, or else of the whole server."""
         own = {g.instance for g in node.server.generations if g.number == self.generation}
         return (c for i in node.server.instances if not own or i.id in own for c in i.clients)
 
     def _process(self) -> Process | None:
-        """The selected one, or else the first of the newest generation."""
+        """Returns the selected process, or else the first process of the newest tree in the row."""
         if self.row is None:
             return None
         if selected := self.row.within(ProcessNode):
@@ -106,33 +113,33 @@ class InfoView(PaneView):
 
         await self.poll(lambda: request, messages.Info, take, stamp, PAUSE)
 
-    def own_keys(self) -> Sequence[PaneKey]:
-        if self.server is None or self.host.feed.client.read_only:
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
+        if self.server is None or self.screen.feed.client.read_only:
             return []
         return [PaneKey(WATCH_KEY, "restart on save", self._ask_what_to_watch)]
 
     def _ask_what_to_watch(self) -> None:
         server, origin, typed = self.server, self._info.origin, [""]
         if server is None or origin is None:
-            self.host.say(self.problem or "The supervisor has not answered yet.", Style.BAD)
+            self.screen.say(self.problem or "The supervisor has not answered yet.", Style.BAD)
             return
         default = "off" if origin.watch else shlex.quote(origin.code) if origin.code else ""
 
         def done(accepted: bool) -> None:
             if accepted and (text := typed[-1].strip() or default):
-                self.host.app.run_worker(self._set_watch(server, text))
+                self.screen.app.run_worker(self._set_watch(server, text))
 
         offer = f" Enter alone means {default}." if default else ""
         question = f"Which files restart {server}? Globs from {origin.cwd}.{offer}"
-        self.host.ask("watch: ", typed.append, done, question)
+        self.screen.ask("watch: ", typed.append, done, question)
 
     async def _set_watch(self, server: str, text: str) -> None:
         try:
             globs = () if text == "off" else tuple(shlex.split(text))
             command = messages.SetWatch(server=server, globs=globs)
-            self.host.say((await self.host.feed.client.ask(command, messages.Done)).message)
+            self.screen.say((await self.screen.feed.client.ask(command, messages.Done)).message)
         except (ValueError, NoSupervisor, RefusedError) as error:
-            self.host.say(f"watch was not set: {error}", Style.BAD)
+            self.screen.say(f"watch was not set: {error}", Style.BAD)
 
 
 def _state(details: ProcessDetails, now: float) -> Line:

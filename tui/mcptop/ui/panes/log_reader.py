@@ -1,7 +1,9 @@
-"""A reader's place in a log that keeps growing, and a search in it.
+"""Tracks the scroll position and the search in a log that keeps growing.
 
-At the end of the log it follows. Anywhere else it holds on to the lines that it had, so that not
-even a flood moves what is being read. Only the lines in view are ever wrapped.
+An entry is one line of the log, and wraps into one or more rows of the screen. Only entries near
+the view are wrapped. At the end of the log the reader follows new entries. Anywhere else it keeps
+showing its own copy, `entries`, while `latest` moves on, so not even a flood moves what the user is
+reading.
 """
 
 from bisect import bisect_left
@@ -12,7 +14,7 @@ from mcptop.ui.panes.log_text import Entry, Pattern, pattern_for, rows_of
 from mcptop.ui.panes.tracebacks import tracebacks
 
 Place = tuple[int, int]
-"""An entry's index, and one of its rows."""
+"""A place is the index of an entry, and the index of a row within that entry."""
 
 
 class LogReader:
@@ -23,10 +25,10 @@ class LogReader:
         self.query = ""
         self.matches: list[int] = []
         self.match: int | None = None
-        """The index of the entry that the search stands on."""
+        """The index of the entry that is the current match."""
         self._pattern: Pattern | None = None
         self._top: Place | None = None
-        """None while it follows."""
+        """The place at the top of the view, or None while the reader follows the end."""
         self._search_from: Place | None = None
 
     @property
@@ -35,7 +37,12 @@ class LogReader:
 
     @property
     def has_news(self) -> bool:
+        """True if entries have arrived that the reader has not taken yet."""
         return self.entries[-1:] != self.latest[-1:]
+
+    def resize(self, width: int, height: int, name_width: int) -> None:
+        """Sets the size of the view, and the width of the column of servers' names."""
+        self.width, self.height, self.name_width = width, max(height, 1), name_width
 
     def update(self, entries: Sequence[Entry]) -> None:
         self.latest = entries
@@ -56,10 +63,11 @@ class LogReader:
         self._catch_up()
 
     def begin_search(self) -> None:
+        """Remembers the place from which each edit of the query searches."""
         self._search_from = self._top
 
     def search(self, query: str) -> None:
-        """The first match from the top of the screen on, or else the nearest above."""
+        """Goes to the first match from the top of the view on, or else to the nearest above."""
         self.query, self._pattern = query, pattern_for(query)
         self._top, self.match = self._search_from, None
         self._find_matches()
@@ -73,7 +81,7 @@ class LogReader:
             self._top = None
 
     def next_match(self, step: int) -> None:
-        """Past either end it goes on from the other."""
+        """Goes to the next match, or with a `step` of -1 to the previous, wrapping around."""
         self._catch_up()
         if self.matches:
             in_view = self.in_view()
@@ -84,7 +92,7 @@ class LogReader:
             self._go_to(self.matches[at % len(self.matches)])
 
     def rows(self) -> tuple[list[Line], int | None]:
-        """Those in view, and which of them the search stands on."""
+        """Returns the rows in view, and the index of the current match's row among them."""
         (index, skipped), cursor = self._shown_top(), None
         rows: list[Line] = []
         while index < len(self.entries) and len(rows) < self.height:
@@ -95,11 +103,12 @@ class LogReader:
         return rows[: self.height], cursor
 
     def in_view(self) -> range:
+        """Returns the indexes of the entries that are at least partly in view."""
         top = self._shown_top()
         return range(top[0], min(self._step(top, self.height - 1)[0] + 1, len(self.entries)))
 
     def traceback(self) -> list[Entry]:
-        """The one that the search stands in, or else the last that begins before the view ends."""
+        """Returns the traceback around the current match, or else the last in or above the view."""
         in_view = self.in_view()
         at = self.match if self.match is not None and self.match in in_view else in_view.stop - 1
         sources: dict[tuple[str, int], list[int]] = {}
@@ -115,7 +124,7 @@ class LogReader:
         return [self.entries[index] for index in max(around or above, default=[])]
 
     def _catch_up(self) -> None:
-        """Takes the latest lines, unless the reader's place is no longer among them."""
+        """Takes the latest entries, unless the entry at the top has been dropped from them."""
         if self.entries is self.latest:
             return
         if self._top is not None:
@@ -127,6 +136,7 @@ class LogReader:
         self._find_matches()
 
     def _among_latest(self, index: int) -> int | None:
+        """Returns the index that an entry has in `latest`, or None if it has been dropped."""
         wanted = self.entries[index][:2]
         return next((at for at, entry in enumerate(self.latest) if entry[:2] == wanted), None)
 
@@ -147,15 +157,17 @@ class LogReader:
         if self._top is None:
             return self._last_top()
         index, row = self._top
-        # The width may have changed.
+        # After a resize the entry may have fewer rows than before.
         return min((index, min(row, len(self._rows(index)) - 1)), self._last_top())
 
     def _last_top(self) -> Place:
+        """Returns the place that is at the top when the view shows the end of the log."""
         return self._step((len(self.entries), 0), -self.height)
 
     def _step(self, place: Place, rows: int) -> Place:
-        """That many rows further, within the log."""
+        """Returns the place that is `rows` rows further on, but not outside the log."""
         index, row = place[0], place[1] + rows
+        # A jump to either end must not wrap every entry on the way.
         if abs(rows) > 100 * (len(self.entries) + self.height):
             return (0, 0) if rows < 0 else (len(self.entries), 0)
         while row < 0 and index > 0:

@@ -1,4 +1,4 @@
-"""Draws the lines of a log: whole, wrapped, with the time, and with what a search has found."""
+"""Draws a line of a log as wrapped rows, with its time and with search matches highlighted."""
 
 import re
 from collections.abc import Sequence
@@ -25,18 +25,18 @@ Pattern = re.Pattern[str]
 class Entry(NamedTuple):
     line: LogLine
     server: str = ""
-    """Only in a log of several."""
+    """The server's name, which is set only in a log that merges several servers."""
     begins: bool = False
-    """It is the first of its generation, after another's."""
+    """True if a divider precedes this line, because a new generation's output begins here."""
 
     @property
     def text(self) -> str:
-        """As it is searched, copied and paged."""
+        """Returns the line as it is searched, copied and sent to the pager."""
         return f"{self.server}: {self.line.text}" if self.server else self.line.text
 
 
 def entries_of(lines: Sequence[LogLine], generation: int | None) -> list[Entry]:
-    """With a generation, only its own."""
+    """Returns the entries of one generation, or with None all entries, with dividers."""
     if generation is not None:
         return [Entry(line) for line in lines if line.generation == generation]
     before = (None, *(line.generation for line in lines))
@@ -44,10 +44,11 @@ def entries_of(lines: Sequence[LogLine], generation: int | None) -> list[Entry]:
 
 
 def pattern_for(text: str) -> Pattern | None:
-    """The very text, in any case unless it has a capital."""
+    """Returns a pattern for the literal text, which ignores case unless the text has a capital."""
     return re.compile(re.escape(text), re.I if text == text.lower() else 0) if text else None
 
 
+# Scrolling counts each entry's rows several times a frame, which is ten times slower uncached.
 @lru_cache(maxsize=1024)
 def rows_of(entry: Entry, width: int, name_width: int, pattern: Pattern | None) -> list[Line]:
     line, rows = entry.line, []
@@ -72,6 +73,7 @@ def _pieces(text: str, room: int) -> list[str]:
 
 
 def _style_of(line: LogLine) -> Style:
+    """Returns a style by the line's log level, or else by words that suggest an error."""
     if line.level is not None:
         return LEVEL_STYLES.get(line.level, Style.BAD)
     is_alarming = not line.text.startswith(" ") and any(word in line.text for word in ALARMING)
@@ -79,6 +81,7 @@ def _style_of(line: LogLine) -> Style:
 
 
 def _marked(piece: str, found: list[tuple[int, int]], style: Style) -> Line:
+    """Returns `piece` with the ranges in `found` highlighted. A range may overhang the piece."""
     line, at = [], 0
     for start, stop in found:
         if stop > 0 and start < len(piece):

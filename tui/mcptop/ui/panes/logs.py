@@ -1,10 +1,9 @@
-"""The Stderr pane and the Logs tab: a log to scroll, search, copy from and open in a pager."""
+"""The Stderr pane and the Logs tab, whose logs can be scrolled, searched, copied and paged."""
 
 import os
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Hashable, Sequence
 from functools import partial
 
@@ -13,14 +12,12 @@ from textual.app import SuspendNotSupported
 from mcptop.control import messages
 from mcptop.control.status import LogLine
 from mcptop.ui.clipboard import copy_with_pbcopy
+from mcptop.ui.draw.badges import dated
 from mcptop.ui.draw.frame import thumb_lines
 from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, joined, wrap
-from mcptop.ui.panes import subject
 from mcptop.ui.panes.log_reader import LogReader
 from mcptop.ui.panes.log_text import Entry, entries_of
-from mcptop.ui.panes.page import Page
-from mcptop.ui.panes.view import Drawn, PaneKey, PaneView
-from mcptop.ui.tree.outline import Row
+from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
 from mcptop.units import count
 
 MERGED_LINES, SERVER_LINES, LEAST_LINES = 5000, 1000, 20
@@ -30,20 +27,24 @@ COMMAND_NOT_FOUND = 127
 
 
 class LogView(PaneView):
-    def __init__(self) -> None:
-        super().__init__()
+    """The scrolling, searching and copying of a log. A subclass supplies the entries."""
+
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self.reader = LogReader()
+        self._name_width = 0
 
     def entries(self) -> Sequence[Entry]:
-        """The same object for as long as nothing is new."""
+        """Returns the log's entries, as the same object for as long as nothing is new."""
         return ()
 
     def when_empty(self, width: int) -> Sequence[Line]:
+        """Returns the text that is shown in place of an empty log."""
         return ()
 
     def draw(self, width: int, height: int) -> Drawn:
         reader = self.reader
-        reader.width, reader.height = width, max(height, 1)
+        reader.resize(width, height, self._name_width)
         reader.update(self.entries())
         if not reader.entries:
             return Drawn(self.when_empty(width)[:height])
@@ -58,7 +59,7 @@ class LogView(PaneView):
         self.reader.move(lines)
 
     def leave(self) -> None:
-        # A small pane that stays on old lines passes them off as the latest.
+        # Back in the small pane, old lines would be mistaken for the latest, so follow again.
         if not self.reader.query:
             self.reader.follow()
 
@@ -75,8 +76,8 @@ class LogView(PaneView):
             parts.append([Span("new lines below", Style.INFO)])
         return joined(parts, WIDE_GAP)
 
-    def own_keys(self) -> Sequence[PaneKey]:
-        reader, focused = self.reader, self.focused
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
+        reader = self.reader
         keys = [PaneKey("/", "search", self._ask_for_search)] if focused else []
         if focused and reader.query:
             keys += [
@@ -98,7 +99,7 @@ class LogView(PaneView):
 
         self.reader.clear_search()
         self.reader.begin_search()
-        self.host.ask("/", typed, lambda kept: None if kept else typed(""))
+        self.screen.ask("/", typed, lambda accepted: None if accepted else typed(""))
 
     def _copy_traceback(self) -> None:
         reader = self.reader
@@ -113,34 +114,32 @@ class LogView(PaneView):
 
     def _copy(self, lines: list[str], what: str) -> None:
         if not lines:
-            self.host.say("The log is empty, so nothing was copied.", Style.WARN)
+            self.screen.say("The log is empty, so nothing was copied.", Style.WARN)
             return
         text, size = "".join(f"{line}\n" for line in lines), count(len(lines), "line")
         if copy_with_pbcopy(text):
-            self.host.say(f"Copied {what}: {size}.")
+            self.screen.say(f"Copied {what}: {size}.")
             return
-        # A terminal does not say whether it has obeyed.
-        self.host.app.copy_to_clipboard(text)
-        self.host.say(f"Asked the terminal to copy {what}: {size}.")
+        # A terminal does not report whether it has copied the text.
+        self.screen.app.copy_to_clipboard(text)
+        self.screen.say(f"Asked the terminal to copy {what}: {size}.")
 
     def _open_pager(self) -> None:
         pager = os.environ.get("PAGER") or "less"
-        text = "".join(f"{_dated(entry.line)} {entry.text}\n" for entry in self.reader.latest)
+        entries = self.reader.latest
+        text = "".join(f"{dated(e.line.time)} #{e.line.generation} {e.text}\n" for e in entries)
         try:
-            with self.host.app.suspend():
+            with self.screen.app.suspend():
                 code = _run_pager(pager, text)
         except SuspendNotSupported:
-            self.host.say("A pager needs a terminal of its own.", Style.BAD)
+            self.screen.say("A pager needs a terminal of its own.", Style.BAD)
             return
         if code == COMMAND_NOT_FOUND:
-            self.host.say(f"The pager `{pager}` was not found. Set PAGER to another.", Style.BAD)
-
-
-def _dated(line: LogLine) -> str:
-    return f"{time.strftime('%b %d %H:%M:%S', time.localtime(line.time))} #{line.generation}"
+            self.screen.say(f"The pager `{pager}` was not found. Set PAGER to another.", Style.BAD)
 
 
 def _run_pager(pager: str, text: str) -> int:
+    """Runs the user's pager on `text`, and returns its exit code."""
     # Ctrl+C in a pager ends its search, and must not end the app.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -153,16 +152,20 @@ def _run_pager(pager: str, text: str) -> int:
 
 
 class StderrView(LogView):
-    def __init__(self) -> None:
-        super().__init__()
+    """The log of the selected server, or of only the selected generation."""
+
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._lines: Sequence[LogLine] = ()
         self._entries: list[Entry] = []
 
-    def page(self, row: Row, width: int) -> Page:
-        return subject.stderr(row, self.readings, width)
-
     def when_empty(self, width: int) -> Sequence[Line]:
-        return self.page(self.row, width).body if self.row else ()
+        if self.server is None:
+            return wrap("This event is about no server.", width, Style.MUTED)
+        if self.server not in self.readings.stderr:
+            return ()
+        who = "This server" if self.generation is None else f"Generation #{self.generation}"
+        return wrap(f"{who} has written nothing to stderr that is still kept.", width, Style.MUTED)
 
     def rewind(self) -> None:
         self.reader, self._lines, self._entries = LogReader(), (), []
@@ -174,14 +177,14 @@ class StderrView(LogView):
 
     async def follow(self) -> None:
         if self.server:
-            await self.host.feed.follow_stderr(self.server)
+            await self.screen.feed.follow_stderr(self.server)
 
 
 class LogsView(LogView):
-    """Each server has its own share of the lines, so that a flood hides no other's."""
+    """All servers' logs, merged. Each server has a quota of lines, so a flood hides no other."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._by_server: dict[str, list[Entry]] = {}
         self._merged: list[Entry] = []
         self._supervisor: int | None = None
@@ -194,7 +197,7 @@ class LogsView(LogView):
         return wrap(self.problem or nothing, width, Style.MUTED)
 
     def rewind(self) -> None:
-        """It is about no row."""
+        """Does nothing, because the merged log does not depend on the selected row."""
 
     def wants(self) -> Hashable:
         return self.readings.status.supervisor.pid
@@ -208,7 +211,7 @@ class LogsView(LogView):
             return messages.GetAllLogs(after=seqs)
 
         def stamp() -> object:
-            return [(s.name, s.last_log) for s in self.host.feed.readings.status.servers]
+            return [(s.name, s.last_log) for s in self.screen.feed.readings.status.servers]
 
         await self.poll(request, messages.AllLogs, self._take, stamp, PAUSE)
 
@@ -223,4 +226,4 @@ class LogsView(LogView):
             del entries[:-share]
         merged = (entry for entries in self._by_server.values() for entry in entries)
         self._merged = sorted(merged, key=lambda entry: entry.line.time)
-        self.reader.name_width = min(max(map(len, self._by_server)), MAX_NAME_WIDTH) + 1
+        self._name_width = min(max(map(len, self._by_server)), MAX_NAME_WIDTH) + 1

@@ -1,4 +1,4 @@
-"""The shape of what a pane shows."""
+"""The content of a pane, before it is scrolled and framed."""
 
 from collections.abc import Hashable, Sequence
 
@@ -10,12 +10,14 @@ from mcptop.ui.draw.line import Line, Style, wrap
 class Page(Struct, frozen=True):
     body: Sequence[Line] = ()
     head: Sequence[Line] = ()
-    """Stays in place while the body scrolls."""
+    """These lines stay at the top while the body scrolls."""
     from_end: bool = False
-    """The newest is last, so that is where reading starts."""
+    """True if the pane opens scrolled to the end, where the newest lines are."""
     keys: Sequence[Hashable] = ()
-    """Makes rows selectable: what each line of the body stands for, or None for mere text."""
+    """If given, lines can be selected. Each line of the body has a key here, or None if mere text.
+    """
 
 
 def note(text: str, width: int) -> Page:
+    """Returns a page that has only one muted paragraph."""
     return Page(wrap(text, width, Style.MUTED))

@@ -1,14 +1,14 @@
-"""From the selected row to a title, and to the page that each pane shows for it."""
+"""Works out what the selected row is about, and builds the simpler panes' pages for that row."""
 
 from mcptop.control.machine import FindingKind
 from mcptop.ui.draw.badges import badge, dated
 from mcptop.ui.draw.line import Line, Span, Style, wrap
 from mcptop.ui.feed import Readings
+from mcptop.ui.panes.calls import calls_page
 from mcptop.ui.panes.evidence import evidence_page, finding_lines
 from mcptop.ui.panes.fds import Owner, owners_of, owners_page
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.timeline import copy_lanes, generation_lanes
-from mcptop.ui.panes.traffic import calls_page, stderr_page
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.events import EventNode
 from mcptop.ui.tree.machine import FindingNode, HostNode, HostServerNode
@@ -20,7 +20,7 @@ UNFOLD = "Unfold this row with → and select one of them."
 
 
 def origin(row: Row | None) -> tuple[str | None, int | None]:
-    """The supervised server and the generation that a row is about, where it has them."""
+    """Returns the name of the row's supervised server and its generation, each possibly None."""
     if row and (event := row.within(EventNode)):
         return event.event.server, event.event.generation
     if row and (server := row.within(ServerNode)):
@@ -30,6 +30,7 @@ def origin(row: Row | None) -> tuple[str | None, int | None]:
 
 
 def title(row: Row, whole_server: bool = False) -> Line:
+    """Returns the row's name for a pane's top edge. `whole_server` leaves the generation out."""
     if copies := row.within(CopiesNode):
         return [Span(copies.name, Style.STRONG)]
     server, generation = origin(row)
@@ -51,15 +52,8 @@ def timeline(row: Row, readings: Readings, width: int) -> Page:
     return copy_lanes(node.copies, ended, looping, readings.machine.time, width)
 
 
-def stderr(row: Row, readings: Readings, width: int) -> Page:
-    server, generation = origin(row)
-    if server is None:
-        return note("This event is about no server.", width)
-    return stderr_page(readings.stderr.get(server), generation, width)
-
-
 def fd_owners(row: Row) -> list[Owner] | None:
-    """None for a row that stands for no processes."""
+    """Returns the processes whose fds the row covers, or None for a row that has no processes."""
     if process := row.within(ProcessNode):
         return owners_of([process.process])
     if server := row.within(ServerNode):
@@ -91,7 +85,7 @@ def evidence(row: Row, readings: Readings, width: int) -> Page:
         return note("Its servers run behind mcptop. They are on the Servers tab: press 1.", width)
     if not isinstance(node, FindingNode):
         return evidence_page(node.copies, width)
-    # These two findings are about a gauge and a timeline: that is their evidence.
+    # For these two kinds of finding, the fd gauges or the timeline are the evidence.
     if node.finding.kind == FindingKind.FD_PRESSURE:
         shown = fds(row, readings, width)
     elif node.finding.kind == FindingKind.CRASH_LOOP:

@@ -1,4 +1,4 @@
-"""Every pane, once: the title bar, the keys, the help and what is fetched all follow this table."""
+"""The table of panes, from which the title bar, the hotkeys and the help are made."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -11,12 +11,15 @@ from mcptop.ui.panes.graphs import GraphsView
 from mcptop.ui.panes.info import InfoView
 from mcptop.ui.panes.logs import LogsView, StderrView
 from mcptop.ui.panes.tools import ToolsView
-from mcptop.ui.panes.view import PaneView, plain
+from mcptop.ui.panes.view import PaneScreen, PaneView, plain
 from mcptop.ui.tab import Tab
 
 
 class Pane(StrEnum):
-    """A tab shows its panes in this order, and opens with the first."""
+    """Each pane has a name, a hotkey, the tabs that show it, a factory of its view, and help.
+
+    A tab shows its panes in the order of this table, and opens with the first.
+    """
 
     EVIDENCE = "Evidence", "e", (Tab.MACHINE,), plain(subject.evidence), "evidence, or the event"
     EVENT = "Event", "e", (Tab.EVENTS,), plain(subject.event)
@@ -41,31 +44,28 @@ class Pane(StrEnum):
     INFO = "Info", "i", (Tab.SERVERS, Tab.MACHINE), InfoView, "command, cwd, config, env"
     LOGS = "Logs", "s", (Tab.LOGS,), LogsView
 
-    _hotkey: str
+    hotkey: str
+    """A letter of the pane's name that no other key on the same tab uses."""
     tabs: tuple[Tab, ...]
-    view: Callable[[], PaneView]
+    view: Callable[[PaneScreen], PaneView]
     about: str
-    """For the help, which lists each hotkey once."""
+    """The pane's line in the help. It is empty if another pane's line covers the hotkey."""
 
     def __new__(
         cls,
         name: str,
         hotkey: str,
         tabs: tuple[Tab, ...],
-        view: Callable[[], PaneView],
+        view: Callable[[PaneScreen], PaneView],
         about: str = "",
     ) -> Self:
         pane = str.__new__(cls, name)
         pane._value_ = name
-        pane._hotkey, pane.tabs, pane.view, pane.about = hotkey, tabs, view, about
+        pane.hotkey, pane.tabs, pane.view, pane.about = hotkey, tabs, view, about
         return pane
-
-    @property
-    def hotkey(self) -> str:
-        """A letter of its name that no other key takes."""
-        return self._hotkey
 
 
 PANES = {tab: tuple(pane for pane in Pane if tab in pane.tabs) for tab in Tab}
+PANE_NAMED = {pane.value: pane for pane in Pane}
 WHOLE_SERVER = (Pane.GRAPHS, Pane.CALLS, Pane.TOOLS)
-"""These cover every generation, whichever is selected."""
+"""These panes cover all of a server's generations, whichever generation is selected."""

@@ -1,4 +1,7 @@
-"""The Timeline pane: one lane for each generation or copy, beside what became of it."""
+"""The Timeline pane, which draws each run of a server as a lane on a shared time axis.
+
+A run is a generation of a supervised server, or a copy that a host started by itself.
+"""
 
 from collections.abc import Sequence
 
@@ -26,14 +29,17 @@ MAX_LANES = 200
 
 
 class Lane(Struct, frozen=True):
+    """One run: its label, its bar on the time axis, and the words that say what became of it."""
+
     label: Span
     life: Life
     words: Line
     whole: bool = False
-    """Its words wrap instead of being cut."""
+    """True if the words wrap instead of being cut."""
 
 
 def generation_lanes(server: Server, selected: int | None, now: float, width: int) -> Page:
+    """Returns a supervised server's page, with generation `selected` highlighted."""
     generations = server.generations[-MAX_LANES:]
     # A reason that repeats is spelt out in full only the last time.
     last_with = {generation.reason: generation.number for generation in generations}
@@ -59,6 +65,7 @@ def generation_lanes(server: Server, selected: int | None, now: float, width: in
 def copy_lanes(
     copies: Sequence[Copy], ended: Sequence[EndedCopy], looping: bool, now: float, width: int
 ) -> Page:
+    """Returns the page for a host's copies. With `looping`, their ends are drawn as crashes."""
     lanes: list[Lane] = []
     for gone in ended[-MAX_LANES:]:
         life = Life(gone.started, gone.started, gone.ended, looping)
@@ -76,7 +83,7 @@ def copy_lanes(
 
 
 def _fate(generation: Generation, now: float) -> Line:
-    """Terser than its story, since the lane has already shown a crash."""
+    """Returns what became of a generation. A crash is put briefly, since the lane marks it too."""
     if generation.cause != Cause.CRASHED or generation.ended is None or not generation.reason:
         return story(generation, now)
     lived = Span(f"✕ {format_duration(generation.ended - generation.started):<6} ", Style.BAD)
@@ -102,15 +109,12 @@ def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, widt
 
 
 def _breaker(server: Server, now: float) -> Line:
+    """Returns the state of the server's circuit breaker in words."""
     breaker = server.breaker
     if breaker.state == BreakerState.CLOSED:
         style = Style.WARN if breaker.crashes else Style.MUTED
-        return [
-            Span(
-                f"○ circuit closed: {breaker.crashes} of {breaker.max_crashes or '?'} crashes",
-                style,
-            )
-        ]
+        tally = f"{breaker.crashes} of {breaker.max_crashes or '?'} crashes"
+        return [Span(f"○ circuit closed: {tally}", style)]
     if breaker.state != BreakerState.OPEN:
         return [Span(f"◐ circuit {breaker.state}: {crash_tally(breaker)}", Style.WARN)]
     parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Style.ALARM)]]

@@ -1,4 +1,4 @@
-"""The Tools pane: which of a server's tools are used, slow, failing, leaking or never called."""
+"""The Tools pane, which shows the tools of a server that are slow, failing, leaking or unused."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,20 +10,20 @@ from mcptop.ui.draw.gauge import compact
 from mcptop.ui.draw.line import Line, Span, Style, fit, joined, wrap
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.panes.page import Page, note
-from mcptop.ui.panes.view import PaneView
+from mcptop.ui.panes.view import PaneScreen, PaneView
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes, format_duration, format_leaves, format_tokens
 
 SLOW = 1.0
 LEAST_PAUSE = 4.0
-"""Between two questions, since each costs the supervisor a write."""
+"""At least this many seconds pass between two requests, since each costs the supervisor a write."""
 WIDE = 96
 
 
 class ToolsView(PaneView):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._list: messages.ToolList | None = None
 
     async def follow(self) -> None:
@@ -43,17 +43,19 @@ class ToolsView(PaneView):
         self._list = tools
 
     def _stamp(self) -> Hashable:
+        """Returns a value that changes whenever the tools' figures may have changed."""
         if not (self.row and (node := self.row.within(ServerNode))):
             return None
         server = node.server
         clients = sum(len(instance.clients) for instance in server.instances)
-        # Blame is settled, and a list is recorded, a little after the calls that led to it.
+        # Leaks and lists of tools are recorded a little late, so a used server is polled every 10
+        # s.
         while_used = (clients or server.traffic.per_minute) and self.readings.status.time // 10
         return server.traffic.calls, server.traffic.in_flight, server.warnings, while_used
 
 
 def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[str] = ()) -> Page:
-    """What is wrong comes first, and what was never called last."""
+    """Returns the table of tools. `in_flight` has the tool's name for each running call."""
     running = Counter(in_flight)
     used = sorted((t for t in server.tools if t.calls or running[t.name]), key=_urgency)
     unused = sorted((t.name for t in server.tools if not (t.calls or running[t.name])), key=natural)
@@ -84,6 +86,7 @@ def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[
 
 
 def _urgency(tool: Tool) -> tuple[object, ...]:
+    """Returns a sort key that puts leaking tools first, then failing, slow and busy tools."""
     is_slow = (tool.latency_p50 or 0) >= SLOW
     return not tool.leaves.amounts, not _is_failing(tool), not is_slow, -tool.calls, tool.name
 
@@ -123,5 +126,6 @@ def _in_flight(calls: int) -> Line:
 
 
 def _leaves(tool: Tool) -> Line:
+    """Returns what each call of the tool leaks, such as fds or memory, if anything."""
     leaves = format_leaves(tool.leaves.amounts, tool.fd_type or "fd")
     return [Span(f"  ▲ {leaves}", Style.WARN)] if leaves else []

@@ -1,4 +1,8 @@
-"""Finds the tracebacks in a log: those of Python, Node, Java, Go and Rust."""
+"""Finds the tracebacks of Python, Node, Java, Go and Rust in a log.
+
+A traceback is a run of indented lines of which at least one looks like a stack frame, together with
+the line that names the error. Tracebacks that form a chain of causes are joined into one.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,10 +14,11 @@ _GLUE = re.compile(
 ).match
 _OPENER = re.compile(r"^panic: | panicked at ").search
 OPENER_REACH = 5
+"""The line that announces a Go or Rust panic is sought this many lines above the frames."""
 
 
 def tracebacks(lines: Sequence[str]) -> list[range]:
-    """In order. A chain of causes is one."""
+    """Returns the range of line indexes of each traceback, in order."""
     found: list[range] = []
     for run in _indented_runs(lines):
         if not any(_FRAME(lines[at]) for at in run):
@@ -34,8 +39,9 @@ def tracebacks(lines: Sequence[str]) -> list[range]:
 
 
 def _continues(lines: Sequence[str], stop: int, start: int) -> bool:
+    """True if the traceback that begins at `start` belongs to the one that ends at `stop`."""
     if start <= stop:
-        # Go has a function's name, unindented, above each of its files.
+        # Go prints a function's name, unindented, above each indented file name.
         is_go = lines[start].endswith(")") and ".go:" in lines[min(start + 1, len(lines) - 1)]
         return start < stop or is_go or lines[start].startswith("Caused by")
     between = lines[stop:start]

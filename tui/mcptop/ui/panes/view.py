@@ -1,8 +1,9 @@
-"""The base of every pane: what it draws, which keys it takes, and what it asks the supervisor.
+"""The base class of the panes, each of which describes one aspect of the selected row.
 
-A pane is not a Textual widget, since each of those costs time at every layout. The detail pane
-frames it, alone, as a tile or zoomed, and paints the lines that came out different. Most panes
-give only a `page`, and get scrolling and a cursor from here; one may instead `draw` by itself.
+A pane is not a Textual widget, because every widget costs time at every layout. The `DetailPane`
+widget frames a pane and paints its lines. Most panes override only `page`, and get scrolling and a
+cursor from this class. A pane that needs more control overrides `draw`. A pane that needs data
+beyond the status overrides `follow`, which runs while the pane is in view and usually calls `poll`.
 """
 
 import asyncio
@@ -27,11 +28,11 @@ Draw = Callable[[Row, Readings, int], Page]
 Follow = Callable[[Feed, str], Awaitable[None]]
 
 SETTLE = 0.05
-"""Seconds that the cursor has to rest on a server before anything is asked about it."""
+"""A pane waits this many seconds before it asks, so rows that the cursor passes cost nothing."""
 
 
-class Host(Protocol):
-    """What the screen does for a pane."""
+class PaneScreen(Protocol):
+    """The services that the screen offers a pane."""
 
     feed: Feed
     frozen: bool
@@ -42,7 +43,7 @@ class Host(Protocol):
     def redraw(self) -> None: ...
 
     def say(self, text: str, style: Style = Style.GOOD) -> None:
-        """A notice above the keys: GOOD, WARN or BAD."""
+        """Shows a notice above the key bar. `style` is GOOD, WARN or BAD."""
 
     def ask(
         self,
@@ -51,69 +52,75 @@ class Host(Protocol):
         done: Callable[[bool], None],
         question: str = "",
     ) -> None:
-        """Asks for a line. `typed` gets each edit, and `done` True for enter or False for esc.
+        """Prompts for a line of text, with `question` shown above the prompt.
 
-        A `question` stands above the line until it is answered.
+        `typed` gets the text after each edit. `done` gets True for Enter, or False for Esc.
         """
 
 
 class PaneKey(Struct, frozen=True):
+    """A key that belongs to one pane."""
+
     key: str
-    """The character, or Textual's name for the key."""
+    """The character typed, or Textual's name for the key."""
     label: str
-    """For the key bar and the help."""
-    run: Callable[[], Awaitable[None] | None]
+    """The key's description in the key bar and the help."""
+    run: Callable[[], None]
     in_bar: bool = True
 
 
 class Drawn(Struct, frozen=True):
+    """The lines of a pane that are in view."""
+
     lines: Sequence[Line]
     thumb: range = range(0)
-    """The lines that carry the scroll bar."""
+    """The indexes of the lines that carry the scroll bar's thumb."""
     cursor: int | None = None
-    """The line that is shown as selected."""
+    """The index of the line that is shown as selected."""
 
 
 class PaneView:
-    host: Host
     readings: Readings
 
-    def __init__(self) -> None:
+    def __init__(self, screen: PaneScreen) -> None:
+        self.screen = screen
         self.row: Row | None = None
         self.server: str | None = None
         self.generation: int | None = None
         self.focused = False
-        """It fills the screen: the move keys are its own, and so is any key that it lists."""
+        """True if the pane fills the screen. Its own keys then override the screen's keys."""
         self.selected: Hashable = None
-        """Of a page that has `keys`: the one under the cursor."""
+        """The entry of `Page.keys` that is under the cursor, if the page has any."""
         self.problem: str | None = None
-        """Why the supervisor refused the latest `poll`."""
+        """The reason why the supervisor refused the latest request of `poll`, if it did."""
         self.version = 0
         self._page = Page()
         self._top: int | None = None
-        """Where the user scrolled to. Until then, reading starts where the page says."""
+        """The line that the user scrolled to, or None for the page's own starting place."""
         self._shown_top = self._last_top = 0
         self._has_moved = False
 
     def page(self, row: Row, width: int) -> Page:
+        """Returns the pane's whole content for the selected row."""
         return Page()
 
-    def own_keys(self) -> Sequence[PaneKey]:
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
+        """Returns the keys that the pane takes, which may be more when the pane is `focused`."""
         return ()
 
     def remark(self) -> Line:
-        """For the right end of its title."""
+        """Returns a short note for the right end of the pane's top edge."""
         return []
 
     def wants(self) -> Hashable:
-        """What `follow` is about. It starts anew when this changes, and not at all for None."""
+        """Returns the subject of `follow`. A new value restarts `follow`, and None stops it."""
         return self.server
 
     async def follow(self) -> None:
-        """Keeps its data current, and is cancelled when the pane goes out of view."""
+        """Keeps the pane's data current. The task is cancelled when the pane goes out of view."""
 
     def changed(self) -> None:
-        """Its own state is new. A pane is otherwise drawn only for new readings, row or size."""
+        """Marks the pane for drawing. Otherwise only new readings, a new row or a resize does."""
         self.version += 1
 
     async def poll(
@@ -121,22 +128,24 @@ class PaneView:
         request: Callable[[], messages.Request],
         reply: type[R],
         take: Callable[[R], None],
-        stamp: Callable[[], object] | None = None,
+        stamp: Callable[[], object],
         pause: float = 0.0,
     ) -> None:
-        """Asks now, and after each status for which `stamp` is new. `take` gets what differs.
+        """Sends `request()` now, and again after each status at which `stamp()` has changed.
 
-        At least `pause` seconds lie between two questions.
+        `take` gets each reply that differs from the last. At least `pause` seconds pass between two
+        requests, and none is repeated while the screen is frozen.
         """
-        feed = self.host.feed
+        feed = self.screen.feed
         last: R | None = None
         answer: R | None
         await asyncio.sleep(SETTLE)
         while True:
-            asked_at, problem = stamp() if stamp else None, None
+            asked_at, problem = stamp(), None
             try:
                 answer = await feed.client.ask(request(), reply)
             except NoSupervisor:
+                # No stamp equals a new object, so the next status brings another try.
                 answer, asked_at = last, object()
             except RefusedError as error:
                 answer, problem = last, str(error)
@@ -145,24 +154,24 @@ class PaneView:
                     take(answer)
                 last, self.problem = answer, problem
                 self.changed()
-                self.host.redraw()
+                self.screen.redraw()
             await asyncio.sleep(pause)
             await feed.next_status()
-            while self.host.frozen or (stamp and stamp() == asked_at):
+            while self.screen.frozen or stamp() == asked_at:
                 await feed.next_status()
 
-    def show(self, readings: Readings, row: Row | None) -> None:
+    def show(self, readings: Readings, row: Row | None, focused: bool = False) -> None:
         if (row and row.id) != (self.row and self.row.id):
             self.rewind()
-        self.readings, self.row = readings, row
+        self.readings, self.row, self.focused = readings, row, focused
         self.server, self.generation = origin(row)
 
     def rewind(self) -> None:
-        """Another row has been selected."""
+        """Resets the scrolling and the cursor, because another row has been selected."""
         self._top, self.selected, self._has_moved = None, None, False
 
     def leave(self) -> None:
-        """The user has left its zoom."""
+        """Lets a subclass react when the user leaves the pane's zoom."""
 
     def move(self, lines: int) -> None:
         choices = [key for key in dict.fromkeys(self._page.keys) if key is not None]
@@ -170,7 +179,7 @@ class PaneView:
             at = choices.index(self.selected)
             to = max(0, min(at + lines, len(choices) - 1))
             self.selected, self._has_moved = choices[to], True
-            # What is left over scrolls, to reach the text beyond the first and last choice.
+            # The rest of the move scrolls, to reach text beyond the first and last choice.
             lines -= to - at
         self._top = self._shown_top = max(0, min(self._shown_top + lines, self._last_top))
 
@@ -198,16 +207,15 @@ class PaneView:
         )
 
     def _find_cursor(self, page: Page) -> int | None:
-        """It stays on what the user chose, and otherwise where reading starts."""
+        """Returns the line of the user's choice, or else the first selectable line."""
         if not self._has_moved or self.selected not in page.keys:
-            keys = reversed(page.keys) if page.from_end else page.keys
-            self.selected = next((key for key in keys if key is not None), None)
+            self.selected = next((key for key in page.keys if key is not None), None)
         return None if self.selected is None else page.keys.index(self.selected)
 
 
 class _Plain(PaneView):
-    def __init__(self, draw: Draw, follow: Follow | None) -> None:
-        super().__init__()
+    def __init__(self, draw: Draw, follow: Follow | None, screen: PaneScreen) -> None:
+        super().__init__(screen)
         self._draw, self._follow = draw, follow
 
     def page(self, row: Row, width: int) -> Page:
@@ -218,9 +226,9 @@ class _Plain(PaneView):
 
     async def follow(self) -> None:
         if self._follow and self.server:
-            await self._follow(self.host.feed, self.server)
+            await self._follow(self.screen.feed, self.server)
 
 
-def plain(draw: Draw, follow: Follow | None = None) -> Callable[[], PaneView]:
-    """A pane that is a function of the selected row and the readings."""
+def plain(draw: Draw, follow: Follow | None = None) -> Callable[[PaneScreen], PaneView]:
+    """Returns the factory of a pane that depends only on the selected row and the readings."""
     return partial(_Plain, draw, follow)

@@ -1,1 +1,1 @@
-"""What each tab lists, as a tree of nodes that draw themselves only when on screen."""
+"""The contents of each tab, as trees of nodes that are drawn only while they are in view."""

@@ -1,4 +1,4 @@
-"""What the rows of the Machine tab have in common."""
+"""The base class of the Machine tab's rows."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,7 +11,10 @@ from mcptop.units import format_bytes
 
 
 class CopiesNode(Node):
-    """Any row that stands for some copies, which is what `x` reaps and the panes describe."""
+    """A row that stands for some copies, which `x` reaps and the panes describe.
+
+    A copy is one process tree of an MCP server that a host runs without mcptop.
+    """
 
     name = ""
     copies: Sequence[Copy] = ()
@@ -23,11 +26,13 @@ class CopiesNode(Node):
 
     @property
     def trouble(self) -> int:
+        """Returns the number of problems in this row, by which rows are sorted."""
         return sum(copy.verdict in REAPABLE for copy in self.copies)
 
     def words(self) -> str:
         return self.name
 
     def _reclaim(self) -> Span:
+        """Returns the memory that reaping would certainly free, or an empty span."""
         size = surely_reclaimable(self.copies)
         return Span(format_bytes(size) if size else "", Style.WARN)

@@ -1,4 +1,4 @@
-"""What a tab says when it has nothing to list: why, and what to do next."""
+"""The text that a tab shows when it has no rows: why it is empty, and what to do next."""
 
 from mcptop.control.machine import Machine
 from mcptop.ui.draw.line import Line, Span, Style, fit, wrap

@@ -1,4 +1,4 @@
-"""The Events tab: the journal, newest first."""
+"""The rows of the Events tab, which lists the supervisor's events with the newest first."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A process that has outlived its generation because it is in use."""
+"""The row of a process that outlived its generation because other processes are still using it."""
 
 from collections.abc import Sequence
 

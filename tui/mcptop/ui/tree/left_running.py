@@ -1,4 +1,4 @@
-"""A process that a tool launched for the user, and that has outlived its generation."""
+"""The row of a process that a tool launched for the user, and that outlived its generation."""
 
 from mcptop.control.status import LeftRunning
 from mcptop.ui.draw.columns import Columns, Usage

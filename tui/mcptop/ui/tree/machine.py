@@ -1,4 +1,10 @@
-"""The Machine tab: the bill, the findings, then each host, its servers and their copies."""
+"""The rows of the Machine tab, which shows the census of MCP servers that mcptop does not run.
+
+The tab lists the totals, then the findings (the problems that the census found), and then each host
+with its servers and their copies. A host is a program such as an editor that starts MCP servers,
+and a copy is one process tree of a server. A copy's verdict says whether it is live, superseded by
+a newer copy, or orphaned.
+"""
 
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -49,11 +55,9 @@ C = TypeVar("C", bound=CopiesNode)
 def machine_tree(
     machine: Machine, width: int, height: int, sort: Sort, clients: Container[int] = ()
 ) -> tuple[list[Node], Columns]:
-    """`clients` are the pids of the hosts that use supervised servers."""
+    """Returns the tab's nodes and columns. `clients` has the pids of hosts that use mcptop."""
     looping = {(f.host, f.server) for f in machine.findings if f.kind == FindingKind.CRASH_LOOP}
-    hosts = [HostNode(host, looping, sort) for host in machine.hosts]
-    for host in hosts:
-        host.is_client = host.host.pid in clients
+    hosts = [HostNode(host, looping, sort, host.pid in clients) for host in machine.hosts]
     servers = [server for host in hosts for server in host.servers]
     crashes = [span.ended for node in servers if node.looping for span in node.server.ended]
     starts = [copy.started for node in servers for copy in node.copies if copy.started]
@@ -64,16 +68,17 @@ def machine_tree(
 
     hosts = _sorted(hosts, sort)
     nodes, taken = _findings(machine, hosts, width, height)
-    # Every host stays in view, and a troubled one with its servers. The bill gets what is left.
+    # Lines go first to every host and to the servers of hosts in trouble. The totals get the rest.
     taken += 1 + len(hosts) + sum(len(host.servers) for host in hosts if host.trouble)
     if headline := bill.headline(machine):
         gap = [Prose("gap after the bill", [[]])] if height >= TALL else []
         first = TotalsNode(machine, headline, width, height - taken - len(gap))
         nodes[:0] = [first, *gap]
         taken += first.height + len(gap)
-    for host in (host for host in hosts if hosts[1:] and not host.trouble):
-        taken += len(host.servers)
-        host.unfolds = ALWAYS if taken <= height else WITH_ROOM
+    for host in hosts:
+        if len(hosts) > 1 and not host.trouble:
+            taken += len(host.servers)
+            host.unfolds = ALWAYS if taken <= height else WITH_ROOM
     if hosts:
         nodes += [Heading(columns.heading(TITLE, "RECLAIM", sort)), *hosts]
     return nodes, columns
@@ -82,7 +87,7 @@ def machine_tree(
 def _findings(
     machine: Machine, hosts: list["HostNode"], width: int, height: int
 ) -> tuple[list[Node], int]:
-    """Their rows, and the lines that those take. They leave at least half to the tree."""
+    """Returns the findings' nodes and their number of lines. Findings past a third are folded."""
     room = max(height // 3, 2)
     findings = [FindingNode(finding, hosts, width) for finding in machine.findings]
     alike = Counter(node.key for node in findings)
@@ -100,10 +105,14 @@ def _findings(
 
 
 class HostNode(CopiesNode):
-    unfolds = ALWAYS
-    is_client = False
+    """One host. `looping` holds the host's pid and the server's name for each crash loop."""
 
-    def __init__(self, host: Host, looping: set[tuple[int | None, str | None]], sort: Sort) -> None:
+    unfolds = ALWAYS
+
+    def __init__(
+        self, host: Host, looping: set[tuple[int | None, str | None]], sort: Sort, is_client: bool
+    ) -> None:
+        self.is_client = is_client
         self.key = ("host", host.pid, host.name)
         self.host = host
         self.name = host.name if host.pid is None else f"{host.name}[{host.pid}]"
@@ -126,7 +135,7 @@ class HostNode(CopiesNode):
         return _sorted(self.servers, self._sort)
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        """The folder and the terminal tell a host from others of its name, so they come first."""
+        """Returns the host's row. The folder and terminal identify a host, so they are cut last."""
         host, reclaim = self.host, self._reclaim()
         name = [indent, Span(self.name, Style.KEY)]
         if not self.copies:
@@ -144,7 +153,7 @@ class HostNode(CopiesNode):
             if len(folder) > (room := max(columns.text_width - taken, SHORTEST_FOLDER)):
                 folder = f"…{folder[1 - room :]}"
             name += [GAP, Span(folder)]
-        while facts[1:] and width_of(joined([name, *facts])) > columns.text_width:
+        while len(facts) > 1 and width_of(joined([name, *facts])) > columns.text_width:
             facts.pop()
         return columns.text_row(joined([name, *facts]), self.usage, gauge=True)
 
@@ -153,6 +162,8 @@ class HostNode(CopiesNode):
 
 
 class HostServerNode(CopiesNode):
+    """One server of one host. `looping` is true if the server is in a crash loop."""
+
     unfolds = WITH_ROOM
 
     def __init__(self, server: HostServer, looping: bool) -> None:
@@ -204,15 +215,15 @@ class HostServerNode(CopiesNode):
 
 
 class CopyGroupNode(CopiesNode):
-    """Many copies with one verdict, folded into one row."""
+    """Many copies of a server with the same verdict, folded into one row."""
 
     def __init__(self, server: str, verdict: Verdict, copies: list[Copy]) -> None:
         self.key = self.verdict = verdict
         self.name = f"{server} {verdict}"
-        self.copies = copies
+        self.copies, self._server = copies, server
 
     def children(self) -> Sequence[Node]:
-        return [CopyNode(self.name.rpartition(" ")[0], copy, ON_REQUEST) for copy in self.copies]
+        return [CopyNode(self._server, copy, ON_REQUEST) for copy in self.copies]
 
     def line(self, indent: Span, columns: Columns) -> Line:
         parts = [[badge(self.verdict, f"{len(self.copies):,} {self.verdict} copies")]]
@@ -249,6 +260,8 @@ class CopyNode(CopiesNode):
 
 
 class FindingNode(CopiesNode):
+    """One finding, which unfolds to its advice."""
+
     unfolds = WITH_ROOM
 
     def __init__(self, finding: Finding, hosts: list[HostNode], width: int) -> None:
@@ -259,7 +272,7 @@ class FindingNode(CopiesNode):
         concerned = set(finding.pids)
         self.copies = [copy for node in hosts for copy in node.copies if copy.pid in concerned]
         if finding.kind == FindingKind.FD_PRESSURE and self.host and not self.copies:
-            # Its copies are what pins its pipes.
+            # The finding is about the host itself, whose copies hold its pipes open.
             self.copies = self.host.copies
         self._width = width - KIND_WIDTH - 2
         self.is_clipped = width_of([Span(finding.summary)]) > self._width
@@ -279,6 +292,8 @@ class FindingNode(CopiesNode):
 
 
 class MoreFindingsNode(Node):
+    """The findings that do not fit, folded into one row."""
+
     key = "more findings"
     foldable = True
 

@@ -1,9 +1,12 @@
-"""Turns a tree of nodes into rows, and keeps what the user did to it: folds, filter and cursor.
+"""Flattens a tree of nodes into rows, and remembers the user's folds, filter and cursor.
 
-All of that is kept by id, the path of keys from the root, so it survives any reordering.
+The nodes are built anew for each update. So the folds and the cursor are stored by id, which is the
+path of keys from the root, and they survive any reordering. Until the user folds something, the
+outline itself picks the deepest level of unfolding that fits on screen.
 """
 
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from mcptop.ui.draw.columns import Columns, Sort
@@ -13,37 +16,41 @@ Id = tuple[Hashable, ...]
 N = TypeVar("N", bound="Node")
 
 ALWAYS, WITH_ROOM, WITH_MUCH_ROOM, ON_REQUEST = range(4)
-"""When a node is unfolded, unless the user says otherwise."""
+"""The levels of unfolding. A node unfolds once the outline's level reaches its `unfolds`."""
 
 SLACK = 2
-"""Lines that have to stay free for folded rows to unfold again, lest they flicker."""
+"""A deeper level is chosen only if this many lines stay free, so that rows do not flicker."""
 
 FOLDED, UNFOLDED = "▸ ", "▾ "
-"""How the indent of a row that can be folded ends."""
+"""The indent of a foldable row ends in one of these marks."""
 
 
 class Node:
+    """One item of a tab. A subclass gives its line, and its children if it has any."""
+
     key: Hashable = None
-    """Unique among its siblings, and the same from one update to the next."""
+    """The key is unique among the node's siblings, and stays the same from one update to the next.
+    """
     foldable = False
     selectable = True
     unfolds = ON_REQUEST
     more_lines: Sequence[Line] = ()
-    """What follows its first line, if it wraps."""
+    """The lines after the first, for a node that takes several."""
 
     def children(self) -> Sequence["Node"]:
         return ()
 
     def words(self) -> str:
-        """What the filter searches."""
+        """Returns the text that the filter searches."""
         return ""
 
     def line(self, indent: Span, columns: Columns) -> Line:
+        """Returns the node's first line, which should begin with `indent`."""
         raise NotImplementedError
 
 
 class Heading(Node):
-    """The column titles. They stay in view once they have scrolled to the top."""
+    """The row of column titles, which sticks to the top when the rows scroll."""
 
     key = "heading"
     selectable = False
@@ -56,7 +63,7 @@ class Heading(Node):
 
 
 class Prose(Node):
-    """Lines that are only to be read."""
+    """Lines of text that the cursor skips."""
 
     selectable = False
 
@@ -68,7 +75,7 @@ class Prose(Node):
 
 
 class Row:
-    """One line of a node. `part` counts its lines."""
+    """One line of a node. `part` is 0 for the node's first line, 1 for its second, and so on."""
 
     __slots__ = ("_line", "id", "node", "parent", "part", "unfolded")
 
@@ -82,7 +89,7 @@ class Row:
         return self.node.selectable and not self.part
 
     def within(self, kind: type[N]) -> N | None:
-        """This row's node or its nearest ancestor of that kind."""
+        """Returns this row's node or its nearest ancestor of that kind, or None."""
         if isinstance(self.node, kind):
             return self.node
         return self.parent.within(kind) if self.parent else None
@@ -101,14 +108,16 @@ class Row:
 
 
 class Outline:
+    """The rows of one tab, with the cursor and the scroll position."""
+
     def __init__(self, *, follows_top: bool = False) -> None:
-        """With `follows_top`, a cursor on the first row stays on whatever comes first."""
+        """With `follows_top`, a cursor on the first row moves to any new first row."""
         self.rows: list[Row] = []
         self.cursor: int | None = None
         self.top = 0
         self.sort = Sort.TROUBLE
         self.reversed: tuple[type[Node], ...] = ()
-        """Nodes of these kinds, which come last among their siblings, are listed backwards."""
+        """Nodes of these kinds are listed backwards. They must come last among their siblings."""
         self.filter = ""
         self._follows_top = follows_top
         self._roots: Sequence[Node] = ()
@@ -122,7 +131,7 @@ class Outline:
         return None if self.cursor is None else self.rows[self.cursor]
 
     def show(self, roots: Sequence[Node], height: int) -> None:
-        """Unfolds as much as fits, until the user has folded, filtered or stepped into a node."""
+        """Replaces the nodes, and unfolds what fits unless the user has folded or filtered."""
         if self._follows_top and self.cursor == self._nearest(0, 1):
             self._selected, self.cursor = (), None
         self._roots = roots
@@ -136,7 +145,7 @@ class Outline:
                 self._level -= 1
                 break
             rows = deeper
-        self._adopt(rows)
+        self._set_rows(rows)
 
     def move(self, lines: int) -> None:
         if self.cursor is not None:
@@ -149,21 +158,25 @@ class Outline:
         self.cursor = self._nearest(index, -1)
         row = self.selected
         self._selected = row.id if row else ()
-        # The cursor's row must not be folded away from under it.
-        while row and (row := row.parent):
+        # The ancestors are pinned open, so that no update folds the selected row away.
+        while row and row.parent:
+            row = row.parent
             self._folds[row.id] = True
 
     def select_id(self, id: Id) -> None:
         self._selected = id
-        self._adopt(self.rows)
+        self._set_rows(self.rows)
 
     def fold(self, unfolded: bool | None = None) -> None:
-        """Toggles by default. Where there is nothing to do, it steps out of or into the node."""
+        """Unfolds or folds the selected node, or with None toggles it.
+
+        If the node is in that state already, the cursor moves to its first child or to its parent.
+        """
         if (row := self.selected) is None:
             return
         if row.node.foldable and unfolded != row.unfolded:
             self._folds[row.id] = not row.unfolded
-            self._adopt(self._flatten())
+            self._set_rows(self._flatten())
         elif unfolded is False and row.parent:
             self.select_id(row.parent.id)
         elif unfolded and row.node.foldable:
@@ -172,18 +185,22 @@ class Outline:
     def fold_all(self, unfolded: bool) -> None:
         self._folds.clear()
         self._level, self._level_chosen = (ON_REQUEST if unfolded else -1), True
-        self._adopt(self._flatten())
+        self._set_rows(self._flatten())
+
+    def set_order(self, sort: Sort, reversed: tuple[type[Node], ...]) -> None:
+        """Sets the order, which takes effect when the nodes are next built and shown."""
+        self.sort, self.reversed = sort, reversed
 
     def search(self, text: str) -> None:
         self.filter = text
-        self._adopt(self._flatten())
+        self._set_rows(self._flatten())
 
     def show_what_follows(self, height: int) -> None:
-        """Scrolls so that the rows below the cursor are in view too, as many as fit."""
+        """Scrolls the cursor near the top, so that the rows below it are in view."""
         self.top = max(min((self.cursor or 0) - 1, len(self.rows) - height), 0)
 
     def in_view(self, height: int) -> list[Row]:
-        """Scrolls just enough to keep the cursor in view, below the heading."""
+        """Returns the visible rows, after scrolling just enough to keep the cursor among them."""
         if self.cursor is not None:
             self.top = min(max(self.top, self.cursor - height + 2), self.cursor - 1)
         self.top = max(0, min(self.top, len(self.rows) - height))
@@ -205,23 +222,24 @@ class Outline:
                 nodes = [*nodes[: len(nodes) - len(turned)], *reversed(turned)]
             for node in nodes:
                 id = (*parent.id, node.key) if parent else (node.key,)
-                # A match shows whole; a node above one shows only the way to it.
-                passing = wanted and not isinstance(node, Heading) and not _matches(node, wanted)
-                if passing and not _holds(node, wanted):
+                # A matching node shows all its children. An ancestor of a match is unfolded, and
+                # shows only the children that lead to matches.
+                no_match = wanted and not isinstance(node, Heading) and not _matches(node, wanted)
+                if no_match and not _has_match_below(node, wanted):
                     continue
-                unfolded = self._folds.get(id, node.unfolds <= self._level) or bool(passing)
+                unfolded = self._folds.get(id, node.unfolds <= self._level) or bool(no_match)
                 row = Row(id, node, parent, unfolded and node.foldable, 0)
                 rows.append(row)
                 for part in range(len(node.more_lines)):
                     rows.append(Row(id, node, parent, False, part + 1))
                 if row.unfolded:
-                    add(node.children(), row, wanted if passing else "")
+                    add(node.children(), row, wanted if no_match else "")
 
         add(self._roots, None, self.filter.casefold())
         return rows
 
-    def _adopt(self, rows: list[Row]) -> None:
-        """Finds the selected id again; failing that its nearest ancestor, or else a neighbour."""
+    def _set_rows(self, rows: list[Row]) -> None:
+        """Takes new rows, and finds the selected id, or its nearest ancestor, or a neighbour."""
         before = min(self.cursor or 0, len(rows) - 1)
         self.rows, self.cursor, depth = rows, None, 0
         for index, row in enumerate(rows):
@@ -233,18 +251,17 @@ class Outline:
             self._selected = rows[self.cursor].id
 
     def _nearest(self, index: int, direction: int) -> int | None:
-        """The first selectable row from `index` on in that direction, or else in the other."""
+        """Returns the first selectable row from `index` in `direction`, or else the other way."""
         down, up = range(index, len(self.rows)), range(min(index, len(self.rows) - 1), -1, -1)
-        for indexes in (down, up) if direction > 0 else (up, down):
-            for candidate in indexes:
-                if self.rows[candidate].selectable:
-                    return candidate
-        return None
+        indexes = chain(down, up) if direction > 0 else chain(up, down)
+        return next((at for at in indexes if self.rows[at].selectable), None)
 
 
 def _matches(node: Node, wanted: str) -> bool:
     return wanted in node.words().casefold()
 
 
-def _holds(node: Node, wanted: str) -> bool:
-    return any(_matches(child, wanted) or _holds(child, wanted) for child in node.children())
+def _has_match_below(node: Node, wanted: str) -> bool:
+    return any(
+        _matches(child, wanted) or _has_match_below(child, wanted) for child in node.children()
+    )

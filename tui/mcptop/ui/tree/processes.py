@@ -1,4 +1,4 @@
-"""The processes of a generation, drawn as the tree that they form."""
+"""The rows of a server's processes, drawn as a tree of parents and children."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ ODD_STATES = {state: [Span(f"({state}) ", Style.WARN)] for state in ("stopped", 
 
 
 class ProcessNode(Node):
+    """One process. `guide` holds the branch lines that are drawn before its pid."""
+
     def __init__(self, process: Process, guide: str) -> None:
         self.key = process.pid
         self.process = process
@@ -33,7 +35,10 @@ class ProcessNode(Node):
 
 
 def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
-    """Depth first, without recursion: a chain of forks can be thousands deep."""
+    """Returns the nodes depth first. A chain of forks can be too deep for recursion.
+
+    A parent must come before its children in `processes`.
+    """
     children: dict[int | None, list[Process]] = {None: []}
     for process in processes:
         children[process.ppid if process.ppid in children else None].append(process)
@@ -49,13 +54,13 @@ def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
 
 
 def gist(processes: Sequence[Process]) -> Line:
-    """What stands for the processes while they are folded away."""
+    """Returns the first command and a count of the others, for a folded row."""
     more = f" +{len(processes) - 1}" if len(processes) > 1 else ""
     return [Span(short_command(processes[0].command)[:48] + more, Style.MUTED)]
 
 
 def oddities(processes: Sequence[Process]) -> Line:
-    """`1 stopped, 2 zombies`: what folding must not hide."""
+    """Returns text such as `1 stopped, 2 zombies`, which a folded row must not hide."""
     states = Counter(process.state for process in processes)
     words = [f"{states['stopped']:,} stopped"] if states["stopped"] else []
     words += [count(states["zombie"], "zombie")] if states["zombie"] else []
@@ -63,7 +68,10 @@ def oddities(processes: Sequence[Process]) -> Line:
 
 
 def short_command(command: str) -> str:
-    """Without the folders of the program and its script, which would fill the row."""
+    """Returns a command without the folders of its program and script.
+
+    A script with a generic name such as `index.js` keeps its last two folders.
+    """
     words = command.split(" ")
     for index, word in enumerate(words):
         if word.startswith("/"):
@@ -76,4 +84,5 @@ def short_command(command: str) -> str:
 
 
 def _branches(siblings: list[Process], stem: str) -> list[tuple[Process, str, bool]]:
+    """Returns stack entries in reverse: a process, its parent's guide, and whether it is last."""
     return [(process, stem, process is siblings[-1]) for process in reversed(siblings)]

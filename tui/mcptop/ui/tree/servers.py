@@ -1,4 +1,8 @@
-"""The Servers tab: each server, its generations and connections, and their processes."""
+"""The rows of the Servers tab: each supervised server, its generations and its connections.
+
+A server has one instance for each client, or one that several clients share. A generation is one
+spawn of an instance. An instance that has clients but no live generation is shown as a connection.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,7 +36,7 @@ from mcptop.ui.draw.badges import (
 from mcptop.ui.draw.chart import merged
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
-from mcptop.ui.draw.names import natural, shortened
+from mcptop.ui.draw.names import natural
 from mcptop.ui.draw.sparks import Sparks
 from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
 from mcptop.ui.recent_samples import RecentSamples
@@ -51,12 +55,13 @@ from mcptop.ui.tree.processes import gist, oddities, process_nodes
 from mcptop.units import count, format_bytes
 
 BROKEN, AILING, WELL, OFF = range(4)
+"""The grades of a server's health, in the order in which the rows are sorted."""
 MANY_CONNECTIONS = 3
 LEAST_TIMELINE = 16
 
 
 def health(server: Server) -> int:
-    """The same through every turn of a crash loop, so that its row keeps its place."""
+    """Returns a server's grade, which is steady through a crash loop so that its row stays put."""
     if server.state in (ServerState.PINNED, ServerState.DISABLED):
         return AILING if server.warnings else OFF
     if server.state == ServerState.TRIPPED or server.breaker.state == BreakerState.OPEN:
@@ -66,22 +71,24 @@ def health(server: Server) -> int:
 
 
 def is_bruised(server: Server) -> bool:
-    """It has crashed once, and nothing else is the matter."""
+    """True if the server is ailing only mildly: it has at most one crash, and no warning."""
     return health(server) == AILING and server.breaker.crashes < 2 and not server.warnings
 
 
 def server_tree(
     status: Status, width: int, sort: Sort, samples: RecentSamples | None = None
 ) -> tuple[list[Node], Columns]:
+    """Returns the tab's nodes in the order of `sort`, and the columns to draw them in."""
     nodes = sorted(map(ServerNode, status.servers), key=lambda node: natural(node.server.name))
     if sort == Sort.TROUBLE:
-        nodes.sort(key=lambda node: (node.health, is_bruised(node.server), node.rest))
+        nodes.sort(key=lambda node: (node.health, is_bruised(node.server), node.idleness))
     elif sort != Sort.NAME:
         nodes.sort(key=lambda node: node.usage.weight(sort))
     longest = max((cell_len(server.name) + 2 for server in status.servers), default=0)
     sparks = Sparks(samples, status) if samples else None
-    columns = Columns(width, longest, status.time, _window(status), traffic=True, sparks=sparks)
-    columns.short_names = shortened(tuple(each.name for each in status.servers), columns.name - 2)
+    names = tuple(server.name for server in status.servers)
+    window = _window(status)
+    columns = Columns(width, longest, status.time, window, traffic=True, sparks=sparks, names=names)
     if not nodes:
         return [], columns
     return [Heading(columns.heading("SERVER", "BREAKER", sort)), *nodes], columns
@@ -93,19 +100,18 @@ class ServerNode(Node):
         self.server = server
         self.health = health(server)
         self.live = [generation for generation in server.generations if is_live(generation)]
-        has_left = bool(server.in_use or server.left_running)
-        self.foldable = bool(server.generations or has_left) or any(
-            i.clients for i in server.instances
-        )
+        has_survivors = bool(server.in_use or server.left_running)
+        has_clients = any(instance.clients for instance in server.instances)
+        self.foldable = bool(server.generations) or has_survivors or has_clients
         self.is_asleep = is_asleep(server)
         self.unfolds = {BROKEN: ALWAYS, OFF: ON_REQUEST}.get(self.health, WITH_ROOM)
-        if self.is_asleep and self.health == WELL and not has_left:
-            # Its row says it all, which leaves the room to those that are awake.
+        if self.is_asleep and self.health == WELL and not has_survivors:
+            # A sleeping server's own row says enough, so the room goes to servers that are awake.
             self.unfolds = ON_REQUEST
 
     @property
-    def rest(self) -> int:
-        """Those that run, then those that sleep, then those that nobody is connected to."""
+    def idleness(self) -> int:
+        """Returns a sort key: 0 for a running server, 1 if asleep, and 2 if it has no client."""
         return 1 if self.is_asleep else 2 if self.server.state == ServerState.IDLE else 0
 
     @cached_property
@@ -149,7 +155,7 @@ class ServerNode(Node):
             connections = [Span(count(clients, "connection"), Style.MUTED)] if clients else []
             note = joined([connections, _saved(Sleep.of([server]).saved)])
             return columns.noted_row(name, state, tally, timeline, note)
-        # Folded, why it is awake says more than a timeline on which nothing has happened.
+        # On a folded row, the reason for staying awake says more than an uneventful timeline.
         is_quiet = not server.breaker.crashes and not any(life.crashed for life in lives)
         if server.wrapped and indent.text.endswith(FOLDED) and is_quiet:
             why = next(filter(None, map(why_awake, server.instances)), [])
@@ -189,12 +195,12 @@ class GenerationNode(Node):
         if indent.text.endswith(FOLDED):
             parts.append(gist(self.generation.processes))
         text = [indent, Span(f"#{self.generation.number} ", Style.ACCENT), *joined(parts)]
-        # The figures of an only generation stand on its server's row already.
+        # The usage of a server's only generation is on the server's row already.
         return text if self._alone else columns.wordy_row(text, Usage.of(self.generation.processes))
 
 
 class ConnectionNode(Node):
-    """An instance that has clients but no generation: asleep, or waiting for one."""
+    """An instance that has clients but no generation, because it sleeps or waits to start."""
 
     def __init__(self, instance: Instance) -> None:
         self.key = ("instance", instance.id)
@@ -211,6 +217,8 @@ class ConnectionNode(Node):
 
 
 class ConnectionsNode(Node):
+    """Many connections of one server, folded into one row."""
+
     key = "connections"
     foldable = True
 
@@ -229,21 +237,24 @@ class ConnectionsNode(Node):
 
 
 def _written_over(timeline: Line, words: Line, width: int) -> Line:
-    """The words, and the newest part of the timeline if enough of it is left."""
+    """Returns `words`, followed by the newest part of the timeline if enough room is left."""
     if not words:
         return timeline
-    if (taken := width_of(words) + 1) + LEAST_TIMELINE > width:
+    taken = width_of(words) + 1
+    if taken + LEAST_TIMELINE > width:
         return words
     cells = [(char, span.style) for span in timeline for char in span.text]
     return [*words, GAP, *merged(cells[taken:])]
 
 
 def _connection(instance: Instance) -> list[Line]:
+    """Returns the phrases that say who uses an instance, and how many calls are in flight."""
     parts = [[Span(f"pool of {len(instance.clients)}")]] if instance.pooled else []
     whose = [Span(_names(instance.clients), Style.INFO)] if instance.clients else []
     calls = instance.calls_in_flight
     busy = [Span(f"{count(calls, 'call')} in flight", Style.STRONG)] if calls else []
-    # A narrow row loses its end. One client tells copies apart, and a list of them has no end.
+    # A narrow row loses its end. A single client identifies the row, so it comes first. A list of
+    # clients can be long, so it comes after the calls.
     parts += [whose, busy] if len(instance.clients) == 1 else [busy, whose]
     parts.append(_saved(instance.saved))
     if instance.clients and all(client.superseded for client in instance.clients):
@@ -261,11 +272,13 @@ def _names(clients: Iterable[Client]) -> str:
 
 
 def _whereabouts(instance: Instance) -> str:
+    """Returns the instance's clients and full folders, for the filter to search."""
     folders = [instance.cwd, *(client.cwd for client in instance.clients)]
     return " ".join([_names(instance.clients), *filter(None, folders)])
 
 
 def _window(status: Status) -> int:
+    """Returns how many seconds the timelines cover: enough for the crashes that breakers count."""
     crashes = [
         generation.ended
         for server in status.servers

@@ -1,4 +1,7 @@
-"""The Machine tab's first row: what all servers hold, and under it each server across hosts."""
+"""The Machine tab's first row, with the memory of all MCP servers, and a row for each server.
+
+`control.bill` computes the figures. A server's row sums its copies under every host.
+"""
 
 from collections.abc import Sequence
 
@@ -16,11 +19,13 @@ BAR_WIDTH, LONGEST_NAME = 10, 24
 
 
 class TotalsNode(CopiesNode):
+    """The headline of the totals, which unfolds to one row for each server and some advice."""
+
     key = "bill"
     name = "all servers"
 
     def __init__(self, machine: Machine, headline: str, width: int, room: int) -> None:
-        """With too few lines of `room` for a row each, the servers share what lines there are."""
+        """Fits into `room` lines. If a row for each server is too much, servers share lines."""
         self.copies = list(bill.copies_of(machine.hosts))
         self._headline = headline
         self._items = bill.items(machine)
@@ -45,13 +50,14 @@ class TotalsNode(CopiesNode):
         return [*rows, Prose("advice", self._advice)] if self._advice else rows
 
     def words(self) -> str:
-        """A filter finds a server under its hosts."""
+        """Returns nothing, so that the filter finds a server only under its hosts."""
         return ""
 
     def line(self, indent: Span, columns: Columns) -> Line:
         return [indent, Span(self._headline, Style.STRONG)]
 
     def _largest(self, width: int, most: int) -> list[Line]:
+        """Packs the largest servers' names and sizes into `most` lines, and counts the rest."""
         lines: list[list[Line]] = [[]]
         for index, item in enumerate(self._items):
             part = [Span(item.name), Span(f" {_size(item)}", Style.MUTED)]
@@ -69,6 +75,8 @@ class TotalsNode(CopiesNode):
 
 
 class ServerTotalNode(CopiesNode):
+    """One server's memory across all hosts, with a bar relative to the largest server."""
+
     foldable = False
 
     def __init__(self, item: bill.Item, name_width: int, top: int) -> None:

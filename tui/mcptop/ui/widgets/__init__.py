@@ -1,1 +1,1 @@
-"""The parts of the screen. Each paints its own lines, and only those that changed."""
+"""The Textual widgets of the screen, with the alerts and the tile layout that they draw."""

@@ -1,4 +1,9 @@
-"""The lower box: the panes about the selected row. It shows one, or all as tiles, or one zoomed."""
+"""The lower box, whose panes describe the selected row.
+
+The box shows the open pane, or all panes as tiles on a large terminal, or one pane zoomed to fill
+the screen. Each pane's content comes from a `PaneView`, and this widget draws the frames and
+titles.
+"""
 
 from textual import events
 from textual.geometry import Region
@@ -10,25 +15,26 @@ from mcptop.ui.feed import Readings
 from mcptop.ui.keys import Keys
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.table import PANES, WHOLE_SERVER, Pane
-from mcptop.ui.panes.view import Host, PaneView
+from mcptop.ui.panes.view import PaneScreen, PaneView
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.widgets import tiles
 from mcptop.ui.widgets.line_view import LineView
-from mcptop.ui.widgets.tree_view import WHEEL_LINES
 
 
 class DetailPane(LineView):
-    host: Host
-
-    def __init__(self, readings: Readings, tab: Tab) -> None:
+    def __init__(self, screen: PaneScreen, readings: Readings, tab: Tab) -> None:
         super().__init__()
+        self._pane_screen = screen
         self.zoomed = self.tiled = False
         self._places: dict[Pane, Region] = {}
         self._boxes: dict[Pane, tuple[tuple[object, ...], Readings, list[Line]]] = {}
+        """For each pane: the inputs and readings of its last drawing, and the lines that resulted.
+        """
         self._readings, self._tab = readings, tab
         self._row: Row | None = None
         self._panes = {tab: panes[0] for tab, panes in PANES.items()}
+        """The open pane of each tab."""
         self._views: dict[Pane, PaneView] = {}
 
     @property
@@ -37,40 +43,46 @@ class DetailPane(LineView):
 
     @property
     def focused(self) -> bool:
+        """True if the open pane fills the screen, and so gets the keys that move."""
         return self.zoomed or not self._tab.has_rows
 
+    def set_tiled(self, tiled: bool) -> None:
+        self.tiled = tiled
+
+    def set_zoomed(self, zoomed: bool) -> None:
+        if self.zoomed and not zoomed:
+            self.view(self.pane).leave()
+        self.zoomed = zoomed
+
     def view(self, pane: Pane) -> PaneView:
+        """Returns the pane's view, made at first use and told of the current readings and row."""
         if pane not in self._views:
-            self._views[pane] = pane.view()
-            self._views[pane].host = self.host
+            self._views[pane] = pane.view(self._pane_screen)
         view = self._views[pane]
-        view.focused = self.focused and pane == self.pane
-        view.show(self._readings, self._row)
+        view.show(self._readings, self._row, focused=self.focused and pane == self.pane)
         return view
 
     def in_view(self) -> list[tuple[Pane, PaneView]]:
-        """The open pane first."""
+        """Returns the panes that are on screen, with the open pane first."""
         if self._row is None and self._tab.has_rows:
             return []
         others = PANES[self._tab] if self.tiled and not self.zoomed else ()
         return [(pane, self.view(pane)) for pane in dict.fromkeys((self.pane, *others))]
 
     def key_help(self) -> list[tuple[str, list[Keys]]]:
-        """The keys of each pane, as it offers them when it is zoomed."""
+        """Returns a section of the help for each pane that has keys of its own when zoomed."""
         sections = []
         for pane in dict.fromkeys((*PANES[Tab.SERVERS], *PANES[self._tab])):
-            view = self.view(pane)
-            had_focus, view.focused = view.focused, True
-            if own := [Keys(key.key, key.label, {}) for key in view.own_keys()]:
-                sections.append((f"In {pane}", own))
-            view.focused = had_focus
+            if own := self.view(pane).own_keys(focused=True):
+                sections.append((f"In {pane}", [Keys(key.key, key.label, {}) for key in own]))
         return sections
 
     def hints(self) -> list[Line]:
+        """Returns the open pane's keys for the key bar."""
         return [
             key_hint(key.key, key.label, f"pane_key({pane.value!r}, {key.key!r})")
             for pane, view in self.in_view()[:1]
-            for key in view.own_keys()
+            for key in view.own_keys(view.focused)
             if key.in_bar
         ]
 
@@ -79,6 +91,7 @@ class DetailPane(LineView):
         self.repaint()
 
     def open(self, hotkey: str, tab: Tab | None = None) -> bool:
+        """True if the tab has a pane with this hotkey, which is then its open pane."""
         tab = tab or self._tab
         pane = next((pane for pane in PANES[tab] if pane.hotkey == hotkey), None)
         if pane:
@@ -108,6 +121,7 @@ class DetailPane(LineView):
                 elif part[0] == SIDE:
                     line += part[1:]
                 else:
+                    # Two top edges meet here, and a junction replaces their corners.
                     line[-1:] = [Span("─┬─", Style.FAINT), *part[1:]]
         return lines
 
@@ -116,25 +130,23 @@ class DetailPane(LineView):
             self._panes[self._tab] = pane
             self.view(pane).click(event.y - self._places[pane].y - 1)
             self.view(pane).changed()
-            self.host.redraw()
+            self._pane_screen.redraw()
         await super().clicked(event, action)
 
-    def on_mouse_scroll_down(self, event: events.MouseEvent | None = None) -> None:
-        self.move(WHEEL_LINES, self._pane_at(event) if event else None)
-
-    def on_mouse_scroll_up(self, event: events.MouseEvent | None = None) -> None:
-        self.move(-WHEEL_LINES, self._pane_at(event) if event else None)
+    def scrolled(self, event: events.MouseEvent, lines: int) -> None:
+        self.move(lines, self._pane_at(event))
 
     def _pane_at(self, event: events.MouseEvent) -> Pane | None:
         places = self._places.items() if self.in_view() else ()
         return next((pane for pane, place in places if place.contains(event.x, event.y)), None)
 
     def _box(self, pane: Pane, place: Region) -> list[Line]:
-        """Drawn again only if what it is made of is new: most keys concern one tile or none."""
+        """Returns a pane's framed lines. Most keys change one tile or none, so lines are reused."""
         view, is_open = self.view(pane), pane == self.pane
         inputs = (self._tab, self._row, place, view.version, is_open, self.zoomed)
-        if (kept := self._boxes.get(pane)) and kept[0] == inputs and kept[1] is self._readings:
-            return kept[2]
+        old_inputs, old_readings, old_lines = self._boxes.get(pane, (None, None, []))
+        if old_inputs == inputs and old_readings is self._readings:
+            return old_lines
         width, height = place.size
         drawn = view.draw(width - MARGINS, height - 1)
         lines = [self._tile_edge(pane, width) if len(self._places) > 1 else self._edge(view, width)]
@@ -147,6 +159,7 @@ class DetailPane(LineView):
         return lines
 
     def _tile_edge(self, pane: Pane, width: int) -> Line:
+        """Returns the top edge of a tile. Only the top tile names the selected row."""
         name, right = _name(pane, pane == self.pane), self.view(pane).remark()
         if self._row and not self._places[pane].y:
             name += [DASH, DASH, GAP, *subject.title(self._row), GAP]
@@ -155,11 +168,12 @@ class DetailPane(LineView):
         return rule("├┤", name, right, width)
 
     def _edge(self, view: PaneView, width: int) -> Line:
+        """Returns the top edge of a pane that is shown alone, with as many titles as fit."""
         if self._row is None:
             return rule("├┤", [Span(" all servers ", Style.STRONG)], view.remark(), width)
         zoom = ("esc", "back", "back") if self.zoomed else (enter_key(), "zoom", "zoom")
         right = joined([view.remark(), key_hint(*zoom)], WIDE_GAP)
-        # The panes come first, so that they stay under the mouse whatever is selected.
+        # The panes' names come first, so that they do not move when the selection changes.
         left = [span for pane in PANES[self._tab] for span in _name(pane, pane == self.pane)]
         if view.remark() and width_of(left) + width_of(right) + 7 > width:
             if self.zoomed:
@@ -176,6 +190,7 @@ class DetailPane(LineView):
 
 
 def _name(pane: Pane, is_open: bool) -> Line:
+    """Returns a pane's clickable name: highlighted if open, and else with its hotkey underlined."""
     action = f"open_pane('{pane.hotkey}')"
     if is_open:
         return [Span(f" {pane} ", Style.CHIP, action)]

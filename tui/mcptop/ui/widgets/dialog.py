@@ -1,4 +1,4 @@
-"""A box over the screen: the question before anything is ended, and the help."""
+"""A modal box over the screen, which shows the help or asks before a command is sent."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,15 +17,22 @@ WIDTH = 76
 SCROLL_KEYS = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10}
 
 
-class Sheet(LineView):
-    """A title, a list that scrolls, and notes that always stay in view."""
+class DialogBox(LineView):
+    """A frame around a title, a list that scrolls, and notes that always stay in view."""
 
-    def __init__(self, title: Span, items: Sequence[Line], notes: list[Line], keys: Line) -> None:
+    def __init__(
+        self,
+        title: Span,
+        items: Sequence[Line],
+        notes: list[Line],
+        keys: Line,
+        chosen: int | None = None,
+    ) -> None:
         super().__init__()
         self._heading, self._items, self._notes, self._keys = title, items, notes, keys
         self._top = 0
-        self.chosen: int | None = None
-        """With a cursor, the list is one to choose from."""
+        self.chosen = chosen
+        """The index of the item under the cursor, or None if the list offers no choice."""
         self.styles.width = WIDTH
         self.styles.height = len(items) + len(notes) + 2
 
@@ -53,7 +60,7 @@ class Sheet(LineView):
             *(boxed(line, width) for line in self._notes),
             rule("╰╯", [GAP, *self._keys, GAP], [], width),
         ]
-        # An edge in the title's style stands out from the boxes behind it.
+        # The frame takes the title's style, to stand out from the boxes behind the dialog.
         edge = self._heading.style
         return [
             [Span(s.text, edge) if s.style == Style.FAINT else s for s in line] for line in lines
@@ -69,22 +76,20 @@ class Sheet(LineView):
             event.stop()
             await super().clicked(event, action)
 
-    def on_mouse_scroll_down(self) -> None:
-        self.move(3)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.move(-3)
+    def scrolled(self, event: events.MouseEvent, lines: int) -> None:
+        self.move(lines)
 
 
 class Dialog(ModalScreen[bool]):
-    """True only for `y`. Any other key that does not scroll closes it, and a click elsewhere."""
+    """Shows a box, and answers True for `y`. A click or any key that does not scroll is False."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "close(True)")]
 
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, box: DialogBox) -> None:
         super().__init__()
-        self._sheet = sheet
+        self._box = box
         self.closed_by: str | None = None
+        """The key that declined the dialog, if a key did."""
 
     @classmethod
     def asking(cls, question: Question) -> "Dialog":
@@ -96,23 +101,22 @@ class Dialog(ModalScreen[bool]):
         if question.choice is not None:
             keys.insert(0, key_hint("↑↓", "choose"))
         title = Span(question.title, Style.ALARM)
-        sheet = Sheet(title, question.items, [[], *notes], joined(keys, WIDE_GAP))
-        sheet.chosen = question.choice
-        return cls(sheet)
+        hints = joined(keys, WIDE_GAP)
+        return cls(DialogBox(title, question.items, [[], *notes], hints, question.choice))
 
     @property
     def chosen(self) -> int | None:
-        return self._sheet.chosen
+        return self._box.chosen
 
     def compose(self) -> ComposeResult:
-        yield self._sheet
+        yield self._box
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "y":
             return
         event.stop()
         if event.key in SCROLL_KEYS:
-            self._sheet.move(SCROLL_KEYS[event.key])
+            self._box.move(SCROLL_KEYS[event.key])
         else:
             self.closed_by = event.key
             self.action_close(False)

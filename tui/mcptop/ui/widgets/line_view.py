@@ -1,4 +1,4 @@
-"""The base of every widget: it draws lines, and repaints only those that changed."""
+"""The base class of the app's widgets: a subclass draws lines, and only changed lines repaint."""
 
 from typing import Protocol, cast
 
@@ -8,11 +8,11 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from mcptop.ui.draw.glyphs import showable, terminal_encoding
 from mcptop.ui.draw.line import Line, Span, action_at, fit
 from mcptop.ui.palette import Palette
 
 MAX_SEGMENTS = 1000
+WHEEL_LINES = 3
 
 
 class HasPalette(Protocol):
@@ -32,9 +32,11 @@ class LineView(Widget):
         self._painted_for: tuple[object, ...] = ()
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Returns the widget's content at this size, from top to bottom."""
         raise NotImplementedError
 
     def repaint(self) -> None:
+        """Draws the lines again, and has Textual refresh the lines that differ from last time."""
         width, height = self.size
         if not width:
             return
@@ -50,7 +52,7 @@ class LineView(Widget):
             self.refresh(*changed)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Skips Textual's borders, padding and colour filters: the lines are final as they are."""
+        """Returns the lines for Textual, bypassing its borders, padding and colour filters."""
         palette, size = cast(HasPalette, self.app).palette, self.size
         if (palette, size) != self._painted_for:
             self._painted_for, self._strips, self._segments = (palette, size), {}, {}
@@ -63,12 +65,11 @@ class LineView(Widget):
 
     def _strip(self, y: int, width: int, palette: Palette) -> Strip:
         line = fit(self.lines[y] if y < len(self.lines) else [], width)
-        # A line that has changed is still mostly made of the same pieces.
+        # A changed line mostly consists of the same spans as before, so segments are reused.
         if len(known := self._segments) > MAX_SEGMENTS:
             known.clear()
         for span in set(line).difference(known):
-            text = showable(span.text, terminal_encoding())
-            known[span] = Segment(text, palette[span.style, span.backdrop])
+            known[span] = Segment(span.text, palette[span.style, span.backdrop])
         return Strip([known[span] for span in line if span.text], width)
 
     def on_resize(self) -> None:
@@ -78,6 +79,16 @@ class LineView(Widget):
         if event.y < len(self.lines):
             await self.clicked(event, action_at(self.lines[event.y], event.x))
 
+    def on_mouse_scroll_down(self, event: events.MouseEvent) -> None:
+        self.scrolled(event, WHEEL_LINES)
+
+    def on_mouse_scroll_up(self, event: events.MouseEvent) -> None:
+        self.scrolled(event, -WHEEL_LINES)
+
+    def scrolled(self, event: events.MouseEvent, lines: int) -> None:
+        """Handles the mouse wheel, if the widget scrolls. Positive `lines` are downwards."""
+
     async def clicked(self, event: events.Click, action: str) -> None:
+        """Handles a click. `action` belongs to the span under the mouse, and may be empty."""
         if action:
             await self.app.run_action(action, self.screen)

@@ -1,4 +1,4 @@
-"""A line of text that is asked for on the bottom edge: the filter, or a pane's search."""
+"""A text field on the bottom edge of the screen, used for the filter and by the panes."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ EDITS = {each.key: each.action for each in Binding.make_bindings(Input.BINDINGS)
 
 
 class Prompt:
-    """Its field never takes Textual's focus: the screen hands it the keys, in their order."""
+    """Wraps a Textual `Input` that never takes the focus. The screen passes keys in, in order."""
 
     def __init__(self, screen: Screen[None], redraw: Callable[[], None]) -> None:
         self.is_open = False
@@ -32,12 +32,14 @@ class Prompt:
         done: Callable[[bool], None],
         question: str = "",
     ) -> None:
+        """Shows an empty field. `typed` gets each edit, and `done` is told True for Enter."""
         self.label, self.question, self._typed, self._done = label, question, typed, done
         self._field.value = ""
         self._field.styles.offset = (len(label) + 3, 0)
         self._show(True)
 
     async def take(self, event: events.Key | events.Paste) -> None:
+        """Applies a key press or a paste to the field."""
         await self._mounted
         field, before = self._field, self._field.value
         if isinstance(event, events.Paste):

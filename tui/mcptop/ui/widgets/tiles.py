@@ -1,35 +1,33 @@
-"""Where the panes go on a terminal that has room for all of them at once."""
+"""Lays out the Servers tab's panes as tiles, on a terminal that has room for all of them."""
 
 from itertools import accumulate, pairwise
 
 from textual.geometry import Region
 
-from mcptop.ui.panes.table import PANES, Pane
-from mcptop.ui.tab import Tab
+from mcptop.ui.panes.table import Pane
 
 LEAST_WIDTH, LEAST_HEIGHT = 160, 44
-"""Of the terminal."""
+"""The panes are tiled only on a terminal of at least this size."""
 
-BANDS: tuple[tuple[int, dict[str, int]], ...] = (
-    (13, {"Graphs": 1}),
-    (10, {"Tools": 1, "Calls": 1, "Fds": 1}),
-    (10, {"Timeline": 5, "Stderr": 6, "Info": 5}),
+BANDS = (
+    (13, {Pane.GRAPHS: 1}),
+    (10, {Pane.TOOLS: 1, Pane.CALLS: 1, Pane.FDS: 1}),
+    (10, {Pane.TIMELINE: 5, Pane.STDERR: 6, Pane.INFO: 5}),
 )
-"""Each one's share of the height, and each of its panes' share of the width."""
+"""Each horizontal band has a share of the height, and gives each pane a share of the width."""
 
 
 def tile(width: int, height: int) -> dict[Pane, Region]:
-    """Neighbours share the column of their common side."""
-    panes = {pane.value: pane for pane in PANES[Tab.SERVERS]}
+    """Returns each pane's region. Neighbours overlap by one column, their common border."""
     regions = {}
     rows = _split(height, [share for share, _ in BANDS])
     for (top, bottom), (_, band) in zip(rows, BANDS, strict=True):
-        names = [name for name in band if name in panes]
-        sides = _split(width - 1, [band[name] for name in names])
-        for name, (left, right) in zip(names, sides, strict=True):
-            regions[panes[name]] = Region(left, top, right - left + 1, bottom - top)
+        sides = _split(width - 1, list(band.values()))
+        for pane, (left, right) in zip(band, sides, strict=True):
+            regions[pane] = Region(left, top, right - left + 1, bottom - top)
     return regions
 
 
 def _split(length: int, shares: list[int]) -> list[tuple[int, int]]:
+    """Divides `length` in proportion to `shares`, and returns the start and end of each part."""
     return list(pairwise(length * edge // sum(shares) for edge in accumulate(shares, initial=0)))

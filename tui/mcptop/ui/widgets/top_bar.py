@@ -1,4 +1,4 @@
-"""The top of the screen: the supervisor's figures, the banner, and the demo's hint."""
+"""The top of the screen: a header of figures, the banner of alerts, and the demo's hint."""
 
 from msgspec import Struct
 
@@ -26,14 +26,18 @@ from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
 
 TALL = 32
+"""A terminal of this many lines gets a taller banner."""
 SHRINK_AFTER = 10.0
+"""The banner gives up unused lines after this many seconds."""
 
 
 class Headline(Struct, frozen=True, kw_only=True):
+    """Everything that the top bar shows."""
+
     status: Status
     mode: str
     flags: list[str]
-    """Why the screen is not live."""
+    """The reasons why the screen is not live: STALE, FROZEN or both."""
     alerts: list[Alert]
     selected_server: str | None
     scanned: bool
@@ -51,7 +55,7 @@ class TopBar(LineView):
             return
         self._headline, self._shown_at = headline, self.app.size
         if not self.size:
-            # Drawing sets the height, so that the first layout is also the last.
+            # Drawing sets the widget's height, which spares Textual a second layout at the start.
             self.draw(self.app.size.width, 0)
         self.repaint()
 
@@ -61,7 +65,9 @@ class TopBar(LineView):
         tall = self.app.size.height >= TALL
         room = 3 if tall else 2
         banner = _banner(headline, width, room)
-        banner += [[]] * (min(self._steady(len(banner), headline.status.time), room) - len(banner))
+        banner += [[]] * (
+            min(self._damped_height(len(banner), headline.status.time), room) - len(banner)
+        )
         lines = [_header(headline, width), *banner]
         if headline.hint:
             hint = wrap(headline.hint, width - 4, Style.INFO)[:2]
@@ -75,8 +81,8 @@ class TopBar(LineView):
             self.styles.height = len(lines)
         return lines
 
-    def _steady(self, needed: int, now: float) -> int:
-        """The banner grows at once and shrinks late, so that the rows below do not bob."""
+    def _damped_height(self, needed: int, now: float) -> int:
+        """Returns the banner's height, which grows at once but shrinks late so rows do not jump."""
         height, since = self._banner_height
         if needed >= height or abs(now - since) > SHRINK_AFTER:
             self._banner_height = (needed, now)
@@ -84,8 +90,10 @@ class TopBar(LineView):
 
 
 def _header(headline: Headline, width: int) -> Line:
+    """Returns the first line: facts about the supervisor, and as many totals as fit."""
     status, supervisor = headline.status, headline.status.supervisor
-    processes, memory, cpu = _totals(status)
+    total = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
+    processes, memory, cpu = total.processes, total.footprint, total.cpu
     facts = [[Span(headline.mode)]]
     sleep = Sleep.of(status.servers)
     if sleep.asleep:
@@ -120,13 +128,8 @@ def _header(headline: Headline, width: int) -> Line:
     return spread(left, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
 
 
-def _totals(status: Status) -> tuple[int, int, float]:
-    """Processes, memory and CPU."""
-    total = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
-    return total.processes, total.footprint, total.cpu
-
-
 def _banner(headline: Headline, width: int, room: int) -> list[Line]:
+    """Returns as many alerts as fit in `room` lines. The last one shown counts the rest."""
     if not headline.alerts:
         return [_all_clear(headline)]
     lines: list[Line] = []
@@ -142,6 +145,7 @@ def _banner(headline: Headline, width: int, room: int) -> list[Line]:
 def _alert(
     alert: Alert, selected_server: str | None, hidden: int, width: int, room: int
 ) -> list[Line]:
+    """Returns one or two lines for an alert. `hidden` is the number of alerts left out after it."""
     glyph, style = ("✖", Style.ALARM) if alert.grave else ("▲", Style.WARN)
     what = [
         Span(f" {glyph} ", style),
@@ -151,16 +155,16 @@ def _alert(
     keys = [key_hint(key, label) for key, label in alert.keys]
     if alert.server not in (None, selected_server):
         keys = [key_hint("n", "select, then" if keys else "select"), *keys[:1]]
-        mend = [*joined(keys, GAP), GAP]
+        hints = [*joined(keys, GAP), GAP]
     else:
-        mend = [*joined(keys, WIDE_GAP), GAP]
+        hints = [*joined(keys, WIDE_GAP), GAP]
     more = [Span(f"+{hidden} more ", Style.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
-    tail = joined([more, mend], GAP)
+    tail = joined([more, hints], GAP)
     if room == 1 or alert.brief or width_of(whole) + width_of(tail) < width:
         lines = [spread(whole, tail, width)]
     elif alert.why:
-        lines = [spread(what, mend, width), spread([Span(f"   {alert.why}")], more, width)]
+        lines = [spread(what, hints, width), spread([Span(f"   {alert.why}")], more, width)]
     else:
         first, *rest = wrap(alert.what, width - width_of(what[:2]) - 1, style)
         rest_of_it = Span("   " + " ".join(line[0].text for line in rest), style)
@@ -170,6 +174,7 @@ def _alert(
 
 
 def _all_clear(headline: Headline) -> Line:
+    """Returns the banner's line for when there is no alert."""
     states = list(map(state_word, headline.status.servers))
     if not states:
         clear = (

@@ -1,10 +1,14 @@
-"""The upper box: the tabs, and the rows of the one that is open."""
+"""The upper box: the strip of tabs, and the rows of the open tab.
+
+Each tab has an `Outline`, which holds its rows, cursor, folds, filter and sort. This widget builds
+the outline's nodes from the readings, and draws the rows that are in view.
+"""
 
 from textual import events
 from textual.geometry import Size
 from textual.message import Message
 
-from mcptop.ui.draw.columns import Columns
+from mcptop.ui.draw.columns import Columns, Sort
 from mcptop.ui.draw.frame import DASH, MARGINS, boxed, rule, thumb_lines
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.feed import Readings
@@ -16,14 +20,14 @@ from mcptop.ui.tree.outline import Heading, Outline, Row
 from mcptop.ui.tree.servers import ServerNode, server_tree
 from mcptop.ui.widgets.line_view import LineView
 
-WHEEL_LINES = 3
 SORTED = (ServerNode, HostNode, HostServerNode)
+"""Only these kinds of node follow the sort, so only these are reversed."""
 LEAST_HEIGHT, SPARE_LINES = 5, 3
 
 
 class TreeView(LineView):
     class Changed(Message):
-        """The mouse or a new size has moved the cursor or the rows."""
+        """Tells the screen that the mouse or a resize has moved the cursor or the rows."""
 
     def __init__(self, readings: Readings, tab: Tab) -> None:
         super().__init__()
@@ -41,11 +45,26 @@ class TreeView(LineView):
     def outline(self) -> Outline:
         return self.outlines[self.tab]
 
+    def open_tab(self, tab: Tab) -> None:
+        self.tab = tab
+
+    def set_readings(self, readings: Readings) -> None:
+        self.readings = readings
+
     def reverse(self) -> None:
-        self.outline.reversed = () if self.outline.reversed else SORTED
+        self.outline.set_order(self.outline.sort, () if self.outline.reversed else SORTED)
+
+    def sort_by(self, sort: Sort) -> None:
+        """Sorts by a column. Choosing the current column again reverses the order."""
+        reverses = sort == self.outline.sort and not self.outline.reversed
+        self.outline.set_order(sort, SORTED if reverses else ())
 
     def fit_within(self, most: int | None) -> bool:
-        """Whether it is now only as tall as its rows. It shrinks late, lest the panes bob."""
+        """True if the box is now sized to its rows, with at most `most` lines.
+
+        With None, or with no rows, the stylesheet decides the height. The box shrinks late, so that
+        the panes below do not jump.
+        """
         self._most = most
         self.build()
         outline = self.outline
@@ -60,15 +79,11 @@ class TreeView(LineView):
             self.styles.height = self._fitted or None
         return bool(self._fitted)
 
-    def show(self, readings: Readings) -> None:
-        self.readings = readings
-        self.build()
-        self.repaint()
-
     def build(self) -> None:
-        """Makes the rows again only if what they are made of has changed: a key never does."""
+        """Rebuilds the open tab's nodes if the data, the sort or the size has changed."""
         readings, outline = self.readings, self.outline
-        # Before the first layout and behind a zoomed pane it has no size, but needs its cursor.
+        # The widget has no size before the first layout or behind a zoomed pane, but the cursor is
+        # still needed then.
         self._room = self.size or self._room or self.app.size
         width, height = self._room.width - MARGINS, (self._most or self._room.height) - 1
         if not self.tab.has_rows:
@@ -133,12 +148,8 @@ class TreeView(LineView):
     def on_resize(self) -> None:
         self.post_message(self.Changed())
 
-    def on_mouse_scroll_down(self) -> None:
-        self.outline.move(WHEEL_LINES)
-        self.post_message(self.Changed())
-
-    def on_mouse_scroll_up(self) -> None:
-        self.outline.move(-WHEEL_LINES)
+    def scrolled(self, event: events.MouseEvent, lines: int) -> None:
+        self.outline.move(lines)
         self.post_message(self.Changed())
 
     def _line(self, row: Row, columns: Columns) -> Line:
@@ -164,6 +175,7 @@ class TreeView(LineView):
         return joined(tabs, DASH)
 
     def _remarks(self) -> Line:
+        """Returns the filter and the sort order, for the right end of the top edge."""
         outline = self.outline
         search = [Span("/", Style.KEY), Span(outline.filter, Style.WARN)] if outline.filter else []
         order = [Span("by", Style.MUTED), GAP, Span(outline.sort, Style.PLAIN, "cycle_sort(1)")]
@@ -172,6 +184,7 @@ class TreeView(LineView):
         return joined([search, order if outline.rows and self.tab != Tab.EVENTS else []])
 
     def _empty(self, width: int) -> list[Line]:
+        """Returns the explanation that stands in a tab with no rows."""
         readings = self.readings
         if self.outline.filter:
             return empty.no_match(self.outline.filter)

@@ -1,29 +1,20 @@
-"""What a server has said and what it has been asked, as pages."""
+"""The Calls pane, which lists a server's calls in flight and its latest finished calls."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
-from mcptop.control.status import Call, LogLine, Outcome, Traffic
+from mcptop.control.status import Call, Outcome, Traffic
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, clock
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, flow, joined
-from mcptop.ui.panes.log_text import entries_of, rows_of
 from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_duration
 
 
-def stderr_page(lines: Sequence[LogLine] | None, generation: int | None, width: int) -> Page:
-    """Every line whole, wrapped. With a generation, only its own."""
-    if lines is None:
-        return Page()
-    body = [row for e in entries_of(lines, generation) for row in rows_of(e, width, 0, None)]
-    if not body:
-        who = "This server" if generation is None else f"Generation #{generation}"
-        return note(f"{who} has written nothing to stderr that is still kept.", width)
-    return Page(body, from_end=True)
-
-
 def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Page:
-    """Those in flight, the hung and the oldest first, and then the others, the newest first."""
+    """Returns the calls in flight, hung and oldest first, and then the rest, newest first.
+
+    `calls` is None until the supervisor has answered. Only calls in flight can be selected.
+    """
     if calls is None:
         return Page()
     if not calls:
@@ -71,8 +62,10 @@ def _table(calls: Sequence[Call], width: int) -> list[Line]:
     return rows + [_finished(call, method, tool, wide) for call in calls]
 
 
+# A finished call never changes. With 200 calls, the page is ten times slower uncached.
 @lru_cache(maxsize=512)
 def _finished(call: Call, method: int, tool: int, wide: bool) -> Line:
+    """Returns a finished call's row. `method` and `tool` are the widths of those columns."""
     generation = "" if call.generation is None else f"#{call.generation}"
     origin = [Span(f" {generation:<6}", Style.ACCENT), Span(call.host or "", Style.INFO)]
     return [
