@@ -9,7 +9,7 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent
-from mcptop.history.own_words import without_server_text
+from mcptop.history.released_events import detail_of
 from tests.support.fixtures import mcptop_argv, server_argv
 from tests.support.supervised import ended, wrapped
 
@@ -61,4 +61,4 @@ def test_a_list_of_tools_that_was_cut_is_said_to_be(sandbox):
 )
 def test_only_mcptops_own_part_of_a_crashs_reason_is_kept(reason, own):
     crash = PastEvent(0.0, "s", 1, EventKind.CRASHED.value, reason)
-    assert without_server_text(crash, {"a", "b"}).message == own
+    assert detail_of(crash, {"a", "b"}).own_words == own

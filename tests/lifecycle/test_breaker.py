@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from mcptop.lifecycle.backoff import backoff
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 
 POLICY = Policy()
 
 
 def crash(breaker, now, stable=False, policy=POLICY):
-    return breaker.after_crash(policy, now, stable=stable, reason="exit 1", fingerprint="a")
+    return breaker.after_crash(policy, now, stable=stable, crash=Crash("exit 1"), fingerprint="a")
 
 
 def tripped():

@@ -19,6 +19,7 @@ from mcptop.lifecycle import events
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import READY, STARTING, STOPPING, STUCK, InstanceRecord
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind
@@ -180,7 +181,7 @@ class Lifecycle(RuleBasedStateMachine):
         if instance := self.pick(index, STARTING, READY):
             on_probe &= not instance.generation.was_ready
             may_pass &= not instance.generation.was_ready
-            self.send(events.Died(instance, "exit", exit_zero, on_probe, may_pass))
+            self.send(events.Died(instance, Crash("exit", exit_zero=exit_zero), on_probe, may_pass))
             self.advance()
             if at_once:
                 self.empty_one(instance)

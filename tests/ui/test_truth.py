@@ -4,7 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from mcptop.control.history_messages import Mark, Point
-from mcptop.control.status import TROUBLES, BreakerState, Cause, GenerationState, ServerState
+from mcptop.control.status import (
+    TROUBLES,
+    BreakerState,
+    Cause,
+    GenerationState,
+    Problem,
+    ProblemKind,
+    ServerState,
+)
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.line import Span, text_of
 from mcptop.ui.draw.timeline import Axis
@@ -85,10 +93,19 @@ def test_each_warning_is_said_once_beside_the_keys_that_mend_it():
         "9 of its last 10 calls failed: query": "lr",
     }
     mine = server("mine", ServerState.RUNNING, alive(1, 90), warnings=(*keys, *keys))
-    status = replace(STATUS, servers=(replace(mine, troubles=TROUBLES),))
+    kinds = map(ProblemKind, ("silent", "leaking", "leaking", "failing"))
+    problems = tuple(Problem(kind=kind, text=text) for kind, text in zip(kinds, keys, strict=True))
+    status = replace(STATUS, servers=(replace(mine, troubles=TROUBLES, problems=problems),))
     found = alerts(Readings(status=status), False)
     assert [(each.what, "".join(key for key, _ in each.keys)) for each in found] == [*keys.items()]
     assert len(generation_lanes(mine, None, NOW, 76).body) == 1 + len(keys)
+
+
+def test_a_warning_from_a_supervisor_that_sends_no_problems_gets_its_troubles_keys():
+    mine = server("mine", ServerState.RUNNING, alive(1, 90), warnings=("any words",))
+    status = replace(STATUS, servers=(replace(mine, troubles=("silent",)),))
+    [alert] = alerts(Readings(status=status), False)
+    assert (alert.what, [key for key, _ in alert.keys]) == ("any words", ["C", "r"])
 
 
 def test_a_crash_loop_on_a_graphs_axis_does_not_read_as_a_time():

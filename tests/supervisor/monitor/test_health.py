@@ -74,8 +74,7 @@ def test_old_failures_fade_and_mcptops_own_refusals_are_none():
     assert not failures.update(2, calls(Outcome.FAILED), str)
     assert failures.update(2, calls(Outcome.ERROR), str)
     assert failures.expires_at == 1 + RECENT_SECONDS
-    failures.update(failures.expires_at, calls(Outcome.ERROR), str)
-    assert failures.warning is None
+    assert failures.update(failures.expires_at, calls(Outcome.ERROR), str) is None
 
 
 def test_a_silent_call_is_named_while_others_answer_and_progress_is_not_silence(sandbox):

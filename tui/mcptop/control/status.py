@@ -5,6 +5,7 @@ Sizes are bytes, `cpu` is percent of one core, times are Unix seconds, and unkno
 
 from msgspec import Struct
 
+from mcptop.lifecycle.problems import ProblemKind as ProblemKind
 from mcptop.lifecycle.states import BreakerState as BreakerState
 from mcptop.lifecycle.states import Cause as Cause
 from mcptop.lifecycle.states import EventKind as EventKind
@@ -14,6 +15,15 @@ from mcptop.lifecycle.states import ServerState as ServerState
 
 VERSION = 1
 TROUBLES = FAILING, SILENT, LEAKING = "failing", "silent", "leaking"
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """Describes one thing that is wrong now. Programs go by `kind`, and people read `text`."""
+
+    kind: ProblemKind
+    text: str
+    generation: int | None = None
+    tool: str | None = None
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
@@ -177,6 +187,8 @@ class Server(Struct, frozen=True, kw_only=True):
     left_running: tuple[LeftRunning, ...] = ()
     troubles: tuple[str, ...] = ()
     """Which of `TROUBLES` are among its warnings."""
+    problems: tuple[Problem, ...] = ()
+    """These are all of the warnings, with their kinds. A supervisor of 0.2.0 sends none."""
     last_log: int | None = None
     """The `seq` of its latest log line."""
 
@@ -193,6 +205,8 @@ class Supervisor(Struct, frozen=True, kw_only=True):
     http: int | None = None
     warnings: tuple[str, ...] = ()
     """What is wrong now: a config that does not load, state that cannot be saved."""
+    problems: tuple[Problem, ...] = ()
+    """These are the same warnings, with their kinds. A supervisor of 0.2.0 sends none."""
     release: str | None = None
     """The supervisor's version of mcptop."""
     memory_budget: int | None = None

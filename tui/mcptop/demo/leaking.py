@@ -2,7 +2,7 @@
 
 import sys
 
-from mcptop.control.status import Server
+from mcptop.control.status import ProblemKind, Server
 from mcptop.demo.scenario import Scenario, offering
 from mcptop.demo.stage import MCPTOP
 
@@ -37,4 +37,5 @@ class LeakyTool(Scenario):
 
 def _blame(server: Server) -> str | None:
     """Returns the server's warning that its `query` tool leaks, or None until there is one."""
-    return next((text for text in server.warnings if text.startswith("query leaves")), None)
+    leaks = (each for each in server.problems if each.kind is ProblemKind.LEAKING)
+    return next((leak.text for leak in leaks if leak.tool == "query"), None)

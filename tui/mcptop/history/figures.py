@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from mcptop.control.history_messages import Point, ServerTools
 from mcptop.control.status import VERSION
+from mcptop.lifecycle.problems import EventDetail
 
 
 class Level(Struct, frozen=True):
@@ -74,3 +75,5 @@ class PastEvent(Struct, frozen=True):
     generation: int | None
     kind: str
     message: str
+    detail: EventDetail | None = None
+    """This is None in a row that a release up to 0.2.0 stored."""

@@ -13,12 +13,15 @@ from contextlib import closing
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import msgspec
+
 from mcptop.control.history_messages import Leaves, Mark, Point, ServerTools, Tool
 from mcptop.control.status import Cause
 from mcptop.history import schema
 from mcptop.history.figures import History, Level, PastEvent, PastGeneration, ServerHistory, Tools
 from mcptop.history.logbook import MAX_TOOLS
 from mcptop.history.schema import KILOBYTE, TIERS
+from mcptop.lifecycle.problems import EventDetail
 
 T = TypeVar("T")
 _Level = tuple[int, int, int, int | None]
@@ -46,6 +49,7 @@ class Reader:
         query = "SELECT name, id FROM servers ORDER BY name"
         self.servers: dict[str, int] = dict(self._execute(query))
         self._fd_type = "fd_type" if schema.has_column(database, "tools", "fd_type") else "NULL"
+        self._detail = "detail" if schema.has_column(database, "events", "detail") else "NULL"
         self._holdings: dict[str, list[tuple[int, str, str]]] = {}
         if schema.has_column(database, "holdings", "id"):
             query = "SELECT name, id, host, folder FROM holdings ORDER BY name, host, folder"
@@ -188,8 +192,13 @@ class Reader:
         return Tools(servers=servers)
 
     def events(self, since: float) -> list[PastEvent]:
-        query = "SELECT time, server, generation, kind, message FROM events WHERE time >= ?"
-        return [PastEvent(*row) for row in self._execute(f"{query} ORDER BY time", (since,))]
+        query = f"SELECT time, server, generation, kind, message, {self._detail} FROM events"
+        rows = self._execute(f"{query} WHERE time >= ? ORDER BY time", (since,))
+        decode = msgspec.json.Decoder(EventDetail).decode
+        return [
+            PastEvent(time, server, generation, kind, message, detail and decode(detail))
+            for time, server, generation, kind, message, detail in rows
+        ]
 
     def _points(
         self, source: str, step: int, since: float, now: float, *, has_copies: bool = False

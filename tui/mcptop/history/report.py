@@ -1,7 +1,6 @@
 """Writes `mcptop report`: what crashed, grew and failed, in Markdown that is safe to paste.
 
-The history stores a warning only as its message, so warnings are told apart here by how their
-messages begin. All text that mcptop did not write itself goes through `quoted`.
+All text that mcptop did not write itself goes through `quoted`.
 """
 
 import math
@@ -10,15 +9,18 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from mcptop import __version__
 from mcptop.control.history_messages import Tool
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory
 from mcptop.history.markdown import holder, quoted, table
-from mcptop.history.own_words import without_server_text
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figure, when
 from mcptop.history.reader import Reader
+from mcptop.history.released_events import detail_of
 from mcptop.history.report_unsupervised import Unsupervised
+from mcptop.lifecycle.problems import EventDetail, ProblemKind
 from mcptop.measure.left_running import present_jobs
 from mcptop.units import (
     count,
@@ -31,8 +33,6 @@ from mcptop.units import (
 
 MAX_ITEMS, MAX_NAMED, MAX_HOLDERS = 8, 12, 3
 MAX_LOOKED_UP = 50
-LEAK_WORDS = ("leaking ", "forking: ")
-UNRESPONSIVE_WORDS, SILENT_WORDS = "unresponsive: ", " has been silent for "
 LEAST_ERRORS = 5
 NOTABLE_GROWTH = 1.1
 ALL_CALLED = "Every listed tool has been called."
@@ -66,15 +66,21 @@ class Report:
         self._since = now - period
         self._servers = reader.history(names, now, period).servers
         self._tools = {server.name: server for server in reader.tools(names).servers}
-        stored = [e for e in reader.events(self._since) if asked in (None, e.server)]
-        self._events = stored if with_logs else self._in_own_words(stored)
+        stored = [
+            self._detailed(e) for e in reader.events(self._since) if asked in (None, e.server)
+        ]
+        self._events = stored if with_logs else list(map(_in_own_words, stored))
         self._has_left_out_text = self._events != stored
         others = reader.zoomed((), now, period, None, reader.unsupervised_named(asked))
         self._others = Unsupervised(others.servers, self._events)
 
-    def _in_own_words(self, events: Sequence[PastEvent]) -> list[PastEvent]:
-        known = {name: {tool.name for tool in each.tools} for name, each in self._tools.items()}
-        return [without_server_text(event, known.get(event.server or "", ())) for event in events]
+    def _detailed(self, event: PastEvent) -> PastEvent:
+        """Returns the event with a detail, which a row of an older release lacks."""
+        if event.detail is not None:
+            return event
+        listed = self._tools.get(event.server or "")
+        names = [tool.name for tool in listed.tools] if listed else []
+        return replace(event, detail=detail_of(event, names))
 
     def lines(self) -> Iterator[str]:
         yield "# mcptop report"
@@ -118,7 +124,7 @@ class Report:
 
     def _leak_warnings(self, server: ServerHistory) -> list[PastEvent]:
         warnings = self._events_of(server, EventKind.WARNING)
-        return [event for event in warnings if event.message.startswith(LEAK_WORDS)]
+        return [event for event in warnings if _leaked_resource(event)]
 
     def _blamed(self, server: ServerHistory) -> list[Tool]:
         """Returns the tools that were found to leak, and were called in the period."""
@@ -132,9 +138,8 @@ class Report:
 
     def _hung(self, server: ServerHistory) -> list[str]:
         """Returns the names of the tools that a warning says were silent for too long."""
-        messages = (event.message for event in self._events_of(server, EventKind.WARNING))
-        silences = (m.removeprefix(UNRESPONSIVE_WORDS) for m in messages if SILENT_WORDS in m)
-        return sorted({silence.partition(SILENT_WORDS)[0] for silence in silences})
+        details = map(_detail, self._events_of(server, EventKind.WARNING))
+        return sorted({each.tool or "" for each in details if each.problem is ProblemKind.SILENT})
 
     def _crashes(self, server: ServerHistory) -> Iterator[str]:
         crashes = self._events_of(server, EventKind.CRASHED)
@@ -165,7 +170,7 @@ class Report:
         for event in warnings[-3:]:
             yield f"  - At {clock(event.time)}: {quoted(event.message)}"
         is_memory = any(t.leaves.memory for t in blamed) or any(
-            event.message.startswith("leaking memory") for event in warnings
+            _leaked_resource(event) == "memory" for event in warnings
         )
         figure = "footprint" if is_memory else "fds"
         largest = self._reader.largest_generation(server.name, self._since, figure)
@@ -194,12 +199,19 @@ class Report:
 
     def _warnings(self) -> Iterator[str]:
         """Yields the warnings and changes, except the leaks, which "What grew" covers."""
-        blame = tuple(f"{t.name} leaves " for s in self._servers for t in self._blamed(s))
+        blamed = {(s.name, tool.name) for s in self._servers for tool in self._blamed(s)}
+
+        def is_covered(event: PastEvent) -> bool:
+            detail = _detail(event)
+            is_blame = (
+                detail.problem is ProblemKind.LEAKING and (event.server, detail.tool) in blamed
+            )
+            return is_blame or _leaked_resource(event) is not None
+
         others = (
             event
             for event in self._events
-            if event.kind in (EventKind.WARNING, EventKind.CHANGED)
-            and not event.message.startswith(LEAK_WORDS + blame)
+            if event.kind in (EventKind.WARNING, EventKind.CHANGED) and not is_covered(event)
         )
         groups = grouped(others)
         for group in groups[-3 * MAX_ITEMS :]:
@@ -265,7 +277,7 @@ class Report:
             yield f"- Tell the author of {name} what is left behind by {tools}."
         crashes = self._events_of(server, EventKind.CRASHED)
         for key, limit in _budgets(server, blamed, self._leak_warnings(server)):
-            if not any(f", over {key} (" in crash.message for crash in crashes):
+            if not any(f"max_{_detail(crash).resource}" == key for crash in crashes):
                 command = quoted(f"mcptop set {word} {key} {limit}")
                 yield f"- {command} replaces it whenever it gets that far, which counts as a crash."
 
@@ -277,15 +289,33 @@ class Report:
             yield f"- Removing {name} from your clients' configs spares {saving} of context."
 
 
+def _detail(event: PastEvent) -> EventDetail:
+    return event.detail or EventDetail()
+
+
+def _in_own_words(event: PastEvent) -> PastEvent:
+    """Returns the event without what its server wrote, which may hold a query or a name."""
+    return replace(event, message=_detail(event).own_words or event.message)
+
+
+def _leaked_resource(event: PastEvent) -> str | None:
+    """Returns what grew, if the event warns of a leak and blames no tool."""
+    detail = _detail(event)
+    is_leak = detail.problem is ProblemKind.LEAKING and detail.tool is None
+    return (
+        detail.resource if is_leak and detail.resource in ("memory", "fds", "processes") else None
+    )
+
+
 def _budgets(
     server: ServerHistory, blamed: Sequence[Tool], warnings: Sequence[PastEvent]
 ) -> Iterator[tuple[str, str]]:
     """Yields a policy key and a limit just above the peak, for each resource that leaks."""
-    texts = " ".join(event.message for event in warnings)
-    leaks_memory = "leaking memory" in texts or any(t.leaves.memory for t in blamed)
+    leaked = set(map(_leaked_resource, warnings))
+    leaks_memory = "memory" in leaked or any(t.leaves.memory for t in blamed)
     if server.peak_footprint and leaks_memory:
         yield "max_memory", f"{math.ceil(server.peak_footprint / 10**8) * 100}MB"
-    if server.peak_fds and ("leaking fds" in texts or any(t.leaves.fds for t in blamed)):
+    if server.peak_fds and ("fds" in leaked or any(t.leaves.fds for t in blamed)):
         yield "max_fds", str(math.ceil(server.peak_fds / 100) * 100)
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from mcptop.control.status import Event, Generation
+from mcptop.lifecycle.problems import EventDetail
 
 WHOLE_SERVER = 0
 """This stands in place of a generation's number for the sum of all generations."""
@@ -96,3 +97,5 @@ class Batch(Struct, frozen=True):
     servers: list[ServerChanges]
     events: list[Event]
     censuses: list[CensusRows] = []
+    details: dict[int, EventDetail] = {}
+    """This holds each event's detail, by its `seq`."""

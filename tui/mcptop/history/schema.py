@@ -49,7 +49,7 @@ ADDED_TABLES = {
         leaked INT, first_copies INT, first_kb INT,
         PRIMARY KEY (step, server, time)) WITHOUT ROWID""",
 }
-"""These tables, like `tools.fd_type`, are missing from an older file until it is next written."""
+"""These tables, like the columns in `migrate`, are added to an older file when it is written."""
 
 
 def migrate(database: sqlite3.Connection) -> None:
@@ -58,6 +58,8 @@ def migrate(database: sqlite3.Connection) -> None:
         database.execute(f"CREATE TABLE IF NOT EXISTS {name} {columns}")
     if not has_column(database, "tools", "fd_type"):
         database.execute("ALTER TABLE tools ADD COLUMN fd_type TEXT")
+    if not has_column(database, "events", "detail"):
+        database.execute("ALTER TABLE events ADD COLUMN detail TEXT")
 
 
 def has_column(database: sqlite3.Connection, table: str, column: str) -> bool:

@@ -49,8 +49,12 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
         for asker, definitions in news.lists.items():
             if change := _add_list(database, server, asker, definitions, batch.time):
                 changes.append((news.name, change))
-    events = [(e.time, e.server, e.generation, str(e.kind), e.message) for e in batch.events]
-    database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", events)
+    details = {seq: msgspec.json.encode(each).decode() for seq, each in batch.details.items()}
+    events = [
+        (e.time, e.server, e.generation, str(e.kind), e.message, details.get(e.seq))
+        for e in batch.events
+    ]
+    database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", events)
     return changes
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Obstacle
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import without_tools
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import DRAINING, STARTING, STOPPING, STUCK, InstanceRecord
 from mcptop.lifecycle.states import BreakerState, Cause
 from mcptop.units import count, format_duration
@@ -50,8 +50,8 @@ def barrier(
     elif retry_at is not None and now >= retry_at and instance.demand.waiting:
         return None
     crashes = count(breaker.crashes(policy, now), "crash")
-    reason = without_tools(breaker.reason or "").rstrip(".")
-    what = f"has its circuit open after {crashes} ({reason})."
+    reason = breaker.client_reason or Crash.from_release(breaker.reason or "").for_clients
+    what = f"has its circuit open after {crashes} ({reason.rstrip('.')})."
     reset = f"mcptop reset {shlex.quote(name)}"
     message = for_command = f"{what} Run: {reset}"
     if retry_at is not None:

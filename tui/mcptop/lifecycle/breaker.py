@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.states import BreakerState
 
 LONGEST_COOLDOWN = 900.0
@@ -33,6 +34,8 @@ class Breaker(Struct, frozen=True, kw_only=True):
     failed_trials: int = 0
     last_was_stable: bool = False
     reason: str | None = None
+    client_reason: str | None = None
+    """This is `reason` without the tools that were running. Releases up to 0.2.0 stored none."""
     fingerprint: str = ""
     """Of the definition that crashed last."""
     changes: int = 0
@@ -88,7 +91,7 @@ class Breaker(Struct, frozen=True, kw_only=True):
         return replace(self, doubts=self.doubts + 1)
 
     def after_crash(
-        self, policy: Policy, now: float, *, stable: bool, reason: str, fingerprint: str
+        self, policy: Policy, now: float, *, stable: bool, crash: Crash, fingerprint: str
     ) -> "Breaker":
         if self.state is BreakerState.OPEN:
             return self
@@ -103,7 +106,8 @@ class Breaker(Struct, frozen=True, kw_only=True):
             mended=False,
             edited=False,
             last_was_stable=stable,
-            reason=reason,
+            reason=crash.for_user,
+            client_reason=crash.for_clients,
             fingerprint=fingerprint,
             changes=self._changes_after(fingerprint),
         )

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from mcptop.lifecycle.problems import EventDetail
 from mcptop.lifecycle.states import EventKind
 
 
@@ -52,6 +53,7 @@ class Report(Struct, frozen=True):
     generation: int | None
     message: str
     alert: bool = False
+    detail: EventDetail = EventDetail()
 
 
 Effect = Spawn | Drain | Stop | Refuse | Report

@@ -8,6 +8,7 @@ from msgspec import Struct
 from mcptop.lifecycle.admission import Barrier
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import InstanceRecord
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import Cause, ServerState
@@ -46,8 +47,7 @@ class ShowedLife(_OfInstance, frozen=True):
 
 
 class Died(_OfInstance, frozen=True):
-    reason: str
-    exit_zero: bool = False
+    crash: Crash
     on_probe: bool = False
     may_pass: bool = False
     """It was a wrapped server's first start, and what it died of may be gone in a moment."""
@@ -176,10 +176,8 @@ def apply(lifecycle: ServerLifecycle, event: Event, now: float) -> None:
             lifecycle.ready(instance, now, message)
         case ShowedLife(instance, at):
             lifecycle.showed_life(instance, at)
-        case Died(instance, reason, exit_zero, on_probe, may_pass):
-            lifecycle.died(
-                instance, now, reason, exit_zero=exit_zero, on_probe=on_probe, may_pass=may_pass
-            )
+        case Died(instance, crash, on_probe, may_pass):
+            lifecycle.died(instance, now, crash, on_probe=on_probe, may_pass=may_pass)
         case Starved(instance, why):
             lifecycle.starved(instance, now, why)
         case Stuck(instance, what):

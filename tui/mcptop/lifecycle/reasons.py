@@ -1,8 +1,10 @@
-"""Saying in one line why a server died."""
+"""Says in one line why a server died, and keeps apart who wrote which part of that line."""
 
 import re
 import signal
 from collections.abc import Sequence
+
+from msgspec import Struct
 
 MAX_LINE = 300
 _FATAL_SIGNALS = (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM)
@@ -21,6 +23,45 @@ _NAMED_ERROR = re.compile(r"^[\s|│]*([\w.$]*(Error|Exception)\b[^:]{0,40}:|pan
 _GROUP_MARGIN = " |│"
 _WHILE_RUNNING = " (while running "
 LOOK_BACK = 40
+
+
+class Crash(Struct, frozen=True):
+    """Describes a generation's unasked end. Each reader is shown only the parts that it may see."""
+
+    cause: str
+    """These are mcptop's own words, such as "exit 1"."""
+    quote: str | None = None
+    """The server wrote this, so it may hold a query or a name that no mask recognises."""
+    tools: str | None = None
+    """These tools were running. On a shared server they may have been another client's."""
+    resource: str | None = None
+    """This is what the generation held too much of, if it broke a budget."""
+    exit_zero: bool = False
+
+    @property
+    def for_clients(self) -> str:
+        return f"{self.cause}: {self.quote}" if self.quote else self.cause
+
+    @property
+    def for_user(self) -> str:
+        return self.for_clients + self._tools_note
+
+    @property
+    def for_report(self) -> str:
+        return self.cause + self._tools_note
+
+    @property
+    def _tools_note(self) -> str:
+        return f"{_WHILE_RUNNING}{self.tools})" if self.tools else ""
+
+    @staticmethod
+    def from_release(reason: str) -> "Crash":
+        """Takes apart a reason that a release up to 0.2.0 stored as one string."""
+        rest, found, tools = reason.rpartition(_WHILE_RUNNING)
+        if not (found and tools.endswith(")")):
+            rest, tools = reason, ""
+        cause, _, quote = rest.partition(": ")
+        return Crash(cause, quote or None, tools.removesuffix(")") or None)
 
 
 def last_meaningful_line(stderr: Sequence[str]) -> str | None:
@@ -53,16 +94,5 @@ def describe_exit(code: int) -> str:
 
 
 def with_last_words(what: str, stderr: Sequence[str]) -> str:
-    line = last_meaningful_line(stderr)
-    return f"{what}: {line}" if line else what
-
-
-def while_running(tools: str) -> str:
-    """The end of a crash's reason."""
-    return f"{_WHILE_RUNNING}{tools})"
-
-
-def without_tools(reason: str) -> str:
-    """For a client, since on a shared server the tools that were running may be another's."""
-    cause, found, _ = reason.rpartition(_WHILE_RUNNING)
-    return cause if found and reason.endswith(")") else reason
+    """Returns `what`, followed by the line of stderr that best explains it."""
+    return Crash(what, last_meaningful_line(stderr)).for_user

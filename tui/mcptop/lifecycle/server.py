@@ -13,12 +13,15 @@ begins, which is what makes these rules hold:
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from mcptop.lifecycle.admission import Barrier, barrier, must_queue
 from mcptop.lifecycle.backoff import RETRY_PAUSES, RETRY_WITHIN, backoff
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Drain, Effect, Obstacle, Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import without_tools
+from mcptop.lifecycle.problems import EventDetail
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import (
     DRAINING,
     ENDED,
@@ -93,9 +96,8 @@ class ServerLifecycle:
         self,
         instance: InstanceRecord,
         now: float,
-        reason: str,
+        crash: Crash,
         *,
-        exit_zero: bool = False,
         on_probe: bool = False,
         may_pass: bool = False,
     ) -> None:
@@ -106,18 +108,19 @@ class ServerLifecycle:
         self._note_stability(instance, generation, now)
         breaker = self.breaker(instance.scope)
         if generation.state is DRAINING and generation.cause is not None:
-            self._stop(instance, now, generation.cause, f"{generation.reason}; {reason}")
+            crash = replace(crash, cause=f"{generation.reason}; {crash.cause}")
+            self._stop(instance, now, generation.cause, crash)
         elif on_probe and breaker.may_excuse_probe(self.policy, now):
             self.breakers[instance.scope] = breaker.after_probe_death()
             instance.next_reason = f"#{generation.number} died of a version probe"
-            reason = f"died of a client's version probe: {reason}"
-            self._stop(instance, now, Cause.RELEASED, reason, died_of_probe=True)
-        elif exit_zero and generation.stable:
+            crash = replace(crash, cause=f"died of a client's version probe: {crash.cause}")
+            self._stop(instance, now, Cause.RELEASED, crash, died_of_probe=True)
+        elif crash.exit_zero and generation.stable:
             self._back_off(instance, now, 1)
             instance.next_reason = f"#{generation.number} exited"
-            self._stop(instance, now, Cause.RELEASED, reason)
+            self._stop(instance, now, Cause.RELEASED, crash)
         else:
-            self._crash(instance, generation, now, reason, may_pass=may_pass)
+            self._crash(instance, generation, now, crash, may_pass=may_pass)
 
     def starved(self, instance: InstanceRecord, now: float, why: str) -> None:
         """The machine had no pid, memory or fd for it. That is not the server's crash."""
@@ -375,7 +378,7 @@ class ServerLifecycle:
                 self._stop(instance, now, generation.cause, generation.reason)
         elif generation.state is STARTING and overdue:
             waited = format_duration(limit or 0)
-            self.died(instance, now, f"no answer within start_timeout ({waited})")
+            self.died(instance, now, Crash(f"no answer within start_timeout ({waited})"))
 
     def _note_stability(
         self, instance: InstanceRecord, generation: GenerationRecord, now: float
@@ -394,7 +397,7 @@ class ServerLifecycle:
         instance: InstanceRecord,
         generation: GenerationRecord,
         now: float,
-        reason: str,
+        crash: Crash,
         *,
         may_pass: bool,
     ) -> None:
@@ -403,7 +406,7 @@ class ServerLifecycle:
             self.policy,
             now,
             stable=generation.stable,
-            reason=reason,
+            crash=crash,
             fingerprint=generation.fingerprint,
         )
         crashes = after.crashes(self.policy, now)
@@ -415,20 +418,23 @@ class ServerLifecycle:
             and instance.retries < len(RETRY_PAUSES)
             and crashes + 1 < self.policy.max_crashes
         )
-        self._report(EventKind.CRASHED, generation, reason)
-        self._stop(instance, now, Cause.CRASHED, reason, retries=bool(retries))
+        detail = EventDetail(resource=crash.resource, own_words=crash.for_report)
+        self._effects.append(
+            Report(EventKind.CRASHED, generation.number, crash.for_user, False, detail)
+        )
+        self._stop(instance, now, Cause.CRASHED, crash, retries=bool(retries))
         instance.next_reason = f"#{generation.number} crashed"
         if retries:
             self._not_before[instance.scope] = now + RETRY_PAUSES[instance.retries]
             instance.retries += 1
             return
         if not generation.was_ready:
-            failure = f"failed to start: {without_tools(reason)}"
+            failure = f"failed to start: {crash.for_clients}"
             self._effects.append(Refuse(instance.id, Obstacle.ENDED, failure))
         if after.state is not BreakerState.OPEN:
             self._back_off(instance, now, crashes)
         elif before.state is not BreakerState.OPEN:
-            message = f"circuit open after {count(crashes, 'crash')}: {reason}"
+            message = f"circuit open after {count(crashes, 'crash')}: {crash.for_user}"
             self._report(EventKind.TRIPPED, generation, message, alert=True)
 
     def _stop(
@@ -436,7 +442,7 @@ class ServerLifecycle:
         instance: InstanceRecord,
         now: float,
         cause: Cause,
-        reason: str,
+        reason: str | Crash,
         *,
         force: bool = False,
         died_of_probe: bool = False,
@@ -445,9 +451,10 @@ class ServerLifecycle:
         generation = instance.generation
         assert generation is not None
         generation.become(STOPPING, now)
-        generation.cause, generation.reason = cause, reason
-        verb = "crashed" if cause is Cause.CRASHED else "ended"
-        self._effects.append(Stop(instance.id, f"{verb}: {reason}", force, died_of_probe, retries))
+        end = reason if isinstance(reason, Crash) else Crash(reason)
+        generation.cause, generation.reason = cause, end.for_user
+        message = f"{'crashed' if cause is Cause.CRASHED else 'ended'}: {end.for_clients}"
+        self._effects.append(Stop(instance.id, message, force, died_of_probe, retries))
 
     def _back_off(self, instance: InstanceRecord, now: float, failures: int) -> None:
         self._not_before[instance.scope] = now + backoff(failures, self._chance())

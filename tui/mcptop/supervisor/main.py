@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from mcptop import home
 from mcptop.config.model import Config, ConfigError
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.pipes import heap
 from mcptop.shim import confinement
 from mcptop.supervisor.config_watch import ConfigFile
@@ -119,7 +120,7 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
         for skipped in config.skipped:
             console.say(f"{skipped.name} is skipped: {skipped.reason}")
         if problem is not None:
-            supervisor.set_problem("config", problem)
+            supervisor.set_problem(ProblemKind.CONFIG, problem)
         supervisor.apply(config)
         supervisor.registry.restore()
         forget_dead_sessions(store)

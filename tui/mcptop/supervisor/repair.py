@@ -3,11 +3,10 @@
 import asyncio
 
 from mcptop import home
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.control.listener import ControlServer
 from mcptop.supervisor.lock import AlreadyRunning, Seat, SeatError
 from mcptop.supervisor.supervisor import Ending, Supervisor
-
-PROBLEM = "folder"
 
 
 class Repair:
@@ -36,9 +35,9 @@ class Repair:
             supervisor.end(Ending.HANDOVER, "its files were deleted, and another one has started")
             return
         except SeatError as error:
-            supervisor.set_problem(PROBLEM, f"its socket was deleted, and {error}")
+            supervisor.set_problem(ProblemKind.SOCKET, f"its socket was deleted, and {error}")
             return
-        supervisor.problems.pop(PROBLEM, None)
+        supervisor.problems.clear(ProblemKind.SOCKET)
         supervisor.store.make_again()
         for listener in supervisor.on_repair:
             listener()

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from mcptop.catalog.store import CatalogStore
 from mcptop.config.model import Config, ConfigError
 from mcptop.lifecycle import events
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
 from mcptop.supervisor.clock import RESTING_TICK, TICK, Clock
@@ -31,6 +32,7 @@ from mcptop.supervisor.servers.registry import Registry
 from mcptop.supervisor.servers.sleep import MemoryBudget
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.on_alert import Alerts, Notifications
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.state.store import Store
 from mcptop.supervisor.tasks import Tasks
 
@@ -73,6 +75,7 @@ class Supervisor:
         self.tasks = Tasks()
         self.children = Children()
         self.journal = Journal(store)
+        self.problems = Problems(self.journal, self.clock.now)
         self.keepers = Keepers(self.clock, self.children, store, self.tasks, self.journal)
         self.inheritance = Inheritance(by_shim=by_shim)
         self.registry = Registry(
@@ -88,11 +91,15 @@ class Supervisor:
         self.sampler = Sampler(self.clock, self.tasks, self.registry.active_instances)
         self.sampler.subscribers.append(Instance.on_sample)
         self.recorder = Recorder(
-            os.path.dirname(store.path), self.clock, self.journal, self.tasks, self.registry
+            os.path.dirname(store.path),
+            self.clock,
+            self.journal,
+            self.tasks,
+            self.registry,
+            self.problems,
         )
         self.users: set[object] = set()
         """The apps and clients that keep an on-demand supervisor alive."""
-        self.problems: dict[str, str] = {}
         self.guard = None if on_demand else self._make_guard(under)
         self.http: int | None = None
         self.ending: Ending | None = None
@@ -105,13 +112,19 @@ class Supervisor:
         self._servers_ticked = (-1, 0.0)
         """The journal's count of changes at that tick, and its time."""
         self._asked_to_end = asyncio.Event()
-        self._budget = MemoryBudget(self.journal)
-        self._alerts = Alerts(self.journal, self.tasks, self.children.run)
-        self._notifications = Notifications(self.journal, self.tasks, self.children.run)
+        self._budget = MemoryBudget(self.problems)
+        self._alerts = Alerts(self.journal, self.problems, self.tasks, self.children.run)
+        self._notifications = Notifications(
+            self.journal, self.problems, self.tasks, self.children.run
+        )
         self._unused_from = self.clock.now() + FIRST_USER_PATIENCE
-        self.store.on_problem = self.journal.alert
-        if self.store.problem:
-            self.journal.alert(self.store.problem)
+        store.on_problem = lambda _: self._show_store_problem()
+        self.on_tick.append(self._show_store_problem)
+        self._show_store_problem()
+
+    def _show_store_problem(self) -> None:
+        problem = self.store.problem
+        self.problems.set(ProblemKind.STATE, problem, problem and problem[:20])
 
     def _make_guard(self, under: int | None) -> "Guard":
         from mcptop.supervisor.guard.guard import Guard
@@ -121,23 +134,13 @@ class Supervisor:
             self.file.path,
             self.children,
             self.journal,
+            self.problems,
             self.tasks,
             self.recorder.note_look,
-            has_bad_config=lambda: "config" in self.problems or self.file.is_changing,
+            has_bad_config=lambda: (
+                bool(self.problems.text_of(ProblemKind.CONFIG)) or self.file.is_changing
+            ),
         )
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        problems = (
-            self.store.problem,
-            *self.problems.values(),
-            self._alerts.problem,
-            self._notifications.problem,
-            self._budget.problem,
-            self.recorder.problem,
-            self.guard.problem if self.guard else None,
-        )
-        return tuple(filter(None, problems))
 
     @property
     def holds_state(self) -> bool:
@@ -244,9 +247,9 @@ class Supervisor:
             # By its name alone, so that the line and the fix fit a banner.
             cause = str(error).replace(self.file.path, os.path.basename(self.file.path))
             kept = f"{cause} The last good config keeps running."
-            self.set_problem("config", kept)
+            self.set_problem(ProblemKind.CONFIG, kept)
             raise ConfigError(kept) from None
-        was_broken = self.problems.pop("config", None)
+        was_broken = self.problems.clear(ProblemKind.CONFIG)
         if only_if_changed and config == self.registry.config and not was_broken:
             return "nothing changed"
         summary = self.apply(config)
@@ -264,10 +267,9 @@ class Supervisor:
             # The journal has it, and nobody waits for an answer.
             return
 
-    def set_problem(self, subject: str, problem: str) -> None:
-        if self.problems.get(subject) != problem:
-            self.problems[subject] = problem
-            self.journal.alert(problem)
+    def set_problem(self, kind: ProblemKind, text: str) -> None:
+        """Raises a problem of the supervisor, which is announced again if its text changes."""
+        self.problems.set(kind, text, subject=text)
 
     async def list_left_running(self, max_age: float | None = None) -> None:
         """Brings up to date what tools have left running, and makes its servers known."""

@@ -8,11 +8,11 @@ import os
 import sys
 
 import mcptop
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.supervisor import Ending, Supervisor
 
 LOAD_PATIENCE = 60.0
 REASON = "a newer mcptop has been installed"
-PROBLEM = "upgrade"
 
 Signature = tuple[int, int, int] | None
 
@@ -71,4 +71,4 @@ class Upgrade:
             )
         else:
             problem = "this supervisor is older than the installed mcptop. Restart it."
-        supervisor.set_problem(PROBLEM, problem)
+        supervisor.set_problem(ProblemKind.UPGRADE, problem)

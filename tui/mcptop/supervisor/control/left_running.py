@@ -15,9 +15,12 @@ async def describe_with_jobs(supervisor: Supervisor, max_age: float) -> status.S
     servers = {server.name: server for server in described.servers}
     for name in sorted(jobs.servers()):
         server = servers.get(name) or describe_server(supervisor.registry.get(name))
+        texts = list(filter(None, [jobs.warning(name)]))
+        many = (status.Problem(kind=status.ProblemKind.LEFT_RUNNING, text=text) for text in texts)
         servers[name] = replace(
             server,
             left_running=tuple(job.shown for job in jobs.of(name)),
-            warnings=(*server.warnings, *filter(None, [jobs.warning(name)])),
+            warnings=(*server.warnings, *texts),
+            problems=(*server.problems, *many),
         )
     return replace(described, servers=tuple(servers.values()))

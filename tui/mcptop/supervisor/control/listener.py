@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from mcptop.control.messages import Refusal, Refused
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.process.peer import peer_of
 from mcptop.supervisor.control.connection import MAX_LINE, LineTooLong, Link
 from mcptop.supervisor.control.fd_room import SpareFds
@@ -61,11 +62,13 @@ class ControlServer:
             if self._spares.release():
                 # The socket is still readable, so the loop calls this again.
                 return
-            self._supervisor.set_problem("accept", f"cannot accept a connection: {error.strerror}")
+            self._supervisor.set_problem(
+                ProblemKind.ACCEPT, f"cannot accept a connection: {error.strerror}"
+            )
             self.close()
             self._pause = self._loop.call_later(ACCEPT_RETRY, self._listen)
             return
-        self._supervisor.problems.pop("accept", None)
+        self._supervisor.problems.clear(ProblemKind.ACCEPT)
         self._spares.refill()
         link = Link(connection)
         task = self._supervisor.tasks.start(self._serve(link))

@@ -9,6 +9,7 @@ from functools import partial
 from msgspec import Struct
 
 from mcptop.gateway.session.interfaces import UnknownServer
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.process import wire
 from mcptop.process.launch import Launch
 from mcptop.redaction import Mask, plain_text
@@ -51,7 +52,10 @@ async def serve_shim(supervisor: Supervisor, link: Link, pid: int | None, hello:
     try:
         connect, mask = _choose(supervisor, shim, pid, hello)
     except UnknownServer as error:
-        cause = supervisor.problems.get("config", f"Its config is {supervisor.file.path}.")
+        cause = (
+            supervisor.problems.text_of(ProblemKind.CONFIG)
+            or f"Its config is {supervisor.file.path}."
+        )
         link.socket.send(wire.encode("refused", 2, f"{error} {cause}"))
         return
     is_new = supervisor.store.get(Table.SESSIONS, hello.id, SavedSession) is None
@@ -59,21 +63,25 @@ async def serve_shim(supervisor: Supervisor, link: Link, pid: int | None, hello:
         if hello.launch is not None and is_new:
             link.socket.send(wire.encode("refused", 3, IN_A_SANDBOX))
             return
-        supervisor.set_problem("sandbox", f"{IN_A_SANDBOX}. Run `mcptop serve` outside it.")
+        supervisor.set_problem(
+            ProblemKind.SANDBOX, f"{IN_A_SANDBOX}. Run `mcptop serve` outside it."
+        )
     # A client that is in mid-session needs its handshake replayed, which only a supervisor does.
     if len(link.fds) != 3 or (is_new and not _has_room(supervisor)):
         cause = f"the supervisor is near its limit of {fd_room.fd_limit()} fds"
         advice = "Raise `ulimit -Hn` where it starts"
-        supervisor.set_problem("fds", f"{cause}, and turns new connections away. {advice}.")
+        supervisor.set_problem(
+            ProblemKind.FDS, f"{cause}, and turns new connections away. {advice}."
+        )
         link.socket.send(wire.encode("refused", 3, cause))
         return
     if is_new:
-        supervisor.problems.pop("fds", None)
+        supervisor.problems.clear(ProblemKind.FDS)
     # Before its stdin is read: a shim that has given up waiting serves its client itself.
     link.socket.send(wire.encode("ok", supervisor.file.path))
     await Relay(supervisor, link, shim, hello.id).run(connect, pid, hello.opened, tuple(mask))
-    if "fds" in supervisor.problems and _has_room(supervisor):
-        del supervisor.problems["fds"]
+    if supervisor.problems.text_of(ProblemKind.FDS) and _has_room(supervisor):
+        supervisor.problems.clear(ProblemKind.FDS)
 
 
 def _has_room(supervisor: Supervisor) -> bool:

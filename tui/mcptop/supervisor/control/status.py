@@ -2,11 +2,12 @@
 
 import os
 import time
+from collections.abc import Iterable
 
 from mcptop import __version__
 from mcptop.control import status
 from mcptop.lifecycle.breaker import Breaker
-from mcptop.lifecycle.records import STUCK
+from mcptop.lifecycle.problems import Problem
 from mcptop.lifecycle.states import BreakerState, ServerState
 from mcptop.process import backend
 from mcptop.supervisor.control.clients import describe_client
@@ -46,7 +47,8 @@ async def describe(supervisor: Supervisor, max_age: float) -> status.Status:
             backend=backend.name(),
             http=supervisor.http,
             memory_budget=supervisor.registry.config.settings.memory_budget,
-            warnings=supervisor.warnings,
+            warnings=tuple(problem.text for problem in supervisor.problems),
+            problems=describe_problems(supervisor.problems),
             has_past=bool(supervisor.store.count(Table.SERVERS)) or _has_adopted(supervisor),
         ),
         servers=servers,
@@ -64,6 +66,8 @@ def describe_server(server: Server) -> status.Server:
     alive = filter(None, (instance.describe_generation() for instance in server.instances.values()))
     breaker = _describe_breaker(server)
     in_flight = sum(instance.calls_in_flight for instance in instances)
+    problems = describe_problems(server.current_problems())
+    kinds = {problem.kind for problem in problems}
     return status.Server(
         name=server.name,
         state=_state(server, breaker, instances),
@@ -73,9 +77,10 @@ def describe_server(server: Server) -> status.Server:
         wrapped=server.configured is None,
         command=server.command,
         traffic=server.calls.traffic(server.clock.now(), in_flight),
-        warnings=_warnings(server),
+        warnings=_warnings(problems),
+        problems=problems,
         in_use=server.keepers.in_use.describe(server.name),
-        troubles=_troubles(server),
+        troubles=tuple(kind for kind in status.TROUBLES if kind in kinds),
         last_log=server.stderr.last_seq,
     )
 
@@ -129,27 +134,18 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
     )
 
 
-def _troubles(server: Server) -> tuple[str, ...]:
-    found = {kind for i in server.instances.values() for kind in i.observer.troubles}
-    found |= {status.FAILING} if server.failures.warning else set()
-    return tuple(kind for kind in status.TROUBLES if kind in found)
+def describe_problems(problems: Iterable[Problem]) -> tuple[status.Problem, ...]:
+    """Returns the problems as a status lists them, each text once for each generation."""
+    described = (
+        status.Problem(kind=each.kind, text=each.text, generation=each.generation, tool=each.tool)
+        for each in problems
+    )
+    return tuple(dict.fromkeys(described))
 
 
-def _warnings(server: Server) -> tuple[str, ...]:
-    warnings = [warning for warning in server.predecessors.values() if warning]
-    for instance in server.instances.values():
-        if (generation := instance.generation) is None or instance.vitals is None:
-            continue
-        number = f"#{generation.record.number}"
-        if generation.record.state is STUCK:
-            warnings.insert(0, f"{number} is stuck: a process outlasts KILL")
-        elif instance.liveness.unresponsive:
-            warnings.append(f"{number} is unresponsive: it has stopped answering pings")
-        warnings += instance.observer.warnings
-        warnings += filter(None, (instance.liveness.slow_start, *instance.vitals.warnings.values()))
-    warnings += filter(None, (server.failures.warning, server.sleep.over_cap, server.slot_warning))
-    # Copies of one server often have the same.
-    warnings = list(dict.fromkeys(warnings))
+def _warnings(problems: Iterable[status.Problem]) -> tuple[str, ...]:
+    """Returns the first few texts. Several instances of one server often have the same."""
+    warnings = list(dict.fromkeys(problem.text for problem in problems))
     if (more := len(warnings) - MAX_WARNINGS) > 0:
         warnings[MAX_WARNINGS:] = [f"and {count(more, 'more warning')}"]
     return tuple(warnings)

@@ -18,9 +18,11 @@ from mcptop.config.model import DEFAULT_SCAN, Settings
 from mcptop.control.status import EventKind
 from mcptop.history.holdings import HoldingTracker
 from mcptop.history.rows import CensusRows
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.generations.children import Child, Children
 from mcptop.supervisor.guard.messages import Order, Round, Survey
 from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
 
 WORKER = "mcptop.supervisor.guard.worker"
@@ -41,11 +43,11 @@ class Guard:
         config: str,
         children: Children,
         journal: Journal,
+        problems: Problems,
         tasks: Tasks,
         record: Callable[[CensusRows], None],
         has_bad_config: Callable[[], bool],
     ) -> None:
-        self.problem: str | None = None
         self.survey: Survey | None = None
         """None unless the latest scan succeeded."""
         self.scanned_at: float | None = None
@@ -53,6 +55,7 @@ class Guard:
         self._under = under
         self._config = config
         self._journal = journal
+        self._problems = problems
         self._tasks = tasks
         self._record = record
         self._has_bad_config = has_bad_config
@@ -68,7 +71,7 @@ class Guard:
             self._schedule(at_most=DEFAULT_SCAN)
         if settings.scan_interval is None:
             self._set_problem(None if settings.reap_orphans is None else CANNOT_REAP)
-        elif self.problem == CANNOT_REAP:
+        elif before.scan_interval is None:
             self._set_problem(None)
 
     async def close(self) -> None:
@@ -131,9 +134,7 @@ class Guard:
 
     def _set_problem(self, problem: str | None) -> None:
         # Once for a run of failures, whose words may differ each time.
-        if problem and not self.problem:
-            self._journal.record(EventKind.WARNING, problem, alert=self._may_alert)
-        self.problem = problem
+        self._problems.set(ProblemKind.SCAN, problem, alerts=self._may_alert)
 
 
 class _Worker:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mcptop import home
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.http.port import HOST, Port, PortError, is_held_by_a_supervisor
 from mcptop.supervisor.lock import SeatError
 from mcptop.supervisor.supervisor import Supervisor
@@ -15,7 +16,6 @@ from mcptop.supervisor.upgrade import is_outdated
 if TYPE_CHECKING:
     from mcptop.gateway.http.front import HttpFront
 
-PROBLEM = "http"
 RETRY_SECONDS = 2.0
 
 
@@ -60,7 +60,7 @@ class HttpSwitch:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(
-                    RETRY_SECONDS if PROBLEM in supervisor.problems else None
+                    RETRY_SECONDS if supervisor.problems.text_of(ProblemKind.HTTP) else None
                 ):
                     await self._stirred.wait()
             self._stirred.clear()
@@ -78,12 +78,12 @@ class HttpSwitch:
             else:
                 await self._turn_on(supervisor, number)
         except PortError as error:
-            supervisor.set_problem(PROBLEM, str(error))
+            supervisor.set_problem(ProblemKind.HTTP, str(error))
             if supervisor.http is None:
                 # Clients would wait for ever on a port that is only reserved.
                 self._free_port()
             return
-        if supervisor.problems.pop(PROBLEM, None) or number != before:
+        if supervisor.problems.clear(ProblemKind.HTTP) or number != before:
             access = f"with the token in {_token_path()}" if self._auth else "without a token"
             say(
                 f"serving HTTP at http://{HOST}:{number}/mcp/SERVER, {access}"

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from mcptop.control.status import Forecast, Process
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 from mcptop.measure import process_limit
 from mcptop.measure.climb import Climb
 from mcptop.measure.trend import Trend
@@ -52,16 +53,24 @@ class Totals(Struct, frozen=True):
 
 
 def broken_budget(totals: Totals, policy: Policy) -> str | None:
+    crash = budget_crash(totals, policy)
+    return crash.cause if crash else None
+
+
+def budget_crash(totals: Totals, policy: Policy) -> Crash | None:
+    """Returns why the generation has to end, or None if it is within all of its budgets."""
     processes, memory, fds = totals.processes, totals.memory, totals.fds
     if policy.max_processes == "auto":
         if reason := _runaway(totals):
-            return reason
+            return Crash(reason, resource="processes")
     elif policy.max_processes is not None and processes > policy.max_processes:
-        return f"{count(processes, 'process')}, over max_processes ({policy.max_processes})"
+        reason = f"{count(processes, 'process')}, over max_processes ({policy.max_processes})"
+        return Crash(reason, resource="processes")
     if policy.max_memory is not None and memory > policy.max_memory:
-        return f"{format_bytes(memory)}, over max_memory ({format_bytes(policy.max_memory)})"
+        reason = f"{format_bytes(memory)}, over max_memory ({format_bytes(policy.max_memory)})"
+        return Crash(reason, resource="memory")
     if policy.max_fds is not None and fds > policy.max_fds:
-        return f"{count(fds, 'fd')}, over max_fds ({policy.max_fds})"
+        return Crash(f"{count(fds, 'fd')}, over max_fds ({policy.max_fds})", resource="fds")
     return None
 
 
@@ -119,8 +128,11 @@ class Forecasts:
             )
             is_rising = fds.forecast is not None and is_serious(process.pid, share)
             leak = _fd_leak(process, totals.fds, budget) if is_rising else None
-            if warning := leak or _fd_shortage(process):
-                warnings["fds"] = warning
+            if leak:
+                warnings["fds"] = leak
+            elif shortage := _fd_shortage(process):
+                warnings.pop("fds", None)
+                warnings["fd limit"] = shortage
         return warnings
 
     def _memory_warning(self, now: float, totals: Totals, budget: int | None) -> str | None:

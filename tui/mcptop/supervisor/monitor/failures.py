@@ -23,30 +23,27 @@ class Failures:
     """
 
     def __init__(self) -> None:
-        self.warning: str | None = None
         self.expires_at = math.inf
-        self._announced_at = -math.inf
 
-    def update(self, now: float, log: Reversible[CallRecord], mask: Callable[[str], str]) -> bool:
-        """Whether the warning is news. One that comes and goes is news only now and then."""
+    def update(
+        self, now: float, log: Reversible[CallRecord], mask: Callable[[str], str]
+    ) -> str | None:
+        """Returns a warning if most of the latest calls in `log` have failed."""
         calls = (call for call in reversed(log) if _counts(call) and _expiry(call) > now)
         latest = list(islice(calls, WINDOW))
         failed = [call for call in latest if call.outcome is not Outcome.OK]
-        had_warning, self.warning, self.expires_at = self.warning, None, math.inf
+        self.expires_at = math.inf
         if len(failed) < LEAST_FAILURES or 2 * len(failed) <= len(latest):
-            return False
+            return None
         if all(call.outcome is Outcome.OK for call in latest[:RECOVERED_AFTER]):
-            return False
+            return None
         names = Counter(call.tool or call.method for call in failed).most_common(3)
         tools = ", ".join(mask(name)[:60] for name, _ in names)
-        self.warning = f"{len(failed)} of its last {len(latest)} calls failed: {tools}"
+        warning = f"{len(failed)} of its last {len(latest)} calls failed: {tools}"
         if given_up := sum(call.outcome is Outcome.CANCELLED for call in failed):
-            self.warning += f" ({given_up} given up unanswered)"
+            warning += f" ({given_up} given up unanswered)"
         self.expires_at = min(map(_expiry, latest))
-        if had_warning or now - self._announced_at < RECENT_SECONDS:
-            return False
-        self._announced_at = now
-        return True
+        return warning
 
 
 def _counts(call: CallRecord) -> bool:

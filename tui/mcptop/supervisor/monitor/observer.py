@@ -22,7 +22,7 @@ from mcptop.gateway.session.requests import OpenRequest
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import GenerationRow
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import while_running
+from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.records import DRAINING, READY, STARTING, GenerationRecord, InstanceRecord
 from mcptop.measure.blame import Verdicts
 from mcptop.redaction import Mask
@@ -55,8 +55,6 @@ class Observed(residue.Subject, Protocol):
 
     def clients(self) -> list[Client]: ...
 
-    def warn(self, message: str, *, alert: bool = False) -> None: ...
-
     def describe_generation(self) -> status.Generation | None: ...
 
 
@@ -73,29 +71,21 @@ class Observer:
         self.peak: Usage | None = None
         self.last: Usage | None = None
         self.silence = Silence(record)
-        self._silence_warning: str | None = None
-        self.crash_note = ""
-        """Ends a crash's reason. Clients are not told: it may name another client's tool."""
+        self._silent: Problem | None = None
         self._residue: Residue | None = None
         self._verdicts: Verdicts = {}
-        self._announced: set[tuple[str, str]] = set()
         self._first_fd_types: Counter[str] | None = None
         self._noted_usage: Usage | None = None
         self._host: str | None = None
         self._calls = self._errors = self._noted_calls = self._noted_errors = 0
 
-    @property
-    def warnings(self) -> list[str]:
-        blamed = [self._blame_text(tool) for tool, leaves in self._verdicts.items() if leaves]
-        return [self._silence_warning, *blamed] if self._silence_warning else blamed
-
-    @property
-    def troubles(self) -> Iterator[str]:
-        if (vitals := self._instance.vitals) is not None:
-            if self._silence_warning:
-                yield status.SILENT
-            if vitals.warnings or any(self._verdicts.values()):
-                yield status.LEAKING
+    def problems(self, number: int) -> Iterator[Problem]:
+        if self._silent:
+            yield self._silent
+        for tool, leaves in self._verdicts.items():
+            for resource in leaves:
+                name = self._instance.mask(tool)[:MAX_SHOWN_NAME]
+                yield Problem(ProblemKind.LEAKING, self._blame_text(tool), number, name, resource)
 
     # For its session.
 
@@ -139,12 +129,10 @@ class Observer:
             self._logbook.add_usage(time.time(), record.number, usage, vitals.interval)
             self._note_life(self._instance.describe_generation())
 
-    def note_crash(self) -> str:
+    def running_tools(self) -> str | None:
         calls = open_calls(self._instance.session)
         names = list(dict.fromkeys(self._name(call.request) for call in calls))
-        if names and not self.crash_note:
-            self.crash_note = while_running(first_few(names, MAX_NAMED))
-        return self.crash_note
+        return first_few(names, MAX_NAMED) if names else None
 
     def on_end(self, generation: status.Generation) -> None:
         self.report(self._instance.now())
@@ -154,7 +142,7 @@ class Observer:
         self._begin(None)
 
     def tick(self, now: float) -> None:
-        if self._silence_warning or self._instance.session.requests.sent:
+        if self._silent or self._instance.session.requests.sent:
             self._look_for_silence(now)
         if self._residue is not None:
             self._note_calls()
@@ -208,9 +196,6 @@ class Observer:
             self._verdicts[tool] = leaves
             word = self._fd_word()
             self._logbook.set_leaks({mask(tool): leaves}, None if word == "fd" else word)
-            if fresh := {(resource, tool) for resource in leaves} - self._announced:
-                self._announced |= fresh
-                self._instance.warn(self._blame_text(tool), alert=True)
 
     def _fd_leaks(self) -> int:
         return sum("fds" in leaves for leaves in self._verdicts.values())
@@ -234,15 +219,18 @@ class Observer:
     # Silent calls.
 
     def _look_for_silence(self, now: float) -> None:
-        self._silence_warning = None
+        self._silent = None
         call = self.silence.find(self._instance.session, self._instance.policy.slow_call, now)
         if call is None:
             return
         name, silent = self._name(call.request), format_duration(now - self.last_heard_of(call))
-        self._silence_warning = f"{name} has been silent for {silent}"
-        if ("silence", name) not in self._announced:
-            self._announced.add(("silence", name))
-            self._instance.warn(f"unresponsive: {self._silence_warning}", alert=True)
+        text, number = (
+            f"{name} has been silent for {silent}",
+            self._record.number if self._record else None,
+        )
+        self._silent = Problem(
+            ProblemKind.SILENT, text, number, name, message=f"unresponsive: {text}"
+        )
 
     def last_heard_of(self, call: OpenRequest) -> float:
         return self.silence.last_heard_of(self._instance.session, call)

@@ -18,12 +18,14 @@ from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import Batch, CensusRows, ServerChanges, ToolUse
 from mcptop.history.writer import Writer
+from mcptop.lifecycle.problems import EventDetail, ProblemKind
 from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.failures import Failures
 from mcptop.supervisor.monitor.observer import Observer
 from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
 
 SAVE_EVERY = 15.0
@@ -49,6 +51,7 @@ class _Server(Protocol):
     calls: CallLog
     logbook: Logbook
     failures: Failures
+    problems: Problems
     mask: Mask
 
     @property
@@ -64,9 +67,15 @@ class _Registry(Protocol):
 
 class Recorder:
     def __init__(
-        self, folder: str, clock: Clock, journal: Journal, tasks: Tasks, registry: _Registry
+        self,
+        folder: str,
+        clock: Clock,
+        journal: Journal,
+        tasks: Tasks,
+        registry: _Registry,
+        problems: Problems,
     ) -> None:
-        self.problem: str | None = None
+        self._problems = problems
         self._clock = clock
         self._journal = journal
         self._tasks = tasks
@@ -75,20 +84,20 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1)
         self._with_news: dict[int, _Server] = {}
         """Held, since the registry may forget one before the next batch."""
-        self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._events: deque[tuple[Event, EventDetail]] = deque(maxlen=MAX_EVENTS)
         self._censuses: list[CensusRows] = []
         self._waiting: deque[Batch] = deque(maxlen=MAX_WAITING)
         self._due_at = math.inf
         self._has_written = False
         self._lock = asyncio.Lock()
-        journal.listeners.append(self._on_event)
+        journal.recorders.append(self._on_event)
 
     @property
     def notice(self) -> str:
         """For whoever reads the history now."""
         if self._registry.config.settings.history is None:
             return 'nothing new is recorded, since the config has history = "off"'
-        return self.problem or ""
+        return self._problems.text_of(ProblemKind.HISTORY) or ""
 
     def note_look(self, census: CensusRows) -> None:
         self._censuses.append(census)
@@ -127,11 +136,13 @@ class Recorder:
     async def _write(self, news: list[ServerChanges], is_last: bool) -> None:
         censuses, self._censuses = self._censuses, []
         if news or censuses or self._events or (is_last and self._has_written):
-            self._waiting.append(Batch(time.time(), news, list(self._events), censuses))
+            events = [event for event, _ in self._events]
+            details = {event.seq: detail for event, detail in self._events}
+            self._waiting.append(Batch(time.time(), news, events, censuses, details))
             self._events.clear()
         if (keep := self._registry.config.settings.history) is None:
             self._waiting.clear()
-            self.problem = None
+            self._problems.clear(ProblemKind.HISTORY)
         if keep is None or not self._waiting:
             return
         batches = list(self._waiting)
@@ -143,9 +154,7 @@ class Recorder:
         else:
             self._waiting.extend(batches)
             self._due_at = self._clock.now() + SAVE_EVERY
-        if written.problem and written.problem != self.problem:
-            self._journal.alert(written.problem)
-        self.problem = written.problem
+        self._problems.set(ProblemKind.HISTORY, written.problem, written.problem)
         for name, change in written.changes:
             self._journal.record(EventKind.CHANGED, f"its tools changed: {change}", name)
 
@@ -155,10 +164,10 @@ class Recorder:
         for tool, tally in tallies.items():
             use = ToolUse(tally.calls, tally.errors, tally.last_ended + offset, [*tally.durations])
             server.logbook.add_tool_use(mask(tool or ""), use)
-        if server.failures.update(now, server.calls.recent, mask) and server.failures.warning:
-            self._journal.alert(server.failures.warning, server.name)
+        warning = server.failures.update(now, server.calls.recent, mask)
+        server.problems.set(ProblemKind.FAILING, warning)
 
-    def _on_event(self, event: Event, alert: bool) -> None:
+    def _on_event(self, event: Event, detail: EventDetail) -> None:
         if event.kind in NOTABLE:
-            self._events.append(event)
+            self._events.append((event, detail))
             self._due_at = min(self._due_at, self._clock.now() + SAVE_EVERY)

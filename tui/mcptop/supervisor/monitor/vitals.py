@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from mcptop.control.status import Process, Usage
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.reasons import Crash
 from mcptop.measure.meter import Meter
 from mcptop.process.backend import system
-from mcptop.supervisor.monitor.budgets import Forecasts, Totals, broken_budget
+from mcptop.supervisor.monitor.budgets import Forecasts, Totals, budget_crash
 from mcptop.supervisor.monitor.cadence import Cadence
 
 MAX_STILL = 60.0
@@ -21,7 +22,6 @@ class Vitals:
         """Only to be shown: they hold nothing, and count towards no budget."""
         self.warnings: dict[str, str] = {}
         """What is wrong now, by kind."""
-        self.reported: set[str] = set()
         self.usage = Usage()
         self.interval = 0.0
         """The seconds that its share of CPU was taken over."""
@@ -82,5 +82,5 @@ class Vitals:
         self._still = (policy, self._run_times) if steady and has_faded and is_known else None
         self._stands_until = now + MAX_STILL
 
-    def broken_budget(self, policy: Policy) -> str | None:
-        return broken_budget(self._totals, policy)
+    def broken_budget(self, policy: Policy) -> Crash | None:
+        return budget_crash(self._totals, policy)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from mcptop.catalog.key import LaunchKey
 from mcptop.catalog.lookup import Hit, Miss, lookup
 from mcptop.catalog.stand_in import stand_in
@@ -29,7 +31,9 @@ from mcptop.lifecycle import events
 from mcptop.lifecycle.effects import Refuse, Stop
 from mcptop.lifecycle.events import LifecycleView
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
+from mcptop.lifecycle.problems import EventDetail, Problem, ProblemKind
+from mcptop.lifecycle.reasons import Crash
+from mcptop.lifecycle.records import READY, STARTING, STUCK, GenerationRecord, InstanceRecord
 from mcptop.lifecycle.sleep import Evidence, Facts, window_of
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.measure import evidence
@@ -52,6 +56,7 @@ from mcptop.supervisor.servers.description import describe, describe_stuck
 from mcptop.supervisor.servers.launchers import Launcher
 from mcptop.supervisor.servers.liveness import Liveness
 from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.tasks import Tasks
 
@@ -63,6 +68,7 @@ class Parent(Protocol):
     lifecycle: LifecycleView
     calls: CallLog
     logbook: Logbook
+    problems: Problems
     stderr: StderrRing
     clock: Clock
     journal: Journal
@@ -141,6 +147,7 @@ class Instance:
         self.started = 0.0
         """When its newest generation did, in Unix seconds."""
         self._has_been_ready = False
+        self._broken: Crash | None = None
         self._unfinished_stop: Stop | None = None
         server.add(self)
         if self.record.asleep:
@@ -273,7 +280,7 @@ class Instance:
         if stop.retries:
             self.session.take_back_greetings()
         self.session.lost(
-            stop.message.removesuffix(self.observer.crash_note),
+            stop.message,
             died_of_probe=stop.died_of_probe,
             slept=self.latest is not None and self.latest.cause is Cause.SLEPT,
         )
@@ -357,15 +364,16 @@ class Instance:
             # However recently it was measured, its tree may not have been whole.
             self.vitals.measured_at = self.liveness.slow_start = None
             self._has_been_ready = True
+            self._update_problems()
             protocol = self.session.client_state.protocol
             self.generation.note_ready(protocol and self.generation.mask(protocol)[:40])
             message = f"speaks {self.generation.protocol}" if protocol else "it answers"
             self.server.handle(events.Ready(self.record, message))
             asyncio.get_running_loop().call_soon(self._note_started, self._idle, False)
 
-    def handshake_failed(self, reason: str) -> None:
+    def handshake_failed(self, error: str) -> None:
         if self.generation is not None:
-            self.on_died(self.generation.mask(reason))
+            self.on_died(self.generation.mask(error))
 
     def about_to_be_used(self) -> None:
         if not self.record.resident:
@@ -374,12 +382,30 @@ class Instance:
             with suppress(OSError):
                 self._before_calls = BeforeCalls(self.members())
 
-    def warn(self, message: str, *, alert: bool = False) -> None:
+    def warn(self, message: str) -> None:
+        message, _, quote = message.partition(": ")
         if self.generation is not None:
-            number, text = self.generation.record.number, self.generation.mask(message)
+            number, own = self.generation.record.number, self.generation.mask(message)
+            text, detail = f"{own}: {quote}" if quote else own, EventDetail(own_words=own)
             self.server.journal.record(
-                EventKind.WARNING, text, self.server.name, number, alert=alert
+                EventKind.WARNING, text, self.server.name, number, detail=detail
             )
+
+    def _update_problems(self) -> None:
+        if self.generation is None or self.vitals is None:
+            return
+        number = self.generation.record.number
+        found = [*self.observer.problems(number), *filter(None, [self.liveness.slow_start])]
+        for resource, text in self.vitals.warnings.items():
+            found.append(Problem(ProblemKind.LEAKING, text, number, subject=resource))
+        if self.generation.record.state is STUCK:
+            text = f"#{number} is stuck: a process outlasts KILL"
+            found.append(Problem(ProblemKind.STUCK, text, number, message=""))
+        elif self.liveness.unresponsive:
+            text = f"#{number} is unresponsive: it has stopped answering pings"
+            message = "unresponsive: it used to answer pings, and answers nothing"
+            found.append(Problem(ProblemKind.UNRESPONSIVE, text, number, message=message))
+        self.server.problems.update(number, found)
 
     # For its catalog.
 
@@ -442,27 +468,35 @@ class Instance:
         self.server.journal.note_change()
 
     def on_died(self, reason: str, *, exit_zero: bool = False) -> None:
+        self.on_crash(self._broken or replace(Crash.from_release(reason), exit_zero=exit_zero))
+
+    def on_crash(self, crash: Crash) -> None:
         self.session.hold()
         if self.is_kept:
-            self.server.handle(events.Close(self.record, Cause.RELEASED, reason))
+            self.server.handle(events.Close(self.record, Cause.RELEASED, crash.for_user))
             return
         on_probe = self.session.has_only_been_probed
         has_run = self.generation is not None and self.generation.exit_code is not None
         may_pass = self.is_wrapped and has_run and not self._has_been_ready
-        reason += self.observer.note_crash()
-        self.server.handle(events.Died(self.record, reason, exit_zero, on_probe, may_pass))
+        crash = replace(crash, tools=self.observer.running_tools())
+        self.server.handle(events.Died(self.record, crash, on_probe, may_pass))
 
     def on_starved(self, why: str) -> None:
         self.server.handle(events.Starved(self.record, why))
 
     def on_stuck(self, pids: list[int]) -> None:
         self.server.handle(events.Stuck(self.record, describe_stuck(pids)))
+        self._update_problems()
 
     def on_empty(self, stragglers: int) -> None:
         # What its death calls for is done before its successor can be thought of.
         self.server.handle(events.TimePassed())
         record, generation = self.record.generation, self.generation
         assert record is not None
+        with isolated():
+            self.observer.report(self.now())
+            self._update_problems()
+        self.server.problems.forget(record.number)
         self.generation = self.vitals = self._unfinished_stop = None
         self.liveness.clear()
         heap.trim_later(asyncio.get_running_loop())
@@ -483,14 +517,14 @@ class Instance:
     def on_sample(self) -> None:
         if (vitals := self.vitals) is None or self.generation is None:
             return
-        for kind in vitals.warnings.keys() - vitals.reported:
-            vitals.reported.add(kind)
-            self.warn(vitals.warnings[kind], alert=True)
         with isolated():
             self.observer.on_sample(vitals)
-        if reason := vitals.broken_budget(self.policy):
-            self.generation.keeper.keep_nothing(reason)
-            self.generation.fail(reason)
+        self._update_problems()
+        if crash := vitals.broken_budget(self.policy):
+            self.generation.keeper.keep_nothing(crash.cause)
+            self._broken = crash
+            self.generation.fail(crash.cause)
+            self._broken = None
         if vitals.processes and self.generation.record.state is READY:
             self.footprint = sum(process.size or 0 for process in vitals.processes)
             if self.filing is not None:
@@ -502,19 +536,20 @@ class Instance:
         self.finish_stop()
         self.observer.tick(now)
         generation, session = self.generation, self.session
-        if generation is None or session.phase is not Phase.RELAYING:
-            return
-        self.liveness.check(generation, now)
+        if generation is not None and session.phase is Phase.RELAYING:
+            self.liveness.check(generation, now)
+        self._update_problems()
 
     def report_life(self) -> None:
         """Of a generation that is starting."""
         if (generation := self.record.generation) is None or generation.state is not STARTING:
             return
         if self.is_kept:
-            self.on_died("its host gave up on its start, which then timed out")
+            self.on_crash(Crash("its host gave up on its start, which then timed out"))
         else:
             last_sign = self.liveness.last_sign(generation, self.now())
             self.server.handle(events.ShowedLife(self.record, last_sign))
+            self._update_problems()
 
     # For sleep.
 

@@ -9,6 +9,8 @@ from typing import Protocol
 from mcptop.gateway.session.opening import GREETINGS
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.problems import Problem, ProblemKind
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import READY, GenerationRecord
 from mcptop.supervisor.generations.generation import Generation
 from mcptop.units import format_duration
@@ -29,16 +31,14 @@ class Watched(Protocol):
     @property
     def is_wrapped(self) -> bool: ...
 
-    def warn(self, message: str, *, alert: bool = False) -> None: ...
-
-    def on_died(self, reason: str) -> None: ...
+    def on_crash(self, crash: Crash) -> None: ...
 
 
 class Liveness:
     def __init__(self, instance: Watched) -> None:
         self.silent_since: float | None = None
         """While it is unresponsive."""
-        self.slow_start: str | None = None
+        self.slow_start: Problem | None = None
         """A warning, while its host waits for longer than `start_timeout`."""
         self._instance = instance
 
@@ -58,8 +58,8 @@ class Liveness:
         limit = instance.policy.start_limit or 0
         if self.slow_start is None and now - starting.since >= limit:
             slow = f"is slow to start: over {format_duration(limit)}, and its host still waits"
-            self.slow_start = f"#{starting.number} {slow}"
-            instance.warn(slow, alert=True)
+            text = f"#{starting.number} {slow}"
+            self.slow_start = Problem(ProblemKind.SLOW_START, text, starting.number, message=slow)
         return now
 
     def check(self, generation: Generation, now: float) -> None:
@@ -85,12 +85,11 @@ class Liveness:
             own.ping(instance.session.client_state)
         silence = own.silence(now)
         if hang_timeout is not None and silence >= hang_timeout:
-            instance.on_died(f"no answer within hang_timeout ({format_duration(hang_timeout)})")
+            instance.on_crash(
+                Crash(f"no answer within hang_timeout ({format_duration(hang_timeout)})")
+            )
         elif (unresponsive := silence >= UNRESPONSIVE_AFTER) != self.unresponsive:
             self.silent_since = now - silence if unresponsive else None
-            if unresponsive:
-                warning = "unresponsive: it used to answer pings, and answers nothing"
-                instance.warn(warning, alert=True)
 
 
 def _host_awaits_handshake(session: Session) -> bool:

@@ -17,6 +17,7 @@ from mcptop.control import status
 from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.keepers import Keepers
@@ -202,8 +203,11 @@ class Registry:
 
     async def _end_leftover(self, server: Server, marker: str, entry: LedgerEntry) -> None:
         def on_stuck(pids: list[int]) -> None:
-            server.predecessors[marker] = f"#{entry.number} is stuck: {describe_stuck(pids)}"
-            self._journal.alert(f"stuck: {describe_stuck(pids)}", server.name, entry.number)
+            message = server.predecessors[marker] = f"stuck: {describe_stuck(pids)}"
+            text = f"#{entry.number} is {message}"
+            server.problems.update(
+                marker, [Problem(ProblemKind.STUCK, text, entry.number, message=message)]
+            )
 
         stragglers = await self._keepers.end_leftover(marker, entry, on_stuck)
         reason = "its supervisor was killed"
@@ -224,6 +228,7 @@ class Registry:
         self._journal.record(EventKind.ENDED, message, server.name, entry.number)
         self._store.put(Table.LEDGER, marker, None)
         del server.predecessors[marker]
+        server.problems.forget(marker)
         server.handle(events.TimePassed())
 
     def prune(self) -> None:

@@ -22,6 +22,7 @@ from mcptop.lifecycle import events
 from mcptop.lifecycle.definition import changed_fields
 from mcptop.lifecycle.effects import Drain, Effect, Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.records import NOTABLE_WAIT, STARTING
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind
@@ -40,6 +41,7 @@ from mcptop.supervisor.servers.shared import Sharing
 from mcptop.supervisor.servers.sleep import Sleep
 from mcptop.supervisor.servers.slots import HOLD, StartSlots
 from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.state.rows import SavedHistory, SavedServer
 from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.tasks import Tasks
@@ -82,6 +84,7 @@ class Server:
         self.calls = CallLog()
         self.logbook = Logbook(name)
         self.failures = Failures()
+        self.problems = Problems(journal, clock.now, name)
         self.mask = Mask()
         """For the names of its calls, which are read when their instance may have gone."""
         self.event_counts: Counter[EventKind] = Counter()
@@ -183,11 +186,13 @@ class Server:
         breakers = self.lifecycle.breakers.values()
         return self.lifecycle.pinned or any(b.state is BreakerState.OPEN for b in breakers)
 
-    @property
-    def slot_warning(self) -> str | None:
+    def current_problems(self) -> list[Problem]:
+        """Returns all problems, with a long wait for a start slot, which needs no event."""
         now, records = self.clock.now(), self.lifecycle.active.values()
         waits = any(r.queued_at is not None and now - r.queued_at >= NOTABLE_WAIT for r in records)
-        return self._slots.describe_wait() if waits and self._slots.free <= 0 else None
+        if waits and self._slots.free <= 0:
+            return [*self.problems, Problem(ProblemKind.START_SLOT, self._slots.describe_wait())]
+        return list(self.problems)
 
     # The config.
 
@@ -331,7 +336,12 @@ class Server:
             case Report():
                 self.event_counts[effect.kind] += 1
                 self.journal.record(
-                    effect.kind, effect.message, self.name, effect.generation, alert=effect.alert
+                    effect.kind,
+                    effect.message,
+                    self.name,
+                    effect.generation,
+                    alert=effect.alert,
+                    detail=effect.detail,
                 )
 
     def _save(self) -> None:

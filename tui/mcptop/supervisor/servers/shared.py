@@ -10,6 +10,7 @@ from mcptop.gateway.session.interfaces import Client
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.sharing.switchboard import Switchboard
 from mcptop.lifecycle import events
+from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.states import Cause
 from mcptop.supervisor.servers.instance import Instance, Parent
@@ -70,11 +71,11 @@ class SharedInstance(Instance):
             self.sharing.switchboard.unspoken |= entry.unspoken
         super().demand_changed()
 
-    def on_died(self, reason: str, *, exit_zero: bool = False) -> None:
+    def on_crash(self, crash: Crash) -> None:
         if self.tentative:
-            self._give_up(reason)
+            self._give_up(crash.for_user)
         else:
-            super().on_died(reason, exit_zero=exit_zero)
+            super().on_crash(crash)
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         super().dispose(text, resumable=resumable)

@@ -11,13 +11,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from mcptop.lifecycle import events
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import READY, STARTING, STOPPING
 from mcptop.lifecycle.sleep import Facts, Verdict, decide, is_worth_watching, superseded
 from mcptop.lifecycle.states import Cause
 from mcptop.process.backend import system
 from mcptop.process.snapshot import Snapshot
 from mcptop.supervisor.servers.instance import Instance, Parent
-from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.units import format_bytes
 
 HOST_CHECK_INTERVAL = 5.0
@@ -76,7 +77,6 @@ def _is_awake(instance: Instance) -> bool:
 
 class Sleep:
     def __init__(self, server: Parent, instances: Mapping[int, Instance]) -> None:
-        self.over_cap: str | None = None
         self._server = server
         self._instances = instances
         self._newest: set[int] = set()
@@ -108,13 +108,9 @@ class Sleep:
         in_use = sum(
             each.is_used or each.session.subscribed or not each.superseded_at for each in ready
         )
-        if cap is None or in_use <= cap:
-            self.over_cap = None
-            return
-        is_news = self.over_cap is None
-        self.over_cap = f"{in_use} instances are in use, over max_instances ({cap})"
-        if is_news:
-            self._server.journal.alert(self.over_cap, self._server.name)
+        text = f"{in_use} instances are in use, over max_instances ({cap})"
+        is_over = cap is not None and in_use > cap
+        self._server.problems.set(ProblemKind.MAX_INSTANCES, text if is_over else None)
 
     def _mark_deserted(self, active: list[Instance], now: float) -> None:
         """A host may exit while another process holds its pipes open, so that no EOF comes."""
@@ -155,15 +151,14 @@ def _has_no_host(instance: Instance) -> bool:
 class MemoryBudget:
     """One budget for all servers: over it, the least recently used sleep. Nothing is refused."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.problem: str | None = None
-        self._journal = journal
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
 
     def check(self, budget: int | None, instances: Iterable[Instance]) -> None:
         awake = list(filter(_is_awake, instances)) if budget is not None else []
         total = sum(instance.footprint or 0 for instance in awake)
         if budget is None or total <= budget:
-            self.problem = None
+            self._problems.clear(ProblemKind.MEMORY_BUDGET)
             return
         over = f"{format_bytes(total)} in all, over memory_budget ({format_bytes(budget)})"
         excess, snapshot, has_choice = total - budget, Snapshot(), False
@@ -174,7 +169,5 @@ class MemoryBudget:
             # One that lacks only a quiet moment keeps its turn, or a newer one would go first.
             if _try_sleep(instance, facts, snapshot) or _verdict(instance, facts.later()).sleeps:
                 excess, has_choice = excess - instance.footprint, True
-        was_over = self.problem is not None
-        self.problem = None if has_choice else f"servers hold {over}, and none of them may sleep"
-        if self.problem and not was_over:
-            self._journal.alert(self.problem)
+        text = f"servers hold {over}, and none of them may sleep"
+        self._problems.set(ProblemKind.MEMORY_BUDGET, None if has_choice else text)

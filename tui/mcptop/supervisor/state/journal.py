@@ -8,18 +8,22 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from mcptop.control.status import Event, EventKind
+from mcptop.lifecycle.problems import EventDetail
 from mcptop.redaction import masked
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.state.store import Store, Table
 
 MAX_EVENTS = 1000
 MAX_MESSAGE = 1000
+NO_DETAIL = EventDetail()
 
 
 class Journal:
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[Event, bool], None]] = []
         """Each is given every event, and whether it calls for an alert."""
+        self.recorders: list[Callable[[Event, EventDetail], None]] = []
+        """Each is given every event with its detail, which only the history stores."""
         self._store = store
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
@@ -51,6 +55,7 @@ class Journal:
         generation: int | None = None,
         *,
         alert: bool = False,
+        detail: EventDetail = NO_DETAIL,
     ) -> None:
         event = Event(
             seq=self.last_seq + 1,
@@ -64,6 +69,11 @@ class Journal:
         for listener in self.listeners:
             with isolated():
                 listener(event, alert)
+        if detail.own_words is not None:
+            detail = replace(detail, own_words=masked(detail.own_words)[:MAX_MESSAGE])
+        for recorder in self.recorders:
+            with isolated():
+                recorder(event, detail)
         self.note_change()
 
     def alert(self, message: str, server: str | None = None, generation: int | None = None) -> None:

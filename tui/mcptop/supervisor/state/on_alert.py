@@ -11,9 +11,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
-from mcptop.control.status import Event, EventKind
+from mcptop.control.status import Event
+from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.redaction import plain_text, redact_text
 from mcptop.supervisor.state.journal import Journal
+from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
 
 PATIENCE = 30.0
@@ -28,12 +30,13 @@ RunProgram = Callable[[Sequence[str], bytes, float], Awaitable[int | None]]
 
 
 class Alerts:
-    key = "on_alert"
+    key, kind = "on_alert", ProblemKind.ON_ALERT
 
-    def __init__(self, journal: Journal, tasks: Tasks, run_program: RunProgram) -> None:
-        self.problem: str | None = None
+    def __init__(
+        self, journal: Journal, problems: Problems, tasks: Tasks, run_program: RunProgram
+    ) -> None:
         self._argv: tuple[str, ...] | None = None
-        self._journal = journal
+        self._problems = problems
         self._tasks = tasks
         self._run_program = run_program
         self._waiting: deque[Event] = deque(maxlen=MAX_WAITING)
@@ -42,7 +45,8 @@ class Alerts:
 
     def set_program(self, argv: tuple[str, ...] | None) -> None:
         if argv != self._argv:
-            self._argv, self.problem = argv, None
+            self._argv = argv
+            self._problems.clear(self.kind)
 
     def _on_event(self, event: Event, alert: bool) -> None:
         if alert and self._argv:
@@ -54,10 +58,11 @@ class Alerts:
     async def _run_all(self) -> None:
         try:
             while self._waiting and self._argv:
-                self.problem = None
+                self._problems.clear(self.kind)
                 if problem := await self._run(*self._next(self._argv)):
-                    self.problem = redact_text(f"{self.key}: {problem}")
-                    self._journal.record(EventKind.WARNING, f"{self.key} {problem}")
+                    text, message = redact_text(f"{self.key}: {problem}"), f"{self.key} {problem}"
+                    failure = Problem(self.kind, text, message=message, alerts=False)
+                    self._problems.update(self.kind, [failure])
         finally:
             self._running = False
 
@@ -78,7 +83,7 @@ class Alerts:
 class Notifications(Alerts):
     """Alerts that come together are one notification, since a pile-up has one for each server."""
 
-    key = "notify"
+    key, kind = "notify", ProblemKind.NOTIFY
 
     def switch(self, is_on: bool) -> None:
         program = "osascript" if sys.platform == "darwin" else "notify-send"

@@ -27,12 +27,6 @@ MENDS = {
     FAILING: (("l", "stderr"),),
     LEAKING: (("r", "restart"), ("o", "tools")),
 }
-# A status lists a server's troubles apart from its warnings, so only the words tie the two.
-WORDS = {
-    SILENT: (" has been silent for ",),
-    FAILING: (" calls failed: ",),
-    LEAKING: (" leaves ", "leaking ", "forking: "),
-}
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -116,9 +110,12 @@ def _server_alerts(server: Server, now: float) -> list[Alert]:
 
 
 def _mends(server: Server, warning: str) -> tuple[tuple[str, str], ...]:
-    """The keys for the trouble that it names, or else for all of the server's troubles."""
-    named = [each for each in server.troubles if any(w in warning for w in WORDS.get(each, ()))]
-    keys = [key for trouble in named or server.troubles for key in MENDS.get(trouble, ())]
+    """Returns the keys that mend a warning, or else those for all of the server's troubles.
+
+    A supervisor of 0.2.0 does not say which kind a warning is.
+    """
+    kinds = [each.kind for each in server.problems if each.text == warning and each.kind in MENDS]
+    keys = [key for kind in kinds or server.troubles for key in MENDS.get(kind, ())]
     if any(map(is_live, server.generations)):
         keys.append(("r", "restart"))
     return tuple(dict.fromkeys(keys))[:2]
