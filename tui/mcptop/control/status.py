@@ -1,6 +1,8 @@
-"""What the supervisor reports: the shapes of `status --json` and `events --json`.
+"""Defines what the supervisor reports, which is the JSON of `status --json` and `events --json`.
 
-Sizes are bytes, `cpu` is percent of one core, times are Unix seconds, and unknown is None.
+Sizes are bytes, `cpu` is percent of one core, times are Unix seconds, and unknown is None. A server
+has instances, each of which serves one client or is shared. A generation is one spawn for an
+instance, with every process that descends from it.
 """
 
 from msgspec import Struct
@@ -27,14 +29,14 @@ class Problem(Struct, frozen=True, kw_only=True):
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
-    """A steady rise in open fds, led by `fd_type`."""
+    """Describes a steady rise in a process's open fds. `fd_type` is the type that rises fastest."""
 
     fd_type: str
     per_minute: float
-    """Of that type alone."""
+    """This is the rise of `fd_type` alone."""
     seconds_to_limit: float | None
     rates: dict[str, float] = {}
-    """The rise a minute of each type that rises, the fastest first."""
+    """This is the rise per minute of each type that rises, the fastest first."""
 
 
 class Fds(Struct, frozen=True, kw_only=True):
@@ -53,18 +55,18 @@ class Process(Struct, frozen=True, kw_only=True):
     cpu: float | None = None
     fds: Fds = Fds()
     footprint: int | None = None
-    """Its memory with shared pages counted once, where `memory` is all that is resident."""
+    """This counts shared pages once, whereas `memory` is all that is resident."""
     state: str | None = None
-    """`running`, `sleeping`, `stopped` or `zombie`."""
+    """This is `running`, `sleeping`, `stopped` or `zombie`."""
 
     @property
     def size(self) -> int | None:
-        """The memory to show and to sum: its footprint, where that was measured."""
+        """Returns the memory to show and to sum, which is the footprint if that was measured."""
         return self.memory if self.footprint is None else self.footprint
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Summed over a generation's processes."""
+    """Holds the sums over a generation's processes."""
 
     footprint: int = 0
     fds: int = 0
@@ -84,41 +86,41 @@ class Generation(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     reason: str | None = None
-    """Why it ended, or is ending."""
+    """This says why the generation ended, or is ending."""
     stragglers: int = 0
-    """Processes that outlived the server and had to be ended."""
+    """This many processes outlived the server's first process, and had to be ended."""
     protocol: str | None = None
     unresponsive: bool = False
     silent_since: float | None = None
-    """While it is unresponsive: when it was last heard."""
+    """While the generation is unresponsive, this is when it was last heard."""
     drains_until: float | None = None
-    """While it is draining: when it is ended, whatever is still in flight."""
+    """While the generation is draining, this is when it ends even with calls in flight."""
     processes: tuple[Process, ...] = ()
     """Parents come before their children. The keeper is not listed."""
     peak: Usage | None = None
-    """The highest that each figure has been."""
+    """This has the highest value that each figure has had."""
     last: Usage | None = None
-    """Once it has ended: as it was last measured."""
+    """Once the generation has ended, this is its last measurement."""
 
 
 class InUse(Struct, frozen=True, kw_only=True):
-    """A process that has outlived its generation, since another one is connected to it."""
+    """Describes a process that has outlived its generation because another is connected to it."""
 
     pid: int
     generation: int
     processes: tuple[Process, ...] = ()
-    """It, and those that stay with it."""
+    """These are the process itself and the processes that are spared with it."""
 
 
 class LeftRunning(Struct, frozen=True, kw_only=True):
-    """A process that a tool launched for the user, and that has outlived its generation."""
+    """Describes a process that a tool launched for the user, and that outlived its generation."""
 
     pid: int
     tool: str | None
-    """None if no call started it, or the call is not known."""
+    """This is None if no call started the process, or the call is not known."""
     command: str
     generation: int | None = None
-    """None if its server ran without a supervisor."""
+    """This is None if the server ran without a supervisor."""
 
     def sentence(self, server: str) -> str:
         by = f" by {self.tool}" if self.tool else ""
@@ -131,9 +133,9 @@ class Client(Struct, frozen=True, kw_only=True):
     connected: float | None = None
     superseded: bool = False
     cwd: str | None = None
-    """The folder that it works in."""
+    """This is the folder that the client's host works in."""
     terminal: str | None = None
-    """Its host's, such as `pts/3`."""
+    """This is the host's terminal, such as `pts/3`."""
 
 
 class Instance(Struct, frozen=True, kw_only=True):
@@ -144,10 +146,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     calls_in_flight: int = 0
     cwd: str | None = None
     awake_because: str | None = None
-    """A few words, such as "in a call" or "listens on a port"."""
+    """This says why the instance is not asleep, such as "in a call" or "listens on a port"."""
     pooled: bool = False
     saved: int | None = None
-    """The memory that it spares now, by sleeping or by serving several clients as a pool."""
+    """This is the memory that is saved now, by sleeping or by serving several clients at once."""
 
 
 class Breaker(Struct, frozen=True, kw_only=True):
@@ -155,11 +157,11 @@ class Breaker(Struct, frozen=True, kw_only=True):
     crashes: int
     max_crashes: int | None = None
     reason: str | None = None
-    """The latest crash."""
+    """This describes the latest crash."""
     span: float | None = None
-    """Seconds from the first counted crash to the latest."""
+    """These are the seconds from the first counted crash to the latest."""
     retry_at: float | None = None
-    """While open: from when a client's request gets one trial."""
+    """While the circuit is open, a client's request after this time gets one trial start."""
 
 
 class Traffic(Struct, frozen=True, kw_only=True):
@@ -177,20 +179,20 @@ class Server(Struct, frozen=True, kw_only=True):
     breaker: Breaker
     instances: tuple[Instance, ...] = ()
     generations: tuple[Generation, ...] = ()
-    """All live ones and the latest ended ones, oldest first."""
+    """These are all live generations and the latest ended ones, oldest first."""
     wrapped: bool = False
     command: str | None = None
     traffic: Traffic = Traffic()
     warnings: tuple[str, ...] = ()
-    """What is wrong now, short of a crash: stuck, unresponsive, leaking, over its cap."""
+    """These say what is wrong now short of a crash, such as a hang or a leak."""
     in_use: tuple[InUse, ...] = ()
     left_running: tuple[LeftRunning, ...] = ()
     troubles: tuple[str, ...] = ()
-    """Which of `TROUBLES` are among its warnings."""
+    """These are the kinds in `TROUBLES` that are among the server's problems."""
     problems: tuple[Problem, ...] = ()
     """These are all of the warnings, with their kinds. A supervisor of 0.2.0 sends none."""
     last_log: int | None = None
-    """The `seq` of its latest log line."""
+    """This is the `seq` of the server's latest log line."""
 
 
 class Supervisor(Struct, frozen=True, kw_only=True):
@@ -204,14 +206,14 @@ class Supervisor(Struct, frozen=True, kw_only=True):
     backend: str | None = None
     http: int | None = None
     warnings: tuple[str, ...] = ()
-    """What is wrong now: a config that does not load, state that cannot be saved."""
+    """These say what is wrong with the supervisor now, such as a config that does not load."""
     problems: tuple[Problem, ...] = ()
     """These are the same warnings, with their kinds. A supervisor of 0.2.0 sends none."""
     release: str | None = None
-    """The supervisor's version of mcptop."""
+    """This is the supervisor's version of mcptop."""
     memory_budget: int | None = None
     has_past: bool = False
-    """Servers have been adopted or supervised here, even if none is listed now."""
+    """True if servers have been adopted or supervised here, even if none is listed now."""
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -232,14 +234,14 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class LogLine(Struct, frozen=True, kw_only=True):
-    """One line of a server's stderr or of its log messages, as plain text without secrets."""
+    """Holds one line of a server's stderr or log messages, as plain text without secrets."""
 
     seq: int
     time: float
     generation: int
     text: str
     level: str | None = None
-    """Of an MCP log message."""
+    """This is the level of an MCP log message, and None for a line of stderr."""
 
 
 class Outcome(OpenEnum):
@@ -249,11 +251,11 @@ class Outcome(OpenEnum):
     """The server answered with an error, or its tool reported one."""
     CANCELLED = "cancelled"
     FAILED = "failed"
-    """mcptop answered: the server crashed, was pinned, or its circuit was open."""
+    """mcptop answered with an error, as when the server crashed or its circuit was open."""
 
 
 class Call(Struct, frozen=True, kw_only=True):
-    """One request. Its arguments and its result are never kept."""
+    """Describes one request. Its arguments and its result are never recorded."""
 
     time: float
     method: str
@@ -263,12 +265,12 @@ class Call(Struct, frozen=True, kw_only=True):
     duration: float
     outcome: Outcome
     id: str | None = None
-    """While it is pending: what names it in a `Cancel`."""
+    """While the call is pending, this names it in a `Cancel`."""
     client: Client | None = None
-    """While it is pending."""
+    """This is given only while the call is pending."""
     silent: float | None = None
-    """While it is pending: for how long the server has said nothing of it."""
+    """While the call is pending, the server has said nothing of it for this many seconds."""
     is_hung: bool = False
-    """It has been silent past `slow_call`."""
+    """True if the server has been silent about the call for longer than `slow_call`."""
     progress: float | None = None
     total: float | None = None

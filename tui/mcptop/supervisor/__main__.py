@@ -1,7 +1,8 @@
-"""A supervisor started on demand: `python -m mcptop.supervisor SOCKET CONFIG STARTER`.
+"""Starts a supervisor on demand: `python -m mcptop.supervisor SOCKET CONFIG STARTER`.
 
-STARTER is `wrapped`, `connect` or `all` (the app), followed by `+takeover` if it replaces another.
-It detaches, and tells its starter on stdout that it listens, or why it does not.
+STARTER says who needs it: `wrapped` (`mcptop run`), `connect` or `all` (the app). `+takeover` is
+appended if it is to replace another supervisor. The process detaches, and then writes one line to
+stdout that says that it listens, or why it does not.
 """
 
 import os
@@ -12,7 +13,7 @@ from mcptop.process.backend import is_portable
 from mcptop.process.limits import close_fds_except
 
 
-def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
+def main(socket: str, config: str, started_by: str, detached: str = "") -> int:
     if not detached:
         if os.fork():
             os._exit(0)
@@ -21,11 +22,12 @@ def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
             # Apple's libraries are not safe after a fork until there has been an exec.
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], "detached"])
     close_fds_except()
-    starter_kind, _, takeover = for_wrapped.partition("+")
+    starter_kind, _, takeover = started_by.partition("+")
     by_shim = starter_kind in ("wrapped", "connect")
     if by_shim:
-        # It outlives the project whose host happened to start it.
-        os.chdir(folder if os.path.isdir(folder := os.path.expanduser("~")) else "/")
+        # The supervisor must not keep the project's folder of the host that started it busy.
+        folder = os.path.expanduser("~")
+        os.chdir(folder if os.path.isdir(folder) else "/")
     starter = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
 
@@ -33,7 +35,7 @@ def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
     from contextlib import suppress
 
     from mcptop.config.model import ConfigError
-    from mcptop.supervisor.lock import AlreadyRunning, SeatError
+    from mcptop.supervisor.lock import AlreadyRunning, CannotStart
     from mcptop.supervisor.main import Options, supervise
 
     def report(verb: str, *fields: str | int) -> None:
@@ -52,7 +54,7 @@ def main(socket: str, config: str, for_wrapped: str, detached: str = "") -> int:
         asyncio.run(supervise(options, lambda: report("ok")))
     except AlreadyRunning:
         report("ok")
-    except (ConfigError, SeatError) as error:
+    except (ConfigError, CannotStart) as error:
         report("refused", 2 if isinstance(error, ConfigError) else 3, str(error))
         return 1
     return 0

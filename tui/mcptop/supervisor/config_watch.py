@@ -1,4 +1,4 @@
-"""The config file: reading it, and noticing when an editor has finished saving it."""
+"""Reads the supervisor's config file, and notices when an editor has finished saving it."""
 
 import os
 
@@ -10,6 +10,8 @@ Signature = tuple[int, int, int, int] | None
 
 
 class ConfigFile:
+    """Follows the config file by polling its inode, size and times."""
+
     def __init__(self, path: str | None) -> None:
         self.path = os.path.abspath(os.path.expanduser(path or home.default_config()))
         self._last_seen: Signature = None
@@ -21,19 +23,21 @@ class ConfigFile:
 
     @property
     def is_changing(self) -> bool:
+        """True if a change was seen that has not been read yet."""
         return self._last_seen != self._read_as
 
     def read(self) -> Config:
-        """Raises ConfigError. Only the default file may be missing."""
+        """Returns the config, or raises ConfigError. Only the default file may be missing."""
         self._read_as = self._last_seen = self._signature()
         if _is_absent(self.path) and self.path == os.path.abspath(home.default_config()):
             return Config()
         return load(self.path)
 
     def has_settled_anew(self) -> bool:
-        """True once it has changed and then stayed the same between two calls.
+        """True if the file has changed and then stayed the same between two calls, once per change.
 
-        An editor may truncate and write, or remove and rename. Neither half is a config.
+        An editor may truncate and then write, or remove and then rename, and the file is no config
+        in between.
         """
         before, self._last_seen = self._last_seen, self._signature()
         if before != self._last_seen or self._last_seen == self._read_as:
@@ -47,12 +51,13 @@ class ConfigFile:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError:
-            # Not to be seen just now is not gone.
+            # A passing error, such as a lack of permission, does not mean that the file has gone.
             return self._last_seen
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_absent(path: str) -> bool:
+    """True if nothing is at the path. A dangling link or an unreadable folder is not absence."""
     try:
         os.lstat(path)
     except OSError as error:

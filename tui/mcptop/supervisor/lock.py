@@ -1,8 +1,8 @@
-"""Becoming the one supervisor of a state folder: its lock, and its listening socket.
+"""Makes this process the only supervisor of a state folder, by a lock and a listening socket.
 
 Whoever holds `supervisor.lock` may bind the socket, and writes the socket's path into that file. A
-newcomer waits for the lock while a predecessor drains. If another supervisor answers, the newcomer
-gives up, or asks it to hand over if it was started on demand.
+newcomer waits for the lock while its predecessor finishes its calls. If another supervisor still
+answers, the newcomer gives up, or asks for a handover if the other was started on demand.
 """
 
 import asyncio
@@ -18,17 +18,17 @@ from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.shim.starter import START_LOCK, open_lock, try_lock
 
 LOCK = "supervisor.lock"
-PATIENCE = 45.0
-"""For a predecessor to drain its calls and end its generations."""
+LOCK_TIMEOUT = 45.0
+"""A predecessor gets this many seconds to finish its calls and end its servers."""
 BACKLOG = 1024
 
 
-class SeatError(Exception):
-    """The message says why there can be no supervisor here."""
+class CannotStart(Exception):
+    """This process cannot be the supervisor. The message tells the user why."""
 
 
-class AlreadyRunning(SeatError):
-    pass
+class AlreadyRunning(CannotStart):
+    """Another supervisor answers on the socket, and is not to be replaced."""
 
 
 def _inode(path: str) -> int | None:
@@ -38,7 +38,9 @@ def _inode(path: str) -> int | None:
         return None
 
 
-class Seat:
+class SupervisorLock:
+    """Owns the lock file and the listening control socket."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._listener: socket.socket | None = None
@@ -46,9 +48,12 @@ class Seat:
         self._socket_inode: int | None = None
 
     async def take(self, *, take_over: bool) -> socket.socket:
-        """With `take_over`, a supervisor that was started on demand is asked to leave."""
+        """Takes the lock and returns the listening socket, or raises CannotStart.
+
+        With `take_over`, a supervisor that was started on demand is asked to leave.
+        """
         if len(os.fsencode(self.path)) > home.MAX_SOCKET_PATH:
-            raise SeatError(f"{self.path} is too long for a socket. Give a shorter --socket.")
+            raise CannotStart(f"{self.path} is too long for a socket. Give a shorter --socket.")
         try:
             home.make_private(home.state_folder())
             if self.path == home.socket_path():
@@ -61,22 +66,30 @@ class Seat:
                 os.close(starters)
         except OSError as error:
             self.release()
-            raise SeatError(f"cannot use {error.filename or self.path}: {error.strerror}") from None
+            raise CannotStart(
+                f"cannot use {error.filename or self.path}: {error.strerror}"
+            ) from None
         return self._listener
 
     def missing(self) -> list[str]:
-        """The names of those of its files that were deleted or replaced."""
+        """Returns the names of the socket and of the lock file, if they were deleted or
+        replaced.
+        """
         names = [] if self._has_socket() else [os.path.basename(self.path)]
         return names if self._has_lock() else [*names, LOCK]
 
     async def retake(self) -> socket.socket:
-        """One that a shim has started in the meantime knows less, and is asked to leave."""
+        """Makes the deleted files again, and returns the new listening socket.
+
+        A supervisor that a shim has started meanwhile knows less than this one, and is asked to
+        leave.
+        """
         self.stop_listening()
         if not self._has_lock():
             self.release()
         try:
             return await self.take(take_over=True)
-        except SeatError:
+        except CannotStart:
             self.release()
             raise
 
@@ -88,9 +101,13 @@ class Seat:
         return self._lock is not None and _inode(path) == os.fstat(self._lock).st_ino
 
     async def _win_lock(self, starters: int, take_over: bool) -> None:
+        """Waits until this process holds the lock and no other supervisor answers.
+
+        `starters` is the fd of the lock that a shim takes before it starts a supervisor.
+        """
         if self._lock is None:
             self._lock = open_lock(LOCK)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LOCK_TIMEOUT
         client = ControlClient(self.path)
         while True:
             if take_over:
@@ -108,13 +125,14 @@ class Seat:
                 continue
             if locked:
                 break
-            if (other := os.pread(self._lock, 1024, 0)) not in (b"", os.fsencode(self.path)):
-                raise SeatError(
+            other = os.pread(self._lock, 1024, 0)
+            if other not in (b"", os.fsencode(self.path)):
+                raise CannotStart(
                     f"{home.state_folder()} is in use by the supervisor at {os.fsdecode(other)}. "
                     "Use that --socket, or another MCPTOP_HOME."
                 )
             if time.monotonic() > deadline:
-                raise SeatError(f"another supervisor holds {home.state_folder()} and is silent.")
+                raise CannotStart(f"another supervisor holds {home.state_folder()} and is silent.")
             await asyncio.sleep(0.02)
         with suppress(OSError):
             os.ftruncate(self._lock, 0)
@@ -123,7 +141,7 @@ class Seat:
     def _listen(self) -> socket.socket:
         with suppress(FileNotFoundError):
             if not stat.S_ISSOCK(os.lstat(self.path).st_mode):
-                raise SeatError(f"{self.path} exists and is not a socket. Move it away.")
+                raise CannotStart(f"{self.path} exists and is not a socket. Move it away.")
             os.unlink(self.path)
         listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         mask = os.umask(0o177)
@@ -148,7 +166,7 @@ class Seat:
         self._listener = None
         with suppress(OSError):
             if self._lock is not None:
-                # Its successor may have another socket, and should wait rather than refuse.
+                # The path is cleared so that a successor with another socket waits, not refuses.
                 os.ftruncate(self._lock, 0)
 
     def release(self) -> None:

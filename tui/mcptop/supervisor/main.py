@@ -20,7 +20,7 @@ from mcptop.supervisor.control.listener import ControlServer
 from mcptop.supervisor.control.relay import forget_dead_sessions
 from mcptop.supervisor.http.switch import HttpSwitch
 from mcptop.supervisor.isolation import ErrorReports
-from mcptop.supervisor.lock import Seat, SeatError
+from mcptop.supervisor.lock import CannotStart, SupervisorLock
 from mcptop.supervisor.pacing import pace_threads
 from mcptop.supervisor.repair import Repair
 from mcptop.supervisor.state.store import Store
@@ -28,26 +28,27 @@ from mcptop.supervisor.supervisor import Ending, Supervisor
 from mcptop.supervisor.upgrade import Upgrade
 from mcptop.units import count
 
-FAREWELL_PATIENCE = 2.5
-"""For the last answers to reach clients and commands."""
+FAREWELL_TIMEOUT = 2.5
+"""At the end, the last answers get this many seconds to reach clients and commands."""
 
 
 class Options(Struct, frozen=True, kw_only=True):
     config: str | None
     socket: str
     on_demand: bool = False
+    """True if the app or a shim started the supervisor, which then exits after its last user."""
     for_wrapped: bool = False
-    """Started by `run`, which needs no config: a bad one is only a warning."""
+    """True if `mcptop run` started it. That needs no config, so a bad one is only a warning."""
     http: int | None = None
     auth: bool = True
     under: int | None = None
-    """The guard looks only at this process's descendants."""
+    """The scans for other hosts' servers look only at this process's descendants."""
     by_shim: bool = False
-    """Started by a host's shim, whose folder and variables are not meant for other hosts."""
+    """True if a host's shim started it, whose folder and variables other hosts must not get."""
     takes_over: bool = False
-    """Although it is started on demand, it replaces one that is more confined."""
+    """True if it replaces an on-demand supervisor that runs in a tighter sandbox or limits."""
     follows_upgrades: bool = False
-    """Somebody will start the successor if it makes way for a newly installed mcptop."""
+    """True if the caller starts the successor when this supervisor leaves for a new release."""
 
 
 def serve(
@@ -59,9 +60,10 @@ def serve(
     on_upgraded: Callable[[], None] | None = None,
     under: int | None = None,
 ) -> int:
-    """The supervisor in the foreground. Returns the exit code.
+    """Runs the supervisor in the foreground, and returns the exit code.
 
-    With `on_upgraded` it makes way for a newly installed mcptop, which that function must start.
+    With `on_upgraded`, the supervisor stops when a new mcptop is installed, and that function must
+    start the new one.
     """
     options = Options(
         config=config,
@@ -74,14 +76,17 @@ def serve(
     try:
         if asyncio.run(supervise(options)) and on_upgraded is not None:
             on_upgraded()
-    except (ConfigError, SeatError) as error:
+    except (ConfigError, CannotStart) as error:
         print(f"mcptop: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     return 0
 
 
 async def supervise(options: Options, on_listening: Callable[[], None] = lambda: None) -> bool:
-    """Whether it made way for an upgrade. Raises ConfigError or SeatError if it cannot start."""
+    """Runs the supervisor until it ends, and returns True if it made way for a new release.
+
+    Raises ConfigError or CannotStart if it cannot start.
+    """
     heap.share_among_threads()
     pace_threads()
     file = ConfigFile(options.config)
@@ -92,14 +97,14 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
             raise
         config, problem = Config(), str(error)
     async with AsyncExitStack() as stack:
-        seat = Seat(options.socket)
-        stack.callback(seat.release)
+        lock = SupervisorLock(options.socket)
+        stack.callback(lock.release)
         http = HttpSwitch(options.http, auth=options.auth)
         stack.push_async_callback(http.close)
         if not options.on_demand:
-            # Before the takeover: a port that is in use should not cost a working supervisor.
+            # The port is taken first, so that a busy one does not cost a working supervisor.
             http.reserve(config.settings.http)
-        listener = await seat.take(take_over=options.takes_over or not options.on_demand)
+        listener = await lock.take(take_over=options.takes_over or not options.on_demand)
         if not options.by_shim:
             confinement.remove_note()
         store = Store(home.state_folder())
@@ -127,30 +132,32 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
         control = ControlServer(supervisor, listener)
 
         def stop_listening(ending: Ending | None = None) -> None:
-            # A start that is draining still needs its keeper to call in.
+            # In a handover, a server that is still starting needs its keeper to connect.
             if ending is not Ending.HANDOVER:
                 control.close()
-                seat.stop_listening()
+                lock.stop_listening()
 
         supervisor.on_ending.append(stop_listening)
         upgrade = Upgrade(supervisor, may_leave=options.on_demand or options.follows_upgrades)
-        supervisor.on_tick += [Repair(supervisor, seat, control).check, upgrade.check]
+        supervisor.on_tick += [Repair(supervisor, lock, control).check, upgrade.check]
         await http.start(supervisor, console.say)
         on_listening()
-        # What has been imported and built so far lives for good, and need not be scanned again.
+        # All objects so far live for good, so the collector need not scan them again.
         gc.freeze()
         await supervisor.run()
         stop_listening()
         await http.close()
         if control.tasks:
-            await asyncio.wait(control.tasks, timeout=FAREWELL_PATIENCE)
+            await asyncio.wait(control.tasks, timeout=FAREWELL_TIMEOUT)
         await supervisor.tasks.end_all()
-        await supervisor.children.wait(FAREWELL_PATIENCE)
+        await supervisor.children.wait(FAREWELL_TIMEOUT)
         console.say("stopped")
     return upgrade.has_made_way
 
 
 def _handle_signals(supervisor: Supervisor, console: Console) -> None:
+    """Makes TERM and INT stop the supervisor, by force the second time, and HUP reload it."""
+
     def on_stop(name: str) -> None:
         again = supervisor.ending is not None
         supervisor.end(Ending.RESTART, f"the supervisor got {name}", force=again)
@@ -164,6 +171,6 @@ def _handle_signals(supervisor: Supervisor, console: Console) -> None:
     )
     advice = "Ctrl-Z would freeze every server, so it is ignored. Ctrl-C stops the supervisor."
     loop.add_signal_handler(signal.SIGTSTP, console.say, advice, "WARN")
-    # As a background job it would also be stopped by writing its log, under `stty tostop`.
+    # Under `stty tostop`, writing the log would suspend a supervisor in the background.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

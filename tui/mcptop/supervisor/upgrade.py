@@ -1,7 +1,8 @@
 """Notices that another mcptop has been installed over this one, and makes way for it.
 
-It leaves once the new code is seen to load, and no server would lose anything by a restart. Its
-shims then start the successor. Until then it loads no module, which would be of the new release.
+The supervisor leaves once the new code has been seen to load, and no server would lose anything by
+a restart. Its shims then start the successor. Until then the supervisor must import no further
+module, because the module would come from the new release.
 """
 
 import os
@@ -11,13 +12,14 @@ import mcptop
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.supervisor import Ending, Supervisor
 
-LOAD_PATIENCE = 60.0
+LOAD_TIMEOUT = 60.0
 REASON = "a newer mcptop has been installed"
 
 Signature = tuple[int, int, int] | None
 
 
 def _installed() -> Signature:
+    """Returns what identifies the installed `mcptop/__init__.py`, or None if it is missing."""
     try:
         status = os.stat(mcptop.__file__)
     except (FileNotFoundError, NotADirectoryError):
@@ -29,11 +31,13 @@ _LOADED = _installed()
 
 
 def is_outdated() -> bool:
+    """True if the installed files are no longer the ones that this process has loaded."""
     return _installed() != _LOADED
 
 
 class Upgrade:
     def __init__(self, supervisor: Supervisor, *, may_leave: bool) -> None:
+        """Without `may_leave`, nobody would start a successor, so the user is only warned."""
         self.has_made_way = False
         self._supervisor = supervisor
         self._may_leave = may_leave
@@ -41,6 +45,9 @@ class Upgrade:
         self._loads = False
 
     def check(self) -> None:
+        """Takes the next step at each tick: wait for the installer, try the new code, then
+        leave.
+        """
         before, self._last_seen = self._last_seen, _installed()
         if self._last_seen != before:
             # An installer is at work.
@@ -53,10 +60,11 @@ class Upgrade:
             self._supervisor.end(Ending.HANDOVER, REASON)
 
     async def _try_loading(self) -> None:
+        """Imports the new release in a child process, and sets the warning that fits the result."""
         supervisor, tried = self._supervisor, self._tried
         argv = [sys.executable, "-P", "-c", "import mcptop.supervisor.main"]
         try:
-            loads = await supervisor.children.run(argv, b"", LOAD_PATIENCE) == 0
+            loads = await supervisor.children.run(argv, b"", LOAD_TIMEOUT) == 0
         except OSError:
             loads = False
         if tried != self._last_seen:

@@ -1,4 +1,4 @@
-"""`mcptop status`: one row a server, then who is connected and what is wrong."""
+"""Implements `mcptop status`, which prints a row for each server, its clients and its problems."""
 
 import asyncio
 import json
@@ -43,7 +43,8 @@ def status(args: Namespace) -> int:
     try:
         reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
     except NoSupervisor:
-        # A job outlives an on-demand supervisor. Another socket may lead to another machine.
+        # What tools left running outlives the supervisor, and so is listed without one. That holds
+        # only for the default socket, since another may lead to another machine.
         if not args.json and args.socket == home.socket_path():
             from mcptop.measure.left_running import present_jobs
 
@@ -67,7 +68,7 @@ def show(status: Status) -> None:
         print("\nNo client is using a supervised server now. `mcptop report` tells of earlier.")
     else:
         print("\nNo servers yet. `mcptop adopt` puts your clients' servers under supervision.")
-    # One that only sleeps has nothing to tell but its handshakes, and there may be dozens.
+    # Sleeping servers get a short form, since there may be dozens with no traffic to show.
     quiet = [server for server in status.servers if is_asleep(server) and not server.traffic.errors]
     traffic = [line for s in status.servers if s not in quiet for line in _traffic(s)]
     traffic += _sleepers(quiet)
@@ -125,7 +126,7 @@ def _table(status: Status) -> str:
         if shows_sleep:
             figures += _sleep_figures(server)
         table.add_row(Text(server.name), state, *figures)
-    # Wider than any terminal, since a shortened name could not be typed into the next command.
+    # No name is ever shortened, because the user may have to type it into the next command.
     console = Console(file=sys.stdout, width=10_000)
     with console.capture() as captured:
         console.print(table)
@@ -133,6 +134,10 @@ def _table(status: Status) -> str:
 
 
 def _figures(server: Server, now: float) -> list[str]:
+    """Returns a server's cells from CRASHES to FDS.
+
+    FDS is that of the process nearest its limit.
+    """
     live = _live(server)
     processes = [process for generation in live for process in generation.processes]
     memory = [process.size for process in processes if process.size is not None]
@@ -140,7 +145,7 @@ def _figures(server: Server, now: float) -> list[str]:
     breaker = server.breaker
     crashes, limit = breaker.crashes, breaker.max_crashes
     return [
-        # Failed trials count on past the limit. The note below the table has the whole number.
+        # Failed trials count beyond the limit. The note below the table has the full number.
         f"{min(crashes, limit)}/{limit}" if limit else str(crashes),
         format_duration(now - live[0].started) if live else NOTHING,
         str(len(processes)) if processes else NOTHING,
@@ -159,6 +164,7 @@ def _sleep_figures(server: Server) -> list[str]:
 
 
 def _why_awake(server: Server) -> Iterator[str]:
+    """Yields a line for each reason why generations of the server are not asleep."""
     numbers = {generation.instance: generation.number for generation in _live(server)}
     by_reason: dict[str, list[str]] = {}
     for instance in filter(is_awake, server.instances):
@@ -172,6 +178,7 @@ def _why_awake(server: Server) -> Iterator[str]:
 
 
 def _in_use(server: Server) -> Iterator[str]:
+    """Yields a line for each process that outlives its generation because it is in use."""
     for each in server.in_use:
         size = sum(process.size or 0 for process in each.processes)
         figures = (
@@ -192,6 +199,7 @@ def _fullness(process: Process) -> float:
 
 
 def _fds(fds: Fds) -> str:
+    """Returns open fds and their limit, such as `12/1024`. A `~` marks a limit that is assumed."""
     if fds.open is None:
         return "unknown"
     if fds.limit is None:
@@ -217,7 +225,7 @@ def _traffic(server: Server) -> Iterator[str]:
 
 
 def _sleepers(servers: list[Server]) -> Iterator[str]:
-    """Those that have the same hosts are named together."""
+    """Yields lines that name sleeping servers' hosts. Servers with the same hosts share a line."""
     by_hosts: dict[str, list[str]] = {}
     for server in servers:
         if hosts := ", ".join(_hosts(server)):
@@ -230,13 +238,14 @@ def _sleepers(servers: list[Server]) -> Iterator[str]:
 
 
 def _hosts(server: Server) -> list[str]:
+    """Returns a description of each host that is connected to the server, up to MAX_HOSTS."""
     connections: Counter[tuple[str, int | None]] = Counter()
     sleeping: Counter[tuple[str, int | None]] = Counter()
     for instance in server.instances:
         for client in instance.clients:
             connections[client.host, client.pid] += 1
             sleeping[client.host, client.pid] += instance.state == ServerState.SLEEPING
-    # Many terminals of one program, all asleep, are one entry.
+    # Several hosts of one name whose connections all sleep make a single entry.
     dormant = Counter(host[0] for host, number in connections.items() if sleeping[host] == number)
     hosts = [
         _connections(name if pid is None else f"{name}[{pid}]", number, sleeping[name, pid])
@@ -256,6 +265,7 @@ def _connections(host: str, number: int, sleeping: int) -> str:
 
 
 def _trouble(server: Server, now: float) -> Iterator[str]:
+    """Yields lines on the server's pin, crashes and warnings, with the command that mends each."""
     breaker, name = server.breaker, shlex.quote(server.name)
     reason = breaker.reason or "no reason was recorded"
     if server.state == ServerState.PINNED:

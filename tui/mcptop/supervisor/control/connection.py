@@ -34,7 +34,7 @@ def envelope_of(line: bytes) -> Envelope:
         return Envelope()
 
 
-class Link:
+class ControlConnection:
     """Owns an accepted socket, and the fds received over it until a caller empties `fds`."""
 
     def __init__(self, connection: socket.socket) -> None:

@@ -1,4 +1,8 @@
-"""The control socket: accepts this user's apps, commands, shims and keepers."""
+"""Accepts connections on the control socket, and routes each one by its first line.
+
+A keeper is handed to the supervisor's keepers, a shim to `serve_shim`, and anything else is taken
+for the app or a command. Only the supervisor's own user may connect.
+"""
 
 import asyncio
 import os
@@ -6,27 +10,28 @@ import socket
 from contextlib import suppress
 
 import msgspec
-from msgspec import Struct
 
 from mcptop.control.messages import Refusal, Refused
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.process.peer import peer_of
-from mcptop.supervisor.control.connection import MAX_LINE, LineTooLong, Link
+from mcptop.supervisor.control.connection import (
+    MAX_LINE,
+    ControlConnection,
+    LineTooLong,
+    envelope_of,
+)
 from mcptop.supervisor.control.fd_room import SpareFds
 from mcptop.supervisor.control.queries import Conversation, malformed
 from mcptop.supervisor.control.shim import ShimHello, serve_shim
 from mcptop.supervisor.supervisor import Supervisor
 
-FIRST_LINE_PATIENCE = 30.0
+FIRST_LINE_TIMEOUT = 30.0
 ACCEPT_RETRY = 0.25
 
 
-class _Opening(Struct, frozen=True):
-    op: str
-    ticket: str = ""
-
-
 class ControlServer:
+    """Runs one task for each accepted connection. The listening socket belongs to the caller."""
+
     def __init__(self, supervisor: Supervisor, listener: socket.socket) -> None:
         self._supervisor = supervisor
         self._listener = listener
@@ -37,12 +42,12 @@ class ControlServer:
         self._listen()
 
     def listen_on(self, listener: socket.socket) -> None:
-        """In place of the one that was closed."""
+        """Accepts connections on a new socket, after `close`."""
         self._listener = listener
         self._listen()
 
     def close(self) -> None:
-        """Stop accepting. Whoever is connected stays."""
+        """Stops accepting connections. Those that are open stay open."""
         self._spares.release()
         if self._pause is not None:
             self._pause.cancel()
@@ -54,8 +59,12 @@ class ControlServer:
         self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
+        """Accepts one connection.
+
+        If the supervisor is out of fds, it frees its spares or pauses.
+        """
         try:
-            connection, _ = self._listener.accept()
+            accepted, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
@@ -70,42 +79,39 @@ class ControlServer:
             return
         self._supervisor.problems.clear(ProblemKind.ACCEPT)
         self._spares.refill()
-        link = Link(connection)
-        task = self._supervisor.tasks.start(self._serve(link))
+        connection = ControlConnection(accepted)
+        task = self._supervisor.tasks.start(self._serve(connection))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
-        # Not in the task: one that is cancelled before it has run does not reach its `finally`.
-        task.add_done_callback(lambda _: link.close())
+        # A callback closes it, because a task that is cancelled before it runs has no `finally`.
+        task.add_done_callback(lambda _: connection.close())
 
-    async def _serve(self, link: Link) -> None:
-        # A caller may go at any moment.
+    async def _serve(self, connection: ControlConnection) -> None:
+        # The caller may disconnect at any moment.
         with suppress(OSError):
             try:
-                await self._greet(link)
+                await self._greet(connection)
             except LineTooLong:
-                await link.send(malformed(f"a line is longer than {MAX_LINE} bytes"))
+                await connection.send(malformed(f"a line is longer than {MAX_LINE} bytes"))
 
-    async def _greet(self, link: Link) -> None:
-        uid, pid = peer_of(link.socket)
+    async def _greet(self, connection: ControlConnection) -> None:
+        uid, pid = peer_of(connection.socket)
         if uid != os.getuid():
             message = f"this supervisor belongs to uid {os.getuid()}"
-            await link.send(Refused(code=Refusal.FAILED, message=message))
+            await connection.send(Refused(code=Refusal.FAILED, message=message))
             return
-        async with asyncio.timeout(FIRST_LINE_PATIENCE):
-            line = await link.read_line()
+        async with asyncio.timeout(FIRST_LINE_TIMEOUT):
+            line = await connection.read_line()
         if line is None:
             return
-        try:
-            opening = msgspec.json.decode(line, type=_Opening)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            opening = _Opening("")
-        if opening.op == "keeper":
-            self._supervisor.keepers.admit(opening.ticket, link.socket, pid)
-        elif opening.op == "shim":
+        envelope = envelope_of(line)
+        if envelope.op == "keeper":
+            self._supervisor.keepers.admit(envelope.ticket, connection.socket, pid)
+        elif envelope.op == "shim":
             try:
                 hello = msgspec.json.decode(line, type=ShimHello)
-                await serve_shim(self._supervisor, link, pid, hello)
+                await serve_shim(self._supervisor, connection, pid, hello)
             except (ValueError, msgspec.DecodeError):
-                await link.send(malformed("it is no shim's greeting"))
+                await connection.send(malformed("it is no shim's greeting"))
         else:
-            await Conversation(self._supervisor, link).serve(line)
+            await Conversation(self._supervisor, connection).serve(line)

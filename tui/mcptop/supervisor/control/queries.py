@@ -20,8 +20,8 @@ from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands, history_queries, processes
 from mcptop.supervisor.control.calls import describe_calls
-from mcptop.supervisor.control.connection import Link, envelope_of
-from mcptop.supervisor.control.left_running import describe_with_jobs
+from mcptop.supervisor.control.connection import ControlConnection, envelope_of
+from mcptop.supervisor.control.status import describe_with_jobs
 from mcptop.supervisor.generations.children import Child
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
@@ -60,7 +60,7 @@ async def _all_logs(
 class Conversation:
     """Serves one connection from the app or a command, one request after another."""
 
-    def __init__(self, supervisor: Supervisor, connection: Link) -> None:
+    def __init__(self, supervisor: Supervisor, connection: ControlConnection) -> None:
         self._supervisor = supervisor
         self._journal = supervisor.journal
         self._connection = connection

@@ -28,7 +28,7 @@ from mcptop.lifecycle.states import Cause
 from mcptop.pipes.streams import StderrWriter
 from mcptop.process.identity import identify, is_alive
 from mcptop.process.launch import MARKER
-from mcptop.supervisor.control.connection import LineTooLong, Link
+from mcptop.supervisor.control.connection import ControlConnection, LineTooLong
 from mcptop.supervisor.generations.children import OWN_MARKER
 from mcptop.supervisor.servers.connections import AnyConnection, Remember
 from mcptop.supervisor.servers.instance import Instance
@@ -56,7 +56,9 @@ def forget_dead_sessions(store: Store) -> None:
 class Relay:
     """Serves one shim's client for as long as it is connected to this supervisor."""
 
-    def __init__(self, supervisor: Supervisor, control: Link, shim: WaitingShim, id: str) -> None:
+    def __init__(
+        self, supervisor: Supervisor, control: ControlConnection, shim: WaitingShim, id: str
+    ) -> None:
         """The shim chose `id`, and gives the same one to every supervisor that it connects to."""
         self._supervisor = supervisor
         self._store = supervisor.store

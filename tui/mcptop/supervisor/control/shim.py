@@ -1,6 +1,7 @@
-"""Admits one shim: reads its greeting, and finds the server that it asks for.
+"""Admits or refuses a shim, and finds the server that it asks for.
 
-The lines that pass between them are in `shim.protocol`.
+A shim is the small process that a host launches in place of a server: `mcptop run` or `mcptop
+connect`. `mcptop.shim.protocol` describes the lines that a shim and the supervisor exchange.
 """
 
 import os
@@ -14,7 +15,7 @@ from mcptop.process import wire
 from mcptop.process.launch import Launch
 from mcptop.redaction import Mask, plain_text
 from mcptop.supervisor.control import fd_room
-from mcptop.supervisor.control.connection import Link
+from mcptop.supervisor.control.connection import ControlConnection
 from mcptop.supervisor.control.relay import Connect, Relay
 from mcptop.supervisor.servers.connections import (
     PrivateConnection,
@@ -30,7 +31,11 @@ IN_A_SANDBOX = "the supervisor runs in another host's sandbox, from which it can
 
 
 class ShimHello(Struct, frozen=True, kw_only=True):
-    """Its text is in hex. Without a `launch` it is `connect`."""
+    """Holds a shim's first line.
+
+    `run` sends a `launch`, and `connect` sends none. `name`, `cwd`, `launch` and `env` are in hex,
+    because they may be any bytes.
+    """
 
     id: str
     opened: float
@@ -38,17 +43,20 @@ class ShimHello(Struct, frozen=True, kw_only=True):
     cwd: str = ""
     launch: str | None = None
     env: str | None = None
-    """Of `connect`, as a launch with no command."""
+    """This is the environment of a `connect` shim, encoded as a launch with no command."""
 
     def __repr__(self) -> str:
+        """Hides the fields, which hold the environment and so may hold secrets."""
         return "ShimHello(...)"
 
 
-async def serve_shim(supervisor: Supervisor, link: Link, pid: int | None, hello: ShimHello) -> None:
+async def serve_shim(
+    supervisor: Supervisor, control: ControlConnection, pid: int | None, hello: ShimHello
+) -> None:
     """Returns when the connection has ended. Raises ValueError for a malformed hello."""
     if supervisor.ending is not None:
         return
-    shim = WaitingShim(link.socket.send, pid, _text(hello.cwd))
+    shim = WaitingShim(control.socket.send, pid, _text(hello.cwd))
     try:
         connect, mask = _choose(supervisor, shim, pid, hello)
     except UnknownServer as error:
@@ -56,36 +64,40 @@ async def serve_shim(supervisor: Supervisor, link: Link, pid: int | None, hello:
             supervisor.problems.text_of(ProblemKind.CONFIG)
             or f"Its config is {supervisor.file.path}."
         )
-        link.socket.send(wire.encode("refused", 2, f"{error} {cause}"))
+        control.socket.send(wire.encode("refused", 2, f"{error} {cause}"))
         return
     is_new = supervisor.store.get(Table.SESSIONS, hello.id, SavedSession) is None
     if pid is None and supervisor.inheritance.by_shim:
         if hello.launch is not None and is_new:
-            link.socket.send(wire.encode("refused", 3, IN_A_SANDBOX))
+            control.socket.send(wire.encode("refused", 3, IN_A_SANDBOX))
             return
         supervisor.set_problem(
             ProblemKind.SANDBOX, f"{IN_A_SANDBOX}. Run `mcptop serve` outside it."
         )
-    # A client that is in mid-session needs its handshake replayed, which only a supervisor does.
-    if len(link.fds) != 3 or (is_new and not _has_room(supervisor)):
+    # Only a new client is turned away. One in mid-session needs a supervisor to replay its
+    # handshake.
+    if len(control.fds) != 3 or (is_new and not _has_room(supervisor)):
         cause = f"the supervisor is near its limit of {fd_room.fd_limit()} fds"
         advice = "Raise `ulimit -Hn` where it starts"
         supervisor.set_problem(
             ProblemKind.FDS, f"{cause}, and turns new connections away. {advice}."
         )
-        link.socket.send(wire.encode("refused", 3, cause))
+        control.socket.send(wire.encode("refused", 3, cause))
         return
     if is_new:
         supervisor.problems.clear(ProblemKind.FDS)
-    # Before its stdin is read: a shim that has given up waiting serves its client itself.
-    link.socket.send(wire.encode("ok", supervisor.file.path))
-    await Relay(supervisor, link, shim, hello.id).run(connect, pid, hello.opened, tuple(mask))
+    # The shim hears this before its stdin is read, because it serves its client itself if it has
+    # given up waiting.
+    control.socket.send(wire.encode("ok", supervisor.file.path))
+    await Relay(supervisor, control, shim, hello.id).run(connect, pid, hello.opened, tuple(mask))
     if supervisor.problems.text_of(ProblemKind.FDS) and _has_room(supervisor):
         supervisor.problems.clear(ProblemKind.FDS)
 
 
 def _has_room(supervisor: Supervisor) -> bool:
-    """True if one more instance fits, even when all that have no process now have started."""
+    """True if the fds suffice for one more instance, even once every waiting instance has
+    started.
+    """
     instances = supervisor.registry.instances()
     return fd_room.has_room(1 + sum(not instance.was_ready for instance in instances))
 
@@ -93,7 +105,10 @@ def _has_room(supervisor: Supervisor) -> bool:
 def _choose(
     supervisor: Supervisor, shim: WaitingShim, pid: int | None, hello: ShimHello
 ) -> tuple[Connect, Mask]:
-    """How to connect it, and what to keep out of its saved session. Raises UnknownServer."""
+    """Returns the function that connects the client, and the secrets to leave out of the store.
+
+    Raises UnknownServer.
+    """
     name, registry = _text(hello.name), supervisor.registry
     if hello.launch is not None:
         wrapped = Wrapped(shim, _launch(hello.launch), name)

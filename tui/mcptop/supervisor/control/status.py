@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from mcptop import __version__
 from mcptop.control import status
 from mcptop.lifecycle.breaker import Breaker
@@ -21,13 +23,14 @@ from mcptop.supervisor.supervisor import Supervisor
 from mcptop.units import count
 
 MAX_WARNINGS = 5
-# A server shows the first of these that any instance is in, and the worst of its breakers.
+# A server is shown in the first of these states that any of its instances is in. Of its breakers,
+# the one that is latest in BREAKER_ORDER is shown.
 STATE_ORDER = (ServerState.BACKOFF, ServerState.RUNNING, ServerState.STARTING)
 BREAKER_ORDER = (BreakerState.CLOSED, BreakerState.HALF_OPEN, BreakerState.OPEN)
 
 
 async def describe(supervisor: Supervisor, max_age: float) -> status.Status:
-    """With measurements no older than `max_age`."""
+    """Returns the status, with measurements that are at most `max_age` seconds old."""
     await supervisor.sampler.refresh(max_age)
     supervisor.recorder.collect()
     supervisor.registry.prune()
@@ -56,6 +59,7 @@ async def describe(supervisor: Supervisor, max_age: float) -> status.Status:
 
 
 def _has_adopted(supervisor: Supervisor) -> bool:
+    """True if `adopt` has ever changed a file, which leaves a backup in the state folder."""
     return os.path.isdir(os.path.join(os.path.dirname(supervisor.store.path), "backups"))
 
 
@@ -99,6 +103,7 @@ def _state(
 
 
 def _describe_breaker(server: Server) -> status.Breaker:
+    """Describes the worst of the server's breakers. A wrapped server has one for each folder."""
     policy, clock = server.lifecycle.policy, server.clock
     now = clock.now()
     worst = max(
@@ -146,6 +151,29 @@ def describe_problems(problems: Iterable[Problem]) -> tuple[status.Problem, ...]
 def _warnings(problems: Iterable[status.Problem]) -> tuple[str, ...]:
     """Returns the first few texts. Several instances of one server often have the same."""
     warnings = list(dict.fromkeys(problem.text for problem in problems))
-    if (more := len(warnings) - MAX_WARNINGS) > 0:
+    more = len(warnings) - MAX_WARNINGS
+    if more > 0:
         warnings[MAX_WARNINGS:] = [f"and {count(more, 'more warning')}"]
     return tuple(warnings)
+
+
+async def describe_with_jobs(supervisor: Supervisor, max_age: float) -> status.Status:
+    """Returns the status with the processes that tools have left running.
+
+    A server that has such a process is listed, even if nothing else uses it.
+    """
+    jobs = supervisor.keepers.left_running
+    await jobs.refresh(max_age)
+    described = await describe(supervisor, max_age)
+    servers = {server.name: server for server in described.servers}
+    for name in sorted(jobs.servers()):
+        server = servers.get(name) or describe_server(supervisor.registry.get(name))
+        texts = list(filter(None, [jobs.warning(name)]))
+        many = (status.Problem(kind=status.ProblemKind.LEFT_RUNNING, text=text) for text in texts)
+        servers[name] = replace(
+            server,
+            left_running=tuple(job.shown for job in jobs.of(name)),
+            warnings=(*server.warnings, *texts),
+            problems=(*server.problems, *many),
+        )
+    return replace(described, servers=tuple(servers.values()))

@@ -1,9 +1,9 @@
-"""Has the machine scanned at each `scan`, and passes on what comes of it.
+"""Scans for other hosts' servers at the config's `scan` interval, and records the results.
 
-The census runs in a worker, so that neither its time nor its memory is the supervisor's. The
-worker stays between scans: starting one costs more than many scans, and only a series of them
-shows a crash loop, or that an orphan once had a host. It starts at the first scan, does nothing
-unasked, and exits when its socket closes.
+The scan runs in a worker process, so that neither its time nor its memory is the supervisor's. The
+worker stays between scans: starting one costs more than many scans, and only a series of scans
+shows a crash loop, or that an orphan once had a host. The worker starts at the first scan, does
+nothing unasked, and exits when its socket closes.
 """
 
 import asyncio
@@ -20,23 +20,25 @@ from mcptop.history.holdings import HoldingTracker
 from mcptop.history.rows import CensusRows
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.generations.children import Child, Children
-from mcptop.supervisor.guard.messages import Order, Round, Survey
+from mcptop.supervisor.guard.messages import ScanRequest, ScanResult, ScanSummary
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
 
 WORKER = "mcptop.supervisor.guard.worker"
-PATIENCE = 120.0
-LAST_PATIENCE = 15.0
-"""When the supervisor ends: for a reap that has begun, so that it is journalled."""
+SCAN_TIMEOUT = 120.0
+CLOSE_TIMEOUT = 15.0
+"""An ending supervisor waits this long for a scan that may be reaping, so as to record it."""
 MIN_PAUSE = 0.2
 REST_PER_SCAN = 4
-"""Whatever `scan` says, it scans for at most a fifth of the time."""
+"""The pause is at least this many times a scan's CPU time, whatever `scan` says."""
 MAX_LINE = 2**20
 CANNOT_REAP = 'reap_orphans ends nothing while scan is "off"'
 
 
 class Guard:
+    """Schedules the scans, and passes their events to the journal and their figures to `record`."""
+
     def __init__(
         self,
         under: int | None,
@@ -48,8 +50,8 @@ class Guard:
         record: Callable[[CensusRows], None],
         has_bad_config: Callable[[], bool],
     ) -> None:
-        self.survey: Survey | None = None
-        """None unless the latest scan succeeded."""
+        self.survey: ScanSummary | None = None
+        """This has the latest scan's figures, or is None if that scan failed."""
         self.scanned_at: float | None = None
         self.scans = self.failures = self.reaped = 0
         self._under = under
@@ -63,11 +65,12 @@ class Guard:
         self._holdings = HoldingTracker()
         self._settings = Settings(scan=None)
         self._timer: asyncio.TimerHandle | None = None
-        self._round: asyncio.Task[None] | None = None
+        self._scanning: asyncio.Task[None] | None = None
 
     def apply(self, settings: Settings) -> None:
+        """Takes over new settings, which may start, stop or reschedule the scans."""
         before, self._settings = self._settings, settings
-        if self._round is None and settings.scan_interval != before.scan_interval:
+        if self._scanning is None and settings.scan_interval != before.scan_interval:
             self._schedule(at_most=DEFAULT_SCAN)
         if settings.scan_interval is None:
             self._set_problem(None if settings.reap_orphans is None else CANNOT_REAP)
@@ -77,13 +80,14 @@ class Guard:
     async def close(self) -> None:
         may_be_reaping = self._settings.reap_orphans is not None
         self._settings = msgspec.structs.replace(self._settings, scan=None)
-        if (running := self._round) is not None:
-            await asyncio.wait([running], timeout=LAST_PATIENCE if may_be_reaping else 0)
+        if (running := self._scanning) is not None:
+            await asyncio.wait([running], timeout=CLOSE_TIMEOUT if may_be_reaping else 0)
             running.cancel()
             await asyncio.wait([running])
         self._schedule()
 
     def _schedule(self, at_least: float = 0, at_most: float = float("inf")) -> None:
+        """Sets the timer for the next scan, or dismisses the worker if scanning is off."""
         if self._timer is not None:
             self._timer.cancel()
         if (interval := self._settings.scan_interval) is None:
@@ -96,67 +100,77 @@ class Guard:
             self._timer = asyncio.get_running_loop().call_later(pause, self._begin)
 
     def _begin(self) -> None:
-        self._round = self._tasks.start(self._scan())
+        self._scanning = self._tasks.start(self._scan())
 
     async def _scan(self) -> None:
         rest = 0.0
         try:
-            # The edit that does not load may be the one that spares a daemon, or turns this off.
+            # Nothing is reaped while the config is bad, since the edit may spare a daemon or turn
+            # reaping off.
             reap_after = None if self._has_bad_config() else self._settings.reap_orphans
-            done = await self._worker.ask(Order(self._under, self._config, reap_after))
-            rest = REST_PER_SCAN * done.cpu_seconds
-            self._take(done)
+            result = await self._worker.ask(ScanRequest(self._under, self._config, reap_after))
+            rest = REST_PER_SCAN * result.cpu_seconds
+            self._record_result(result)
         finally:
-            self._round = None
+            self._scanning = None
             self._schedule(at_least=rest)
 
-    def _take(self, done: Round) -> None:
+    def _record_result(self, result: ScanResult) -> None:
         now = time.time()
-        self.survey = done.survey
+        self.survey = result.survey
         self.scans += 1
-        if done.survey is None:
+        if result.survey is None:
             self.failures += 1
         else:
             seconds, self.scanned_at = max(now - (self.scanned_at or now), 0), now
-            if census := self._holdings.update(now, seconds, done.survey.holdings):
+            if census := self._holdings.update(now, seconds, result.survey.holdings):
                 self._record(census)
-        for news in done.news:
-            self.reaped += news.kind is EventKind.REAPED
-            alert = self._may_alert and news.needs_a_person
-            self._journal.record(news.kind, news.message, news.server, alert=alert)
+        for event in result.news:
+            self.reaped += event.kind is EventKind.REAPED
+            alert = self._may_alert and event.needs_a_person
+            self._journal.record(event.kind, event.message, event.server, alert=alert)
         if self._settings.scan_interval is not None:
-            self._set_problem(done.problem)
+            self._set_problem(result.problem)
 
     @property
     def _may_alert(self) -> bool:
-        """An `on_alert` that was written for supervised servers is not sent more unasked."""
+        """True if the user has set `scan`.
+
+        Otherwise an `on_alert` that was written for supervised servers would get other alerts
+        unasked.
+        """
         return self._settings.scan is not msgspec.UNSET
 
     def _set_problem(self, problem: str | None) -> None:
-        # Once for a run of failures, whose words may differ each time.
+        # A run of failures is recorded once, although their words may differ.
         self._problems.set(ProblemKind.SCAN, problem, alerts=self._may_alert)
 
 
 class _Worker:
+    """Owns the worker process and the socket to it."""
+
     def __init__(self, children: Children) -> None:
         self._children = children
         self._child: Child | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
-    async def ask(self, order: Order) -> Round:
-        """A worker that does not answer is ended, and the next scan has a new one."""
+    async def ask(self, request: ScanRequest) -> ScanResult:
+        """Returns the result of one scan.
+
+        A worker that fails is ended, and the next scan starts another.
+        """
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(SCAN_TIMEOUT):
                 reader, writer = self._streams = self._streams or await self._start()
-                writer.write(msgspec.json.encode(order) + b"\n")
+                writer.write(msgspec.json.encode(request) + b"\n")
                 if line := await reader.readline():
-                    return msgspec.json.decode(line, type=Round)
+                    return msgspec.json.decode(line, type=ScanResult)
                 cause = "its process has ended"
         except asyncio.CancelledError:
             self._kill()
             raise
         except TimeoutError:
-            cause = f"it took over {PATIENCE:.0f} s"
+            cause = f"it took over {SCAN_TIMEOUT:.0f} s"
         except ConnectionError:
             cause = "its process has ended"
         except OSError as error:
@@ -164,11 +178,11 @@ class _Worker:
         except ValueError:
             cause = "its answer cannot be read"
         self._kill()
-        return Round(problem=f"the scan failed: {cause}")
+        return ScanResult(problem=f"the scan failed: {cause}")
 
     async def _start(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         if self._child is not None:
-            # One that is stuck in the kernel, as on a dead mount, gets no company.
+            # No second worker is started beside one that is stuck, as on a dead mount.
             await self._child.exited.wait()
         ours, theirs = socket.socketpair()
         try:
@@ -182,6 +196,7 @@ class _Worker:
             theirs.close()
 
     def dismiss(self) -> None:
+        """Closes the socket, which makes the worker exit."""
         if self._streams is not None:
             self._streams[1].transport.abort()
             self._streams = None

@@ -1,4 +1,7 @@
-"""What the supervisor and the guard's worker tell each other, one JSON line for each scan."""
+"""Defines the JSON lines between the supervisor and the worker that scans for leaked servers.
+
+A running supervisor may start the worker of a newer release, so no field may be renamed.
+"""
 
 from msgspec import Struct
 
@@ -6,15 +9,18 @@ from mcptop.control.status import EventKind
 from mcptop.history.rows import Holding
 
 
-class Order(Struct, frozen=True):
+class ScanRequest(Struct, frozen=True):
+    """Asks for one scan, of the descendants of `under` or else of all the user's processes."""
+
     under: int | None
     config: str
-    """The file whose `spare` counts."""
+    """This is the config file whose `spare` patterns protect processes."""
     reap_after: float | None
+    """Servers that have surely been orphans for this many seconds are ended. None ends none."""
 
 
-class News(Struct, frozen=True):
-    """An event for the journal."""
+class ScanEvent(Struct, frozen=True):
+    """Holds an event for the journal. An event that needs a person also raises an alert."""
 
     kind: EventKind
     message: str
@@ -22,18 +28,18 @@ class News(Struct, frozen=True):
     needs_a_person: bool = True
 
 
-class Survey(Struct, frozen=True):
-    """The machine as one scan found it."""
+class ScanSummary(Struct, frozen=True):
+    """Holds the figures of one scan, for the history and the metrics."""
 
     holdings: list[Holding]
     findings: dict[str, int]
-    """How many there are of each kind."""
+    """This is the number of findings of each kind."""
     reclaimable: int | None
 
 
-class Round(Struct, frozen=True, kw_only=True):
-    survey: Survey | None = None
-    """None if the scan failed."""
+class ScanResult(Struct, frozen=True, kw_only=True):
+    survey: ScanSummary | None = None
+    """This is None if the scan failed."""
     problem: str | None = None
-    news: list[News] = []
+    news: list[ScanEvent] = []
     cpu_seconds: float = 0.0

@@ -1,4 +1,7 @@
-"""What the guard makes of a series of scans. No I/O; time is an argument."""
+"""Follows findings and orphans over a series of scans. This file does no I/O and reads no clock.
+
+A copy is one running process tree of a server that a host runs without mcptop.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Set
@@ -8,30 +11,35 @@ from mcptop.control.bill import copies_of
 from mcptop.control.machine import REAPABLE, Copy, Finding, Machine
 from mcptop.control.status import EventKind
 from mcptop.history.rows import Holding
-from mcptop.supervisor.guard.messages import News, Survey
+from mcptop.supervisor.guard.messages import ScanEvent, ScanSummary
 from mcptop.units import count
 
 FORGET_AFTER = 10
-"""Scans in a row without a finding, after which its return is news."""
-MAX_NEWS = 20
+"""A finding that has been absent for this many scans is reported again if it returns."""
+MAX_EVENTS = 20
 MAX_HOLDINGS = 100
 MAX_NAME = 200
 
 
-class Alarms:
-    """Tells of each finding once, when two scans in a row have had it.
+class FindingTracker:
+    """Reports each finding once, when two scans in a row have had it.
 
-    One scan alone also catches a server on its way out, or a copy that a host starts to list it.
+    A single scan also catches a server that is just exiting, or one that a host starts only to list
+    its tools.
     """
 
     def __init__(self) -> None:
         self._last: Collection[Hashable] = ()
         self._absences: dict[Hashable, int] = {}
-        """Of those that have been told."""
+        """For each reported finding, this counts the scans since it was last seen."""
 
-    def update(self, machine: Machine, unjudged: Set[int] = frozenset()) -> list[News]:
-        """The processes `unjudged` look like sure orphans, but may yet be seen to work."""
-        present = {_subject(finding): finding for finding in machine.findings}
+    def update(self, machine: Machine, unjudged: Set[int] = frozenset()) -> list[ScanEvent]:
+        """Takes a scan, and returns events for the findings that are now to be reported.
+
+        The pids in `unjudged` look like orphans, but may yet be seen to do work. A finding about
+        those alone waits.
+        """
+        present = {_key(finding): finding for finding in machine.findings}
         fresh = [key for key in present if key in self._last and key not in self._absences]
         fresh = [key for key in fresh if not unjudged or not unjudged >= set(present[key].pids)]
         self._last = set(present)
@@ -40,55 +48,61 @@ class Alarms:
             for key, absences in self._absences.items()
             if key in present or absences + 1 < FORGET_AFTER
         } | dict.fromkeys(fresh, 0)
-        news = [_news(present[key], machine) for key in fresh[:MAX_NEWS]]
-        if more := len(fresh[MAX_NEWS:]):
+        events = [_event(present[key], machine) for key in fresh[:MAX_EVENTS]]
+        if more := len(fresh[MAX_EVENTS:]):
             rest = f"{count(more, 'more finding')}, which `mcptop doctor` lists"
-            is_sure = not present[fresh[MAX_NEWS]].doubtful
-            news.append(News(EventKind.FINDING, rest, needs_a_person=is_sure))
-        return news
+            is_sure = not present[fresh[MAX_EVENTS]].doubtful
+            events.append(ScanEvent(EventKind.FINDING, rest, needs_a_person=is_sure))
+        return events
 
 
-def _subject(finding: Finding) -> Hashable:
-    """What stays the same while a pile grows."""
+def _key(finding: Finding) -> Hashable:
+    """Returns what identifies a finding across scans, even while its number of processes grows."""
     return finding.kind, finding.host, finding.server, finding.doubtful
 
 
-def _news(finding: Finding, machine: Machine) -> News:
+def _event(finding: Finding, machine: Machine) -> ScanEvent:
     summary = finding.summary.removeprefix(f"{finding.server}: ")
     for host in machine.hosts:
         if host.pid == finding.host and host.cwd:
             summary = summary.replace(label(host), f"{label(host)} in {host.cwd}", 1)
     message = f"{finding.kind}: {summary}. {finding.advice}"
-    return News(EventKind.FINDING, message, finding.server, needs_a_person=not finding.doubtful)
+    return ScanEvent(
+        EventKind.FINDING, message, finding.server, needs_a_person=not finding.doubtful
+    )
 
 
-class Orphans:
-    """For how long each copy has been a sure orphan. Any doubt starts its time anew."""
+class OrphanTracker:
+    """Times how long each copy has surely been an orphan. Any doubt restarts its time."""
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
 
     def update(self, machine: Machine, now: float) -> dict[str, float]:
-        """By identity, the ages of those that the scan before has found too."""
+        """Takes a scan, and returns by identity the ages of orphans that the last scan had too."""
         sure = [copy.identity for copy in copies_of(machine.hosts) if copy.is_sure_orphan]
         ages = {each: now - self._since[each] for each in sure if each in self._since}
         self._since = {each: self._since.get(each, now) for each in sure}
         return ages
 
 
-def survey(machine: Machine) -> Survey:
+def survey(machine: Machine) -> ScanSummary:
     holdings = sorted(_holdings(machine), key=lambda holding: -holding.footprint)
     findings = Counter(str(finding.kind) for finding in machine.findings)
-    return Survey(holdings[:MAX_HOLDINGS], dict(findings), machine.reclaimable)
+    return ScanSummary(holdings[:MAX_HOLDINGS], dict(findings), machine.reclaimable)
 
 
 def _holdings(machine: Machine) -> Iterator[Holding]:
-    """Not by pid, so that a host which is restarted goes on in the same line of the history."""
+    """Yields the totals for each server name, host name and folder.
+
+    The host's pid is no part of that, so a restarted host continues the same line in the history.
+    """
     groups: dict[tuple[str, str, str], list[Copy]] = {}
     for host in machine.hosts:
-        for server in (server for server in host.servers if server.generations):
+        for server in host.servers:
             key = (server.name[:MAX_NAME], host.name[:MAX_NAME], (host.cwd or "")[-MAX_NAME:])
-            groups.setdefault(key, []).extend(server.generations)
+            if server.generations:
+                groups.setdefault(key, []).extend(server.generations)
     for key, copies in groups.items():
         processes = [process for copy in copies for process in copy.processes]
         yield Holding(

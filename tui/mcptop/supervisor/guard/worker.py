@@ -1,6 +1,7 @@
-"""The guard's worker: scans once for each `Order` on its stdin, a socket, and answers there.
+"""Runs the guard's worker process, which scans for leaked servers and may end orphans.
 
-A reap that has begun is finished even if the supervisor has gone.
+Its stdin is a socket. It scans once for each `ScanRequest` that it reads there, and writes a
+`ScanResult` back. A reap that has begun is finished even if the supervisor has gone.
 """
 
 import os
@@ -21,51 +22,59 @@ from mcptop.control.status import EventKind
 from mcptop.process.identity import start_of
 from mcptop.redaction import redact_text
 from mcptop.supervisor.guard import tracking
-from mcptop.supervisor.guard.messages import News, Order, Round
+from mcptop.supervisor.guard.messages import ScanEvent, ScanRequest, ScanResult
 from mcptop.units import format_duration
 
 MAX_PIDS = 12
 MAX_REAPED = 100
-"""In one round, so that each has its place in the journal."""
+"""One scan ends at most this many orphans, so that the journal has room for each."""
 
 
-class Rounds:
-    def __init__(self, first: Order) -> None:
+class Scanner:
+    """Does the scans, and remembers what earlier ones have found."""
+
+    def __init__(self, first: ScanRequest) -> None:
         self._census = Census(first.under, config=first.config)
         self._reaper = Reaper(first.under, self._census)
-        self._alarms = tracking.Alarms()
-        self._orphans = tracking.Orphans()
+        self._findings = tracking.FindingTracker()
+        self._orphans = tracking.OrphanTracker()
         self._stubborn: set[str] = set()
-        """Copies that have outlasted KILL, and are not tried again."""
+        """These orphans have outlasted KILL, and are not tried again."""
 
-    def make(self, order: Order) -> Round:
-        news: list[News] = []
+    def scan(self, request: ScanRequest) -> ScanResult:
+        """Scans once. A failure is returned as the result's `problem`, with the events so far."""
+        news: list[ScanEvent] = []
         try:
-            return self._make(order, news)
+            return self._scan(request, news)
         except NoSuchProcess as error:
             cause = str(error)
         except Exception as error:
             cause = redact_text(f"{type(error).__name__}: {error}")
-        return Round(problem=f"the scan failed: {cause}", news=news)
+        return ScanResult(problem=f"the scan failed: {cause}", news=news)
 
-    def _make(self, order: Order, news: list[News]) -> Round:
+    def _scan(self, request: ScanRequest, news: list[ScanEvent]) -> ScanResult:
         began = _cpu_seconds()
         machine = self._census.scan()
         cost = _cpu_seconds() - began
         ages = self._orphans.update(machine, time.monotonic())
         if machine.notes and not machine.hosts:
-            return Round(problem=f"the scan failed: {machine.notes[0]}", cpu_seconds=cost)
-        news += self._alarms.update(machine, self._unjudged(machine))
+            return ScanResult(problem=f"the scan failed: {machine.notes[0]}", cpu_seconds=cost)
+        news += self._findings.update(machine, self._unjudged(machine))
         problem = None
         if machine.notes:
             problem = f"the scan is incomplete, so it ends nothing: {machine.notes[0]}"
-        elif (after := order.reap_after) is not None:
+        elif (after := request.reap_after) is not None:
             self._stubborn &= ages.keys()
             due = [each for each, age in ages.items() if age >= after]
             news += self._reap([each for each in due if each not in self._stubborn], ages)
-        return Round(survey=tracking.survey(machine), problem=problem, news=news, cpu_seconds=cost)
+        return ScanResult(
+            survey=tracking.survey(machine), problem=problem, news=news, cpu_seconds=cost
+        )
 
     def _unjudged(self, machine: Machine) -> set[int]:
+        """Returns the pids of orphans that have not been watched long enough to know if they
+        work.
+        """
         is_judged = self._census.work.is_judged
         return {
             process.pid
@@ -74,20 +83,20 @@ class Rounds:
             for process in copy.processes
         }
 
-    def _reap(self, due: list[str], ages: Mapping[str, float]) -> Iterator[News]:
+    def _reap(self, due: list[str], ages: Mapping[str, float]) -> Iterator[ScanEvent]:
         if not due:
             return
         outcome = self._reaper.end_sure(due[:MAX_REAPED])
         for target in outcome.ended:
-            account = _account(target, ages[target.copy.identity])
-            yield News(EventKind.REAPED, account, target.server, needs_a_person=False)
+            account = _describe_reap(target, ages[target.copy.identity])
+            yield ScanEvent(EventKind.REAPED, account, target.server, needs_a_person=False)
         if outcome.survivors:
             self._stubborn.update(due[:MAX_REAPED])
-            yield News(EventKind.WARNING, f"reap_orphans: {outcome.message}")
+            yield ScanEvent(EventKind.WARNING, f"reap_orphans: {outcome.message}")
 
 
-def _account(target: Target, age: float) -> str:
-    """With no command line, since the report quotes it and is meant to be pasted."""
+def _describe_reap(target: Target, age: float) -> str:
+    """Says what was ended. The command line is left out, since reports quote this for pasting."""
     copy = target.copy
     pids = [str(process.pid) for process in copy.processes]
     listed = " ".join(pids[:MAX_PIDS]) + (" …" if len(pids) > MAX_PIDS else "")
@@ -98,7 +107,7 @@ def _account(target: Target, age: float) -> str:
 
 
 def _cpu_seconds() -> float:
-    """With that of `lsof`."""
+    """Returns the CPU time of this process and of its children, such as `lsof`."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 
@@ -106,12 +115,12 @@ def _cpu_seconds() -> float:
 def main() -> None:
     with suppress(OSError):
         os.nice(NICENESS)
-    rounds = None
-    with suppress(ConnectionError), open(0, "rb", closefd=False) as orders:
-        for line in orders:
-            order = msgspec.json.decode(line, type=Order)
-            rounds = rounds or Rounds(order)
-            answer = memoryview(msgspec.json.encode(rounds.make(order)) + b"\n")
+    scanner = None
+    with suppress(ConnectionError), open(0, "rb", closefd=False) as requests:
+        for line in requests:
+            request = msgspec.json.decode(line, type=ScanRequest)
+            scanner = scanner or Scanner(request)
+            answer = memoryview(msgspec.json.encode(scanner.scan(request)) + b"\n")
             while answer:
                 answer = answer[os.write(0, answer) :]
 

@@ -1,4 +1,7 @@
-"""Turns the HTTP front on and off as the flag and the config say. While off, none of it loads."""
+"""Turns the HTTP front on and off as --http and the config say.
+
+Its code loads only when needed.
+"""
 
 import asyncio
 import os
@@ -9,7 +12,7 @@ from typing import TYPE_CHECKING
 from mcptop import home
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.http.port import HOST, Port, PortError, is_held_by_a_supervisor
-from mcptop.supervisor.lock import SeatError
+from mcptop.supervisor.lock import CannotStart
 from mcptop.supervisor.supervisor import Supervisor
 from mcptop.supervisor.upgrade import is_outdated
 
@@ -25,26 +28,30 @@ def _token_path() -> str:
 
 class HttpSwitch:
     def __init__(self, port: int | None, *, auth: bool) -> None:
-        """`port` is the flag's, and wins over the config's."""
+        """`port` comes from --http, and wins over the port in the config."""
         self._flag = port
         self._auth = auth
         self._port: Port | None = None
         self._front: HttpFront | None = None
-        self._stirred = asyncio.Event()
+        self._reloaded = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
 
     def reserve(self, configured: int | None) -> None:
-        """Raises SeatError. A port that this folder's supervisor holds comes free as it leaves."""
+        """Binds the port early, or raises CannotStart.
+
+        A port that this state folder's supervisor holds is left for later, because it comes free
+        when that supervisor leaves.
+        """
         if (number := self._flag or configured) is None or is_held_by_a_supervisor(number):
             return
         try:
             self._port = Port(number)
         except PortError as error:
-            raise SeatError(str(error)) from None
+            raise CannotStart(str(error)) from None
 
     async def start(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
         await self._apply(supervisor, say)
-        supervisor.on_reload.append(self._stirred.set)
+        supervisor.on_reload.append(self._reloaded.set)
         supervisor.on_repair.append(self._write_files_again)
         supervisor.on_ending.append(lambda _: self._free_port())
         self._follower = supervisor.tasks.start(self._follow(supervisor, say))
@@ -57,18 +64,20 @@ class HttpSwitch:
         await self._turn_off("the supervisor has stopped")
 
     async def _follow(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+        """Applies the setting after each reload, and retries regularly while that fails."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(
                     RETRY_SECONDS if supervisor.problems.text_of(ProblemKind.HTTP) else None
                 ):
-                    await self._stirred.wait()
-            self._stirred.clear()
+                    await self._reloaded.wait()
+            self._reloaded.clear()
             if supervisor.ending is not None:
                 return
             await self._apply(supervisor, say)
 
     async def _apply(self, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+        """Serves HTTP on the wanted port or not at all, and reports a failure as a warning."""
         number = self._flag or supervisor.registry.config.settings.http
         before = supervisor.http
         try:
@@ -93,7 +102,10 @@ class HttpSwitch:
             supervisor.journal.note_change()
 
     async def _turn_on(self, supervisor: Supervisor, number: int) -> None:
-        """If that fails, the port that is being served stays. Sessions outlive a move."""
+        """Serves on this port.
+
+        Sessions outlive a change of port, and a failure keeps the old one.
+        """
         if self._front is None and is_outdated():
             raise PortError("HTTP stays off until this supervisor has made way for the newer one")
         from mcptop.supervisor.http.backend import make_front
@@ -122,7 +134,10 @@ class HttpSwitch:
             raise PortError(f"cannot use the HTTP token in {path}: {error.strerror}") from None
 
     def _write_files_again(self) -> None:
-        """The same token, since clients have it."""
+        """Writes the deleted token and lock files again.
+
+        The token is the same, as clients have it.
+        """
         if self._front is not None and self._front.token and not os.path.exists(_token_path()):
             with open(os.open(_token_path(), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(self._front.token)

@@ -1,4 +1,4 @@
-"""The record of every start and end, and the way to wait for the next change."""
+"""Records the events that `mcptop events` prints, and lets tasks wait for the next change."""
 
 import asyncio
 import time
@@ -19,19 +19,25 @@ NO_DETAIL = EventDetail()
 
 
 class Journal:
+    """Holds the latest events in memory and in the store, and counts changes of any state."""
+
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[Event, bool], None]] = []
-        """Each is given every event, and whether it calls for an alert."""
+        """Each listener is called with every event, and with whether the event is an alert."""
         self.recorders: list[Callable[[Event, EventDetail], None]] = []
-        """Each is given every event with its detail, which only the history stores."""
+        """Each recorder is called with every event and its detail, which only the history
+        stores.
+        """
         self._store = store
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
         self.changes = 0
+        """This rises with every event, and with every change of state that has no event."""
         self._read_store()
         store.on_late_read.append(self._read_store)
 
     def _read_store(self) -> None:
+        """Loads the stored events, and renumbers after them any that were recorded meanwhile."""
         stored = self._store.all(Table.EVENTS, Event).values()
         own, self._events = self._events, deque(sorted(stored, key=lambda event: event.seq))
         for event in own:
@@ -57,6 +63,7 @@ class Journal:
         alert: bool = False,
         detail: EventDetail = NO_DETAIL,
     ) -> None:
+        """Adds an event, with secrets masked. With `alert`, `on_alert` and `notify` get it too."""
         event = Event(
             seq=self.last_seq + 1,
             time=time.time(),
@@ -80,13 +87,15 @@ class Journal:
         self.record(EventKind.WARNING, message, server, generation, alert=True)
 
     def since(self, seq: int, server: str | None = None) -> tuple[Event, ...]:
+        """Returns the events after number `seq`, of one server or of all."""
         if seq >= self.last_seq:
             return ()
-        # Saved before it is seen, or a successor could give its number to another event.
+        # An event is saved before it is shown, or a successor could reuse its number.
         self._store.flush()
         return tuple(e for e in self._events if e.seq > seq and server in (None, e.server))
 
     def note_change(self) -> None:
+        """Counts a change, and wakes the tasks that wait in `until`."""
         self.changes += 1
         self._changed.set()
         self._changed.clear()
@@ -98,5 +107,6 @@ class Journal:
         await self.until(lambda: self.last_seq > seq)
 
     async def until(self, condition: Callable[[], object]) -> None:
+        """Waits until the condition holds. The condition is checked again after each change."""
         while not condition():
             await self._changed.wait()

@@ -1,6 +1,6 @@
-"""Runs `on_alert`, and `notify`'s program, for events that need a person.
+"""Runs the user's `on_alert` program, and the desktop's notifier, for events that need a person.
 
-Each runs one at a time, and never for long.
+Each of the two has one run at a time, with a time limit.
 """
 
 import os
@@ -18,18 +18,20 @@ from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
 
-PATIENCE = 30.0
+PROGRAM_TIMEOUT = 30.0
 MAX_WAITING = 32
 MAX_NOTICE = 300
 BUS = "DBUS_SESSION_BUS_ADDRESS"
-# The text is an argument of the script, and never a part of it.
+# The message is passed as an argument, so that it can never be read as AppleScript.
 APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)")
 
 RunProgram = Callable[[Sequence[str], bytes, float], Awaitable[int | None]]
-"""From argv, stdin and a patience to the exit code, or to None if it had to be ended."""
+"""Takes argv, stdin and a timeout, and returns the exit code, or None after the timeout."""
 
 
 class Alerts:
+    """Runs the `on_alert` program once for each alert, with the event as JSON on its stdin."""
+
     key, kind = "on_alert", ProblemKind.ON_ALERT
 
     def __init__(
@@ -67,21 +69,25 @@ class Alerts:
             self._running = False
 
     def _next(self, argv: tuple[str, ...]) -> tuple[tuple[str, ...], bytes]:
-        """The argv and stdin of the next run."""
+        """Takes the next alert from the queue, and returns the argv and the stdin to run for it."""
         return argv, msgspec.json.encode(self._waiting.popleft()) + b"\n"
 
     async def _run(self, argv: tuple[str, ...], stdin: bytes) -> str | None:
+        """Runs the program once, and returns what went wrong, or None."""
         try:
-            code = await self._run_program(argv, stdin, PATIENCE)
+            code = await self._run_program(argv, stdin, PROGRAM_TIMEOUT)
         except (OSError, ValueError) as error:
             return f'"{argv[0]}" cannot be run: {getattr(error, "strerror", error)}'
         if code is None:
-            return f"was still running after {PATIENCE:.0f} s, and was ended"
+            return f"was still running after {PROGRAM_TIMEOUT:.0f} s, and was ended"
         return f"exited {code}" if code else None
 
 
 class Notifications(Alerts):
-    """Alerts that come together are one notification, since a pile-up has one for each server."""
+    """Shows alerts on the desktop.
+
+    All waiting alerts make one notification, since they come in bursts.
+    """
 
     key, kind = "notify", ProblemKind.NOTIFY
 

@@ -24,7 +24,6 @@ T = TypeVar("T")
 SCHEMA_VERSION = 1
 FILE_NAME = "state.db"
 RETRY_SECONDS = 5.0
-HELD_MEANWHILE = " Pins and breakers hold, but only while this supervisor runs."
 
 
 class Table(StrEnum):
@@ -133,10 +132,11 @@ class Store(_Rows):
     def __init__(self, folder: str) -> None:
         super().__init__(folder, lambda problem: None)
         self.problem: str | None = None
-        """The warning to show while something is wrong with the file."""
+        """This is the warning to show while something is wrong with the file."""
         self.cause = ""
-        """The part of `problem` that says what went wrong, without what that means for servers."""
-        self._problem_kind = ""
+        """This is the part of `problem` that says what went wrong, without its consequences."""
+        self.problem_kind = ""
+        """This tells one kind of `problem` from another, since the words may differ at a retry."""
         self.on_late_read: list[Callable[[], None]] = []
         """These are called when a file that was unreadable at first has been read.
 
@@ -312,7 +312,8 @@ class Store(_Rows):
             action()
         except (sqlite3.OperationalError, OSError) as error:
             self._disconnect()
-            self._report("unsaved", f"cannot save state in {self.path}: {error}.", HELD_MEANWHILE)
+            meaning = " Pins and breakers hold, but only while this supervisor runs."
+            self._report("unsaved", f"cannot save state in {self.path}: {error}.", meaning)
             self._retry_after(RETRY_SECONDS)
         except sqlite3.Error as error:
             self._disconnect()
@@ -345,8 +346,8 @@ class Store(_Rows):
         self._dirty.clear()
 
     def _report(self, kind: str, cause: str, meaning: str = "") -> None:
-        """Sets `problem`, and announces it once for each kind: the words may differ at a retry."""
-        is_new = self.problem is None or kind != self._problem_kind
-        self.problem, self.cause, self._problem_kind = cause + meaning, cause, kind
+        """Sets `problem`, and calls `on_problem` if the problem is of a new kind."""
+        is_new = self.problem is None or kind != self.problem_kind
+        self.problem, self.cause, self.problem_kind = cause + meaning, cause, kind
         if is_new:
             self.on_problem(self.problem)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer, Machine, Verdict
-from mcptop.supervisor.guard.tracking import FORGET_AFTER, MAX_NEWS, Alarms, Orphans
+from mcptop.supervisor.guard.tracking import FORGET_AFTER, MAX_EVENTS, FindingTracker, OrphanTracker
 
 STATES = {
     "sure": {"verdict": Verdict.ORPHAN},
@@ -25,7 +25,7 @@ def found(*servers, size=1):
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, FORGET_AFTER + 2)), max_size=8))
 def test_a_finding_is_told_when_it_has_lasted_and_again_only_after_a_long_absence(runs):
     scans = "".join("x."[is_absent] * length for is_absent, length in runs)
-    alarms = Alarms()
+    alarms = FindingTracker()
     machines = (found(*["fin"] * (mark == "x"), size=n) for n, mark in enumerate(scans))
     told = [number for number, machine in enumerate(machines) if alarms.update(machine)]
     expected, start = [], 0
@@ -36,15 +36,15 @@ def test_a_finding_is_told_when_it_has_lasted_and_again_only_after_a_long_absenc
 
 
 def test_a_flood_of_findings_does_not_fill_the_journal():
-    alarms, machine = Alarms(), found(*map(str, range(500)))
+    alarms, machine = FindingTracker(), found(*map(str, range(500)))
     _, news, later = (alarms.update(machine) for _ in range(3))
-    assert (len(news), later) == (MAX_NEWS + 1, [])
-    assert news[-1].message.startswith(f"{500 - MAX_NEWS} more findings")
+    assert (len(news), later) == (MAX_EVENTS + 1, [])
+    assert news[-1].message.startswith(f"{500 - MAX_EVENTS} more findings")
 
 
 @given(st.lists(st.sampled_from([*STATES, "sure", "sure", "gone"]), max_size=12))
 def test_an_orphans_age_is_that_of_its_unbroken_run_of_sure_verdicts(states):
-    orphans, run = Orphans(), 0
+    orphans, run = OrphanTracker(), 0
     for now, state in enumerate(states):
         copies = (Copy(pid=7, identity="7:1", **STATES[state]),) if state in STATES else ()
         host = Host(pid=None, name="no host", servers=(HostServer(name="s", generations=copies),))
