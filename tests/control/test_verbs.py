@@ -5,7 +5,8 @@ import pytest
 from mcptop.cli import parser
 from mcptop.control import messages
 from mcptop.control.verbs import VERBS
-from mcptop.lifecycle import events
+from mcptop.lifecycle.policy import Policy
+from mcptop.lifecycle.server import ServerLifecycle
 
 
 def test_every_server_command_has_a_verb_and_every_verb_a_command():
@@ -19,4 +20,7 @@ def test_a_verb_leads_from_the_command_line_to_a_lifecycle_event(name):
     line = messages.encode(messages.server_command(args.command, args.server))
     command = messages.request_decoder.decode(line)
     assert (command.op, command.server) == (name, "mail")
-    assert isinstance(getattr(events, type(command).__name__)(), events.Event)
+    events = []
+    lifecycle = ServerLifecycle("mail", Policy(), float, float, lambda: events.append(name))
+    getattr(lifecycle, command.op)()
+    assert events == [name]

@@ -1,7 +1,7 @@
 """Drives one server's lifecycle at random, and checks it against a model of its promises."""
 
 from dataclasses import dataclass
-from typing import ClassVar, get_args
+from typing import ClassVar
 
 from hypothesis import seed, settings
 from hypothesis import strategies as st
@@ -15,7 +15,6 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
-from mcptop.lifecycle import events
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
@@ -24,6 +23,8 @@ from mcptop.lifecycle.records import READY, STARTING, STOPPING, STUCK, InstanceR
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind
 
+ASKED = []
+QUERIES = {"advance", "barrier", "breaker", "next_deadline", "state_of"}
 picks = st.integers(0, 5)
 
 
@@ -34,17 +35,35 @@ class Demand:
     subscribed: bool = False
 
 
+class Events:
+    """Passes each event on to the lifecycle, and checks that it asks for an advance."""
+
+    def __init__(self, server, sent):
+        self._server, self._sent = server, sent
+
+    def __getattr__(self, name):
+        def send(*args, **options):
+            ASKED.clear()
+            getattr(self._server, name)(*args, **options)
+            assert ASKED
+            self._sent.add(name)
+
+        return send
+
+
 class Lifecycle(RuleBasedStateMachine):
     kinds_sent: ClassVar = set()
 
-    def send(self, event):
-        self.kinds_sent.add(type(event))
-        events.apply(self.server, event, self.now)
+    @property
+    def event(self):
+        return Events(self.server, self.kinds_sent)
 
     @initialize(max_crashes=st.integers(1, 4), private=st.integers(0, 3))
     def begin(self, max_crashes, private):
         self.policy = Policy(max_crashes=max_crashes)
-        self.server = ServerLifecycle("s", self.policy, lambda: 0.5)
+        self.server = ServerLifecycle(
+            "s", self.policy, lambda: self.now, lambda: 0.5, lambda: ASKED.append(True)
+        )
         self.now, self.ids, self.definition = 0.0, 0, 0
         self.alive = {}
         """What was spawned and is not yet proven empty: the instance of each number."""
@@ -64,7 +83,7 @@ class Lifecycle(RuleBasedStateMachine):
     def add(self, resident=False):
         self.ids += 1
         fields = {"id": self.ids, "fingerprint": str(self.definition), "resident": resident}
-        self.send(events.Added(InstanceRecord(demand=Demand(), **fields)))
+        self.event.add(InstanceRecord(demand=Demand(), **fields))
 
     def pick(self, index, *states):
         found = [
@@ -75,7 +94,7 @@ class Lifecycle(RuleBasedStateMachine):
         return found[index % len(found)] if found else None
 
     def advance(self):
-        while effects := self.server.advance(self.now, 8):
+        while effects := self.server.advance(8):
             self.note_stable_generations()
             for effect in effects:
                 self.perform(effect)
@@ -149,14 +168,14 @@ class Lifecycle(RuleBasedStateMachine):
             instance.demand.busy = not instance.demand.busy
         elif not instance.closed:
             instance.demand.waiting = True
-            self.send(events.Demanded(instance))
+            self.event.demand_changed(instance)
         self.advance()
 
     @rule(index=picks)
     def handshake(self, index):
         if instance := self.pick(index, STARTING):
             self.ready_at[instance.generation.number] = self.now
-            self.send(events.Ready(instance, "it answers"))
+            self.event.ready(instance, "it answers")
             if self.was_saved:
                 assert self.server.breaker("").is_clean(self.policy, self.now)
                 self.forgive()
@@ -166,7 +185,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(index=picks)
     def show_life(self, index):
         if instance := self.pick(index, STARTING):
-            self.send(events.ShowedLife(instance, self.now))
+            self.event.showed_life(instance, self.now)
             self.step_clock(29)
             assert instance.generation.state is STARTING
 
@@ -181,7 +200,9 @@ class Lifecycle(RuleBasedStateMachine):
         if instance := self.pick(index, STARTING, READY):
             on_probe &= not instance.generation.was_ready
             may_pass &= not instance.generation.was_ready
-            self.send(events.Died(instance, Crash("exit", exit_zero=exit_zero), on_probe, may_pass))
+            self.event.died(
+                instance, Crash("exit", exit_zero=exit_zero), on_probe=on_probe, may_pass=may_pass
+            )
             self.advance()
             if at_once:
                 self.empty_one(instance)
@@ -194,44 +215,44 @@ class Lifecycle(RuleBasedStateMachine):
 
     def empty_one(self, instance):
         del self.alive[instance.generation.number]
-        self.send(events.Emptied(instance, 0))
+        self.event.emptied(instance, 0)
         self.advance()
 
     @rule(index=picks)
     def stick(self, index):
         if instance := self.pick(index, STOPPING):
-            self.send(events.Stuck(instance, "pid 1"))
+            self.event.stuck(instance, "pid 1")
             self.advance()
 
     @rule(index=picks, cause=st.sampled_from([Cause.KILLED, Cause.SLEPT]), force=st.booleans())
     def kill(self, index, cause, force):
-        self.send(events.End(self.pick(index), cause, "asked", force))
+        self.event.end(self.pick(index), cause, "asked", force=force)
         self.advance()
 
     @rule(index=picks)
     def reconnect(self, index):
         if (instance := self.pick(index)).id != 1:
-            self.send(events.Close(instance, Cause.RELEASED, "the client left"))
+            self.event.close(instance, Cause.RELEASED, "the client left")
         if len(self.server.instances) < 6:
             self.add()
         self.advance()
 
     @rule()
     def toggle_pin(self):
-        self.send(events.Unpin() if self.server.pinned else events.Pin())
+        (self.event.unpin if self.server.pinned else self.event.pin)()
         self.advance()
 
     @precondition(lambda self: self.in_a_row)
     @rule()
     def reset(self):
-        self.send(events.Reset())
+        self.event.reset()
         self.forgive()
         self.advance()
 
     @rule(saved=st.booleans())
     def mend(self, saved):
         crashes = self.server.breaker("").crashes(self.policy, self.now)
-        self.send(events.Mend("", edited=saved))
+        self.event.allow_retry("", edited=saved)
         self.was_saved |= saved and "" in self.server.breakers
         self.mended = True
         assert self.server.breaker("").crashes(self.policy, self.now) == crashes
@@ -239,10 +260,10 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(edited=st.booleans())
     def reload(self, edited):
-        self.send(events.SetPolicy(replace(self.policy, stop_timeout=self.now)))
+        self.event.set_policy(replace(self.policy, stop_timeout=self.now))
         if edited:
             self.definition += 1
-            self.send(events.Redefine(str(self.definition), "env.TOKEN changed"))
+            self.event.redefine(str(self.definition), "env.TOKEN changed")
             self.forgive()
         self.advance()
 
@@ -250,13 +271,13 @@ class Lifecycle(RuleBasedStateMachine):
     def starve(self, index):
         if instance := self.pick(index, STARTING):
             crashes = self.server.breaker("").crashes(self.policy, self.now)
-            self.send(events.Starved(instance, "no fds"))
+            self.event.starved(instance, "no fds")
             self.advance()
             assert self.server.breaker("").crashes(self.policy, self.now) == crashes
 
     @rule(index=picks)
     def restart(self, index):
-        self.send(events.Restart(self.pick(index), "env.TOKEN was rotated"))
+        self.event.restart(self.pick(index), "env.TOKEN was rotated")
         self.advance()
 
     @rule(index=picks)
@@ -264,7 +285,7 @@ class Lifecycle(RuleBasedStateMachine):
         instance = self.pick(index)
         if instance.generation is None and not instance.wanted:
             instance.demand.subscribed = True
-            self.send(events.AnsweredFor(instance))
+            self.event.answered_from_catalog(instance)
             assert not instance.wanted
             instance.demand.subscribed = False
             self.advance()
@@ -272,13 +293,13 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(resident=st.booleans())
     def reside(self, resident):
-        self.send(events.Reside(self.server.instances[1], resident))
+        self.event.set_resident(self.server.instances[1], resident=resident)
         self.advance()
 
     @precondition(lambda self: self.in_a_row)
     @rule()
     def leave_config(self):
-        self.send(events.LeftConfig())
+        self.event.forget_configured()
         self.forgive()
         self.advance()
 
@@ -286,7 +307,7 @@ class Lifecycle(RuleBasedStateMachine):
     def restore(self, pinned, last_number, ahead):
         was_pinned = self.server.pinned
         saved = Breaker(state=BreakerState.OPEN, times=(self.now + ahead,), streak=1)
-        self.send(events.Restore(pinned, last_number, {"/elsewhere": saved}))
+        self.event.restore(pinned, last_number, {"/elsewhere": saved})
         assert self.server.pinned == (pinned or was_pinned)
         assert self.server.last_number >= max([last_number, *self.numbers])
         assert self.server.breaker("/elsewhere").times[-1] <= self.now
@@ -296,7 +317,6 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([0.125, 1, 29, 31, 61, 121, 1000]))
     def step_clock(self, seconds):
         self.now += seconds
-        self.send(events.TimePassed())
         self.advance()
 
     @invariant()
@@ -338,7 +358,7 @@ def test_a_sibling_that_turns_stable_does_not_excuse_a_timeout_of_the_same_momen
 def test_the_promises_hold_under_every_kind_of_event():
     examples = max(settings().max_examples, 150)
     thorough = settings(max_examples=examples, stateful_step_count=80)
-    kinds = set(get_args(events.Event))
+    kinds = {name for name in vars(ServerLifecycle) if not name.startswith("_")} - QUERIES
     run_state_machine_as_test(Lifecycle, settings=thorough)
     # One run can miss a kind that needs a crash before it.
     for number in range(5):

@@ -1,1 +1,1 @@
-"""Pure decisions about servers. No I/O; time is an argument."""
+"""Makes the decisions about servers. Nothing here does I/O or reads a clock of its own."""

@@ -1,4 +1,4 @@
-"""Whether an instance may have a new generation: never, not yet, or now."""
+"""Decides whether an instance may have a new generation: never, not yet, or now."""
 
 import shlex
 from collections.abc import Iterable
@@ -15,18 +15,18 @@ from mcptop.units import count, format_duration
 
 
 class Barrier(Struct, frozen=True):
-    """`message` follows the server's name, and ends with what mends it."""
+    """Forbids a start. `message` follows the server's name, and ends with the remedy."""
 
     obstacle: Obstacle
     message: str
     for_command: str | None = None
-    """Where it differs: only a request gets a trial after the cooldown."""
+    """A command gets these words instead, since only a request earns a trial after the cooldown."""
 
 
 def barrier(
     name: str, policy: Policy, pinned: bool, breaker: Breaker, instance: InstanceRecord, now: float
 ) -> Barrier | None:
-    """What no waiting will get past, so that a request is refused at once."""
+    """Returns why a request must be refused at once, or None if a generation may start for it."""
     if pinned:
         return Barrier(Obstacle.PINNED, f"is pinned off. Run: mcptop unpin {shlex.quote(name)}")
     if not policy.enabled:
@@ -60,9 +60,9 @@ def barrier(
 
 
 def must_queue(siblings: Iterable[InstanceRecord], *, after_crash: bool) -> bool:
-    """Whether a generation under the same breaker has to come up, or go, first.
+    """True if a generation under the same breaker has to get ready, or go, first.
 
-    One that crashed or lost its client may still hold the lock or port that a new one needs.
+    A generation that crashed or lost its client may still hold a lock or port that the next needs.
     """
     for sibling in siblings:
         if (generation := sibling.generation) is None:

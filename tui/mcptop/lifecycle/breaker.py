@@ -1,13 +1,15 @@
-"""The circuit breaker. It counts crashes across generations, so a crash loop ends.
+"""Defines the circuit breaker, which counts crashes across generations so that a crash loop ends.
 
 closed ──max_crashes──▶ open ──a request, after the cooldown──▶ half-open ──stable──▶ closed
                           ▲───────────────── a crash ──────────────┘
 
-It opens at `max_crashes` within `crash_window`, or at `max_crashes` in a row with no stable
-generation between them. A handshake proves nothing: only `stable_after` seconds of readiness do.
-A definition other than the one that crashed needs no cooldown for its trial, and nor does one
-that may have been mended since. If the server's files have changed, its crashes were those of other
-code, so one handshake does clear them.
+The circuit opens at `max_crashes` within `crash_window`, or at `max_crashes` in a row with no
+stable generation between them. A handshake proves nothing: only `stable_after` seconds of readiness
+do. A trial needs no cooldown if the definition is not the one that crashed, or if the server may
+have been mended since. If the server's files have changed, the crashes were of other code, so one
+handshake does clear them.
+
+A breaker is immutable, and each `after_` method returns its successor. Its fields are stored.
 """
 
 from msgspec import Struct
@@ -19,7 +21,7 @@ from mcptop.lifecycle.states import BreakerState
 
 LONGEST_COOLDOWN = 900.0
 MAX_CHANGES = 1
-"""Changed definitions that may fail a trial before the next has to wait for the cooldown."""
+"""So many changed definitions may fail a trial before the next has to wait for the cooldown."""
 SAME_MOMENT = 1.0
 """Stable generations that die this close together have one cause, and count once."""
 
@@ -27,21 +29,22 @@ SAME_MOMENT = 1.0
 class Breaker(Struct, frozen=True, kw_only=True):
     state: BreakerState = BreakerState.CLOSED
     times: tuple[float, ...] = ()
-    """Of the latest crashes, oldest first."""
+    """These are the times of the latest crashes, oldest first."""
     streak: int = 0
+    """So many crashes have come since the last stable generation."""
     doubts: int = 0
-    """Deaths on a client's version probe. They turn into crashes unless a start succeeds."""
+    """This counts deaths on a version probe, which become crashes unless a start succeeds."""
     failed_trials: int = 0
     last_was_stable: bool = False
     reason: str | None = None
     client_reason: str | None = None
     """This is `reason` without the tools that were running. Releases up to 0.2.0 stored none."""
     fingerprint: str = ""
-    """Of the definition that crashed last."""
+    """This identifies the definition that crashed last."""
     changes: int = 0
-    """Past MAX_CHANGES, its definitions are taken to change with every launch."""
+    """Once this is over MAX_CHANGES, the definition is taken to change with every launch."""
     mended: bool = False
-    """Since the latest crash, its files have changed or the user has asked for another try."""
+    """True if, since the latest crash, files have changed or the user has asked for another try."""
     edited: bool = False
     """True if the server's files have changed since the latest crash."""
 
@@ -56,21 +59,27 @@ class Breaker(Struct, frozen=True, kw_only=True):
         return not self.doubts and not self.crashes(policy, now)
 
     def span(self, policy: Policy, now: float) -> float | None:
-        """Seconds from the first counted crash to the latest."""
-        counted = self.times[-crashes:] if (crashes := self.crashes(policy, now)) else ()
+        """Returns the seconds from the first counted crash to the latest."""
+        crashes = self.crashes(policy, now)
+        counted = self.times[-crashes:] if crashes else ()
         return counted[-1] - counted[0] if counted else None
 
-    def is_news(self, fingerprint: str) -> bool:
-        """Another definition may be a mended one, unless they keep changing, as a token may."""
+    def may_be_a_fix(self, fingerprint: str) -> bool:
+        """True if the definition is new, unless it changes with every launch, as a token may."""
         return fingerprint != self.fingerprint and self.changes <= MAX_CHANGES
 
     def retry_at(self, policy: Policy, fingerprint: str) -> float | None:
-        """From when an open breaker gives that definition one trial."""
+        """Returns when an open circuit gives this definition one trial, or None for never."""
         if self.state is not BreakerState.OPEN:
             return None
-        return self.times[-1] if self.is_news(fingerprint) else self.cooled_at(policy, fingerprint)
+        return (
+            self.times[-1]
+            if self.may_be_a_fix(fingerprint)
+            else self.cooled_at(policy, fingerprint)
+        )
 
     def cooled_at(self, policy: Policy, fingerprint: str) -> float | None:
+        """Returns the end of the cooldown, which doubles with each failed trial."""
         if self.mended:
             return self.times[-1]
         if policy.cooldown is None:
@@ -80,7 +89,10 @@ class Breaker(Struct, frozen=True, kw_only=True):
         return self.times[-1] + min(doubled, max(LONGEST_COOLDOWN, policy.cooldown))
 
     def may_excuse_probe(self, policy: Policy, now: float) -> bool:
-        """Bounded, or a server that dies of everything would restart for every probe."""
+        """True if a death on a version probe need not count as a crash yet.
+
+        Without a bound, a server that dies of everything would restart for every probe.
+        """
         if self.state is not BreakerState.CLOSED:
             return self.doubts == 0
         crashes = self.crashes(policy, now)
@@ -141,5 +153,5 @@ class Breaker(Struct, frozen=True, kw_only=True):
         return Breaker() if trial and self.state is BreakerState.HALF_OPEN else self
 
     def shifted(self, seconds: float) -> "Breaker":
-        """The same breaker on another clock."""
+        """Returns the same breaker, with its times moved to another clock."""
         return replace(self, times=tuple(time + seconds for time in self.times))

@@ -1,4 +1,4 @@
-"""What a server runs, and which differences between two of them call for a replacement."""
+"""Defines what a server runs, and compares two such definitions."""
 
 import hashlib
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Definition(Struct, frozen=True):
-    """Variables and `~` are already expanded. `env` is added to the supervisor's own."""
+    """Holds a command with variables and `~` expanded. `env` adds to the supervisor's own."""
 
     command: str
     args: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ class Definition(Struct, frozen=True):
 
 
 def changed_fields(old: Definition, new: Definition) -> list[str]:
-    """Name what differs, such as `args` or `env.API_KEY`, and never a value."""
+    """Returns the names of what differs, such as `args` or `env.API_KEY`, and never a value."""
     changed = [
         field for field in ("command", "args", "cwd") if getattr(old, field) != getattr(new, field)
     ]
@@ -32,6 +32,6 @@ def changed_fields(old: Definition, new: Definition) -> list[str]:
 
 
 def fingerprint(definition: Definition) -> str:
-    """What is stored of a definition: enough to tell that it changed, and no secret."""
+    """Returns a hash that shows when a definition has changed, and can be stored safely."""
     parts = [definition.argv, sorted(definition.env.items()), definition.cwd]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""What the lifecycle asks the supervisor to do."""
+"""Defines the effects: what the lifecycle asks the supervisor to do."""
 
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ from mcptop.lifecycle.states import EventKind
 
 
 class Obstacle(IntEnum):
-    """Why a request gets no generation. Each value is the JSON-RPC error code for it."""
+    """Says why a request gets no generation. Each value is the JSON-RPC error code for it."""
 
     ENDED = -31000
     TRIPPED = -31001
@@ -24,24 +24,24 @@ class Spawn(Struct, frozen=True):
 
 
 class Drain(Struct, frozen=True):
-    """Hold new requests, and let those at the server finish."""
+    """Asks that new requests be held, while the requests at the server finish."""
 
     instance: int
 
 
 class Stop(Struct, frozen=True):
-    """Answer the requests at the server with `message`, and tear the generation down."""
+    """Asks that the requests at the server fail with `message`, and that the generation end."""
 
     instance: int
     message: str
     force: bool = False
     died_of_probe: bool = False
     retries: bool = False
-    """The handshake gets no error, and waits for the next generation."""
+    """True if the handshake gets no error, and waits for the next generation."""
 
 
 class Refuse(Struct, frozen=True):
-    """Answer the held requests with an error."""
+    """Asks that the held requests be answered with an error."""
 
     instance: int
     obstacle: Obstacle
@@ -49,6 +49,8 @@ class Refuse(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """Asks that an event be written to the journal."""
+
     kind: EventKind
     generation: int | None
     message: str

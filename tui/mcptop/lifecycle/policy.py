@@ -1,4 +1,4 @@
-"""What a server may do. Durations are seconds, sizes are bytes, and None is "off".
+"""Holds the limits for one server. Durations are seconds, sizes are bytes, and None is "off".
 
 A key whose default behaves unlike any value that a user can write has the value "auto" for it. Two
 policies that compare equal behave alike, since a reload applies only a policy that differs.
@@ -39,7 +39,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_fds: int | None = None
     max_message: int | None = 64 * 2**20
     lazy: bool | None = None
-    """None is "auto"."""
+    """None stands for "auto"."""
     stateless: bool = False
     catalog_age: float | None = 86400.0
     pool: Literal["project", "machine"] | None = None
@@ -47,11 +47,11 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     @property
     def start_limit(self) -> float | None:
-        """The seconds for which a start may be silent, or None if there is no limit."""
+        """A start may be silent for so many seconds. None means that there is no limit."""
         return DEFAULT_START_TIMEOUT if self.start_timeout == "auto" else self.start_timeout
 
     @property
     def superseded_limit(self) -> float | None:
-        """The seconds after which a used connection counts as abandoned, or None for never."""
+        """A used connection counts as abandoned after so many seconds. None means never."""
         timeout = self.superseded_timeout
         return DEFAULT_SUPERSEDED_TIMEOUT if timeout == "auto" else timeout

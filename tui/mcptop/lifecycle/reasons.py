@@ -9,7 +9,7 @@ from msgspec import Struct
 MAX_LINE = 300
 _FATAL_SIGNALS = (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM)
 
-# Stack frames and sign-offs, which runtimes and launchers print after the cause.
+# This matches stack frames and sign-offs, which runtimes and launchers print after the cause.
 _NOISE = re.compile(
     r"""^\s*(
         at\s.*(\(.*\)|:\d+)\s*\{?$ | File\s" | Traceback\s\( | Node\.js\sv\d | [\W_]*$
@@ -65,7 +65,7 @@ class Crash(Struct, frozen=True):
 
 
 def last_meaningful_line(stderr: Sequence[str]) -> str | None:
-    """The latest named error if only its own details follow it, else the last line with words."""
+    """Returns the latest named error if only its details follow, or else the last line of words."""
     lines = [line for line in stderr[-LOOK_BACK * 5 :] if not _NOISE.match(line[:MAX_LINE])]
     for line in reversed(lines[-LOOK_BACK:]):
         if _NAMED_ERROR.match(line):
@@ -81,9 +81,9 @@ def _clipped(line: str) -> str:
 
 
 def describe_exit(code: int) -> str:
-    """`code` is negative for a signal."""
+    """Returns words such as "exit 1". `code` is negative for a death by a signal."""
     if code - 128 in _FATAL_SIGNALS:
-        # How a launcher such as uvx or sh reports its child's death by a signal.
+        # This is how a launcher such as uvx or sh reports its child's death by a signal.
         return f"exit {code} ({signal.Signals(code - 128).name})"
     if code >= 0:
         return f"exit {code}"

@@ -1,4 +1,4 @@
-"""The lifecycle's view of an instance and of a generation, with every move that one may make."""
+"""Holds what the lifecycle knows of an instance and a generation, and the table of transitions."""
 
 from typing import Protocol
 
@@ -14,7 +14,7 @@ STUCK = GenerationState.STUCK
 ENDED = GenerationState.ENDED
 
 NOTABLE_WAIT = 1.0
-"""Seconds. A longer wait for a start slot is shown."""
+"""A wait for a start slot is shown once it has lasted so many seconds."""
 
 # No way leads to ENDED but through STOPPING: even a clean exit is followed by a teardown.
 TRANSITIONS = {
@@ -28,15 +28,15 @@ TRANSITIONS = {
 
 
 class Demand(Protocol):
-    """What an instance's clients need of it."""
+    """Tells what an instance's clients need of it. The instance's session implements this."""
 
     @property
     def waiting(self) -> bool:
-        """A request is held for want of a generation."""
+        """True if a request is held for want of a generation."""
 
     @property
     def busy(self) -> bool:
-        """A request is at the server."""
+        """True if a request is at the server."""
 
     @property
     def subscribed(self) -> bool: ...
@@ -46,18 +46,21 @@ class GenerationRecord(Struct, kw_only=True):
     number: int
     fingerprint: str
     trial: bool
+    """True if the generation started while its circuit was not closed."""
     since: float
-    """When it entered its state."""
+    """The generation entered its present state at this time."""
     state: GenerationState = STARTING
     alive_at: float = 0.0
-    """While it starts: when it last showed life. Its `start_timeout` runs from then."""
+    """A starting generation last showed life at this time, from which `start_timeout` runs."""
     was_ready: bool = False
     stable: bool = False
+    """True once the generation has been ready for `stable_after`."""
     cause: Cause | None = None
     reason: str | None = None
 
     @property
     def timed_from(self) -> float:
+        """The time limit of the present state runs from this moment."""
         return max(self.since, self.alive_at) if self.state is STARTING else self.since
 
     def can_become(self, state: GenerationState) -> bool:
@@ -75,25 +78,26 @@ class InstanceRecord(Struct, kw_only=True, eq=False):
     demand: Demand
     fingerprint: str
     scope: str = ""
-    """Which breaker counts its crashes: the cwd of a wrapped server, else empty."""
+    """This names the breaker that counts the crashes: a wrapped server's cwd, or else ""."""
     resident: bool = False
-    """It runs whether or not a client is asking."""
+    """True if the instance runs even when no client is asking."""
     generation: GenerationRecord | None = None
     queued_at: float | None = None
-    """Since when it has lacked only a start slot."""
+    """The instance has lacked only a start slot since this time."""
     retries: int = 0
-    """Of its first start, which its client has not been told of."""
+    """The first start has been tried again so many times, without telling the client."""
     owed: bool = False
-    """The user was promised a new generation."""
+    """True if the user was promised a new generation."""
     asleep: bool = False
     closed: bool = False
     next_reason: str | None = None
-    """Why its next generation will start, where a past event explains it."""
+    """This is why the next generation will start, if a past event explains that."""
     miss: str | None = None
-    """Why the catalog could not spare it that start."""
+    """This is why the catalog could not make the next start unnecessary."""
 
     @property
     def wanted(self) -> bool:
+        """True if the instance should have a generation now."""
         if self.closed:
             return False
         if self.demand.waiting or self.owed:

@@ -1,11 +1,11 @@
-"""One server's lifecycle: when its generations start and end. No I/O; time is an argument.
+"""Decides when one server's generations start and end. It does no I/O, and is given its clock.
 
-Its methods record what happened or what the user wants. `advance` then compares what is alive
-with what is wanted and returns the effects to perform. It is the only place where a generation
-begins, which is what makes these rules hold:
+Each event, be it something that happened or something that the user wants, is one method, which
+only records it. `advance` then compares what is alive with what is wanted, and returns the effects
+to perform. No generation begins anywhere else, which is what makes these rules hold:
 
-- An instance has one generation at a time, and the next only when that is proven empty.
-- Once a breaker has counted a crash, its generations start one at a time.
+- An instance has one generation at a time, and gets the next only when that is proven empty.
+- Once a breaker has counted a crash, the generations under that breaker start one at a time.
 - Only a reset, a new definition, a stable generation and a clean start of edited files take
   crashes off a breaker.
 - Every start and every end is reported, with its reason.
@@ -38,11 +38,19 @@ from mcptop.units import count, format_duration
 
 _CLEAN = Breaker()
 MAX_BREAKERS = 256
-"""Of folders that no client is in. Each worktree of a project has a breaker of its own."""
+"""This bounds the breakers of folders that no client is in. Each worktree has its own."""
 
 
 class ServerLifecycle:
-    def __init__(self, name: str, policy: Policy, chance: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        name: str,
+        policy: Policy,
+        clock: Callable[[], float],
+        chance: Callable[[], float],
+        on_event: Callable[[], None],
+    ) -> None:
+        """`chance` gives jitter from 0 to 1. `on_event` must have `advance` called afterwards."""
         self.name = name
         self.policy = policy
         self.pinned = False
@@ -50,32 +58,48 @@ class ServerLifecycle:
         self.breakers: dict[str, Breaker] = {}
         self.instances: dict[int, InstanceRecord] = {}
         self.active: dict[int, InstanceRecord] = {}
-        """Those that have or want a generation. Hundreds of others may be asleep."""
+        """These instances have or want a generation. Hundreds of others may be asleep."""
+        self._clock = clock
+        self._on_event = on_event
         self._chance = chance
         self._not_before: dict[str, float] = {}
+        """This holds the end of the backoff, for each scope that has to wait."""
         self._shortages = 0
+        """So many starts in a row have found no pid, memory or fd."""
         self._effects: list[Effect] = []
 
     def breaker(self, scope: str) -> Breaker:
         return self.breakers.get(scope, _CLEAN)
 
+    def _begin_event(self) -> float:
+        """Asks for an `advance`, and returns the time of the event."""
+        self._on_event()
+        return self._clock()
+
+    # What happened to an instance.
+
     def add(self, instance: InstanceRecord) -> None:
+        self._begin_event()
         self.instances[instance.id] = self.active[instance.id] = instance
 
-    def attend(self, instance: InstanceRecord, miss: str | None = None) -> None:
-        """Call it when an instance may have come to be wanted."""
+    def demand_changed(self, instance: InstanceRecord, miss: str | None = None) -> None:
+        """Records that the instance may be wanted now. `miss` is why the catalog had no answer."""
+        self._begin_event()
         if instance.id in self.instances:
             self.active[instance.id] = instance
             instance.miss = miss or instance.miss
 
-    def answered_for(self, instance: InstanceRecord) -> None:
+    def answered_from_catalog(self, instance: InstanceRecord) -> None:
+        """Records that the instance's client needs no generation for now."""
+        self._begin_event()
         if instance.generation is None:
             instance.asleep, instance.next_reason = True, "woken by a request"
 
     # What happened to a generation.
 
-    def ready(self, instance: InstanceRecord, now: float, message: str) -> None:
-        generation = instance.generation
+    def ready(self, instance: InstanceRecord, message: str) -> None:
+        """Records that the generation has answered its handshake."""
+        now, generation = self._begin_event(), instance.generation
         if generation is None or not generation.can_become(READY):
             return
         took = format_duration(now - generation.since)
@@ -89,23 +113,28 @@ class ServerLifecycle:
             self._report(EventKind.RESET, generation, "circuit closed: the changed files started")
 
     def showed_life(self, instance: InstanceRecord, at: float) -> None:
+        """Makes the `start_timeout` of a starting generation run from `at`."""
+        self._begin_event()
         if instance.generation is not None:
             instance.generation.alive_at = max(instance.generation.alive_at, at)
 
     def died(
         self,
         instance: InstanceRecord,
-        now: float,
         crash: Crash,
         *,
         on_probe: bool = False,
         may_pass: bool = False,
     ) -> None:
-        """It exited unasked, failed to spawn, timed out or broke a budget."""
-        generation = instance.generation
+        """Records that the generation exited unasked, failed to spawn, timed out or broke a budget.
+
+        `on_probe` says that it had been sent only a version probe. `may_pass` says that this was a
+        wrapped server's first start, whose cause of death may be gone in a moment.
+        """
+        now, generation = self._begin_event(), instance.generation
         if generation is None or not generation.can_become(STOPPING):
             return
-        self._note_stability(instance, generation, now)
+        self._check_stability(instance, generation, now)
         breaker = self.breaker(instance.scope)
         if generation.state is DRAINING and generation.cause is not None:
             crash = replace(crash, cause=f"{generation.reason}; {crash.cause}")
@@ -122,9 +151,9 @@ class ServerLifecycle:
         else:
             self._crash(instance, generation, now, crash, may_pass=may_pass)
 
-    def starved(self, instance: InstanceRecord, now: float, why: str) -> None:
-        """The machine had no pid, memory or fd for it. That is not the server's crash."""
-        generation = instance.generation
+    def starved(self, instance: InstanceRecord, why: str) -> None:
+        """Records that the machine had no pid, memory or fd for a start, which is no crash."""
+        now, generation = self._begin_event(), instance.generation
         if generation is None or not generation.can_become(STOPPING):
             return
         self._shortages += 1
@@ -135,15 +164,16 @@ class ServerLifecycle:
         self._stop(instance, now, Cause.RELEASED, reason)
         self._effects.append(Refuse(instance.id, Obstacle.ENDED, reason))
 
-    def stuck(self, instance: InstanceRecord, now: float, what: str) -> None:
-        generation = instance.generation
+    def stuck(self, instance: InstanceRecord, what: str) -> None:
+        """Records that a process of the generation has outlasted KILL."""
+        now, generation = self._begin_event(), instance.generation
         if generation is not None and generation.can_become(STUCK):
             generation.become(STUCK, now)
             self._report(EventKind.WARNING, generation, f"stuck: {what}", alert=True)
 
-    def emptied(self, instance: InstanceRecord, now: float, stragglers: int) -> None:
-        """Proven empty. A crash has been reported already; any other end is reported now."""
-        generation = instance.generation
+    def emptied(self, instance: InstanceRecord, stragglers: int) -> None:
+        """Records that no process of the generation is left. A crash was reported before."""
+        now, generation = self._begin_event(), instance.generation
         if generation is None:
             return
         generation.become(ENDED, now)
@@ -158,15 +188,14 @@ class ServerLifecycle:
     def end(
         self,
         instance: InstanceRecord,
-        now: float,
         cause: Cause,
         reason: str,
         *,
         drain: bool = False,
         force: bool = False,
     ) -> None:
-        """End its generation, if it has one. If it is still wanted, it gets another."""
-        generation = instance.generation
+        """Ends the instance's generation, if any. An instance that is still wanted gets another."""
+        now, generation = self._begin_event(), instance.generation
         if generation is None:
             return
         if not generation.can_become(STOPPING):
@@ -183,61 +212,67 @@ class ServerLifecycle:
             generation.cause, generation.reason = cause, reason
             self._effects.append(Drain(instance.id))
 
-    def close(
-        self, instance: InstanceRecord, now: float, cause: Cause, reason: str, **how: bool
-    ) -> None:
-        """It gets no further generation, and is dropped once its last one is gone."""
+    def close(self, instance: InstanceRecord, cause: Cause, reason: str, **how: bool) -> None:
+        """Ends the instance for good. It is dropped once its last generation has gone."""
         instance.closed = True
-        self.attend(instance)
-        self.end(instance, now, cause, reason, **how)
+        self.demand_changed(instance)
+        self.end(instance, cause, reason, **how)
 
-    def restart(
-        self, instance: InstanceRecord, now: float, reason: str, *, drain: bool = True
-    ) -> None:
-        """It gets a new generation even if no client is asking."""
+    def restart(self, instance: InstanceRecord, reason: str, *, drain: bool = True) -> None:
+        """Gives the instance a new generation, even if no client is asking."""
         instance.owed, instance.next_reason = True, reason
-        self.attend(instance)
-        self.end(instance, now, Cause.REPLACED, reason, drain=drain)
+        self.demand_changed(instance)
+        self.end(instance, Cause.REPLACED, reason, drain=drain)
 
-    def mend(self, scope: str, *, edited: bool) -> None:
-        """Gives a try at once. Its handshake clears the crashes only if the files were `edited`."""
+    def allow_retry(self, scope: str, *, edited: bool = False) -> None:
+        """Lets a crashing scope start at once. After an edit, a handshake clears its crashes."""
+        self._begin_event()
         self._not_before.pop(scope, None)
         if scope in self.breakers:
             self.breakers[scope] = self.breakers[scope].after_mending(edited=edited)
 
-    def reside(self, instance: InstanceRecord, *, resident: bool) -> None:
+    def set_resident(self, instance: InstanceRecord, *, resident: bool) -> None:
+        """Sets whether the instance runs even if no client is asking."""
+        self._begin_event()
         instance.resident = resident
         if resident:
             instance.asleep = False
-            self.attend(instance)
+            self.demand_changed(instance)
 
-    def pin(self, now: float) -> None:
+    def pin(self) -> None:
+        """Ends every generation, and lets none start until `unpin`."""
+        self._begin_event()
         if not self.pinned:
             self.pinned = True
             self._report(EventKind.PINNED, None, "pinned off by the user")
         for instance in self.instances.values():
-            self.end(instance, now, Cause.PINNED, "pinned off by the user")
+            self.end(instance, Cause.PINNED, "pinned off by the user")
 
     def unpin(self) -> None:
+        self._begin_event()
         if self.pinned:
             self.pinned = False
             self._report(EventKind.UNPINNED, None, "unpinned by the user")
             self._explain_next_start("unpinned")
 
     def reset(self) -> None:
+        """Forgets every crash and every backoff."""
+        self._begin_event()
         self.breakers.clear()
         self._not_before.clear()
         self._report(EventKind.RESET, None, "circuit reset by the user")
         self._explain_next_start("the circuit was reset")
 
-    def set_policy(self, policy: Policy, now: float) -> None:
+    def set_policy(self, policy: Policy) -> None:
+        self._begin_event()
         self.policy = policy
         if not policy.enabled:
             for instance in self.instances.values():
-                self.end(instance, now, Cause.RELEASED, "disabled in the config", drain=True)
+                self.end(instance, Cause.RELEASED, "disabled in the config", drain=True)
 
-    def redefine(self, now: float, fingerprint: str, reason: str) -> None:
-        """The configured definition was edited: what the old one did no longer counts."""
+    def redefine(self, fingerprint: str, reason: str) -> None:
+        """Replaces the generations of an edited definition, and forgets the old one's crashes."""
+        now = self._begin_event()
         if not self.breakers.pop("", _CLEAN).is_clean(self.policy, now):
             self._report(EventKind.RESET, None, f"circuit closed: {reason}")
         self._not_before.pop("", None)
@@ -245,33 +280,35 @@ class ServerLifecycle:
             if instance.scope == "":
                 instance.fingerprint = fingerprint
                 instance.next_reason = reason
-                self.end(instance, now, Cause.REPLACED, reason, drain=True)
+                self.end(instance, Cause.REPLACED, reason, drain=True)
 
     def forget_configured(self) -> None:
+        """Forgets the configured definition's crashes, since the name is now a wrapped server's."""
+        self._begin_event()
         self.breakers.pop("", None)
 
-    def restore(
-        self, now: float, pinned: bool, last_number: int, breakers: dict[str, Breaker]
-    ) -> None:
-        """It only adds: the store may be read after this supervisor has begun."""
+    def restore(self, pinned: bool, last_number: int, breakers: dict[str, Breaker]) -> None:
+        """Adds what an earlier supervisor saved. The store may be read late, so nothing is lost."""
+        now = self._begin_event()
         self.last_number = max(self.last_number, last_number)
         for scope, breaker in breakers.items():
-            # If the wall clock was set back, its crashes would lie in the future.
+            # If the wall clock was set back, the crashes would lie in the future.
             ahead = max([now, *breaker.times]) - now
             self.breakers.setdefault(scope, breaker.shifted(-ahead))
         if pinned and not self.pinned:
-            # Set first, so that `pin` does not report an old pin as news.
+            # This is set first, so that `pin` does not report an old pin as news.
             self.pinned = True
-            self.pin(now)
+            self.pin()
 
-    # What follows from all that.
+    # What follows from the events.
 
-    def advance(self, now: float, slots: int) -> list[Effect]:
+    def advance(self, slots: int) -> list[Effect]:
         """Returns everything that is now to be done. It starts at most `slots` generations."""
-        # First, or one that turns stable would wipe out a crash that is found in the same moment.
+        now = self._clock()
+        # Stability comes first, or it would wipe out a crash that is found in the same moment.
         for instance in self.active.values():
             if instance.generation is not None:
-                self._note_stability(instance, instance.generation, now)
+                self._check_stability(instance, instance.generation, now)
         for instance in list(self.active.values()):
             if instance.generation is not None:
                 self._check_deadline(instance, instance.generation, now)
@@ -282,7 +319,7 @@ class ServerLifecycle:
                     del self.instances[instance.id]
         for instance in self.active.values():
             generation, queued_at = instance.generation, instance.queued_at
-            # Its wait goes on only if, below, it again lacks nothing but a slot.
+            # The wait for a slot goes on only if the instance again lacks nothing else.
             instance.queued_at = None
             if not instance.wanted or (generation and generation.state in (STARTING, READY)):
                 continue
@@ -300,7 +337,7 @@ class ServerLifecycle:
         return effects
 
     def next_deadline(self) -> float | None:
-        """When `advance` has to be called even if nothing happens."""
+        """Returns when `advance` has to be called even if no event comes."""
         deadlines = list(self._not_before.values())
         for instance in self.active.values():
             if instance.generation and (limit := self._time_limit(instance.generation)) is not None:
@@ -308,11 +345,9 @@ class ServerLifecycle:
         return min(deadlines, default=None)
 
     def barrier(self, instance: InstanceRecord, now: float) -> Barrier | None:
+        """Returns what forbids the instance a generation, or None if it has at most to wait."""
         breaker = self.breaker(instance.scope)
         return barrier(self.name, self.policy, self.pinned, breaker, instance, now)
-
-    def is_backing_off(self, instance: InstanceRecord) -> bool:
-        return instance.scope in self._not_before
 
     def state_of(self, instance: InstanceRecord) -> ServerState:
         generation = instance.generation
@@ -325,7 +360,7 @@ class ServerLifecycle:
         if not instance.wanted:
             return ServerState.SLEEPING if instance.asleep else ServerState.IDLE
         failed = generation and (generation.cause is Cause.CRASHED or generation.state is STUCK)
-        waits = failed or self.is_backing_off(instance)
+        waits = failed or instance.scope in self._not_before
         return ServerState.BACKOFF if waits else ServerState.STARTING
 
     def _may_start(self, instance: InstanceRecord, now: float) -> bool:
@@ -343,7 +378,7 @@ class ServerLifecycle:
             reason = "one trial after the cooldown, for a client's request"
             if breaker.mended:
                 reason = f"one trial: {instance.next_reason or 'it may have been mended'}"
-            elif breaker.is_news(instance.fingerprint):
+            elif breaker.may_be_a_fix(instance.fingerprint):
                 reason = "one trial, since its definition is not the one that crashed"
         if instance.miss is not None:
             reason += f"; not from the catalog: {instance.miss}"
@@ -362,6 +397,7 @@ class ServerLifecycle:
         self._effects.append(Spawn(instance.id, self.last_number))
 
     def _time_limit(self, generation: GenerationRecord) -> float | None:
+        """Returns the seconds after which time alone changes something for the generation."""
         if generation.state is READY:
             return None if generation.stable else self.policy.stable_after
         if generation.state is STARTING:
@@ -378,9 +414,9 @@ class ServerLifecycle:
                 self._stop(instance, now, generation.cause, generation.reason)
         elif generation.state is STARTING and overdue:
             waited = format_duration(limit or 0)
-            self.died(instance, now, Crash(f"no answer within start_timeout ({waited})"))
+            self.died(instance, Crash(f"no answer within start_timeout ({waited})"))
 
-    def _note_stability(
+    def _check_stability(
         self, instance: InstanceRecord, generation: GenerationRecord, now: float
     ) -> None:
         limit = self._time_limit(generation)
@@ -448,6 +484,7 @@ class ServerLifecycle:
         died_of_probe: bool = False,
         retries: bool = False,
     ) -> None:
+        """Moves the generation to STOPPING. Its clients are not told which tools were running."""
         generation = instance.generation
         assert generation is not None
         generation.become(STOPPING, now)

@@ -1,10 +1,10 @@
-"""Decides whether an instance sleeps, which ends its generation until its next request. No I/O.
+"""Decides whether an instance sleeps, which ends its generation until its next request.
 
-`decide` is the only place that answers this. The tick, `max_instances`, `memory_budget` and
-`status` all describe an instance as `Facts`, and act on or show the one verdict.
+`decide` is the only place that answers this, and it does no I/O. The tick, `max_instances`,
+`memory_budget` and `status` all describe an instance as `Facts`, and use the one verdict.
 
 By default an instance sleeps only on evidence that nothing is lost: nobody has called it, and it
-has been watched doing nothing. Every other sleep is a guess, made by one of these:
+has been observed doing nothing. Every other sleep is a guess, made by one of these:
 
 - The user, through a timeout, `stateless`, `lazy` or `memory_budget`.
 - `max_instances`, as the last resort against a host that abandons its connections. Such a host
@@ -20,50 +20,51 @@ from mcptop.lifecycle.policy import Policy
 from mcptop.units import format_duration
 
 WINDOW = 30.0
-"""Seconds for which a generation is watched before it sleeps, unless a timeout is shorter."""
+"""A generation is observed for so many seconds before it sleeps, unless a timeout is shorter."""
 CAP_SETTLE, BUDGET_SETTLE = 0.1, 1.0
-"""Quiet seconds before a limit may take an instance, whose client may be between two requests."""
+"""A limit waits for so many quiet seconds, since a client may be between two requests."""
 HOST_SILENCE = 15.0
-"""Seconds. A request in that time shows that whoever holds a dead host's pipes is the client."""
+"""A request within so many seconds shows that whoever holds a dead host's pipes is the client."""
 JOB_FACTOR, LONGEST_JOB_GRACE = 4, 600.0
 """A thread that a call started makes a timeout so many times as long, but adds at most so much."""
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """What a generation has done since its last request. Each text is a phrase for `status`."""
+    """Says what a generation has done since its last request. `status` shows the texts."""
 
     watched_for: float | None = None
-    """The seconds that the latest looks span, or None if there is no recent look."""
+    """The latest measurements span so many seconds. None means that none is recent."""
     work: str | None = None
-    """What it did in that time, such as "writes to disk"."""
+    """This is what the generation did in that time, such as "writes to disk"."""
     listens: str | None = None
     holds: str | None = None
-    """What it would lose, such as "holds a file watch"."""
+    """This is what sleep would lose, such as "holds a file watch"."""
     restart_cost: str | None = None
-    """Why a second start would be slow or would fail."""
+    """This is why a second start would be slow or would fail."""
 
 
 class Facts(Struct, frozen=True, kw_only=True):
-    """An instance whose generation is ready. Durations are seconds."""
+    """Describes an instance whose generation is ready. Durations are seconds."""
 
     idle: float
     used: bool = False
     resident: bool = False
     in_a_call: bool = False
     anchor: str | None = None
-    """What its client still waits for, such as a task or a subscription."""
+    """This is what the client still waits for, such as a task or a subscription."""
     superseded_for: float | None = None
-    """Since its host opened a newer connection. A shared instance counts from its last client."""
+    """This counts from the host's newer connection, or from a shared instance's last client."""
     deserted_for: float | None = None
-    """Since its host exited, if no request has come after that."""
+    """This counts from the host's exit, if no request has come after that."""
     pushes: str | None = None
+    """This says what the server has sent unasked, which its client would miss."""
     call_started_process: bool = False
     call_started_thread: bool = False
     evidence: Evidence = Evidence()
     over_cap: bool = False
-    """True if its server has more than `max_instances` awake."""
+    """True if the server has more than `max_instances` instances awake."""
     over_budget: str | None = None
-    """If the servers hold more than `memory_budget`, the words that say so."""
+    """These words say that the servers hold more than `memory_budget`, if they do."""
 
     def later(self, seconds: float = WINDOW) -> "Facts":
         """Returns the facts as they will be if nothing happens, and nothing new is seen."""
@@ -82,6 +83,7 @@ class Verdict(Struct, frozen=True):
 
 
 def decide(facts: Facts, policy: Policy) -> Verdict:
+    """Returns whether the instance sleeps now, with the reason for sleeping or staying awake."""
     if facts.resident:
         return Verdict(False, "configured to stay up")
     if facts.in_a_call:
@@ -97,6 +99,7 @@ def decide(facts: Facts, policy: Policy) -> Verdict:
 
 
 def window_of(policy: Policy) -> float:
+    """Returns the seconds for which a generation has to be observed before it may sleep."""
     timeouts = (WINDOW, policy.unused_timeout, policy.idle_timeout, policy.superseded_limit)
     return min(timeout for timeout in timeouts if timeout is not None)
 
@@ -108,7 +111,7 @@ def is_worth_watching(facts: Facts, policy: Policy) -> bool:
 
 
 def superseded(connections: Sequence[tuple[int, Hashable]]) -> set[int]:
-    """Takes the (instance, host) of each connection, oldest first, and drops each host's newest."""
+    """Returns all but each host's newest instance, given (instance, host) pairs, oldest first."""
     newest = {host: instance for instance, host in connections}
     return {instance for instance, _ in connections} - set(newest.values())
 
@@ -199,6 +202,7 @@ def _sign(facts: Facts, policy: Policy, needed: float, *signs: str | None) -> st
 
 
 def _unless(reason: str, *obstacles: str | None) -> Verdict:
+    """Returns a sleep for `reason`, unless one of the obstacles is present."""
     obstacle = next(filter(None, obstacles), None)
     return Verdict(obstacle is None, obstacle or reason)
 

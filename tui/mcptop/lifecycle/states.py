@@ -1,4 +1,4 @@
-"""The named states, the same in code, JSON, log and screen."""
+"""Names the states, which read the same in the code, the JSON, the log and the app."""
 
 from enum import StrEnum
 from typing import Self
@@ -18,7 +18,7 @@ class OpenEnum(StrEnum):
 
 
 class ServerState(OpenEnum):
-    """Of a server or an instance. Only an instance is ever sleeping."""
+    """Names the state of a server or of an instance. Only an instance is ever sleeping."""
 
     STARTING = "starting"
     RUNNING = "running"
@@ -40,7 +40,7 @@ class GenerationState(OpenEnum):
 
 
 class Cause(OpenEnum):
-    """Why a generation ended."""
+    """Says why a generation ended."""
 
     CRASHED = "crashed"
     KILLED = "killed"

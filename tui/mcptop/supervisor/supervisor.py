@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 from mcptop.catalog.store import CatalogStore
 from mcptop.config.model import Config, ConfigError
-from mcptop.lifecycle import events
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
@@ -158,7 +157,7 @@ class Supervisor:
             except TimeoutError:
                 continue
         for server in self.registry.servers.values():
-            server.handle(events.TimePassed())
+            server.advance()
             server.save_history()
         if self.guard is not None:
             with isolated():
@@ -255,7 +254,7 @@ class Supervisor:
         summary = self.apply(config)
         self.journal.record(EventKind.RELOADED, f"{why}: {summary}")
         for server in list(self.registry.servers.values()):
-            server.handle(events.TimePassed())
+            server.advance()
         _run_each(self.on_reload)
         return summary
 

@@ -8,8 +8,8 @@ from mcptop.config.model import ConfigError
 from mcptop.control import messages
 from mcptop.control.messages import Done, Refusal, Refused
 from mcptop.control.verbs import VERBS
-from mcptop.lifecycle import events
 from mcptop.lifecycle.records import READY, STARTING, STUCK, GenerationRecord
+from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import Cause
 from mcptop.supervisor.control.calls import cancel_call
 from mcptop.supervisor.servers.instance import Instance
@@ -79,7 +79,7 @@ class _Settling:
         """What came of it, and whether all went well."""
         notes, well = [], True
         for instance in self._before:
-            instance.server.handle(events.TimePassed())
+            instance.server.advance()
         for instance in self._before:
             await self._supervisor.journal.until(partial(self._has_settled, instance))
             latest = instance.latest
@@ -111,14 +111,14 @@ def _outcome(server: Server, done: str, notes: list[str], *, failed: bool) -> Co
 async def _pass_to_lifecycle(
     supervisor: Supervisor, command: messages.ServerCommand
 ) -> CommandReply:
-    """Gives the server's lifecycle the event whose class has the same name as the command's."""
-    event, done = getattr(events, type(command).__name__)(), VERBS[command.op].done
+    """Calls the method of the server's lifecycle that is named as the command's `op`."""
+    event, done = getattr(ServerLifecycle, command.op), VERBS[command.op].done
     server = supervisor.registry.find(command.server)
     settling = _Settling(supervisor, _latest(server.instances.values()))
-    if isinstance(event, events.Pin):
+    if event is ServerLifecycle.pin:
         server.keepers.end_in_use(server.name, None, done)
-    server.handle(event)
-    server.handle(events.TimePassed())
+    event(server.lifecycle)
+    server.advance()
     return await _ended(server, done, settling)
 
 
@@ -150,8 +150,8 @@ async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
         alive = {n: instance for n, instance in alive.items() if n == command.generation}
     settling = _Settling(supervisor, _latest(alive.values()))
     for instance in alive.values():
-        server.handle(
-            events.End(instance.record, Cause.KILLED, "killed by the user", command.force)
+        server.lifecycle.end(
+            instance.record, Cause.KILLED, "killed by the user", force=command.force
         )
     pids = [*(kept.pid for kept in in_use), *(job.shown.pid for job in jobs)]
     killed = ", ".join([*(f"#{number}" for number in alive), *(f"pid {pid}" for pid in pids)])
@@ -187,7 +187,7 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
     is_tried = command.trial and not lifecycle.pinned
     if is_tried:
         for scope in list(lifecycle.breakers):
-            server.handle(events.Mend(scope))
+            server.lifecycle.allow_retry(scope)
         instances += [i for i in server.instances.values() if i.has_crashed and i not in instances]
     barriers = [lifecycle.barrier(instance.record, now) for instance in instances]
     if instances and all(barriers) and (barrier := barriers[0]):

@@ -8,7 +8,6 @@ from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Client
 from mcptop.gateway.sharing.switchboard import Member
-from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.process.backend import system
@@ -58,7 +57,7 @@ class PrivateConnection:
             kept = KeptStart.of(self.instance, self._ends)
         self.instance.client = None
         if kept is None:
-            self._server.handle(events.Close(self.instance.record, Cause.RELEASED, reason))
+            self._server.lifecycle.close(self.instance.record, Cause.RELEASED, reason)
         else:
             self._server.keep(kept)
             self.own_instance = None
@@ -70,7 +69,7 @@ class PrivateConnection:
         if kept is not None and own.is_wrapped and kept.is_for(client.pid, own.key.digest):
             if kept.expects(message) and not kept.has_lapsed:
                 own.client, server.kept = None, None
-                server.handle(events.Close(own.record, Cause.RELEASED, "it took over a kept start"))
+                server.lifecycle.close(own.record, Cause.RELEASED, "it took over a kept start")
                 kept.hand_to(client, own.launcher, remember)
                 self.instance = self.own_instance = kept.instance
                 self._ends, self.send = kept.ends, kept.from_client

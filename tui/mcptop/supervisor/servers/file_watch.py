@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
-from mcptop.lifecycle import events
 from mcptop.lifecycle.records import STUCK
 from mcptop.redaction import Mask
 from mcptop.supervisor.isolation import isolated
@@ -109,7 +108,7 @@ class FileWatch:
                 await self._observe_stopped(path, folder)
         finally:
             del self._server.predecessors[self]
-            self._server.handle(events.TimePassed())
+            self._server.advance()
 
     async def _observe_stopped(self, path: str, folder: _Folder) -> None:
         """Gives up with no finding as soon as a request waits for a start."""
@@ -165,7 +164,7 @@ class FileWatch:
         server, instances = self._server, list(self._instances_in(path))
         server.catalog.forget_server(server.name)
         for scope in {path, *(instance.record.scope for instance in instances)}:
-            server.handle(events.Mend(scope, edited=True))
+            server.lifecycle.allow_retry(scope, edited=True)
         for instance in instances:
             record = instance.record
             if record.generation or record.wanted or instance.has_crashed or instance.is_awaited:

@@ -27,13 +27,12 @@ from mcptop.gateway.session.lists import TOOLS, WholeList
 from mcptop.gateway.session.opening import ClientIdentity
 from mcptop.gateway.session.session import SUBSCRIBED, Downstream, Phase, Session
 from mcptop.history.logbook import Logbook
-from mcptop.lifecycle import events
 from mcptop.lifecycle.effects import Refuse, Stop
-from mcptop.lifecycle.events import LifecycleView
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import EventDetail, Problem, ProblemKind
 from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import READY, STARTING, STUCK, GenerationRecord, InstanceRecord
+from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.sleep import Evidence, Facts, window_of
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.measure import evidence
@@ -65,7 +64,7 @@ class Parent(Protocol):
     """An instance's server."""
 
     name: str
-    lifecycle: LifecycleView
+    lifecycle: ServerLifecycle
     calls: CallLog
     logbook: Logbook
     problems: Problems
@@ -83,7 +82,7 @@ class Parent(Protocol):
     @property
     def ended(self) -> Sequence[status.Generation]: ...
 
-    def handle(self, event: events.Event) -> None: ...
+    def advance(self) -> None: ...
 
     def next_instance_id(self) -> int: ...
 
@@ -323,7 +322,7 @@ class Instance:
                 return
             miss = found
         if session.phase is not Phase.RELAYING:
-            self.server.handle(events.Demanded(self.record, miss.reason))
+            self.server.lifecycle.demand_changed(self.record, miss.reason)
 
     def on_request(self, request: Message) -> None:
         if self.filing is not None:
@@ -368,7 +367,7 @@ class Instance:
             protocol = self.session.client_state.protocol
             self.generation.note_ready(protocol and self.generation.mask(protocol)[:40])
             message = f"speaks {self.generation.protocol}" if protocol else "it answers"
-            self.server.handle(events.Ready(self.record, message))
+            self.server.lifecycle.ready(self.record, message)
             asyncio.get_running_loop().call_soon(self._note_started, self._idle, False)
 
     def handshake_failed(self, error: str) -> None:
@@ -431,7 +430,7 @@ class Instance:
 
     def on_answered_for(self) -> None:
         if not self.record.asleep:
-            self.server.handle(events.AnsweredFor(self.record))
+            self.server.lifecycle.answered_from_catalog(self.record)
 
     @property
     def is_awaited(self) -> bool:
@@ -441,7 +440,7 @@ class Instance:
     def wake(self, reason: str) -> None:
         # Its timeouts begin now, or it could sleep again at once.
         self.session.mark_active()
-        self.server.handle(events.Restart(self.record, reason))
+        self.server.lifecycle.restart(self.record, reason)
 
     @property
     def has_crashed(self) -> bool:
@@ -451,10 +450,10 @@ class Instance:
 
     def restart(self, reason: str, *, drain: bool = True) -> None:
         if self.session.client_state.is_settled:
-            self.server.handle(events.Restart(self.record, reason, drain))
+            self.server.lifecycle.restart(self.record, reason, drain=drain)
         else:
             # With no handshake to replay, a successor could not get ready before its client speaks.
-            self.server.handle(events.End(self.record, Cause.REPLACED, reason))
+            self.server.lifecycle.end(self.record, Cause.REPLACED, reason)
 
     # For its generation.
 
@@ -473,24 +472,24 @@ class Instance:
     def on_crash(self, crash: Crash) -> None:
         self.session.hold()
         if self.is_kept:
-            self.server.handle(events.Close(self.record, Cause.RELEASED, crash.for_user))
+            self.server.lifecycle.close(self.record, Cause.RELEASED, crash.for_user)
             return
         on_probe = self.session.has_only_been_probed
         has_run = self.generation is not None and self.generation.exit_code is not None
         may_pass = self.is_wrapped and has_run and not self._has_been_ready
         crash = replace(crash, tools=self.observer.running_tools())
-        self.server.handle(events.Died(self.record, crash, on_probe, may_pass))
+        self.server.lifecycle.died(self.record, crash, on_probe=on_probe, may_pass=may_pass)
 
     def on_starved(self, why: str) -> None:
-        self.server.handle(events.Starved(self.record, why))
+        self.server.lifecycle.starved(self.record, why)
 
     def on_stuck(self, pids: list[int]) -> None:
-        self.server.handle(events.Stuck(self.record, describe_stuck(pids)))
+        self.server.lifecycle.stuck(self.record, describe_stuck(pids))
         self._update_problems()
 
     def on_empty(self, stragglers: int) -> None:
         # What its death calls for is done before its successor can be thought of.
-        self.server.handle(events.TimePassed())
+        self.server.advance()
         record, generation = self.record.generation, self.generation
         assert record is not None
         with isolated():
@@ -504,13 +503,13 @@ class Instance:
         if filing is not None:
             with isolated():
                 filing.end_work()
-        self.server.handle(events.Emptied(self.record, stragglers))
+        self.server.lifecycle.emptied(self.record, stragglers)
         ended = describe(self, self.server.clock, record, generation, stragglers)
         self.server.archive(ended)
         with isolated():
             self.observer.on_end(ended)
         # At once, so that its `ended` event is saved together with the end of its ledger entry.
-        self.server.handle(events.TimePassed())
+        self.server.advance()
 
     # For the sampler.
 
@@ -548,7 +547,7 @@ class Instance:
             self.on_crash(Crash("its host gave up on its start, which then timed out"))
         else:
             last_sign = self.liveness.last_sign(generation, self.now())
-            self.server.handle(events.ShowedLife(self.record, last_sign))
+            self.server.lifecycle.showed_life(self.record, last_sign)
             self._update_problems()
 
     # For sleep.

@@ -15,7 +15,6 @@ from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Client, StateHolder
 from mcptop.gateway.session.opening import GREETINGS
-from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import DEFAULT_START_TIMEOUT
 from mcptop.lifecycle.records import READY, STARTING
 from mcptop.lifecycle.states import Cause
@@ -88,7 +87,7 @@ class KeptStart:
 
     def give_up(self) -> None:
         reason = "its host gave up on its start, and did not try again"
-        self.instance.server.handle(events.Close(self.instance.record, Cause.RELEASED, reason))
+        self.instance.server.lifecycle.close(self.instance.record, Cause.RELEASED, reason)
 
     def is_for(self, host: int | None, digest: str) -> bool:
         return host == pid_of(self._host) and digest == self.instance.key.digest

@@ -21,7 +21,6 @@ from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Client
 from mcptop.gateway.sharing.pool import ROOTS, ROOTS_CHANGED, PoolSwitchboard, roots_in
 from mcptop.gateway.sharing.switchboard import Member
-from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause
 from mcptop.supervisor.servers.instance import Instance, Parent
@@ -232,4 +231,4 @@ class PooledConnection:
             pool.group.pools.remove(pool)
             if not pool.group.pools:
                 del self._groups[key]
-            self._server.handle(events.Close(pool.record, Cause.RELEASED, reason))
+            self._server.lifecycle.close(pool.record, Cause.RELEASED, reason)

@@ -15,7 +15,6 @@ from mcptop.cmdline.targets import package_name
 from mcptop.config.model import Config
 from mcptop.control import status
 from mcptop.gateway.session.interfaces import UnknownServer
-from mcptop.lifecycle import events
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState
@@ -178,7 +177,7 @@ class Registry:
         async def wait() -> None:
             await self._journal.until(lambda: all(not r.generation for r in closing))
             del server.predecessors[old]
-            server.handle(events.TimePassed())
+            server.advance()
 
         self._tasks.start(wait())
 
@@ -229,7 +228,7 @@ class Registry:
         self._store.put(Table.LEDGER, marker, None)
         del server.predecessors[marker]
         server.problems.forget(marker)
-        server.handle(events.TimePassed())
+        server.advance()
 
     def prune(self) -> None:
         """Forget servers that nothing uses. What they leave stays in the store, within bounds."""

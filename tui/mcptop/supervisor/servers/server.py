@@ -18,7 +18,6 @@ from mcptop.config.model import ServerSpec
 from mcptop.control import status
 from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook
-from mcptop.lifecycle import events
 from mcptop.lifecycle.definition import changed_fields
 from mcptop.lifecycle.effects import Drain, Effect, Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
@@ -69,8 +68,7 @@ class Server:
         self.journal = journal
         self.keepers = keepers
         self.catalog = catalog
-        self._lifecycle = ServerLifecycle(name, policy, random.random)
-        self.lifecycle: events.LifecycleView = self._lifecycle
+        self.lifecycle = ServerLifecycle(name, policy, clock.now, random.random, self._advance_soon)
         self.configured: Configured | None = None
         self.sharing: Sharing | None = None
         self.pools: dict[Hashable, Group] = {}
@@ -124,7 +122,7 @@ class Server:
         if self._fingerprint != saved.fingerprint:
             # Those crashes were of a definition that has been edited since.
             breakers.pop("", None)
-        self.handle(events.Restore(saved.pinned, saved.last_number, breakers))
+        self.lifecycle.restore(saved.pinned, saved.last_number, breakers)
 
     def describe(self, predicate: str) -> str:
         return f'mcptop: server "{self.name}" {predicate}'
@@ -135,7 +133,7 @@ class Server:
 
     def add(self, instance: Instance) -> None:
         self.instances[instance.record.id] = instance
-        self.handle(events.Added(instance.record))
+        self.lifecycle.add(instance.record)
         if instance.client is not None:
             self.sleep.note_connection(instance)
         self.command = instance.launcher.command
@@ -143,7 +141,7 @@ class Server:
         if self.was_removed and instance.launcher.scope:
             # It has moved from the config into a client's own.
             self._fingerprint = None
-            self.handle(events.LeftConfig())
+            self.lifecycle.forget_configured()
 
     def learn_secrets(self, mask: Mask) -> None:
         self.mask = Mask([*Mask([*mask, *self.mask])][:MAX_SECRETS])
@@ -167,8 +165,8 @@ class Server:
         """The supervisor ends. If `resumable`, another one takes its clients."""
         self._farewell, self._is_resumable = f"ended: {reason}", resumable
         for instance in self.instances.values():
-            self.handle(events.Close(instance.record, Cause.SHUTDOWN, reason, drain, force))
-        self.handle(events.TimePassed())
+            self.lifecycle.close(instance.record, Cause.SHUTDOWN, reason, drain=drain, force=force)
+        self.advance()
 
     def retire(self) -> None:
         self.save_history()
@@ -218,11 +216,11 @@ class Server:
             change = "its definition changed"
         self._fingerprint = launcher.fingerprint
         if change is not None:
-            self.handle(events.Redefine(launcher.fingerprint, change))
+            self.lifecycle.redefine(launcher.fingerprint, change)
         if spec.policy.share and self.sharing is None:
             self.sharing = Sharing(self, launcher)
         if self.sharing is not None and (not spec.policy.share or spec.policy.lazy):
-            self.handle(events.Reside(self.sharing.primary.record, False))
+            self.lifecycle.set_resident(self.sharing.primary.record, resident=False)
         elif resident:
             self.make_resident()
         return change
@@ -231,7 +229,7 @@ class Server:
         """From now on its shared instance runs even if no client is asking, unless it is lazy."""
         policy = self.lifecycle.policy
         if self.sharing is not None and policy.share and not policy.lazy:
-            self.handle(events.Reside(self.sharing.primary.record, True))
+            self.lifecycle.set_resident(self.sharing.primary.record, resident=True)
 
     def unconfigure(self, policy: Policy) -> None:
         """Wrapped instances of the same name go on."""
@@ -239,7 +237,7 @@ class Server:
         for instance in self.instances.values():
             if not instance.launcher.scope:
                 reason = "removed from the config"
-                self.handle(events.Close(instance.record, Cause.RELEASED, reason, drain=True))
+                self.lifecycle.close(instance.record, Cause.RELEASED, reason, drain=True)
         self.configured = self.sharing = None
         self.set_policy(policy)
 
@@ -248,7 +246,7 @@ class Server:
             if policy.watch != self.lifecycle.policy.watch:
                 self._look_at_files = None
             was_off = self.lifecycle.policy.lazy is False
-            self.handle(events.SetPolicy(policy))
+            self.lifecycle.set_policy(policy)
             for instance in list(self.instances.values()):
                 if instance.generation is not None:
                     instance.generation.keeper.set_policy(policy)
@@ -257,19 +255,15 @@ class Server:
 
     # Driving the lifecycle.
 
-    def handle(self, event: events.Event) -> None:
-        """`TimePassed` has its effects, and those of all earlier events, performed at once."""
-        events.apply(self._lifecycle, event, self.clock.now())
-        if isinstance(event, events.TimePassed):
-            with isolated():
-                self._advance()
-        else:
-            self._advance_soon()
+    def advance(self) -> None:
+        """Performs at once what follows from all events so far."""
+        with isolated():
+            self._advance()
 
     def _advance_soon(self) -> None:
         if not self._advances_soon:
             self._advances_soon = True
-            asyncio.get_running_loop().call_soon(self.handle, events.TimePassed())
+            asyncio.get_running_loop().call_soon(self.advance)
 
     def _advance(self) -> None:
         if self._is_advancing:
@@ -283,15 +277,15 @@ class Server:
                         self._perform(effect)
         finally:
             self._is_advancing = False
-        if len(self.instances) > len(self._lifecycle.instances):
+        if len(self.instances) > len(self.lifecycle.instances):
             self._dispose_dropped()
         if self._timer is not None:
             self._timer.cancel()
-        deadlines = (self._lifecycle.next_deadline(), *self._slots_held_until)
+        deadlines = (self.lifecycle.next_deadline(), *self._slots_held_until)
         if (deadline := min(filter(None, deadlines), default=None)) is not None:
             delay = max(deadline - self.clock.now(), 0.001)
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(delay, self.handle, events.TimePassed())
+            self._timer = loop.call_later(delay, self.advance)
         self.journal.note_change()
 
     def _report_life(self) -> None:
@@ -302,14 +296,14 @@ class Server:
                 self.instances[id].report_life()
 
     def _dispose_dropped(self) -> None:
-        for id in self.instances.keys() - self._lifecycle.instances.keys():
+        for id in self.instances.keys() - self.lifecycle.instances.keys():
             farewell = self.describe(self._farewell)
             with isolated():
                 self.instances.pop(id).dispose(farewell, resumable=self._is_resumable)
 
     def _decide(self) -> list[Effect]:
         now, records = self.clock.now(), self.lifecycle.active.values()
-        effects = self._lifecycle.advance(now, 0 if self.predecessors else self._slots.free)
+        effects = self.lifecycle.advance(0 if self.predecessors else self._slots.free)
         starts = [g.since for r in records if (g := r.generation) and g.state is STARTING]
         self._slots_held_until = [since + HOLD for since in starts if since + HOLD > now]
         queued = any(record.generation is None and record.wanted for record in records)

@@ -9,7 +9,6 @@ from mcptop.gateway.session.client_state import own_client_state
 from mcptop.gateway.session.interfaces import Client
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.sharing.switchboard import Switchboard
-from mcptop.lifecycle import events
 from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.states import Cause
@@ -96,7 +95,7 @@ class SharedInstance(Instance):
     def _give_up(self, why: str) -> None:
         self.session.hold()
         reason = f"its clients share the first process, not one for {self.revision}: {why}"
-        self.server.handle(events.Close(self.record, Cause.RELEASED, reason))
+        self.server.lifecycle.close(self.record, Cause.RELEASED, reason)
         self.sharing.switchboard.withdraw(self.session)
         if self.filing is not None:
             self.filing.store_unspoken(self.revision)
@@ -122,5 +121,5 @@ class Sharing:
         instance = SharedInstance(self, self.primary.launcher, revision, reason)
         instance.tentative = True
         if self.primary.record.closed:
-            self.server.handle(events.Close(instance.record, Cause.RELEASED, "its server has gone"))
+            self.server.lifecycle.close(instance.record, Cause.RELEASED, "its server has gone")
         return instance.session

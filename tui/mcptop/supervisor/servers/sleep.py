@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mcptop.lifecycle import events
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import READY, STARTING, STOPPING
 from mcptop.lifecycle.sleep import Facts, Verdict, decide, is_worth_watching, superseded
@@ -51,7 +50,7 @@ def _try_sleep(instance: Instance, facts: Facts, snapshot: Snapshot) -> bool:
     """True if the instance has been put to sleep. If it may be soon, it is watched."""
     verdict = _verdict(instance, facts)
     if verdict.sleeps:
-        instance.server.handle(events.End(instance.record, Cause.SLEPT, verdict.reason))
+        instance.server.lifecycle.end(instance.record, Cause.SLEPT, verdict.reason)
     elif is_worth_watching(_if_calls_started_nothing(facts), instance.policy):
         instance.watch_for_work(snapshot, lambda: _sleep_if_due(instance))
     return verdict.sleeps
@@ -61,7 +60,7 @@ def _sleep_if_due(instance: Instance) -> None:
     """Acts on a look at once, while it is still true. A limit has to wait for the next tick."""
     verdict = _verdict(instance, instance.sleep_facts())
     if verdict.sleeps and _is_ready(instance):
-        instance.server.handle(events.End(instance.record, Cause.SLEPT, verdict.reason))
+        instance.server.lifecycle.end(instance.record, Cause.SLEPT, verdict.reason)
 
 
 def _is_ready(instance: Instance) -> bool:
