@@ -15,7 +15,7 @@ from mcptop.ui.draw.chart import BARS, bars, round_top
 from mcptop.ui.draw.glyphs import showable
 from mcptop.ui.draw.line import Style, text_of
 from mcptop.ui.draw.names import natural, shortened
-from mcptop.ui.draw.sparks import Sparks
+from mcptop.ui.draw.sparklines import Sparklines
 from mcptop.ui.export import save_report
 from mcptop.ui.recent_samples import SPAN, RecentSamples
 from tests.support.fleet import NOW, fleet
@@ -47,7 +47,7 @@ def test_3_fds_and_208_differ_under_a_limit_of_20000_and_a_rise_stands_out():
     samples = RecentSamples()
     for second in range(0, 1001, 5):
         samples.add(status := holding(NOW + second, memory=3, playwright=max(second - 792, 3)))
-    few, many = (Sparks(samples, status).draw(n, "fds", 5) for n in ("memory", "playwright"))
+    few, many = (Sparklines(samples, status).draw(n, "fds", 5) for n in ("memory", "playwright"))
     assert (few.text, few.style) == ("▁▁▁▁▁", Style.MUTED)
     assert (many.text[0], many.text[-1], many.style) == ("▁", "▆", Style.WARN)
     assert len(samples.seen("memory", status.time)) == 1

@@ -81,7 +81,7 @@ def test_an_assumed_limit_is_marked_and_an_unknown_count_is_not_zero():
 def test_a_lane_shows_every_crash_in_its_window(lives, width, window, blocked):
     axis = Axis.ending(NOW, window, width)
     text = text_of(timeline.lane(lives, axis, blocked))
-    assert len(text) == len(text_of(timeline.pile(lives, axis))) == width
+    assert len(text) == len(text_of(timeline.count_chart(lives, axis))) == width
     assert crashes_in(text) == sum(life.crashed and life.ended >= axis.start for life in lives)
 
 

@@ -12,10 +12,10 @@ from tests.ui.viewer import LARGE, SMALL, Viewer
 
 
 class StillFeed(Feed):
-    async def watch(self, *_):
+    async def follow_status(self, *_):
         await asyncio.Event().wait()
 
-    scan = watch
+    scan = follow_status
 
 
 @asynccontextmanager

@@ -1,4 +1,8 @@
-"""The screen as a way of acting: the keys that send commands, and what is said of their outcome."""
+"""Adds to the main screen the keys that send commands to the supervisor.
+
+Each action makes a `Plan` from the selected row. The screen asks the plan's question if it has one,
+sends its requests in the background, and shows the outcome as a notice.
+"""
 
 import asyncio
 import os
@@ -18,14 +22,13 @@ from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.copies import CopiesNode
-from mcptop.ui.tree.in_use import InUseNode
-from mcptop.ui.tree.left_running import LeftRunningNode
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
+from mcptop.ui.tree.survivors import InUseNode, LeftRunningNode
 from mcptop.ui.widgets.dialog import Dialog
 
 EXPORTING = "saving the report"
-PATIENCE = 3.0
+REPLY_TIMEOUT = 3.0
 
 
 class CommandScreen(MainScreen, inherit_bindings=False):
@@ -35,29 +38,30 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         row, machine = self.tree_view.outline.selected, self.readings.machine
         if self.tree_view.tab == Tab.MACHINE and machine:
             node = row.within(CopiesNode) if row else None
-            among = None if force else node.copies if node else ()
-            self._give(lambda: commands.reap(machine, among, self.feed.under))
+            selected = node.copies if node else ()
+            among = None if force else selected
+            self._execute(lambda: commands.reap(machine, among, self.feed.under))
         elif row and (in_use := row.within(InUseNode)):
-            self._give(lambda: commands.end_in_use(self._server(), in_use, force))
+            self._execute(lambda: commands.end_in_use(self._server(), in_use, force))
         elif row and (left := row.within(LeftRunningNode)):
-            self._give(lambda: commands.end_left_running(self._server(), left.job))
+            self._execute(lambda: commands.end_left_running(self._server(), left.job))
         elif row and isinstance(row.node, ConnectionNode | ConnectionsNode):
             self.say("A connection without a generation has nothing to kill.", Style.WARN)
         else:
             now = self.readings.status.time
-            self._give(lambda: commands.kill(self._server(), origin(row)[1], force, now))
+            self._execute(lambda: commands.kill(self._server(), origin(row)[1], force, now))
 
     def action_restart(self) -> None:
-        self._give(lambda: commands.restart(self._server()))
+        self._execute(lambda: commands.restart(self._server()))
 
     def action_verb(self, name: str) -> None:
-        self._give(lambda: commands.verb(name, self._server()))
+        self._execute(lambda: commands.verb(name, self._server()))
 
     def action_pin(self) -> None:
-        self._give(lambda: commands.toggle_pin(self._server()))
+        self._execute(lambda: commands.toggle_pin(self._server()))
 
     def action_reload(self) -> None:
-        self._give(lambda: Plan("reloading", (messages.Reload(),)))
+        self._execute(lambda: Plan("reloading", (messages.Reload(),)))
 
     async def action_signal(self) -> None:
         async def make_plan() -> Plan:
@@ -66,7 +70,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             details = await self.feed.client.ask(request, messages.Details)
             return commands.signal(name, details.process)
 
-        await self._give_after_asking(make_plan)
+        await self._execute_after_query(make_plan)
 
     async def action_cancel(self) -> None:
         async def make_plan() -> Plan:
@@ -74,7 +78,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             reply = await self.feed.client.ask(messages.GetCalls(server=name), messages.Calls)
             return commands.cancel(name, reply.calls, chosen)
 
-        await self._give_after_asking(make_plan)
+        await self._execute_after_query(make_plan)
 
     def action_export(self) -> None:
         if EXPORTING not in self.busy:
@@ -96,7 +100,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         self.redraw()
 
     def _process(self) -> Process:
-        """The selected one, or the only one within the selection."""
+        """Returns the selected process, or the selection's only process, or raises NothingToDo."""
         row, server = self.tree_view.outline.selected, self._server()
         if row and (node := row.within(ProcessNode)):
             return node.process
@@ -105,7 +109,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         elif row and row.within(LeftRunningNode):
             raise NothingToDo("It is no longer the server's, so it can only be ended: press x.")
         else:
-            live = [each for each in server.live if origin(row)[1] in (None, each.number)]
+            live = server.live_within(origin(row)[1])
             processes = [process for generation in live for process in generation.processes]
         if not processes or (row and isinstance(row.node, ConnectionNode | ConnectionsNode)):
             raise NothingToDo("No process is running here.")
@@ -114,6 +118,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         return processes[0]
 
     def _server(self) -> ServerNode:
+        """Returns the server that the selected row belongs to, or raises NothingToDo."""
         row = self.tree_view.outline.selected
         if row is None or (node := row.within(ServerNode)) is None:
             raise NothingToDo(
@@ -121,18 +126,22 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             )
         return node
 
-    async def _give_after_asking(self, make_plan: Callable[[], Awaitable[Plan]]) -> None:
-        """Later keys wait for the question, so that none of them acts on the screen behind it."""
+    async def _execute_after_query(self, make_plan: Callable[[], Awaitable[Plan]]) -> None:
+        """Executes a plan that needs a reply from the supervisor before it can be made.
+
+        Later keys wait until the dialog is open, so that none acts on the screen behind the dialog.
+        """
         try:
-            plan = await asyncio.wait_for(make_plan(), PATIENCE)
+            plan = await asyncio.wait_for(make_plan(), REPLY_TIMEOUT)
         except NothingToDo as reason:
             self.say(str(reason), Style.WARN)
         except (RefusedError, NoSupervisor, TimeoutError) as error:
             self.say(str(error) or "the supervisor does not answer", Style.BAD)
         else:
-            self._give(lambda: plan)
+            self._execute(lambda: plan)
 
-    def _give(self, make_plan: Callable[[], Plan]) -> None:
+    def _execute(self, make_plan: Callable[[], Plan]) -> None:
+        """Makes a plan, has the user confirm it if it has a question, and sends its requests."""
         try:
             plan = make_plan()
         except NothingToDo as reason:
@@ -143,7 +152,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             sent = plan if chosen is None else replace(plan, requests=(plan.requests[chosen],))
             self.run_worker(self._send(sent), "plan", "commands", plan.doing)
 
-        # Read-only, there is nothing to confirm: the supervisor will refuse it.
+        # A read-only app asks no question, because the supervisor will refuse the requests.
         if plan.question and not self.feed.client.read_only:
             dialog = Dialog.asking(plan.question)
 
@@ -151,17 +160,20 @@ class CommandScreen(MainScreen, inherit_bindings=False):
                 if accepted:
                     send(dialog.chosen)
                 elif dialog.closed_by == "enter":
-                    # Whoever presses it believes that they have said yes.
+                    # A user who presses Enter probably believes that the command was confirmed.
                     self.say("Nothing was done: only y confirms.", Style.WARN)
 
             # A notice about an earlier key would read as the answer to this one.
-            self.key_bar.hush()
+            self.key_bar.clear_notice()
             self.app.push_screen(dialog, answered)
         else:
             send(plan.question.choice if plan.question else None)
 
     async def _send(self, plan: Plan) -> None:
-        """A read-only app sends it too: refusing is the supervisor's job."""
+        """Sends a plan's requests and reports the outcome, with any failures first.
+
+        A read-only app sends the requests too, because refusing them is the supervisor's job.
+        """
         self.busy.append(plan.doing)
         self.redraw()
         outcomes = await asyncio.gather(*map(self._ask, plan.requests))
@@ -169,13 +181,14 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         failures = dict.fromkeys(text for succeeded, text in outcomes if not succeeded)
         done = [text for succeeded, text in outcomes if succeeded]
         texts = [*failures, *done]
-        text = "; ".join(texts[:3]) + (f"; and {len(texts) - 3} more" if texts[3:] else "")
+        text = "; ".join(texts[:3]) + (f"; and {len(texts) - 3} more" if len(texts) > 3 else "")
         self.say(text, Style.BAD if failures else Style.GOOD)
         if isinstance(plan.requests[0], messages.Reap):
             self.rescan()
         self.redraw()
 
     async def _ask(self, request: messages.Command) -> tuple[bool, str]:
+        """Sends one request. Returns whether it succeeded, and the supervisor's message."""
         try:
             return True, (await self.feed.client.ask(request, messages.Done)).message
         except (RefusedError, NoSupervisor) as error:

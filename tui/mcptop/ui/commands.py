@@ -1,7 +1,7 @@
-"""From a key and the selected row to requests, and the question to ask first.
+"""Plans the requests that a command key sends, and the question that the user must answer first.
 
-An order holds ids, fixed when the key is pressed: what is confirmed is what was named, whatever
-has happened to the rows since.
+A plan holds the ids of its targets, fixed when the key is pressed. So the user confirms exactly
+what the question named, even if the rows change while the dialog is open.
 """
 
 from collections.abc import Sequence
@@ -11,14 +11,15 @@ from msgspec import Struct
 from mcptop.control import messages
 from mcptop.control.details import ProcessDetails
 from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
-from mcptop.control.status import Call, GenerationState, LeftRunning, Outcome, ServerState
+from mcptop.control.status import Call, GenerationState, LeftRunning, ServerState
 from mcptop.control.verbs import VERBS
-from mcptop.ui.draw.badges import age, badge, client_name, client_place, story
+from mcptop.ui.draw.badges import age, badge, client_name, client_place, describe
 from mcptop.ui.draw.columns import Usage
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined
-from mcptop.ui.tree.in_use import InUseNode
+from mcptop.ui.panes.calls import pending_calls
 from mcptop.ui.tree.processes import short_command
 from mcptop.ui.tree.servers import ServerNode
+from mcptop.ui.tree.survivors import InUseNode
 from mcptop.units import count, format_bytes
 
 SIGNAL_EFFECTS = {
@@ -36,26 +37,33 @@ SIGNAL_EFFECTS = {
 
 
 class NothingToDo(Exception):
-    """The message tells the user why."""
+    """The key does not apply to the selection. The message tells the user why."""
 
 
 class Question(Struct, frozen=True, kw_only=True):
+    """The content of a confirmation dialog. `verb` labels the `y` key."""
+
     title: str
     verb: str
     notes: tuple[str, ...]
     items: Sequence[Line]
     choice: int | None = None
-    """Where the cursor starts, if each item stands for one request and only one is sent."""
+    """If set, the user picks one item and only its request is sent. The cursor starts here."""
 
 
 class Plan(Struct, frozen=True):
+    """The requests to send. `doing` describes them in the key bar while they are under way."""
+
     doing: str
     requests: tuple[messages.Command, ...]
     question: Question | None = None
 
 
 def restart(node: ServerNode) -> Plan:
-    """Calls may finish first, unless they evidently will not, or the user has asked already."""
+    """Plans a restart that lets calls finish, unless the server is unresponsive or draining.
+
+    A server that is draining has been told to restart already, so a second press means "now".
+    """
     name = node.server.name
     is_stuck = any(g.unresponsive or g.state == GenerationState.DRAINING for g in node.live)
     request = messages.Restart(server=name, trial=True, drain=not is_stuck)
@@ -79,22 +87,23 @@ def toggle_pin(node: ServerNode) -> Plan:
 
 
 def _about_calls(node: ServerNode, title: str, verb: str) -> Question | None:
+    """Returns a question that lists the calls that would fail, or None if none is in flight."""
     if not (calls := sum(instance.calls_in_flight for instance in node.server.instances)):
         return None
     items = [
         [
             Span(f"{count(instance.calls_in_flight, 'call')} of "),
-            Span(hosts or "a client", Style.INFO),
+            Span(", ".join(map(client_name, instance.clients)) or "a client", Style.INFO),
         ]
         for instance in node.server.instances
         if instance.calls_in_flight
-        for hosts in [", ".join(map(client_name, instance.clients))]
     ]
     notes = (f"{count(calls, 'call')} in flight will fail.",)
     return Question(title=title, verb=verb, notes=notes, items=items)
 
 
 def signal(server: str, process: ProcessDetails) -> Plan:
+    """Plans to send one process the signal that the user picks from a list."""
     question = Question(
         title=f"Signal pid {process.pid} of {server}?",
         verb="send",
@@ -113,11 +122,13 @@ def signal(server: str, process: ProcessDetails) -> Plan:
 
 
 def cancel(server: str, calls: Sequence[Call], preferred: object) -> Plan:
-    """One of those in flight: the one with the `preferred` id, or else the oldest that hangs."""
-    pending = [call for call in calls if call.outcome == Outcome.PENDING and call.id]
+    """Plans to cancel the call in flight that the user picks from a list.
+
+    The cursor starts on the call whose id is `preferred`, or else on the oldest hung call.
+    """
+    pending = [call for call in pending_calls(calls) if call.id]
     if not pending:
         raise NothingToDo(f"{server} has no call in flight.")
-    pending.sort(key=lambda call: (not call.is_hung, call.time))
     ids = [call.id or "" for call in pending]
     question = Question(
         title=f"Cancel a call to {server}?",
@@ -140,6 +151,7 @@ def _call_line(call: Call) -> Line:
 
 
 def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Plan:
+    """Plans to kill what an ended generation left alive because other processes still use it."""
     name, number = server.server.name, node.in_use.generation
     if not force:
         raise NothingToDo(f"pid {node.in_use.pid} is in use. Only a forced kill or a pin ends it.")
@@ -156,6 +168,7 @@ def end_in_use(server: ServerNode, node: InUseNode, force: bool) -> Plan:
 
 
 def end_left_running(server: ServerNode, job: LeftRunning) -> Plan:
+    """Plans to end a process that a tool launched and that outlived its server."""
     name = server.server.name
     question = Question(
         title=f"End pid {job.pid}, which {job.tool or name} left running?",
@@ -168,23 +181,27 @@ def end_left_running(server: ServerNode, job: LeftRunning) -> Plan:
 
 
 def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Plan:
-    """That generation, or each one that is alive now. Never one that starts later."""
+    """Plans to kill generation `number`, or with None every generation that is alive now.
+
+    A generation is one spawn of the server. The requests name generations by number, so a
+    generation that starts later is safe.
+    """
     name = node.server.name
-    doomed = [generation for generation in node.live if number in (None, generation.number)]
-    if not doomed:
+    targets = node.live_within(number)
+    if not targets:
         raise NothingToDo(
             f"{name} has no live generation to kill."
             if number is None
             else f"{name} #{number} has already ended."
         )
-    target = f"{name} #{doomed[0].number}"
-    if len(doomed) > 1:
-        target = f"{len(doomed)} generations of {name}"
+    target = f"{name} #{targets[0].number}"
+    if len(targets) > 1:
+        target = f"{len(targets)} generations of {name}"
     items = []
-    for generation in doomed:
+    for generation in targets:
         usage = Usage.of(generation.processes)
         memory = [Span(format_bytes(usage.memory))] if usage.memory else []
-        parts = [story(generation, now), [Span(count(usage.processes, "process"))], memory]
+        parts = [describe(generation, now), [Span(count(usage.processes, "process"))], memory]
         items.append([Span(f"#{generation.number} ", Style.ACCENT), *joined(parts)])
     notes = [
         "Every process gets KILL at once, even one that a tool launched for you."
@@ -192,40 +209,40 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Plan:
         else "Its stdin is closed; what stays gets TERM, and then KILL.",
         "If the server is still wanted, a new generation starts; p keeps it off.",
     ]
-    instances = {generation.instance for generation in doomed}
+    instances = {generation.instance for generation in targets}
     if calls := sum(i.calls_in_flight for i in node.server.instances if i.id in instances):
         notes.insert(0, f"{count(calls, 'call')} in flight will fail.")
     verb = "force-kill" if force else "kill"
-    return Plan(
-        f"killing {target}",
-        tuple(messages.Kill(server=name, generation=g.number, force=force) for g in doomed),
-        Question(
-            title=f"{verb.capitalize()} {target}?", verb=verb, notes=tuple(notes), items=items
-        ),
-    )
+    title = f"{verb.capitalize()} {target}?"
+    question = Question(title=title, verb=verb, notes=tuple(notes), items=items)
+    requests = tuple(messages.Kill(server=name, generation=g.number, force=force) for g in targets)
+    return Plan(f"killing {target}", requests, question)
 
 
 def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> Plan:
-    """The orphans and superseded copies among these, or on the whole machine."""
+    """Plans to end the orphaned and superseded copies in `among`, or with None on the machine.
+
+    A copy is one process tree of a server that a host runs without mcptop.
+    """
     chosen = None if among is None else {copy.identity for copy in among}
-    doomed = [
+    targets = [
         (host, server, copy)
         for host in machine.hosts
         for server in host.servers
         for copy in server.generations
         if copy.verdict in REAPABLE and (chosen is None or copy.identity in chosen)
     ]
-    doubts = [copy.doubt for _, _, copy in doomed if copy.doubt]
-    # A doubtful copy ends only when it is picked by itself.
+    doubts = [copy.doubt for _, _, copy in targets if copy.doubt]
+    # A doubtful copy may still be in use, so it is ended only when selected by itself.
     is_picked = bool(doubts) and among is not None and len(among) == 1
     if not is_picked:
-        doomed = [(host, server, copy) for host, server, copy in doomed if not copy.doubt]
-    if doubts and not doomed:
+        targets = [(host, server, copy) for host, server, copy in targets if not copy.doubt]
+    if doubts and not targets:
         raise NothingToDo("Only doubtful copies are here. Select one by itself to reap it.")
-    if not doomed:
+    if not targets:
         raise NothingToDo("Nothing to reap here: only orphans and superseded copies are ended.")
-    copies = [copy for _, _, copy in doomed]
-    name_width = min(max(len(server.name) for _, server, _ in doomed), 20) + 1
+    copies = [copy for _, _, copy in targets]
+    name_width = min(max(len(server.name) for _, server, _ in targets), 20) + 1
     items = [
         [
             Span(f"{copy.pid:>7} ", Style.ACCENT),
@@ -236,7 +253,7 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> P
             GAP,
             Span(host.name, Style.INFO),
         ]
-        for host, server, copy in doomed
+        for host, server, copy in targets
     ]
     size = reclaimable(copies)
     processes = count(sum(len(copy.processes) for copy in copies), "process")
@@ -249,12 +266,6 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> P
         notes.append(f"Leaves {count(len(doubts), 'doubtful copy', 'doubtful copies')} alone.")
     target = count(len(copies), "copy", "copies")
     identities = tuple(copy.identity for copy in copies)
-    return Plan(
-        f"reaping {target}",
-        (
-            messages.Reap(
-                identities=identities, under=under, sure=not is_picked, doubtful=is_picked
-            ),
-        ),
-        Question(title=f"Reap {target}?", verb="reap", notes=tuple(notes), items=items),
-    )
+    reap = messages.Reap(identities=identities, under=under, sure=not is_picked, doubtful=is_picked)
+    question = Question(title=f"Reap {target}?", verb="reap", notes=tuple(notes), items=items)
+    return Plan(f"reaping {target}", (reap,), question)

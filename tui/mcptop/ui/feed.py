@@ -30,8 +30,7 @@ MAX_STDERR = 2000
 
 
 Stamp = Callable[[Server, float], object]
-"""A stamp function maps a server and the time to a value that changes when polling is worthwhile.
-"""
+"""A stamp maps a server and the time to a value that changes when polling is worthwhile."""
 
 
 def _log_stamp(server: Server, now: float) -> object:
@@ -118,14 +117,12 @@ class Feed:
                     events: tuple[Event, ...] = ()
                     while True:
                         update = await self._next_update(updates)
-                        events = (events + update.events)[-MAX_EVENTS:]
+                        status, events = update.status, (events + update.events)[-MAX_EVENTS:]
                         if self.readings.lost:
                             # The scan failed because the supervisor was lost, and will be retried.
                             self.readings = structs.replace(self.readings, scan_problem=None)
-                        self.readings.samples.add(update.status)
-                        self._publish(
-                            status=update.status, events=events, lost=None, is_stopped=False
-                        )
+                        self.readings.samples.add(status)
+                        self._publish(status=status, events=events, lost=None, is_stopped=False)
                         self._arrived.set()
                         self._arrived.clear()
             except (NoSupervisor, RefusedError) as error:

@@ -1,4 +1,4 @@
-"""Every key, once: the bindings, the help and the command palette are all made from this table."""
+"""The table of keys, from which the bindings, the help and the command palette are made."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -12,16 +12,19 @@ from mcptop.ui.panes.table import Pane
 from mcptop.ui.tab import Tab
 
 FAR = 10**9
+"""Moving by this many lines reaches either end of any list."""
 HELP_COLUMN = 36
 
 
 class Keys(Struct, frozen=True):
+    """One line of the help: a key, or a few related keys."""
+
     label: str
     help: str
     actions: dict[str, str]
-    """By Textual's names for the keys."""
+    """Maps Textual's names of keys, separated by commas, to an action of the screen."""
     command: str = ""
-    """What the command palette calls the first of those actions."""
+    """The command palette's title for the first action. An empty title is not listed."""
 
 
 COMMANDS = (
@@ -38,7 +41,7 @@ COMMANDS = (
     Keys("p", "pin off, or unpin", {"p": "pin"}, "Pin or unpin the server"),
     Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
 )
-"""What a read-only app does not offer."""
+"""These keys send commands to the supervisor, so a read-only app does not offer them."""
 ACT = (*COMMANDS, Keys("E", "save a report to pass on", {"E": "export"}, "Save a report"))
 WATCH_HELP = Keys("i d", "restart it at each save", {})
 MOVE = (
@@ -143,7 +146,7 @@ LEGEND = (
 def help_lines(
     read_only: bool = False, own: Sequence[tuple[str, Sequence[Keys]]] = ()
 ) -> list[Line]:
-    """`own` has the keys that each pane takes, under its name."""
+    """Returns the help, in two columns. `own` adds a titled section for each pane's keys."""
     act = [keys for keys in ACT if not (read_only and keys in COMMANDS)]
     act += [] if read_only else [WATCH_HELP]
     sections = [("Look closer", (*PANE_KEYS, DETAIL[0])), ("Act", act)]

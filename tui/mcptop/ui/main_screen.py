@@ -51,8 +51,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.busy: list[str] = []
         """A description of each command that is under way, for the key bar."""
         tab = Tab.SERVERS if self.readings.status.servers else Tab.MACHINE
-        self.top_bar, self.key_bar = TopBar(), KeyBar()
-        self.key_bar.read_only = feed.client.read_only
+        self.top_bar, self.key_bar = TopBar(), KeyBar(feed.client.read_only)
         self.tree_view = TreeView(self.readings, tab)
         self.detail = DetailPane(self, self.readings, tab)
         self._mode, self._hint = mode, hint
@@ -119,8 +118,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if self._prompt and self._prompt.is_open:
             self.key_bar.show_filter(self._prompt.label, self._prompt.question)
         else:
-            self.key_bar.pane_hints = self.detail.hints()
-            self.key_bar.show_keys(tab, row, self.detail.focused, self.busy)
+            self.key_bar.show_keys(tab, row, self.detail.focused, self.busy, self.detail.hints())
 
     def _lay_out(self, tab: Tab) -> None:
         """Divides the height: the servers take the lines that they need, and the panes the rest."""
@@ -349,7 +347,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _update_pane_workers(self) -> None:
         """Runs a worker that fetches data for each pane in view, and cancels the other workers."""
-        wanted = {view: view.wants() for _, view in self.detail.in_view()}
+        wanted = {view: view.follow_target() for _, view in self.detail.in_view()}
         for view, (what, worker) in list(self._following.items()):
             if wanted.get(view) != what:
                 worker.cancel()

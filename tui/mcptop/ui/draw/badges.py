@@ -95,7 +95,7 @@ def life_of(generation: Generation) -> Life:
     return Life(generation.started, generation.ready, generation.ended, crashed)
 
 
-def story(generation: Generation, now: float) -> Line:
+def describe(generation: Generation, now: float) -> Line:
     """Returns what a generation is doing and for how long, or how it ended."""
     reason = [Span(generation.reason)] if generation.reason else []
     if is_live(generation):
@@ -112,13 +112,8 @@ def story(generation: Generation, now: float) -> Line:
         return joined([[state, *lasted], reason])
     cause = generation.cause or generation.state
     lived = format_duration((generation.ended or now) - generation.started)
-    return joined(
-        [
-            [badge(cause), Span(f" after {lived}", Style.MUTED)],
-            reason,
-            stragglers(generation),
-        ]
-    )
+    ending = [badge(cause), Span(f" after {lived}", Style.MUTED)]
+    return joined([ending, reason, stragglers(generation)])
 
 
 def why_awake(instance: Instance | None) -> Line:
@@ -126,7 +121,7 @@ def why_awake(instance: Instance | None) -> Line:
     return [Span(instance.awake_because)] if instance and instance.awake_because else []
 
 
-def why_it_stays(generation: Generation, instance: Instance | None) -> Line:
+def why_awake_if_ready(generation: Generation, instance: Instance | None) -> Line:
     """Returns why a ready generation is not put to sleep. Other states need no reason."""
     return why_awake(instance) if generation.state == GenerationState.READY else []
 

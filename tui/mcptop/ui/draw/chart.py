@@ -1,7 +1,6 @@
-"""Bar charts in eighths of a cell: a sparkline is one that is one line high."""
+"""Bar charts and sparklines, drawn with block characters that divide a cell into eighths."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import groupby
 from math import floor, log10, sqrt
 
@@ -13,39 +12,36 @@ ROUND_TOPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
 
 def round_top(peak: float) -> float:
-    """A round figure at or above it, so that a scale is easy to read and seldom changes."""
+    """Returns a round number at or above `peak`, so that a scale is legible and seldom changes."""
     unit = 10.0 ** floor(log10(peak))
     return next((step * unit for step in ROUND_TOPS if step * unit >= peak), peak)
 
 
 def bars(values: Sequence[float], top: float, height: int, styles: Sequence[Style]) -> list[Line]:
-    """From zero, so that a level line looks level, and only zero is blank. A style a value."""
+    """Returns a chart of `height` lines with one column, in its own style, for each value.
+
+    The scale starts at zero, so that a steady value looks steady. Only zero is blank.
+    """
     full = height * EIGHTHS
     levels = [bar_height(value / top, full) if value else 0 for value in values]
-    cells = zip(levels, styles, strict=True)
-    return _stack(tuple((*cell, len(list(run))) for cell, run in groupby(cells)), full)
-
-
-@lru_cache(maxsize=32)
-def _stack(runs: tuple[tuple[int, Style, int], ...], full: int) -> list[Line]:
+    cells = list(zip(levels, styles, strict=True))
     return [
-        merged(
-            (BARS[max(min(level - base, EIGHTHS), 0)] * cells, style)
-            for level, style, cells in runs
-        )
+        merged((BARS[max(min(level - base, EIGHTHS), 0)], style) for level, style in cells)
         for base in range(full - EIGHTHS, -1, -EIGHTHS)
     ]
 
 
 def sparkline(values: Sequence[float], top: float, style: Style) -> Span:
-    """Rows share a `top`. By its square root, a small row still shows a slope beside a large one.
+    """Returns a chart that is one line high, on a square-root scale from zero to `top`.
 
-    It stops short of a full cell, so that rows do not run into one another.
+    Rows share one `top`, and the square root keeps a small row's slope visible beside a large row.
+    No bar fills its cell, so that adjacent rows do not touch.
     """
-    bar = {value: BARS[bar_height(sqrt(min(max(value / top, 0), 1)), 7)] for value in set(values)}
-    return Span("".join(map(bar.__getitem__, values)), style)
+    shares = (min(max(value / top, 0), 1) for value in values)
+    return Span("".join(BARS[bar_height(sqrt(share), 7)] for share in shares), style)
 
 
 def merged(pieces: Iterable[tuple[str, Style]]) -> Line:
+    """Returns a line in which neighbouring pieces of the same style are one span."""
     by_style = groupby(pieces, key=lambda piece: piece[1])
     return [Span("".join([text for text, _ in run]), style) for style, run in by_style]

@@ -14,7 +14,7 @@ from mcptop.control.status import Fds, Process, Traffic
 from mcptop.ui.draw.gauge import WARN_FROM, compact, fd_count, fd_gauge, fd_limit, fullness
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, spread, width_of
 from mcptop.ui.draw.names import shortened
-from mcptop.ui.draw.sparks import Sparks
+from mcptop.ui.draw.sparklines import Sparklines
 from mcptop.ui.draw.timeline import Axis, window_label
 from mcptop.ui.recent_samples import Key
 from mcptop.units import format_bytes, format_duration
@@ -71,7 +71,7 @@ class Columns:
         now: float,
         window: int,
         traffic: bool,
-        sparks: Sparks | None = None,
+        sparks: Sparklines | None = None,
         names: tuple[str, ...] = (),
     ) -> None:
         """Divides `width`. `longest` is the widest name, and `window` the timeline's seconds."""

@@ -1,8 +1,7 @@
-"""ASCII in place of each glyph, for a terminal that cannot show them. No line changes its width."""
+"""Replaces the app's glyphs with ASCII for a terminal that cannot show them."""
 
 import os
 import sys
-from functools import lru_cache
 
 from rich.cells import cell_len
 
@@ -39,6 +38,7 @@ _TO_ASCII = ASCII_BARS | {
 
 
 def terminal_encoding() -> str:
+    """Returns the encoding of stderr, which Textual draws to, or ASCII for a basic terminal."""
     if os.environ.get("TERM") in PLAIN_TERMINALS:
         return "ascii"
     return getattr(sys.__stderr__, "encoding", None) or "utf-8"
@@ -53,14 +53,15 @@ def enter_key() -> str:
 
 
 def showable(text: str, encoding: str) -> str:
+    """Returns `text` with only characters that the encoding has, at the same width in cells."""
     if text.isascii() or has_glyphs(encoding):
         return text
     text = text.translate(_TO_ASCII)
     return text if text.isascii() else "".join([_or_marks(char, encoding) for char in text])
 
 
-@lru_cache(maxsize=1024)
 def _or_marks(char: str, encoding: str) -> str:
+    """Returns `char` if it can be encoded, and otherwise a question mark for each of its cells."""
     try:
         char.encode(encoding)
     except UnicodeEncodeError:

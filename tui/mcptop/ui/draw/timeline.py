@@ -121,7 +121,7 @@ def crash_mark(crashes: int) -> Cell:
     return (CRASH if crashes == 1 else mark), Style.ALARM
 
 
-def pile(lives: Iterable[Life], axis: Axis) -> Line:
+def count_chart(lives: Iterable[Life], axis: Axis) -> Line:
     """Returns a bar chart of how many lives overlap in each cell, so a leak looks like stairs."""
     steps = [0] * (axis.width + 1)
     for life in lives:

@@ -23,15 +23,18 @@ def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Pa
             "duration and outcome, never with arguments or results.",
             width,
         )
-    pending = [call for call in calls if call.outcome == Outcome.PENDING]
-    pending.sort(key=lambda call: (not call.is_hung, call.time))
-    rows = [(call.id, row) for call in pending for row in flow(_in_flight(call), width, 4)]
+    rows = [
+        (call.id, row) for call in pending_calls(calls) for row in flow(_in_flight(call), width, 4)
+    ]
     finished = _table([call for call in reversed(calls) if call.outcome != Outcome.PENDING], width)
-    return Page(
-        [*(row for _, row in rows), *finished],
-        [_summary(traffic)],
-        keys=[id for id, _ in rows] + [None] * len(finished),
-    )
+    keys = [id for id, _ in rows] + [None] * len(finished)
+    return Page([*(row for _, row in rows), *finished], [_summary(traffic)], keys=keys)
+
+
+def pending_calls(calls: Sequence[Call]) -> list[Call]:
+    """Returns the calls in flight, with the hung calls first and otherwise the oldest first."""
+    pending = (call for call in calls if call.outcome == Outcome.PENDING)
+    return sorted(pending, key=lambda call: (not call.is_hung, call.time))
 
 
 def _in_flight(call: Call) -> Line:

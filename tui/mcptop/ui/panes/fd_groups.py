@@ -16,8 +16,7 @@ from mcptop.control.details import FdGroup
 from mcptop.ui.draw.line import Line, Span, Style, flow, width_of
 
 ALIKE, CROWD = 3, 8
-"""A bundle takes at least `ALIKE` names that differ in their numbers, or `CROWD` files in a folder.
-"""
+"""A bundle takes `ALIKE` names that differ in their numbers, or `CROWD` sibling files."""
 MAX_LINES, MAX_MEMBERS, MAX_NUMBERS = 200, 20, 3
 NAME_COLUMN = 21
 _NUMBER = re.compile(r"\b[0-9a-f][0-9a-f-]{7,}\b|\d+")

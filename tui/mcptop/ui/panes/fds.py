@@ -42,9 +42,13 @@ def owners_page(owners: Sequence[Owner], width: int, names: Mapping[int, list[Li
     return Page(lines)
 
 
+def _by_count(fds: Fds) -> list[tuple[str, int]]:
+    return sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0]))
+
+
 def _types(fds: Fds) -> list[Line]:
     """Returns a line with the forecast and each type's count, unless it would add nothing."""
-    kinds = sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0]))
+    kinds = _by_count(fds)
     tally = [Span(", ".join(count(number, kind) for kind, number in kinds), Style.MUTED)]
     rise = [Span(f"↑ {forecast(fds)}", Style.WARN)] if fds.forecast else []
     return [[Span("  "), *joined([rise, tally])]] if rise or len(kinds) > 1 else []
@@ -64,7 +68,7 @@ def _block(name: str, fds: Fds, width: int) -> list[Line]:
             Span(f"  {name}", Style.STRONG),
         ]
     ]
-    for kind, number in sorted(fds.by_type.items(), key=lambda item: (-item[1], item[0])):
+    for kind, number in _by_count(fds):
         shares = bar(number / (fds.limit or fds.open or 1), width, Style.INFO)[:-1]
         label = fit([Span(f"  {kind}", Style.MUTED)], LABEL_WIDTH)
         lines.append([*label, *fit(shares, width), Span(f"{number:>6,}")])

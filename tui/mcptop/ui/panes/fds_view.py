@@ -29,8 +29,7 @@ class FdsView(PaneView):
         self._named: dict[int, ProcessFds] = {}
         self._bundles: dict[int, list[Bundle]] = {}
         self._marks: dict[str, tuple[float, Mark]] = {}
-        """The time and content of each process's mark, by its identity, least recently seen first.
-        """
+        """Each process's mark and its time, by the process's identity, least recent first."""
 
     def page(self, row: Row, width: int) -> Page:
         if (owners := subject.fd_owners(row)) is None:
@@ -49,15 +48,13 @@ class FdsView(PaneView):
             return []
         new = sum(bundle.new for each in shown for bundle in self._bundles[each.pid])
         since = clock(min(self._marks[each.identity][0] for each in shown))
-        return [
-            Span(f"+{new:,}", Style.WARN if new else Style.MUTED),
-            Span(f" since {since}", Style.MUTED),
-        ]
+        style = Style.WARN if new else Style.MUTED
+        return [Span(f"+{new:,}", style), Span(f" since {since}", Style.MUTED)]
 
     def own_keys(self, focused: bool) -> Sequence[PaneKey]:
         return [PaneKey("m", "mark fds", self._mark)]
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         pids = frozenset(owner.pid for owner in self._owners())
         return (self.server, pids) if pids else None
 

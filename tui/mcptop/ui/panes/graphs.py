@@ -84,11 +84,14 @@ class GraphsView(PaneView):
             PaneKey("W", "window before", lambda: self._cycle_window(-1), in_bar=False),
         )
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         return self.server and (self.server, self.span, self.readings.samples.since)
 
     async def follow(self) -> None:
-        about, request = self.wants(), messages.GetHistory(server=self.server or "", span=self.span)
+        about, request = (
+            self.follow_target(),
+            messages.GetHistory(server=self.server or "", span=self.span),
+        )
 
         def take(past: messages.Past) -> None:
             self._past = about, past
@@ -102,7 +105,7 @@ class GraphsView(PaneView):
     def draw(self, width: int, height: int) -> Drawn:
         if not (self.row and (node := self.row.within(ServerNode))):
             return Drawn([])
-        past = self._past[1] if self._past and self._past[0] == self.wants() else None
+        past = self._past[1] if self._past and self._past[0] == self.follow_target() else None
         series = self._series(node.server, past)
         problem = self.problem or (past.notice if past else None)
         is_tall = height > len(FIGURES) + 1
@@ -127,9 +130,8 @@ class GraphsView(PaneView):
             if each.ended is not None and each.cause in (Cause.CRASHED, Cause.SLEPT):
                 marks.add(Mark(each.ended, each.cause, each.number))
         within = [mark for mark in marks if now - self.span <= mark.time <= now]
-        return Series(
-            points, within, past.step if past else 10, now, self.span, server.traffic.per_minute
-        )
+        step = past.step if past else 10
+        return Series(points, within, step, now, self.span, server.traffic.per_minute)
 
     def _heading(self, series: Series, problem: str | None, width: int) -> Line:
         action = "pane_key('Graphs', 'w')"
@@ -173,12 +175,9 @@ def _side_by_side(series: Series, server: Server, width: int, height: int) -> li
     time_line, blocks = _time_line(series, axis), []
     for figure in FIGURES:
         chart, peak = _chart(figure, series, axis, height - 2)
-        name = Span(
-            f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server)}", Style.STRONG
-        )
-        blocks.append(
-            [spread([name], [Span(f"peak {peak}", Style.MUTED)], each), *chart, time_line]
-        )
+        name = f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server)}"
+        title = spread([Span(name, Style.STRONG)], [Span(f"peak {peak}", Style.MUTED)], each)
+        blocks.append([title, *chart, time_line])
     return [joined(list(parts), WIDE_GAP) for parts in zip(*blocks, strict=True)]
 
 
@@ -194,9 +193,8 @@ def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[lis
     styles = [figure.style] * axis.width
     if figure.field == "calls":
         values = _per_minute(series, "calls", axis)
-        styles = [
-            Style.WARN if errors else figure.style for errors in _per_minute(series, "errors", axis)
-        ]
+        error_rates = _per_minute(series, "errors", axis)
+        styles = [Style.WARN if rate else figure.style for rate in error_rates]
     else:
         until = axis.start + series.span
         points = series.points[_first_within(series.points, axis.start) :]

@@ -36,10 +36,10 @@ class InfoView(PaneView):
     def _info(self) -> messages.Info:
         """Returns the supervisor's last reply, unless that was about another selection."""
         about, info = self._answer
-        return info if about == self.wants() else messages.Info()
+        return info if about == self.follow_target() else messages.Info()
 
     def page(self, row: Row, width: int) -> Page:
-        if self.wants() is None:
+        if self.follow_target() is None:
             return note(UNFOLD, width)
         lines = wrap(self.problem, width, Style.WARN) if self.problem else []
         for label, value in self._facts(row):
@@ -90,18 +90,18 @@ class InfoView(PaneView):
         if selected := self.row.within(ProcessNode):
             return selected.process
         if server := self.row.within(ServerNode):
-            trees = [g.processes for g in server.live if self.generation in (None, g.number)]
+            trees = [g.processes for g in server.live_within(self.generation)]
         else:
             node = self.row.within(CopiesNode)
             trees = [copy.processes for copy in node.copies] if node else []
         return next((tree[0] for tree in reversed(trees) if tree), None)
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         process = self._process()
         return (self.server, process and process.pid) if self.server or process else None
 
     async def follow(self) -> None:
-        about, process = self.wants(), self._process()
+        about, process = self.follow_target(), self._process()
         request = messages.GetInfo(server=self.server, pid=process.pid if process else None)
 
         def take(info: messages.Info) -> None:
@@ -144,15 +144,14 @@ class InfoView(PaneView):
 
 def _state(details: ProcessDetails, now: float) -> Line:
     is_well = details.state in ("running", "sleeping")
-    return joined(
-        [
-            [Span(str(details.pid), Style.STRONG)],
-            [Span(details.state, Style.PLAIN if is_well else Style.WARN)],
-            [Span(count(details.threads, "thread"))] if details.threads else [],
-            [Span(f"up {age(now - details.started)}")],
-            [Span(f"child of {details.ppid}", Style.MUTED)],
-        ]
-    )
+    parts = [
+        [Span(str(details.pid), Style.STRONG)],
+        [Span(details.state, Style.PLAIN if is_well else Style.WARN)],
+        [Span(count(details.threads, "thread"))] if details.threads else [],
+        [Span(f"up {age(now - details.started)}")],
+        [Span(f"child of {details.ppid}", Style.MUTED)],
+    ]
+    return joined(parts)
 
 
 def _watch(origin: Origin, read_only: bool) -> Line:
@@ -160,8 +159,5 @@ def _watch(origin: Origin, read_only: bool) -> Line:
         return [Span(" ".join(origin.watch)), Span(" restarts it on a change", Style.MUTED)]
     if read_only:
         return [Span("off"), Span(" (a read-only app cannot change it)", Style.MUTED)]
-    return [
-        Span("off: "),
-        Span(WATCH_KEY, Style.KEY),
-        Span(" restarts it whenever you save its code"),
-    ]
+    effect = Span(" restarts it whenever you save its code")
+    return [Span("off: "), Span(WATCH_KEY, Style.KEY), effect]

@@ -48,12 +48,11 @@ class LogView(PaneView):
         reader.update(self.entries())
         if not reader.entries:
             return Drawn(self.when_empty(width)[:height])
-        (rows, cursor), in_view = reader.rows(), reader.in_view()
+        rows, cursor = reader.rows()
+        in_view = reader.in_view()
         scale = height / max(len(in_view), 1)
-        thumb = thumb_lines(
-            round(in_view.start * scale), height, round(len(reader.entries) * scale)
-        )
-        return Drawn(rows, thumb, cursor)
+        top, total = round(in_view.start * scale), round(len(reader.entries) * scale)
+        return Drawn(rows, thumb_lines(top, height, total), cursor)
 
     def move(self, lines: int) -> None:
         self.reader.move(lines)
@@ -199,7 +198,7 @@ class LogsView(LogView):
     def rewind(self) -> None:
         """Does nothing, because the merged log does not depend on the selected row."""
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         return self.readings.status.supervisor.pid
 
     async def follow(self) -> None:

@@ -14,8 +14,7 @@ class Page(Struct, frozen=True):
     from_end: bool = False
     """True if the pane opens scrolled to the end, where the newest lines are."""
     keys: Sequence[Hashable] = ()
-    """If given, lines can be selected. Each line of the body has a key here, or None if mere text.
-    """
+    """For a page with a cursor: a key for each line of the body, or None if not selectable."""
 
 
 def note(text: str, width: int) -> Page:

@@ -57,7 +57,7 @@ def fd_owners(row: Row) -> list[Owner] | None:
     if process := row.within(ProcessNode):
         return owners_of([process.process])
     if server := row.within(ServerNode):
-        chosen = [live for live in server.live if origin(row)[1] in (None, live.number)]
+        chosen = server.live_within(origin(row)[1])
         return owners_of(process for live in chosen for process in live.processes)
     if not (node := row.within(CopiesNode)):
         return None

@@ -15,10 +15,10 @@ from mcptop.ui.draw.badges import (
     badge,
     clock,
     crash_tally,
+    describe,
     life_of,
-    story,
     stragglers,
-    why_it_stays,
+    why_awake_if_ready,
 )
 from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, fit, flow, joined, spread
 from mcptop.ui.draw.timeline import Axis, Life, lane
@@ -48,7 +48,7 @@ def generation_lanes(server: Server, selected: int | None, now: float, width: in
         Lane(
             Span(f"#{each.number}", Style.CHIP if each.number == selected else Style.ACCENT),
             life_of(each),
-            joined([_fate(each, now), why_it_stays(each, instances.get(each.instance))]),
+            joined([_outcome(each, now), why_awake_if_ready(each, instances.get(each.instance))]),
             whole=last_with[each.reason] == each.number,
         )
         for each in generations
@@ -82,10 +82,10 @@ def copy_lanes(
     return _chart(lanes, [Span(summary, Style.MUTED)], [], now, width)
 
 
-def _fate(generation: Generation, now: float) -> Line:
+def _outcome(generation: Generation, now: float) -> Line:
     """Returns what became of a generation. A crash is put briefly, since the lane marks it too."""
     if generation.cause != Cause.CRASHED or generation.ended is None or not generation.reason:
-        return story(generation, now)
+        return describe(generation, now)
     lived = Span(f"✕ {format_duration(generation.ended - generation.started):<6} ", Style.BAD)
     return [lived, *joined([[Span(generation.reason)], stragglers(generation)])]
 

@@ -112,7 +112,7 @@ class PaneView:
         """Returns a short note for the right end of the pane's top edge."""
         return []
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         """Returns the subject of `follow`. A new value restarts `follow`, and None stops it."""
         return self.server
 
@@ -221,7 +221,7 @@ class _Plain(PaneView):
     def page(self, row: Row, width: int) -> Page:
         return self._draw(row, self.readings, width)
 
-    def wants(self) -> Hashable:
+    def follow_target(self) -> Hashable:
         return self.server if self._follow else None
 
     async def follow(self) -> None:

@@ -29,7 +29,7 @@ class CopiesNode(Node):
         """Returns the number of problems in this row, by which rows are sorted."""
         return sum(copy.verdict in REAPABLE for copy in self.copies)
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return self.name
 
     def _reclaim(self) -> Span:

@@ -29,7 +29,7 @@ class EventNode(Node):
         self.event = event
         self._name_width = name_width
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.event.kind} {self.event.server or ''} {self.event.message}"
 
     def line(self, indent: Span, columns: Columns) -> Line:

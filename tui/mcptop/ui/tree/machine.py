@@ -26,7 +26,7 @@ from mcptop.ui.draw.badges import age, badge
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.gauge import BAD_FROM, fullness
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of, wrap
-from mcptop.ui.draw.timeline import WINDOWS, Life, choose_window, lane, pile
+from mcptop.ui.draw.timeline import WINDOWS, Life, choose_window, count_chart, lane
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import (
     ALWAYS,
@@ -38,7 +38,7 @@ from mcptop.ui.tree.outline import (
     Node,
     Prose,
 )
-from mcptop.ui.tree.processes import gist, process_nodes
+from mcptop.ui.tree.processes import folded_summary, process_nodes
 from mcptop.ui.tree.totals import TotalsNode
 from mcptop.units import count
 
@@ -48,6 +48,7 @@ KIND_WIDTH = 14
 TALL = 16
 SHORTEST_FOLDER = 10
 TITLE = "HOST, SERVER"
+VIA_MCPTOP, NO_COPIES = Span("via mcptop", Style.GOOD), Span("no copies", Style.MUTED)
 
 C = TypeVar("C", bound=CopiesNode)
 
@@ -139,9 +140,7 @@ class HostNode(CopiesNode):
         host, reclaim = self.host, self._reclaim()
         name = [indent, Span(self.name, Style.KEY)]
         if not self.copies:
-            state = (
-                Span("via mcptop", Style.GOOD) if self.is_client else Span("no copies", Style.MUTED)
-            )
+            state = VIA_MCPTOP if self.is_client else NO_COPIES
             return columns.table_row(name, state, reclaim, [], self.usage)
         facts = [
             [Span(host.terminal, Style.MUTED)] if host.terminal else [],
@@ -157,7 +156,7 @@ class HostNode(CopiesNode):
             facts.pop()
         return columns.text_row(joined([name, *facts]), self.usage, gauge=True)
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.name} {self.host.cwd or ''} {self.host.terminal or ''}"
 
 
@@ -196,7 +195,7 @@ class HostServerNode(CopiesNode):
         return nodes
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        draw = pile if len(self.copies) > 1 and not self.looping else lane
+        draw = count_chart if len(self.copies) > 1 and not self.looping else lane
         timeline = draw(self.lives(columns.now), columns.axis)
         name = [indent, Span(self.name, Style.STRONG)]
         return columns.table_row(name, self._state(), self._reclaim(), timeline, self.usage)
@@ -246,7 +245,7 @@ class CopyNode(CopiesNode):
     def children(self) -> Sequence[Node]:
         return process_nodes(self.copy.processes)
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.name} {self.copy.verdict}"
 
     def line(self, indent: Span, columns: Columns) -> Line:
@@ -255,7 +254,7 @@ class CopyNode(CopiesNode):
         if copy.started is not None:
             text.append(Span(f" {age(columns.now - copy.started)}", Style.MUTED))
         if indent.text.endswith(FOLDED):
-            text = joined([text, gist(copy.processes)])
+            text = joined([text, folded_summary(copy.processes)])
         return columns.text_row(text, self.usage)
 
 
@@ -281,7 +280,7 @@ class FindingNode(CopiesNode):
         advice = wrap(self.finding.advice, self._width, Style.MUTED)
         return [Prose("advice", [[Span(" " * (KIND_WIDTH - 2)), *line] for line in advice])]
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.name} {self.finding.summary}"
 
     def line(self, indent: Span, columns: Columns) -> Line:

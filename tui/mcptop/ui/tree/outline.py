@@ -29,8 +29,7 @@ class Node:
     """One item of a tab. A subclass gives its line, and its children if it has any."""
 
     key: Hashable = None
-    """The key is unique among the node's siblings, and stays the same from one update to the next.
-    """
+    """The key is unique among the node's siblings, and stable from one update to the next."""
     foldable = False
     selectable = True
     unfolds = ON_REQUEST
@@ -40,7 +39,7 @@ class Node:
     def children(self) -> Sequence["Node"]:
         return ()
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         """Returns the text that the filter searches."""
         return ""
 
@@ -258,10 +257,9 @@ class Outline:
 
 
 def _matches(node: Node, wanted: str) -> bool:
-    return wanted in node.words().casefold()
+    return wanted in node.search_text().casefold()
 
 
 def _has_match_below(node: Node, wanted: str) -> bool:
-    return any(
-        _matches(child, wanted) or _has_match_below(child, wanted) for child in node.children()
-    )
+    children = node.children()
+    return any(_matches(child, wanted) or _has_match_below(child, wanted) for child in children)

@@ -21,7 +21,7 @@ class ProcessNode(Node):
         self.process = process
         self.guide = guide
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.process.pid} {self.process.command} {self.process.state or ''}"
 
     def line(self, indent: Span, columns: Columns) -> Line:
@@ -53,13 +53,13 @@ def process_nodes(processes: Sequence[Process]) -> list[ProcessNode]:
     return nodes
 
 
-def gist(processes: Sequence[Process]) -> Line:
+def folded_summary(processes: Sequence[Process]) -> Line:
     """Returns the first command and a count of the others, for a folded row."""
     more = f" +{len(processes) - 1}" if len(processes) > 1 else ""
     return [Span(short_command(processes[0].command)[:48] + more, Style.MUTED)]
 
 
-def oddities(processes: Sequence[Process]) -> Line:
+def odd_states(processes: Sequence[Process]) -> Line:
     """Returns text such as `1 stopped, 2 zombies`, which a folded row must not hide."""
     states = Counter(process.state for process in processes)
     words = [f"{states['stopped']:,} stopped"] if states["stopped"] else []

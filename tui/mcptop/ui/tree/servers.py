@@ -27,21 +27,19 @@ from mcptop.ui.draw.badges import (
     breaker_badge,
     client_name,
     client_place,
+    describe,
     is_live,
     life_of,
-    story,
     why_awake,
-    why_it_stays,
+    why_awake_if_ready,
 )
 from mcptop.ui.draw.chart import merged
 from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.draw.names import natural
-from mcptop.ui.draw.sparks import Sparks
+from mcptop.ui.draw.sparklines import Sparklines
 from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
 from mcptop.ui.recent_samples import RecentSamples
-from mcptop.ui.tree.in_use import InUseNode
-from mcptop.ui.tree.left_running import LeftRunningNode
 from mcptop.ui.tree.outline import (
     ALWAYS,
     FOLDED,
@@ -51,7 +49,8 @@ from mcptop.ui.tree.outline import (
     Heading,
     Node,
 )
-from mcptop.ui.tree.processes import gist, oddities, process_nodes
+from mcptop.ui.tree.processes import folded_summary, odd_states, process_nodes
+from mcptop.ui.tree.survivors import InUseNode, LeftRunningNode
 from mcptop.units import count, format_bytes
 
 BROKEN, AILING, WELL, OFF = range(4)
@@ -70,7 +69,7 @@ def health(server: Server) -> int:
     return AILING if ailing else WELL
 
 
-def is_bruised(server: Server) -> bool:
+def is_mildly_ailing(server: Server) -> bool:
     """True if the server is ailing only mildly: it has at most one crash, and no warning."""
     return health(server) == AILING and server.breaker.crashes < 2 and not server.warnings
 
@@ -81,11 +80,11 @@ def server_tree(
     """Returns the tab's nodes in the order of `sort`, and the columns to draw them in."""
     nodes = sorted(map(ServerNode, status.servers), key=lambda node: natural(node.server.name))
     if sort == Sort.TROUBLE:
-        nodes.sort(key=lambda node: (node.health, is_bruised(node.server), node.idleness))
+        nodes.sort(key=lambda node: (node.health, is_mildly_ailing(node.server), node.idleness))
     elif sort != Sort.NAME:
         nodes.sort(key=lambda node: node.usage.weight(sort))
     longest = max((cell_len(server.name) + 2 for server in status.servers), default=0)
-    sparks = Sparks(samples, status) if samples else None
+    sparks = Sparklines(samples, status) if samples else None
     names = tuple(server.name for server in status.servers)
     window = _window(status)
     columns = Columns(width, longest, status.time, window, traffic=True, sparks=sparks, names=names)
@@ -114,6 +113,10 @@ class ServerNode(Node):
         """Returns a sort key: 0 for a running server, 1 if asleep, and 2 if it has no client."""
         return 1 if self.is_asleep else 2 if self.server.state == ServerState.IDLE else 0
 
+    def live_within(self, number: int | None) -> list[Generation]:
+        """Returns generation `number` if it is alive, or with None every live generation."""
+        return [generation for generation in self.live if number in (None, generation.number)]
+
     @cached_property
     def usage(self) -> Usage:
         return Usage.of(process for generation in self.live for process in generation.processes)
@@ -133,7 +136,7 @@ class ServerNode(Node):
             return [*nodes, ConnectionsNode(waiting)]
         return [*nodes, *map(ConnectionNode, reversed(waiting))]
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.server.name} {self.server.state} {state_word(self.server)}"
 
     def line(self, indent: Span, columns: Columns) -> Line:
@@ -162,9 +165,8 @@ class ServerNode(Node):
             timeline = _written_over(timeline, why, columns.axis.width)
             if width_of(why) > columns.axis.width:
                 tally = None
-        return columns.table_row(
-            name, state, tally, timeline, self.usage, server.traffic, server.name
-        )
+        usage, traffic = self.usage, server.traffic
+        return columns.table_row(name, state, tally, timeline, usage, traffic, server.name)
 
 
 class GenerationNode(Node):
@@ -180,20 +182,20 @@ class GenerationNode(Node):
     def children(self) -> Sequence[Node]:
         return process_nodes(self.generation.processes)
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         clients = _whereabouts(self.instance) if self.instance else ""
         return f"#{self.generation.number} {clients} {self.generation.reason or ''}"
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        parts = [story(self.generation, columns.now)]
+        parts = [describe(self.generation, columns.now)]
         if indent.text.endswith(FOLDED):
-            parts.append(oddities(self.generation.processes))
+            parts.append(odd_states(self.generation.processes))
         if self.instance:
             parts += _connection(self.instance)
             if not self.instance.calls_in_flight:
-                parts.append(why_it_stays(self.generation, self.instance))
+                parts.append(why_awake_if_ready(self.generation, self.instance))
         if indent.text.endswith(FOLDED):
-            parts.append(gist(self.generation.processes))
+            parts.append(folded_summary(self.generation.processes))
         text = [indent, Span(f"#{self.generation.number} ", Style.ACCENT), *joined(parts)]
         # The usage of a server's only generation is on the server's row already.
         return text if self._alone else columns.wordy_row(text, Usage.of(self.generation.processes))
@@ -206,7 +208,7 @@ class ConnectionNode(Node):
         self.key = ("instance", instance.id)
         self.instance = instance
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return f"{self.instance.state} {_whereabouts(self.instance)}"
 
     def line(self, indent: Span, columns: Columns) -> Line:

@@ -49,7 +49,7 @@ class TotalsNode(CopiesNode):
         rows = [ServerTotalNode(item, min(longest, LONGEST_NAME), top) for item in self._items]
         return [*rows, Prose("advice", self._advice)] if self._advice else rows
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         """Returns nothing, so that the filter finds a server only under its hosts."""
         return ""
 
@@ -85,7 +85,7 @@ class ServerTotalNode(CopiesNode):
         self.copies = item.copies
         self._item, self._name_width, self._top = item, name_width, top
 
-    def words(self) -> str:
+    def search_text(self) -> str:
         return ""
 
     def line(self, indent: Span, columns: Columns) -> Line:

@@ -1,7 +1,10 @@
-"""What is wrong now, why, and which key mends it: the banner's content, the worst first."""
+"""Builds the banner's alerts, worst first: what is wrong, why, and which keys help."""
+
+from functools import partial
 
 from msgspec import Struct
 
+from mcptop.control.bill import copies_of
 from mcptop.control.machine import REAPABLE, Machine
 from mcptop.control.status import (
     FAILING,
@@ -16,13 +19,14 @@ from mcptop.control.status import (
 from mcptop.control.summary import older_notice
 from mcptop.ui.draw.badges import clock, crash_tally, is_live
 from mcptop.ui.feed import Readings
-from mcptop.ui.tree.servers import AILING, BROKEN, health, is_bruised
+from mcptop.ui.tree.servers import AILING, BROKEN, health, is_mildly_ailing
 from mcptop.units import count, format_bytes
 
 LEAST_RECOVERY = 3.0
+"""A server counts as recovered only after it has been ready for this many seconds."""
 AFTER_CRASHES = (("c", "reset"), ("l", "stderr"))
 REAPING = (("x", "reap"), ("X", "reap all"))
-MENDS = {
+REMEDIES = {
     SILENT: (("C", "cancel"),),
     FAILING: (("l", "stderr"),),
     LEAKING: (("r", "restart"), ("o", "tools")),
@@ -33,30 +37,30 @@ class Alert(Struct, frozen=True, kw_only=True):
     subject: str
     what: str
     why: str = ""
-    grave: bool = False
+    severe: bool = False
     brief: bool = False
-    """One line is enough, since a tab has the rest."""
+    """True if the alert gets only one line, because a tab has the details."""
     keys: tuple[tuple[str, str], ...] = ()
+    """Each key that helps, with its label."""
     server: str | None = None
-    """The row that has to be selected for its keys to act."""
+    """The server whose row must be selected for the keys to act."""
 
 
 def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
+    """Returns the alerts. The machine's findings come first only while its tab is in view."""
     status = readings.status
     if readings.lost and readings.is_stopped:
         what = f"stopped answering; this is stale data from {clock(status.time)}"
-        return [Alert(subject="supervisor", what=what, why=readings.lost, grave=True)]
+        return [Alert(subject="supervisor", what=what, why=readings.lost, severe=True)]
     if readings.lost:
         what = f"lost. Reconnecting; this is stale data from {clock(status.time)}"
         why = f"{readings.lost}. `mcptop serve` starts one."
-        return [Alert(subject="supervisor", what=what, why=why, grave=True)]
+        return [Alert(subject="supervisor", what=what, why=why, severe=True)]
     found = [
-        Alert(subject="supervisor", what=what, why=why, grave=True)
+        Alert(subject="supervisor", what=what, why=why, severe=True)
         for what, _, why in (warning.partition(": ") for warning in status.supervisor.warnings)
     ]
-    for server in sorted(
-        status.servers, key=lambda server: (health(server), is_bruised(server), server.name)
-    ):
+    for server in sorted(status.servers, key=lambda s: (health(s), is_mildly_ailing(s), s.name)):
         found += _server_alerts(server, status.time)
     if older := older_notice(status.supervisor):
         found.append(Alert(subject="supervisor", what=older[0], why=older[1]))
@@ -74,55 +78,45 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
 
 
 def _server_alerts(server: Server, now: float) -> list[Alert]:
-    name, breaker, found = server.name, server.breaker, []
-    state = health(server)
+    breaker, state, found = server.breaker, health(server), []
+    alert = partial(Alert, subject=server.name, server=server.name)
+    tally, why = crash_tally(breaker), breaker.reason or ""
+    on_trial = breaker.state == BreakerState.HALF_OPEN
     if state == BROKEN:
-        found.append(
-            Alert(
-                subject=name,
-                what=f"circuit open after {crash_tally(breaker)}",
-                why=breaker.reason or "",
-                grave=True,
-                keys=AFTER_CRASHES,
-                server=name,
-            )
-        )
+        what = f"circuit open after {tally}"
+        found.append(alert(what=what, why=why, severe=True, keys=AFTER_CRASHES))
     elif state == AILING and _is_crashing(server) and _has_recovered(server, now):
-        trial = " on trial" if breaker.state == BreakerState.HALF_OPEN else ""
-        what = f"running again{trial}, after {crash_tally(breaker)}"
-        found.append(Alert(subject=name, what=what, keys=AFTER_CRASHES, server=name))
+        what = f"running again{' on trial' if on_trial else ''}, after {tally}"
+        found.append(alert(what=what, keys=AFTER_CRASHES))
     elif state == AILING and _is_crashing(server):
-        trial = "on trial after " if breaker.state == BreakerState.HALF_OPEN else ""
         limit = f"; the circuit opens at {breaker.max_crashes}" if breaker.max_crashes else ""
-        found.append(
-            Alert(
-                subject=name,
-                what=f"{trial}{crash_tally(breaker)}{'' if trial else limit}",
-                why=breaker.reason or "",
-                keys=(("p", "pin off"), ("l", "stderr")),
-                server=name,
-            )
-        )
-    # Copies of one server often have the same warning.
+        what = f"on trial after {tally}" if on_trial else tally + limit
+        found.append(alert(what=what, why=why, keys=(("p", "pin off"), ("l", "stderr"))))
+    # Several instances of one server often have the same warning.
     for text in dict.fromkeys(server.warnings):
-        found.append(Alert(subject=name, what=text, keys=_mends(server, text), server=name))
+        found.append(alert(what=text, keys=_remedies(server, text)))
     return found
 
 
-def _mends(server: Server, warning: str) -> tuple[tuple[str, str], ...]:
-    """Returns the keys that mend a warning, or else those for all of the server's troubles.
+def _remedies(server: Server, warning: str) -> tuple[tuple[str, str], ...]:
+    """Returns the keys that help with a warning, or else those for all of the server's troubles.
 
     A supervisor of 0.2.0 does not say which kind a warning is.
     """
-    kinds = [each.kind for each in server.problems if each.text == warning and each.kind in MENDS]
-    keys = [key for kind in kinds or server.troubles for key in MENDS.get(kind, ())]
+    kinds = [
+        each.kind for each in server.problems if each.text == warning and each.kind in REMEDIES
+    ]
+    keys = [key for kind in kinds or server.troubles for key in REMEDIES.get(kind, ())]
     if any(map(is_live, server.generations)):
         keys.append(("r", "restart"))
     return tuple(dict.fromkeys(keys))[:2]
 
 
 def _is_crashing(server: Server) -> bool:
-    """One crash that has healed is history, which the timeline shows."""
+    """True if the server has crashed twice, or once and has not come up again.
+
+    A single crash from which the server has recovered gets no alert. The timeline shows it.
+    """
     if server.state in (ServerState.PINNED, ServerState.DISABLED):
         return False
     could_not_start = any(
@@ -133,7 +127,10 @@ def _is_crashing(server: Server) -> bool:
 
 
 def _has_recovered(server: Server, now: float) -> bool:
-    """Since its last crash, a generation has been ready far longer than those that crashed."""
+    """True if a generation has been ready since the last crash for long enough.
+
+    Long enough is twice the longest life among the generations whose crashes the breaker counts.
+    """
     crashed = [each for each in server.generations if each.cause == Cause.CRASHED]
     lives = [(each.started, each.ended or now) for each in crashed[-server.breaker.crashes :]]
     if not lives:
@@ -141,7 +138,7 @@ def _has_recovered(server: Server, now: float) -> bool:
     enough = max(LEAST_RECOVERY, *(2 * (ended - started) for started, ended in lives))
     last_crash = max(ended for _, ended in lives)
     ready = (each.ready for each in server.generations if each.state == GenerationState.READY)
-    return any(since and last_crash <= since <= now - enough for since in ready)
+    return any(since and since >= last_crash and now - since >= enough for since in ready)
 
 
 def _machine_alert(machine: Machine, in_view: bool) -> Alert:
@@ -152,10 +149,5 @@ def _machine_alert(machine: Machine, in_view: bool) -> Alert:
         keys = (("2", "show"),)
         why = machine.findings[0].summary
         return Alert(subject="machine", what=what, why=why, brief=True, keys=keys)
-    reapable = any(
-        copy.verdict in REAPABLE
-        for host in machine.hosts
-        for server in host.servers
-        for copy in server.generations
-    )
+    reapable = any(copy.verdict in REAPABLE for copy in copies_of(machine.hosts))
     return Alert(subject="machine", what=what, keys=REAPING if reapable else ())

@@ -29,8 +29,7 @@ class DetailPane(LineView):
         self.zoomed = self.tiled = False
         self._places: dict[Pane, Region] = {}
         self._boxes: dict[Pane, tuple[tuple[object, ...], Readings, list[Line]]] = {}
-        """For each pane: the inputs and readings of its last drawing, and the lines that resulted.
-        """
+        """Each pane's last inputs and readings, and the lines that were drawn from them."""
         self._readings, self._tab = readings, tab
         self._row: Row | None = None
         self._panes = {tab: panes[0] for tab, panes in PANES.items()}

@@ -93,9 +93,8 @@ class Dialog(ModalScreen[bool]):
 
     @classmethod
     def asking(cls, question: Question) -> "Dialog":
-        notes = [
-            line for note in question.notes for line in wrap(note, WIDTH - MARGINS, Style.MUTED)
-        ]
+        paragraphs = (wrap(note, WIDTH - MARGINS, Style.MUTED) for note in question.notes)
+        notes = [line for lines in paragraphs for line in lines]
         refusal = "go back" if "cancel" in question.verb else "cancel"
         keys = [key_hint("y", question.verb, "close(True)"), key_hint("any other key", refusal)]
         if question.choice is not None:

@@ -1,4 +1,4 @@
-"""The bottom edge: the keys that apply now, the filter being typed, or a command under way."""
+"""The bottom edge: the keys that apply now or the prompt, and any notice above them."""
 
 from textual.timer import Timer
 
@@ -27,6 +27,7 @@ from mcptop.ui.widgets.line_view import LineView
 ALWAYS = joined([key_hint("?", "help", "help"), key_hint("q", "quit", "app.quit")], WIDE_GAP)
 FIELD_WIDTH = 40
 DONE_SHOWN, FAILURE_SHOWN = 5.0, 10.0
+"""A notice stays for this many seconds, after a success and after anything else."""
 NOTICE_LINES = 4
 NOTICES = {
     Style.GOOD: ("✓", Backdrop.GOOD),
@@ -36,40 +37,41 @@ NOTICES = {
 
 
 class KeyBar(LineView):
-    def __init__(self) -> None:
+    def __init__(self, read_only: bool) -> None:
         super().__init__()
         self._hints: list[Line] = []
         self._typing = False
-        self.read_only = False
-        self.pane_hints: list[Line] = []
+        self.read_only = read_only
         self._notice: Span | None = None
         self._question: Span | None = None
         self._timer: Timer | None = None
 
     def say(self, text: str, style: Style) -> None:
-        """On lines of its own above the keys, so that it covers nothing."""
+        """Shows a notice for a few seconds, on lines of its own so that nothing is covered."""
         self._notice = Span(text, style)
         if self._timer:
             self._timer.stop()
-        self._timer = self.set_timer(
-            DONE_SHOWN if style == Style.GOOD else FAILURE_SHOWN, self.hush
-        )
+        seconds = DONE_SHOWN if style == Style.GOOD else FAILURE_SHOWN
+        self._timer = self.set_timer(seconds, self.clear_notice)
         self.repaint()
 
-    def hush(self) -> None:
+    def clear_notice(self) -> None:
         self._notice = None
         self.repaint()
 
-    def show_keys(self, tab: Tab, row: Row | None, zoomed: bool, busy: list[str]) -> None:
+    def show_keys(
+        self, tab: Tab, row: Row | None, zoomed: bool, busy: list[str], pane_hints: list[Line]
+    ) -> None:
+        """Shows the commands under way and the useful keys. The last hints go first if narrow."""
         hints = [[Span(f"◐ {doing}…", Style.INFO)] for doing in busy]
         commands = [] if self.read_only else _commands(tab, row)
         if zoomed:
-            hints += [*self.pane_hints, key_hint("↑↓", "scroll")]
+            hints += [*pane_hints, key_hint("↑↓", "scroll")]
             if tab.has_rows:
                 hints.append(key_hint("[ ]", "pane", "cycle_pane(1)"))
             hints += commands
         else:
-            hints += [*self.pane_hints, *commands, key_hint("/", "filter", "start_filter")]
+            hints += [*pane_hints, *commands, key_hint("/", "filter", "start_filter")]
             if row and tab != Tab.MACHINE:
                 hints += [key_hint("l", "log", "stderr"), key_hint("E", "report", "export")]
             if row and tab != Tab.EVENTS:
@@ -83,7 +85,7 @@ class KeyBar(LineView):
         self.repaint()
 
     def show_filter(self, text: str, question: str = "") -> None:
-        """What stands before the prompt's field, which is laid over the gap that follows."""
+        """Shows the prompt's label, and leaves a gap over which the prompt's field is laid."""
         typed = [Span(text, Style.KEY), Span(" " * FIELD_WIDTH)]
         yes, no = ("save", "cancel") if question else ("keep", "clear")
         self._hints = [typed, key_hint(enter_key(), yes), key_hint("esc", no)]
@@ -116,7 +118,7 @@ class KeyBar(LineView):
 
 
 def _commands(tab: Tab, row: Row | None) -> list[Line]:
-    """Only those that would do something to this row."""
+    """Returns a hint for each command that would do something to this row."""
     if row and tab == Tab.MACHINE:
         return [key_hint("x", "reap", "kill(False)"), key_hint("X", "reap all", "kill(True)")]
     if not (row and (node := row.within(ServerNode))):

@@ -8,10 +8,9 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from mcptop.ui.draw.line import Line, Span, action_at, fit
+from mcptop.ui.draw.line import Line, action_at, fit
 from mcptop.ui.palette import Palette
 
-MAX_SEGMENTS = 1000
 WHEEL_LINES = 3
 
 
@@ -28,7 +27,6 @@ class LineView(Widget):
         self.auto_links = False
         self.lines: list[Line] = []
         self._strips: dict[int, Strip] = {}
-        self._segments: dict[Span, Segment] = {}
         self._painted_for: tuple[object, ...] = ()
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -55,7 +53,7 @@ class LineView(Widget):
         """Returns the lines for Textual, bypassing its borders, padding and colour filters."""
         palette, size = cast(HasPalette, self.app).palette, self.size
         if (palette, size) != self._painted_for:
-            self._painted_for, self._strips, self._segments = (palette, size), {}, {}
+            self._painted_for, self._strips = (palette, size), {}
         for y in crop.line_range:
             if y not in self._strips:
                 self._strips[y] = self._strip(y, size.width, palette)
@@ -65,12 +63,8 @@ class LineView(Widget):
 
     def _strip(self, y: int, width: int, palette: Palette) -> Strip:
         line = fit(self.lines[y] if y < len(self.lines) else [], width)
-        # A changed line mostly consists of the same spans as before, so segments are reused.
-        if len(known := self._segments) > MAX_SEGMENTS:
-            known.clear()
-        for span in set(line).difference(known):
-            known[span] = Segment(span.text, palette[span.style, span.backdrop])
-        return Strip([known[span] for span in line if span.text], width)
+        segments = [Segment(s.text, palette[s.style, s.backdrop]) for s in line if s.text]
+        return Strip(segments, width)
 
     def on_resize(self) -> None:
         self.repaint()

@@ -146,12 +146,9 @@ def _alert(
     alert: Alert, selected_server: str | None, hidden: int, width: int, room: int
 ) -> list[Line]:
     """Returns one or two lines for an alert. `hidden` is the number of alerts left out after it."""
-    glyph, style = ("✖", Style.ALARM) if alert.grave else ("▲", Style.WARN)
-    what = [
-        Span(f" {glyph} ", style),
-        Span(f"{alert.subject}: ", Style.STRONG),
-        Span(alert.what, style),
-    ]
+    glyph, style = ("✖", Style.ALARM) if alert.severe else ("▲", Style.WARN)
+    subject = [Span(f" {glyph} ", style), Span(f"{alert.subject}: ", Style.STRONG)]
+    what = [*subject, Span(alert.what, style)]
     keys = [key_hint(key, label) for key, label in alert.keys]
     if alert.server not in (None, selected_server):
         keys = [key_hint("n", "select, then" if keys else "select"), *keys[:1]]
@@ -166,22 +163,19 @@ def _alert(
     elif alert.why:
         lines = [spread(what, hints, width), spread([Span(f"   {alert.why}")], more, width)]
     else:
-        first, *rest = wrap(alert.what, width - width_of(what[:2]) - 1, style)
+        first, *rest = wrap(alert.what, width - width_of(subject) - 1, style)
         rest_of_it = Span("   " + " ".join(line[0].text for line in rest), style)
-        lines = [spread([*what[:2], *first], [], width), spread([rest_of_it], tail, width)]
+        lines = [spread([*subject, *first], [], width), spread([rest_of_it], tail, width)]
     action = "" if alert.server is None else f"select_server({alert.server!r})"
-    return [tinted(line, Backdrop.BAD if alert.grave else Backdrop.WARN, action) for line in lines]
+    return [tinted(line, Backdrop.BAD if alert.severe else Backdrop.WARN, action) for line in lines]
 
 
 def _all_clear(headline: Headline) -> Line:
     """Returns the banner's line for when there is no alert."""
     states = list(map(state_word, headline.status.servers))
     if not states:
-        clear = (
-            Span(" ✓ No findings", Style.GOOD)
-            if headline.scanned
-            else Span(" ◐ Scanning", Style.INFO)
-        )
+        scanned, scanning = Span(" ✓ No findings", Style.GOOD), Span(" ◐ Scanning", Style.INFO)
+        clear = scanned if headline.scanned else scanning
         return [clear, Span(" · no server is supervised", Style.MUTED)]
     order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
     tally = ", ".join(f"{states.count(state)} {state}" for state in order)

@@ -81,7 +81,7 @@ class TreeView(LineView):
 
     def build(self) -> None:
         """Rebuilds the open tab's nodes if the data, the sort or the size has changed."""
-        readings, outline = self.readings, self.outline
+        readings, outline, sort = self.readings, self.outline, self.outline.sort
         # The widget has no size before the first layout or behind a zoomed pane, but the cursor is
         # still needed then.
         self._room = self.size or self._room or self.app.size
@@ -93,22 +93,18 @@ class TreeView(LineView):
             Tab.MACHINE: readings.machine,
             Tab.EVENTS: readings.events,
         }[self.tab]
-        inputs = (source, outline.sort, outline.reversed, width, height)
+        inputs = (source, sort, outline.reversed, width, height)
         if width <= 0 or inputs == self._built_from:
             return
         self._built_from = inputs
         if self.tab == Tab.SERVERS:
-            nodes, self._columns = server_tree(
-                readings.status, width, outline.sort, readings.samples
-            )
+            nodes, self._columns = server_tree(readings.status, width, sort, readings.samples)
         elif self.tab == Tab.EVENTS:
             nodes, self._columns = event_list(readings.events, width)
         elif readings.machine:
             instances = (each for server in readings.status.servers for each in server.instances)
             clients = {client.pid for each in instances for client in each.clients if client.pid}
-            nodes, self._columns = machine_tree(
-                readings.machine, width, height, outline.sort, clients
-            )
+            nodes, self._columns = machine_tree(readings.machine, width, height, sort, clients)
         else:
             nodes = []
         outline.show(nodes, height)
@@ -122,15 +118,9 @@ class TreeView(LineView):
             self._in_view = outline.in_view(room)
             thumb = thumb_lines(outline.top, room, len(outline.rows))
             chosen = outline.selected.node
-            lines += [
-                boxed(
-                    self._line(row, self._columns),
-                    width,
-                    selected=row.node is chosen,
-                    thumb=y in thumb,
-                )
-                for y, row in enumerate(self._in_view)
-            ]
+            for y, row in enumerate(self._in_view):
+                line = self._line(row, self._columns)
+                lines.append(boxed(line, width, selected=row.node is chosen, thumb=y in thumb))
         elif self.tab.has_rows:
             words = self._empty(min(width - 2 * MARGINS, 66))
             margin = Span(" " * max((width - MARGINS - max(map(width_of, words))) // 2, 0))
@@ -167,11 +157,8 @@ class TreeView(LineView):
             if tab == self.tab:
                 tabs.append([Span(f" {number} {tab} {tally}", Style.CHIP, action)])
             else:
-                name = [
-                    Span(f" {number} ", Style.KEY, action),
-                    Span(f"{tab} ", Style.PLAIN, action),
-                ]
-                tabs.append([*name, Span(tally, Style.WARN, action)])
+                parts = (f" {number} ", Style.KEY), (f"{tab} ", Style.PLAIN), (tally, Style.WARN)
+                tabs.append([Span(text, style, action) for text, style in parts])
         return joined(tabs, DASH)
 
     def _remarks(self) -> Line:

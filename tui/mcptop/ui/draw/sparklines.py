@@ -16,7 +16,7 @@ LEAST_TOPS = {"fds": 200, "footprint": 200_000_000}
 RISE = 1.25
 
 
-class Sparks:
+class Sparklines:
     """Draws one frame's sparklines, which all share a span of time and a scale for each figure."""
 
     def __init__(self, samples: RecentSamples, status: Status) -> None:
