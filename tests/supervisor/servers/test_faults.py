@@ -275,7 +275,7 @@ def test_hang_timeout_replaces_a_server_that_has_stopped_answering(sandbox):
 def test_without_hang_timeout_it_is_only_shown_as_unresponsive(sandbox):
     sandbox.write_config([server_entry("s", "--hang-after-pings", 1, stop_timeout=0.2)])
     quick = (
-        "from mcptop.supervisor.servers import liveness as i\n"
+        "from mcptop.supervisor.monitor import liveness as i\n"
         "i.PING_INTERVAL = i.UNRESPONSIVE_AFTER = 1"
     )
     sandbox.spawn([sys.executable, "-c", f"{quick}\n{JUMPING}", "/none", "serve"])

@@ -16,7 +16,8 @@ HELLO = {"protocolVersion": LEGACY, "capabilities": {}}
 HASTY = """
 import sys
 from mcptop.lifecycle import policy, sleep
-from mcptop.supervisor.servers import liveness, sleep as sleeping
+from mcptop.supervisor.monitor import liveness
+from mcptop.supervisor.servers import sleep as sleeping
 sleep.HOST_SILENCE = sleeping.HOST_CHECK_INTERVAL = liveness.PING_INTERVAL = 0.5
 from mcptop.__main__ import main
 sys.exit(main())

@@ -23,7 +23,7 @@ from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.failures import Failures
-from mcptop.supervisor.monitor.observer import Observer
+from mcptop.supervisor.monitor.generation_monitor import Observer
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks

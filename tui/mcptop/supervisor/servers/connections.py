@@ -11,12 +11,12 @@ from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.process.backend import system
+from mcptop.supervisor.servers.clients.kept_start import Ends, KeptStart
+from mcptop.supervisor.servers.clients.pools import PooledConnection
+from mcptop.supervisor.servers.clients.shared import Sharing
 from mcptop.supervisor.servers.instance import Instance
-from mcptop.supervisor.servers.kept_start import Ends, KeptStart
 from mcptop.supervisor.servers.launchers import Launcher, Pooled, WaitingShim, Wrapped
-from mcptop.supervisor.servers.pools import PooledConnection
 from mcptop.supervisor.servers.server import Server
-from mcptop.supervisor.servers.shared import Sharing
 
 Remember = Callable[[ClientState], None]
 

@@ -8,9 +8,9 @@ from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.records import DRAINING, GenerationRecord, InstanceRecord
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.generation import Generation
-from mcptop.supervisor.monitor.observer import Observer
+from mcptop.supervisor.monitor.generation_monitor import Observer
+from mcptop.supervisor.monitor.liveness import Liveness
 from mcptop.supervisor.monitor.vitals import Vitals
-from mcptop.supervisor.servers.liveness import Liveness
 
 
 class Subject(Protocol):

@@ -48,12 +48,12 @@ from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.generations.stderr import StderrRing
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.call_effects import BeforeCalls
+from mcptop.supervisor.monitor.generation_monitor import Observer
 from mcptop.supervisor.monitor.idle import IdleWatch
-from mcptop.supervisor.monitor.observer import Observer
+from mcptop.supervisor.monitor.liveness import Liveness
 from mcptop.supervisor.monitor.vitals import Vitals
 from mcptop.supervisor.servers.description import describe, describe_stuck
 from mcptop.supervisor.servers.launchers import Launcher
-from mcptop.supervisor.servers.liveness import Liveness
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.state.rows import LedgerEntry

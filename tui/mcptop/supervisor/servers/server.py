@@ -32,11 +32,11 @@ from mcptop.supervisor.generations.stderr import StderrRing
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.failures import Failures
 from mcptop.supervisor.pacing import paced
+from mcptop.supervisor.servers.clients.kept_start import KeptStart
+from mcptop.supervisor.servers.clients.pools import Group
+from mcptop.supervisor.servers.clients.shared import Sharing
 from mcptop.supervisor.servers.instance import Instance
-from mcptop.supervisor.servers.kept_start import KeptStart
 from mcptop.supervisor.servers.launchers import Configured, ForClient, Inheritance
-from mcptop.supervisor.servers.pools import Group
-from mcptop.supervisor.servers.shared import Sharing
 from mcptop.supervisor.servers.sleep import Sleep
 from mcptop.supervisor.servers.slots import HOLD, StartSlots
 from mcptop.supervisor.state.journal import Journal
@@ -395,7 +395,7 @@ class Server:
     def _watch_files(self) -> None:
         if self._look_at_files is None:
             # Few servers are watched, and the others should not pay for loading this.
-            from mcptop.supervisor.servers.file_watch import FileWatch
+            from mcptop.supervisor.servers.watch.file_watch import FileWatch
 
             self._look_at_files = FileWatch(weakref.proxy(self), self.tasks).tick
         self._look_at_files()

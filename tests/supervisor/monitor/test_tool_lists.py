@@ -4,7 +4,7 @@ from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.lists import TOOLS, WholeList
 from mcptop.redaction import Mask
-from mcptop.supervisor.monitor.definitions import Definitions
+from mcptop.supervisor.monitor.tool_lists import Definitions
 
 
 def listing(*pages):

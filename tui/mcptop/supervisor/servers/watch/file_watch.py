@@ -14,9 +14,14 @@ from typing import Protocol
 from mcptop.lifecycle.records import STUCK
 from mcptop.redaction import Mask
 from mcptop.supervisor.isolation import isolated
-from mcptop.supervisor.servers.file_echoes import Echoes
-from mcptop.supervisor.servers.file_globs import MAX_ENTRIES, Stamps, TooManyFiles, stamp_files
 from mcptop.supervisor.servers.instance import Instance, Parent
+from mcptop.supervisor.servers.watch.file_echoes import Echoes
+from mcptop.supervisor.servers.watch.file_globs import (
+    MAX_ENTRIES,
+    Stamps,
+    TooManyFiles,
+    stamp_files,
+)
 from mcptop.supervisor.tasks import Tasks
 from mcptop.units import count
 

@@ -26,11 +26,11 @@ from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.records import DRAINING, READY, STARTING, GenerationRecord, InstanceRecord
 from mcptop.measure.blame import Verdicts
 from mcptop.redaction import Mask
-from mcptop.supervisor.monitor import residue
+from mcptop.supervisor.monitor import leak_probe
 from mcptop.supervisor.monitor.budgets import fd_rates
-from mcptop.supervisor.monitor.definitions import Definitions
-from mcptop.supervisor.monitor.residue import Residue
+from mcptop.supervisor.monitor.leak_probe import Residue
 from mcptop.supervisor.monitor.silence import Silence, open_calls
+from mcptop.supervisor.monitor.tool_lists import Definitions
 from mcptop.supervisor.monitor.vitals import Vitals
 from mcptop.units import first_few, format_duration, format_leaves
 
@@ -41,7 +41,7 @@ RESTING_CPU = 0.5
 """Percent. Timers that tick without changing anything add nothing to the history."""
 
 
-class Observed(residue.Subject, Protocol):
+class Observed(leak_probe.Subject, Protocol):
     """An instance."""
 
     vitals: Vitals | None
@@ -119,7 +119,7 @@ class Observer:
             cpu=max(peak.cpu, usage.cpu),
         )
         if self._first_fd_types is None and record.was_ready:
-            self._first_fd_types = residue.fd_types(vitals.processes)
+            self._first_fd_types = leak_probe.fd_types(vitals.processes)
         if not vitals.has_run:
             return
         if self._residue is not None:
@@ -204,7 +204,7 @@ class Observer:
         vitals = self._instance.vitals
         if vitals is None or self._first_fd_types is None or self._fd_leaks() != 1:
             return "fd"
-        return residue.fd_word(residue.fd_types(vitals.processes) - self._first_fd_types)
+        return leak_probe.fd_word(leak_probe.fd_types(vitals.processes) - self._first_fd_types)
 
     def _blame_text(self, tool: str) -> str:
         vitals, word, fd_leaks = self._instance.vitals, self._fd_word(), self._fd_leaks()

@@ -1,0 +1,1 @@
+"""Restarts a server when one of the files that its `watch` names is saved."""
