@@ -83,6 +83,8 @@ NPM_PACKAGES = {
     "opencode": f"{OPENCODE}@1.19.5",
     "inspector": "@modelcontextprotocol/inspector@2.12.0",
     "language-server": "typescript-language-server@6.1.0",
+    "npm-10": "npm@10.9.11",
+    "npm-11": "npm@11.19.1",
     "typescript-sdk": "@modelcontextprotocol/sdk@1.32.3",
     "typescript-client": "@modelcontextprotocol/client@2.6.0",
 }
