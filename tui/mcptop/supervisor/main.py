@@ -14,7 +14,7 @@ from mcptop.config.model import Config, ConfigError
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.pipes import heap
 from mcptop.shim import confinement
-from mcptop.supervisor.config_watch import ConfigFile
+from mcptop.supervisor.config_file import ConfigFile
 from mcptop.supervisor.console import Console
 from mcptop.supervisor.control.listener import ControlServer
 from mcptop.supervisor.control.relay import forget_dead_sessions

@@ -1,8 +1,9 @@
-"""The supervisor's own life: its tick, its reloads, its users and its end.
+"""Builds the supervisor's parts, and runs its tick, its reloads and its end.
 
 Traffic and events are handled as they come. The tick is for what depends on time alone: sleep,
-pings, measurements, the history and the config's file. Once it is told to end, it closes every
-server and runs on until each generation has gone or is stuck.
+pings, measurements, the history and the config file. With no client connected, the supervisor
+rests: it ticks less often, and skips its servers at most ticks. Once the supervisor is told to end,
+it closes every server and runs on until each generation has gone or is stuck.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
 from mcptop.supervisor.clock import RESTING_TICK, TICK, Clock
-from mcptop.supervisor.config_watch import ConfigFile
+from mcptop.supervisor.config_file import ConfigFile
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.isolation import isolated
@@ -38,23 +39,27 @@ from mcptop.supervisor.tasks import Tasks
 if TYPE_CHECKING:
     from mcptop.supervisor.guard.guard import Guard
 
-FIRST_USER_PATIENCE = 8.0
-SERVERS_REST = 5.0
+FIRST_USER_TIMEOUT = 8.0
+"""An on-demand supervisor exits if nobody has connected within this many seconds."""
+MAX_SERVER_TICK_GAP = 5.0
+"""A resting supervisor ticks its servers again once this many seconds have passed."""
 LINGER = 1.5
-"""How long an on-demand supervisor outlives its last user: hosts often reconnect at once."""
+"""An on-demand supervisor outlives its last user this long, as hosts often reconnect at once."""
 
 
 class Ending(Enum):
+    """Says what becomes of the connected clients when the supervisor ends."""
+
     FINAL = auto()
     """Shims exit."""
     RESTART = auto()
     """Shims find or start another supervisor."""
     HANDOVER = auto()
-    """The same, once the calls in flight have finished."""
+    """Shims find or start another supervisor, once the calls in flight have finished."""
 
 
 class Supervisor:
-    """Builds the parts, and gives each the others that it needs."""
+    """Owns the parts that all servers share, and gives each part the others that it needs."""
 
     def __init__(
         self,
@@ -98,7 +103,7 @@ class Supervisor:
             self.problems,
         )
         self.users: set[object] = set()
-        """The apps and clients that keep an on-demand supervisor alive."""
+        """These are the apps and clients that keep an on-demand supervisor alive."""
         self.guard = None if on_demand else self._make_guard(under)
         self.http: int | None = None
         self.ending: Ending | None = None
@@ -109,21 +114,20 @@ class Supervisor:
         self.stopped = asyncio.Event()
         self._apps: set[object] = set()
         self._servers_ticked = (-1, 0.0)
-        """The journal's count of changes at that tick, and its time."""
+        """This is the journal's count of changes, and the time, when the servers last ticked."""
         self._asked_to_end = asyncio.Event()
         self._budget = MemoryBudget(self.problems)
         self._alerts = Alerts(self.journal, self.problems, self.tasks, self.children.run)
         self._notifications = Notifications(
             self.journal, self.problems, self.tasks, self.children.run
         )
-        self._unused_from = self.clock.now() + FIRST_USER_PATIENCE
+        self._unused_from = self.clock.now() + FIRST_USER_TIMEOUT
         store.on_problem = lambda _: self._show_store_problem()
         self.on_tick.append(self._show_store_problem)
         self._show_store_problem()
 
     def _show_store_problem(self) -> None:
-        problem = self.store.problem
-        self.problems.set(ProblemKind.STATE, problem, problem and problem[:20])
+        self.problems.set(ProblemKind.STATE, self.store.problem, self.store.problem_kind)
 
     def _make_guard(self, under: int | None) -> "Guard":
         from mcptop.supervisor.guard.guard import Guard
@@ -143,12 +147,12 @@ class Supervisor:
 
     @property
     def holds_state(self) -> bool:
-        """Whether a handover would cost anybody something. No app would start the successor."""
-        is_kept = self.on_demand and bool(self._apps)
-        return is_kept or any(instance.holds_state for instance in self.registry.active_instances())
+        """True if a handover would lose a server's state, or leave an app without a supervisor."""
+        has_app = self.on_demand and bool(self._apps)
+        return has_app or any(instance.holds_state for instance in self.registry.active_instances())
 
     async def run(self) -> None:
-        """Returns once every generation is gone, or stuck."""
+        """Ticks until the supervisor is told to end and every generation has gone or is stuck."""
         while self.ending is None or not self._is_empty():
             self._tick()
             try:
@@ -173,25 +177,35 @@ class Supervisor:
         await self.journal.until(self._is_empty)
 
     def _is_at_rest(self) -> bool:
-        """An app that only looks has its own measurements taken."""
+        """True if nothing needs a tick within a second.
+
+        An open app does not, because it asks for its own measurements.
+        """
         has_clients = len(self.users) > len(self._apps)
         may_leave = self.on_demand and not self._apps
         is_needed = has_clients or may_leave or self.file.is_changing
         return not is_needed and self.sampler.next_due > self.clock.now() + RESTING_TICK
 
     def _servers_can_wait(self, now: float) -> bool:
-        """With no client and no news, nothing of theirs needs to be noticed within seconds."""
+        """True if this tick may skip the servers, because no client is there and nothing has
+        changed. A policy key that needs every tick must be listed here.
+        """
         changes, since = self._servers_ticked
-        if changes != self.journal.changes or now - since >= SERVERS_REST or not self._is_at_rest():
+        if (
+            changes != self.journal.changes
+            or now - since >= MAX_SERVER_TICK_GAP
+            or not self._is_at_rest()
+        ):
             return False
         policies = (server.lifecycle.policy for server in self.registry.servers.values())
         return not any(policy.watch or policy.hang_timeout for policy in policies)
 
     def _is_empty(self) -> bool:
+        """True if no generation is left to wait for. A stuck one is not waited for."""
         generations = (instance.record.generation for instance in self.registry.instances())
         if not all(g is None or g.state is STUCK for g in generations):
             return False
-        # A predecessor has a warning only once it is stuck, and then it is not waited for either.
+        # A generation left by an earlier supervisor has a warning only once it is stuck.
         return all(all(server.predecessors.values()) for server in self.registry.servers.values())
 
     def _tick(self) -> None:
@@ -203,13 +217,13 @@ class Supervisor:
             self._servers_ticked = self.journal.changes, now
             _run_each([partial(server.tick, now) for server in self.registry.servers.values()])
             _run_each([partial(self.recorder.tick, now), partial(self.sampler.tick, now)])
-            _run_each([self.registry.prune, self._hold_budget])
+            _run_each([self.registry.prune, self._check_memory_budget])
         _run_each([self._follow_config, *self.on_tick])
         is_awaited = self.users or any(server.kept for server in self.registry.servers.values())
         if self.on_demand and not is_awaited and now >= self._unused_from:
             self.end(Ending.RESTART, "its last user has gone")
 
-    def _hold_budget(self) -> None:
+    def _check_memory_budget(self) -> None:
         registry = self.registry
         self._budget.check(registry.config.settings.memory_budget, registry.active_instances())
 
@@ -229,7 +243,7 @@ class Supervisor:
         self.journal.note_change()
 
     def apply(self, config: Config) -> str:
-        """Returns a summary of what changed."""
+        """Puts a config into effect, and returns a summary of what changed."""
         self._alerts.set_program(config.settings.on_alert)
         self._notifications.switch(config.settings.notify)
         if self.guard is not None:
@@ -237,17 +251,20 @@ class Supervisor:
         return self.registry.apply(config)
 
     def reload(self, why: str, *, only_if_changed: bool = False) -> str:
-        """Raises ConfigError, and then the last good config keeps running."""
+        """Reads and applies the config, and returns a summary.
+
+        If this raises ConfigError, the last good config stays in effect.
+        """
         try:
             if only_if_changed and not self.file.exists and self.registry.config.servers:
                 raise ConfigError(f"{self.file.path} has gone.")
             config = self.file.read()
         except ConfigError as error:
-            # By its name alone, so that the line and the fix fit a banner.
+            # The file is named without its folder, so that the error fits the app's banner.
             cause = str(error).replace(self.file.path, os.path.basename(self.file.path))
-            kept = f"{cause} The last good config keeps running."
-            self.set_problem(ProblemKind.CONFIG, kept)
-            raise ConfigError(kept) from None
+            message = f"{cause} The last good config keeps running."
+            self.set_problem(ProblemKind.CONFIG, message)
+            raise ConfigError(message) from None
         was_broken = self.problems.clear(ProblemKind.CONFIG)
         if only_if_changed and config == self.registry.config and not was_broken:
             return "nothing changed"
@@ -259,11 +276,12 @@ class Supervisor:
         return summary
 
     def reload_quietly(self, why: str, *, only_if_changed: bool = True) -> None:
+        """Reloads for a signal or a saved file, where nobody waits for an error."""
         try:
             if self.ending is None:
                 self.reload(why, only_if_changed=only_if_changed)
         except ConfigError:
-            # The journal has it, and nobody waits for an answer.
+            # `reload` has already raised the error as a problem.
             return
 
     def set_problem(self, kind: ProblemKind, text: str) -> None:
@@ -271,13 +289,13 @@ class Supervisor:
         self.problems.set(kind, text, subject=text)
 
     async def list_left_running(self, max_age: float | None = None) -> None:
-        """Brings up to date what tools have left running, and makes its servers known."""
+        """Refreshes the list of processes that tools left running, and loads their servers."""
         await self.keepers.left_running.refresh(max_age)
         for name in self.keepers.left_running.servers():
             self.registry.get(name)
 
     def end(self, ending: Ending, reason: str, *, force: bool = False) -> None:
-        """A second call can only hasten it."""
+        """Closes every server, after which `run` returns. A second call can only hasten the end."""
         if self.ending is None:
             self.ending = ending
             _run_each([partial(listener, ending) for listener in self.on_ending])

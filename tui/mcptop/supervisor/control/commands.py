@@ -1,4 +1,4 @@
-"""The commands that change something. Each returns once it has taken effect."""
+"""Performs the control socket's commands. Each is answered only once it has taken effect."""
 
 import shlex
 from collections.abc import Iterable
@@ -20,11 +20,11 @@ from mcptop.units import count
 OUTLASTS_KILL = "a process that was left running outlasts KILL"
 CommandReply = Done | Refused
 Latest = dict[Instance, GenerationRecord | None]
-"""The newest generation that each had before a command."""
+"""This maps each instance to the newest generation that it had before a command."""
 
 
 async def perform(supervisor: Supervisor, command: messages.Command) -> CommandReply:
-    """Raises UnknownServer."""
+    """Performs a command and returns its reply. Raises UnknownServer."""
     if isinstance(command, messages.Shutdown):
         return await _shutdown(supervisor, command)
     if supervisor.ending is not None:
@@ -54,16 +54,20 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> CommandR
 
 
 class _Settling:
-    """Waits until what was to go has gone, and what was to start is ready or has failed."""
+    """Waits until the generations that a command ends have gone, and new ones are ready or
+    failed.
+    """
 
     def __init__(self, supervisor: Supervisor, before: Latest) -> None:
         self._supervisor = supervisor
         self._before = before
 
     def _new(self, instance: Instance) -> GenerationRecord | None:
+        """Returns the instance's generation that started after the command, if there is one."""
         return None if instance.latest is self._before[instance] else instance.latest
 
     def _has_settled(self, instance: Instance) -> bool:
+        """True if the command has no further effect on the instance to wait for."""
         record = instance.record
         if (generation := record.generation) is not None:
             if generation.state is STARTING:
@@ -76,8 +80,8 @@ class _Settling:
         return is_blocked or any(server.predecessors.values())
 
     async def wait(self) -> tuple[list[str], bool]:
-        """What came of it, and whether all went well."""
-        notes, well = [], True
+        """Waits, and returns a note on each outcome and whether all of them were good."""
+        notes, all_well = [], True
         for instance in self._before:
             instance.server.advance()
         for instance in self._before:
@@ -85,13 +89,13 @@ class _Settling:
             latest = instance.latest
             if latest is not None and latest.state is STUCK:
                 notes.append(f"#{latest.number} is stuck: a process outlasts KILL")
-                well = False
+                all_well = False
             elif new := self._new(instance):
                 outcome = "is ready" if new.state is READY else f"failed: {new.reason}"
                 notes.append(f"#{new.number} {outcome}")
-                well &= new.state is READY
+                all_well &= new.state is READY
         self._supervisor.store.flush()
-        return notes, well
+        return notes, all_well
 
     @property
     def is_stuck(self) -> bool:
@@ -103,6 +107,7 @@ def _latest(instances: Iterable[Instance]) -> Latest:
 
 
 def _outcome(server: Server, done: str, notes: list[str], *, failed: bool) -> CommandReply:
+    """Returns the reply to a command, with the first few notes."""
     more = ["…"] if len(notes) > 4 else []
     message = f"{server.name}: {'; '.join([done, *notes[:4], *more])}"
     return Refused(code=Refusal.FAILED, message=message) if failed else Done(message=message)
@@ -119,10 +124,11 @@ async def _pass_to_lifecycle(
         server.keepers.end_in_use(server.name, None, done)
     event(server.lifecycle)
     server.advance()
-    return await _ended(server, done, settling)
+    return await _reply_once_ended(server, done, settling)
 
 
-async def _ended(server: Server, done: str, settling: _Settling) -> CommandReply:
+async def _reply_once_ended(server: Server, done: str, settling: _Settling) -> CommandReply:
+    """Waits for the server to settle and for its doomed daemons to end, and returns the reply."""
     notes, _ = await settling.wait()
     if not (all_gone := await server.keepers.in_use.until_ended(server.name)):
         notes.append("a process that was in use outlasts KILL")
@@ -130,6 +136,10 @@ async def _ended(server: Server, done: str, settling: _Settling) -> CommandReply
 
 
 async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
+    """Ends the chosen generations.
+
+    With `force`, it also ends their daemons that are in use, and what their tools left running.
+    """
     left_running = supervisor.keepers.left_running
     if command.force:
         await supervisor.list_left_running()
@@ -153,12 +163,12 @@ async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
         server.lifecycle.end(
             instance.record, Cause.KILLED, "killed by the user", force=command.force
         )
-    pids = [*(kept.pid for kept in in_use), *(job.shown.pid for job in jobs)]
+    pids = [*(daemon.pid for daemon in in_use), *(job.shown.pid for job in jobs)]
     killed = ", ".join([*(f"#{number}" for number in alive), *(f"pid {pid}" for pid in pids)])
     done = f"killed {killed}" if killed else "no generation is alive"
     all_gone = await left_running.end(jobs, 0)
-    outcome = await _ended(server, done, settling)
-    # A teardown that was under way may have got the order too late.
+    outcome = await _reply_once_ended(server, done, settling)
+    # A teardown that was already under way may have left processes running despite the order.
     late = [job for n in alive if command.force for job in left_running.of(server.name, n)]
     if not await left_running.end(late, 0) or not all_gone:
         return _outcome(server, done, [OUTLASTS_KILL], failed=True)
@@ -179,6 +189,9 @@ async def _end_left_running(
 
 
 async def _restart(supervisor: Supervisor, command: messages.Restart) -> CommandReply:
+    """Replaces the server's generations, or refuses if a pin or the breaker would allow no new
+    one.
+    """
     server = supervisor.registry.find(command.server)
     lifecycle, now = server.lifecycle, server.clock.now()
     server.make_resident()
@@ -197,34 +210,37 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
         mend = f"mcptop {'unpin' if lifecycle.pinned else 'reset'} {shlex.quote(server.name)}"
         what = "is pinned off" if lifecycle.pinned else "has its circuit open"
         return Refused(code=Refusal.FAILED, message=f"{server.name} {what}. Run: {mend}")
-    # Where the breaker would let nothing follow it, a healthy generation is left to run.
+    # A healthy generation is left running if the breaker would allow no successor.
     instances = [i for i, barrier in zip(instances, barriers, strict=True) if barrier is None]
     settling = _Settling(supervisor, _latest(instances))
     for instance in instances:
         instance.restart("restarted by the user", drain=command.drain)
-    notes, well = await settling.wait()
+    notes, all_well = await settling.wait()
     done = "restarted" if instances else "nothing is running; the next request starts it"
-    return _outcome(server, done, notes, failed=not well)
+    return _outcome(server, done, notes, failed=not all_well)
 
 
 async def _reload(supervisor: Supervisor) -> CommandReply:
-    def terms(instance: Instance) -> object:
+    def settings_of(instance: Instance) -> object:
         record = instance.record
         return record.fingerprint, record.closed, record.resident, instance.policy.enabled
 
-    before = {instance: terms(instance) for instance in supervisor.registry.instances()}
+    before = {instance: settings_of(instance) for instance in supervisor.registry.instances()}
     latest = _latest(before)
     try:
         summary = supervisor.reload("on command")
     except ConfigError as error:
         return Refused(code=Refusal.CONFIG, message=str(error))
-    # Not for the others: one of them may be in a long start or backoff of its own.
-    touched = (i for i in {*before, *supervisor.registry.instances()} if before.get(i) != terms(i))
+    # Only changed instances are waited for, since another may be in a long start or backoff.
+    touched = (
+        i for i in {*before, *supervisor.registry.instances()} if before.get(i) != settings_of(i)
+    )
     await _Settling(supervisor, {instance: latest.get(instance) for instance in touched}).wait()
     return Done(message=f"reloaded: {summary}")
 
 
 async def _shutdown(supervisor: Supervisor, command: messages.Shutdown) -> CommandReply:
+    """Ends the supervisor, and replies once it has stopped, saying which processes remain."""
     if command.if_unused and (supervisor.users or not supervisor.on_demand):
         return Refused(code=Refusal.FAILED, message="the supervisor is still in use")
     if command.handover:
@@ -238,8 +254,8 @@ async def _shutdown(supervisor: Supervisor, command: messages.Shutdown) -> Comma
         message = f"the supervisor has stopped, but a process of {', '.join(stuck)} outlasts KILL"
         return Refused(code=Refusal.FAILED, message=message)
     left = []
-    if kept := len(supervisor.keepers.in_use):
-        left.append(f"{count(kept, 'process')} in use will end when the last peer has gone")
+    if daemon := len(supervisor.keepers.in_use):
+        left.append(f"{count(daemon, 'process')} in use will end when the last peer has gone")
     if jobs := len(supervisor.keepers.left_running):
         left.append(f"its servers' tools have left {count(jobs, 'process')} running")
     if left:
