@@ -52,7 +52,8 @@ def exchange(sandbox, data, fds=()):
 
 
 def test_a_read_only_connection_changes_nothing_and_cannot_upgrade_itself(sandbox):
-    assert {type(command) for command in COMMANDS} == set(messages.Command.__subclasses__())
+    kinds = {kind for kind in messages.REQUESTS.values() if issubclass(kind, messages.Command)}
+    assert {type(command) for command in COMMANDS} == kinds
     sandbox.write_config([server_entry("s")])
     sandbox.serve()
     ready(sandbox, "s")
