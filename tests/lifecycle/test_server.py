@@ -15,6 +15,7 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
+from mcptop.lifecycle.admission import FIRST_START_ALONE
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
@@ -349,6 +350,7 @@ def test_a_sibling_that_turns_stable_does_not_excuse_a_timeout_of_the_same_momen
     model = Lifecycle()
     model.begin(max_crashes=3, private=1)
     model.request(index=1)
+    model.step_clock(FIRST_START_ALONE)
     model.handshake(index=1)
     model.step_clock(121)
     assert model.stable == {2}

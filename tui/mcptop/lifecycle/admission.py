@@ -13,6 +13,9 @@ from mcptop.lifecycle.records import DRAINING, STARTING, STOPPING, STUCK, Instan
 from mcptop.lifecycle.states import BreakerState, Cause
 from mcptop.units import count, format_duration
 
+FIRST_START_ALONE = 5.0
+"""A first start that takes more seconds than this may be waiting for a login, so others go on."""
+
 
 class Barrier(Struct, frozen=True):
     """Forbids a start. `message` follows the server's name, and ends with the remedy."""
@@ -57,6 +60,19 @@ def barrier(
     if retry_at is not None:
         message = f"{what} Try again in {format_duration(retry_at - now)}, or run: {reset}"
     return Barrier(Obstacle.TRIPPED, message, for_command)
+
+
+def alone_until(instances: Iterable[InstanceRecord], now: float) -> float | None:
+    """Returns until when a server's first generation ever starts alone, or None if that is over.
+
+    A first start often installs the server, and two installs into one cache damage it.
+    """
+    for instance in instances:
+        generation = instance.generation
+        if generation is not None and generation.number == 1 and generation.state is STARTING:
+            end = generation.since + FIRST_START_ALONE
+            return end if now < end else None
+    return None
 
 
 def must_queue(siblings: Iterable[InstanceRecord], *, after_crash: bool) -> bool:

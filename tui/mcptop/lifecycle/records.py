@@ -47,6 +47,8 @@ class GenerationRecord(Struct, kw_only=True):
     fingerprint: str
     trial: bool
     """True if the generation started while its circuit was not closed."""
+    is_wake: bool = False
+    """True if the generation takes over from one that slept, and nobody asked for a restart."""
     since: float
     """The generation entered its present state at this time."""
     state: GenerationState = STARTING

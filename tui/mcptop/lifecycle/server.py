@@ -5,6 +5,7 @@ only records it. `advance` then compares what is alive with what is wanted, and 
 to perform. No generation begins anywhere else, which is what makes these rules hold:
 
 - An instance has one generation at a time, and gets the next only when that is proven empty.
+- A server's first generation ever starts alone, for a few seconds at most.
 - Once a breaker has counted a crash, the generations under that breaker start one at a time.
 - Only a reset, a new definition, a stable generation and a clean start of edited files take
   crashes off a breaker.
@@ -15,7 +16,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from mcptop.lifecycle.admission import Barrier, barrier, must_queue
+from mcptop.lifecycle.admission import Barrier, alone_until, barrier, must_queue
 from mcptop.lifecycle.backoff import RETRY_PAUSES, RETRY_WITHIN, backoff
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Drain, Effect, Obstacle, Refuse, Report, Spawn, Stop
@@ -339,6 +340,8 @@ class ServerLifecycle:
     def next_deadline(self) -> float | None:
         """Returns when `advance` has to be called even if no event comes."""
         deadlines = list(self._not_before.values())
+        if (end := alone_until(self.active.values(), self._clock())) is not None:
+            deadlines.append(end)
         for instance in self.active.values():
             if instance.generation and (limit := self._time_limit(instance.generation)) is not None:
                 deadlines.append(instance.generation.timed_from + limit)
@@ -366,6 +369,8 @@ class ServerLifecycle:
     def _may_start(self, instance: InstanceRecord, now: float) -> bool:
         if now < self._not_before.get(instance.scope, now):
             return False
+        if alone_until(self.active.values(), now) is not None:
+            return False
         siblings = (other for other in self.active.values() if other.scope == instance.scope)
         clean = self.breaker(instance.scope).is_clean(self.policy, now)
         return not must_queue(siblings, after_crash=not clean)
@@ -389,6 +394,7 @@ class ServerLifecycle:
             number=self.last_number,
             fingerprint=instance.fingerprint,
             trial=breaker.state is not BreakerState.CLOSED,
+            is_wake=instance.asleep and not instance.owed,
             since=now,
         )
         instance.owed = instance.asleep = False
