@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-from mcptop.gateway.own_requests import FIRST_ID
+from mcptop.gateway.session.own_requests import FIRST_ID
 from tests.comparison.sloppy_server import META, ODD_VALUES, PREFIXES
 
 THEMES = (

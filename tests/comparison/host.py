@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mcptop.gateway.own_requests import FIRST_ID
+from mcptop.gateway.session.own_requests import FIRST_ID
 from tests.comparison.sloppy_server import META, ODD_VALUES, PREFIXES
 from tests.support.leftovers import is_live
 from tests.support.signals import kill

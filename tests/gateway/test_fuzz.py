@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.framing import Framer, Oversized
-from mcptop.gateway.jsonrpc.splitting import EDGE
-from mcptop.gateway.own_requests import FIRST_ID
+from mcptop.gateway.jsonrpc.lenient_json import EDGE
 from mcptop.gateway.session import tasks
 from mcptop.gateway.session.calls import CallLog
 from mcptop.gateway.session.client_state import ClientState, own_client_state
+from mcptop.gateway.session.own_requests import FIRST_ID
 from mcptop.gateway.session.session import Session
 from mcptop.gateway.sharing.switchboard import Member, Switchboard
 from mcptop.gateway.stdio.client_lines import ClientLines

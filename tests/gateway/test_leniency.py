@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.own_requests import FIRST_ID
 from mcptop.gateway.session.client_state import ClientState
-from mcptop.gateway.stdio.stdout_repair import PATIENCE, StdoutRepair, take_apart
+from mcptop.gateway.session.own_requests import FIRST_ID
+from mcptop.gateway.stdio.stdout_repair import DOUBT_TIMEOUT, StdoutRepair, take_apart
 from mcptop.supervisor.state.rows import SavedSession
 from tests.comparison import sloppy_server
 from tests.support.fixtures import entry, server_entry
@@ -112,15 +112,15 @@ def test_messages_are_found_on_either_side_of_noise_and_of_each_other():
 
 def test_a_logged_copy_is_never_taken_for_the_answer():
     received, noise, awaited = [], [], {1}
-    salvage = StdoutRepair(received.append, noise.extend, lambda answer: answer.key in awaited)
+    repair = StdoutRepair(received.append, noise.extend, lambda answer: answer.key in awaited)
     lines = [b"sent: " + ANSWER, b'got: {"jsonrpc":"2.0","id":1,"method":"ping"}\n']
-    salvage.take(lines, 0)
+    repair.take(lines, 0)
     awaited.clear()
-    salvage.settle(PATIENCE)
+    repair.settle(DOUBT_TIMEOUT)
     # This time the plain answer is slow.
     awaited.add(1)
-    salvage.take(lines, 2)
-    salvage.settle(100)
+    repair.take(lines, 2)
+    repair.settle(100)
     assert (received, sorted(noise)) == ([], sorted(lines * 2))
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.jsonrpc.splitting import LARGE, MAX_MEMBERS, TooMany
+from mcptop.gateway.jsonrpc.lenient_json import LARGE, MAX_MEMBERS, TooMany
 from tests.support.junk import json_values
 
 values = json_values(["a", "NaN"], ["NaN", "Infinity", "é\\ud", '",:'])

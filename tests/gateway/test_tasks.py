@@ -99,7 +99,7 @@ def test_a_server_with_an_open_task_does_not_sleep(sandbox, era):
 
 def opened(handle):
     open_tasks = tasks.OpenTasks()
-    open_tasks.note_answer(CALL, rpc.result(1, handle), 100.0)
+    open_tasks.record_answer(CALL, rpc.result(1, handle), 100.0)
     return open_tasks
 
 
@@ -140,11 +140,11 @@ def test_a_task_is_open_for_its_ttl(handle, life):
 def test_a_task_is_open_until_its_client_has_the_outcome(method, outcome, stays_open):
     open_tasks, about = opened({"task": {"taskId": "t"}}), {"taskId": "t"}
     if method in tasks.NOTIFICATIONS:
-        open_tasks.note_notification(rpc.notification(method, about | outcome))
+        open_tasks.record_notification(rpc.notification(method, about | outcome))
     else:
         failed = isinstance(outcome, int)
         answer = rpc.error(2, outcome, "no") if failed else rpc.result(2, about | outcome)
-        open_tasks.note_answer(rpc.request(2, method, about), answer, 101.0)
+        open_tasks.record_answer(rpc.request(2, method, about), answer, 101.0)
     assert open_tasks.any_open(102.0) == stays_open
 
 
@@ -159,5 +159,5 @@ def test_only_the_latest_tasks_are_remembered(monkeypatch):
     monkeypatch.setattr(tasks, "MAX_TASKS", 2)
     open_tasks = opened({"task": {"taskId": "forever"}})
     for id in "ab":
-        open_tasks.note_answer(CALL, rpc.result(1, {"task": {"taskId": id, "ttl": 1000}}), 100.0)
+        open_tasks.record_answer(CALL, rpc.result(1, {"task": {"taskId": id, "ttl": 1000}}), 100.0)
     assert open_tasks.any_open(100.5) and not open_tasks.any_open(101.0)

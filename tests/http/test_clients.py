@@ -17,7 +17,7 @@ class Notes:
     is_ending = False
 
     def __init__(self):
-        self.kept, self.remember = {}, {}
+        self.stored, self.remember = {}, {}
         self.clients = Clients(self)
 
     def open(self):
@@ -25,18 +25,18 @@ class Notes:
         self.remember[client](ClientState(protocol="2025-11-25", initialize={}))
         return client
 
-    def connect(self, server, client, script, remember):
-        self.remember[client] = remember
+    def connect(self, server, client, state, remember):
+        self.remember[client], self.given = remember, state
         return SimpleNamespace(policy=Policy(), close=lambda reason: None)
 
     def release(self, client):
         del self.remember[client]
 
-    def keep(self, server, session, kept):
-        self.kept[session] = kept
+    def store(self, server, session, stored):
+        self.stored[session] = stored
 
-    def recall(self, server, session):
-        return self.kept.get(session)
+    def load(self, server, session):
+        return self.stored.get(session)
 
 
 def test_a_silent_session_is_released_after_an_hour_and_expires_a_day_later():
@@ -46,11 +46,29 @@ def test_a_silent_session_is_released_after_an_hour_and_expires_a_day_later():
     assert len(notes.remember) == 2
     notes.clients.tick(now + HOUR)
     assert not notes.remember
-    notes.clients.find_session("fin", returning.session)
+    notes.clients.find_session("fin", returning.session_id)
     notes.clients.tick(now + HOUR + EXPIRY)
-    assert notes.clients.find_session("fin", returning.session).revision == "2025-11-25"
+    assert notes.clients.find_session("fin", returning.session_id).revision == "2025-11-25"
     with pytest.raises(HttpError, match="expired"):
-        notes.clients.find_session("fin", abandoned.session)
+        notes.clients.find_session("fin", abandoned.session_id)
+
+
+@pytest.mark.parametrize(("silence", "is_remembered"), [(HOUR, True), (HOUR + EXPIRY, False)])
+def test_what_a_stateless_host_expects_outlives_its_release_for_a_day(silence, is_remembered):
+    notes, expected = Notes(), {"called": 3, "tools": {"key": "signature"}, "instructions": "a"}
+    client = notes.clients.find_stateless("fin", "host").client
+    notes.remember[client](ClientState(meta={}, listens=({"id": 1},), **expected))
+    now = time.monotonic()
+    notes.clients.tick(now + HOUR)
+    notes.clients.tick(now + silence)
+    assert client.is_closed
+    notes.clients.find_stateless("fin", "another host")
+    assert notes.given == ClientState()
+    notes.clients.find_stateless("fin", "host")
+    found = {name: getattr(notes.given, name) for name in expected}
+    assert (found == expected, notes.given.listens) == (is_remembered, ())
+    with pytest.raises(HttpError, match="expired"):
+        notes.clients.find_session("fin", b"stateless host")
 
 
 def test_only_so_many_released_sessions_are_kept():
@@ -58,7 +76,7 @@ def test_only_so_many_released_sessions_are_kept():
     for _ in range(MAX_CLIENTS + 10):
         notes.open()
         notes.clients.tick(time.monotonic() + HOUR)
-    assert sum(kept is not None for kept in notes.kept.values()) == MAX_CLIENTS
+    assert sum(stored is not None for stored in notes.stored.values()) == MAX_CLIENTS
 
 
 def test_at_the_cap_no_session_in_a_call_is_taken():

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from mcptop.gateway.http import listener as module
-from mcptop.gateway.http.listener import REQUEST_PATIENCE, Listener
+from mcptop.gateway.http.listener import REQUEST_TIMEOUT, Listener
 from tests.support.waiting import until_async
 
 
@@ -48,7 +48,7 @@ async def test_a_connection_that_sends_no_request_is_cut(listener):
     client, peer = await listener.connect()
     listener.tick(time.monotonic())
     assert listener.peers == {peer}
-    listener.tick(time.monotonic() + REQUEST_PATIENCE)
+    listener.tick(time.monotonic() + REQUEST_TIMEOUT)
     assert await is_cut(client)
 
 

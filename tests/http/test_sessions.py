@@ -32,7 +32,7 @@ def test_delete_ends_the_session_its_calls_and_its_process(web):
 
 def test_a_session_belongs_to_one_server(web):
     session = web.serve(server_entry("fin"), server_entry("mail")).client("legacy", "fin")
-    session.generation = "mail"
+    session.server = "mail"
     assert session.request("ping").status == 404
 
 
@@ -67,7 +67,7 @@ def test_a_silent_client_loses_its_process_unless_it_holds_a_stream_and_can_retu
     pids = [silent.whoami()["pid"], stateless.whoami()["pid"]]
     until(lambda: not any(map(is_live, pids)), "both to be released")
     assert silent.expect_loss().whoami()["initialize"] == hello("silent")["params"]
-    assert stateless.whoami()["pid"] not in pids
+    assert stateless.expect_loss().whoami()["pid"] not in pids
     assert listening.whoami()["pid"] == kept
 
 
@@ -86,6 +86,18 @@ def test_a_session_outlives_the_supervisor(web, share, ending):
     after = session.expect_loss().whoami()
     assert (after["initialize"], after["subscriptions"]) == (before["initialize"], ["note://first"])
     assert deleted.request("ping").status == 404
+
+
+def test_a_stateless_client_is_told_once_of_what_it_lost_with_the_supervisor(web, share):
+    web.serve(server_entry("fin", share=share))
+    caller, lister = web.client("modern", "fin", "caller"), web.client("modern", "fin", "lister")
+    caller.call("echo")
+    assert "result" in lister.request("tools/list").answer()
+    web.supervisor.kill()
+    web.supervisor.wait()
+    web.start()
+    assert caller.expect_loss().call("echo", text="again") == "again"
+    assert lister.call("echo", text="first") == "first"
 
 
 def test_a_subscription_with_a_secret_is_not_replayed_and_its_client_is_told(web, share):

@@ -235,6 +235,18 @@ def test_changed_instructions_hold_back_one_call_of_any_tool(project):
     assert (which(client), project.ran) == ("default", ["which"])
 
 
+def test_a_first_discovery_that_comes_late_gets_the_instructions_that_calls_meet(sandbox, run):
+    run.serve(unused_timeout=0.1)
+    client = wrapped(sandbox, name="s", argv=run.argv)
+    client.be_modern()
+    for number in (1, 2):
+        tools_of(client)
+        ended(sandbox, "s", number)
+    run.define(schema=DRY_RUN, instructions="This is production now.")
+    assert client.request("server/discover")["result"]["instructions"] == "This is production now."
+    assert which(client) == "default"
+
+
 def test_a_client_that_has_listed_again_is_not_held_back(run):
     run.serve()
     client = run.open()

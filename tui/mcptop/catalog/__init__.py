@@ -1,5 +1,6 @@
-"""The catalog: stored answers to an opening, for servers with `lazy = true`.
+"""The catalog: stored answers to clients' openings, for servers with `lazy = true`.
 
-`lookup.py` holds the one question, which gets a hit or a miss with its reason. `stand_in.py` asks
-it for a session that has no generation, and `filing.py` stores what a real generation says.
+An *opening* is a client's handshake and its lists. `lookup.py` decides whether a stored answer may
+be used, and gives a hit or a miss with its reason. `stand_in.py` answers a session from such hits
+while there is no generation. `writer.py` stores what a real generation says.
 """

@@ -1,8 +1,9 @@
-"""What a server's answers may depend on, as far as that can be seen without starting it.
+"""Describes what a server's answers may depend on, as far as that shows without starting it.
 
-The digest stands for what is fixed for a connection: the name, argv, cwd and variables. Files
-change under a connection, so their stamps are read anew each time. Both come with labels, such as
-`env.TOKEN` or `argument 2`, by which a miss is explained without showing a value.
+A key's `digest` stands for what is fixed for a connection: the name, argv, cwd and variables. Files
+can change under a connection, so each gets a *stamp* of its inode, size and time, which is read
+anew for each lookup. Each part has a *label*, such as `env.TOKEN` or `argument 2`, by which a miss
+is explained without showing a value.
 """
 
 import os
@@ -12,6 +13,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain, pairwise
 
 from mcptop.cmdline.launchers import SHELLS
 from mcptop.cmdline.parse import program_name
@@ -23,12 +25,13 @@ SOURCES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".rb", "
 INSTALLED = ("node_modules", "site-packages", "dist-packages")
 MAX_ARGUMENTS = 64
 MAX_NEIGHBOURS = 400
-"""Entries of a script's folder and its subfolders that are looked at."""
+"""At most this many entries of a script's folder and its subfolders are looked at."""
 MAX_DEPTH = 3
 TAG_LENGTH = 3
-"""Hex digits: enough to tell that a value changed, and too few to guess it by."""
+"""A tag has enough hex digits to tell that a value changed, and too few to guess the value."""
 
 Stamps = dict[str, str]
+"""The stamp of each file, by label."""
 
 
 class LaunchKey:
@@ -40,14 +43,17 @@ class LaunchKey:
         self.argv = tuple(argv)
         self.cwd = cwd
         self.session_values = [value for name, value in env.items() if is_per_session(name)]
+        """The values of variables that differ between terminals, which the digest leaves out."""
         lasting = {f"env.{ascii(n)[1:-1]}": v for n, v in env.items() if not is_per_session(n)}
         parts = {"argv": argv, "cwd": cwd, **lasting}
         self.literal_digest = digest([name, parts])
+        """The digest with PATH as it is written, under which 0.2.0 filed its entries."""
         if "PATH" in env:
             # A version manager such as fnm gives each shell a link of its own to one folder.
             parts["env.PATH"] = ":".join(map(_resolved, env["PATH"].split(":")))
         self.digest = digest([name, parts])
         self.tags = {label: digest(value)[:TAG_LENGTH] for label, value in parts.items()}
+        """A very short digest of each part, by label."""
         self._search_path = env.get("PATH", os.defpath)
         self._python_path = env.get("PYTHONPATH", "")
         self._paths_in_env = [value for value in lasting.values() if value.startswith("/")]
@@ -58,14 +64,14 @@ class LaunchKey:
 
     @property
     def program(self) -> str:
-        """Looked up each time, since another may have been installed earlier in PATH."""
+        """The program's path. It is looked up each time, as another may appear earlier in PATH."""
         command = self.argv[0]
         found = command if "/" in command else shutil.which(command, path=self._search_path)
         return os.path.join(self.cwd, found or command)
 
     @cached_property
     def words(self) -> list[str]:
-        """The arguments, with a shell's code taken apart."""
+        """The arguments, with a shell's command string split into words."""
         words = list(self.argv[1:])
         if program_name(self.argv[0]) in SHELLS:
             with suppress(ValueError):
@@ -74,11 +80,9 @@ class LaunchKey:
 
     @cached_property
     def files(self) -> dict[str, list[str]]:
-        """By label, where each argument would be if it named a file."""
+        """The paths that each argument would have if it named a file, by label."""
         folders, found = [self.cwd], {}
-        for number, (before, word) in enumerate(
-            zip(["", *self.words], self.words, strict=False), 1
-        ):
+        for number, (before, word) in enumerate(pairwise(["", *self.words]), 1):
             value = _value_in(word)
             if before == "-m":
                 roots = [*folders, *filter(None, self._python_path.split(":"))]
@@ -93,20 +97,20 @@ class LaunchKey:
         return found
 
     def scripts(self) -> Iterator[str]:
-        """The files that are run, with their links resolved."""
+        """Yields the files that are run, with their links resolved."""
         yield os.path.realpath(self.program)
-        for path in (path for paths in self.files.values() for path in paths):
+        for path in chain.from_iterable(self.files.values()):
             if self._is_script(path):
                 yield os.path.realpath(path)
 
     def launch_paths(self) -> list[str]:
         """Returns every path that a start may need, whether or not it exists."""
-        arguments = (path for paths in self.files.values() for path in paths)
+        arguments = chain.from_iterable(self.files.values())
         paths = dict.fromkeys((self.program, self.cwd, *arguments, *self._paths_in_env))
         return [path if path.startswith("/dev/") else self._root + path for path in paths]
 
     def relative_path(self) -> str | None:
-        """The label of the first word that means something only in its own folder."""
+        """Returns the label of the first word that is a path relative to the cwd, or None."""
         if "/" in self.argv[0] and not os.path.isabs(self.argv[0]):
             return PROGRAM
         for number, word in enumerate(self.words, 1):
@@ -117,7 +121,7 @@ class LaunchKey:
         return None
 
     def data_labels(self) -> list[str]:
-        """Of the arguments that could be a file which the server writes."""
+        """Returns the labels of the arguments that could name a file which the server writes."""
         return [
             label
             for label, paths in self.files.items()
@@ -135,14 +139,14 @@ class LaunchKey:
             path for path in self.scripts() if path.endswith(SOURCES) and not is_installed(path)
         ]
         if folders := sorted({os.path.dirname(path) for path in loose}):
-            # It may import them.
+            # A script may import the sources beside it.
             stamps["the sources in its folder"] = digest(
                 [self._neighbours(each) for each in folders]
             )
         return stamps
 
     def _stamp(self, path: str) -> str:
-        """Empty for what is no regular file."""
+        """Returns a file's stamp, which is empty for anything but a regular file."""
         try:
             status = os.stat(self._root + path)
         except OSError:
@@ -160,13 +164,14 @@ class LaunchKey:
         return not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
 
     def _neighbours(self, top: str) -> list[tuple[str, str]]:
-        """The nearest first."""
+        """Returns the path and the stamp of each source under `top`, searching breadth first."""
         found: list[tuple[str, str]] = []
         folders, room = [(top, 1)], MAX_NEIGHBOURS
         for folder, depth in folders:
             with suppress(OSError), os.scandir(self._root + folder) as entries:
                 for entry in entries:
-                    if (room := room - 1) < 0:
+                    room -= 1
+                    if room < 0:
                         return sorted(found)
                     path = os.path.join(folder, entry.name)
                     if entry.name.endswith(SOURCES):
@@ -181,10 +186,12 @@ def _resolved(folder: str) -> str:
 
 
 def _value_in(word: str) -> str:
+    """Returns the value of an option such as `--config=x`, or the word if it is no option."""
     return word.partition("=")[2] if word.startswith("-") else word
 
 
 def is_installed(path: str) -> bool:
+    """True if the path is inside an installed package."""
     return not set(INSTALLED).isdisjoint(path.split("/"))
 
 

@@ -13,8 +13,9 @@ Lookup = Callable[[ClientIdentity, str], Hit | Miss]
 
 
 def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
-    """Answers a request that the session holds, or returns why the server has to start."""
-    if (question := question_of(request)) is None or "cursor" in request.params:
+    """Answers a request that the session holds and returns None, or else returns the miss."""
+    question = question_of(request)
+    if question is None or "cursor" in request.params:
         return Miss()
     # A shared session greets the server itself, and its switchboard greets the clients.
     must_greet = session.client_state.is_settled and session.client_state.protocol is None
@@ -23,12 +24,12 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
     if session.offer_downstream(request):
         return None
     holder, asker = session.holder_of(request), state_at(request, session.client_state)
-    if asker is None or (caller := identity_of(asker)) is None:
+    if asker is None or (identity := identity_of(asker)) is None:
         return Miss()
     if question == RESOURCES and holder is not None and holder.client_state.has_listed_resources:
         # Resources change by themselves, so a client that asks again wants the news.
         return Miss()
-    found = lookup(caller, question)
+    found = lookup(identity, question)
     if isinstance(found, Miss):
         return found
     session.answer_held(request, found.answer)
@@ -36,15 +37,16 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
 
 
 def _greet(session: Session, lookup: Lookup) -> Miss | None:
-    script, greetings = session.client_state, {}
+    """Completes a shared session's own handshake from the catalog, or returns the miss."""
+    state, greetings = session.client_state, {}
     for _ in range(2 if session.may_change_era else 1):
-        method, caller = script.greeting()[0], identity_of(script)
-        found = lookup(caller, method) if caller else Miss()
+        method, identity = state.greeting()[0], identity_of(state)
+        found = lookup(identity, method) if identity else Miss()
         if isinstance(found, Miss):
             return found
         greetings[method] = found.answer
         if not found.answer.is_error:
-            session.assume_greeted(script, greetings)
+            session.assume_greeted(state, greetings)
             return None
-        script = own_client_state(script.other_era())
+        state = own_client_state(state.other_era())
     return Miss()

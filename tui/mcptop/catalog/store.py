@@ -1,7 +1,8 @@
-"""All entries of the catalog: one file each, and the latest used ones in memory.
+"""Stores the catalog's entries: each in a file, and the most recently used also in memory.
 
-A file is a checksum and one line of JSON. Whatever goes wrong with it, from a full disk to a
-flipped bit, is a miss. An answer that holds a secret is left out of the file.
+A file is a checksum and one line of JSON. Whatever goes wrong with a file, from a full disk to a
+flipped bit, makes a miss. An answer that holds a secret stays in memory, and is left out of the
+file.
 """
 
 import asyncio
@@ -24,39 +25,41 @@ MAX_ON_DISK = 64 * 2**20
 MAX_IN_MEMORY = 4 * 2**20
 MAX_ENTRY = 4 * 2**20
 OVERHEAD = 4096
-"""About what an entry takes without its answers."""
+"""An entry takes about this many bytes without its answers."""
 COMPARED = 4
-"""Entries of the same name that a miss is explained by."""
+"""To explain a miss, the key is compared with this many of its server's latest entries."""
 
 
 class Answer(Struct, frozen=True):
+    """The stored answer to one question. A list has a line for each page."""
+
     lines: tuple[str, ...]
     content: str
-    """A digest of what it says."""
+    """A digest of what the answer says, or `REFUSED` for an error."""
     time: float
     has_items: bool = False
     is_secret: bool = False
 
     def for_disk(self) -> "Answer":
-        """Of one with a secret, only that it had one."""
+        """Returns the answer, or only the fact that it exists if it holds a secret."""
         return Answer((), "", self.time, self.has_items, True) if self.is_secret else self
 
 
 class CatalogEntry(Struct, kw_only=True):
-    """What one launch of one server has been seen to do."""
+    """What a server has answered when it was launched in one way."""
 
     version: int = VERSION
     token: str
-    """New with each entry, so that a generation older than it adds nothing to it."""
+    """A random name for the entry, so that a generation older than the entry adds nothing."""
     tags: dict[str, str]
     stamps: Stamps
     written: set[str] = set()
     """The labels of files that the server writes itself."""
     unspoken: set[str] = set()
-    """Revisions for which a shared server gets no process of their own."""
+    """The revisions that a shared server does not offer, and gets no second process for."""
     footprint: int | None = None
     answers: dict[str, dict[str, Answer]] = {}
-    """By caller and question, the latest caller last."""
+    """The answers by `identity_key` and then by question, with the latest client last."""
 
     @property
     def size(self) -> int:
@@ -64,20 +67,21 @@ class CatalogEntry(Struct, kw_only=True):
         return OVERHEAD + sum(len(line) for answer in answers for line in answer.lines)
 
     def changed_files(self, stamps: Stamps) -> list[str]:
+        """Returns the labels of the files that have changed, apart from those the server writes."""
         labels = (stamps.keys() | self.stamps.keys()) - self.written
         return sorted(label for label in labels if stamps.get(label) != self.stamps.get(label))
 
 
-def caller_key(caller: ClientIdentity) -> str:
-    return f"{caller.name} {caller.capabilities} {caller.revision!a}"
+def identity_key(identity: ClientIdentity) -> str:
+    return f"{identity.name} {identity.capabilities} {identity.revision!a}"
 
 
 class CatalogStore:
     def __init__(self, state_folder: str) -> None:
-        # Not a Path, since pathlib interns every name that it sees.
+        # This is no Path, since pathlib interns every name that it sees.
         self._folder = os.path.join(state_folder, FOLDER)
         self._loaded: dict[str, CatalogEntry] = {}
-        """By file name, the latest used last."""
+        """The entries in memory by file name, with the most recently used last."""
         self._unsaved: dict[str, CatalogEntry] = {}
 
     def get(self, key: LaunchKey) -> CatalogEntry | None:
@@ -91,7 +95,7 @@ class CatalogStore:
         return entry
 
     def put(self, key: LaunchKey, entry: CatalogEntry) -> None:
-        """Also after a change to one that `get` gave. It is written when the loop next turns."""
+        """Stores a new or changed entry. Its file is written on the loop's next turn."""
         while entry.size > MAX_ENTRY:
             del entry.answers[next(iter(entry.answers))]
         if not self._unsaved:
@@ -104,7 +108,7 @@ class CatalogStore:
         self._remove(_prefix(key.name) + key.literal_digest)
 
     def forget_server(self, server: str) -> bool:
-        """Whether anything was known of it."""
+        """Deletes every entry of a server. Returns True if there was any."""
         known = {*self._loaded, *self._unsaved, *self._files_of(server)}
         names = [name for name in known if name.startswith(_prefix(server))]
         for name in names:
@@ -112,12 +116,13 @@ class CatalogStore:
         return bool(names)
 
     def nearest_difference(self, key: LaunchKey) -> list[str]:
-        """The labels in which it differs from the likest launch of its server."""
+        """Returns the labels in which a key differs from the most similar entry of its server."""
         entries = filter(None, map(self._read, self._files_of(key.name)[-COMPARED:]))
         differences = ({label for label, _ in key.tags.items() ^ e.tags.items()} for e in entries)
         return sorted(min(differences, key=len, default=()))
 
     def _hold(self, name: str, entry: CatalogEntry) -> None:
+        """Marks an entry as the most recently used, and evicts others past `MAX_IN_MEMORY`."""
         is_new = self._loaded.pop(name, None) is None
         self._loaded[name] = entry
         if is_new or name in self._unsaved:
@@ -135,7 +140,7 @@ class CatalogStore:
         return os.path.join(self._folder, name)
 
     def _files_of(self, server: str) -> list[str]:
-        """Oldest first."""
+        """Returns the names of a server's files, oldest first."""
         prefix = _prefix(server)
         try:
             names = (name for name in os.listdir(self._folder) if name.startswith(prefix))
@@ -162,24 +167,25 @@ class CatalogStore:
                 if is_new:
                     self._trim()
             except OSError:
-                # What it held before may be wrong by now.
+                # What the file held before may be wrong by now.
                 with suppress(OSError):
                     os.unlink(path)
 
     def _write(self, path: str, entry: CatalogEntry) -> None:
         answers = {
-            caller: {question: answer.for_disk() for question, answer in opening.items()}
-            for caller, opening in entry.answers.items()
+            identity: {question: answer.for_disk() for question, answer in opening.items()}
+            for identity, opening in entry.answers.items()
         }
         text = msgspec.json.encode(replace(entry, answers=answers))
         with suppress(FileExistsError):
             os.mkdir(self._folder, 0o700)
-        # In place: a write that is cut short fails the checksum.
+        # The file is written in place, since a write that is cut short fails the checksum.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(_checksum(text) + b"\n" + text)
             file.truncate()
 
     def _trim(self) -> None:
+        """Deletes the oldest files past `MAX_FILES` or `MAX_ON_DISK`."""
         with os.scandir(self._folder) as found:
             files = sorted(found, key=lambda file: -file.stat().st_mtime)
         total = 0

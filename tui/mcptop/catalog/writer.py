@@ -1,8 +1,8 @@
-"""Stores what one generation says during an opening.
+"""Stores in the catalog what one generation says during an opening.
 
-A generation opens its entry as it is spawned, with its files stamped before it can have read them.
-It files answers only while that entry stands, and only until a call has reached it. A later answer
-that differs from the stored one removes it.
+A writer opens its entry as the generation is spawned, so the files are stamped before the server
+can have read them. The writer adds answers only while that entry stands, and only until a call has
+reached the generation. A later answer that differs from the stored one removes the stored one.
 """
 
 import os
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from mcptop.catalog import secrets
 from mcptop.catalog.key import LaunchKey, Stamps
-from mcptop.catalog.store import Answer, CatalogEntry, CatalogStore, caller_key
+from mcptop.catalog.store import Answer, CatalogEntry, CatalogStore, identity_key
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.gateway.jsonrpc.message import Message
@@ -33,6 +33,13 @@ from mcptop.redaction import Mask
 MAX_CALLERS = 8
 MAX_QUESTIONS = 32
 FOOTPRINT_DRIFT = 0.1
+"""A stored footprint is replaced only if it is off by more than this fraction."""
+NO_HANDSHAKE = (
+    rpc.METHOD_NOT_FOUND,
+    rpc.INVALID_REQUEST,
+    rpc.INVALID_PARAMS,
+    rpc.UNSUPPORTED_REVISION,
+)
 
 
 class CatalogWriter:
@@ -47,61 +54,64 @@ class CatalogWriter:
         self._key = key
         self._mask = mask
         self._token = entry.token
-        self._watched: Stamps = {label: stamps.get(label, "") for label in key.data_labels()}
-        """The files that the server may write, as they were when it last began to work."""
+        self._data_stamps: Stamps = {label: stamps.get(label, "") for label in key.data_labels()}
+        """The stamps of the files that the server may write, from when it last began to work."""
         self._open_requests = 0
-
-    # Answers.
 
     def store_answer(
         self, asker: ClientState, question: str, answer: Message, *, is_fresh: bool
     ) -> None:
-        """Takes the answer to anything but a list. For a listen, that is its acknowledgement."""
+        """Stores the answer to anything but a list. For a listen, that is the acknowledgement.
+
+        `is_fresh` says that no call has reached the generation yet.
+        """
         if question.startswith(rpc.LISTEN):
             if answer.method == rpc.LISTENING:
                 content = digest(rpc.decode(answer.params.get("notifications")))
-                self._file(asker, question, [answer], content, keeps=True)
+                self._update(asker, question, [answer], content, is_usable=True)
             return
         content = REFUSED if answer.is_error else digest(rpc.decode(answer.envelope.get("result")))
-        keeps = not answer.is_error or _is_lasting_refusal(question, answer)
-        if question not in GREETINGS or is_fresh or not keeps:
-            self._file(asker, question, [answer], content, keeps=keeps)
+        is_usable = not answer.is_error or _is_lasting_refusal(question, answer)
+        if question not in GREETINGS or is_fresh or not is_usable:
+            self._update(asker, question, [answer], content, is_usable=is_usable)
 
     def store_list(self, asker: ClientState, listing: WholeList) -> None:
         method, content = listing.method, listing.content
         # A server that offers no tools is usually waiting for a login.
-        is_usable = content != UNREAD and (method != TOOLS or bool(items_of(method, listing.pages)))
-        self._file(asker, method, listing.pages, content, keeps=listing.is_fresh and is_usable)
+        is_whole = content != UNREAD and (method != TOOLS or bool(items_of(method, listing.pages)))
+        self._update(asker, method, listing.pages, content, is_usable=listing.is_fresh and is_whole)
 
-    def _file(
+    def _update(
         self,
         asker: ClientState,
         question: str,
         answers: Sequence[Message],
         content: str,
         *,
-        keeps: bool,
+        is_usable: bool,
     ) -> None:
-        if (entry := self._entry()) is None or (caller := identity_of(asker)) is None:
+        """Removes a stored answer that differs from `content`, and stores a usable one."""
+        entry, identity = self._entry(), identity_of(asker)
+        if entry is None or identity is None:
             return
-        opening = entry.answers.pop(caller_key(caller), {})
+        opening = entry.answers.pop(identity_key(identity), {})
         stored = opening.get(question)
         if stored is not None and stored.content != content:
             del opening[question]
-            if keeps and question in LISTS:
-                # The server has changed unseen, and so may have what it tells other callers.
+            if is_usable and question in LISTS:
+                # The server has changed unseen, and so may have what it tells other clients.
                 for other in entry.answers.values():
                     other.pop(question, None)
         has_room = len(opening) < MAX_QUESTIONS
-        if keeps and has_room and (new := self._to_store(question, answers, content)):
+        if is_usable and has_room and (new := self._to_store(question, answers, content)):
             opening[question] = new
-        entry.answers[caller_key(caller)] = opening
+        entry.answers[identity_key(identity)] = opening
         if len(entry.answers) > MAX_CALLERS:
             del entry.answers[next(iter(entry.answers))]
         self._store.put(self._key, entry)
 
     def _to_store(self, question: str, answers: Sequence[Message], content: str) -> Answer | None:
-        """Returns None for an answer that must not be given to another client."""
+        """Returns the answer in its stored form, or None if no other client may be given it."""
         if secrets.repeats_any(answers, self._key.session_values):
             return None
         try:
@@ -115,24 +125,27 @@ class CatalogWriter:
     # Other facts about the server.
 
     def store_unspoken(self, revision: str) -> None:
+        """Records that a shared server does not offer this revision."""
         if (entry := self._entry()) and revision not in entry.unspoken:
             self._store.put(self._key, replace(entry, unspoken=entry.unspoken | {revision}))
 
     def store_footprint(self, size: int, *, is_fresh: bool) -> None:
-        """The size of a generation that has been called counts only while no other is known."""
-        if (entry := self._entry()) is None or (entry.footprint and not is_fresh):
+        """Stores the generation's memory. A size after a call counts only if none is known."""
+        entry = self._entry()
+        if entry is None or (entry.footprint and not is_fresh):
             return
         if abs(size - (entry.footprint or 0)) > FOOTPRINT_DRIFT * size:
             self._store.put(self._key, replace(entry, footprint=size))
 
     def forget(self) -> None:
+        """Deletes the entry, because the server has failed to start."""
         self._store.forget(self._key)
 
     # A file that changes just while the server works is taken for its log or its database.
 
     def begin_request(self, request: Message) -> None:
         # A listen is open for good, and the server does not work on it.
-        if self._watched and request.method != rpc.LISTEN:
+        if self._data_stamps and request.method != rpc.LISTEN:
             if not self._open_requests:
                 self.begin_work()
             self._open_requests += 1
@@ -143,17 +156,22 @@ class CatalogWriter:
             self.end_work()
 
     def begin_work(self) -> None:
-        self._watched = {label: self._key.stamp_of(label) for label in self._watched}
+        """Stamps the data files as the server begins a request or its shutdown."""
+        self._data_stamps = {label: self._key.stamp_of(label) for label in self._data_stamps}
 
     def end_work(self) -> None:
-        before = self._watched
+        """Records each data file that changed since `begin_work` as one that the server writes."""
+        before = self._data_stamps
         self.begin_work()
-        if written := {label for label in before if before[label] != self._watched[label]}:
-            self._watched = {label: s for label, s in self._watched.items() if label not in written}
+        if written := {label for label in before if before[label] != self._data_stamps[label]}:
+            self._data_stamps = {
+                label: s for label, s in self._data_stamps.items() if label not in written
+            }
             if entry := self._entry():
                 self._store.put(self._key, replace(entry, written=entry.written | written))
 
     def _entry(self) -> CatalogEntry | None:
+        """Returns this writer's entry, or None if the entry has been deleted or replaced."""
         entry = self._store.get(self._key)
         return entry if entry is not None and entry.token == self._token else None
 
@@ -161,6 +179,6 @@ class CatalogWriter:
 def _is_lasting_refusal(question: str, error: Message) -> bool:
     """True if the error says that the server does not know the request, and so will come again."""
     if question == rpc.INITIALIZE:
-        return rpc.error_code(error) in (rpc.METHOD_NOT_FOUND, rpc.INVALID_REQUEST, -32602, -32022)
-    # Legacy servers refuse a probe with any code. Those of the Go SDK use 0.
+        return rpc.error_code(error) in NO_HANDSHAKE
+    # Legacy servers refuse a probe with any code. Servers on the Go SDK use 0.
     return question == rpc.DISCOVER or is_unoffered(error)

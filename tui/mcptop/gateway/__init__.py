@@ -1,1 +1,5 @@
-"""MCP traffic: framing, sessions and their replay, and the stdio and HTTP fronts."""
+"""Carries MCP traffic between clients and servers.
+
+`jsonrpc/` reads messages, and `session/` relays them across a server's restarts. `sharing/` joins
+many clients to one session. `stdio/` and `http/` are the transports.
+"""

@@ -1,9 +1,9 @@
-"""Gives the free pages of the C heap back to the system, after large messages and after churn.
+"""Gives the free pages of the C heap back to the system, so that an idle supervisor stays small.
 
-After glibc has freed one large block, it serves the next from its heap, and keeps them there when
-they are freed. That makes a run of them quick, but would leave an idle supervisor 8 MB larger for
-good. Under churn the heap also spreads around what lasts, though no more of it is in use.
-Other C libraries have no `malloc_trim`, and nothing is done there.
+Once glibc has freed one large block, it serves later ones from its heap and keeps their pages. That
+makes a run of large messages quick, but would leave the supervisor 8 MB larger for good. The heap
+also spreads when many generations come and go. Other C libraries have no `malloc_trim`, and there
+these functions do nothing.
 """
 
 import asyncio
@@ -11,23 +11,27 @@ import ctypes
 from weakref import WeakKeyDictionary
 
 QUIET, AFTER_CHURN = 1.0, 5.0
-"""Seconds."""
+"""Seconds without a large message before a trim, and seconds from a generation's end to a trim."""
 
 M_ARENA_MAX = -8
 
 _libc = ctypes.CDLL(None)
 _malloc_trim = getattr(_libc, "malloc_trim", None)
 _is_busy: WeakKeyDictionary[asyncio.AbstractEventLoop, bool] = WeakKeyDictionary()
-"""For a loop that has a trim coming: whether there has been bulk since it last looked."""
+"""Has each loop on which a trim is scheduled: True if a large message has passed meanwhile."""
 
 
 def share_among_threads() -> None:
-    """Before any thread starts. Each would get a heap of its own, whose top no trim reaches."""
+    """Makes all threads use one heap, because no trim reaches the top of a thread's own heap.
+
+    This must be called before any thread starts.
+    """
     if _malloc_trim is not None:
         _libc.mallopt(M_ARENA_MAX, 1)
 
 
 def trim_when_quiet(loop: asyncio.AbstractEventLoop) -> None:
+    """Schedules a trim after a large message. Each further call puts that trim off."""
     if _malloc_trim is not None:
         if loop not in _is_busy:
             loop.call_later(QUIET, _trim_if_quiet, loop)
@@ -35,7 +39,7 @@ def trim_when_quiet(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def trim_later(loop: asyncio.AbstractEventLoop) -> None:
-    """A generation has ended. Unlike bulk, more of that does not put the trim off."""
+    """Schedules a trim unless one is scheduled already. Further calls do not put the trim off."""
     if _malloc_trim is not None and loop not in _is_busy:
         loop.call_later(AFTER_CHURN, _trim_if_quiet, loop)
         _is_busy[loop] = False

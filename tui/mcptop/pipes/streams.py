@@ -1,4 +1,4 @@
-"""Reading and writing fds from the event loop, without tasks and without ever blocking it."""
+"""Reads and writes fds from the event loop, without tasks and without ever blocking the loop."""
 
 import asyncio
 import errno
@@ -18,16 +18,17 @@ from mcptop.pipes.turns import BURST, TURN, Debt, Work
 
 CHUNK = 65536
 BULK = 8192
-"""A read of this size may be part of a large message."""
+"""A read of this many bytes may be part of a large message."""
 HIGH_WATER = 4 * 2**20
-"""Bytes waiting for a reader, past which whatever feeds them is paused."""
+"""When this many bytes wait for a slow reader, whatever produces them is paused."""
 FIRST_RETRY, LAST_RETRY = 0.001, 0.25
+"""The shortest and the longest pause, in seconds, when polling for a condition with backoff."""
 DRAIN_CHUNKS = 32
 WRITES_PER_TURN = 128
 
 
 def has_hung_up(fd: int) -> bool:
-    """Whether nobody is left to read what is written to `fd`."""
+    """True if nobody is left to read what is written to `fd`."""
     poller = select.poll()
     # macOS reports nothing at all unless some event is asked for.
     poller.register(fd, select.POLLOUT)
@@ -35,12 +36,13 @@ def has_hung_up(fd: int) -> bool:
 
 
 def report(error: Exception) -> None:
-    """As if it had escaped from a callback."""
+    """Passes an error to the loop's exception handler, as if it had escaped from a callback."""
     context = {"message": "a message could not be handled", "exception": error}
     asyncio.get_running_loop().call_exception_handler(context)
 
 
 def _unread_bytes(fd: int) -> int:
+    """Returns how many bytes wait in `fd`, or a generous guess if the system will not say."""
     try:
         return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
     except OSError:
@@ -52,9 +54,11 @@ def _ignore(*_: object) -> bool:
 
 
 class Reader:
-    """Owns `fd`. It rests after a chunk for as long as `should_rest` says so.
+    """Reads an fd, which it owns, and passes each chunk to `on_data`.
 
-    With `work`, which is where `on_data` puts a chunk, it also takes `turns` with other peers.
+    After a chunk the reader stops reading for as long as `should_rest` returns True, which is how a
+    slow consumer pushes back. If `on_data` only queues its chunk, `work` is that queue, and the
+    reader has it handled in turns with other peers, as `turns.py` describes.
     """
 
     _debtors: ClassVar[set[Debt]] = set()
@@ -76,7 +80,7 @@ class Reader:
         self._debt = Debt(self._debtors)
         self._loop = asyncio.get_running_loop()
         self._retry: asyncio.TimerHandle | None = None
-        """Set while the fd is not being watched."""
+        """The timer that resumes reading. It is set only while the loop is not polling the fd."""
         os.set_blocking(fd, False)
         self._loop.add_reader(fd, self._on_readable)
 
@@ -86,11 +90,14 @@ class Reader:
 
     @property
     def is_resting(self) -> bool:
-        """Because `should_rest` says so."""
+        """True if reading is paused because of `should_rest`."""
         return self._is_resting
 
     def drain(self) -> None:
-        """Take what is in the pipe now, and its EOF. No more, since a survivor may keep writing."""
+        """Handles the bytes that are in the pipe now, and an EOF that follows them.
+
+        Later bytes are left unread, because a surviving child process may write for ever.
+        """
         left = _unread_bytes(self._fd) if self._fd >= 0 else -1
         self._finish_work()
         while self._fd >= 0 and left >= 0 and (data := self._read()):
@@ -110,6 +117,7 @@ class Reader:
         os.close(fd)
 
     def _read(self) -> bytes:
+        """Returns the next chunk, or no bytes. At EOF or on an error it closes the reader."""
         try:
             data = os.read(self._fd, CHUNK)
         except BlockingIOError:
@@ -128,7 +136,8 @@ class Reader:
 
     def _on_readable(self) -> None:
         began = time.monotonic()
-        # The CPU clock leaves out other programs' time, but costs a system call.
+        # The CPU clock leaves out other programs' time, but costs a system call. So only a peer
+        # in debt is timed by it.
         cpu = time.thread_time() if began < self._debt.paid_at else None
         if not (data := self._read()):
             return
@@ -141,13 +150,17 @@ class Reader:
             self._pause(rest or 0.0, is_resting)
 
     def _take_turn(self, began: float, cpu: float | None) -> float | None:
-        """How long to leave the fd alone, or None to go on watching it."""
-        if (work := self._work) is None:
+        """Handles queued lines for one turn.
+
+        Returns the seconds for which to leave the fd alone, or None to go on reading.
+        """
+        work = self._work
+        if work is None:
             return None
         rest = 0.0
         self._has_work_left = work.work(began + TURN)
-        if work.was_noisy:
-            work.was_noisy, now = False, time.monotonic()
+        if work.take_noise():
+            now = time.monotonic()
             cost = min(now - began, BURST) if cpu is None else time.thread_time() - cpu
             rest = self._debt.charge(cost, now)
         return rest if rest or self._has_work_left else None
@@ -160,6 +173,7 @@ class Reader:
             self._retry = self._loop.call_later(delay, self._wake, FIRST_RETRY)
 
     def _wake(self, delay: float) -> None:
+        """Ends a pause, or tries again after `delay` if `should_rest` still returns True."""
         self._is_resting = self._should_rest() and self._fd >= 0
         if self._is_resting:
             self._retry = self._loop.call_later(delay, self._wake, min(delay * 2, LAST_RETRY))
@@ -173,10 +187,11 @@ class Reader:
 
 
 class Writer:
-    """Owns `fd`. What the other end does not take at once waits in `backlog`."""
+    """Writes to an fd, which it owns, and queues what the other end does not take at once."""
 
     def __init__(self, fd: int) -> None:
         self.backlog = 0
+        """The number of queued bytes."""
         self._fd = fd
         self._waiting: deque[memoryview] = deque()
         self._loop = asyncio.get_running_loop()
@@ -187,7 +202,7 @@ class Writer:
         return self._fd < 0 or has_hung_up(self._fd)
 
     def write(self, data: bytes) -> bool:
-        """False if nobody reads any more, so that no byte of it can have arrived."""
+        """Writes or queues `data`. Returns False if nobody reads, so no byte can have arrived."""
         if self._fd < 0:
             return False
         written = 0
@@ -207,7 +222,7 @@ class Writer:
         return True
 
     def close(self) -> None:
-        """Drops the backlog."""
+        """Closes the fd and drops the queued bytes."""
         if self._fd >= 0:
             self._loop.remove_writer(self._fd)
             os.close(self._fd)
@@ -240,7 +255,7 @@ class Writer:
 
 
 class StderrWriter(Writer):
-    """To a host's stderr: it drops what a host does not read, since some never do."""
+    """Writes to a host's stderr, and drops what does not fit, because some hosts never read it."""
 
     MAX_BACKLOG = 256 * 1024
 
@@ -248,7 +263,7 @@ class StderrWriter(Writer):
         return self.backlog < self.MAX_BACKLOG and super().write(data)
 
     def _prepare(self) -> None:
-        """The host may share this open file, and would get EAGAIN if it stayed non-blocking."""
+        """Leaves the fd blocking: the host may share this open file, and would then get EAGAIN."""
 
     def _write(self, data: bytes | memoryview) -> int:
         blocking = os.get_blocking(self._fd)
@@ -258,7 +273,7 @@ class StderrWriter(Writer):
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            # A log file's disk may have room again for the next line.
+            # The stderr is a file on a full disk, which may have room again for the next line.
             return len(data)
         finally:
             os.set_blocking(self._fd, blocking)

@@ -1,1 +1,1 @@
-"""The Streamable HTTP front. Nothing imports it unless HTTP is on."""
+"""The Streamable HTTP front. Nothing imports this package unless HTTP is on."""

@@ -1,4 +1,4 @@
-"""Who may use the port: a program on this machine that has the token, and never a web page."""
+"""Decides who may use the port: a program on this machine that has the token, and no web page."""
 
 import hmac
 import os
@@ -9,27 +9,31 @@ from contextlib import suppress
 from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Headers
 
-# Any port, since a tunnel has its own.
+# Any port is allowed, since a tunnel has a port of its own.
 _LOOPBACK = re.compile(rb"(?:localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 
 
 def load_token(path: str) -> bytes:
-    """The token in `path`, which is made if it is missing or empty. Raises OSError."""
+    """Returns the token in `path`, making one if the file is missing or empty. Raises OSError."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         if os.fstat(file.fileno()).st_mode & 0o077:
             os.fchmod(file.fileno(), 0o600)
         if token := file.read().strip():
             return token
     token, draft = secrets.token_urlsafe(32).encode(), f"{path}.new"
-    # Without a newline: some clients put the file into the header as it is.
+    # The file has no newline, because some clients put it into the header as it is.
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(token)
     os.replace(draft, path)
     return token
 
 
-def check_place(headers: Headers) -> None:
-    """A page that rebinds its own name to 127.0.0.1 shows in Host; any other, in Origin."""
+def check_origin(headers: Headers) -> None:
+    """Raises HttpError for a request from a web page.
+
+    A page that rebinds its own name to 127.0.0.1 shows in the Host header, and any other page shows
+    in the Origin header.
+    """
     host = _LOOPBACK.fullmatch(headers.get(b"host", b""))
     if host is None:
         raise HttpError(421, "the Host header must name 127.0.0.1 or localhost")

@@ -1,4 +1,4 @@
-"""The HTTP front's end of one connection to a server. It outlives requests and TCP connections."""
+"""One HTTP client's connection to a server, which outlives requests and TCP connections."""
 
 import asyncio
 import time
@@ -7,8 +7,8 @@ from typing import Protocol
 
 from msgspec import Raw
 
-from mcptop.gateway.http.errors import HttpError
-from mcptop.gateway.http.exchange import Exchange, Gone
+from mcptop.gateway.http.errors import overloaded
+from mcptop.gateway.http.exchange import ClientGone, Exchange
 from mcptop.gateway.http.stream import Stream
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
@@ -18,11 +18,11 @@ from mcptop.redaction import masked
 
 MAX_HOST = 64
 MAX_WAITING = 64 * 2**20
-"""Bytes of bodies that may wait for a server that is behind."""
+"""At most this many bytes of bodies may wait for a server that is behind."""
 
 
 class Router(Protocol):
-    """Decides which response carries each of the server's messages. There is one for each era."""
+    """Decides which open response carries each of the server's messages. Each era has a router."""
 
     def deliver(self, message: Message) -> None: ...
 
@@ -30,37 +30,53 @@ class Router(Protocol):
 
 
 def host_in(client_info: Raw | None) -> str:
+    """Returns the name in a `clientInfo`, cut short and with secrets masked."""
     name = rpc.text_of(rpc.members(client_info).get("name")) or ""
     return masked(name[:1024]).strip()[:MAX_HOST] or "http"
 
 
 class HttpClient:
+    """The HTTP front's end of one connection. `streams` are its open responses."""
+
     pid = None
 
-    def __init__(self, server: str, host: str, on_closed: Callable[["HttpClient"], None]) -> None:
+    def __init__(
+        self,
+        server: str,
+        host: str,
+        opened: float,
+        connect: Callable[["HttpClient"], Connection],
+        on_closed: Callable[["HttpClient"], None],
+    ) -> None:
         self.server = server
         self.host = host
-        self.opened = time.time()
+        self.opened = opened
         self.backlog = 0
         self.last_seen = time.monotonic()
         self.streams: set[Stream] = set()
         self.is_closed = False
-        self.session: bytes | None = None
-        """Its `Mcp-Session-Id`. None for a pool of modern requests."""
-        self.connection: Connection
-        self.router: Router
+        self.session_id: bytes | None = None
+        """The `Mcp-Session-Id`, or None if this is a connection for stateless requests."""
+        self._router: Router
         self._on_closed = on_closed
         self._waiting = 0
+        self.connection = connect(self)
+
+    def route_through(self, router: Router) -> None:
+        self._router = router
+
+    def become_session(self, session_id: bytes, opened: float) -> None:
+        self.session_id, self.opened = session_id, opened
 
     @property
     def is_in_a_call(self) -> bool:
-        """Somebody is there to read an answer that is to come, or is being written."""
+        """True if the client is there to read an answer that is yet to come or is being written."""
         is_awaited = any(stream.awaited for stream in self.streams) and self.connection.unanswered
         return is_awaited or self.backlog > 0 or self._waiting > 0
 
     def deliver(self, message: Message) -> None:
         if not self.is_closed:
-            self.router.deliver(message)
+            self._router.deliver(message)
 
     def hang_up(self) -> None:
         self._end("the server's connection was closed")
@@ -72,46 +88,55 @@ class HttpClient:
 
     def send(self, message: Message) -> None:
         if not self.is_closed:
-            message.sender = self.host
             self.last_seen = time.monotonic()
-            self.connection.send(message)
+            self.connection.send(message.sent_by(self.host))
 
     async def wait_for_room(self, exchange: Exchange, size: int) -> None:
-        """The body stays out of the server's queue for as long as that is too long."""
+        """Holds a body of `size` bytes back until the server has caught up with its queue."""
         if self._waiting > MAX_WAITING:
-            text = f'server "{self.server}" is not reading its requests. Try again later.'
-            raise HttpError(503, text, rpc.OVERLOADED, headers={"retry-after": "1"})
+            raise overloaded(
+                f'server "{self.server}" is not reading its requests. Try again later.'
+            )
         self._waiting += size
-        delay, exchange.peer.deadline = FIRST_RETRY, None
+        exchange.peer.set_timeout(None)
+        delay = FIRST_RETRY
         try:
             while not self.is_closed and self.connection.congested:
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, LAST_RETRY)
                 if exchange.peer.is_lost:
-                    raise Gone
+                    raise ClientGone
         finally:
             self._waiting -= size
 
-    def open_stream(self, exchange: Exchange, *, batch: bool = False) -> Stream:
-        stream = Stream(exchange, self.connection.policy.drain_timeout, batch=batch)
-        stream.on_backlog = self._note_backlog
+    def open_stream(
+        self,
+        exchange: Exchange,
+        on_lost: Callable[[Stream], None],
+        *,
+        awaited: int,
+        batch: bool = False,
+    ) -> Stream:
+        timeout = self.connection.policy.drain_timeout
+        stream = Stream(exchange, timeout, self._add_backlog, on_lost, awaited=awaited, batch=batch)
         self.streams.add(stream)
         return stream
 
     async def respond(self, stream: Stream) -> None:
+        """Writes a stream's response, and returns when it is complete or its client has gone."""
         try:
             await stream.run()
         finally:
             self.streams.discard(stream)
             self.last_seen = time.monotonic()
 
-    def _note_backlog(self, change: int) -> None:
+    def _add_backlog(self, change: int) -> None:
         self.backlog += change
 
     def _end(self, reason: str) -> None:
         if not self.is_closed:
             self.is_closed = True
-            self.router.fail_open_requests(f"mcptop: {reason}")
+            self._router.fail_open_requests(f"mcptop: {reason}")
             for stream in self.streams:
                 stream.finish()
             self._on_closed(self)

@@ -1,68 +1,83 @@
-"""The sessions and pools that are alive: opening them, finding them, and bounding their number.
+"""Opens and finds the connections of HTTP clients, and bounds their number.
 
-An HTTP client that dies says nothing. Its instance sleeps by the same rules as on stdio, and its
-connection is released once it has had no open response for twice `superseded_timeout`. Its session
-is then dormant: only the handshake is kept, until the client returns or the session expires.
+A legacy client's connection is one `Mcp-Session-Id`. A modern client has no session, so all
+stateless requests of one host to one server share one connection.
+
+An HTTP client that dies says nothing. So a connection is released once it has had no open response
+for twice `superseded_timeout`. The connection is then *dormant*: only its client's state remains,
+in the store, until the client returns or the state expires. The next supervisor finds it there too.
 """
 
 import secrets
 import time
 from collections import Counter
+from functools import partial
 
 from msgspec.structs import replace
 
 from mcptop.gateway.http.client import HttpClient
-from mcptop.gateway.http.errors import HttpError
+from mcptop.gateway.http.errors import HttpError, overloaded
 from mcptop.gateway.http.interfaces import Backend, StoredSession
 from mcptop.gateway.http.legacy import LegacyRouter
 from mcptop.gateway.http.modern import ModernRouter
-from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.session.client_state import ClientState, notice_of_loss
+from mcptop.gateway.session.interfaces import Connection
 from mcptop.units import format_duration
 
 MAX_CLIENTS = 512
 RELEASE_FACTOR = 2
 EXPIRY = 24 * 3600.0
 
+Key = tuple[str, bytes]
+"""A server's name, and a session id or `_stateless_id` of a host."""
+
 
 class Clients:
     def __init__(self, backend: Backend) -> None:
-        self.sessions: dict[tuple[str, bytes], LegacyRouter] = {}
-        self.pools: dict[tuple[str, str], ModernRouter] = {}
+        self.sessions: dict[Key, LegacyRouter] = {}
+        self.stateless: dict[tuple[str, str], ModernRouter] = {}
+        """The connections of stateless requests, by server and host."""
         self._backend = backend
         self._all: set[HttpClient] = set()
-        self._dormant: dict[tuple[str, bytes], float] = {}
-        """When each expires, soonest first."""
+        self._dormant: dict[Key, float] = {}
+        """When each dormant connection expires, soonest first."""
 
     def open_session(self, server: str, host: str) -> LegacyRouter:
-        pool = self.pools.get((server, host))
-        if pool is not None and pool.has_only_probed:
-            client = self.pools.pop((server, host)).client
-            client.opened = time.time()
+        """Opens a session. A client that has only probed keeps its connection and its process."""
+        probed = self.stateless.get((server, host))
+        if probed is not None and probed.has_only_probed:
+            client = self.stateless.pop((server, host)).client
         else:
-            client = self._connect(server, host)
-        return self._as_session(client, secrets.token_hex(16).encode(), None)
+            client = self._connect(server, host, ClientState(), time.time())
+        return self._as_session(client, secrets.token_hex(16).encode(), None, time.time())
 
-    def find_session(self, server: str, session: bytes) -> LegacyRouter:
-        if router := self.sessions.get((server, session)):
+    def find_session(self, server: str, session_id: bytes) -> LegacyRouter:
+        """Returns a live session, or revives a stored one. Raises HttpError for any other id."""
+        if router := self.sessions.get((server, session_id)):
             return router
-        if (kept := self._backend.recall(server, session)) is None:
+        stored = self._backend.load(server, session_id)
+        if stored is None or stored.client_state.initialize is None:
             raise HttpError(404, "this session has ended or expired. Send initialize again.")
-        notice, script = notice_of_loss(kept.client_state), replace(kept.client_state, withheld=())
-        if (server, session) in self._dormant and script.loss is None:
-            script = replace(script, loss="ended: this session had been silent for too long")
-        client = self._connect(server, kept.host, kept := replace(kept, client_state=script))
-        self._dormant.pop((server, session), None)
-        router = self._as_session(client, session, script.protocol or "")
+        notice = notice_of_loss(stored.client_state)
+        client, state = self._revive((server, session_id), stored)
+        router = self._as_session(client, session_id, state.protocol or "", stored.opened)
         if notice is not None:
-            self._backend.keep(server, session, kept)
+            self._remember(client, state)
             client.deliver(notice)
         return router
 
-    def pool(self, server: str, host: str) -> ModernRouter:
-        if (router := self.pools.get((server, host))) is None:
-            client = self._connect(server, host)
-            router = client.router = self.pools[server, host] = ModernRouter(client)
+    def find_stateless(self, server: str, host: str) -> ModernRouter:
+        """Returns the connection for a host's stateless requests, and opens it if need be."""
+        if router := self.stateless.get((server, host)):
+            return router
+        key = (server, _stateless_id(host))
+        stored = self._backend.load(*key)
+        state = stored.client_state if stored else ClientState()
+        client, _ = self._revive(
+            key, StoredSession(host=host, opened=time.time(), client_state=state)
+        )
+        router = self.stateless[server, host] = ModernRouter(client, is_modern=stored is not None)
+        client.route_through(router)
         return router
 
     def tick(self, now: float) -> None:
@@ -72,48 +87,61 @@ class Clients:
             timeout = client.connection.policy.superseded_limit
             if client.streams or timeout is None:
                 continue
-            if now - client.last_seen >= (silence := RELEASE_FACTOR * timeout):
-                if client.session is not None:
-                    self._dormant[client.server, client.session] = now + EXPIRY
+            silence = RELEASE_FACTOR * timeout
+            if now - client.last_seen >= silence:
+                self._dormant[_key_of(client)] = now + EXPIRY
                 client.close(f"its HTTP client was silent for {format_duration(silence)}")
         for key, expires in list(self._dormant.items()):
             if expires > now and len(self._dormant) <= MAX_CLIENTS:
                 break
             del self._dormant[key]
-            self._backend.keep(*key, None)
+            self._backend.store(*key, None)
 
     def close(self, reason: str) -> None:
         for client in list(self._all):
             client.close(reason)
 
-    def _as_session(self, client: HttpClient, session: bytes, revision: str | None) -> LegacyRouter:
-        client.session = session
-        router = client.router = LegacyRouter(client, revision)
-        self.sessions[client.server, session] = router
+    def _as_session(
+        self, client: HttpClient, session_id: bytes, revision: str | None, opened: float
+    ) -> LegacyRouter:
+        router = self.sessions[client.server, session_id] = LegacyRouter(client, revision)
+        client.become_session(session_id, opened)
+        client.route_through(router)
         return router
 
-    def _connect(self, server: str, host: str, kept: StoredSession | None = None) -> HttpClient:
+    def _revive(self, key: Key, stored: StoredSession) -> tuple[HttpClient, ClientState]:
+        """Connects a client again whose connection is dormant, or was an earlier supervisor's."""
+        state = replace(stored.client_state, withheld=())
+        if key in self._dormant and state.called is not None and state.loss is None:
+            state = replace(state, loss="ended: this session had been silent for too long")
+        client = self._connect(key[0], stored.host, state, stored.opened)
+        self._dormant.pop(key, None)
+        return client, state
+
+    def _connect(self, server: str, host: str, state: ClientState, opened: float) -> HttpClient:
         if self._backend.is_ending:
-            text = "the supervisor is stopping. Try again."
-            raise HttpError(503, text, rpc.OVERLOADED, headers={"retry-after": "1"})
+            raise overloaded("the supervisor is stopping. Try again.")
         if len(self._all) >= MAX_CLIENTS:
             self._make_room()
-        client = HttpClient(server, host, self._on_closed)
-        if kept is not None:
-            client.opened = kept.opened
 
-        def remember(script: ClientState) -> None:
-            if client.session and script.initialize is not None and not client.is_closed:
-                state = StoredSession(host=host, opened=client.opened, client_state=script)
-                self._backend.keep(server, client.session, state)
+        def connect(client: HttpClient) -> Connection:
+            return self._backend.connect(server, client, state, partial(self._remember, client))
 
-        script = kept.client_state if kept else ClientState()
-        client.connection = self._backend.connect(server, client, script, remember)
+        client = HttpClient(server, host, opened, connect, self._on_closed)
         self._all.add(client)
         return client
 
+    def _remember(self, client: HttpClient, state: ClientState) -> None:
+        if client.session_id is None:
+            # A listen ends with its response, and only a later request can wake the server.
+            state = replace(state, listens=(), lists=(), asleep=True)
+        is_worth_storing = state.initialize if client.session_id else state.meta
+        if is_worth_storing is not None and not client.is_closed:
+            stored = StoredSession(host=client.host, opened=client.opened, client_state=state)
+            self._backend.store(*_key_of(client), stored)
+
     def _make_room(self) -> None:
-        """The host that holds the most pays, so one that leaks costs the others nothing."""
+        """Closes a connection of the host that has the most, so that its leak harms no other."""
         held = Counter((client.server, client.host) for client in self._all)
         victim = min(
             (client for client in self._all if not client.is_in_a_call),
@@ -121,17 +149,27 @@ class Clients:
             default=None,
         )
         if victim is None:
-            text = f"all {MAX_CLIENTS} HTTP sessions are in a call. Try again."
-            raise HttpError(503, text, rpc.OVERLOADED, headers={"retry-after": "1"})
+            raise overloaded(f"all {MAX_CLIENTS} HTTP sessions are in a call. Try again.")
         victim.close(f"its HTTP session made room for a new one: {MAX_CLIENTS} is the most")
 
     def _on_closed(self, client: HttpClient) -> None:
         self._all.remove(client)
         self._backend.release(client)
-        if client.session is None:
-            del self.pools[client.server, client.host]
+        key = _key_of(client)
+        if client.session_id is None:
+            del self.stateless[client.server, client.host]
+            # Unlike a session's client, this one gets no 404 to tell it that its state has gone.
+            self._dormant.setdefault(key, time.monotonic() + EXPIRY)
             return
-        key = (client.server, client.session)
         del self.sessions[key]
         if key not in self._dormant and not self._backend.is_ending:
-            self._backend.keep(*key, None)
+            self._backend.store(*key, None)
+
+
+def _key_of(client: HttpClient) -> Key:
+    return client.server, client.session_id or _stateless_id(client.host)
+
+
+def _stateless_id(host: str) -> bytes:
+    """Returns what stands in for a session id in the store. No real id has a space."""
+    return b"stateless " + host.encode(errors="replace")

@@ -1,6 +1,7 @@
-"""`/mcp/SERVER`: tells a request's era, checks what that era demands, and relays it."""
+"""Serves `/mcp/SERVER`: tells a request's era, checks what that era demands, and relays it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from mcptop.gateway.http import envelope
@@ -26,7 +27,7 @@ class Endpoint:
         self._clients = clients
 
     async def serve(self, exchange: Exchange, server: str, policy: Policy) -> None:
-        """Raises HttpError before any of the response is written, or Gone."""
+        """Writes the response. Raises HttpError before any of it is written, or ClientGone."""
         headers = exchange.headers
         has_session = SESSION_HEADER in headers and headers.get(_REVISION) != _MODERN
         if exchange.method == "POST":
@@ -60,14 +61,14 @@ class Endpoint:
                 await self._initialize(exchange, server, posted)
             else:
                 await self._post_legacy(exchange, server, [posted], batch=False)
-        except HttpError as refusal:
+        except HttpError as error:
             if posted.kind is Kind.REQUEST:
-                refusal.id = posted.id
+                error.answering(posted.id)
             raise
 
     async def _initialize(self, exchange: Exchange, server: str, request: Message) -> None:
         session = self._clients.open_session(server, host_in(request.params.get("clientInfo")))
-        await session.client.respond(session.initialize(exchange, request))
+        await session.client.respond(session.post(exchange, [request], batch=False))
         if session.revision is None:
             session.client.close("its handshake failed")
 
@@ -79,26 +80,28 @@ class Endpoint:
             await session.client.respond(session.post(exchange, messages, batch=batch))
             return
         for message in messages:
-            session.tell(message)
+            session.send(message)
         await exchange.answer_empty(202)
 
     async def _post_modern(
         self, exchange: Exchange, server: str, message: Message, meta: rpc.Members
     ) -> None:
         envelope.check_modern(message, meta, exchange.headers)
-        host = host_in(meta.get(envelope.CLIENT_INFO))
+        host = host_in(meta.get(rpc.META_CLIENT_INFO))
+        find = partial(self._clients.find_stateless, server, host)
         if message.kind is Kind.REQUEST:
-            pool = await _with_room(exchange, [message], lambda: self._clients.pool(server, host))
-            await pool.client.respond(pool.post(exchange, message, meta))
+            router = await _with_room(exchange, [message], find)
+            await router.client.respond(router.post(exchange, message))
             return
-        # An id could be any client's, so only closing its connection cancels a request.
-        if message.method != rpc.CANCELLED and (server, host) in self._clients.pools:
-            pool = await _with_room(exchange, [message], lambda: self._clients.pool(server, host))
-            pool.client.send(message)
+        # An id could be any client's, so only closing its TCP connection cancels a request.
+        if message.method != rpc.CANCELLED and (server, host) in self._clients.stateless:
+            router = await _with_room(exchange, [message], find)
+            router.client.send(message)
         await exchange.answer_empty(202)
 
     def _session(self, exchange: Exchange, server: str) -> LegacyRouter:
-        if (id := exchange.headers.get(SESSION_HEADER)) is None:
+        id = exchange.headers.get(SESSION_HEADER)
+        if id is None:
             raise HttpError(400, "send initialize first, and then its Mcp-Session-Id header")
         session = self._clients.find_session(server, id)
         revision = exchange.headers.get(_REVISION)
@@ -109,6 +112,7 @@ class Endpoint:
 
 
 def _is_modern(exchange: Exchange, message: Message, meta: rpc.Members) -> bool:
+    """True if the request is of the stateless era, going by its headers and its `_meta`."""
     revision = exchange.headers.get(_REVISION)
     if message.method == rpc.INITIALIZE:
         return revision not in _LEGACY and rpc.META_REVISION in meta
@@ -120,7 +124,10 @@ def _is_modern(exchange: Exchange, message: Message, meta: rpc.Members) -> bool:
 async def _with_room(
     exchange: Exchange, messages: list[Message], find: Callable[[], AnyRouter]
 ) -> AnyRouter:
-    """Found anew after a wait, in which it may have been closed."""
+    """Returns the router once its server has caught up.
+
+    The router is found anew after each wait, since its connection may have been closed meanwhile.
+    """
     while (router := find()).client.connection.congested:
         await router.client.wait_for_room(exchange, sum(len(m.line) for m in messages))
     return router

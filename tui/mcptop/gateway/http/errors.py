@@ -1,4 +1,4 @@
-"""A request that is turned away before it reaches a server."""
+"""The errors with which an HTTP request is turned away before it reaches a server."""
 
 from collections.abc import Mapping
 
@@ -7,14 +7,9 @@ from starlette.responses import Response
 
 from mcptop.gateway.jsonrpc import message as rpc
 
-INVALID_PARAMS = -32602
-HEADER_MISMATCH = -32020
-MISSING_CAPABILITY = -32021
-UNSUPPORTED_REVISION = -32022
-
 
 class HttpError(Exception):
-    """Its body is a JSON-RPC error, which clients show where they would not show plain text."""
+    """An HTTP error. Its body is a JSON-RPC error, since clients would not show plain text."""
 
     def __init__(
         self,
@@ -28,12 +23,19 @@ class HttpError(Exception):
         super().__init__(text)
         self.status = status
         self.code = code
-        self.id: Raw = rpc.NULL
-        self._data = data or {}
+        self._id: Raw = rpc.NULL
+        self._data = data
         self._headers = headers
 
+    def answering(self, id: Raw) -> "HttpError":
+        """Gives the error the id of the request that it answers, and returns the error."""
+        self._id = id
+        return self
+
     def response(self) -> Response:
-        data = {"source": "mcptop", **self._data}
-        error = {"code": self.code, "message": f"mcptop: {self}", "data": data}
-        body = rpc.build({"id": self.id, "error": error}).line
+        body = rpc.error(self._id, self.code, f"mcptop: {self}", self._data).line
         return Response(body, self.status, self._headers, "application/json")
+
+
+def overloaded(text: str) -> HttpError:
+    return HttpError(503, text, rpc.OVERLOADED, headers={"retry-after": "1"})

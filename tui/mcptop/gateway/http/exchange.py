@@ -1,16 +1,13 @@
 """One HTTP request: its headers, its body, and the TCP connection that it came on."""
 
-import time
-from functools import lru_cache
-
 from starlette.types import Receive, Scope, Send
 
 from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.listener import MAX_HEAD, Peer
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.framing import id_of_invalid
+from mcptop.gateway.jsonrpc.lenient_json import TooMany, is_json
 from mcptop.gateway.jsonrpc.message import Kind, Message
-from mcptop.gateway.jsonrpc.splitting import TooMany, is_json
 from mcptop.units import format_bytes
 
 Headers = dict[bytes, bytes]
@@ -18,11 +15,11 @@ Headers = dict[bytes, bytes]
 JSON = b"application/json"
 EVENTS = b"text/event-stream"
 REPEATED = b"\0"
-"""Joins the values of a header that came twice. No valid value holds it, so no check passes."""
+"""This byte joins the values of a repeated header. No valid value has it, so every check fails."""
 MAX_BATCH = 1024
 
 
-class Gone(Exception):
+class ClientGone(Exception):
     """The client has closed the connection, so there is nobody to answer."""
 
 
@@ -39,6 +36,7 @@ class Exchange:
 
     @property
     def may_be_large(self) -> bool:
+        """True if the client may still be uploading the body when it is turned away."""
         return b"transfer-encoding" in self.headers or self._announced_size > MAX_HEAD // 2
 
     @property
@@ -46,16 +44,17 @@ class Exchange:
         size = self.headers.get(b"content-length", b"")
         return int(size.lstrip(b"0")[:20] or 0) if size.isdigit() else 0
 
-    async def read_body(self, limit: int | None, patience: float | None) -> bytes:
+    async def read_body(self, limit: int | None, timeout: float | None) -> bytes:
+        """Returns the body. Raises HttpError past `limit` bytes, or ClientGone."""
         if self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != JSON:
             raise HttpError(415, "send Content-Type: application/json")
         _check_size(self._announced_size, limit)
         parts, size = [], 0
         while True:
-            self.peer.deadline = None if patience is None else time.monotonic() + patience
+            self.peer.set_timeout(timeout)
             event = await self._receive()
             if event["type"] != "http.request":
-                raise Gone
+                raise ClientGone
             parts.append(event["body"])
             size += len(event["body"])
             _check_size(size, limit)
@@ -69,7 +68,7 @@ class Exchange:
 
 
 def parse_body(body: bytes) -> Message | list[Message]:
-    """A message, or those of a batch, each on one line as stdio needs it."""
+    """Returns the body's message, or the messages of a batch, each on one line for stdio."""
     line = body.strip()
     if b"\n" in line or b"\r" in line:
         if not is_json(line):
@@ -90,9 +89,7 @@ def _parse_line(line: bytes) -> Message:
         return message
     if (id := id_of_invalid(line)) is None:
         raise HttpError(400, "the body is not JSON", rpc.PARSE_ERROR)
-    refusal = HttpError(400, "the body is not a JSON-RPC message")
-    refusal.id = id
-    raise refusal
+    raise HttpError(400, "the body is not a JSON-RPC message").answering(id)
 
 
 def _check_size(size: int, limit: int | None) -> None:
@@ -102,16 +99,14 @@ def _check_size(size: int, limit: int | None) -> None:
 
 
 def _fold(pairs: list[tuple[bytes, bytes]]) -> Headers:
-    headers = dict(pairs)
-    if len(headers) < len(pairs):
-        headers.clear()
-        for name, value in pairs:
-            headers[name] = headers[name] + REPEATED + value if name in headers else value
+    headers: Headers = {}
+    for name, value in pairs:
+        headers[name] = headers[name] + REPEATED + value if name in headers else value
     return headers
 
 
-@lru_cache(maxsize=32)
 def _accepted(accept: bytes) -> tuple[bool, bool]:
+    """Returns whether an Accept header allows JSON, and whether it allows events."""
     ranges = accept.lower().replace(REPEATED, b",").split(b",")
     types = {media.partition(b";")[0].strip() for media in ranges}
     return (

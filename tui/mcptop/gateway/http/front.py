@@ -1,4 +1,4 @@
-"""The HTTP front on one port: guards every request, routes it, and keeps time for the rest."""
+"""The HTTP front on one port, which checks each request's access and routes it by its path."""
 
 import asyncio
 import socket
@@ -11,7 +11,7 @@ from mcptop.gateway.http import access
 from mcptop.gateway.http.clients import Clients
 from mcptop.gateway.http.endpoint import Endpoint
 from mcptop.gateway.http.errors import HttpError
-from mcptop.gateway.http.exchange import Exchange, Gone
+from mcptop.gateway.http.exchange import ClientGone, Exchange
 from mcptop.gateway.http.interfaces import Backend
 from mcptop.gateway.http.listener import Listener
 from mcptop.gateway.session.interfaces import UnknownServer
@@ -20,13 +20,13 @@ MCP_PREFIX = "/mcp/"
 METRICS_PATH = "/metrics"
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 TICK = 1.0
-FLUSH_PATIENCE = 2.0
+FLUSH_TIMEOUT = 2.0
 
 
 class HttpFront:
     def __init__(self, backend: Backend, token: bytes | None) -> None:
         self.token = token
-        """None lets every local program in."""
+        """The bearer token that each request must have. None lets every local program in."""
         self.clients = Clients(backend)
         self.listener = Listener(self._serve)
         self._backend = backend
@@ -34,7 +34,7 @@ class HttpFront:
         self._timer: asyncio.TimerHandle | None = None
 
     async def listen(self, listening: socket.socket) -> None:
-        """Takes the socket over."""
+        """Takes over a listening socket."""
         await self.listener.listen(listening)
         if self._timer is None:
             self._tick()
@@ -44,8 +44,8 @@ class HttpFront:
             self._timer.cancel()
         self.listener.stop_listening()
         self.clients.close(reason)
-        await self.listener.close(FLUSH_PATIENCE)
-        # A request that was on its way may have opened another.
+        await self.listener.close(FLUSH_TIMEOUT)
+        # A request that was on its way may have opened another connection.
         self.clients.close(reason)
 
     def _tick(self) -> None:
@@ -70,18 +70,18 @@ class HttpFront:
             exchange.peer.end_request()
 
     async def _answer(self, exchange: Exchange) -> Response | None:
-        """None if the response has been written, or has nobody to go to."""
+        """Returns the response, or None if it has been written already or its client has gone."""
         try:
             return await self._route(exchange)
         except UnknownServer as error:
             return HttpError(404, str(error)).response()
-        except HttpError as refusal:
-            return refusal.response()
-        except Gone:
+        except HttpError as error:
+            return error.response()
+        except ClientGone:
             return None
 
     async def _route(self, exchange: Exchange) -> Response | None:
-        access.check_place(exchange.headers)
+        access.check_origin(exchange.headers)
         path = exchange.path
         # Before the token: a 401 on a path such as /.well-known would start a client on OAuth.
         if path != METRICS_PATH and not path.startswith(MCP_PREFIX):

@@ -11,7 +11,7 @@ from mcptop.lifecycle.policy import Policy
 
 
 class StoredSession(Struct, frozen=True, kw_only=True):
-    """Enough to carry on under the next supervisor."""
+    """What is stored of a connection, so that it outlives its release and its supervisor."""
 
     host: str
     opened: float
@@ -19,27 +19,32 @@ class StoredSession(Struct, frozen=True, kw_only=True):
 
 
 class Backend(Protocol):
+    """The supervisor, as the HTTP front sees it."""
+
     @property
     def is_ending(self) -> bool: ...
 
     def policy_of(self, server: str) -> Policy:
-        """Raises UnknownServer."""
+        """Returns a configured server's policy. Raises UnknownServer."""
 
     def connect(
         self,
         server: str,
         client: Client,
-        script: ClientState,
+        state: ClientState,
         remember: Callable[[ClientState], None],
     ) -> Connection:
-        """Raises UnknownServer. The client is a user of the supervisor until `release`."""
+        """Connects a client, which keeps an on-demand supervisor running until `release`.
+
+        Raises UnknownServer.
+        """
 
     def release(self, client: Client) -> None: ...
 
-    def keep(self, server: str, session: bytes, kept: StoredSession | None) -> None:
-        """None forgets it."""
+    def store(self, server: str, session_id: bytes, stored: StoredSession | None) -> None:
+        """Stores a connection's state, or deletes the state if `stored` is None."""
 
-    def recall(self, server: str, session: bytes) -> StoredSession | None: ...
+    def load(self, server: str, session_id: bytes) -> StoredSession | None: ...
 
     async def metrics(self) -> bytes:
-        """In Prometheus's text format."""
+        """Returns the metrics in Prometheus's text format."""

@@ -1,6 +1,6 @@
 """Accepts TCP connections for uvicorn's HTTP protocol, and bounds their number and their stalls.
 
-uvicorn's own `Server` is not used: it takes over signals, and wakes ten times a second.
+uvicorn's own `Server` is not used, because it takes over signals and wakes ten times a second.
 """
 
 import asyncio
@@ -18,20 +18,20 @@ from uvicorn.server import ServerState
 MAX_PEERS = 2048
 BACKLOG = 1024
 MAX_HEAD = 2**20
-"""Bytes that may arrive outside a request. The parser would keep a header of any length."""
-REQUEST_PATIENCE = 30.0
+"""A request's head may have this many bytes. The parser would buffer a header of any length."""
+REQUEST_TIMEOUT = 30.0
 KEEP_ALIVE = 120.0
-"""Longer than clients keep an idle connection, so that none is closed under a new request."""
+"""Clients drop an idle connection sooner than this, so none is closed under a new request."""
 
 
 class Peer(asyncio.Protocol):
-    """One TCP connection. It is cut once its `deadline` has passed."""
+    """One TCP connection, which the listener cuts once its `deadline` has passed."""
 
     def __init__(self, listener: "Listener") -> None:
-        self.deadline: float | None = time.monotonic() + REQUEST_PATIENCE
+        self.deadline: float | None = time.monotonic() + REQUEST_TIMEOUT
         self.is_idle = True
         self.is_lost = False
-        self.on_lost: Callable[[], None] | None = None
+        self._on_lost: Callable[[], None] | None = None
         self._listener = listener
         self._head_size = 0
         self._is_lingering = False
@@ -40,22 +40,33 @@ class Peer(asyncio.Protocol):
 
     def begin_request(self) -> None:
         self.is_idle, self._head_size = False, 0
-        self.deadline = time.monotonic() + REQUEST_PATIENCE
+        self.set_timeout(REQUEST_TIMEOUT)
 
     def end_request(self) -> None:
-        self.is_idle, self.on_lost = True, None
-        self.deadline = time.monotonic() + KEEP_ALIVE
+        self.is_idle, self._on_lost = True, None
+        self.set_timeout(KEEP_ALIVE)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        self.deadline = None if seconds is None else time.monotonic() + seconds
+
+    def call_when_lost(self, callback: Callable[[], None]) -> None:
+        """Calls back if the connection is lost before the end of the present request."""
+        self._on_lost = callback
+        if self.is_lost:
+            callback()
 
     def linger(self) -> None:
-        """End it, but go on reading: a reset would cost a client in mid-upload its answer."""
+        """Ends the output and discards input. A reset in mid-upload would lose the answer."""
         self._is_lingering = True
         with suppress(OSError):
             self._transport.write_eof()
 
     def close(self) -> None:
+        """Closes the connection once the buffered output has been sent."""
         self._transport.close()
 
     def cut(self) -> None:
+        """Closes the connection at once."""
         self._listener.peers.discard(self)
         self._transport.abort()
 
@@ -71,8 +82,8 @@ class Peer(asyncio.Protocol):
         self.is_lost = True
         self._listener.peers.discard(self)
         self._http.connection_lost(exc)
-        if self.on_lost is not None:
-            self.on_lost()
+        if self._on_lost is not None:
+            self._on_lost()
 
     def data_received(self, data: bytes) -> None:
         if self._is_lingering:
@@ -106,7 +117,7 @@ class Listener:
             timeout_keep_alive=int(KEEP_ALIVE),
         )
         self._config.load()
-        # What it logs can quote a request.
+        # uvicorn's log could quote a request.
         logging.getLogger("uvicorn.error").disabled = True
 
     def make_protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
@@ -118,6 +129,7 @@ class Listener:
         self._server = await loop.create_server(lambda: Peer(self), sock=listening, backlog=BACKLOG)
 
     def admit(self, peer: Peer) -> None:
+        """Adds a connection. At the limit it cuts an idle connection, or else the new one."""
         if len(self.peers) >= MAX_PEERS:
             idle = (other for other in self.peers if other.is_idle)
             victim = min(idle, key=lambda other: other.deadline or 0.0, default=peer)
@@ -127,23 +139,25 @@ class Listener:
         self.peers.add(peer)
 
     def tick(self, now: float) -> None:
-        for peer in [p for p in self.peers if p.deadline is not None and p.deadline <= now]:
-            peer.cut()
+        for peer in list(self.peers):
+            if peer.deadline is not None and peer.deadline <= now:
+                peer.cut()
 
     def stop_listening(self) -> None:
         if self._server is not None:
             self._server.close()
             self._server = None
 
-    async def close(self, patience: float) -> None:
-        """Answers that are on their way get `patience` seconds to arrive."""
+    async def close(self, timeout: float) -> None:
+        """Closes every connection. Answers on their way get `timeout` seconds to arrive."""
         self.stop_listening()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while self.peers and time.monotonic() < deadline:
-            for peer in [peer for peer in self.peers if peer.is_idle]:
-                peer.close()
+            for peer in list(self.peers):
+                if peer.is_idle:
+                    peer.close()
             await asyncio.sleep(0.005)
         for peer in list(self.peers):
             peer.cut()
         if self._state.tasks:
-            await asyncio.wait(self._state.tasks, timeout=patience)
+            await asyncio.wait(self._state.tasks, timeout=timeout)

@@ -11,6 +11,7 @@ from mcptop.gateway.http.envelope import decoded_header, mismatch
 from mcptop.gateway.http.exchange import Headers
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.lists import TOOLS, items_of
 
 MARK = "x-mcp-header"
 MAX_TOOLS = 4096
@@ -18,7 +19,7 @@ _FIELD_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 Marks = dict[tuple[str, ...], str]
-"""Each marked argument's path, with the name of its header."""
+"""The name of each marked argument's header, by the argument's path."""
 
 
 class MirroredArguments:
@@ -26,19 +27,19 @@ class MirroredArguments:
         self._tools: dict[str | None, Marks] = {}
 
     def learn(self, listing: Message) -> None:
+        """Records the marks in one page of a list of tools."""
         if not self._tools and MARK.encode() not in listing.line:
             return
-        tools = rpc.decode(listing.result.get("tools"))
-        for tool in tools if type(tools) is list else ():
-            if type(tool) is dict and type(name := tool.get("name")) is str:
-                self._tools.pop(name, None)
-                if (marks := _marks_in(tool.get("inputSchema"))) and len(self._tools) < MAX_TOOLS:
-                    self._tools[name] = marks
+        for tool in items_of(TOOLS, [listing]):
+            if type(tool) is dict and type(tool.get("name")) is str:
+                self._tools.pop(tool["name"], None)
+                marks = _marks_in(tool.get("inputSchema"))
+                if marks and len(self._tools) < MAX_TOOLS:
+                    self._tools[tool["name"]] = marks
 
     def check(self, request: Message, headers: Headers) -> None:
-        if not self._tools or request.method != "tools/call":
-            return
-        for path, name in self._tools.get(rpc.text_of(request.params.get("name")), {}).items():
+        """Raises HttpError if a header of a tool call differs from its argument."""
+        for path, name in self._tools.get(request.tool, {}).items():
             argument = request.params.get("arguments")
             for key in path:
                 argument = rpc.members(argument).get(key)
@@ -47,7 +48,7 @@ class MirroredArguments:
 
 
 def _marks_in(schema: Any) -> Marks:
-    """None at all if one is malformed: a client then drops the tool, or sends no headers."""
+    """Returns a schema's marks, or none if one is malformed: a client then sends no headers."""
     marks: Marks = {}
     pending: list[tuple[tuple[str, ...], Any]] = [((), schema)]
     while pending:
@@ -59,12 +60,14 @@ def _marks_in(schema: Any) -> Marks:
             if not (path and is_named and node.get("type") in ("string", "integer", "boolean")):
                 return {}
             marks[path] = f"Mcp-Param-{node[MARK]}"
-        if type(properties := node.get("properties")) is dict:
+        properties = node.get("properties")
+        if type(properties) is dict:
             pending += [((*path, key), value) for key, value in properties.items()]
     return marks if len({name.lower() for name in marks.values()}) == len(marks) else {}
 
 
 def _agree(value: object, header: str | None) -> bool:
+    """True if the header is how a client would write the argument's value."""
     if isinstance(value, bool):
         return header == str(value).lower()
     if isinstance(value, int | float):

@@ -1,6 +1,6 @@
-"""The messages for one HTTP response: plain JSON if they are only answers, else events.
+"""Writes one HTTP response: as plain JSON if it has only answers, and otherwise as events.
 
-The status waits for the first message, since an error may call for a status of its own.
+The status line waits for the first message, since an error may call for a status of its own.
 """
 
 import asyncio
@@ -12,24 +12,38 @@ from mcptop.gateway.http.exchange import EVENTS, JSON, Exchange
 from mcptop.gateway.jsonrpc.message import Message
 
 PIECE = 256 * 1024
-"""Written at a time, so that what the client has not read stays here and is counted."""
+"""A write has at most this many bytes, so that what is unread stays here and is counted."""
 HEARTBEAT = 15.0
-"""Clients give up on a response that is silent for minutes, however long their call may take."""
+"""A response gets a comment after this many silent seconds, or its client might give up."""
 
 
 class Stream:
-    def __init__(self, exchange: Exchange, patience: float | None, *, batch: bool = False) -> None:
-        """A client that reads nothing for `patience` seconds loses its connection."""
+    """Queues the messages for one response, which `run` writes.
+
+    A client that reads nothing for `timeout` seconds loses its TCP connection. `on_backlog` gets
+    each change in the number of queued bytes. `on_lost` is called if the client goes before the
+    end.
+    """
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        timeout: float | None,
+        on_backlog: Callable[[int], None],
+        on_lost: Callable[["Stream"], None],
+        *,
+        awaited: int,
+        batch: bool,
+    ) -> None:
         self.takes_events = exchange.accepts_events
-        self.status = 200
-        self.headers: list[tuple[bytes, bytes]] = []
-        self.awaited = 0
-        """Answers that are still to come."""
-        self.on_backlog: Callable[[int], None] = lambda change: None
-        self.on_lost: Callable[[], None] = lambda: None
-        """The client has gone before the end."""
+        self.awaited = awaited
+        """The number of answers that are still to come."""
+        self._status = 200
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._on_backlog = on_backlog
+        self._on_lost = on_lost
         self._exchange = exchange
-        self._patience = patience
+        self._timeout = timeout
         self._is_batch = batch
         self._lines: deque[bytes] = deque()
         self._has_events = self._is_finished = self._is_lost = False
@@ -40,8 +54,12 @@ class Stream:
     def is_open(self) -> bool:
         return not (self._is_finished or self._is_lost)
 
-    def answer(self, response: Message | None) -> None:
-        """None for a request that was cancelled."""
+    def set_headers(self, *headers: tuple[bytes, bytes]) -> None:
+        self._headers = list(headers)
+
+    def answer(self, response: Message | None, status: int = 200) -> None:
+        """Adds one of the awaited answers. None stands for a request that was cancelled."""
+        self._status = status
         if response is not None:
             self._put(response.line)
         self.awaited -= 1
@@ -49,6 +67,7 @@ class Stream:
             self.finish()
 
     def emit(self, message: Message) -> None:
+        """Adds a notification or a request, which is dropped if the client accepts no events."""
         if self.takes_events:
             self._has_events = True
             self._put(message.line)
@@ -66,10 +85,8 @@ class Stream:
             self.begin_events()
 
     async def run(self) -> None:
-        """Returns when the response is complete or its client has gone."""
-        self._exchange.peer.on_lost = self._lose
-        if self._exchange.peer.is_lost:
-            self._lose()
+        """Writes the response, and returns when it is complete or its client has gone."""
+        self._exchange.peer.call_when_lost(self._lose)
         try:
             while self.is_open and not self._has_events:
                 await self._wait()
@@ -81,23 +98,24 @@ class Stream:
                 await self._write_json()
         finally:
             self._is_finished = True
-            self.on_backlog(-sum(map(len, self._lines)))
+            self._on_backlog(-sum(map(len, self._lines)))
             self._lines.clear()
 
     def _put(self, line: bytes) -> None:
         if self.is_open:
             self._lines.append(line)
-            self.on_backlog(len(line))
+            self._on_backlog(len(line))
             self._wake()
 
     def _lose(self) -> None:
         was_open, self._is_lost = self.is_open, True
         self._wake()
         if was_open:
-            self.on_lost()
+            self._on_lost(self)
 
     def _wait(self) -> asyncio.Future[None]:
-        self._exchange.peer.deadline = None
+        """Returns a future for the next change. The client has no deadline meanwhile."""
+        self._exchange.peer.set_timeout(None)
         self._waker = asyncio.get_running_loop().create_future()
         return self._waker
 
@@ -110,7 +128,7 @@ class Stream:
             await self._exchange.answer_empty(202)
             return
         body = b"[%s]" % b",".join(self._lines) if self._is_batch else self._lines[0]
-        await self._start(self.status, JSON, (b"content-length", b"%d" % len(body)))
+        await self._start(self._status, JSON, (b"content-length", b"%d" % len(body)))
         await self._write(body, more=False)
 
     async def _write_events(self) -> None:
@@ -134,10 +152,10 @@ class Stream:
         try:
             await self._write(b"".join(events), more=True)
         finally:
-            self.on_backlog(-size)
+            self._on_backlog(-size)
 
     async def _start(self, status: int, media: bytes, header: tuple[bytes, bytes]) -> None:
-        headers = [(b"content-type", media), header, *self.headers]
+        headers = [(b"content-type", media), header, *self._headers]
         self._expect_progress()
         await self._exchange.send(
             {"type": "http.response.start", "status": status, "headers": headers}
@@ -157,5 +175,5 @@ class Stream:
 
     def _expect_progress(self) -> None:
         self._written_at = time.monotonic()
-        if self._patience is not None:
-            self._exchange.peer.deadline = self._written_at + self._patience
+        if self._timeout is not None:
+            self._exchange.peer.set_timeout(self._timeout)

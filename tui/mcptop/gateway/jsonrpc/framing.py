@@ -1,16 +1,16 @@
-"""Cutting a byte stream into lines, in bounded memory. No I/O."""
+"""Cuts a byte stream into lines, in bounded memory. No I/O."""
 
 from enum import IntEnum
 from io import BytesIO
 
 from msgspec import Raw, Struct
 
+from mcptop.gateway.jsonrpc.lenient_json import EDGE, LARGE, LEADING, TRAILING, is_json
 from mcptop.gateway.jsonrpc.message import NULL, Members, decode, key_of, members
-from mcptop.gateway.jsonrpc.splitting import EDGE, LARGE, LEADING, TRAILING, is_json
 
 
 class Oversized(Struct, frozen=True):
-    """A line past the limit. Only its two ends were kept: SDKs put the id first or last."""
+    """The two ends of a line that was longer than the limit. SDKs put the id first or last."""
 
     size: int
     head: bytes
@@ -36,20 +36,23 @@ class Oversized(Struct, frozen=True):
 
     @property
     def is_call(self) -> bool:
-        """It is a request or a notification."""
+        """True if the line is a request or a notification."""
         return not {"method", "params"}.isdisjoint(self._envelope())
 
 
 class Cut(IntEnum):
-    """What the rest of a half-read line is good for, once its start has been lost."""
+    """Says what the rest of a half-read line is good for, should its start be lost."""
 
     NONE = 0
+    """No line is half read."""
     USELESS = 1
+    """The rest holds nothing that is needed."""
     MAY_HOLD_ID = 2
+    """The line is a request whose id has not come yet."""
 
 
 class HalfLine(Struct, frozen=True):
-    """All that a framer holds. A later release reads this, as part of a handover."""
+    """A framer's unfinished line. A later release reads these fields in a handover."""
 
     size: int = 0
     kept: bytes = b""
@@ -57,7 +60,7 @@ class HalfLine(Struct, frozen=True):
 
 
 def id_of_invalid(line: bytes) -> Raw | None:
-    """For a line that is no message: the id to refuse it with, or None if it is not even JSON."""
+    """Returns the id with which to refuse a line that is no message, or None if it is not JSON."""
     if len(line) <= LARGE:
         return None if decode(line) is None else members(line).get("id", NULL)
     if not is_json(line):
@@ -66,15 +69,15 @@ def id_of_invalid(line: bytes) -> Raw | None:
 
 
 class Framer:
-    """Lines keep their ends, so passing one on changes no byte."""
+    """Collects chunks into lines. A line keeps its newline, so passing it on changes no byte."""
 
     def __init__(self) -> None:
-        # It gives its bytes up without a copy, which a bytearray cannot.
+        # A BytesIO gives its bytes up without a copy, which a bytearray cannot do.
         self._parts = BytesIO()
         self.size = 0
-        """Of the unfinished line so far."""
+        """The length of the unfinished line so far, including any bytes that were skipped."""
         self._head: bytes | None = None
-        """Set while an oversized line is being skipped."""
+        """The start of an oversized line, while the rest of that line is being skipped."""
 
     @property
     def buffered(self) -> int:
@@ -82,7 +85,7 @@ class Framer:
 
     @property
     def head(self) -> bytes:
-        """Of the unfinished line."""
+        """The first bytes of the unfinished line."""
         if self._head is not None:
             return self._head
         with self._parts.getbuffer() as view:
@@ -96,15 +99,16 @@ class Framer:
         self._parts.write(line.kept)
 
     def feed(self, data: bytes, limit: int | None) -> list[bytes | Oversized]:
-        size = len(data)
+        """Returns the lines that `data` completes, with an `Oversized` for each past `limit`."""
         if b"\n" not in data:
             self._add(data, limit)
             return []
         lines = BytesIO(data).readlines()
         unfinished = lines.pop() if lines and not data.endswith(b"\n") else b""
         frames: list[bytes | Oversized] = list(lines)
-        # Unless the read is longer than the limit, only its first line can need a closer look.
-        for index, line in enumerate(lines if size > (limit or size) else lines[:1]):
+        # Unless the read is longer than the limit, only its first line can be too long.
+        suspects = lines if limit and len(data) > limit else lines[:1]
+        for index, line in enumerate(suspects):
             if self.size or (limit is not None and len(line) > limit):
                 self._add(line, limit)
                 frames[index] = self._take()
@@ -113,7 +117,7 @@ class Framer:
         return frames
 
     def finish(self) -> list[bytes | Oversized]:
-        """At EOF: the last line, if it had no end."""
+        """Returns the last line at EOF, if that line had no newline."""
         return self.feed(b"\n", None) if self.size else []
 
     def _add(self, data: bytes, limit: int | None) -> None:

@@ -1,7 +1,7 @@
-"""Matching ids as loosely as hosts do, and renaming the rare request whose id is taken. No I/O.
+"""Matches ids as loosely as hosts do. No I/O.
 
-The SDKs take `"1"` for the answer to `1`, and so must mcptop, or it would wait for an answer that
-the host has long had. The message keeps its bytes: only its `key` is set right.
+The SDKs take an answer with the id `"1"` for the answer to request `1`. mcptop must do the same, or
+it would wait for an answer that the host has long had.
 """
 
 from collections.abc import Container, Hashable
@@ -10,7 +10,7 @@ MAX_NUMERAL = 40
 
 
 def other_spelling(key: Hashable) -> Hashable:
-    """A numeral's number, and a number's numeral. Anything else is itself."""
+    """Returns the number for a numeral, the numeral for a number, and any other key unchanged."""
     if type(key) is int or (type(key) is float and key.is_integer()):
         return str(int(key))
     if type(key) is str and len(key) <= MAX_NUMERAL:
@@ -23,7 +23,7 @@ def other_spelling(key: Hashable) -> Hashable:
 
 
 def among(key: Hashable, known: Container[Hashable]) -> Hashable:
-    """As `known` spells it. Itself if it is not there at all."""
+    """Returns `key` as `known` spells it, or unchanged if `known` has neither spelling."""
     if key not in known and (other := other_spelling(key)) in known:
         return other
     return key

@@ -1,6 +1,10 @@
-"""Renames the rare request whose id is already in use. No I/O."""
+"""Gives another id, an *alias*, to the rare request whose own id is in use. No I/O.
 
-from collections.abc import Callable, Container, Hashable
+The id may be that of one of mcptop's own requests, or of another open request of the same client.
+Every other request reaches a private server unchanged.
+"""
+
+from collections.abc import Container, Hashable
 
 from msgspec.structs import replace
 
@@ -9,44 +13,48 @@ from mcptop.gateway.jsonrpc import renumbering
 from mcptop.gateway.jsonrpc.ids import among
 from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session.client_state import ClientState, JsonObject
+from mcptop.gateway.session.own_requests import OwnRequests
 from mcptop.gateway.session.requests import MAX_OPEN
 
 
 class Aliases:
-    """Stands between a session and its client once a request has had to be renamed."""
-
-    def __init__(self, free: Callable[[Hashable], None]) -> None:
-        self._free = free
+    def __init__(self, own: OwnRequests) -> None:
+        self._own = own
         self._requests: dict[Hashable, Message] = {}
-        """By alias, until it is answered. A cancelled one stays, since it may yet be."""
+        """Each renamed request by its alias. A cancelled request stays, as it may yet be answered.
+        """
 
-    def rename(self, request: Message, alias: int) -> Message:
+    def rename(self, request: Message) -> Message:
+        """Returns the request as the server is to see it."""
+        alias = self._own.take_id()
         if len(self._requests) > MAX_OPEN:
             self._forget(next(iter(self._requests)))
-        # Without its payload, which may be large.
+        # The payload may be large, and is not needed to restore the id.
         self._requests[alias] = rpc.request(request.id.copy(), request.method)
         return request.with_id(alias)
 
     def alias_of(self, key: Hashable, open: Container[Hashable]) -> Hashable:
-        """None unless a renamed request with this id is open."""
+        """Returns the alias in `open` of the request that the client knows as `key`, or None."""
         aliases = (alias for alias, request in self._requests.items() if request.key == key)
         return next((alias for alias in aliases if alias in open), None)
 
     def restore(self, message: Message) -> Message:
+        """Returns a server's message as the client is to see it."""
         if not self._requests:
             return message
         if message.kind is Kind.RESPONSE:
             if request := self._forget(among(message.key, self._requests)):
                 message = renumbering.restored_answer(message, request)
-        elif message.kind is Kind.NOTIFICATION and message.method != renumbering.PROGRESS:
+        elif message.kind is Kind.NOTIFICATION and message.method != rpc.PROGRESS:
             alias = among(rpc.key_of(renumbering.number_in(message)), self._requests)
             if request := self._requests.get(alias):
                 message = renumbering.restored_notification(message, request) or message
         return message
 
-    def restore_state(self, script: ClientState) -> ClientState:
-        listens = tuple(map(self._as_the_client_sent, script.listens))
-        return replace(script, listens=listens) if self._requests else script
+    def restore_state(self, state: ClientState) -> ClientState:
+        """Returns the state with the client's own id in each listen."""
+        listens = tuple(map(self._as_the_client_sent, state.listens))
+        return replace(state, listens=listens) if self._requests else state
 
     def _as_the_client_sent(self, listen: JsonObject) -> JsonObject:
         request = self._requests.get(rpc.key_of(rpc.encode(listen.get("id"))))
@@ -54,5 +62,5 @@ class Aliases:
 
     def _forget(self, alias: Hashable) -> Message | None:
         if request := self._requests.pop(alias, None):
-            self._free(alias)
+            self._own.free(alias)
         return request

@@ -1,4 +1,4 @@
-"""One server's traffic in figures. Of a call it keeps names and times, never a payload."""
+"""Counts and times a server's calls. Only names and times are recorded, never a payload."""
 
 import math
 from bisect import bisect_left
@@ -17,8 +17,7 @@ MAX_NAME = 200
 RATE_WINDOW = 60
 LATENCY_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
 MAX_TALLIES = MAX_TOKENS = 1024
-KEPT_DURATIONS = 31
-PROGRESS = "notifications/progress"
+MAX_DURATIONS = 31
 HOUSEKEEPING = frozenset((rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN))
 FAILURES = (Outcome.ERROR, Outcome.FAILED, Outcome.CANCELLED)
 """A host cancels a call when its own time limit is up, so a cancelled call has failed its user."""
@@ -26,12 +25,12 @@ ANSWERED = (Outcome.OK, Outcome.ERROR)
 
 
 def is_call(method: str) -> bool:
-    """A request that uses the server, as handshakes, lists and pings do not."""
+    """True if the request uses the server, which handshakes, lists and pings do not."""
     return method not in HOUSEKEEPING and not method.endswith("/list")
 
 
 class CallRecord(Struct, frozen=True, gc=False):
-    """Its names are as a client sent them: make them safe before showing them."""
+    """One request. Its names are as the client sent them, and must be made safe to be shown."""
 
     began: float
     duration: float
@@ -52,31 +51,33 @@ def record_of(
 
 
 class Tally:
-    """One tool's calls since they were last collected."""
+    """The figures of one tool's calls since the history last collected them."""
 
     __slots__ = ("calls", "durations", "errors", "last_ended")
 
     def __init__(self) -> None:
         self.calls = self.errors = 0
         self.last_ended = 0.0
-        self.durations: deque[float] = deque(maxlen=KEPT_DURATIONS)
+        self.durations: deque[float] = deque(maxlen=MAX_DURATIONS)
 
 
 class Report(NamedTuple):
+    """The time and the figures of a progress notification."""
+
     time: float = 0.0
     progress: float | None = None
     total: float | None = None
 
 
 class Progress:
-    """What a server last reported on each of its calls."""
+    """The latest progress that a server has reported for each progress token."""
 
     def __init__(self) -> None:
         self._heard: dict[Hashable, Report] = {}
 
-    def note(self, notification: Message, now: float) -> None:
+    def record(self, notification: Message, now: float) -> None:
         params = notification.params
-        token = rpc.key_of(params.get("progressToken"))
+        token = rpc.key_of(params.get(rpc.PROGRESS_TOKEN))
         self._heard.pop(token, None)
         self._heard[token] = Report(
             now, _number(params.get("progress")), _number(params.get("total"))
@@ -85,10 +86,12 @@ class Progress:
             del self._heard[next(iter(self._heard))]
 
     def of(self, request: Message) -> Report:
-        token = rpc.key_of(request.meta.get("progressToken")) if self._heard else None
+        """Returns the latest report on a request, or an empty report."""
+        token = rpc.key_of(request.meta.get(rpc.PROGRESS_TOKEN)) if self._heard else None
         return Report() if token is None else self._heard.get(token, Report())
 
     def last_of(self, request: Message) -> float:
+        """Returns when the server last reported on a request, or 0."""
         return self.of(request).time
 
 
@@ -101,25 +104,26 @@ def _number(raw: Raw | None) -> float | None:
 
 
 class CallLog:
-    """`recent` has every request. All its figures are of calls alone."""
+    """One server's traffic. `recent` has every kind of request, and the figures only calls."""
 
     def __init__(self) -> None:
         self.recent: deque[CallRecord] = deque(maxlen=RECENT)
         self.outcomes: Counter[Outcome] = Counter()
         self.latencies = [0] * (len(LATENCY_BOUNDS) + 1)
-        """How many calls fell under each bound and over the one before; the last is the rest."""
+        """The number of calls up to each of `LATENCY_BOUNDS` in turn, and last the slower calls."""
         self.total_seconds = 0.0
         self.tallies: dict[str | None, Tally] = {}
-        """By tool. Whoever collects them empties it."""
+        """The tally of each tool. The history empties this dict as it collects them."""
         self._per_second: deque[list[int]] = deque(maxlen=RATE_WINDOW)
 
     def add(self, entry: CallRecord, *, was_sent: bool = True) -> None:
-        """A call that never reached the server says nothing about its tool."""
+        """Logs a request. A call that never reached the server is not counted against its tool."""
         self.recent.append(entry)
         if entry.tool is None and not is_call(entry.method):
             return
         tool = entry.tool if was_sent else None
-        if (tally := self.tallies.get(tool)) is None:
+        tally = self.tallies.get(tool)
+        if tally is None:
             tool = tool if len(self.tallies) < MAX_TALLIES else None
             tally = self.tallies.setdefault(tool, Tally())
         duration, outcome = entry.duration, entry.outcome
@@ -139,7 +143,7 @@ class CallLog:
             self._per_second.append([second, 1])
 
     def traffic(self, now: float, in_flight: int) -> Traffic:
-        """The percentiles are of the latest answered calls."""
+        """Returns the figures for `status`. The percentiles are of the latest answered calls."""
         durations = sorted(
             entry.duration
             for entry in self.recent

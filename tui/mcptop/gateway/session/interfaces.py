@@ -1,4 +1,4 @@
-"""What the gateway needs of the fronts on one side and of the supervisor on the other."""
+"""What a session needs of the transports on one side, and of the supervisor on the other."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -11,11 +11,11 @@ from mcptop.lifecycle.policy import Policy
 
 
 class UnknownServer(Exception):
-    """The message names the servers that there are."""
+    """A client named a server that does not exist. The message lists the servers that do."""
 
 
 class Client(Protocol):
-    """A front's end of one connection."""
+    """The transport's end of one client's connection, over stdio or HTTP."""
 
     @property
     def host(self) -> str: ...
@@ -25,49 +25,50 @@ class Client(Protocol):
 
     @property
     def opened(self) -> float:
-        """In Unix seconds. It tells a host's newest connection from its older ones."""
+        """When the client connected, in Unix seconds. This orders a host's connections."""
 
     @property
     def backlog(self) -> int:
-        """Bytes that were delivered and that the client has not read yet."""
+        """The number of bytes that were delivered and that the client has not read yet."""
 
     def deliver(self, message: Message) -> None: ...
 
     def hang_up(self) -> None:
-        """The supervisor has ended the connection, and has answered what was open on it."""
+        """Closes the connection. The supervisor has already answered what was open on it."""
 
 
 class Connection(Protocol):
-    """The supervisor's end of one connection."""
+    """The supervisor's end of one client's connection."""
 
     @property
     def policy(self) -> Policy: ...
 
     @property
     def congested(self) -> bool:
-        """The server is behind: send no more until this clears."""
+        """True if the server is behind with reading, so that the client must wait."""
 
     @property
     def unanswered(self) -> bool:
-        """A request, other than a subscription, awaits its answer."""
+        """True if a request other than a listen awaits its answer."""
 
     def send(self, message: Message) -> None:
-        """The answer to a request may be delivered before this returns."""
+        """Passes on a client's message. An answer may be delivered before this returns."""
 
     def close(self, reason: str) -> None: ...
 
 
 class StateHolder(Protocol):
-    """The holder of one client's script: a private session, or a member of a switchboard."""
+    """The holder of one client's state: a private session, or a member of a switchboard."""
 
-    client_state: ClientState
+    @property
+    def client_state(self) -> ClientState: ...
 
-    def learn(self, script: ClientState) -> None:
-        """Replaces the script, and stores it."""
+    def learn(self, state: ClientState) -> None:
+        """Replaces the state, and stores the new one."""
 
 
 class Upstream(Protocol):
-    """The instance that a session belongs to. Its listeners must not raise."""
+    """The instance that a session belongs to. The methods named `on_*` must not raise."""
 
     @property
     def is_stateless(self) -> bool:
@@ -78,12 +79,13 @@ class Upstream(Protocol):
     def call_later(self, seconds: float, callback: Callable[[], None]) -> None: ...
 
     def describe(self, predicate: str) -> str:
-        """Returns the sentence that says this of the server, for an error."""
+        """Returns an error's text: the server's name, followed by `predicate`."""
 
     def send(self, line: bytes) -> bool:
-        """Writes to the generation. False if no byte of the line can have arrived."""
+        """Writes to the generation. Returns False if no byte of the line can have arrived."""
 
-    def demand_changed(self) -> None: ...
+    def demand_changed(self) -> None:
+        """Is called when a request is held or has ended, so a start or a stop may be due."""
 
     def handshake_succeeded(self) -> None: ...
 
@@ -92,16 +94,16 @@ class Upstream(Protocol):
     def warn(self, message: str) -> None: ...
 
     def about_to_be_used(self) -> None:
-        """The generation is getting its first request that does more than list."""
+        """Is called before the generation gets its first request that does more than list."""
 
     def on_request(self, request: Message) -> None:
-        """A client's request is being sent to the generation."""
+        """Is called before a client's request is sent to the generation."""
 
     def on_outcome(self, request: Message, outcome: Outcome) -> None:
-        """A request that was sent has ended."""
+        """Is called when a request that was sent has ended."""
 
     def on_opening_answer(self, asker: ClientState, question: str, answer: Message) -> None:
-        """The generation has answered a part of an opening other than a list."""
+        """Is called with the answer to each part of an opening other than a list."""
 
     def on_list(self, asker: ClientState, listing: WholeList) -> None: ...
 
@@ -109,7 +111,7 @@ class Upstream(Protocol):
 
 
 class NoUpstream:
-    """What a closed session has in place of its instance."""
+    """Takes the place of the instance once a session or a generation is over, and does nothing."""
 
     is_stateless = False
 

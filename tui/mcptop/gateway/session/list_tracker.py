@@ -1,8 +1,11 @@
-"""Follows the lists of one generation, and asks for those that nobody else has. No I/O.
+"""Follows the lists of one generation, and fetches those that no client fetches. No I/O.
 
 The tracker sees each page that a client is given. It fetches a whole list itself when a client
 stops after the first page, when the server says that a list has changed, and when a new generation
 has to be compared with the one that its clients knew. Each whole list goes to `on_list`.
+
+A server may give each client another list. So a list is fetched for an *asker*: a state that has
+only the handshake, or only the `_meta`, of the client that asked.
 """
 
 import json
@@ -13,7 +16,6 @@ from msgspec import Raw, Struct
 
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
-from mcptop.gateway.own_requests import OnAnswer, OwnRequests
 from mcptop.gateway.session import signatures
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.lists import (
@@ -23,12 +25,13 @@ from mcptop.gateway.session.lists import (
     next_cursor,
     notice_of_change,
 )
+from mcptop.gateway.session.own_requests import OnAnswer, OwnRequests
 
 MAX_PAGES = 100
 MAX_FETCHED = 4 * 2**20
 
 OnList = Callable[[ClientState, WholeList, bool], None]
-"""Gets who asked, the list, and whether the clients are to hear if it differs from theirs."""
+"""Takes the asker, the list, and whether clients are to hear if the list differs from theirs."""
 
 
 class Tool(Struct, frozen=True):
@@ -37,13 +40,15 @@ class Tool(Struct, frozen=True):
 
 
 class _Fetch(Struct):
+    """One list that is being fetched page by page."""
+
     method: str
     asker: ClientState
     is_fresh: bool
     announces: bool
     pages: list[Message] = []
     is_outdated: bool = False
-    """The server has said meanwhile that the list has changed."""
+    """True if the server has said meanwhile that the list has changed."""
 
 
 class ListTracker:
@@ -53,19 +58,27 @@ class ListTracker:
         self.has_all_tools = False
         """True once the list of tools has ended or failed, so that waiting would add nothing."""
         self.is_fresh = True
-        """False once a call has reached the generation, and may have changed its lists."""
+        """True until a call reaches the generation, since a call may change the lists."""
         self._ask: Callable[[str, object, OnAnswer], None] = own.ask
         self._on_list = on_list
         self._fetches: dict[tuple[str, str], _Fetch] = {}
 
     def close(self) -> None:
-        """The generation has gone. Letting go of the session frees it without the collector."""
+        """Lets go of the session once the generation has gone, so that no cycle remains."""
         self.tools, self._fetches = {}, {}
         self._ask = lambda method, params, on_answer: None
         self._on_list = lambda asker, listing, announces: None
 
-    def note_page(self, asker: ClientState | None, request: Message, page: Message) -> None:
-        """Takes the answer to a client's request. `asker` is None if that cannot be repeated."""
+    def mark_used(self) -> None:
+        self.is_fresh = False
+
+    def give_up_tools(self) -> None:
+        self.has_all_tools = True
+
+    def record_page(self, asker: ClientState | None, request: Message, page: Message) -> None:
+        """Takes a page that a client asked for. `asker` is None if mcptop cannot repeat the
+        request.
+        """
         method, is_first = request.method, "cursor" not in request.params
         if asker is not None and is_first and next_cursor(page) is None:
             self._finish(_Fetch(method, asker, self.is_fresh, False, [page]))
@@ -76,20 +89,21 @@ class ListTracker:
             # Many clients never ask for a second page.
             self.fetch(method, asker, announces=False)
 
-    def compare(self, script: ClientState) -> None:
+    def compare(self, state: ClientState) -> None:
         """Asks a new generation for each list that the clients have had."""
-        for method, meta, _ in script.lists:
-            self.fetch(method, _asker(script, meta), announces=True)
+        for method, meta, _ in state.lists:
+            self.fetch(method, _asker(state, meta), announces=True)
 
-    def note_change(self, script: ClientState, notice: Message) -> bool:
-        """Fetches the lists that a `list_changed` is about. True if the clients are to hear of it.
+    def refresh(self, state: ClientState, notice: Message) -> bool:
+        """Fetches the lists that a `list_changed` is about. True if clients are to get the notice.
 
-        Many servers send one as they start. A comparison that is under way answers for that one.
+        Many servers send this notice as they start. If a comparison is under way, its result
+        decides whether clients hear of a change.
         """
-        lists = [(m, meta) for m, meta, _ in script.lists if notice.method == notice_of_change(m)]
+        lists = [(m, meta) for m, meta, _ in state.lists if notice.method == notice_of_change(m)]
         is_compared = any(key in self._fetches and self._fetches[key].announces for key in lists)
         for method, meta in lists:
-            self.fetch(method, _asker(script, meta), announces=is_compared)
+            self.fetch(method, _asker(state, meta), announces=is_compared)
         return not is_compared
 
     @property
@@ -97,8 +111,11 @@ class ListTracker:
         return any(method == TOOLS for method, _ in self._fetches)
 
     def fetch(self, method: str, asker: ClientState, *, announces: bool) -> None:
-        """Fetches each list once at a time, so that a flood of notices is no flood of requests."""
-        key = (method, meta_text(asker))
+        """Fetches a list, or fetches it again afterwards if a fetch is under way.
+
+        So a flood of notices causes no flood of requests.
+        """
+        key = (method, asker.meta_text)
         if key in self._fetches:
             self._fetches[key].is_outdated = True
         else:
@@ -112,12 +129,11 @@ class ListTracker:
 
     def _on_page(self, fetch: _Fetch, page: Message) -> None:
         fetch.pages.append(page)
-        has_room = len(fetch.pages) < MAX_PAGES
-        has_room &= sum(len(each.line) for each in fetch.pages) <= MAX_FETCHED
-        if (cursor := next_cursor(page)) is not None and has_room:
+        cursor, size = next_cursor(page), sum(len(each.line) for each in fetch.pages)
+        if cursor is not None and len(fetch.pages) < MAX_PAGES and size <= MAX_FETCHED:
             self._ask_page(fetch, cursor)
             return
-        del self._fetches[fetch.method, meta_text(fetch.asker)]
+        del self._fetches[fetch.method, fetch.asker.meta_text]
         if fetch.is_outdated:
             self.fetch(fetch.method, fetch.asker, announces=fetch.announces)
         self._finish(fetch)
@@ -133,13 +149,8 @@ class ListTracker:
         self._on_list(fetch.asker, listing, fetch.announces)
 
 
-def meta_text(asker: ClientState) -> str:
-    """Returns the asker as `ClientState.lists` holds it."""
-    return json.dumps(asker.meta) if asker.meta else ""
-
-
-def _asker(script: ClientState, meta: str) -> ClientState:
-    return ClientState(meta=json.loads(meta)) if meta else ClientState(initialize=script.initialize)
+def _asker(state: ClientState, meta: str) -> ClientState:
+    return ClientState(meta=json.loads(meta)) if meta else ClientState(initialize=state.initialize)
 
 
 def _tools_in(pages: list[Message]) -> dict[str, Tool]:

@@ -1,7 +1,7 @@
-"""The lists that a server offers, and how their pages are read. No I/O."""
+"""Describes the lists that a server offers, and reads their pages. No I/O."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -9,23 +9,38 @@ from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.gateway.jsonrpc.message import Message
 
+
+class ListKind(NamedTuple):
+    member: str
+    """The member of a page's result that holds the items."""
+    subject: str
+    """The word for the list in the notification that it has changed."""
+
+    @property
+    def filter(self) -> str:
+        """The flag with which a listen asks for that notification."""
+        return f"{self.subject}ListChanged"
+
+
 TOOLS, RESOURCES = "tools/list", "resources/list"
 LISTS = {
-    TOOLS: ("tools", "tools"),
-    "prompts/list": ("prompts", "prompts"),
-    RESOURCES: ("resources", "resources"),
-    "resources/templates/list": ("resourceTemplates", "resources"),
+    TOOLS: ListKind("tools", "tools"),
+    "prompts/list": ListKind("prompts", "prompts"),
+    RESOURCES: ListKind("resources", "resources"),
+    "resources/templates/list": ListKind("resourceTemplates", "resources"),
 }
-"""Each method with the member that holds its items, and the word in the notice of its change."""
 MAX_COMPARED = 2**20
-"""Bytes. A longer list counts as one that could not be read."""
+"""A list of more bytes than this counts as a list that could not be read."""
 UNREAD, REFUSED = "failed", "refused"
+"""These stand in place of a digest for a list that could not be read, or is not offered."""
 
 
 class WholeList(Struct, frozen=True):
+    """All pages of one list, as one generation gave them."""
+
     method: str
     pages: Sequence[Message]
-    """Empty if the list failed or has too many pages. "No such method" is its only page."""
+    """The pages, or none if the list failed or has too many. "No such method" is one page."""
     is_fresh: bool
     """True if no call had reached the generation when the list was asked for."""
 
@@ -46,15 +61,16 @@ def next_cursor(page: Message) -> str | None:
 
 
 def is_unoffered(answer: Message) -> bool:
-    """True for "no such method", which unlike any other error says the same at every start."""
+    """True if the answer is "no such method", which unlike other errors comes at every start."""
     return rpc.error_code(answer) == rpc.METHOD_NOT_FOUND
 
 
 def items_of(method: str, pages: Sequence[Message]) -> list[Any]:
-    lists = (rpc.decode(page.result.get(LISTS[method][0])) for page in pages)
+    """Returns the decoded items of all the pages."""
+    lists = (rpc.decode(page.result.get(LISTS[method].member)) for page in pages)
     return [item for items in lists if isinstance(items, list) for item in items]
 
 
 def notice_of_change(method: str) -> str:
     """Returns the method of the notification which says that this list has changed."""
-    return f"notifications/{LISTS[method][1]}/list_changed"
+    return f"notifications/{LISTS[method].subject}/list_changed"

@@ -1,16 +1,15 @@
-"""A server's MCP log message, as lines for its log."""
+"""Turns a server's MCP log message into lines for the server's log."""
 
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
 
-LOG_MESSAGE = "notifications/message"
 LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 MAX_DECODED = 65536
-"""Bytes of its data. Of more, the start is kept as it came."""
+"""Data of more bytes than this is not decoded, and only its start is logged."""
 
 
 def lines_of(message: Message) -> tuple[str, list[bytes]]:
-    """Its level, and its lines, the first of which names that and its logger."""
+    """Returns the message's level and its lines. The first line names the level and the logger."""
     params = message.params
     level, logger = rpc.text_of(params.get("level")), rpc.text_of(params.get("logger"))
     raw = params.get("data")

@@ -1,7 +1,8 @@
-"""Recognises a client's opening: the handshake, the log level, a listen for changes, and the lists.
+"""Recognises the requests with which a client opens a server. No I/O.
 
-A *question* is one of these requests without its id. A *caller* is all that a server can know of
-its client when it answers one. No I/O.
+An *opening* is the greeting (`initialize` or `server/discover`), the log level, a listen for
+changes of lists, and the lists. A *question* is a text that is equal for two such requests if they
+differ only in their ids.
 """
 
 from typing import Any
@@ -11,57 +12,60 @@ from msgspec import Struct
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.gateway.jsonrpc.message import Message
-from mcptop.gateway.session.client_state import (
-    CAPABILITIES,
-    CLIENT_INFO,
-    ClientState,
-    JsonObject,
-    essential_meta,
-)
+from mcptop.gateway.session.client_state import ClientState, decoded_params, essential_meta
 from mcptop.gateway.session.lists import LISTS
 
 GREETINGS = (rpc.INITIALIZE, rpc.DISCOVER)
-LIST_FILTERS = {f"{word}ListChanged" for _, word in LISTS.values()}
+LIST_FILTERS = {kind.filter for kind in LISTS.values()}
 MAX_QUESTION = 65536
 
 
 class ClientIdentity(Struct, frozen=True):
+    """All that a server can know of a client when it answers the client's opening."""
+
     revision: str
     name: str
-    """A digest, as is `capabilities`."""
+    """A digest of the client's name."""
     capabilities: str
+    """A digest of the client's capabilities."""
 
 
-def identity_of(script: ClientState) -> ClientIdentity | None:
-    """Returns None while the script's era is open."""
-    if (params := script.initialize) is not None:
-        return _caller(
+def identity_of(state: ClientState) -> ClientIdentity | None:
+    """Returns the client's identity, or None if the client has not been answered yet."""
+    if (params := state.initialize) is not None:
+        return _identity(
             params.get("protocolVersion"), params.get("clientInfo"), params.get("capabilities")
         )
-    if (meta := script.meta) is not None:
-        return _caller(meta.get(rpc.META_REVISION), meta.get(CLIENT_INFO), meta.get(CAPABILITIES))
+    if (meta := state.meta) is not None:
+        return _identity(
+            meta.get(rpc.META_REVISION),
+            meta.get(rpc.META_CLIENT_INFO),
+            meta.get(rpc.META_CAPABILITIES),
+        )
     return None
 
 
-def _caller(revision: Any, info: Any, capabilities: Any) -> ClientIdentity:
+def _identity(revision: Any, info: Any, capabilities: Any) -> ClientIdentity:
     name = info.get("name") if isinstance(info, dict) else None
     return ClientIdentity(str(revision)[:64], digest(name), digest(capabilities))
 
 
-def state_at(request: Message, script: ClientState) -> ClientState | None:
-    """Returns what a server knows of its client at this request, or None if it is out of turn."""
+def state_at(request: Message, state: ClientState) -> ClientState | None:
+    """Returns what the server knows of its client at this request.
+
+    Returns None if the request is too long to store, or does not fit the client's era.
+    """
     if len(request.line) > MAX_QUESTION:
         return None
     if request.method == rpc.INITIALIZE:
-        params = {name: rpc.decode(value) for name, value in request.params.items()}
-        return None if script.is_settled else ClientState(initialize=params)
+        return None if state.is_settled else ClientState(initialize=decoded_params(request))
     if rpc.META_REVISION in request.meta:
-        return None if script.initialize is not None else ClientState(meta=essential_meta(request))
-    return None if script.initialize is None else ClientState(initialize=script.initialize)
+        return None if state.initialize is not None else ClientState(meta=essential_meta(request))
+    return None if state.initialize is None else ClientState(initialize=state.initialize)
 
 
 def question_of(request: Message) -> str | None:
-    """Returns None for a request that is no part of an opening."""
+    """Returns the request's question, or None if the request is no part of an opening."""
     method = request.method
     if method in GREETINGS:
         return method
@@ -75,10 +79,13 @@ def question_of(request: Message) -> str | None:
     return None
 
 
-def listens_for_more_than_lists(listen: JsonObject) -> bool:
-    params = listen.get("params")
-    return not isinstance(params, dict) or not _is_for_lists_only(params.get("notifications"))
+def awaits_events(state: ClientState) -> bool:
+    """True if the client has subscribed to anything but the changes of lists."""
+    params = (listen.get("params") for listen in state.listens)
+    wanted = (each.get("notifications") if isinstance(each, dict) else None for each in params)
+    return bool(state.subscriptions) or not all(map(_is_for_lists_only, wanted))
 
 
 def _is_for_lists_only(wanted: Any) -> bool:
+    """True if a listen's filter asks for nothing but the changes of lists."""
     return isinstance(wanted, dict) and all(n in LIST_FILTERS or not wanted[n] for n in wanted)

@@ -1,4 +1,11 @@
-"""What a server has asked of its client and still waits for. No I/O."""
+"""Tracks what a server has asked of its client and still waits for. No I/O.
+
+A legacy server sends a request. A modern server answers a call with `input_required`, and waits for
+the client to retry the call with the input.
+
+Every generation counts its ids from the start again, and a client must never see an id twice. So
+the first generation's ids pass unchanged, and the ids of later generations get a prefix.
+"""
 
 from collections import deque
 from collections.abc import Hashable
@@ -10,22 +17,22 @@ from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
 
 MAX_OPEN = 4096
-RETRY_PATIENCE = 600.0
-"""How long the Python SDK honours a `requestState`."""
+RETRY_TIMEOUT = 600.0
+"""A retry is awaited for as many seconds as the Python SDK honours a `requestState`."""
 
 
-class Questions:
-    """Legacy servers send requests; modern ones answer `input_required` and await a retry.
-
-    Every generation counts its ids from the start again, and a client must never see one twice.
-    So the first generation's ids pass unchanged, and later ones get a prefix.
-    """
-
-    def __init__(self) -> None:
-        self.prefix: str | None = None
+class ServerRequests:
+    def __init__(self, *, is_resumed: bool) -> None:
+        """`is_resumed` says that the client has known a generation of an earlier supervisor."""
+        self._has_had_generation = is_resumed
+        self._prefix: str | None = None
         self._open: dict[Hashable, tuple[Raw, Raw]] = {}
-        """By the id that the client sees: that id, and the server's own."""
+        """The id that the client sees and the server's own id, by the key of the former."""
         self._retries_due: deque[float] = deque(maxlen=MAX_OPEN)
+
+    def begin(self, generation: int) -> None:
+        self._prefix = f"mcptop-{generation}-" if self._has_had_generation else None
+        self._has_had_generation = True
 
     def any_open(self, now: float) -> bool:
         while self._retries_due and self._retries_due[0] <= now:
@@ -33,43 +40,42 @@ class Questions:
         return bool(self._open or self._retries_due)
 
     def asked(self, request: Message) -> Message:
-        """The server's request, as the client is to see it."""
-        seen = request if self.prefix is None else request.with_id(self._renamed(request.key))
+        """Records a server's request, and returns it as the client is to see it."""
+        seen = request if self._prefix is None else request.with_id(self._renamed(request.key))
         if len(self._open) >= MAX_OPEN:
             del self._open[next(iter(self._open))]
         self._open[seen.key] = (seen.id.copy(), request.id.copy())
         return seen
 
     def withdrawn(self, cancellation: Message) -> Message:
-        key = rpc.key_of(cancellation.params.get("requestId"))
-        if self.prefix is None:
+        """Forgets a request, and returns the server's cancellation as the client is to see it."""
+        key = cancellation.cancelled_key
+        if self._prefix is None:
             self._open.pop(ids.among(key, self._open), None)
         elif self._open.pop(self._renamed(key), None):
             return cancellation.with_param("requestId", self._renamed(key))
         return cancellation
 
     def answered(self, response: Message) -> Message | None:
-        """The client's answer, as the server is to see it. None if its asker has gone."""
+        """Returns the client's answer as the server is to see it, or None if the asker has gone."""
         asked = self._open.pop(ids.among(response.key, self._open), None)
-        if self.prefix is None or response.key is None:
+        if self._prefix is None or response.key is None:
             return response
         return None if asked is None else response.with_id(asked[1])
 
-    def input_required(self, now: float) -> None:
-        self._retries_due.append(now + RETRY_PATIENCE)
+    def expect_retry(self, now: float) -> None:
+        self._retries_due.append(now + RETRY_TIMEOUT)
 
-    def note_retry(self, request: Message) -> None:
+    def record_retry(self, request: Message) -> None:
+        """Stops waiting for one retry, if this request of the client is a retry."""
         if self._retries_due and {"requestState", "inputResponses"} & request.params.keys():
             self._retries_due.popleft()
 
     def abandon(self, reason: str) -> list[Message]:
-        """The generation has gone. Returns the cancellations for the client."""
+        """Forgets the requests of a generation that has gone, and returns their cancellations."""
         abandoned, self._open = self._open, {}
         self._retries_due.clear()
-        return [
-            rpc.notification(rpc.CANCELLED, {"requestId": seen, "reason": reason})
-            for seen, _ in abandoned.values()
-        ]
+        return [rpc.cancellation(seen, reason) for seen, _ in abandoned.values()]
 
     def _renamed(self, key: Hashable) -> str:
-        return f"{self.prefix}{key!r}"
+        return f"{self._prefix}{key!r}"

@@ -1,17 +1,22 @@
-"""One instance's MCP session, which outlives its generations. No I/O.
+"""Relays requests between an instance's clients and its generations, one answer for each. No I/O.
 
-    ABSENT ──open──▶ OPENING ──the greeting is answered──▶ RELAYING ──hold──▶ HOLDING
-       ▲───────────────────────────── lost, from any phase ──────────────────────┘
+A session outlives generations. It is in one of four phases:
+
+    ABSENT ──open──▶ OPENING ──the replay is done──▶ RELAYING ──hold──▶ HOLDING
+       ▲───────────────────────────── lost, from any phase ────────────────┘
 
 - A request is sent only while RELAYING, and is held otherwise.
 - Every request gets one answer: the server's, or an error that names the cause.
-- A request that was written to a server is never written again. Only the script is: the
-  handshake, the log level and the subscriptions.
-- While no era is settled there is nothing to replay, and `open` goes straight to RELAYING.
-- A call is sent only if the generation is what its client expects. `expectations.py` decides.
+- A request that was written to a server is never written again. Only the client's state is: its
+  handshake, log level and subscriptions (`replay.py`). Until a client has shaken hands there is
+  nothing to replay, and `open` goes straight to RELAYING.
+- A call is sent only if the generation is what its client expects (`call_check.py`).
+
+The *upstream* is the instance, which starts and ends generations. The *downstream* is one client,
+or the switchboard that joins many clients to a shared server.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Protocol
@@ -21,31 +26,25 @@ from msgspec.structs import replace
 from mcptop.control.status import Outcome
 from mcptop.gateway.jsonrpc import ids
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.jsonrpc.message import TOOL_CALL, Kind, Message
-from mcptop.gateway.own_requests import OwnRequests
-from mcptop.gateway.session import expectations, opening
+from mcptop.gateway.jsonrpc.message import Kind, Message
+from mcptop.gateway.session import opening
 from mcptop.gateway.session.aliases import Aliases
-from mcptop.gateway.session.calls import PROGRESS, CallLog, CallRecord, Progress, record_of
-from mcptop.gateway.session.client_state import ClientState, essential_meta, own_client_state
-from mcptop.gateway.session.expectations import Refusal, without_state
+from mcptop.gateway.session.call_check import CallCheck
+from mcptop.gateway.session.calls import CallLog, CallRecord, Progress
+from mcptop.gateway.session.client_side import ClientSide
+from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.generation_facts import GenerationFacts
 from mcptop.gateway.session.interfaces import NoUpstream, StateHolder, Upstream
-from mcptop.gateway.session.list_tracker import ListTracker, meta_text
-from mcptop.gateway.session.lists import LISTS, TOOLS, WholeList, notice_of_change
-from mcptop.gateway.session.log_messages import LOG_MESSAGE
+from mcptop.gateway.session.lists import LISTS, WholeList
+from mcptop.gateway.session.own_requests import OwnRequests
+from mcptop.gateway.session.replay import Replay
 from mcptop.gateway.session.requests import OpenRequest, OpenRequests
-from mcptop.gateway.session.server_requests import Questions
-from mcptop.gateway.session.tasks import OpenTasks
+from mcptop.gateway.session.server_requests import ServerRequests
 from mcptop.lifecycle.effects import Obstacle
 
-# opencode gets every prompt as it opens.
-HOUSEKEEPING = (rpc.INITIALIZE, rpc.DISCOVER, rpc.PING, rpc.SET_LEVEL, rpc.LISTEN, "prompts/get")
 SUBSCRIBED = "has a subscription"
-MAX_LISTS = 32
 SENT_TOGETHER = 0.05
-"""Seconds for which a refusal waits, so that calls which were sent together are all refused."""
-LIST_TIMEOUT = 30.0
-"""Seconds for which a call waits for the list of tools that it is to be checked against."""
+"""A refusal waits for this many seconds, so that calls which were sent together are all refused."""
 
 
 class Phase(Enum):
@@ -63,57 +62,75 @@ class Downstream(Protocol):
     def intercept(self, session: "Session", request: Message) -> bool:
         """True if the downstream has taken over a request that the session was about to send."""
 
-    def remember(self, script: ClientState, /) -> None: ...
+    def remember(self, state: ClientState, /) -> None:
+        """Stores the session's client state for the next supervisor."""
 
     def holder_of(self, session: "Session", request: Message) -> StateHolder | None:
-        """Returns who sent the request, or None if no client awaits its answer here."""
+        """Returns the holder of the sender's state, or None if no client awaits the answer here."""
 
     def holders(self, session: "Session") -> Sequence[StateHolder]: ...
 
 
 class Session:
+    """Sends each request to a generation at most once, and gives each request one answer."""
+
     def __init__(
         self,
         upstream: Upstream,
         downstream: Downstream,
         calls: CallLog,
-        script: ClientState,
+        client_state: ClientState,
         *,
         may_change_era: bool = False,
     ) -> None:
-        self.client_state = script
-        self.phase = Phase.ABSENT
-        self.requests = OpenRequests()
-        self.server_requests = Questions()
-        self.own = OwnRequests(upstream, self.requests)
-        self.last_active = upstream.now()
-        self.greetings: dict[str, Message] = {}
-        """The latest answers to `initialize` and `server/discover`."""
         self.may_change_era = may_change_era
-        """If the server refuses `initialize`, try `server/discover`."""
-        self._closed_with: str | None = None
-        """The error for every request, once it will have no further generation."""
+        """True if a refused `initialize` is to be followed by `server/discover`, or the reverse."""
+        self.phase = Phase.ABSENT
+        self.requests = OpenRequests(map(rpc.build, client_state.listens), upstream.now())
+        self.server_requests = ServerRequests(is_resumed=client_state.protocol is not None)
+        self.own = OwnRequests(upstream, self.requests)
         self.progress = Progress()
-        self.tasks = OpenTasks()
-        self.generation = self._new_facts(None, self.last_active)
-        self.generation.lists.close()
+        self.greetings: dict[str, Message] = {}
+        """The latest answers to `initialize` and `server/discover`, by method."""
+        self.generation = GenerationFacts(None, upstream, self.own, self._on_list)
+        """What is known of the latest generation, which may have gone."""
+        self.generation.close()
         self._upstream = upstream
         self._downstream = downstream
-        self._aliases = Aliases(self.own.free)
-        self._calls = calls
-        self._has_spoken = script.protocol is not None
+        self._aliases = Aliases(self.own)
+        self._client = ClientSide(
+            client_state,
+            self.requests,
+            self._aliases,
+            calls,
+            upstream,
+            deliver=partial(downstream.from_server, self),
+            remember=lambda state: downstream.remember(state),
+        )
+        self._check: CallCheck | None = None
+        """The check of calls against the present generation, or None while ABSENT."""
+        self._closed_with: str | None = None
         self._on_next_answer: Callable[[], None] | None = None
-        for listen in map(rpc.build, script.listens):
-            entry = self.requests.sent[listen.key] = OpenRequest(listen, self.last_active)
-            entry.acknowledged = True
+        self._has_replayed_initialized = False
+
+    @property
+    def client_state(self) -> ClientState:
+        """The state of the one client, or mcptop's own state if the server is shared."""
+        return self._client.client_state
+
+    @property
+    def last_active(self) -> float:
+        return self._client.last_active
 
     @property
     def waiting(self) -> bool:
+        """True if a request is held for a generation."""
         return bool(self.requests.held)
 
     @property
     def busy(self) -> bool:
-        return self.requests.any_call_sent
+        """True if the generation owes an answer to anything but a listen or a ping."""
+        return any(entry.is_work for entry in self.requests.sent.values())
 
     @property
     def subscribed(self) -> bool:
@@ -122,215 +139,112 @@ class Session:
     @property
     def awaits_events(self) -> bool:
         """True if a client has subscribed to more than list changes, which a new start reports."""
-        listens = map(opening.listens_for_more_than_lists, self.client_state.listens)
-        return bool(self.client_state.subscriptions) or any(listens)
+        return opening.awaits_events(self.client_state)
 
     @property
     def open_work(self) -> str | None:
-        """What sleep would lose."""
+        """A phrase for what sleep would cut off, or None if nothing is open."""
         now = self._upstream.now()
         if self.waiting or self.busy:
             return "in a call"
         if self.server_requests.any_open(now):
             return "awaits its client's input"
-        if self.tasks.any_open(now):
+        if self.generation.tasks.any_open(now):
             return "has a task open"
         return SUBSCRIBED if self.awaits_events else None
 
     @property
     def was_used(self) -> bool:
-        """True if its latest generation has had a request that does more than list."""
         return self.generation.was_used
 
     @property
     def has_only_been_probed(self) -> bool:
-        """Some legacy servers die of a client's `server/discover`."""
+        """True if the generation has had only `server/discover`. Some legacy servers die of it."""
         return self.generation.first_method == rpc.DISCOVER and not self.generation.is_ready
 
     def in_flight(self) -> list[CallRecord]:
-        now = self._upstream.now()
-        calls = (e for e in self.requests if e.request.method not in (rpc.LISTEN, rpc.PING))
-        return [
-            record_of(e.request, e.began, now, self.generation.number, Outcome.PENDING)
-            for e in calls
-        ]
+        work = (entry for entry in self.requests if entry.is_work)
+        return [self._client.record_of(entry, Outcome.PENDING) for entry in work]
 
     def awaits(self, answer: Message) -> bool:
-        sent = self.requests.sent
-        return ids.among(answer.key, sent) in sent or self.own.awaits(answer)
+        """True if the generation owes an answer with this message's id."""
+        return self.requests.find_sent(answer.key) is not None or self.own.awaits(answer)
 
     def holder_of(self, request: Message) -> StateHolder | None:
         return self._downstream.holder_of(self, request)
 
-    # From the client.
+    def learn(self, state: ClientState) -> None:
+        self._client.learn(state)
+
+    # Messages from the client.
 
     def from_client(self, message: Message) -> None:
         if message.kind is Kind.REQUEST:
-            self._on_client_request(message)
+            self._on_request(message)
         elif message.kind is Kind.RESPONSE:
-            if (
-                answer := self.server_requests.answered(message)
-            ) and self.phase is not Phase.ABSENT:
-                self.last_active = self._upstream.now()
+            answer = self.server_requests.answered(message)
+            if answer and self.phase is not Phase.ABSENT:
+                self.mark_active()
                 self._upstream.send(answer.line)
         elif message.method == rpc.CANCELLED:
-            self._on_client_cancellation(message)
+            self._on_cancellation(message)
         elif message.method == rpc.INITIALIZED:
             self._on_initialized(message)
-        elif self.phase in (Phase.RELAYING, Phase.HOLDING):
+        elif self._is_connected:
             self._upstream.send(message.line)
         else:
             self.requests.hold_notification(message)
 
-    def _on_initialized(self, notification: Message) -> None:
-        handshakes = (entry for entry in self.requests if entry.request.method == rpc.INITIALIZE)
-        if handshake := next(handshakes, None):
-            # The client has not waited for the answer. If its handshake is sent later, so is this.
-            self.requests.followers.append((handshake, notification))
-            if handshake.request.key not in self.requests.sent:
-                return
-        elif self.generation.has_said_initialized or self.phase in (Phase.ABSENT, Phase.OPENING):
-            return
-        self._upstream.send(notification.line)
+    @property
+    def _is_connected(self) -> bool:
+        return self.phase in (Phase.RELAYING, Phase.HOLDING)
 
-    def _on_client_request(self, request: Message) -> None:
-        key, requests = request.key, self.requests
-        if key in requests.sent or key in requests.held or key in self.own.taken:
-            request = self._aliases.rename(request, self.own.take_id())
-        entry = OpenRequest(request, self._upstream.now())
-        if self._closed_with is not None:
-            self._fail(entry, Obstacle.ENDED, self._closed_with)
-        elif self.requests.is_full:
-            self._fail(entry, rpc.OVERLOADED, "too many requests await an answer")
-        elif self.phase is not Phase.RELAYING or requests.held:
-            if not self._answer_liveness_check(request):
-                requests.hold(entry)
-                self._upstream.demand_changed()
-        elif self._awaits_tools(request) or self._refusal_of(request):
-            requests.hold(entry)
-            self._upstream.call_later(SENT_TOGETHER, self._send_held)
+    def _on_initialized(self, notification: Message) -> None:
+        if handshake := self.requests.open_handshake():
+            # The client has not waited for the answer. Whenever its handshake is sent, so is this.
+            self.requests.add_follower(handshake, notification)
+            is_due = handshake.request.key in self.requests.sent
         else:
-            self._send(entry)
+            is_due = self._is_connected and not self._has_replayed_initialized
+        if is_due:
+            self._upstream.send(notification.line)
+
+    def _on_request(self, request: Message) -> None:
+        if self._closed_with is not None:
+            error = rpc.error(request.id, Obstacle.ENDED, self._closed_with)
+            self._downstream.from_server(self, error)
+            return
+        if request.key in self.requests or request.key in self.own.taken:
+            request = self._aliases.rename(request)
+        entry = OpenRequest(request, self._upstream.now())
+        if self.requests.is_full:
+            self._client.fail(entry, rpc.OVERLOADED, "too many requests await an answer")
+        elif self._check is None or self.phase is not Phase.RELAYING or self.waiting:
+            if not self._answer_liveness_check(request):
+                self.requests.hold(entry)
+                self._upstream.demand_changed()
+        elif self._check.passes(request):
+            self._send(entry, self._check)
+        else:
+            self.requests.hold(entry)
+            self._upstream.call_later(SENT_TOGETHER, self._send_held)
 
     def _answer_liveness_check(self, request: Message) -> bool:
-        """Answers a host's health checks, so that they wake nothing. An opening is not one."""
-        greeting, holder = self.greetings.get(rpc.DISCOVER), self.holder_of(request)
-        is_repeated = holder is not None and holder.client_state.is_settled
-        if (
-            request.method == rpc.PING
-            and self.client_state.initialize
-            and self.client_state.protocol
-        ):
-            self._deliver(rpc.result(request.id, {}))
-        elif request.method == rpc.DISCOVER and greeting and self.client_state.meta and is_repeated:
-            self._deliver(greeting.with_id(request.id))
+        """True if the request was a host's health check, and has been answered without a start."""
+        state, greeting = self.client_state, self.greetings.get(rpc.DISCOVER)
+        holder = self.holder_of(request)
+        # A client's first `server/discover` is its opening, which the real server must answer.
+        is_repeated = holder is not None and holder.client_state.instructions is not None
+        if request.method == rpc.PING and state.initialize and state.protocol:
+            self._client.deliver(rpc.result(request.id, {}))
+        elif request.method == rpc.DISCOVER and greeting and state.meta and is_repeated:
+            self._client.deliver(greeting.with_id(request.id))
         else:
             return False
         return True
 
-    def _send(self, entry: OpenRequest) -> None:
-        request = entry.request
-        if self._downstream.intercept(self, request):
-            return
-        if request.method != rpc.PING and request.method != rpc.DISCOVER:
-            self.last_active = max(self.last_active, entry.began)
-        if not self.generation.was_used:
-            self._note_use(request.method)
-        self.server_requests.note_retry(request)
-        if not entry.was_sent:
-            self._upstream.on_request(request)
-        entry.was_sent = True
-        if self._upstream.send(request.line):
-            self.requests.sent[request.key] = entry
-            self._note_call(request)
-        else:
-            # The generation has died, and nobody knows yet.
-            self.phase = Phase.HOLDING
-            self.requests.hold(entry)
-
-    def _note_use(self, method: str) -> None:
-        self.generation.first_method = self.generation.first_method or method
-        if method not in HOUSEKEEPING and not method.endswith("/list"):
-            self.generation.lists.is_fresh = False
-            self._upstream.about_to_be_used()
-
-    def _send_held(self) -> None:
-        if self.phase is not Phase.RELAYING:
-            return
-        if any(self._awaits_tools(entry.request) for entry in list(self.requests.held.values())):
-            return
-        self._refuse_held(self._refusal_of)
-        for entry in self.requests.take_held():
-            if self.phase is Phase.RELAYING:
-                self._send(entry)
-            else:
-                self.requests.hold(entry)
-            if self.requests.followers and self.phase is Phase.RELAYING:
-                for notification in self.requests.take_followers(entry):
-                    self.from_client(notification)
-
-    # What a client expects of its calls.
-
-    def _caller_of(self, request: Message) -> StateHolder | None:
-        """Returns who sent a call that may act on the server's state, or else None."""
-        return self.holder_of(request) if expectations.acts_on_state(request) else None
-
-    def _note_call(self, request: Message) -> None:
-        holder, number = self._caller_of(request), self.generation.number
-        if holder and holder.client_state.called != number and not self._upstream.is_stateless:
-            holder.learn(replace(holder.client_state, called=number, loss=None))
-
-    def _has_lost_state(self, holder: StateHolder) -> bool:
-        has_lost = expectations.has_lost_state(holder.client_state, self.generation)
-        return has_lost and not self._upstream.is_stateless
-
-    def _refusal_of(self, request: Message) -> Refusal | None:
-        if (holder := self._caller_of(request)) is None:
-            return None
-        change = expectations.changed_definition(holder.client_state, request, self.generation)
-        if self._has_lost_state(holder):
-            return expectations.lost_state(holder.client_state.loss, change)
-        return change
-
-    def _awaits_tools(self, request: Message) -> bool:
-        """True if a call has to wait for the list of tools, which is then being fetched."""
-        holder, lists = self._caller_of(request), self.generation.lists
-        if holder is None or not expectations.needs_tools(
-            holder.client_state, request, self.generation
-        ):
-            return False
-        if not lists.is_fetching_tools:
-            asker = ClientState(
-                initialize=self.client_state.initialize, meta=essential_meta(request) or None
-            )
-            lists.fetch(TOOLS, asker, announces=False)
-        if not self.generation.has_list_deadline:
-            self.generation.has_list_deadline = True
-            self._upstream.call_later(
-                LIST_TIMEOUT, partial(self._give_up_list, self.generation.number)
-            )
-        return True
-
-    def _give_up_list(self, generation: int | None) -> None:
-        if generation == self.generation.number:
-            self.generation.lists.has_all_tools = True
-            self._send_held()
-
-    def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> None:
-        """Judges all held calls before any client is told, since none was sent knowing of it."""
-        held = [entry.request for entry in self.requests.held.values()]
-        judged = [(each, self.holder_of(each), refusal_of(each)) for each in held]
-        for request, holder, refusal in judged:
-            if holder and refusal and (entry := self.requests.take(request.key)):
-                text = self._upstream.describe(refusal.predicate)
-                self._fail(entry, refusal.code, text, refusal.data)
-                # After the error, so that a kill in between tells the client twice and not never.
-                holder.learn(refusal.told(holder.client_state))
-                for notification in self.requests.take_followers(entry):
-                    self.from_client(notification)
-
-    def _on_client_cancellation(self, cancellation: Message) -> None:
-        key = ids.among(rpc.key_of(cancellation.params.get("requestId")), self.requests)
+    def _on_cancellation(self, cancellation: Message) -> None:
+        key = ids.among(cancellation.cancelled_key, self.requests)
         if key not in self.requests:
             if alias := self._aliases.alias_of(key, self.requests):
                 key, cancellation = alias, cancellation.with_param("requestId", alias)
@@ -338,168 +252,154 @@ class Session:
                 return
         self.own.avoid(key)
         was_held = key in self.requests.held
-        if entry := self.requests.take(key):
-            for notification in self.requests.take_followers(entry) if was_held else ():
-                self.requests.hold_notification(notification)
-            self._settle(entry, Outcome.CANCELLED)
+        if entry := self.requests.cancel(key):
+            self._client.settle(entry, Outcome.CANCELLED)
             self._upstream.demand_changed()
-        if not was_held and self.phase in (Phase.RELAYING, Phase.HOLDING):
+        if self._is_connected and not was_held:
             self._upstream.send(cancellation.line)
 
-    # From the server.
+    def _send(self, entry: OpenRequest, check: CallCheck) -> None:
+        request = entry.request
+        if self._downstream.intercept(self, request):
+            return
+        if request.method not in (rpc.PING, rpc.DISCOVER):
+            self._client.mark_active(entry.began)
+        self.generation.record_request(request.method)
+        self.server_requests.record_retry(request)
+        if not entry.was_sent:
+            self._upstream.on_request(request)
+        entry.mark_sent()
+        if self._upstream.send(request.line):
+            self.requests.add_sent(entry)
+            check.record_sent(request)
+        else:
+            # The generation has died, and the instance has not noticed yet.
+            self.phase = Phase.HOLDING
+            self.requests.hold(entry)
+
+    def _send_held(self) -> None:
+        check = self._check
+        if check is None or self.phase is not Phase.RELAYING:
+            return
+        if any(map(check.awaits_tools, self.requests.held_requests)):
+            return
+        self._send_followers(check.refuse_held())
+        for entry in self.requests.take_held():
+            if self.phase is Phase.RELAYING:
+                self._send(entry, check)
+            else:
+                self.requests.hold(entry)
+            if self.phase is Phase.RELAYING:
+                self._send_followers([entry])
+
+    def _send_followers(self, entries: list[OpenRequest]) -> None:
+        for entry in entries:
+            for notification in self.requests.take_followers(entry):
+                self.from_client(notification)
+
+    # Messages from the server.
 
     def from_server(self, message: Message) -> None:
-        entry = self.requests.sent.pop(message.key, None) if message.kind is Kind.RESPONSE else None
         self.own.mark_heard()
         if message.kind is Kind.RESPONSE:
-            if self._on_next_answer is not None:
-                on_answer, self._on_next_answer = self._on_next_answer, None
-                on_answer()
-            if entry:
-                self._on_answer(entry, message)
-            else:
-                self._on_other_answer(message)
+            self._on_response(message)
             return
         if not self.busy:
-            self.generation.note_unasked(message, self.own.last_heard)
+            self.generation.record_unasked(message)
         if message.kind is Kind.REQUEST:
-            self._deliver(self.server_requests.asked(message))
+            self._client.deliver(self.server_requests.asked(message))
         elif message.method == rpc.LISTENING:
             self._on_listening(message)
         elif message.method == rpc.CANCELLED:
-            entry = self._sent_as(rpc.key_of(message.params.get("requestId")))
+            entry = self.requests.find_sent(message.cancelled_key)
             if entry and entry.request.method == rpc.LISTEN:
-                del self.requests.sent[entry.request.key]
-                self._settle(entry, Outcome.CANCELLED)
-            self._deliver(self.server_requests.withdrawn(message))
+                self.requests.take(entry.request.key)
+                self._client.settle(entry, Outcome.CANCELLED)
+            self._client.deliver(self.server_requests.withdrawn(message))
         else:
-            if message.method == PROGRESS:
-                self.progress.note(message, self.own.last_heard)
-            elif message.method == LOG_MESSAGE:
-                self._upstream.on_log(message)
-            self.tasks.note_notification(message)
-            is_change = message.method.endswith("/list_changed")
-            if not is_change or self.generation.lists.note_change(self.client_state, message):
-                self._deliver(message)
+            self._on_notification(message)
 
-    def _sent_as(self, key: Hashable) -> OpenRequest | None:
-        return self.requests.sent.get(ids.among(key, self.requests.sent))
+    def _on_notification(self, notification: Message) -> None:
+        if notification.method == rpc.PROGRESS:
+            self.progress.record(notification, self.own.last_heard)
+        elif notification.method == rpc.LOG_MESSAGE:
+            self._upstream.on_log(notification)
+        self.generation.tasks.record_notification(notification)
+        is_change = notification.method.endswith("/list_changed")
+        if not is_change or self.generation.lists.refresh(self.client_state, notification):
+            self._client.deliver(notification)
 
-    def _on_other_answer(self, answer: Message) -> None:
-        if entry := self._sent_as(answer.key):
-            answer.key = entry.request.key
-            self._on_answer(self.requests.sent.pop(answer.key), answer)
+    def _on_response(self, answer: Message) -> None:
+        if entry := self.requests.find_sent(answer.key):
+            self.requests.take(entry.request.key)
+        if self._on_next_answer is not None:
+            on_answer, self._on_next_answer = self._on_next_answer, None
+            on_answer()
+        if entry:
+            key = entry.request.key
+            self._on_answer(entry, answer if answer.key == key else answer.with_key(key))
         elif not self.own.take_answer(answer):
-            self._deliver(answer)
-
-    def _pass_on(self, entry: OpenRequest, answer: Message) -> None:
-        if not answer.is_error:
-            # Stored before the client hears of it, or a killed supervisor would lose a handshake.
-            self.learn(self.client_state.after_success(entry.request, answer))
-            if entry.request.method == rpc.DISCOVER:
-                self.greetings[rpc.DISCOVER] = answer
-        self._deliver(answer)
-        self._settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK)
+            self._client.deliver(answer)
 
     def _on_answer(self, entry: OpenRequest, answer: Message) -> None:
-        request, before = entry.request, self.client_state
+        method, before = entry.request.method, self.client_state
         self._pass_on(entry, answer)
         if answer.requires_input:
-            self.server_requests.input_required(self._upstream.now())
-        self.tasks.note_answer(request, answer, self.last_active)
-        if request.method != TOOL_CALL:
-            self._note_answer(entry, answer, before)
-        # After a refused probe the server may yet die of it, and the real handshake is to come.
-        if not self.generation.is_ready and not (
-            answer.is_error and request.method == rpc.DISCOVER
-        ):
+            self.server_requests.expect_retry(self._upstream.now())
+        if method in opening.GREETINGS:
+            self.requests.take_followers(entry)
+        if method == rpc.INITIALIZE and not answer.is_error:
+            self._has_replayed_initialized = False
+            # Some servers ignore a probe, which would then count as a call in flight for ever.
+            for probe in self.requests.take_sent(lambda each: each.request.method == rpc.DISCOVER):
+                self.own.avoid(probe.request.key)
+                self._client.settle(probe, Outcome.ERROR)
+        self.generation.record_answer(entry, answer, before)
+        # A server may yet die of a probe that it has refused, and the real handshake is to come.
+        if not (answer.is_error and method == rpc.DISCOVER):
             self.become_ready()
         if self.phase is Phase.HOLDING:
             self._upstream.demand_changed()
 
-    def _note_answer(self, entry: OpenRequest, answer: Message, before: ClientState) -> None:
-        """Takes the answer to anything but a tool call. `before` is the script as it was asked."""
-        request = entry.request
-        self.generation.note_wait(entry.began, self._upstream.now())
-        if request.method in opening.GREETINGS:
-            self.generation.note_greeting(answer)
-            self.requests.take_followers(entry)
-        if request.method == rpc.INITIALIZE and not answer.is_error:
-            self.generation.has_said_initialized = False
-            self._give_up_probes()
-        self._note_opening(request, answer, before)
-
-    def _note_opening(self, request: Message, answer: Message, before: ClientState) -> None:
-        question = opening.question_of(request)
-        asker = opening.state_at(request, before) if question else None
-        if request.method in LISTS:
-            self.generation.lists.note_page(asker, request, answer)
-        elif asker is not None and question is not None:
-            self._upstream.on_opening_answer(asker, question, answer)
-
-    def _on_list(self, asker: ClientState, listing: WholeList, announces: bool) -> None:
-        if announces and listing.method == TOOLS and not self.generation.has_listed_tools:
-            self.generation.note_wait(self.generation.opened, self._upstream.now())
-        self.generation.has_listed_tools |= listing.method == TOOLS
-        self._upstream.on_list(asker, listing)
-        name = (listing.method, meta_text(asker))
-        if (given := (*name, listing.content)) not in self.client_state.lists:
-            others = [other for other in self.client_state.lists if other[:2] != name]
-            self.learn(replace(self.client_state, lists=(*others, given)[-MAX_LISTS:]))
-            if announces:
-                self._announce_change(listing.method)
-        self._send_held()
-
-    def _give_up_probes(self) -> None:
-        """Some servers ignore one. It would count as a call in flight for ever."""
-        for entry in list(self.requests.sent.values()):
-            if entry.request.method == rpc.DISCOVER:
-                self.own.avoid(entry.request.key)
-                self._settle(self.requests.sent.pop(entry.request.key), Outcome.ERROR)
+    def _pass_on(self, entry: OpenRequest, answer: Message) -> None:
+        if entry.request.method == rpc.DISCOVER and not answer.is_error:
+            self.greetings[rpc.DISCOVER] = answer
+        self._client.answer(entry, answer)
 
     def _on_listening(self, acknowledgement: Message) -> None:
-        entry = self._sent_as(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
+        entry = self.requests.find_sent(rpc.key_of(acknowledgement.meta.get(rpc.META_SUBSCRIPTION)))
         if entry is None:
-            self._deliver(acknowledgement)
+            self._client.deliver(acknowledgement)
         elif not entry.acknowledged:
-            self._acknowledge(entry, acknowledgement)
-            self._note_opening(entry.request, acknowledgement, self.client_state)
+            self._client.acknowledge(entry, acknowledgement)
+            self.generation.record_opening(entry.request, acknowledgement, self.client_state)
             self.become_ready()
 
-    def _acknowledge(self, listen: OpenRequest, acknowledgement: Message) -> None:
-        listen.acknowledged = True
-        script = self.client_state.after_success(listen.request, acknowledgement)
-        self.learn(script.with_listens(self.requests.listens))
-        self._deliver(acknowledgement)
+    def _on_list(self, asker: ClientState, listing: WholeList, announces: bool) -> None:
+        self._upstream.on_list(asker, listing)
+        self._client.learn_list(asker, listing, announces)
+        self._send_held()
 
-    def _announce_change(self, method: str) -> None:
-        notice, word = rpc.notification(notice_of_change(method)), LISTS[method][1]
-        if self.client_state.initialize is not None:
-            self._deliver(notice)
-        for listen in self.requests.listens:
-            wanted = rpc.members(listen.params.get("notifications"))
-            if rpc.decode(wanted.get(f"{word}ListChanged")):
-                self._deliver(notice.with_meta(rpc.META_SUBSCRIPTION, listen.id))
-
-    # From the instance.
+    # Answers from the catalog, while there is no generation.
 
     def answer_held(self, request: Message, answer: Message) -> None:
-        """Answers a held request in the server's place. The script learns as from a real answer."""
-        if (entry := self.requests.take(request.key)) is None:
+        """Answers a held request in the server's place, and learns as from a real answer."""
+        entry = self.requests.take(request.key)
+        if entry is None:
             return
         if request.method == rpc.LISTEN:
-            self.requests.sent[request.key] = entry
-            self._acknowledge(entry, answer.with_meta(rpc.META_SUBSCRIPTION, request.id))
+            self.requests.add_sent(entry)
+            self._client.acknowledge(entry, answer.with_meta(rpc.META_SUBSCRIPTION, request.id))
             return
         asker = opening.state_at(request, self.client_state)
         self._pass_on(entry, answer.with_id(request.id))
         if request.method in LISTS and asker is not None:
             self._on_list(asker, WholeList(request.method, [answer], False), False)
 
-    def assume_greeted(self, script: ClientState, greetings: dict[str, Message]) -> None:
-        """Takes the answers to the session's own handshake from somewhere other than the server."""
+    def assume_greeted(self, state: ClientState, greetings: dict[str, Message]) -> None:
+        """Takes stored answers to the greetings that a shared session sends for itself."""
         self.greetings = greetings
-        self.learn(script.greeted(greetings[script.greeting()[0]]))
+        self.learn(state.greeted(greetings[state.greeting()[0]]))
 
     def offer_downstream(self, request: Message) -> bool:
         """True if a switchboard has answered the held request, or moved it to another session."""
@@ -509,200 +409,127 @@ class Session:
         self.requests.hold(entry)
         return False
 
-    def _new_facts(self, generation: int | None, now: float) -> GenerationFacts:
-        return GenerationFacts(
-            number=generation, opened=now, lists=ListTracker(self.own, self._on_list)
-        )
+    # Commands from the instance.
 
     def open(self, generation: int) -> None:
-        """A generation's pipes are connected."""
-        self.generation = self._new_facts(generation, self._upstream.now())
-        for holder in self._downstream.holders(self):
-            if holder.client_state.asleep:
-                holder.learn(replace(holder.client_state, asleep=False))
-        self.server_requests.prefix = f"mcptop-{generation}-" if self._has_spoken else None
-        self._has_spoken = True
-        self.own.begin(generation)
+        """Begins to use a new generation, whose pipes are connected."""
+        upstream = self._upstream
+        self.generation = facts = GenerationFacts(generation, upstream, self.own, self._on_list)
+        self._check = CallCheck(
+            facts, self.requests, self._client, upstream, self.holder_of, self._send_held
+        )
+        self._client.log_under(generation)
+        self._has_replayed_initialized = False
+        self._mark_asleep(False)
+        self.server_requests.begin(generation)
+        self.own.reset()
         if self.client_state.is_settled:
-            self.phase = Phase.OPENING
-            self.greetings.clear()
-            self._greet(self.client_state)
+            replay = Replay(self, facts, upstream, self.own, self._on_replayed)
+            self.phase, self.greetings = Phase.OPENING, replay.greetings
+            replay.greet(self.client_state, self.may_change_era)
         else:
             self.release()
 
-    def _greet(self, script: ClientState) -> None:
-        method, params = script.greeting()
-        self.own.ask(method, params, lambda answer: self._on_greeting(script, method, answer))
-
-    def _on_greeting(self, script: ClientState, method: str, answer: Message) -> None:
-        self.greetings[method] = answer
-        self.generation.note_greeting(answer)
-        self.generation.note_wait(self.generation.opened, self._upstream.now())
-        self._upstream.on_opening_answer(script, method, answer)
-        known_to_work = method == rpc.DISCOVER and script.protocol is not None
-        if answer.is_error and not known_to_work:
-            if self.may_change_era and len(self.greetings) == 1:
-                self._greet(own_client_state(script.other_era()))
-            else:
-                first = next(iter(self.greetings.values()))
-                self._upstream.handshake_failed(f"refused the handshake: {first.error_text}")
-            return
-        protocol = script.greeted(answer).protocol
-        if script.protocol not in (None, protocol):
-            self._upstream.warn(f"now speaks {protocol}, where its clients had {script.protocol}")
-        self.learn(replace(script, protocol=protocol))
-        self._replay()
-
-    def _replay(self) -> None:
-        if self.client_state.initialize is not None:
-            self._upstream.send(rpc.notification(rpc.INITIALIZED).line)
-            self.generation.has_said_initialized = True
-            for method, params in self.client_state.settings():
-                self.own.ask(method, params, None)
+    def _on_replayed(self) -> None:
+        self._has_replayed_initialized = self.client_state.initialize is not None
         for listen in self.requests.listens:
             self._upstream.send(listen.line)
-        # Before the call that woke the server, which might change its lists.
+        # The lists are asked for before the call that woke the server, which might change them.
         self.generation.lists.compare(self.client_state)
         self.become_ready()
         if self.phase is Phase.OPENING:
             self.release()
 
     def become_ready(self) -> None:
-        if not self.generation.is_ready and self.phase is not Phase.ABSENT:
-            self.generation.is_ready = True
-            self._upstream.handshake_succeeded()
+        self.generation.become_ready()
 
-    def release(self) -> None:
-        """Send what was held."""
-        self.phase = Phase.RELAYING
-        while self.requests.notifications:
-            self._upstream.send(self.requests.notifications.popleft().line)
-        self._send_held()
-
-    def cancel(self, request: Message, code: int, text: str) -> None:
-        """As if its client had, except that the client awaits an answer, and gets only this one."""
-        was_sent = request.key in self.requests.sent
-        params = {"requestId": request.id, "reason": text}
-        self._on_client_cancellation(rpc.notification(rpc.CANCELLED, params))
-        self._deliver(rpc.error(request.id, code, text))
-        if was_sent:
-            self.own.discard_answer(request.key)
-
-    def end_untold(self) -> None:
-        """The user is replacing this generation, and needs no error about the state it held."""
-        self.generation.ends_untold = True
+    def mark_active(self) -> None:
+        """Restarts the time for which the session has been idle."""
+        self._client.mark_active(self._upstream.now())
 
     def hold(self) -> None:
+        """Holds further requests, and lets those at the generation finish."""
         if self.phase is not Phase.ABSENT:
             self.phase = Phase.HOLDING
 
+    def release(self) -> None:
+        """Sends the held messages, and relays from now on."""
+        self.phase = Phase.RELAYING
+        for notification in self.requests.take_notifications():
+            self._upstream.send(notification.line)
+        self._send_held()
+
+    def cancel(self, request: Message, code: int, text: str) -> None:
+        """Cancels a request at the server, and gives its client this error as the only answer."""
+        was_sent = request.key in self.requests.sent
+        self._on_cancellation(rpc.cancellation(request.id, text))
+        self._client.deliver(rpc.error(request.id, code, text))
+        if was_sent:
+            self.own.discard_answer(request.key)
+
     def check_alive(self, on_answer: Callable[[], None]) -> None:
-        """Hold requests, if the server can be asked something else, and wait for any answer."""
+        """Calls `on_answer` at the server's next answer. If a safe request exists, sends that."""
         self._on_next_answer = on_answer
         if self.phase is Phase.RELAYING and self.client_state.is_settled:
             self.hold()
-            # Some servers die of a ping. What the client itself has asked is known to be safe.
-            has_listed = any(method == TOOLS for method, _, _ in self.client_state.lists)
-            if has_listed and self.client_state.initialize is not None:
-                self.own.ask(TOOLS, {}, None)
-            else:
-                self.own.ask(*self.client_state.liveness_check(), None)
+            self.own.ask(*self.client_state.safest_request(), None)
+
+    def end_untold(self) -> None:
+        """Spares clients the error about lost state, as the user is replacing this generation."""
+        if self._check is not None:
+            self._check.end_untold()
 
     def take_back_greetings(self) -> None:
-        """Its generation died without a word, and the client's handshake waits for the next one.
-
-        Unlike a call, a handshake cannot have acted, so it may be sent again.
-        """
-        held = self.requests.take_held()
-        for entry in list(self.requests.sent.values()):
-            if entry.request.method in opening.GREETINGS:
-                self.requests.hold(self.requests.sent.pop(entry.request.key))
-        for entry in held:
-            self.requests.hold(entry)
+        """Holds the sent greetings for the next generation, since a greeting cannot have acted."""
+        self.requests.hold_again(lambda entry: entry.request.method in opening.GREETINGS)
 
     def lost(self, predicate: str, *, died_of_probe: bool = False, slept: bool = False) -> None:
-        """The generation has gone. What was sent to it gets an error; what is held stays held.
+        """Fails the requests that were at a generation which has gone. Held requests stay held.
 
-        `predicate` says how it ended, as words that follow the server's name.
+        `predicate` says how the generation ended, as words that follow the server's name.
         """
         self.phase = Phase.ABSENT
         self._on_next_answer = None
-        self.own.begin(None)
-        self.tasks.clear()
-        text = self._upstream.describe(predicate)
-        tells = not (self.generation.ends_untold or self._upstream.is_stateless)
-        told: list[StateHolder] = []
-        for entry in self.requests.take_sent(listens_too=False):
-            if died_of_probe and entry.request.method == rpc.INITIALIZE:
-                # It queued behind the probe that killed the server, so it was never read.
+        self.own.reset()
+        check, text = self._check, self._upstream.describe(predicate)
+        if check is None:
+            return
+        cut_off = []
+        for entry in self.requests.take_sent(lambda each: not each.acknowledged):
+            if not died_of_probe:
+                cut_off.append(entry)
+            elif entry.request.method == rpc.INITIALIZE:
+                # The handshake queued behind the probe that killed the server, and was never read.
                 self.requests.hold(entry)
-            elif died_of_probe:
-                # A client takes "no such method" as its cue to fall back to `initialize`.
-                error = self._fail(entry, rpc.METHOD_NOT_FOUND, text)
-                self._note_opening(entry.request, error, self.client_state)
-            elif tells and (holder := self._caller_of(entry.request)):
-                told.append(holder)
-                cut_off = self._upstream.describe(expectations.cut_off(predicate))
-                self._fail(entry, Obstacle.ENDED, cut_off)
             else:
-                self._fail(entry, Obstacle.ENDED, text)
+                # A client takes "no such method" as its cue to fall back to `initialize`.
+                error = self._client.fail(entry, rpc.METHOD_NOT_FOUND, text)
+                self.generation.record_opening(entry.request, error, self.client_state)
+        self._send_followers(check.end(predicate, cut_off, self._downstream.holders(self)))
         for cancellation in self.server_requests.abandon(text):
-            self._deliver(cancellation)
-        if told:
-            refusal = expectations.lost_state(predicate)
-            self._refuse_held(lambda call: refusal if self._caller_of(call) in told else None)
+            self._client.deliver(cancellation)
+        if slept:
+            self._mark_asleep(True)
+        self._check = None
+        self._client.log_under(None)
+        self.generation.close()
+
+    def _mark_asleep(self, is_asleep: bool) -> None:
         for holder in self._downstream.holders(self):
-            script = replace(holder.client_state, asleep=True) if slept else holder.client_state
-            if script.called is not None and script.called == self.generation.number:
-                is_owed = tells and holder not in told
-                script = replace(script, loss=predicate) if is_owed else without_state(script)
-            holder.learn(script)
-        self.generation.number = None
-        self.generation.lists.close()
+            if holder.client_state.asleep != is_asleep:
+                holder.learn(replace(holder.client_state, asleep=is_asleep))
+
+    def refuse(self, code: int, text: str, *, listens_too: bool = False) -> None:
+        """Answers the held requests with an error. `listens_too` adds all that were sent."""
+        sent = self.requests.take_sent(lambda entry: listens_too)
+        self.requests.drop_followers()
+        for entry in self.requests.take_held() + sent:
+            self._client.fail(entry, code, text)
 
     def close(self, text: str, *, listens_too: bool) -> None:
-        """Answers every request from now on with this error, and lets go of the instance."""
+        """Refuses every request from now on, and lets go of the instance so that both are freed."""
         self._closed_with = text
         self.refuse(Obstacle.ENDED, text, listens_too=listens_too)
         self._upstream = NoUpstream(self._upstream.now())
         self.own.detach(self._upstream)
-
-    def refuse(self, code: int, text: str, *, listens_too: bool = False) -> None:
-        """Answer the held requests with an error."""
-        listens = self.requests.take_sent(listens_too=True) if listens_too else []
-        self.requests.followers.clear()
-        for entry in self.requests.take_held() + listens:
-            self._fail(entry, code, text)
-
-    def _fail(
-        self, entry: OpenRequest, code: int, text: str, data: dict[str, object] | None = None
-    ) -> Message:
-        self._deliver(error := rpc.error(entry.request.id, code, text, data))
-        self._settle(entry, Outcome.FAILED)
-        return error
-
-    def _settle(self, entry: OpenRequest, outcome: Outcome) -> None:
-        method = entry.request.method
-        if entry.was_sent:
-            self._upstream.on_outcome(entry.request, outcome)
-        if entry.acknowledged:
-            self.learn(self.client_state.with_listens(self.requests.listens))
-        if method == rpc.PING or (method == rpc.DISCOVER and outcome is Outcome.ERROR):
-            return
-        now = self._upstream.now()
-        if method != rpc.DISCOVER:
-            self.last_active = now
-        if not entry.acknowledged:
-            record = record_of(entry.request, entry.began, now, self.generation.number, outcome)
-            self._calls.add(record, was_sent=entry.was_sent)
-
-    def learn(self, script: ClientState) -> None:
-        if script is not self.client_state:
-            self.client_state = script
-            self._downstream.remember(self._aliases.restore_state(script))
-
-    def mark_active(self) -> None:
-        self.last_active = self._upstream.now()
-
-    def _deliver(self, message: Message) -> None:
-        self._downstream.from_server(self, self._aliases.restore(message))
+        self._client.detach(self._upstream)

@@ -21,7 +21,7 @@ _SETS = ("type", "required", "enum", "const", "$ref")
 
 
 def key_of(name: str) -> str:
-    """Returns what a tool is filed under. A name could be long, or hold a secret."""
+    """Returns the key for a tool's name. The name itself could be long, or hold a secret."""
     return digest(name)[:12]
 
 
@@ -49,6 +49,7 @@ def instructions_in(greeting: Message) -> str:
 
 
 def _shape(schema: Any, depth: int) -> dict[str, object]:
+    """Returns the parts of a schema that belong to a signature, in an order of their own."""
     if not isinstance(schema, dict) or not depth:
         return {}
     shape: dict[str, object] = {}

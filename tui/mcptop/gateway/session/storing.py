@@ -1,7 +1,8 @@
-"""A script as text, and without what must not be stored. No I/O.
+"""Turns a client's state into text and back, and leaves out what must not be stored. No I/O.
 
-What is replayed has to be exact, so nothing is masked. A subscription or a listen is left out
-whole, and of the handshake each member by itself. `withheld` then says what is missing.
+What is replayed has to be exact, so a secret is left out and not masked. A subscription or a listen
+is left out whole. Of the handshake, only the members that hold a secret are left out. The state's
+`withheld` then says what is missing.
 """
 
 import json
@@ -16,25 +17,29 @@ from mcptop.gateway.session.client_state import ClientState, JsonObject
 MAX_DEPTH = 64
 
 IsUnfit = Callable[[str, str], bool]
-"""Of a text, given after the name of the member that holds it."""
+"""Takes a member's name and its text, and returns True if the text must not be stored."""
 
 
-def as_text(script: ClientState) -> str:
-    return json.dumps(msgspec.structs.asdict(script))
+def as_text(state: ClientState) -> str:
+    return json.dumps(msgspec.structs.asdict(state))
 
 
 def from_text(text: str) -> ClientState:
+    """Returns the stored state, or an empty state if the text is unreadable."""
     try:
         fields = json.loads(text)
-        script = msgspec.convert(fields, ClientState)
+        state = msgspec.convert(fields, ClientState)
     except ValueError:
         return ClientState()
-    # 0.2.0 stored no `called`. Its `used` was kept up only by sessions that also kept `lists`.
-    may_have_called = "called" not in fields and (fields.get("used") or not script.lists)
-    return replace(script, called=0) if may_have_called else script
+    # 0.2.0 stored `used` in place of `called`, and only for clients that also have `lists`. No
+    # generation has the number 0, so such a client is told of a loss at its next call.
+    may_have_called = "called" not in fields and (fields.get("used") or not state.lists)
+    return replace(state, called=0) if may_have_called else state
 
 
-def without(script: ClientState, is_unfit: IsUnfit) -> ClientState:
+def without(state: ClientState, is_unfit: IsUnfit) -> ClientState:
+    """Returns the state without each part that holds an unfit text or is nested too deeply."""
+
     def is_fit(value: Any, name: str = "", depth: int = 0) -> bool:
         if depth > MAX_DEPTH:
             return False
@@ -46,28 +51,28 @@ def without(script: ClientState, is_unfit: IsUnfit) -> ClientState:
         return not (is_text and is_unfit(name, value))
 
     def fit_members(value: JsonObject, depth: int = 0) -> JsonObject:
-        kept = {}
+        fit = {}
         for key, item in value.items():
             if isinstance(item, dict) and depth < MAX_DEPTH and is_fit(key):
-                kept[key] = fit_members(item, depth + 1)
+                fit[key] = fit_members(item, depth + 1)
             elif is_fit({key: item}, depth=depth):
-                kept[key] = item
-        return kept
+                fit[key] = item
+        return fit
 
     fit = replace(
-        script,
-        protocol=script.protocol if is_fit(script.protocol) else None,
-        initialize=script.initialize and fit_members(script.initialize),
-        meta=script.meta and fit_members(script.meta),
-        level=script.level if is_fit(script.level) else None,
-        subscriptions=tuple(filter(is_fit, script.subscriptions)),
-        listens=tuple(filter(is_fit, script.listens)),
-        lists=script.lists if is_fit(script.lists) else (),
+        state,
+        protocol=state.protocol if is_fit(state.protocol) else None,
+        initialize=state.initialize and fit_members(state.initialize),
+        meta=state.meta and fit_members(state.meta),
+        level=state.level if is_fit(state.level) else None,
+        subscriptions=tuple(filter(is_fit, state.subscriptions)),
+        listens=tuple(filter(is_fit, state.listens)),
+        lists=state.lists if is_fit(state.lists) else (),
     )
-    lost = len(script.subscriptions + script.listens) - len(fit.subscriptions + fit.listens)
+    lost = len(state.subscriptions + state.listens) - len(fit.subscriptions + fit.listens)
     losses = {
-        "a part of the handshake": not (is_fit(script.initialize) and is_fit(script.meta)),
-        "the log level": script.level is not None and fit.level is None,
+        "a part of the handshake": not (is_fit(state.initialize) and is_fit(state.meta)),
+        "the log level": state.level is not None and fit.level is None,
         f"{lost} of its subscriptions": lost,
     }
-    return replace(fit, withheld=(*script.withheld, *(what for what in losses if losses[what])))
+    return replace(fit, withheld=(*state.withheld, *(what for what in losses if losses[what])))

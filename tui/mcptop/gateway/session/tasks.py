@@ -1,4 +1,4 @@
-"""Recognising tasks: calls that are answered at once with a handle, and go on working. No I/O.
+"""Recognises tasks: calls that are answered at once with a handle, and go on working. No I/O.
 
                   2025-11-25                       the 2026-07-28 extension
 the handle        result.task                      result, whose resultType is "task"
@@ -17,31 +17,30 @@ LIST = "tasks/list"
 ABOUT_ONE = (GET, RESULT, UPDATE, CANCEL)
 NOTIFICATIONS = ("notifications/tasks/status", "notifications/tasks")
 META_RELATED = rpc.META_PREFIX + "related-task"
-NO_SUCH_TASK = -32602
+NO_SUCH_TASK = rpc.INVALID_PARAMS
 
 MAX_TASKS = 4096
 MAX_ID = 1024
 UNLIMITED_LIFE = 86400.0
-"""How long a task without a ttl counts as open after it was last asked about."""
+"""A task without a ttl counts as open for this many seconds after it was last asked about."""
 SEARCHED = 4096
-"""Bytes at each end of an answer. A handle is small, but for one long message or `_meta`."""
-_SIGN = b'"taskId"'
+"""A handle is looked for in this many bytes at each end of an answer, so that no large result is
+parsed. A handle is small, apart from one long message or `_meta`.
+"""
+_TASK_ID = b'"taskId"'
 
 
 class Task(Struct, frozen=True):
     id: str
     ttl: float | None
-    """Seconds from its creation."""
+    """The seconds for which the server retains the task after its creation."""
     is_over: bool
-    """It has ended, and the server holds no outcome that is still to be fetched."""
+    """True if the task has ended, and the server holds no outcome that is yet to be fetched."""
 
 
 def created_by(answer: Message) -> Task | None:
-    """The task whose handle this is. Any other answer costs two short searches."""
-    line = answer.line
-    if line.find(_SIGN, 0, SEARCHED) < 0 and (
-        len(line) <= SEARCHED or line.find(_SIGN, -SEARCHED) < 0
-    ):
+    """Returns the task whose handle this answer is, or None for any other answer."""
+    if _TASK_ID not in answer.line[:SEARCHED] and _TASK_ID not in answer.line[-SEARCHED:]:
         return None
     result = answer.result
     is_flat = rpc.text_of(result.get("resultType")) == "task"
@@ -54,7 +53,7 @@ def id_in(fields: Members) -> str | None:
 
 
 def subject_of(message: Message) -> str | None:
-    """The id of the task that a request or a notification is about, or is a part of."""
+    """Returns the id of the task that a request or a notification is about, or belongs to."""
     if message.method in ABOUT_ONE or message.method in NOTIFICATIONS:
         return id_in(message.params)
     return id_in(rpc.members(message.meta.get(META_RELATED)))
@@ -71,24 +70,24 @@ def _read(fields: Members) -> Task | None:
 
 
 class OpenTasks:
-    """One generation's tasks that its end would lose: at work, or with an outcome to fetch."""
+    """The tasks that a generation's end would lose: those at work, or with an outcome to fetch."""
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[float, float]] = {}
-        """When each was first seen, and when it expires. Oldest first."""
+        """When each task was first seen and when it expires, oldest first."""
 
-    def note_answer(self, request: Message, answer: Message, now: float) -> None:
+    def record_answer(self, request: Message, answer: Message, now: float) -> None:
         if request.method not in ABOUT_ONE:
             if task := created_by(answer):
                 self._open.pop(task.id, None)
-                self._note(task, now)
+                self._update(task, now)
         elif request.method == GET and not answer.is_error:
             if task := _read(answer.result):
-                self._note(task, now)
+                self._update(task, now)
         elif _closes(request, answer):
             self._open.pop(id_in(request.params) or "", None)
 
-    def note_notification(self, message: Message) -> None:
+    def record_notification(self, message: Message) -> None:
         if message.method in NOTIFICATIONS and (task := _read(message.params)) and task.is_over:
             self._open.pop(task.id, None)
 
@@ -103,7 +102,7 @@ class OpenTasks:
     def clear(self) -> None:
         self._open.clear()
 
-    def _note(self, task: Task, now: float) -> None:
+    def _update(self, task: Task, now: float) -> None:
         if task.is_over:
             self._open.pop(task.id, None)
             return
@@ -115,7 +114,8 @@ class OpenTasks:
 
 
 def _closes(request: Message, answer: Message) -> bool:
+    """True if the answer to a request about a task shows that the task is no longer open."""
     if request.method == GET:
-        # Any other error may pass, where this one says that there is no such task.
+        # Any other error may be temporary.
         return rpc.error_code(answer) == NO_SUCH_TASK
     return request.method == RESULT or (request.method == CANCEL and not answer.is_error)

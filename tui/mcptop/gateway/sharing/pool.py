@@ -1,7 +1,9 @@
-"""The switchboard of a pool: one session, whose server may ask its clients things. No I/O.
+"""The switchboard of a pool: several wrapped clients on one process. No I/O.
 
-A question goes to the only client with a call in flight, or is refused. `roots/list` also ties the
-pool to the client that is asked: from then on it serves only clients with the same roots.
+Unlike a shared server, a pool's server may send requests to its clients. Such a request goes to the
+only client with a call in flight, and is refused if there is no such client. `roots/list` also ties
+the pool to the client that is asked: from then on, the pool serves only clients with the same
+roots.
 """
 
 from collections.abc import Callable, Hashable
@@ -18,7 +20,7 @@ NOBODY_TO_ASK = "a pooled server can ask only while exactly one client has a cal
 
 
 def roots_in(answer: Message) -> str:
-    """Equal for answers with the same roots."""
+    """Returns a digest that is equal for two answers to `roots/list` with the same roots."""
     return "refused" if answer.is_error else digest(rpc.decode(answer.result.get("roots")))
 
 
@@ -26,10 +28,12 @@ class PoolSwitchboard(Switchboard):
     def __init__(self, on_roots_asked: Callable[[], None]) -> None:
         super().__init__(lambda revision: self.primary)
         self.roots: Message | None = None
-        """What its server has been told."""
+        """The answer to `roots/list` that the server has been given."""
         self.roots_owner: Member | None = None
+        """The member that is asked for the roots, or whose roots the server has."""
         self._on_roots_asked = on_roots_asked
         self._asked: dict[Hashable, tuple[Member, Message]] = {}
+        """Each open request of the server, with the member that was asked."""
 
     def give_roots_to(self, member: Member | None) -> None:
         self.roots_owner = member
@@ -41,8 +45,10 @@ class PoolSwitchboard(Switchboard):
         return self.primary
 
     def leave(self, member: Member) -> None:
-        for key in [key for key, (asked, _) in self._asked.items() if asked is member]:
-            self._refuse(self._asked.pop(key)[1], "the client that was asked has left")
+        for key, (asked, request) in list(self._asked.items()):
+            if asked is member:
+                self._asked.pop(key, None)
+                self._refuse(request, "the client that was asked has left")
         if member is self.roots_owner:
             self.roots_owner = None
         super().leave(member)
@@ -59,17 +65,15 @@ class PoolSwitchboard(Switchboard):
             self.roots_owner = None
 
     def _on_answer(self, member: Member, answer: Message) -> None:
-        asked, question = self._asked.get(answer.key, (None, answer))
+        asked, request = self._asked.get(answer.key, (None, answer))
         if asked is member:
             del self._asked[answer.key]
-            if question.method == ROOTS:
+            if request.method == ROOTS:
                 self.roots = answer
             self.primary.from_client(answer)
 
     def from_server(self, session: Session, message: Message) -> None:
-        key = (
-            rpc.key_of(message.params.get("requestId")) if message.method == rpc.CANCELLED else None
-        )
+        key = message.cancelled_key if message.method == rpc.CANCELLED else None
         if key in self._asked:
             self._asked.pop(key)[0].client.deliver(message)
         else:
@@ -93,5 +97,5 @@ class PoolSwitchboard(Switchboard):
             self._asked[message.key] = (asked, message)
             asked.client.deliver(message)
 
-    def _refuse(self, question: Message, text: str) -> None:
-        self.primary.from_client(rpc.error(question.id, rpc.METHOD_NOT_FOUND, text))
+    def _refuse(self, request: Message, text: str) -> None:
+        self.primary.from_client(rpc.error(request.id, rpc.METHOD_NOT_FOUND, text))

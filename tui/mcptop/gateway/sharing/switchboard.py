@@ -1,8 +1,13 @@
-"""Many clients on one shared server, each seeing only its own traffic. No I/O.
+"""Joins many clients to one shared server, so that each sees only its own traffic. No I/O.
 
-One process speaks one protocol revision. The primary session speaks the server's newest legacy
-one, or the modern one if it has no other. A client that wants another gets a second session,
-unless the server turns out not to offer it.
+Each client is a `Member`. Its requests are renumbered so that their ids cannot collide, and a
+`Route` leads each answer back. mcptop shakes hands with the server once, and the switchboard
+answers each member's handshake with that answer.
+
+One process speaks one protocol revision. The *primary* session speaks the server's newest legacy
+revision, or the modern revision if the server has no other. A client that wants another revision
+gets a second session with a process of its own, unless the server turns out not to offer that
+revision.
 """
 
 from collections.abc import Callable, Hashable
@@ -14,7 +19,7 @@ from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session import tasks
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Client
-from mcptop.gateway.session.log_messages import LEVELS, LOG_MESSAGE
+from mcptop.gateway.session.log_messages import LEVELS
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.sharing.task_owners import TaskOwners
 from mcptop.pipes.streams import HIGH_WATER
@@ -24,28 +29,30 @@ MAX_BACKLOG = 64 * 2**20
 
 
 class Member:
-    """One client's place on the switchboard."""
+    """One client of a switchboard, with its state and its open requests."""
 
     def __init__(
-        self, client: Client, script: ClientState, remember: Callable[[ClientState], None]
+        self, client: Client, state: ClientState, remember: Callable[[ClientState], None]
     ) -> None:
         self.client = client
-        self.client_state = script
-        self.remember = remember
+        self.client_state = state
+        self._remember = remember
         self.routes: dict[Hashable, Route] = {}
-        """By the client's own ids."""
+        """The member's open requests, by the client's own ids."""
 
     @property
     def level(self) -> int | None:
+        """The index in `LEVELS` of the log level that the client has set, or None."""
         name = (self.client_state.level or {}).get("level")
         return LEVELS.index(name) if name in LEVELS else None
 
-    def learn(self, script: ClientState) -> None:
-        if script is not self.client_state:
-            self.client_state = script
-            self.remember(script)
+    def learn(self, state: ClientState) -> None:
+        if state is not self.client_state:
+            self.client_state = state
+            self._remember(state)
 
     def learn_listens(self) -> None:
+        """Brings the listens in the member's state into line with its routes."""
         listens = [route.request for route in self.routes.values() if route.listening]
         self.learn(self.client_state.with_listens(listens))
 
@@ -56,7 +63,7 @@ class Member:
 
 
 class Route:
-    """One request on its way. Its `number` is the id and progress token that the server sees."""
+    """One open request. Its `number` is the id and the progress token that the server sees."""
 
     __slots__ = ("listening", "member", "number", "request", "session")
 
@@ -66,13 +73,17 @@ class Route:
         self.request = request
         self.session = session
         self.listening = False
+        """True once the client knows that this listen is open."""
 
 
 class Switchboard:
+    """The downstream of each session of one shared server."""
+
     def __init__(self, open_session: Callable[[str], Session]) -> None:
-        """`open_session` makes the instance for a revision."""
+        """`open_session` creates an instance for a revision, and returns its session."""
         self.members: list[Member] = []
         self.unspoken: set[str] = set()
+        """The revisions that the server has turned out not to offer."""
         self.task_owners: TaskOwners[Session, Member] = TaskOwners()
         self._open_session = open_session
         self._routes: dict[Hashable, Route] = {}
@@ -81,9 +92,10 @@ class Switchboard:
         self.primary: Session
 
     def attach_primary(self, session: Session) -> None:
+        """Completes the switchboard. Its primary session can be built only after it."""
         self.primary = session
 
-    def remember(self, script: ClientState) -> None:
+    def remember(self, state: ClientState) -> None:
         """Stores nothing, since each member stores its own state."""
 
     def holders(self, session: Session) -> list[Member]:
@@ -92,24 +104,27 @@ class Switchboard:
     # The clients' side.
 
     def join(self, member: Member) -> None:
-        """A member that has a script was connected before the supervisor restarted."""
+        """Adds a member, and restores what the member had set up under an earlier supervisor."""
         self.members.append(member)
-        script = member.client_state
-        for method, params in script.settings():
-            self._tell(self.session_for(script.protocol), method, params)
-        for listen in map(rpc.build, script.listens):
+        state = member.client_state
+        for method, params in state.settings():
+            self._send_own(self.session_for(state.protocol), method, params)
+        for listen in map(rpc.build, state.listens):
             self._forward(member, listen, listening=True)
 
     def leave(self, member: Member) -> None:
+        """Removes a member, and ends its requests, its tasks and the subscriptions that only it
+        had.
+        """
         self.members.remove(member)
         for route in list(member.routes.values()):
             self._cancel(route, rpc.notification(rpc.CANCELLED, {"reason": "the client left"}))
         for session, id in self.task_owners.release(member):
             if session.phase is Phase.RELAYING:
-                self._tell(session, tasks.CANCEL, {"taskId": id})
+                self._send_own(session, tasks.CANCEL, {"taskId": id})
         for uri in member.client_state.subscriptions:
             if not self._is_subscribed_by_another(member, uri):
-                self._tell(
+                self._send_own(
                     self.session_for(member.client_state.protocol), rpc.UNSUBSCRIBE, {"uri": uri}
                 )
 
@@ -117,8 +132,7 @@ class Switchboard:
         if message.kind is Kind.REQUEST:
             self._on_request(member, message)
         elif message.method == rpc.CANCELLED:
-            key = rpc.key_of(message.params.get("requestId"))
-            if route := member.routes.get(ids.among(key, member.routes)):
+            if route := member.routes.get(ids.among(message.cancelled_key, member.routes)):
                 self._cancel(route, message)
         elif message.method not in ("", rpc.INITIALIZED, "notifications/roots/list_changed"):
             self.session_for(member.client_state.protocol).from_client(message)
@@ -147,12 +161,13 @@ class Switchboard:
         route = Route(next(self._numbers), member, admitted, session)
         route.listening = listening
         self._routes[route.number] = member.routes[request.key] = route
-        renamed = renumbering.numbered(admitted, route.number, admitted.meta)
+        renamed = renumbering.numbered(admitted, route.number)
         if request.method == rpc.SET_LEVEL:
             renamed = self._at_most_verbose_level(member, renamed)
         session.from_client(renamed)
 
     def _at_most_verbose_level(self, member: Member, request: Message) -> Message:
+        """Returns a `logging/setLevel` that also asks for what the other members want to hear."""
         asked = rpc.text_of(request.params.get("level"))
         others = [m.level for m in self.members if m is not member and m.level is not None]
         if asked in LEVELS and others and min(others) < LEVELS.index(asked):
@@ -168,8 +183,8 @@ class Switchboard:
         if route.listening:
             route.member.learn_listens()
 
-    def _tell(self, session: Session, method: str, params: object) -> None:
-        """A request without a route, whose answer therefore goes nowhere."""
+    def _send_own(self, session: Session, method: str, params: object) -> None:
+        """Sends a request that has no route, so that its answer goes to no client."""
         session.from_client(rpc.request(next(self._numbers), method, params))
 
     def _is_subscribed_by_another(self, member: Member, uri: str | None) -> bool:
@@ -181,7 +196,9 @@ class Switchboard:
     # Which session serves whom.
 
     def _other_revision(self, revision: str | None) -> str | None:
-        """None where the primary session is the one to ask."""
+        """Returns the revision of the second session that serves `revision`, or None for the
+        primary.
+        """
         spoken = self.primary.client_state.protocol
         if revision == spoken or revision is None or spoken is None or rpc.is_modern(spoken):
             return None
@@ -192,14 +209,16 @@ class Switchboard:
         return None if revision in self.unspoken else revision
 
     def session_for(self, revision: str | None) -> Session:
-        is_spoken = revision == self.primary.client_state.protocol
-        if is_spoken or (other := self._other_revision(revision)) is None:
+        """Returns the session that serves a revision, and opens that session if need be."""
+        other = self._other_revision(revision)
+        if other is None:
             return self.primary
         if other not in self._others:
             self._others[other] = self._open_session(other)
         return self._others[other]
 
     def current_session(self, member: Member) -> Session:
+        """Returns the session that serves a member now, and opens none."""
         return self._others.get(
             self._other_revision(member.client_state.protocol) or "", self.primary
         )
@@ -220,7 +239,7 @@ class Switchboard:
         return None if route is None else route.member.client
 
     def callers(self, session: Session) -> set[Member]:
-        """Those with a request in flight there, other than a listen or a ping."""
+        """Returns the members with a request other than a listen or a ping open in a session."""
         return {
             route.member
             for route in self._routes.values()
@@ -228,10 +247,9 @@ class Switchboard:
         }
 
     def withdraw(self, session: Session) -> None:
-        """The server does not offer that session's revision. What it holds goes to the primary."""
-        for revision in [revision for revision, other in self._others.items() if other is session]:
-            del self._others[revision]
-            self.unspoken.add(revision)
+        """Drops a session whose revision the server does not offer, and moves its held requests."""
+        self.unspoken |= {revision for revision, other in self._others.items() if other is session}
+        self._others = {each: other for each, other in self._others.items() if other is not session}
         for entry in session.requests.take_held():
             self._move(entry.request)
 
@@ -241,11 +259,12 @@ class Switchboard:
             route.session.from_client(request)
 
     def intercept(self, session: Session, request: Message) -> bool:
+        """True if the request has moved to another session, or has been answered here."""
         if (route := self._routes.get(request.key)) is None:
             return False
         revision = route.request.revision
         if self._session_of(route) is not session:
-            # It was held before the primary session had said what it speaks.
+            # The request was held before the primary session had learned what its server speaks.
             self._move(request)
         elif request.method == rpc.INITIALIZE:
             refusal = rpc.error(request.id, rpc.METHOD_NOT_FOUND, "this server has no handshake")
@@ -271,7 +290,7 @@ class Switchboard:
             self.on_server_request(session, message)
 
     def on_server_request(self, session: Session, message: Message) -> None:
-        """Any but a ping."""
+        """Refuses a server's request, because no one client can speak for all."""
         text = "a shared server has no client to ask. Set share = false for it."
         session.from_client(rpc.error(message.id, rpc.METHOD_NOT_FOUND, text))
 
@@ -290,7 +309,8 @@ class Switchboard:
             member.client.deliver(renumbering.restored_answer(answer, request))
 
     def _on_notification(self, session: Session, message: Message) -> None:
-        if (number := renumbering.number_in(message)) is None:
+        number = renumbering.number_in(message)
+        if number is None:
             for member in self._audience(session, message):
                 member.notify(message)
         elif route := self._routes.get(ids.among(rpc.key_of(number), self._routes)):
@@ -308,7 +328,7 @@ class Switchboard:
                 self._finish(route)
                 member.client.deliver(restored)
         elif event.method in tasks.NOTIFICATIONS:
-            # It may have begun to listen for an id before another's task got it.
+            # The member may have listened for this id before another member's task got it.
             if self.task_owners.owner_of(route.session, event) in (None, member):
                 member.notify(restored)
         elif event.method != rpc.LISTENING:
@@ -320,6 +340,7 @@ class Switchboard:
             member.notify(restored)
 
     def _audience(self, session: Session, message: Message) -> list[Member]:
+        """Returns the members that are to get a notification which is about no open request."""
         members = [m for m in self.members_of(session) if m.client_state.initialize is not None]
         is_of_a_task = message.method in tasks.NOTIFICATIONS or tasks.META_RELATED in message.meta
         if is_of_a_task:
@@ -328,15 +349,16 @@ class Switchboard:
         if message.method == "notifications/resources/updated":
             uri = rpc.text_of(message.params.get("uri")) or ""
             return [m for m in members if _covers(m.client_state.subscriptions, uri)]
-        if message.method != LOG_MESSAGE:
+        if message.method != rpc.LOG_MESSAGE:
             return members
-        # stdio does not say whose call a log line belongs to. With one caller, it is clear.
+        # stdio does not say whose call a log line belongs to. With one caller, that is clear.
         callers = set() if is_of_a_task else self.callers(session)
         name = rpc.text_of(message.params.get("level"))
         level = LEVELS.index(name) if name in LEVELS else len(LEVELS)
-        return [m for m in (callers if len(callers) == 1 else members) if (m.level or 0) <= level]
+        audience = list(callers) if len(callers) == 1 else members
+        return [member for member in audience if (member.level or 0) <= level]
 
 
 def _covers(subscriptions: tuple[str, ...], uri: str) -> bool:
-    """An update may name a part of the resource that was subscribed to."""
+    """True if `uri` is a subscribed resource, or a part of one."""
     return any(uri == other or uri.startswith(other.rstrip("/") + "/") for other in subscriptions)

@@ -1,9 +1,10 @@
-"""Which client each task of a shared server belongs to. No I/O.
+"""Records which client each task of a shared server belongs to. No I/O.
 
-The server sees one client, so it would show anyone every task. A task belongs to the client whose
-call created it. In 2025-11-25 it goes with that client. In 2026-07-28 a task outlives connections,
-so once its client has gone, it is there for whoever has kept its id. So is a task that no client
-here created, which a server with a store of its own may have from before.
+The server sees one client, so it would show every task to anyone. A task belongs to the client
+whose call created it. In revision 2025-11-25 a task ends with its client. In 2026-07-28 a task
+outlives connections, so once its client has gone, any client that knows the task's id may ask for
+it. The same goes for a task that no client here created, which a server may have stored in an
+earlier run.
 """
 
 from collections.abc import Hashable
@@ -12,20 +13,21 @@ from typing import Generic, TypeVar
 from msgspec import Raw, Struct
 
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.jsonrpc import renumbering
 from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session import tasks
 
 Owner = TypeVar("Owner")
 Place = TypeVar("Place", bound=Hashable)
-"""Where tasks run. Two processes of one server may hand out the same id."""
+"""The process that a task runs in. Two processes of one server may hand out the same id."""
 
 
 class _Claim(Struct, Generic[Owner]):
     owner: Owner | None
-    """None once it has gone."""
+    """The client that created the task, or None once that client has gone."""
     number: int
+    """The number under which the server got the call that created the task."""
     token: Raw | None
+    """The client's own progress token for that call."""
     outlives_owner: bool
     is_over: bool = False
 
@@ -36,17 +38,18 @@ class TaskOwners(Generic[Place, Owner]):
         self._by_number: dict[Hashable, _Claim[Owner]] = {}
 
     def owner_of(self, place: Place, message: Message) -> Owner | None:
-        """Of the task that a server's request or notification is about."""
+        """Returns the owner of the task that a server's request or notification is about."""
         claim = self._claims.get((place, tasks.subject_of(message)))
         return claim.owner if claim else None
 
     def admit(self, place: Place, owner: Owner, request: Message) -> Message | None:
-        """A client's request as the server may have it. None if it is about another's task."""
+        """Returns a request as the server may see it, or None if it names another client's task."""
         if request.method in tasks.ABOUT_ONE:
             return None if self._is_anothers(place, owner, tasks.id_in(request.params)) else request
         if request.method == rpc.LISTEN:
             wanted = rpc.members(request.params.get("notifications"))
-            if type(ids := rpc.decode(wanted.get("taskIds"))) is list:
+            ids = rpc.decode(wanted.get("taskIds"))
+            if type(ids) is list:
                 own = [i for i in ids if type(i) is str and not self._is_anothers(place, owner, i)]
                 if own != ids:
                     return request.with_param("notifications", {**wanted, "taskIds": own})
@@ -55,15 +58,17 @@ class TaskOwners(Generic[Place, Owner]):
     def on_answer(
         self, place: Place, owner: Owner, number: int, request: Message, answer: Message
     ) -> Message:
-        """A successful answer as that client may have it."""
+        """Records a task that a result creates or ends, and returns the result as `owner` may see
+        it.
+        """
         if request.method == tasks.LIST:
             return self._only_own(place, owner, answer)
         if request.method in (tasks.RESULT, tasks.CANCEL):
             if claim := self._claims.get((place, tasks.id_in(request.params))):
                 claim.is_over = True
         elif request.method not in tasks.ABOUT_ONE and (task := tasks.created_by(answer)):
-            token = request.meta.get(renumbering.TOKEN)
-            # A copy, or the token would keep the whole request in memory.
+            token = request.meta.get(rpc.PROGRESS_TOKEN)
+            # The token is copied, or it would keep the whole request in memory.
             claim = _Claim(owner, number, token and token.copy(), rpc.is_modern(request.revision))
             self._forget((place, task.id))
             self._claims[place, task.id] = self._by_number[number] = claim
@@ -72,14 +77,17 @@ class TaskOwners(Generic[Place, Owner]):
         return answer
 
     def progress(self, number: Hashable, event: Message) -> tuple[Owner, Message] | None:
-        """A call's progress token lives on in its task."""
+        """Routes progress that comes after a call was answered with a task's handle.
+
+        Returns the task's owner and the notification with the owner's token, or None.
+        """
         claim = self._by_number.get(number)
-        if claim and claim.owner and claim.token and event.method == renumbering.PROGRESS:
-            return claim.owner, event.with_param(renumbering.TOKEN, claim.token)
+        if claim and claim.owner and claim.token and event.method == rpc.PROGRESS:
+            return claim.owner, event.with_param(rpc.PROGRESS_TOKEN, claim.token)
         return None
 
     def release(self, owner: Owner) -> list[tuple[Place, str | None]]:
-        """It has gone. Returns the open tasks that nobody can ask about any more."""
+        """Forgets a client that has left. Returns the open tasks that nobody can ask about now."""
         abandoned = []
         for key, claim in list(self._claims.items()):
             if claim.owner is owner and claim.outlives_owner:

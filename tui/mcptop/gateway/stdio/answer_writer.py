@@ -1,8 +1,9 @@
-"""Writing to a stdio client, so that its checkpoint is true at every moment.
+"""Writes to a stdio client so that the connection's checkpoint is true at every moment.
 
 A request stays open in the checkpoint while its answer waits, and while most of a long answer is
-written. It is closed just before the write that may complete the answer, and opened again if that
-write falls short. So a kill can lose an answer that is in transit, but never cause a second one.
+written. The request is closed just before the write that may complete the answer, and is opened
+again if that write falls short. So a kill can lose an answer in transit, but never causes a second
+answer.
 """
 
 import os
@@ -14,7 +15,7 @@ from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.pipes.streams import CHUNK, Writer
 
 TAIL = 64
-"""The bytes of a long line that get a write of their own."""
+"""The last bytes of a long line get a write of their own, so that its request closes late."""
 
 
 class AnswerWriter(Writer):
@@ -22,11 +23,11 @@ class AnswerWriter(Writer):
         super().__init__(fd)
         self._checkpoint = checkpoint
         self._answered: deque[Sequence[Hashable]] = deque()
-        """For each line that waits, the requests that it answers."""
+        """The keys of the requests that each queued line answers."""
         self._is_mid_line = False
 
     def continue_line(self) -> None:
-        """The next write ends a line that somebody else began."""
+        """Records that the next write ends a line which the last supervisor began."""
         self._is_mid_line = True
         self._checkpoint.mark_writing(True)
 
@@ -36,6 +37,7 @@ class AnswerWriter(Writer):
         return super().write(data)
 
     def unwritten(self) -> list[tuple[memoryview, Sequence[Hashable]]]:
+        """Returns what is left of each queued line, with the keys of the requests it answers."""
         return list(zip(self._waiting, self._answered, strict=True))
 
     def close(self) -> None:
@@ -44,15 +46,14 @@ class AnswerWriter(Writer):
 
     def _write(self, data: bytes | memoryview) -> int:
         checkpoint, size, written = self._checkpoint, len(data), 0
-        closed = []
         if size > PIPE_BUF:
-            # A shorter write is never cut, and a successor should not add an empty line.
+            # Only a write past PIPE_BUF can be cut. A needless mark would make the next
+            # supervisor add an empty line.
             checkpoint.mark_writing(True)
-        if size <= CHUNK:
-            for key in self._answered[0]:
-                closed.append((key, checkpoint.close(key)))
+        may_complete = size <= CHUNK
+        closed = [(key, checkpoint.close(key)) for key in self._answered[0]] if may_complete else []
         try:
-            written = os.write(self._fd, data if size <= CHUNK else memoryview(data)[:-TAIL])
+            written = os.write(self._fd, data if may_complete else memoryview(data)[:-TAIL])
         finally:
             if written == size:
                 self._answered.popleft()
@@ -60,7 +61,6 @@ class AnswerWriter(Writer):
                 for key, slot in closed:
                     if slot is not None:
                         checkpoint.put(key, slot)
-            if self._is_mid_line or written < size or size > PIPE_BUF:
-                self._is_mid_line = written < size and (self._is_mid_line or written > 0)
-                checkpoint.mark_writing(self._is_mid_line)
+            self._is_mid_line = written < size and (self._is_mid_line or written > 0)
+            checkpoint.mark_writing(self._is_mid_line)
         return written

@@ -1,17 +1,17 @@
-"""What the next supervisor must know about a stdio connection, even after SIGKILL.
+"""Records what the next supervisor must know about a stdio connection, even after SIGKILL.
 
-That is the ids of the requests that have no answer yet, and whether a line is half read or half
-written. No payload is kept. It is a small file mapped into memory, so keeping it up costs a few
-stores for each call and no system call:
+That is the id of each request that has no answer yet, and whether a line is half read or half
+written. No payload is stored. The checkpoint is a small file mapped into memory, so updating it
+costs no system call:
 
     10 4711:1234:boot       a line is half written; none is half read; the shim's identity
     +0 17                   request 17 is open, and in no batch
     -0 16                   a free slot
     +3 "a"                  request "a" of the third batch is open
 
-A slot is filled first and marked `+` last, so a kill at any moment leaves a file that is true.
-Without a file, as on a full disk, it goes on in memory. While a request is open, the file is looked
-for each second, and made anew if it is missing. Later releases read it: only add to it.
+A slot is filled first and marked `+` last, so a kill at any moment leaves a file that is true. If
+the file cannot be made, as on a full disk, the checkpoint lives in memory. While a request is open,
+a missing file is made again within a second. Later releases read this format, so only add to it.
 """
 
 import asyncio
@@ -29,17 +29,17 @@ from mcptop.process.identity import is_alive
 FIRST_SIZE = 4096
 SMALLEST_SLOT = 16
 MAX_ID = 1000
-"""Bytes. A longer id is not kept."""
-LOOK_EVERY = 1.0
+"""An id of more bytes than this is not recorded."""
+CHECK_INTERVAL = 1.0
 UNKNOWN_SHIM_AGE = 86400.0
-"""How long a file is kept whose shim could not be seen, as one in another PID namespace."""
+"""A file that names no shim, as for a shim in another PID namespace, is swept at this age."""
 
 _OPEN, _FREE, _ZERO = b"+-0"
 _WRITING, _READING = 0, 1
 
 
 def sweep(folder: str) -> None:
-    """Remove the files of shims that have gone."""
+    """Removes the checkpoints of shims that have gone."""
     with suppress(OSError):
         for name in os.listdir(folder):
             with suppress(OSError):
@@ -66,14 +66,14 @@ class Checkpoint:
         self._bytes: bytearray | memoryview = bytearray(header)
         self._end = len(header)
         self.slots: dict[Hashable, tuple[int, bytes]] = {}
-        """Each open request's offset and text."""
+        """The offset and the text of each open request's slot."""
         self._free: defaultdict[int, list[int]] = defaultdict(list)
-        """Offsets, by size."""
+        """The offsets of the free slots, by size."""
         self._timer: asyncio.TimerHandle | None = None
         self._is_live = False
 
     def load(self) -> list[tuple[bytes, int]]:
-        """Take over the file's marks. Returns the id and batch of each request open in it."""
+        """Reads the last supervisor's file. Returns the id and the batch of each open request."""
         content = b""
         if self._path is not None:
             with suppress(OSError), open(self._path, "rb") as file:
@@ -91,7 +91,7 @@ class Checkpoint:
         return requests
 
     def go_live(self) -> None:
-        """Until now it has left its predecessor's file alone."""
+        """Replaces the last supervisor's file, which has been left alone until now."""
         self._is_live = True
         self._save()
 
@@ -110,13 +110,14 @@ class Checkpoint:
         self._bytes[_READING] = _ZERO + cut
 
     def open(self, key: Hashable, id: bytes, batch: int = 0) -> None:
+        """Records a request as open. A slot's size is a power of two, so that it can be reused."""
         if len(id) <= MAX_ID:
             text = b"%d %s" % (batch, id)
             size = max(SMALLEST_SLOT, 1 << (len(text) + 1).bit_length())
             self.put(key, text.ljust(size - 2) + b"\n")
 
     def put(self, key: Hashable, text: bytes) -> None:
-        """`text` is a slot without its mark: a NUMBER, or what `close` has returned."""
+        """Fills a slot with `text`, unless the request is open. This undoes a `close`."""
         if key in self.slots:
             return
         size, content = len(text) + 1, self._bytes
@@ -128,12 +129,13 @@ class Checkpoint:
         content[offset] = _OPEN
         self.slots[key] = (offset, text)
         if self._timer is None and self._is_live:
-            self._look_for_file()
+            self._check_file()
 
     def close(self, key: Hashable) -> bytes | None:
-        if (slot := self.slots.pop(key, None)) is None:
+        """Frees a request's slot, and returns its text, or None if the request was not open."""
+        if key not in self.slots:
             return None
-        offset, text = slot
+        offset, text = self.slots.pop(key)
         self._bytes[offset] = _FREE
         self._free[len(text) + 1].append(offset)
         return text
@@ -142,6 +144,7 @@ class Checkpoint:
         return self.slots[key][1].partition(b" ")[2].strip() if key in self.slots else None
 
     def release(self, *, keep_file: bool) -> None:
+        """Unmaps the file. With `keep_file`, the file stays for the next supervisor."""
         if self._timer is not None:
             self._timer.cancel()
         if keep_file and self._is_live and self._is_file_missing():
@@ -163,12 +166,12 @@ class Checkpoint:
     def _is_file_missing(self) -> bool:
         return self._file is None or not self._file.is_in_place
 
-    def _look_for_file(self) -> None:
+    def _check_file(self) -> None:
         self._timer = None
         if self.slots:
             if self._is_file_missing():
                 self._save()
-            self._timer = asyncio.get_running_loop().call_later(LOOK_EVERY, self._look_for_file)
+            self._timer = asyncio.get_running_loop().call_later(CHECK_INTERVAL, self._check_file)
 
     def _save(self) -> None:
         if self._path is None:
@@ -182,7 +185,7 @@ class Checkpoint:
             content = bytes(self._bytes).ljust(_size_for(self._end), b"\0")
             self._file = MappedFile(self._path, content)
         except OSError:
-            # A file that is no longer kept up would have a request answered twice.
+            # A file that is no longer updated would have a request answered twice.
             self._unlink()
         else:
             self._bytes = self._file.view

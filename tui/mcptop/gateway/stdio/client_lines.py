@@ -1,4 +1,9 @@
-"""A stdio client's lines: its requests on their way in, and their answers out. No I/O."""
+"""Reads a stdio client's requests, and writes its answers. No I/O.
+
+Each request is recorded in the connection's checkpoint as soon as it is read, so that the next
+supervisor can answer it should this one be killed. A batch is taken apart, since few servers accept
+one, and its answers are put together again.
+"""
 
 from codecs import BOM_UTF8
 from collections import deque
@@ -10,16 +15,14 @@ from msgspec import Raw
 from mcptop.gateway.jsonrpc import ids
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.framing import HalfLine, Oversized, id_of_invalid
+from mcptop.gateway.jsonrpc.lenient_json import TooMany
 from mcptop.gateway.jsonrpc.message import Kind, Message
-from mcptop.gateway.jsonrpc.splitting import TooMany
 from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.gateway.stdio.half_read import HalfRead
 from mcptop.gateway.stdio.lines import (
     MAX_BATCH,
-    Apology,
     Lines,
     Report,
-    apology_for,
     ignore,
     is_batch,
     reraise,
@@ -32,24 +35,27 @@ _NOT_JSON = rpc.error(rpc.NULL, rpc.PARSE_ERROR, "the line is not JSON")
 
 
 def _interrupted(id: Raw) -> Message:
+    """Returns the error for a request that an earlier supervisor had read and not answered."""
     text = "mcptop: the supervisor ended before this request was answered. It may have been run."
     return rpc.error(id, Obstacle.ENDED, text)
 
 
 class _Batch:
+    """Collects the answers to one batch, which go out together."""
+
     def __init__(self, number: int) -> None:
         self.number = number
         self.answers: list[bytes] = []
         self.answered: list[Hashable] = []
         self.open = 1
-        """One more than its requests, until all of them have been passed on."""
+        """The number of unanswered requests, plus one until all parts have been passed on."""
 
 
 class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
-    """A batch is taken apart, since few servers accept one, and its answers are put together.
+    """Passes a client's messages to `send`, and the messages for the client to `write`.
 
-    Each request goes into `checkpoint` as soon as it is read. `answer` writes a line in place of
-    `write`, and has to close the requests that it names.
+    If `answer` is given, it writes each answer in place of `write`. It is told the ids that the
+    line answers, and must close them in the checkpoint.
     """
 
     def __init__(
@@ -72,23 +78,23 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         self._batches: dict[Hashable, _Batch] = {}
         self._unanswered: set[Hashable] = set()
         self._given_up: deque[Hashable] = deque(maxlen=64)
-        """Requests that got an apology, and must not get their real answer too."""
+        """The requests that got an internal error, and must not get their real answer too."""
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
         is_cut = self._is_mid_line or self.framer.size > 0
         if is_cut and (id := self._half_read.take_rest(frames)) is not None:
             self._refuse(_interrupted(id))
-        self._queue += map(self._note_if_request, frames)
+        self._queue += map(self._record_if_request, frames)
         if is_cut:
             self._half_read.update(added)
             self._is_mid_line = self._half_read.is_active
 
     def half_line(self) -> HalfLine | None:
-        """None if the start of the line was lost with an earlier supervisor."""
+        """Returns the unfinished line, or None if its start was lost with an earlier supervisor."""
         return None if self._half_read.has_lost_start else self.framer.half_line()
 
     def resume(self, half_line: HalfLine | None) -> None:
-        """Go on reading where the last supervisor stopped. None if what it had read is lost."""
+        """Goes on where the last supervisor stopped reading. None means its bytes are lost."""
         if half_line is None:
             self._half_read.lose_start(self._checkpoint.cut)
         else:
@@ -97,12 +103,12 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         self._is_mid_line = self._half_read.is_active
 
     def expect_answer(self, listen: Hashable) -> None:
-        """For a listen that the last supervisor had read, and that is replayed."""
+        """Counts a listen as open that the last supervisor had read, and that is replayed."""
         self._unanswered.add(listen)
         self._listens.add(listen)
 
     def interrupt(self, ids: list[bytes], *, as_batch: bool) -> None:
-        """Answer requests that the last supervisor had read."""
+        """Answers requests that the last supervisor had read with an error."""
         errors = [_interrupted(Raw(id)) for id in ids]
         if as_batch:
             self._answer(_joined([error.line for error in errors]), [e.key for e in errors])
@@ -112,20 +118,17 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
 
     def deliver(self, message: Message) -> None:
         if message.kind is not Kind.RESPONSE:
-            if self._listens and message.method == rpc.CANCELLED:
-                key = rpc.key_of(message.params.get("requestId"))
-                if key in self._listens:
-                    self._forget(key)
+            if message.method == rpc.CANCELLED and message.cancelled_key in self._listens:
+                self._forget(message.cancelled_key)
             self._write(message.line)
             return
         key = message.key
         if key in self._unanswered:
             self._unanswered.remove(key)
-            if self._listens:
-                self._listens.discard(key)
-        elif type(message) is Apology or key in self._given_up:
+            self._listens.discard(key)
+        elif isinstance(message, rpc.InternalErrorReply) or key in self._given_up:
             return
-        if self._batches and (batch := self._batches.pop(key, None)):
+        if batch := self._batches.pop(key, None):
             batch.answers.append(message.line)
             batch.answered.append(key)
             self._close_one(batch)
@@ -141,23 +144,28 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
             self._checkpoint.close(key)
         self._write(line)
 
-    def _note(self, message: Message, batch: int = 0) -> None:
-        self._checkpoint.open(message.key, bytes(message.id), batch)
+    def _record(self, message: Message, batch: int = 0) -> None:
+        if message.key not in self._checkpoint.slots:
+            self._checkpoint.open(message.key, bytes(message.id), batch)
 
-    def _note_if_request(self, frame: bytes | Oversized) -> bytes | Oversized | Message:
-        """Now, since it may wait long for its turn. What cannot be a request is not yet parsed."""
-        if type(frame) is not bytes or frame.find(b'"method"') < 0:
+    def _record_if_request(self, frame: bytes | Oversized) -> bytes | Oversized | Message:
+        """Records a request in the checkpoint at once, since it may wait long for its turn.
+
+        Returns the message, or the frame itself if that cannot be a request.
+        """
+        if not isinstance(frame, bytes) or b'"method"' not in frame:
             return frame
-        if (message := rpc.parse(frame)) and message.kind is Kind.REQUEST:
-            self._note(message)
+        message = rpc.parse(frame)
+        if message and message.kind is Kind.REQUEST:
+            self._record(message)
         return message or frame
 
     def _refuse(self, error: Message) -> None:
-        """Answer a line that was not passed on."""
+        """Answers a line that was not passed on."""
         if error.key is None or error.key in self._unanswered:
             self._write(error.line)
         else:
-            self._note(error)
+            self._record(error)
             self._answer(error.line, (error.key,))
 
     def _on_item(self, item: Oversized | tuple[_Batch, Message | bytes] | _Batch) -> None:
@@ -170,32 +178,32 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
 
     def _on_message(self, message: Message) -> None:
         if message.kind is Kind.REQUEST:
-            self._unanswered.add(key := message.key)
-            if key not in self._checkpoint.slots:
-                self._note(message)
+            self._unanswered.add(message.key)
+            self._record(message)
             if message.method == rpc.LISTEN:
                 self._listens.add(message.key)
         elif message.kind is Kind.NOTIFICATION:
-            self.was_noisy = True
+            self.mark_noisy()
             if message.method == rpc.CANCELLED:
-                self._forget(rpc.key_of(message.params.get("requestId")))
+                self._forget(message.cancelled_key)
         try:
             self._send(message)
         except Exception as error:
-            self._make_up_for(message, error)
+            self._answer_after_error(message, error)
             raise
 
-    def _make_up_for(self, message: Message, error: Exception) -> None:
+    def _answer_after_error(self, message: Message, error: Exception) -> None:
+        """Answers whoever waits on a message whose handling has raised."""
         if message.kind is Kind.REQUEST and message.key in self._unanswered:
-            self.deliver(apology_for(message, error))
+            self.deliver(rpc.InternalErrorReply(message, error))
             self._given_up.append(message.key)
-            # It may have got as far as the session, which would wait for it for ever.
-            self._send(rpc.notification(rpc.CANCELLED, {"requestId": message.id}))
+            # The request may have reached the session, which would wait for it for ever.
+            self._send(rpc.cancellation(message.id))
         elif message.kind is Kind.RESPONSE:
-            self._send(apology_for(message, error))
+            self._send(rpc.InternalErrorReply(message, error))
 
     def _forget(self, key: Hashable) -> None:
-        """It was cancelled."""
+        """Stops waiting for the answer to a request that was cancelled."""
         key = ids.among(key, self._unanswered)
         self._unanswered.discard(key)
         self._listens.discard(key)
@@ -210,7 +218,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
             self._refuse(too_large(frame))
 
     def _on_other_line(self, line: bytes) -> None:
-        self.was_noisy = True
+        self.mark_noisy()
         room = MAX_OPEN_IN_BATCHES - len(self._batches)
         try:
             parts = rpc.items(line, MAX_BATCH) if is_batch(line) else []
@@ -223,16 +231,17 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         if parts:
             self._queue_batch([rpc.parse(part) or part for part in parts])
         elif line.startswith(BOM_UTF8):
-            # A .NET client's first line.
+            # A .NET client begins its first line with a byte order mark.
             self._queue.appendleft(line.lstrip(BOM_UTF8))
         elif not line.isspace():
             self._refuse(_malformed(line))
 
     def _queue_batch(self, parts: list[Message | bytes]) -> None:
+        """Queues a batch's parts ahead of all else, and then the batch to mark their end."""
         batch = _Batch(next(self._batch_numbers))
         for part in parts:
             if isinstance(part, Message) and part.kind is Kind.REQUEST:
-                self._note(part, batch.number)
+                self._record(part, batch.number)
         self._queue.appendleft(batch)
         self._queue.extendleft((batch, part) for part in reversed(parts))
 

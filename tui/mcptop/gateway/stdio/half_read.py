@@ -1,19 +1,19 @@
-"""A client's line of which only the start has been read, and what a kill leaves of it.
+"""Makes sure that a request gets an error if a supervisor is killed having read half of it.
 
-SDKs put a request's id first or last. If it is first, it goes into the checkpoint as soon as it has
-come. If it is last, the next supervisor finds it at the end of the rest. Either way the request
-gets an error, and the rest of its line is dropped.
+SDKs put a request's id first or last. If the id is first, it goes into the checkpoint as soon as it
+has been read. If it is last, the next supervisor finds it at the end of the rest of the line.
+Either way the request gets an error, and the rest of its line is dropped.
 """
 
 from msgspec import Raw
 
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.framing import Cut, Framer, Oversized
-from mcptop.gateway.jsonrpc.splitting import EDGE
+from mcptop.gateway.jsonrpc.lenient_json import EDGE
 from mcptop.gateway.stdio.checkpoint import Checkpoint
 
 BATCH = -1
-"""In the checkpoint, where other requests have the number of their batch."""
+"""The batch number that marks a half-read request in the checkpoint."""
 _KEY = object()
 
 
@@ -25,6 +25,7 @@ class HalfRead:
 
     @property
     def is_active(self) -> bool:
+        """True if the next bytes from the client continue a line."""
         return self._framer.size > 0 or self.has_lost_start
 
     @property
@@ -32,16 +33,16 @@ class HalfRead:
         return self._lost_start is not Cut.NONE
 
     def lose_start(self, cut: Cut) -> None:
-        """What comes next may be the rest of a line that a killed supervisor began to read."""
+        """Records that the next bytes may be the rest of a line which a killed supervisor began."""
         self._lost_start = cut
 
     def take_rest(self, frames: list[bytes | Oversized]) -> Raw | None:
-        """Removes that rest from `frames`. Returns its request's id, if only the rest had it."""
+        """Removes the rest of a lost line from `frames`. Returns an id that only the rest had."""
         if self._lost_start is Cut.NONE or not frames:
             return None
         cut, self._lost_start, rest = self._lost_start, Cut.NONE, frames[0]
         if isinstance(rest, bytes):
-            # The kill may have come just after the line was finished, and this be the next one.
+            # If the kill came just after the cut line was finished, this is a whole new line.
             if rpc.parse(rest) or (rest.startswith(b"[{") and rest.rstrip().endswith(b"}]")):
                 return None
             rest = Oversized(len(rest), b"", rest[-EDGE:])
@@ -49,14 +50,16 @@ class HalfRead:
         return Oversized(rest.size, b"", rest.tail).id if cut is Cut.MAY_HOLD_ID else None
 
     def update(self, added: int) -> None:
-        """After a read of `added` bytes, once its whole lines are in the checkpoint."""
+        """Records the unfinished line in the checkpoint, after a read of `added` bytes."""
         size = self._framer.size
         if self.has_lost_start or size - added >= EDGE:
             return
         cut = Cut.USELESS if size else Cut.NONE
         self._checkpoint.close(_KEY)
-        if size and (start := Oversized(size, self._framer.head, b"")).is_call:
-            if (id := start.id) is None:
+        start = Oversized(size, self._framer.head, b"")
+        if start.is_call:
+            id = start.id
+            if id is None:
                 cut = Cut.MAY_HOLD_ID
             else:
                 self._checkpoint.open(_KEY, bytes(id), BATCH)

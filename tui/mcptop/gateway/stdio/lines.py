@@ -1,9 +1,8 @@
-"""Turning the bytes of a stdio client or server into messages: what both sides share. No I/O.
+"""Turns the bytes from a stdio peer into messages. Clients and servers share this part. No I/O.
 
-`take` cuts a read into lines and queues them. `work` handles them, for as long as its caller
-allows, and `feed` does both at once. A batch's messages join the same queue. Only a read that is
-exactly one call, as most are, skips the queue. If handling one message raises, the error is
-reported, whoever waits on that message is answered, and the next one is handled as usual.
+`take` cuts a chunk into lines and queues them. `work` handles queued lines for as long as its
+caller allows, so that one peer cannot hold up the others. If handling a message raises, the error
+is reported, whoever waits on that message is answered, and the next message is handled as usual.
 """
 
 import math
@@ -20,7 +19,7 @@ from mcptop.units import format_bytes
 MAX_BATCH = 4096
 SHORTEST_MESSAGE = len('{"id":1,"error":0}')
 FLOOD = 256
-"""More lines than this in one read are noise, even if they are calls."""
+"""More queued lines than this count as noise, even if they are calls."""
 
 Item = TypeVar("Item")
 Report = Callable[[Exception], None]
@@ -31,6 +30,7 @@ def is_batch(line: bytes) -> bool:
 
 
 def too_large(frame: Oversized) -> Message:
+    """Returns the error that stands in for a message past `max_message`."""
     text = f"a message of {format_bytes(frame.size)} is past mcptop's max_message"
     return rpc.error(frame.id or rpc.NULL, rpc.TOO_LARGE, text)
 
@@ -43,51 +43,45 @@ def reraise(error: Exception) -> None:
     raise error
 
 
-class Apology(Message):
-    """The answer for a message whose handling raised. The real one may have got through."""
-
-    __slots__ = ()
-
-
-def apology_for(message: Message, error: Exception) -> Message:
-    # Only the type: an exception's text could quote a secret.
-    text = f"mcptop: an internal error ({type(error).__name__}) lost this call."
-    apology = rpc.error(message.id, rpc.INTERNAL_ERROR, text)
-    apology.__class__ = Apology
-    return apology
-
-
 class Lines(Generic[Item]):
-    """`Item` is what else a subclass queues, beside lines and messages."""
+    """The queue of one peer. `Item` is whatever a subclass queues beside lines and messages."""
 
     def __init__(self, report: Report) -> None:
-        self.was_noisy = False
+        self._was_noisy = False
         self.framer = Framer()
         self._queue: deque[bytes | Message | Item] = deque()
         self._report = report
         self._is_flooded = False
 
     def mark_noisy(self) -> None:
-        self.was_noisy = True
+        """Has the peer charged for this turn, as `pipes/turns.py` describes."""
+        self._was_noisy = True
+
+    def take_noise(self) -> bool:
+        was_noisy, self._was_noisy = self._was_noisy, False
+        return was_noisy
 
     def feed(self, data: bytes, limit: int | None) -> None:
-        """Empty `data` is EOF."""
+        """Queues a chunk and handles all that is queued."""
         self.take(data, limit)
         self.work(math.inf)
 
     def take(self, data: bytes, limit: int | None) -> None:
+        """Queues the lines that a chunk completes. An empty chunk means EOF."""
         self._enqueue(self.framer.feed(data, limit) if data else self.framer.finish(), len(data))
 
     def _enqueue(self, frames: list[bytes | Oversized], added: int) -> None:
+        """Queues the lines from a chunk of `added` bytes."""
         raise NotImplementedError
 
     def _on_message(self, message: Message) -> None:
         raise NotImplementedError
 
     def work(self, until: float) -> bool:
+        """Handles queued lines until `time.monotonic()` reaches `until`. True if lines are left."""
         queue = self._queue
         if self._is_flooded or len(queue) > FLOOD:
-            self._is_flooded = self.was_noisy = True
+            self._is_flooded = self._was_noisy = True
         while queue:
             item = queue.popleft()
             try:
@@ -107,6 +101,7 @@ class Lines(Generic[Item]):
         return False
 
     def _on_other_line(self, line: bytes) -> None:
+        """Handles a line that is no single message, such as a batch or a banner."""
         raise NotImplementedError
 
     def _on_item(self, item: Item) -> None:

@@ -1,4 +1,4 @@
-"""A file mapped into memory that holds no fd, where Python's `mmap` before 3.13 keeps one open."""
+"""Maps a file into memory without holding an fd. Before 3.13, Python's `mmap` holds one open."""
 
 import ctypes
 import mmap
@@ -15,12 +15,12 @@ _FAILED = c_void_p(-1).value
 
 class MappedFile:
     def __init__(self, path: str, content: bytes) -> None:
-        """Replaces `path` in one step. Raises OSError."""
+        """Replaces `path` with `content` in one step, and maps it as `view`. Raises OSError."""
         draft = f"{path}.new"
         try:
             fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
             try:
-                # Written out in full: on a full disk, a store into a hole would be SIGBUS.
+                # The file is written in full, as a store into a hole is SIGBUS on a full disk.
                 if os.write(fd, content) < len(content):
                     raise OSError("the disk is full")
                 self._inode = os.fstat(fd).st_ino
@@ -40,6 +40,7 @@ class MappedFile:
 
     @property
     def is_in_place(self) -> bool:
+        """True if the path still leads to the mapped file."""
         try:
             return os.stat(self._path).st_ino == self._inode
         except OSError:

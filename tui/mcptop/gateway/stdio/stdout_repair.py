@@ -1,13 +1,14 @@
-"""Finds the messages in what a server printed that is no message as it stands. No I/O.
+"""Finds the messages in lines of a server's stdout that are no messages as they stand. No I/O.
 
-Noise without a newline runs into the next message, and some servers spread one over many lines.
-But servers also log copies of their messages to stdout, and no host takes those. So:
+Text that a server prints without a newline runs into its next message, and some servers *spread*
+one message over many lines. But servers also log copies of their messages to stdout, and a copy
+must not be taken for the message. So:
 
 - A message with nothing visible beside it (a BOM, an escape code, another message) is real.
-- Any other is real only if it answers an open request, and no plain answer follows within
-  `PATIENCE`. Until then it is *doubted*.
-- A server that has once been caught logging a copy is doubted no more: its copies are noise.
-- A server that has once answered over many lines is believed whenever it does that.
+- Any other message is real only if it answers an open request, and no plain answer follows within
+  `DOUBT_TIMEOUT`. Until then it is *doubted*.
+- Once a server has been caught logging a copy, all such messages of that server are noise.
+- Once a server has answered over many lines, all its spread messages are real.
 """
 
 import json
@@ -16,29 +17,29 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.jsonrpc.lenient_json import LARGE
 from mcptop.gateway.jsonrpc.message import Kind, Message
-from mcptop.gateway.jsonrpc.splitting import LARGE
 from mcptop.redaction import plain_text
 
-PATIENCE = 1.0
+DOUBT_TIMEOUT = 1.0
 MARK = b'"jsonrpc"'
 MAX_TRIES = 16
-"""Braces of one line at which a message is looked for."""
+"""A message is looked for at no more than this many braces of one line."""
 MAX_SPREAD = 16 * 2**20
 MAX_DOUBTED = 256
 OPENINGS, CLOSINGS = (b"{\n", b"{\r\n"), (b"}\n", b"}\r\n")
 
-# Numbers stay text: only where a value ends is of interest.
+# The scanner only has to find where a value ends, so it leaves numbers as text.
 _scan = json.JSONDecoder(strict=False, parse_int=str, parse_float=str).raw_decode
 
 
 def take_apart(line: bytes) -> tuple[list[Message], bytes]:
-    """The messages in a line, and the bytes around them."""
+    """Returns the messages in a line, and the bytes around them."""
     taken, start, tries = 0, line.find(b"{"), MAX_TRIES
     if start > 0 and (whole := rpc.parse(line[start:])):
         return [whole], line[:start]
     if len(line) > LARGE:
-        # Searching it would make an object of every value, and stall everyone.
+        # Searching the line would make an object of every value, and stall everyone.
         return [], line
     text, messages, noise = line.decode("latin-1"), [], b""
     while start >= 0 and tries:
@@ -55,10 +56,13 @@ def take_apart(line: bytes) -> tuple[list[Message], bytes]:
 
 
 def is_invisible(noise: bytes) -> bool:
+    """True if the bytes are only white space, control characters and escape codes."""
     return not plain_text(noise).strip()
 
 
 class _Doubted(Struct):
+    """An answer that may be a logged copy, with the lines that it was found in."""
+
     answer: Message
     noise: bytes
     lines: list[bytes]
@@ -66,6 +70,8 @@ class _Doubted(Struct):
 
 
 class StdoutRepair:
+    """Passes the messages that it finds to `receive`, and all other text to `strays`."""
+
     def __init__(
         self,
         receive: Callable[[Message], None],
@@ -83,13 +89,13 @@ class StdoutRepair:
 
     @property
     def deadline(self) -> float | None:
-        """When `settle` has something to do."""
+        """The time at which `settle` is next due, or None if nothing is undecided."""
         if self._doubted:
             return self._doubted[0].deadline
         return self._spread_deadline if self._spread else None
 
     def take(self, lines: list[bytes], now: float) -> None:
-        """Lines that are no messages as they stand."""
+        """Searches lines that are no messages as they stand."""
         joined = b"".join(lines)
         if not (self._spread or MARK in joined or any(map(joined.__contains__, OPENINGS))):
             self._strays(lines)
@@ -108,6 +114,7 @@ class StdoutRepair:
             self._strays(noise)
 
     def settle(self, now: float) -> None:
+        """Decides on each doubted answer and unfinished spread whose time is up."""
         noise = self._end_spread() if self._spread_deadline <= now else []
         while self._doubted and self._doubted[0].deadline <= now:
             noise += self._decide(self._doubted.pop(0))
@@ -115,7 +122,7 @@ class StdoutRepair:
             self._strays(noise)
 
     def close(self) -> None:
-        """A doubted answer is dropped, so that no call's result reaches the log."""
+        """Passes on the undecided noise. A doubted answer is dropped, to keep it out of logs."""
         noise = [d.noise for d in self._doubted if d.noise.strip()] + self._end_spread()
         self._doubted.clear()
         if noise:
@@ -123,6 +130,7 @@ class StdoutRepair:
         self._receive, self._strays = lambda message: None, lambda lines: None
 
     def _decide(self, doubted: _Doubted) -> list[bytes]:
+        """Delivers a doubted answer unless a plain answer has come. Returns the lines of noise."""
         if not self._is_awaited(doubted.answer):
             self._logs_copies = True
             return doubted.lines
@@ -131,16 +139,19 @@ class StdoutRepair:
         return [doubted.noise] if doubted.noise.strip() else []
 
     def _add_to_spread(self, line: bytes, now: float) -> list[bytes]:
+        """Adds a line to the message that is being spread. Returns any lines that prove to be
+        noise.
+        """
         self._spread.append(line)
         self._spread_size += len(line)
-        self._spread_deadline = now + PATIENCE
+        self._spread_deadline = now + DOUBT_TIMEOUT
         if line not in CLOSINGS:
             return self._end_spread() if self._spread_size > MAX_SPREAD else []
         lines = self._end_spread()
         whole = b"".join(lines).translate(None, b"\r\n") + b"\n"
         if MARK in whole and (message := rpc.parse(whole)):
             return self._sort([message], b"", lines, now)
-        # An object without indentation has a brace of its own for each inner one.
+        # Without indentation, the closing brace of an inner object also stands alone on its line.
         if whole.count(b"{") > whole.count(b"}") and len(lines) < MAX_DOUBTED:
             self._spread, self._spread_size = lines, len(whole)
             return []
@@ -153,7 +164,7 @@ class StdoutRepair:
     def _sort(
         self, messages: list[Message], noise: bytes, lines: list[bytes], now: float
     ) -> list[bytes]:
-        """Returns what is noise for sure."""
+        """Delivers, doubts or rejects the messages found in `lines`. Returns the certain noise."""
         if not messages:
             return lines
         is_real = self._spreads if len(lines) > 1 else is_invisible(noise)
@@ -165,5 +176,5 @@ class StdoutRepair:
         is_candidate = answer.kind is Kind.RESPONSE and self._is_awaited(answer)
         if not is_candidate or self._logs_copies or len(self._doubted) >= MAX_DOUBTED:
             return lines
-        self._doubted.append(_Doubted(answer, noise, lines, now + PATIENCE))
+        self._doubted.append(_Doubted(answer, noise, lines, now + DOUBT_TIMEOUT))
         return []

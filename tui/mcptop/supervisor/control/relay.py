@@ -86,7 +86,7 @@ class Relay:
         def remember(client_state: ClientState) -> None:
             if not self._closed.is_set():
                 row = SavedSession.of(identity, client_state, secrets)
-                client.unstored = client_state if row.read().withheld else None
+                client.hand_over_at_close(client_state if row.read().withheld else None)
                 self._store.put(Table.SESSIONS, self._id, row)
                 self._store.flush()
 
@@ -101,7 +101,8 @@ class Relay:
             client_state = saved.read() if saved else ClientState()
             unfinished = handover.receive(self._file_name)
             if unfinished is not None and unfinished.script is not None:
-                client_state = client.unstored = from_text(unfinished.script)
+                client_state = from_text(unfinished.script)
+                client.hand_over_at_close(client_state)
             client.resume(client_state, unfinished)
             if notice := notice_of_loss(client_state):
                 errors.write(f"{text_of(notice.params['data'])}\n".encode())

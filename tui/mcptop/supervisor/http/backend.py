@@ -66,22 +66,22 @@ class HttpBackend:
     def release(self, client: Client) -> None:
         self._supervisor.remove_user(client)
 
-    def keep(self, server: str, session: bytes, kept: StoredSession | None) -> None:
+    def store(self, server: str, session: bytes, stored: StoredSession | None) -> None:
         """Stores a session so that the next supervisor can resume it, or deletes it for None."""
         row = None
-        if kept is not None:
-            saved = SavedSession.of(None, kept.client_state, ())
-            row = SavedHttpSession(host=kept.host, opened=kept.opened, session=saved)
+        if stored is not None:
+            saved = SavedSession.of(None, stored.client_state, ())
+            row = SavedHttpSession(host=stored.host, opened=stored.opened, session=saved)
         self._store.put(Table.HTTP_SESSIONS, _key(server, session), row)
         # The row must be on disk before the client is told its session id.
         self._store.flush()
 
-    def recall(self, server: str, session: bytes) -> StoredSession | None:
-        """Returns a stored session, or None if there is none that can be resumed."""
+    def load(self, server: str, session: bytes) -> StoredSession | None:
+        """Returns what is stored of a connection, or None."""
         row = self._store.get(Table.HTTP_SESSIONS, _key(server, session), SavedHttpSession)
-        if row is None or (client_state := row.session.read()).initialize is None:
+        if row is None:
             return None
-        return StoredSession(host=row.host, opened=row.opened, client_state=client_state)
+        return StoredSession(host=row.host, opened=row.opened, client_state=row.session.read())
 
     async def metrics(self) -> bytes:
         """Renders `/metrics`.

@@ -61,7 +61,7 @@ def _of_supervisor(own: status.Supervisor, front: HttpFront) -> Iterator[Metric]
         ("supervisor_max_fds", "The supervisor's limit on open fds.", own.fds.limit),
         ("supervisor_warnings", "What is wrong now, such as a bad config.", len(own.warnings)),
         ("http_sessions", "Live legacy sessions.", len(clients.sessions)),
-        ("http_pools", "Live pools of modern requests.", len(clients.pools)),
+        ("http_pools", "Live pools of modern requests.", len(clients.stateless)),
         ("http_connections", "Open TCP connections.", len(front.listener.peers)),
     ):
         if value is not None:

@@ -1,8 +1,8 @@
 """The requests that mcptop itself makes of a generation. No client sees them or their answers.
 
-Their ids are integers, since some servers turn any other into 0. They begin far from where clients
-count, and skip those that a client has open. If a client then picks one that is `taken`, the
-session renames that request.
+The ids are integers, since some servers turn any other id into 0. They begin far above where
+clients count, and skip each id that a client has open. If a client later picks an id that is
+`taken`, `aliases.py` renames the client's request.
 """
 
 from collections import deque
@@ -22,10 +22,11 @@ LAST_ID = 2**31 - 1
 
 
 class OwnRequests:
-    def __init__(self, upstream: Upstream, clients_ids: Container[Hashable] = ()) -> None:
+    def __init__(self, upstream: Upstream, clients_ids: Container[Hashable]) -> None:
         self.taken: set[Hashable] = set()
-        """Ids that the server may yet answer, in both spellings."""
+        """The ids that the server may yet answer, each as a number and as a numeral."""
         self.last_heard = upstream.now()
+        """When the server last sent any message."""
         self.last_ping: float | None = None
         self._upstream = upstream
         self._clients_ids = clients_ids
@@ -34,7 +35,8 @@ class OwnRequests:
         self._open: dict[Hashable, OnAnswer | None] = {}
         self._awaits_pong = self._answers_pings = False
 
-    def begin(self, generation: int | None) -> None:
+    def reset(self) -> None:
+        """Forgets the open requests, because their generation has gone or a new one begins."""
         for key in self._open:
             self.free(key)
         self._open.clear()
@@ -46,8 +48,9 @@ class OwnRequests:
         self.last_heard = self._upstream.now()
 
     def detach(self, upstream: Upstream) -> None:
+        """Lets go of the instance, which has been closed."""
         self._upstream = upstream
-        self.begin(None)
+        self.reset()
 
     def ask(self, method: str, params: object, on_answer: OnAnswer | None) -> None:
         request = rpc.request(self.take_id(), method, params)
@@ -55,6 +58,7 @@ class OwnRequests:
         self._upstream.send(request.line)
 
     def take_id(self) -> int:
+        """Returns an id that nobody uses, which is `taken` until it is freed."""
         while ids.among(self._next, self._clients_ids) in self._clients_ids:
             self._next += 1
         id, self._next = self._next, self._next + 1
@@ -65,13 +69,13 @@ class OwnRequests:
         self.taken -= {id, ids.other_spelling(id)}
 
     def avoid(self, key: Hashable) -> None:
-        """The id of a client's cancelled request, which the server may answer all the same."""
+        """Skips the id of a client's cancelled request, which the server may still answer."""
         number = ids.other_spelling(key) if type(key) is str else key
-        if type(number) is int and self._next <= number < LAST_ID // 2:
-            self._next = number + 1
+        if type(number) is int and number < LAST_ID // 2:
+            self._next = max(self._next, number + 1)
 
     def discard_answer(self, key: Hashable) -> None:
-        """To a client's request that has had another. The id stays taken until it comes."""
+        """Swallows the server's answer to a client's request that mcptop has answered already."""
         self.taken |= {key, ids.other_spelling(key)}
         self._open[key] = None
 
@@ -79,7 +83,9 @@ class OwnRequests:
         return ids.among(answer.key, self._open) in self._open
 
     def take_answer(self, answer: Message) -> bool:
-        if (key := ids.among(answer.key, self._open)) not in self._open:
+        """True if the answer is to one of these requests, and so is for no client."""
+        key = ids.among(answer.key, self._open)
+        if key not in self._open:
             # Some servers answer twice.
             return ids.among(answer.key, self._answered) in self._answered
         self.free(key)
@@ -88,15 +94,15 @@ class OwnRequests:
             on_answer(answer)
         return True
 
-    def ping(self, script: ClientState) -> None:
-        """One at a time, so a server that ignores pings gets a single one."""
+    def ping(self, state: ClientState) -> None:
+        """Sends a ping unless one is open, so that a server which ignores pings gets only one."""
         if not self._awaits_pong:
             self._awaits_pong = True
             self.last_ping = self._upstream.now()
-            self.ask(*script.liveness_check(), self._on_pong)
+            self.ask(*state.liveness_check(), self._on_pong)
 
     def silence(self, now: float) -> float:
-        """How long a server that used to answer pings has owed an answer and said nothing."""
+        """Returns how long a server that used to answer pings has owed one and said nothing."""
         if not self._answers_pings or not self._awaits_pong or self.last_ping is None:
             return 0.0
         return now - max(self.last_ping, self.last_heard)

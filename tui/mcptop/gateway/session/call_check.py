@@ -1,0 +1,136 @@
+"""Holds back or refuses the calls for which a generation is not what their client expects. No I/O.
+
+`expectations.py` has the rules and the errors' texts. This module applies them to the requests of
+one session, for as long as one generation lives.
+"""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session import expectations
+from mcptop.gateway.session.client_side import ClientSide
+from mcptop.gateway.session.client_state import ClientState, essential_meta
+from mcptop.gateway.session.expectations import Refusal
+from mcptop.gateway.session.generation_facts import GenerationFacts
+from mcptop.gateway.session.interfaces import StateHolder, Upstream
+from mcptop.gateway.session.lists import TOOLS
+from mcptop.gateway.session.requests import OpenRequest, OpenRequests
+from mcptop.lifecycle.effects import Obstacle
+
+LIST_TIMEOUT = 30.0
+"""A call waits for at most this many seconds for the list of tools that it is checked against."""
+
+
+class CallCheck:
+    """`holder_of` finds a request's sender. `on_timeout` runs if no tools are listed in time."""
+
+    def __init__(
+        self,
+        generation: GenerationFacts,
+        requests: OpenRequests,
+        client: ClientSide,
+        upstream: Upstream,
+        holder_of: Callable[[Message], StateHolder | None],
+        on_timeout: Callable[[], None],
+    ) -> None:
+        self._generation = generation
+        self._requests = requests
+        self._client = client
+        self._upstream = upstream
+        self._holder_of = holder_of
+        self._on_timeout = on_timeout
+        self._has_timer = self._ends_untold = False
+
+    def passes(self, request: Message) -> bool:
+        """True if the request may be sent at once."""
+        return not self.awaits_tools(request) and self._refusal_of(request) is None
+
+    def awaits_tools(self, request: Message) -> bool:
+        """True if a call must wait for the generation's list of tools, which is then fetched."""
+        caller, lists = self._caller_of(request), self._generation.lists
+        if caller is None or not expectations.needs_tools(caller.client_state, request, lists):
+            return False
+        if not lists.is_fetching_tools:
+            initialize = self._client.client_state.initialize
+            asker = ClientState(initialize=initialize, meta=essential_meta(request) or None)
+            lists.fetch(TOOLS, asker, announces=False)
+        if not self._has_timer:
+            self._has_timer = True
+            self._upstream.call_later(LIST_TIMEOUT, self._give_up_list)
+        return True
+
+    def record_sent(self, request: Message) -> None:
+        """Records in the caller's state that this generation holds what the call sets up."""
+        caller, number = self._caller_of(request), self._generation.number
+        if caller and caller.client_state.called != number and not self._upstream.is_stateless:
+            caller.learn(replace(caller.client_state, called=number, loss=None))
+
+    def refuse_held(self) -> list[OpenRequest]:
+        """Refuses each held call that fails the check, and returns the refused calls."""
+        return self._refuse_held(self._refusal_of)
+
+    def end_untold(self) -> None:
+        """Spares the clients the error about lost state when this generation ends."""
+        self._ends_untold = True
+
+    def end(
+        self, predicate: str, cut_off: list[OpenRequest], holders: Iterable[StateHolder]
+    ) -> list[OpenRequest]:
+        """Fails the requests that the generation's end has cut off, and records the loss of state.
+
+        A client whose call was cut off learns of the loss from that call's error. Any other client
+        that had called is told at its next call. Returns the held calls that were refused.
+        """
+        tells = not (self._ends_untold or self._upstream.is_stateless)
+        told = []
+        for entry in cut_off:
+            caller = self._caller_of(entry.request) if tells else None
+            if caller is not None:
+                told.append(caller)
+            words = predicate if caller is None else expectations.cut_off(predicate)
+            self._client.fail(entry, Obstacle.ENDED, self._upstream.describe(words))
+        # A held call was sent before its client could read that error.
+        refusal = expectations.lost_state(predicate)
+        refused = self._refuse_held(
+            lambda call: refusal if told and self._caller_of(call) in told else None
+        )
+        for holder in holders:
+            state = holder.client_state
+            if state.called == self._generation.number:
+                is_owed = tells and holder not in told
+                holder.learn(replace(state, loss=predicate) if is_owed else state.without_calls())
+        return refused
+
+    def _caller_of(self, request: Message) -> StateHolder | None:
+        """Returns who sent a call that may act on the server's state, or else None."""
+        return self._holder_of(request) if expectations.acts_on_state(request) else None
+
+    def _refusal_of(self, request: Message) -> Refusal | None:
+        caller = self._caller_of(request)
+        if caller is None:
+            return None
+        state = caller.client_state
+        change = expectations.changed_definition(state, request, self._generation)
+        if state.called in (None, self._generation.number) or self._upstream.is_stateless:
+            return change
+        return expectations.lost_state(state.loss, change)
+
+    def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> list[OpenRequest]:
+        # All are judged before any client is told, because all were sent before any refusal.
+        held, refused = self._requests.held_requests, []
+        judged = [(request, self._holder_of(request), refusal_of(request)) for request in held]
+        for request, holder, refusal in judged:
+            if holder and refusal and (entry := self._requests.take(request.key)):
+                text = self._upstream.describe(refusal.predicate)
+                self._client.fail(entry, refusal.code, text, refusal.data)
+                # The error goes first, so that a kill here tells the client twice and not never.
+                holder.learn(refusal.told(holder.client_state))
+                refused.append(entry)
+        return refused
+
+    def _give_up_list(self) -> None:
+        if self._generation.number is not None:
+            self._generation.lists.give_up_tools()
+            self._on_timeout()
