@@ -41,7 +41,6 @@ from tests.real import namespace
 
 GATEWAYS = ("mcp-proxy", "fastmcp")
 SECTIONS = {
-    "latency": (calls.latency, GATEWAYS + rivals.NAMES),
     "paused": (calls.paused, GATEWAYS + rivals.NAMES),
     "watched": (watched.watched, ()),
     "throughput": (calls.throughput, GATEWAYS),

@@ -6,7 +6,6 @@ log only warnings, which saves them a line or more for each call.
 
 import json
 from functools import partial
-from pathlib import Path
 
 from tests.benchmarks import installs, rivals
 from tests.benchmarks.bench import ECHO, MCPTOP, free_port
@@ -18,11 +17,6 @@ QUIET = ("--log-level", "WARNING")
 
 def direct(bench):
     return StdioClient(bench, ECHO).open()
-
-
-def bare_relay(bench):
-    script = str(Path(__file__).with_name("bare_relay.py"))
-    return StdioClient(bench, [installs.PYTHON, script, *ECHO]).open()
 
 
 def run(bench, name="wrapped", argv=ECHO):
