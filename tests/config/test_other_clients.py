@@ -111,7 +111,8 @@ def test_adopt_takes_the_users_files_says_what_to_do_of_plugins_and_restore_undo
     names = ", ".join(name for client, name in files.values() if client == "Claude Code plugin")
     line = next(each for each in adopted.stdout.splitlines() if "to ~/.claude.json" in each)
     assert sorted(line.split(": ")[1].split(", ")) == names.split(", ")
-    assert adopted.stdout.count("an update would overwrite its file") == 5
+    assert adopted.stdout.count("an update would overwrite its file") == 4
+    assert adopted.stdout.count("Claude Code does not read this copy of it") == 1
     assert sandbox.run("restore", "--yes").returncode == 0
     assert changed() == set()
 

@@ -212,11 +212,11 @@ class ClaudeCode(PromptedHost):
             },
         }
         self.config.write_text(json.dumps(settings, indent=2))
-        self._allowed = ",".join(f"mcp__{name}" for name in servers)
+        self.allowed = ",".join(f"mcp__{name}" for name in servers)
 
     def start(self):
         self._launch(
-            *("--print", "--verbose", "--allowedTools", self._allowed),
+            *("--print", "--verbose", "--allowedTools", self.allowed),
             *("--input-format", "stream-json", "--output-format", "stream-json"),
         )
 

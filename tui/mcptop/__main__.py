@@ -4,6 +4,7 @@
 server. Hosts wait for it to start, so the command-line parser is imported only afterwards.
 """
 
+import os
 import sys
 
 
@@ -16,6 +17,8 @@ def main() -> int:
         )
         return 2
     arguments = sys.argv[1:]
+    if arguments[:2] == ["run", "--follow"]:
+        _follow_project(arguments)
     if arguments and arguments[0] in ("run", "connect"):
         from mcptop.shim import entry
 
@@ -25,6 +28,22 @@ def main() -> int:
     from mcptop.cli import dispatch
 
     return dispatch.main(arguments)
+
+
+def _follow_project(arguments: list[str]) -> None:
+    """Runs what a project's file now defines for an override. Returns if the arguments are bad."""
+    from mcptop.config.adopt import follow
+    from mcptop.shim import entry
+
+    if not follow.is_following(arguments):
+        return
+    argv, env = follow.resolve(arguments)
+    # Such a server is wrapped already, or its variable would break mcptop's own Python.
+    if os.path.basename(argv[0]) == "mcptop" or "PYTHONHOME" in env:
+        follow.run_bare(argv, env)
+    if (invocation := entry.parse(["run", *arguments[3:], "--", *argv])) is not None:
+        invocation.launch.env.update({os.fsencode(name): os.fsencode(env[name]) for name in env})
+        sys.exit(entry.attach(invocation))
 
 
 if __name__ == "__main__":

@@ -48,14 +48,15 @@ def default_config() -> str:
     return os.path.expanduser("~/.config/mcptop/config.toml")
 
 
-def socket_path() -> str:
+def socket_path(folder: str | None = None) -> str:
     """Returns the control socket's path, which is under /tmp if the state folder is too deep."""
-    path = os.path.join(state_folder(), "control.sock")
+    folder = folder or state_folder()
+    path = os.path.join(folder, "control.sock")
     if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
         return path
     import hashlib
 
-    digest = hashlib.sha256(os.fsencode(state_folder())).hexdigest()[:16]
+    digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     return f"/tmp/mcptop-{os.getuid()}-{digest}/control.sock"
 
 

@@ -13,10 +13,11 @@ _XDG = APP_FOLDERS[1:]
 _CODES = ("Code", "Code - Insiders", "VSCodium")
 _USUAL = Variables.SHELL | Variables.EDITOR
 _PLUGIN = Variables.SHELL | Variables.PLUGIN
-_OVERWRITTEN = (
-    "an update would overwrite its file. To supervise such a server, switch it off in {}, "
+_BY_HAND = (
+    "To supervise such a server, switch it off in {}, "
     "copy its entry to {} with another name and its variables written out, and adopt again"
 )
+_OVERWRITTEN = f"an update would overwrite its file. {_BY_HAND}"
 
 
 def within(folders: Iterable[str], *names: str) -> tuple[str, ...]:
@@ -89,6 +90,20 @@ CLAUDE_CODE = Format(
     variables=Variables.SHELL,
     user_files=("~/.claude.json", "$CLAUDE_CONFIG_DIR/.claude.json"),
     project_files=(".mcp.json",),
+)
+CLAUDE_PLUGIN = Format(
+    client="Claude Code plugin",
+    hosts=(_CLAUDE_HOST,),
+    maps=(("mcpServers",), ()),
+    variables=_PLUGIN,
+    user_files=within(
+        ("~/.claude/plugins", "$CLAUDE_CONFIG_DIR/plugins", "$CLAUDE_CODE_PLUGIN_CACHE_DIR"),
+        *("cache/*/*/*/.mcp.json", "cache/*/*/*/.claude-plugin/plugin.json"),
+        "cache/*/*/.mcp.json",
+    ),
+    # `adopt/plugins.py` finds the files that are an exception.
+    read_only="its plugin has hooks, or Claude Code does not read this copy of it. "
+    + _BY_HAND.format("/plugin", "~/.claude.json"),
 )
 CLAUDE_DESKTOP = Format(
     client="Claude Desktop",
@@ -316,18 +331,7 @@ FORMATS = (
         project_files=(".trae/mcp.json",),
         reads_command_as_line=True,
     ),
-    Format(
-        client="Claude Code plugin",
-        hosts=(_CLAUDE_HOST,),
-        maps=(("mcpServers",), ()),
-        variables=_PLUGIN,
-        user_files=within(
-            ("~/.claude/plugins", "$CLAUDE_CONFIG_DIR/plugins", "$CLAUDE_CODE_PLUGIN_CACHE_DIR"),
-            *("cache/*/*/*/.mcp.json", "cache/*/*/*/.claude-plugin/plugin.json"),
-            "cache/*/*/.mcp.json",
-        ),
-        read_only=_OVERWRITTEN.format("/plugin", "~/.claude.json"),
-    ),
+    CLAUDE_PLUGIN,
     Format(
         client="Claude Desktop extension",
         hosts=(_CLAUDE_DESKTOP_HOST,),

@@ -17,14 +17,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from mcptop.config import clients
+from mcptop.config import clients, discovery
+from mcptop.config.adopt.follow import SYSTEM_FOLDERS, table
 from mcptop.config.adopt.plugins import plugin_commands
-from mcptop.config.adopt.settings import ClientSettings, SettingsFile, items, own_folder, table
+from mcptop.config.adopt.settings import ClientSettings, SettingsFile, items, own_folder
 from mcptop.config.client_row import Format, Variables
 from mcptop.config.clients import within
 from mcptop.config.document import Document
 from mcptop.config.entries import Entry, wrapper_words
 from mcptop.config.places import project_of, user_files
+from mcptop.config.resolve import folder_of
 from mcptop.config.variables import Expansion
 
 _MANAGED = ("/Library/Managed Preferences", "/Library/Managed Preferences/*")
@@ -55,6 +57,7 @@ class ClientRules:
         rules: dict[Format, Callable[[Entry, list[str]], str | None]] = {
             clients.AMP: self._amp,
             clients.CLAUDE_CODE: self._claude_code,
+            clients.CLAUDE_PLUGIN: self._claude_code,
             clients.CLAUDE_DESKTOP: self._claude_desktop,
             clients.CODEX: self._codex,
             clients.COPILOT_CLI: self._copilot,
@@ -99,9 +102,8 @@ class ClientRules:
     def _claude_code(self, entry: Entry, words: list[str]) -> str | None:
         folder = own_folder("CLAUDE_CONFIG_DIR", "~/.claude")
         projects = self._projects(entry)
-        system_folders = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
         paths = self._settings.system(
-            *within(system_folders, "managed-settings.json", "managed-settings.d/*.json"),
+            *within(SYSTEM_FOLDERS, "managed-settings.json", "managed-settings.d/*.json"),
             *within(_MANAGED, "com.anthropic.claudecode.plist"),
         )
         paths += within([folder], "remote-settings.json", "settings.json")
@@ -109,10 +111,22 @@ class ClientRules:
         found = list(self._settings.each(paths))
         if reason := _list_obstacle(found, "allowedMcpServers", "deniedMcpServers", words):
             return reason
-        plugins = own_folder("CLAUDE_CODE_PLUGIN_CACHE_DIR", f"{folder}/plugins")
-        for plugin, command in plugin_commands(self._settings, plugins, found):
+        if self._row is clients.CLAUDE_PLUGIN:
+            return self._twin_of_plugin(words)
+        for plugin, command in plugin_commands(self._settings, found):
             if _is_same(command, words):
                 return f"the plugin {plugin} has the same command, and would run a second copy"
+        return None
+
+    def _twin_of_plugin(self, words: list[str]) -> str | None:
+        """Names another entry with the plugin's command. Claude Code runs only one of the two."""
+        root = folder_of(self._document.path)
+        command = [word.replace("${CLAUDE_PLUGIN_ROOT}", root) for word in words]
+        for spec in discovery.known_servers(discovery.opened_projects()):
+            is_claudes = spec.origin.endswith(("/.claude.json", "/.mcp.json", "/plugin.json"))
+            is_same_plugin = spec.origin.startswith(f"{os.path.dirname(root)}/")
+            if is_claudes and not is_same_plugin and _is_same(command, [*spec.definition.argv]):
+                return f"{spec.name} in {spec.origin} has the same command, and both would run"
         return None
 
     def _claude_desktop(self, _entry: Entry, words: list[str]) -> str | None:

@@ -1,13 +1,16 @@
 """Puts words before an entry's command, and takes them away, by editing the text in place.
 
-`prepend_words` and `remove_words` are exact inverses. The user's own words are moved as they were
+`prepend_words` and `remove_words` are exact inverses, and so are `add_members` and
+`remove_members`, which add and remove whole entries. The user's own words are moved as they were
 written, and no other character of the file is touched. The functions here only return edits, and
 `apply` makes them.
 """
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+from typing import Any
 
 import tomlkit
 from msgspec import Struct
@@ -107,6 +110,32 @@ def replace_words(
     program = _place(document, (*entry.command_path, 0) if is_list else entry.command_path)
     first_word = quote(words[0], document.syntax)
     return [Edit(program.start, program.end, first_word), Edit(start, end, items)]
+
+
+def add_members(document: Document, path: KeyPath, members: dict[str, Any]) -> Edit:
+    """Returns the edit that puts `members` first in the JSON object at `path`, one to a line."""
+    items = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in members.items()]
+    if not document.get(path):
+        inside = _place(document, path).start + 1
+        return Edit(inside, inside, ", ".join(items))
+    first = min(_place(document, (*path, key)).key for key in document.get(path))
+    spacing = _spacing_before(document.source.text, first)
+    return Edit(first, first, "".join(f"{item},{spacing}" for item in items))
+
+
+def remove_members(document: Document, path: KeyPath, keys: Collection[str]) -> list[Edit]:
+    """Returns the edits that remove `keys` from the JSON object at `path`, with their commas."""
+    members = [(key, _place(document, (*path, key))) for key in document.get(path)]
+    staying = [index for index, (key, _) in enumerate(members) if key not in keys]
+    if not staying:
+        return [Edit(members[0][1].key, members[-1][1].end, "")]
+    # A member takes the comma after it. Those at the end take the comma before them instead.
+    edits = [
+        Edit(place.key, following.key, "")
+        for (key, place), (_, following) in pairwise(members[: staying[-1] + 1])
+        if key in keys
+    ]
+    return [*edits, Edit(members[staying[-1]][1].end, members[-1][1].end, "")]
 
 
 def _prepend_items(document: Document, path: KeyPath, items: list[str]) -> Edit:

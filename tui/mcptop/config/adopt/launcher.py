@@ -2,6 +2,9 @@
 
 The script execs mcptop if that is still installed, and the entry's own command if not. It sets no
 variable of its own, because a host's variable of the same name would reach the server changed.
+
+An override of a project's server has no command of its own. Without mcptop, the script has any
+Python run a copy of `follow.py`, which lies beside the script and finds the command.
 """
 
 import os
@@ -12,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import mcptop
+from mcptop.config.adopt import follow, save
 
 PLACE = "~/.local/share/mcptop/bin/mcptop"
 
@@ -37,6 +41,13 @@ if [ -x {script} ]; then
     then
         exec {program} "$@"
     fi
+fi
+
+if [ "$2" = {follow_flag} ]; then
+    echo 'mcptop: it was moved or removed, so this server runs without it.' >&2
+    [ -x {real_python} ] && exec {real_python} -I -S {follower} "$@"
+    [ -x /usr/bin/python3 ] && exec /usr/bin/python3 -I -S {follower} "$@"
+    exec python3 -I -S {follower} "$@"
 fi
 
 while [ $# -gt 0 ] && [ "$1" != -- ]; do shift; done
@@ -71,19 +82,31 @@ def script(program: Sequence[str]) -> bytes:
         program=shlex.join(program),
         python=shlex.quote(sys.executable),
         real_python=shlex.quote(os.path.realpath(sys.executable)),
+        follow_flag=follow.FLAG,
+        follower=shlex.quote(_follower_path()),
         package=shlex.quote(os.path.join(os.path.dirname(mcptop.__file__), "__main__.py")),
     )
     return os.fsencode(text)
 
 
 def is_current(program: Sequence[str]) -> bool:
-    """True if the script on disk is executable and is what `script(program)` returns."""
-    return _content() == script(program) and os.access(path(), os.X_OK)
+    """True if the script on disk is executable, and `write` would change nothing."""
+    has_follower = _content(_follower_path()) == _content(follow.__file__)
+    return has_follower and _content(path()) == script(program) and os.access(path(), os.X_OK)
+
+
+def write(program: Sequence[str]) -> None:
+    """Writes the script and the copy of `follow.py`, unless they are current. Raises SaveError."""
+    if not is_current(program):
+        save.write_program(_follower_path(), _content(follow.__file__))
+        save.write_program(path(), script(program))
 
 
 def why_unusable() -> str | None:
     """Says why the script cannot be written or run at its path, or returns None."""
-    if os.path.lexists(path()) and not _content().partition(b"\n")[2].startswith(_MARK.encode()):
+    if os.path.lexists(path()) and not _content(path()).partition(b"\n")[2].startswith(
+        _MARK.encode()
+    ):
         return "another file is in its place"
     folder = next(folder for folder in Path(path()).parents if os.path.exists(folder))
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
@@ -111,8 +134,12 @@ def _is_dropped(name: str) -> bool:
     return name.startswith(loader_prefixes) or not _SHELL_NAME.fullmatch(name)
 
 
-def _content() -> bytes:
+def _follower_path() -> str:
+    return os.path.join(os.path.dirname(path()), "follow.py")
+
+
+def _content(file: str) -> bytes:
     try:
-        return Path(path()).read_bytes() if os.path.isfile(path()) else b""
+        return Path(file).read_bytes() if os.path.isfile(file) else b""
     except OSError:
         return b""

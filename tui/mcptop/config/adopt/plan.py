@@ -14,10 +14,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcptop.config.adopt import edit, launcher
+from mcptop.config.adopt import edit, follow, launcher, plugins
 from mcptop.config.adopt.client_rules import ClientRules
 from mcptop.config.adopt.edit import Edit
-from mcptop.config.adopt.settings import items, table
+from mcptop.config.adopt.follow import table
+from mcptop.config.adopt.settings import items
 from mcptop.config.client_row import Format
 from mcptop.config.clients import MCPTOP
 from mcptop.config.document import Document
@@ -56,6 +57,19 @@ class Change(Struct, frozen=True):
     edits: list[Edit]
 
 
+class Override(Struct, frozen=True):
+    """Describes a change to the private entry that stands in for a project's server."""
+
+    name: str
+    project: str
+    file: str = ""
+    """This is the team's file that defines the server."""
+    entry: dict[str, Any] | None = None
+    """This is the entry to write, or None if the override is removed."""
+    reason: str = ""
+    """If `adopt` removes the override, this text says why."""
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """Holds a file's new text as `result`, the entries that change, and those that are `left`."""
 
@@ -66,6 +80,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     left: list[Skipped]
     warnings: tuple[str, ...] = ()
     """These are risks of the changes that cannot be checked from here."""
+    overrides: Sequence[Override] = ()
+
+    @property
+    def size(self) -> int:
+        """Returns the number of servers that the plan changes."""
+        return len(self.changes) + len(self.overrides)
 
 
 _Decision = tuple[list[str], list[Edit]] | str | None
@@ -73,7 +93,7 @@ _Decision = tuple[list[str], list[Edit]] | str | None
 entry that needs no mention.
 """
 
-_ADOPTED = "already behind mcptop"
+ADOPTED = "already behind mcptop"
 
 
 def plan_adopt(source: Source, wrapper: Wrapper, *, root: str = "/") -> Plan:
@@ -82,21 +102,25 @@ def plan_adopt(source: Source, wrapper: Wrapper, *, root: str = "/") -> Plan:
     row = recognise(document)
     rules = ClientRules(document, row, root)
     warnings: list[str] = []
+    if row.read_only and document.path in plugins.adoptable_files():
+        row = replace(row, read_only="")
 
     def decide(entry: Entry) -> _Decision:
+        if follow.is_following(entry.words[1:]):
+            return None
         is_wrapped = wrapper_words(entry.words) > 0
         if is_wrapped:
             if not _can_be_repointed(entry):
-                return _ADOPTED
+                return ADOPTED
             if row.read_only or edit.why_not_editable(document, entry):
-                return _ADOPTED
+                return ADOPTED
             if obstacle := rules.obstacle(entry):
-                return f"{_ADOPTED}, but {obstacle}. `mcptop restore` takes it out"
-        elif obstacle := _obstacle(document, row, entry) or rules.obstacle(entry):
+                return f"{ADOPTED}, but {obstacle}. `mcptop restore` takes it out"
+        elif obstacle := obstacle_in_file(document, row, entry) or rules.obstacle(entry):
             return obstacle
         program, caveat = _program_for(document, row, entry, wrapper)
         if is_wrapped and not _is_better(program, _program_of(entry), wrapper):
-            return _ADOPTED
+            return ADOPTED
         if row.reads_command_as_line and len(program[0].split()) > 1:
             return "this client would split mcptop's path at its space"
         if caveat:
@@ -164,14 +188,18 @@ def _plan(document: Document, row: Format, decide: Callable[[Entry], _Decision])
     edits = [edit for change in changes for edit in change.edits]
     result = replace(source, text=edit.apply(source.text, edits))
     if changes and not _is_as_planned(document, row, result, changes):
-        raise ConfigError(
-            f"{source.path}: its layout cannot be edited safely, so it was not touched. "
-            "Edit its entries by hand, and please report this."
-        )
+        raise unsafe_layout(source)
     return Plan(document=document, client=row.client, result=result, changes=changes, left=left)
 
 
-def _obstacle(document: Document, row: Format, entry: Entry) -> str | None:
+def unsafe_layout(source: Source) -> ConfigError:
+    return ConfigError(
+        f"{source.path}: its layout cannot be edited safely, so it was not touched. "
+        "Edit its entries by hand, and please report this."
+    )
+
+
+def obstacle_in_file(document: Document, row: Format, entry: Entry) -> str | None:
     """Says why wrapping this entry would break it or be of no use, or returns None."""
     if reason := entry.why_no_process:
         return reason

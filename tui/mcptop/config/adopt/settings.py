@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.parsers.expat import ExpatError
 
+from mcptop.config.adopt.follow import table
 from mcptop.config.document import Document
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source, read_bytes, read_source
@@ -54,13 +55,6 @@ class ClientSettings:
         except (ConfigError, ValueError, ExpatError):
             self.unreadable.append(path)
             return {}
-
-
-def table(value: Any, *keys: str) -> dict[str, Any]:
-    """Returns the table under `keys`, or an empty table, since these files can hold anything."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
 
 
 def items(value: Any) -> list[Any]:
