@@ -9,7 +9,7 @@ import pytest
 from mcptop.census.census import Census
 from mcptop.cli.machine import doctor
 from mcptop.measure import lsof
-from mcptop.process import procfs, sockets_linux
+from mcptop.process.system import procfs, sockets_linux
 from tests.census.stage import Stage, alive
 
 pytestmark = pytest.mark.linux

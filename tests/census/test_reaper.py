@@ -11,7 +11,7 @@ from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper
 from mcptop.control.machine import Verdict
 from mcptop.measure.backend import current_system
-from mcptop.process import teardown
+from mcptop.process.containment import teardown
 from tests.census.stage import alive, child, copies
 from tests.support.signals import kill
 

@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 from subprocess import PIPE
 
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from tests.support.fixtures import entry, mcptop_argv, server_argv, server_entry
 from tests.support.leftovers import is_live
 from tests.support.supervised import wrapped

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcptop.demo import stagehand
-from mcptop.process import identity
+from mcptop.process.system import identity
 from tests.support.fixtures import server_argv
 from tests.support.leftovers import is_live
 from tests.support.waiting import until

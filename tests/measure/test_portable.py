@@ -16,7 +16,7 @@ from mcptop.measure import lsof
 from mcptop.measure.lsof import LsofFiles
 from mcptop.measure.portable import PortableSystem, without_environment
 from mcptop.measure.system import ProcessEntry, count_by_type
-from mcptop.process import darwin
+from mcptop.process.system import darwin
 from tests.census.stage import copies, doubts, findings
 
 CODEX = "/Applications/Codex.app/Contents/Resources/codex"

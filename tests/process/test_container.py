@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from mcptop.control import messages
-from mcptop.process.container import Container
-from mcptop.process.launch import Launch
+from mcptop.process.spawning.container import Container
+from mcptop.process.spawning.launch import Launch
 from tests.support.fixtures import entry, install_docker
 from tests.support.supervised import messages_of, ready, wrapped
 from tests.support.waiting import until

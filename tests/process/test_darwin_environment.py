@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from mcptop.process import darwin
+from mcptop.process.system import darwin
 
 # libc wipes some of these values once it has read them.
 KERNELS = b"pfz=0xfff\0MallocNanoZone=1\0stack_guard=\0ptr_munge=\0main_stack=\0th_port=0x103\0"

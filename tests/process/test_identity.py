@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.process import darwin, wire
-from mcptop.process.backend import system
-from mcptop.process.container import find_run
-from mcptop.process.launch import Launch
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.container import find_run
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.system import darwin
+from mcptop.process.system.backend import system
 from tests.support.waiting import until
 
 

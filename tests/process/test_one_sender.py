@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mcptop
-from mcptop.process.signals import send_signal
+from mcptop.process.system.signals import send_signal
 
 SOURCE = Path(mcptop.__file__).parent
 SIGNALLING = {"kill", "killpg", "pidfd_send_signal", "pthread_kill", "tgkill", "sigqueue"}
@@ -61,6 +61,6 @@ def test_no_other_place_in_the_source_signals():
         for line in signalling_in(path.read_text())
     }
     code = send_signal.__code__
-    own = {("process/signals.py", line) for _, _, line in code.co_lines()}
+    own = {("process/system/signals.py", line) for _, _, line in code.co_lines()}
     assert found & own
     assert sorted(found - own) == []

@@ -11,10 +11,10 @@ import sys
 
 import pytest
 
-from mcptop.process import identity, ownership_darwin
-from mcptop.process.backend import system
 from mcptop.process.command import run_briefly
-from mcptop.process.signals import OwnChild, send_signal
+from mcptop.process.system import identity, ownership_darwin
+from mcptop.process.system.backend import system
+from mcptop.process.system.signals import OwnChild, send_signal
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 
@@ -33,7 +33,7 @@ def test_a_reused_pid_is_never_signalled(sandbox, backend):
 
 
 def test_init_the_caller_and_its_ancestors_are_refused(backend):
-    code = "import os, sys; from mcptop.process import identity, signals\n"
+    code = "import os, sys; from mcptop.process.system import identity, signals\n"
     code += "for pid in (os.getpid(), os.getppid(), *map(int, sys.argv[1:])):\n"
     code += "    print(signals.send_signal(identity.identify(pid) or f'{pid}:0:', 0))"
     pids = [os.getpid(), os.getppid(), 1, 0, -1]

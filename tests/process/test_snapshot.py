@@ -4,8 +4,8 @@ import subprocess
 import psutil
 import pytest
 
-from mcptop.process import procfs
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.system import procfs
+from mcptop.process.system.snapshot import Snapshot
 from tests.support.leftovers import is_live
 from tests.support.waiting import until
 

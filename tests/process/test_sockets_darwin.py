@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import c_char, c_int, c_short, c_uint8, c_uint32, c_uint64
 
-from mcptop.process.sockets_darwin import INFO_SIZE, parse
+from mcptop.process.system.sockets_darwin import INFO_SIZE, parse
 
 
 def record(base=ctypes.Structure, **fields):

@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from mcptop.process import wire
-from mcptop.process.launch import Launch
-from mcptop.process.lifeline import Orders, start_keeper
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.spawning.lifeline import Orders, start_keeper
 from tests.support import sharing
 from tests.support.leftovers import is_live
 from tests.support.waiting import until

@@ -235,7 +235,7 @@ def test_what_the_quick_parser_does_not_know_is_left_to_the_full_one(words):
 def test_the_shim_and_the_keeper_import_only_the_standard_library_and_little_of_it():
     code = (
         "import sys; sys.path[:] = sys.argv[1:]\n"
-        "import mcptop.shim.entry, mcptop.shim.starter, mcptop.process.keeping\n"
+        "import mcptop.shim.entry, mcptop.shim.starter, mcptop.process.keeper_main\n"
         "import mcptop.process.watch\n"
         "print(*sys.modules)"
     )

@@ -11,7 +11,7 @@ import subprocess
 
 import psutil
 
-from mcptop.process.identity import identify, start_of
+from mcptop.process.system.identity import identify, start_of
 from tests.http.web import hello
 from tests.support import sharing
 from tests.support.waiting import until

@@ -18,7 +18,7 @@ import sys
 
 import psutil
 
-from mcptop.process.identity import identify
+from mcptop.process.system.identity import identify
 from tests.http.web import Web, hello, message
 from tests.support import sharing
 from tests.support.sandbox import Sandbox

@@ -16,9 +16,9 @@ import pytest
 
 import mcptop
 from mcptop.control import messages
-from mcptop.process import wire
-from mcptop.process.identity import identify
-from mcptop.process.launch import Launch
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.system.identity import identify
 from tests.http.web import Web, message
 from tests.support.fixtures import mcptop_argv, server_entry
 from tests.support.waiting import until

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from mcptop.control.status import Event
-from mcptop.process.identity import identify, start_of
+from mcptop.process.system.identity import identify, start_of
 from mcptop.supervisor.http.backend import SavedHttpSession
 from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer, SavedSession
 from tests.http.web import Web, message, text_of

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mcptop.control import messages
 from mcptop.control.client import RefusedError
-from mcptop.process.launch import Launch
+from mcptop.process.spawning.launch import Launch
 from mcptop.shim.protocol import Invocation
 from tests.support.fixtures import server_entry
 from tests.support.junk import json_values, junk_lines

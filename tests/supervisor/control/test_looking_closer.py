@@ -9,7 +9,7 @@ import pytest
 
 from mcptop.control import messages
 from mcptop.control.client import TOO_OLD, ControlClient, RefusedError
-from mcptop.process.identity import identify
+from mcptop.process.system.identity import identify
 from tests.support.fixtures import entry, mcptop_argv, server_argv, server_entry
 from tests.support.pipes import READ_END, WRITE_END
 from tests.support.supervised import connected, ended, messages_of, ready

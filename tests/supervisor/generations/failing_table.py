@@ -43,7 +43,7 @@ def failing(call):
 os.open, os.listdir = failing(os.open), failing(os.listdir)
 if is_supervisor:
     from mcptop.__main__ import main
-    from mcptop.process import lifeline
+    from mcptop.process.spawning import lifeline
 
     *python, keeper = lifeline.keeper_argv()
     lifeline.keeper_argv = lambda: [*python, __file__, str(dice.random()), switch, keeper]

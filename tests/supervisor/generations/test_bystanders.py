@@ -10,7 +10,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from mcptop.process.identity import identify
+from mcptop.process.system.identity import identify
 from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.state.store import Store, Table
 from tests.support.bystanders import PID_NAMESPACE, Bystanders, can_make_namespace

@@ -2,7 +2,7 @@
 
 from mcptop.census.recognise.table import ProcessTable
 from mcptop.cmdline.not_servers import is_ordinary
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from mcptop.units import count
 
 MAX_PIDS = 8

@@ -33,7 +33,7 @@ from mcptop.measure import lsof
 from mcptop.measure.backend import current_system
 from mcptop.measure.meter import Meter, without_home
 from mcptop.measure.system import TERMINALS, ProcessEntry, System
-from mcptop.process import identity
+from mcptop.process.system import identity
 from mcptop.redaction import plain_text
 
 SECOND_LOOK = 0.3

@@ -13,11 +13,12 @@ from mcptop.census.recognise.table import ProcessTable
 from mcptop.census.spare import Spare
 from mcptop.census.work import Work
 from mcptop.measure.system import SOCKET
-from mcptop.process import in_use, sockets_linux
-from mcptop.process.backend import system
-from mcptop.process.family import detachment, marker_of
-from mcptop.process.sockets import UNIX, Socket
-from mcptop.process.wards import Wards
+from mcptop.process import in_use
+from mcptop.process.containment.family import detachment, marker_of
+from mcptop.process.containment.wardens import Wards
+from mcptop.process.system import sockets_linux
+from mcptop.process.system.backend import system
+from mcptop.process.system.sockets import UNIX, Socket
 
 SPARED = "it matches a `spare` glob"
 LEFT_RUNNING = "it comes from what a tool has left running"

@@ -18,11 +18,12 @@ from mcptop.census.recognise.table import ProcessTable
 from mcptop.census.spare import Spare
 from mcptop.control.machine import Copy, Host, Verdict
 from mcptop.measure.system import ProcessEntry, System
-from mcptop.process import identity
-from mcptop.process.family import Family
-from mcptop.process.in_use import InUse, living
-from mcptop.process.signals import send_signal
-from mcptop.process.teardown import Teardown
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.in_use import InUse
+from mcptop.process.system import identity
+from mcptop.process.system.identity import living
+from mcptop.process.system.signals import send_signal
 from mcptop.units import count
 
 TERM_GRACE = 2.0

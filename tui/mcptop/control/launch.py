@@ -9,7 +9,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from mcptop.config.model import ConfigError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
-from mcptop.process.identity import identify, is_alive
+from mcptop.process.system.identity import identify, is_alive
 from mcptop.shim.protocol import Refused
 from mcptop.shim.starter import start_supervisor
 

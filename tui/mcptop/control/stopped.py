@@ -6,9 +6,9 @@ The kernel still accepts connections for a suspended process, and says who owns 
 import socket
 from contextlib import suppress
 
-from mcptop.process.backend import system
-from mcptop.process.identity import identify, identity_of, pid_of
-from mcptop.process.peer import peer_of
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identify, identity_of, pid_of
+from mcptop.process.system.peer import peer_of
 
 
 def listener_of(connection: socket.socket) -> str | None:

@@ -25,7 +25,7 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import Server, Status
 from mcptop.demo import stagehand
-from mcptop.process import identity
+from mcptop.process.system import identity
 
 T = TypeVar("T")
 

@@ -12,12 +12,12 @@ import sys
 import time
 from subprocess import DEVNULL, PIPE, Popen
 
-from mcptop.process.backend import system
-from mcptop.process.family import Family
-from mcptop.process.identity import identify, identity_of
-from mcptop.process.limits import become_subreaper
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import Teardown
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identify, identity_of
+from mcptop.process.system.limits import become_subreaper
+from mcptop.process.system.snapshot import Snapshot
 
 LOG = "demo.log"
 KILL_AFTER = 0.5

@@ -5,7 +5,7 @@ import secrets
 
 from mcptop.control.status import Cause, Fds, Server, ServerState
 from mcptop.demo.scenario import Scenario, ended, newest_ready
-from mcptop.process import identity
+from mcptop.process.system import identity
 from mcptop.units import count
 
 

@@ -3,7 +3,7 @@
 import sys
 
 from mcptop.measure.system import System
-from mcptop.process import backend
+from mcptop.process.system import backend
 
 if sys.platform == "darwin":
     from mcptop.measure import kernel_darwin as kernel

@@ -6,7 +6,7 @@ from mcptop.cmdline.parse import split_title
 from mcptop.control.details import ProcessDetails
 from mcptop.measure.evidence import thread_count
 from mcptop.measure.system import ProcessEntry, System
-from mcptop.process import backend
+from mcptop.process.system import backend
 from mcptop.redaction import Mask, plain_text, redact_argv
 
 MAX_VARIABLES, MAX_NAME = 1000, 200

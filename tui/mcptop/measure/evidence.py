@@ -16,8 +16,8 @@ from mcptop.cmdline.parse import program_name, read_launch
 from mcptop.measure.backend import current_system, kernel
 from mcptop.measure.holdings import Holdings, Listening, unseen
 from mcptop.measure.system import System, Written
-from mcptop.process import backend
-from mcptop.process.stat import Stat
+from mcptop.process.system import backend
+from mcptop.process.system.stat import Stat
 from mcptop.redaction import plain_text
 
 BRIDGES = words("mcp-remote mcp-proxy supergateway")

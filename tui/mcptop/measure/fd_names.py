@@ -17,7 +17,7 @@ from mcptop.measure.system import (
     System,
     count_by_type,
 )
-from mcptop.process.sockets import ESTABLISHED, LISTEN, UNIX, Endpoint
+from mcptop.process.system.sockets import ESTABLISHED, LISTEN, UNIX, Endpoint
 from mcptop.redaction import Mask
 
 MAX_GROUPS, MAX_NAME, MAX_HOLDERS = 2000, 500, 3

@@ -7,7 +7,7 @@ from mcptop.cmdline.launchers import words
 from mcptop.measure.backend import kernel
 from mcptop.measure.fd_use import FdUse
 from mcptop.measure.system import OpenFiles
-from mcptop.process.sockets import ESTABLISHED, LISTEN, UDP, UNIX, Endpoint
+from mcptop.process.system.sockets import ESTABLISHED, LISTEN, UDP, UNIX, Endpoint
 
 STATELESS_DEVICES = words("/dev/null /dev/zero /dev/random /dev/urandom /dev/tty /dev/dtracehelper")
 SYSTEM_SERVICES = words(

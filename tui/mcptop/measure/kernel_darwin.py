@@ -13,7 +13,7 @@ from functools import cache
 
 from mcptop.measure.fd_use import FdUse
 from mcptop.measure.system import EVENT
-from mcptop.process import sockets_darwin
+from mcptop.process.system import sockets_darwin
 
 RUSAGE_INFO_V4 = 4
 # Of struct rusage_info_v4: ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time,

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from mcptop.measure.fd_use import FdUse
 from mcptop.measure.system import EVENT
-from mcptop.process import sockets_linux
-from mcptop.process.sockets import UNIX
+from mcptop.process.system import sockets_linux
+from mcptop.process.system.sockets import UNIX
 
 TICKS = os.sysconf("SC_CLK_TCK")
 WATCHERS = (f"{EVENT}inotify", f"{EVENT}[fanotify]")

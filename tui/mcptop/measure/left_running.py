@@ -11,10 +11,10 @@ from msgspec import Struct
 from mcptop.control.status import LeftRunning
 from mcptop.home import state_folder
 from mcptop.measure.meter import MAX_COMMAND
-from mcptop.process.backend import system
-from mcptop.process.family import Family
-from mcptop.process.identity import is_alive, pid_of
-from mcptop.process.wards import Ward, Wards
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.redaction import Mask, plain_text, redact_argv, secret_values
 
 

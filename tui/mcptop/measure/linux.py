@@ -16,8 +16,8 @@ from msgspec import Struct
 
 from mcptop.measure.peers import LinuxEnds
 from mcptop.measure.system import PIPE, SOCKET, ProcessEntry, Written
-from mcptop.process import procfs, sockets_linux
-from mcptop.process.sockets import LISTEN, TCP, UDP, UNIX, Endpoint
+from mcptop.process.system import procfs, sockets_linux
+from mcptop.process.system.sockets import LISTEN, TCP, UDP, UNIX, Endpoint
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Mapping
 from mcptop.measure.peers import LinuxEnds
 from mcptop.measure.system import EVENT, PIPE, SOCKET
 from mcptop.process.command import run_briefly
-from mcptop.process.sockets import ESTABLISHED, TCP, UDP, UNIX, Endpoint
+from mcptop.process.system.sockets import ESTABLISHED, TCP, UDP, UNIX, Endpoint
 from mcptop.redaction import plain_text
 
 TIMEOUT = 20.0

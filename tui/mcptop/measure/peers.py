@@ -9,8 +9,8 @@ import select
 from functools import cached_property
 
 from mcptop.measure.system import PIPE
-from mcptop.process import sockets_linux
-from mcptop.process.sockets_linux import target_of
+from mcptop.process.system import sockets_linux
+from mcptop.process.system.sockets_linux import target_of
 
 O_PATH = getattr(os, "O_PATH", 0)
 NO_PEERS = (

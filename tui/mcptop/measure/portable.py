@@ -11,7 +11,7 @@ import psutil
 
 from mcptop.measure import lsof
 from mcptop.measure.system import ProcessEntry, Written
-from mcptop.process import backend, darwin
+from mcptop.process.system import backend, darwin
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import resource
 import sys
 from contextlib import suppress
 
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 
 
 def limit_of(pid: int) -> int | None:

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from mcptop.process.identity import identity_of
-from mcptop.process.sockets import Endpoint
-from mcptop.process.stat import Stat
+from mcptop.process.system.identity import identity_of
+from mcptop.process.system.sockets import Endpoint
+from mcptop.process.system.stat import Stat
 
 PIPE = "pipe:["
 SOCKET = "socket:["

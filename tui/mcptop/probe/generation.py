@@ -13,13 +13,13 @@ from typing import BinaryIO
 
 from mcptop.config.model import ServerSpec
 from mcptop.lifecycle.reasons import describe_exit
-from mcptop.process import wire
-from mcptop.process.backend import is_portable
-from mcptop.process.family import Family
-from mcptop.process.identity import identify_local, pid_of
-from mcptop.process.launch import Launch
-from mcptop.process.lifeline import Follower, Orders, start_keeper
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.containment.family import Family
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.spawning.lifeline import Follower, Orders, start_keeper
+from mcptop.process.system.backend import is_portable
+from mcptop.process.system.identity import identify_local, pid_of
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
 
 STDERR_LINES = 200

@@ -6,8 +6,8 @@ goes to the keeper and into the ledger, since the generation may outlive whoever
 
 import json
 
-from mcptop.process.identity import identity_of
-from mcptop.process.stat import Stat
+from mcptop.process.system.identity import identity_of
+from mcptop.process.system.stat import Stat
 
 MAX_RECENT = 256
 MAX_TOOL = 100

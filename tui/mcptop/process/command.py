@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from mcptop.process.signals import OwnChild, send_signal
+from mcptop.process.system.signals import OwnChild, send_signal
 
 
 def run_briefly(

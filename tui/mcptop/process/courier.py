@@ -18,7 +18,7 @@ SEND_PATIENCE = 10.0
 
 
 def carry(path: str, shim: str) -> None:
-    from mcptop.process.identity import is_alive
+    from mcptop.process.system.identity import is_alive
 
     parcel, deadline = sys.stdin.buffer.read(), time.monotonic() + PATIENCE
     listener = socket.socket(fileno=os.dup(1))

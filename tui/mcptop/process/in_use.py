@@ -8,19 +8,19 @@ listens for it, whatever was detached together with either, and their descendant
 
 import sys
 
-from mcptop.process.backend import system
-from mcptop.process.family import Family, detachment
-from mcptop.process.identity import identity_of, pid_of
-from mcptop.process.sockets import Socket
-from mcptop.process.stat import Stat
-from mcptop.process.wards import Ward, Wards
+from mcptop.process.containment.family import Family, detachment
+from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identity_of, living, pid_of
+from mcptop.process.system.sockets import Socket
+from mcptop.process.system.stat import Stat
 
 if sys.platform == "darwin":
-    from mcptop.process import sockets_darwin as sockets
+    from mcptop.process.system import sockets_darwin as sockets
 else:
-    from mcptop.process import sockets_linux as sockets
+    from mcptop.process.system import sockets_linux as sockets
 
-__all__ = ["MAX_IN_USE", "Connection", "InUse", "living", "outside_connections", "sockets"]
+__all__ = ["MAX_IN_USE", "Connection", "InUse", "outside_connections", "sockets"]
 
 MAX_IN_USE = 8
 """For one server."""
@@ -81,11 +81,6 @@ def _holders(keys: set[str], inside: set[int]) -> dict[str, list[int]]:
             for key in keys.intersection(sockets.keys_of(pid) or ()):
                 holders.setdefault(key, []).append(pid)
     return holders
-
-
-def living(identities: list[str]) -> list[Stat]:
-    stats = ((identity, system.stat(pid_of(identity))) for identity in identities)
-    return [s for identity, s in stats if s and not s.zombie and identity_of(s) == identity]
 
 
 class InUse:

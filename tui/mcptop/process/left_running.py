@@ -5,14 +5,13 @@ One warden lists all that one generation has left running. It never signals any 
 
 import time
 
-from mcptop.process import launched
 from mcptop.process.calls import Calls
-from mcptop.process.family import Family
-from mcptop.process.identity import identity_of, is_alive
-from mcptop.process.in_use import living
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import Teardown
-from mcptop.process.wards import Launched, Left, Ward, Wards
+from mcptop.process.containment import jobs
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.containment.wardens import Launched, Left, Ward, Wards
+from mcptop.process.system.identity import identity_of, is_alive, living
+from mcptop.process.system.snapshot import Snapshot
 
 
 class Leaving:
@@ -21,7 +20,7 @@ class Leaving:
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self.kept: set[str] = set()
         """The processes that stay, as of the latest `without`."""
-        found = launched.find(calls, family, members)
+        found = jobs.find(calls, family, members)
         self._following = Following(Left(calls.home, calls.server, calls.number, found), family)
 
     def without(self, members: list[str]) -> list[str]:

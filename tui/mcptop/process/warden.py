@@ -19,15 +19,15 @@ import select
 import time
 from contextlib import suppress
 
-from mcptop.process.backend import system
-from mcptop.process.identity import pid_of
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.containment.wardens import READY, Left, Ward, Wards
 from mcptop.process.in_use import Connection, outside_connections
-from mcptop.process.keeping import catch_signals
+from mcptop.process.keeper_main import catch_signals
 from mcptop.process.left_running import Following
-from mcptop.process.primitives import signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import Teardown
-from mcptop.process.wards import READY, Left, Ward, Wards
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import pid_of
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.snapshot import Snapshot
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
 REST_PER_LOOK = 100

@@ -9,14 +9,14 @@ import os
 import select
 import time
 
-from mcptop.process import wire
-from mcptop.process.backend import system
-from mcptop.process.family import Family, detachment
-from mcptop.process.identity import identify, pid_of, start_of
-from mcptop.process.primitives import signal
-from mcptop.process.signals import OwnChild, send_signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import Teardown
+from mcptop.process.containment.family import Family, detachment
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.spawning import wire
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identify, pid_of, start_of
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.signals import OwnChild, send_signal
+from mcptop.process.system.snapshot import Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

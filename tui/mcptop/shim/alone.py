@@ -8,12 +8,12 @@ import threading
 from functools import partial
 
 from mcptop import home
-from mcptop.process import wire
 from mcptop.process.calls import Calls
-from mcptop.process.family import Family
-from mcptop.process.identity import identify_local
-from mcptop.process.launch import Launch
-from mcptop.process.lifeline import Follower, Orders, detached, start_keeper
+from mcptop.process.containment.family import Family
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.spawning.lifeline import Follower, Orders, detached, start_keeper
+from mcptop.process.system.identity import identify_local
 from mcptop.shim.call_watch import CallWatch
 
 STOP_TIMEOUT = 4.0

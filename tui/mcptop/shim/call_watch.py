@@ -6,11 +6,11 @@ The keeper has to know of calls to tell what a tool has launched from what the s
 import json
 from contextlib import suppress
 
-from mcptop.process import launched
 from mcptop.process.calls import MAX_TOOL, Calls
-from mcptop.process.family import Family
-from mcptop.process.lifeline import Orders
-from mcptop.process.ties import kernel
+from mcptop.process.containment import jobs
+from mcptop.process.containment.family import Family
+from mcptop.process.spawning.lifeline import Orders
+from mcptop.process.system.channels import kernel
 
 MAX_LINE = 64 * 2**20
 """A longer line is passed on in parts, and is not read."""
@@ -42,7 +42,7 @@ class CallWatch:
         if tool is None or (calls.recent and calls.recent[-1][2] == tool):
             return
         if calls.first is None:
-            launched.note_server_signs(calls, self._family)
+            jobs.note_server_signs(calls, self._family)
             self._orders.calls(calls.encode())
         moment = kernel.moment()
         calls.note(*moment, tool)
@@ -50,7 +50,7 @@ class CallWatch:
 
     def _look(self) -> None:
         """The server still lives, until its stdin is closed."""
-        launched.look(self._calls, self._family)
+        jobs.look(self._calls, self._family)
         self._orders.calls(self._calls.encode())
 
 

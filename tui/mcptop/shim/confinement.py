@@ -9,8 +9,8 @@ import os
 import sys
 
 from mcptop import home
-from mcptop.process.backend import system
-from mcptop.process.primitives import socket
+from mcptop.process.system.backend import system
+from mcptop.process.system.primitives import socket
 
 NOTE = "confinement"
 NAMESPACES = ("net", "mnt", "user", "ipc")

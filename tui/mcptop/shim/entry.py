@@ -9,9 +9,9 @@ import stat
 import time
 
 from mcptop import home
-from mcptop.process import wire
-from mcptop.process.launch import Launch, LaunchError, keeper_argv
-from mcptop.process.primitives import signal, socket
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch, LaunchError, keeper_argv
+from mcptop.process.system.primitives import signal, socket
 from mcptop.shim import confinement
 from mcptop.shim.environment import callers_env, minimal_env
 from mcptop.shim.protocol import Invocation, Refused, check_answer

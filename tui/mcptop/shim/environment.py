@@ -48,7 +48,7 @@ def callers_env() -> dict[bytes, bytes]:
     env = dict(os.environb)
     if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
         return env
-    from mcptop.process.backend import system
+    from mcptop.process.system.backend import system
 
     if any(original := system.environment(system.own_pid())):
         del env[b"LC_CTYPE"]

@@ -14,8 +14,8 @@ On EOF it finds or starts another supervisor, and sends its first line again.
 import os
 
 from mcptop import __version__
-from mcptop.process import wire
-from mcptop.process.launch import Launch
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
 
 RESUME_VARIABLE = "MCPTOP_SHIM"
 

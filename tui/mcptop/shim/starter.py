@@ -7,7 +7,7 @@ import sys
 import time
 
 from mcptop import home
-from mcptop.process.primitives import socket
+from mcptop.process.system.primitives import socket
 from mcptop.shim import confinement
 from mcptop.shim.environment import minimal_env, own_env
 from mcptop.shim.protocol import Refused, check_answer

@@ -8,9 +8,9 @@ stdout that says that it listens, or why it does not.
 import os
 import sys
 
-from mcptop.process import wire
-from mcptop.process.backend import is_portable
-from mcptop.process.limits import close_fds_except
+from mcptop.process.spawning import wire
+from mcptop.process.system.backend import is_portable
+from mcptop.process.system.limits import close_fds_except
 
 
 def main(socket: str, config: str, started_by: str, detached: str = "") -> int:

@@ -16,7 +16,7 @@ from mcptop.cmdline.launchers import CODE_FLAGS, SHELLS
 from mcptop.cmdline.not_servers import INTERPRETERS
 from mcptop.cmdline.parse import mentions_mcp, program_name
 from mcptop.measure.system import NULL_DEVICE
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 
 SEEN_IN_A_COPY = "it was seen as a part of this server, which has ended"
 _PROFILE = re.compile(r"(?:^| )--user-data-dir=(\S+)")

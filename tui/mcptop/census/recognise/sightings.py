@@ -21,7 +21,7 @@ from mcptop.cmdline import not_servers
 from mcptop.cmdline.parse import CommandLine
 from mcptop.config.model import ServerSpec
 from mcptop.measure.meter import without_home
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from mcptop.redaction import masked, plain_text
 
 KnownServers = Callable[[Iterable[str]], list[ServerSpec]]

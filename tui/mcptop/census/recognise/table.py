@@ -13,8 +13,8 @@ from mcptop.census.hosts import host_kind, is_mcptop
 from mcptop.cmdline.parse import CommandLine, program_name, read_launch
 from mcptop.config.client_row import HostKind
 from mcptop.measure.system import OpenFiles, ProcessEntry, System, Written
-from mcptop.process.identity import is_alive, pid_of
-from mcptop.process.wards import Ward
+from mcptop.process.containment.wardens import Ward
+from mcptop.process.system.identity import is_alive, pid_of
 
 ProcessId = tuple[int, int]
 """Pid and birth."""

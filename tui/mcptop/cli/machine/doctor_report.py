@@ -21,7 +21,7 @@ from mcptop.cli.columns import aligned, clipped
 from mcptop.cli.machine.doctor_bill import by_host, by_server
 from mcptop.control import bill
 from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
-from mcptop.process import backend
+from mcptop.process.system import backend
 from mcptop.units import count, format_bytes, format_duration
 
 MAX_WIDTH, PASTED_WIDTH = 100, 80

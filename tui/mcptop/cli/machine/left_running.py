@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mcptop.measure.left_running import Job
 from mcptop.process import left_running
-from mcptop.process.identity import pid_of
+from mcptop.process.system.identity import pid_of
 
 GRACE = 2.0
 

@@ -57,7 +57,7 @@ def reload(args: Namespace) -> int:
 
 def shutdown(args: Namespace) -> int:
     """Stops the supervisor, and waits until its process has exited."""
-    from mcptop.process import identity
+    from mcptop.process.system import identity
 
     client = ControlClient(args.socket)
     try:

@@ -20,7 +20,7 @@ from mcptop.config import discovery
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
-from mcptop.process.launch import Launch, LaunchError
+from mcptop.process.spawning.launch import Launch, LaunchError
 from mcptop.redaction import Mask, plain_text, redact_argv
 from mcptop.units import count, format_bytes, format_duration
 

@@ -41,8 +41,8 @@ def stop_self() -> None:
     A stopped process never sees its timer, so an orphan stays behind to continue it at its
     deadline.
     """
-    from mcptop.process.identity import identify, is_alive
-    from mcptop.process.signals import send_signal
+    from mcptop.process.system.identity import identify, is_alive
+    from mcptop.process.system.signals import send_signal
 
     stopped = identify(os.getpid())
     deadline = time.monotonic() + time_left()

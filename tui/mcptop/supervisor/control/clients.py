@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 from mcptop.control import status
 from mcptop.gateway.session.interfaces import Client
 from mcptop.measure.backend import current_system
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from mcptop.redaction import masked
 
 _places: WeakKeyDictionary[Client, tuple[str | None, str | None]] = WeakKeyDictionary()

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from mcptop.control import messages
-from mcptop.process import wire
+from mcptop.process.spawning import wire
 
 MAX_LINE = 4 * 2**20
 """The limit is high because a shim's first line holds its whole environment."""

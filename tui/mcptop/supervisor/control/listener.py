@@ -13,7 +13,7 @@ import msgspec
 
 from mcptop.control.messages import Refusal, Refused
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.process.peer import peer_of
+from mcptop.process.system.peer import peer_of
 from mcptop.supervisor.control.connection import (
     MAX_LINE,
     ControlConnection,

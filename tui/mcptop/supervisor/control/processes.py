@@ -12,9 +12,9 @@ from mcptop.measure.backend import current_system
 from mcptop.measure.details import details_of
 from mcptop.measure.fd_names import name_fds
 from mcptop.measure.system import ProcessEntry, System
-from mcptop.process.identity import is_alive, pid_of
-from mcptop.process.signals import send_signal
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.system.identity import is_alive, pid_of
+from mcptop.process.system.signals import send_signal
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask, masked, plain_text
 from mcptop.supervisor.control.origins import origin_of
 from mcptop.supervisor.monitor.sampler import read_ahead

@@ -26,8 +26,8 @@ from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.gateway.stdio.client import StdioClient
 from mcptop.lifecycle.states import Cause
 from mcptop.pipes.streams import StderrWriter
-from mcptop.process.identity import identify, is_alive
-from mcptop.process.launch import MARKER
+from mcptop.process.spawning.launch import MARKER
+from mcptop.process.system.identity import identify, is_alive
 from mcptop.supervisor.control.connection import ControlConnection, LineTooLong
 from mcptop.supervisor.generations.children import OWN_MARKER
 from mcptop.supervisor.servers.connections import AnyConnection, Remember

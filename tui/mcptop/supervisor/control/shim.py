@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.process import wire
-from mcptop.process.launch import Launch
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch
 from mcptop.redaction import Mask, plain_text
 from mcptop.supervisor.control import fd_room
 from mcptop.supervisor.control.connection import ControlConnection

@@ -11,7 +11,7 @@ from mcptop.control import status
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.problems import Problem
 from mcptop.lifecycle.states import BreakerState, ServerState
-from mcptop.process import backend
+from mcptop.process.system import backend
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance

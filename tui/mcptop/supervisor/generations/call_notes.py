@@ -11,12 +11,12 @@ from typing import NamedTuple
 from mcptop.control.status import Outcome
 from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.calls import MAX_NAME, is_call
-from mcptop.process import launched
 from mcptop.process.calls import MAX_TOOL, Calls
-from mcptop.process.family import Family
-from mcptop.process.lifeline import Orders
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.ties import kernel
+from mcptop.process.containment import jobs
+from mcptop.process.containment.family import Family
+from mcptop.process.spawning.lifeline import Orders
+from mcptop.process.system.channels import kernel
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.tasks import Tasks
@@ -39,7 +39,7 @@ class CallNotes:
         self.calls = calls
         self._mask = mask
         self._tasks = tasks
-        self._looking: launched.Look | None = None
+        self._looking: jobs.Look | None = None
         self._keeper: _Keeper | None = None
         self._in_flight: list[str] = []
         self._tool: str | None = None
@@ -76,7 +76,7 @@ class CallNotes:
         calls, keeper = self.calls, self._keeper
         if calls.first is None and keeper is not None:
             with suppress(OSError):
-                launched.note_server_signs(calls, keeper.family)
+                jobs.note_server_signs(calls, keeper.family)
             self._send(keeper)
         shown = self._mask(tool[:MAX_NAME])[:MAX_TOOL]
         self._tool, moment = tool, kernel.moment()
@@ -92,10 +92,10 @@ class CallNotes:
         keeper, is_due = self._keeper, self._looks_due and self.calls.first is not None
         if is_due and keeper is not None and self._looking is None:
             self._looks_due -= 1
-            self._looking = launched.Look(self.calls, keeper.family, snapshot)
+            self._looking = jobs.Look(self.calls, keeper.family, snapshot)
             self._tasks.start(self._finish_look(self._looking, keeper))
 
-    async def _finish_look(self, look: launched.Look, keeper: _Keeper) -> None:
+    async def _finish_look(self, look: jobs.Look, keeper: _Keeper) -> None:
         try:
             with suppress(OSError):
                 if look.has_others:
@@ -112,7 +112,7 @@ class CallNotes:
         self._looking = None
         if self._keeper is not None:
             with isolated(), suppress(OSError):
-                launched.look(self.calls, self._keeper.family)
+                jobs.look(self.calls, self._keeper.family)
                 self._send(self._keeper)
 
     def _send(self, keeper: _Keeper) -> None:

@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mcptop.process.backend import system
-from mcptop.process.family import marker_of
-from mcptop.process.identity import identity_of
-from mcptop.process.launch import MARKER
-from mcptop.process.limits import become_subreaper
-from mcptop.process.signals import OwnChild, send_signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.stat import Stat
+from mcptop.process.containment.family import marker_of
+from mcptop.process.spawning.launch import MARKER
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identity_of
+from mcptop.process.system.limits import become_subreaper
+from mcptop.process.system.signals import OwnChild, send_signal
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.process.system.stat import Stat
 
 OWN_MARKER = b"supervisor"
 """Marks what the supervisor runs for itself, so that no sweep takes it for a server's."""

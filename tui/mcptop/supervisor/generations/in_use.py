@@ -16,13 +16,13 @@ from mcptop.control import status
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import EventKind
 from mcptop.measure.meter import Meter
-from mcptop.process.family import Family
-from mcptop.process.identity import identify, is_alive, pid_of, start_of
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
+from mcptop.process.containment.wardens import Ward, Wards
 from mcptop.process.in_use import MAX_IN_USE
-from mcptop.process.signals import send_signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import STUCK_AFTER, Teardown
-from mcptop.process.wards import Ward, Wards
+from mcptop.process.system.identity import identify, is_alive, pid_of, start_of
+from mcptop.process.system.signals import send_signal
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.sweep import SHORTAGE_PAUSE, sweep

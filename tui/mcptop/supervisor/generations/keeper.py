@@ -22,18 +22,19 @@ from mcptop.gateway.jsonrpc.framing import Framer
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import EventKind
 from mcptop.pipes.streams import Reader, Writer
-from mcptop.process import backend, wire
 from mcptop.process.calls import Calls
-from mcptop.process.container import Container
-from mcptop.process.family import Family
-from mcptop.process.identity import identify_local, identity_of, pid_of
-from mcptop.process.launch import Launch
-from mcptop.process.lifeline import Follower, Orders, start_keeper
-from mcptop.process.primitives import signal
-from mcptop.process.signals import send_signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import Teardown
-from mcptop.process.wards import Ward
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import Teardown
+from mcptop.process.containment.wardens import Ward
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.container import Container
+from mcptop.process.spawning.launch import Launch
+from mcptop.process.spawning.lifeline import Follower, Orders, start_keeper
+from mcptop.process.system import backend
+from mcptop.process.system.identity import identify_local, identity_of, pid_of
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.signals import send_signal
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.call_notes import CallNotes

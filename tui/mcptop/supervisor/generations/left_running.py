@@ -12,8 +12,8 @@ from contextlib import suppress
 from mcptop.lifecycle.states import EventKind
 from mcptop.measure.left_running import Job, jobs_of
 from mcptop.process import left_running
-from mcptop.process.identity import is_alive, pid_of
-from mcptop.process.wards import Ward, Wards
+from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.in_use import reap_warden
 from mcptop.supervisor.state.journal import Journal

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from mcptop.process.calls import Calls
-from mcptop.process.family import Family
-from mcptop.process.identity import is_alive, pid_of
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
+from mcptop.process.containment.wardens import Wards
 from mcptop.process.in_use import InUse
 from mcptop.process.left_running import Leaving
-from mcptop.process.primitives import signal
-from mcptop.process.signals import send_signal
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.teardown import STUCK_AFTER, Teardown
-from mcptop.process.wards import Wards
+from mcptop.process.system.identity import is_alive, pid_of
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.signals import send_signal
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.state.rows import LedgerEntry

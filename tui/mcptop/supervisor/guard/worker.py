@@ -19,7 +19,7 @@ from mcptop.census.worker import NICENESS
 from mcptop.control.bill import copies_of
 from mcptop.control.machine import Machine
 from mcptop.control.status import EventKind
-from mcptop.process.identity import start_of
+from mcptop.process.system.identity import start_of
 from mcptop.redaction import redact_text
 from mcptop.supervisor.guard import tracking
 from mcptop.supervisor.guard.messages import ScanEvent, ScanRequest, ScanResult

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from mcptop.measure.evidence import thread_count
-from mcptop.process.identity import pid_of
+from mcptop.process.system.identity import pid_of
 
 
 class BeforeCalls:

@@ -14,7 +14,7 @@ from mcptop.control.status import Process
 from mcptop.gateway.session.session import Session
 from mcptop.measure.blame import Evidence, Verdicts
 from mcptop.measure.levels import Levels
-from mcptop.process.identity import pid_of
+from mcptop.process.system.identity import pid_of
 
 MIN_GAP, MAX_WAIT = 0.2, 1.0
 SETTLE = 0.02

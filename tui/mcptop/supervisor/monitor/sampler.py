@@ -10,9 +10,9 @@ from typing import Generic, Protocol, TypeVar
 from mcptop.control.status import Process
 from mcptop.lifecycle.policy import Policy
 from mcptop.measure.meter import Meter
-from mcptop.process import backend
-from mcptop.process.identity import pid_of
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.system import backend
+from mcptop.process.system.identity import pid_of
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.vitals import Vitals

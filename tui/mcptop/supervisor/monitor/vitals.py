@@ -6,7 +6,7 @@ from mcptop.control.status import Process, Usage
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import Crash
 from mcptop.measure.meter import Meter
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from mcptop.supervisor.monitor.budgets import Forecasts, Totals, budget_crash
 from mcptop.supervisor.monitor.cadence import Cadence
 

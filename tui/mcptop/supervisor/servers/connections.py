@@ -10,7 +10,7 @@ from mcptop.gateway.session.interfaces import Client
 from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause, EventKind
-from mcptop.process.backend import system
+from mcptop.process.system.backend import system
 from mcptop.supervisor.servers.clients.kept_start import Ends, KeptStart
 from mcptop.supervisor.servers.clients.pools import PooledConnection
 from mcptop.supervisor.servers.clients.shared import Sharing

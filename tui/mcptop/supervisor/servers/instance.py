@@ -39,8 +39,8 @@ from mcptop.measure import evidence
 from mcptop.measure.backend import current_system
 from mcptop.pipes import heap
 from mcptop.pipes.streams import HIGH_WATER
-from mcptop.process.identity import pid_of
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.system.identity import pid_of
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.generation import Generation

@@ -28,13 +28,13 @@ from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.lifecycle.definition import Definition, fingerprint
 from mcptop.measure.meter import shown_command
 from mcptop.pipes.streams import StderrWriter
-from mcptop.process import wire
-from mcptop.process.backend import system
-from mcptop.process.identity import identify_local, pid_of
-from mcptop.process.launch import MARKER, Launch
-from mcptop.process.limits import raise_fd_limit
-from mcptop.process.session_variables import NAMING_THE_FOLDER, is_per_session
-from mcptop.process.signals import send_signal
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import MARKER, Launch
+from mcptop.process.spawning.session_variables import NAMING_THE_FOLDER, is_per_session
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identify_local, pid_of
+from mcptop.process.system.limits import raise_fd_limit
+from mcptop.process.system.signals import send_signal
 from mcptop.redaction import Mask, plain_text, secret_values
 from mcptop.shim.environment import neutral_env
 from mcptop.supervisor.generations.children import OWN_MARKER

@@ -14,8 +14,8 @@ from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import READY, STARTING, STOPPING
 from mcptop.lifecycle.sleep import Facts, Verdict, decide, is_worth_watching, superseded
 from mcptop.lifecycle.states import Cause
-from mcptop.process.backend import system
-from mcptop.process.snapshot import Snapshot
+from mcptop.process.system.backend import system
+from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.servers.instance import Instance, Parent
 from mcptop.supervisor.state.problems import Problems
 from mcptop.units import format_bytes

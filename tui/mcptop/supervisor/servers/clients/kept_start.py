@@ -18,7 +18,7 @@ from mcptop.gateway.session.opening import GREETINGS
 from mcptop.lifecycle.policy import DEFAULT_START_TIMEOUT
 from mcptop.lifecycle.records import READY, STARTING
 from mcptop.lifecycle.states import Cause
-from mcptop.process.identity import identify, is_alive, pid_of
+from mcptop.process.system.identity import identify, is_alive, pid_of
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.launchers import Launcher
 

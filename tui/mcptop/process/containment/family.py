@@ -8,11 +8,11 @@ out again once the session is empty, so the id counts only while a known member 
 
 import os
 
-from mcptop.process.backend import system
-from mcptop.process.identity import identity_of, pid_of, start_of
-from mcptop.process.launch import MARKER
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.stat import Stat
+from mcptop.process.spawning.launch import MARKER
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identity_of, pid_of, start_of
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.process.system.stat import Stat
 
 
 def marker_of(pid: int) -> bytes | None:

@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import c_char, c_int, c_uint32, c_uint64, c_void_p
 
-from mcptop.process.ties_darwin import IGNORED, PIPE
+from mcptop.process.system.channels_darwin import IGNORED, PIPE
 from tests.process.test_sockets_darwin import record
 
 EXTERN_PROC = record(

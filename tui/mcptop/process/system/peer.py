@@ -3,7 +3,7 @@
 import struct
 import sys
 
-from mcptop.process.primitives import socket
+from mcptop.process.system.primitives import socket
 
 SOL_LOCAL, LOCAL_PEERCRED, LOCAL_PEERPID = 0, 1, 2
 XUCRED_SIZE = 76

@@ -2,7 +2,7 @@
 
 import os
 
-from mcptop.process.backend import is_portable
+from mcptop.process.system.backend import is_portable
 
 PR_SET_CHILD_SUBREAPER = 36
 # The second is OPEN_MAX, the most that older macOS accepts. There, kern.maxfilesperproc may cap

@@ -3,12 +3,12 @@
 import os
 import sys
 
-from mcptop.process.in_use import sockets
-
 if sys.platform == "darwin":
-    from mcptop.process import ties_darwin as kernel
+    from mcptop.process.system import channels_darwin as kernel
+    from mcptop.process.system import sockets_darwin as sockets
 else:
-    from mcptop.process import ties_linux as kernel
+    from mcptop.process.system import channels_linux as kernel
+    from mcptop.process.system import sockets_linux as sockets
 
 __all__ = ["Ties", "kernel"]
 

@@ -4,9 +4,9 @@ import os
 import sys
 
 if sys.platform == "darwin":
-    from mcptop.process import darwin as system
+    from mcptop.process.system import darwin as system
 else:
-    from mcptop.process import procfs as system
+    from mcptop.process.system import procfs as system
 
 __all__ = ["is_portable", "name", "system"]
 

@@ -5,8 +5,8 @@ An identity is only ever made from a process that was read. One that cannot be r
 
 import os
 
-from mcptop.process.backend import system
-from mcptop.process.stat import Stat
+from mcptop.process.system.backend import system
+from mcptop.process.system.stat import Stat
 
 _BOOT = system.boot()
 
@@ -32,6 +32,11 @@ def is_alive(identity: str) -> bool:
     """A zombie is not."""
     stat = system.stat(pid_of(identity))
     return stat is not None and not stat.zombie and identity_of(stat) == identity
+
+
+def living(identities: list[str]) -> list[Stat]:
+    stats = ((identity, system.stat(pid_of(identity))) for identity in identities)
+    return [s for identity, s in stats if s and not s.zombie and identity_of(s) == identity]
 
 
 def identify_local(pid: int | None) -> str | None:

@@ -7,8 +7,8 @@ import os
 import struct
 import sys
 
-from mcptop.process.primitives import socket
-from mcptop.process.sockets import ESTABLISHED, LISTEN, TCP, UDP, UNIX, Endpoint, Socket
+from mcptop.process.system.primitives import socket
+from mcptop.process.system.sockets import ESTABLISHED, LISTEN, TCP, UDP, UNIX, Endpoint, Socket
 
 PREFIX = "socket:["
 # From net/tcp_states.h.

@@ -4,8 +4,8 @@ import errno
 import os
 import sys
 
-from mcptop.process import wire
-from mcptop.process.primitives import signal
+from mcptop.process.spawning import wire
+from mcptop.process.system.primitives import signal
 
 MARKER = b"MCPTOP_GENERATION"
 VARIABLE = "MCPTOP_LAUNCH_"
@@ -20,7 +20,8 @@ def keeper_argv() -> list[str]:
     # A framework Python on macOS execs Python.app in the same pid and replaces argv[0], so a keeper
     # is known by its script. `sys.executable` comes from __PYVENV_LAUNCHER__, even under -I, and
     # Python then unsets that, so no server inherits it.
-    return [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "keeper.py")]
+    folder = os.path.dirname(os.path.dirname(__file__))
+    return [sys.executable, "-I", "-S", os.path.join(folder, "keeper.py")]
 
 
 class LaunchError(Exception):

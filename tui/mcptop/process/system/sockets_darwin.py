@@ -3,7 +3,7 @@
 import ctypes
 import struct
 
-from mcptop.process.sockets import Socket
+from mcptop.process.system.sockets import Socket
 
 PROC_PIDLISTFDS, PROC_PIDFDSOCKETINFO, PROX_FDTYPE_SOCKET = 1, 3, 2
 SOCKINFO_TCP, SOCKINFO_UN = 2, 3

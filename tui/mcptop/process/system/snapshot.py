@@ -1,8 +1,8 @@
 """One look at the process table, read no further than is asked."""
 
-from mcptop.process.backend import system
-from mcptop.process.parentage import Parentage
-from mcptop.process.stat import Stat
+from mcptop.process.system.backend import system
+from mcptop.process.system.parentage import Parentage
+from mcptop.process.system.stat import Stat
 
 _parentage = Parentage()
 

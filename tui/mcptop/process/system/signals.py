@@ -7,14 +7,14 @@ asked, it refuses the targets that can never be right.
 import os
 import sys
 
-from mcptop.process.backend import is_portable, system
-from mcptop.process.identity import identify, pid_of
-from mcptop.process.primitives import signal
+from mcptop.process.system.backend import is_portable, system
+from mcptop.process.system.identity import identify, pid_of
+from mcptop.process.system.primitives import signal
 
 if sys.platform == "darwin":
-    from mcptop.process import ownership_darwin as ownership
+    from mcptop.process.system import ownership_darwin as ownership
 else:
-    from mcptop.process import ownership_linux as ownership
+    from mcptop.process.system import ownership_linux as ownership
 
 
 class OwnChild:

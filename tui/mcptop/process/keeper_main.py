@@ -9,11 +9,11 @@ import os
 import sys
 import time
 
-from mcptop.process import wire
-from mcptop.process.container import Container, unstopped
-from mcptop.process.launch import MARKER, Launch, LaunchError, keeper_argv
-from mcptop.process.limits import become_subreaper, set_fd_limit
-from mcptop.process.primitives import signal, socket
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.container import Container, unstopped
+from mcptop.process.spawning.launch import MARKER, Launch, LaunchError, keeper_argv
+from mcptop.process.system.limits import become_subreaper, set_fd_limit
+from mcptop.process.system.primitives import signal, socket
 
 SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 CALL_ATTEMPTS, CALL_PAUSE = 50, 0.05

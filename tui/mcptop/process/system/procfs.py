@@ -3,7 +3,7 @@
 import os
 import time
 
-from mcptop.process.stat import Stat
+from mcptop.process.system.stat import Stat
 
 CPUCLOCK_SCHED = 2
 RUNNING, STOPPED, DEAD = b"R", b"T", b"X"

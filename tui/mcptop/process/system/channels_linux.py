@@ -5,9 +5,9 @@ import stat
 import time
 from contextlib import suppress
 
-from mcptop.process import sockets_linux
-from mcptop.process.primitives import signal
-from mcptop.process.sockets import Socket
+from mcptop.process.system import sockets_linux
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.sockets import Socket
 
 # From linux/time.h. Python has no name for it on macOS, for which this file is type-checked too.
 CLOCK_BOOTTIME = 7

@@ -16,13 +16,13 @@ import select
 import sys
 import time
 
-from mcptop.process.backend import system
-from mcptop.process.family import Family, marker_of
-from mcptop.process.identity import identify, identity_of, is_alive, pid_of, start_of
-from mcptop.process.launch import MARKER, VARIABLE
-from mcptop.process.stat import Stat
+from mcptop.process.containment.family import Family, marker_of
+from mcptop.process.spawning.launch import MARKER, VARIABLE
+from mcptop.process.system.backend import system
+from mcptop.process.system.identity import identify, identity_of, is_alive, pid_of, start_of
+from mcptop.process.system.stat import Stat
 
-SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "warden.py")
+SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "warden.py")
 ENDING = b"/mcptop/process/warden.py"
 READY = b"ready\n"
 START_PATIENCE = 10.0

@@ -1,7 +1,7 @@
 """Ending a set of processes against one deadline: wait, TERM, then KILL until none is left."""
 
-from mcptop.process.primitives import signal
-from mcptop.process.signals import send_signal
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.signals import send_signal
 
 STUCK_AFTER = 3.0
 """Seconds that a process may outlast KILL before it is reported."""

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-from mcptop.process.stat import Stat
+from mcptop.process.system.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
 PROC_PIDTBSDINFO = 3

@@ -10,15 +10,14 @@ Who shares with whom is best seen while the server lives, so `look` stores that 
 a process that no such look has seen, a pipe that leads out of the generation counts as sharing.
 """
 
-from mcptop.process.backend import is_portable, system
 from mcptop.process.calls import Calls
-from mcptop.process.family import Family
-from mcptop.process.identity import identity_of
-from mcptop.process.in_use import living
-from mcptop.process.snapshot import Snapshot
-from mcptop.process.stat import Stat
-from mcptop.process.ties import Ties, kernel
-from mcptop.process.wards import Launched
+from mcptop.process.containment.family import Family
+from mcptop.process.containment.wardens import Launched
+from mcptop.process.system.backend import is_portable, system
+from mcptop.process.system.channels import Ties, kernel
+from mcptop.process.system.identity import identity_of, living
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.process.system.stat import Stat
 
 IGNORES, NAMED = "ignores", "named"
 REST, NOHUP, DISPLAY, ORPHAN, SESSION = "rest", "nohup", "display", "orphan", "session"

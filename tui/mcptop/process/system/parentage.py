@@ -5,7 +5,7 @@ Reading every process takes 50 ms among 2,000, so this reads only those that are
 
 import os
 
-from mcptop.process import procfs
+from mcptop.process.system import procfs
 
 
 class Parentage:

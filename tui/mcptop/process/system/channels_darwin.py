@@ -5,9 +5,9 @@ import os
 import struct
 import time
 
-from mcptop.process import sockets_darwin
-from mcptop.process.primitives import signal
-from mcptop.process.sockets import Socket
+from mcptop.process.system import sockets_darwin
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.sockets import Socket
 
 CTL_KERN, KERN_PROC, KERN_PROC_PID = 1, 14, 1
 PROC_PIDFDPIPEINFO = 6

@@ -27,7 +27,7 @@ import errno
 import os
 import sys
 
-from mcptop.process.primitives import socket
+from mcptop.process.system.primitives import socket
 
 # What may follow a ticket, each after a `+`. Only a shim that names its release is given them.
 SENT_LAUNCH = "launch"

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 
-from mcptop.process.darwin import EVEN_IF_EXITING
+from mcptop.process.system.darwin import EVEN_IF_EXITING
 
 PROC_PIDT_SHORTBSDINFO = 13
 # Of struct proc_bsdshortinfo: pbsi_ppid, pbsi_uid and pbsi_ruid.

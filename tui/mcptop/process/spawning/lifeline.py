@@ -8,8 +8,8 @@ import socket
 import subprocess
 from collections.abc import Callable, Iterable
 
-from mcptop.process import wire
-from mcptop.process.launch import Launch, keeper_argv
+from mcptop.process.spawning import wire
+from mcptop.process.spawning.launch import Launch, keeper_argv
 
 
 def detached(

@@ -8,7 +8,7 @@ the container is only reported, if its engine's client had to be signalled.
 
 import os
 
-from mcptop.process.launch import Launch
+from mcptop.process.spawning.launch import Launch
 
 ENGINES = (b"docker", b"podman", b"nerdctl", b"finch")
 COMPOSERS = {b"docker-compose": b"docker", b"podman-compose": b"podman"}

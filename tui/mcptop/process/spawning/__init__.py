@@ -1,0 +1,1 @@
+"""Starting a server under a keeper: what to run, and the lines that a keeper exchanges."""
