@@ -7,7 +7,7 @@ from tests.census.stage import Stage
 @pytest.fixture
 def short_watch(monkeypatch):
     """For a test in which nothing works."""
-    monkeypatch.setattr(work, "WATCH", 0.25)
+    monkeypatch.setattr(work, "MIN_OBSERVATION", 0.25)
 
 
 @pytest.fixture(params=["pipes", "sockets"])

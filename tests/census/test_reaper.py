@@ -70,7 +70,7 @@ def test_a_pid_that_was_reused_since_the_listing_is_not_signalled(stage):
 
 def test_a_process_that_outlasts_kill_is_reported(plain_stage, monkeypatch):
     monkeypatch.setattr(reaper, "TERM_GRACE", 0.1)
-    monkeypatch.setattr(reaper, "KILL_PATIENCE", 0.1)
+    monkeypatch.setattr(reaper, "KILL_TIMEOUT", 0.1)
     for module in (reaper, teardown):
         monkeypatch.setattr(module, "send_signal", lambda *_: False)
     host = plain_stage.host()

@@ -66,7 +66,7 @@ def test_a_watch_remembers_a_call_from_before_the_copy_was_superseded(
     host.order("write", called, json.dumps(helper) + "\n")
     until(lambda: (sandbox.path / "called").exists())
     now = census.scan().time
-    until(lambda: census.scan().time > now + recent_work.WATCH)
+    until(lambda: census.scan().time > now + recent_work.MIN_OBSERVATION)
     host.start(server)
     host.start(server, cwd="/")
     assert doubts(census.examine()) == {called: WORKED_LATELY, idle: None}

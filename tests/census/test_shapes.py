@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from mcptop.census import history
+from mcptop.census import timelines
 from mcptop.census.census import Census
 from tests.census.stage import alive, child, copies, doubts, findings
 from tests.support.signals import kill
@@ -110,7 +110,7 @@ def test_one_look_finds_a_servers_browser_and_abandoned_inline_code(stage):
 
 
 def test_defunct_servers_are_found_under_any_parent(stage, monkeypatch):
-    monkeypatch.setattr(history, "LASTING", 0)
+    monkeypatch.setattr(timelines, "LASTING", 0)
     piled, few = stage.host("unheard-of"), stage.host("other")
     pids = [host.start(stage.program("fin-mcp")) for host in (piled, piled, piled, few)]
     pids += [few.order("spawn", ["true"], "pipes", {}, None) for _ in range(3)]

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from mcptop.census import history
+from mcptop.census import timelines
 from mcptop.census.census import Census
 from tests.census.stage import alive, copies, findings
 from tests.support.signals import kill
@@ -38,7 +38,7 @@ def test_a_host_with_a_higher_limit_is_not_held_to_the_assumed_one(plain_stage, 
 
 
 def test_zombies_and_spinners_are_findings_once_they_last(stage, monkeypatch):
-    monkeypatch.setattr(history, "LASTING", 0.5)
+    monkeypatch.setattr(timelines, "LASTING", 0.5)
     host = stage.host()
     zombie = host.start(stage.program("gone.py"))
     kill(zombie)
@@ -64,7 +64,7 @@ def test_doctor_alone_catches_a_spinner_and_a_zombie(plain_stage):
 
 
 def test_a_busy_job_that_may_be_no_server_is_only_doubtfully_spinning(plain_stage, monkeypatch):
-    monkeypatch.setattr(history, "LASTING", 0.5)
+    monkeypatch.setattr(timelines, "LASTING", 0.5)
     host = plain_stage.host()
     host.start(plain_stage.program("eval_mcp_tools.py"), spin=True)
     host.kill()

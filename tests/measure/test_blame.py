@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
-from mcptop.measure.blame import Evidence, Reading
+from mcptop.measure.blame import GrowthLog, Reading
 
 MB = 10**6
 CALLS = 20
@@ -54,7 +54,7 @@ class Simulated:
         return Reading(level["fds"] + running, memory, level["processes"])
 
     def verdicts(self):
-        dice, evidence, now = self.dice, Evidence(), 0.0
+        dice, evidence, now = self.dice, GrowthLog(), 0.0
         order = dice.sample(self.tools * CALLS, len(self.tools) * CALLS)
         overlap = dice.randint(1, 4)
         while order:
@@ -86,7 +86,7 @@ def test_leaking_tools_are_named_with_their_amount_and_the_innocent_are_not():
 
 def blamed(steps):
     """Each step is its calls, its seconds, and the fds and megabytes that it adds."""
-    evidence, now, fds, memory = Evidence(), 0, 10, 50 * MB
+    evidence, now, fds, memory = GrowthLog(), 0, 10, 50 * MB
     for calls, seconds, more_fds, megabytes in steps:
         now, fds, memory = now + seconds, fds + more_fds, memory + int(megabytes * MB)
         evidence.add(now, calls, Reading(fds, memory, 1))

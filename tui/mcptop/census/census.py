@@ -9,13 +9,13 @@ from contextlib import contextmanager
 
 from mcptop.census import blind_spots, findings, verdicts, zombies
 from mcptop.census.doubts import Doubts
-from mcptop.census.history import LASTING, Endings, Lasting, is_busy
 from mcptop.census.hosts import is_shim
 from mcptop.census.recent_work import RecentWork
 from mcptop.census.recognise.helpers import Helpers
 from mcptop.census.recognise.sightings import KnownServers, Recogniser, Sighting
 from mcptop.census.recognise.table import NoSuchProcess, ProcessId, ProcessTable
 from mcptop.census.spare import Spare, read_spare
+from mcptop.census.timelines import LASTING, Endings, Lasting, is_busy
 from mcptop.census.work import Work
 from mcptop.config import discovery
 from mcptop.control.machine import (
@@ -115,19 +115,19 @@ class Census:
         helpers = self._helpers.left_behind(snapshot, sightings, spare.matches)
         if helpers:
             sightings = sorted([*sightings, *helpers], key=lambda s: snapshot.age_order(s.pids[0]))
-        self._meter.add_secrets(recogniser.catalog.secrets)
+        self._meter.add_secrets(recogniser.configured.secrets)
         self._endings.update(sightings, snapshot.entries, snapshot.time)
         timelines = self._endings.timelines()
 
         serving = {s.host for s in sightings if s.host is not None} | _hosts_of_shims(snapshot)
         serving |= {pid for pid, _ in timelines} & snapshot.scope
         # A host whose servers have all died can still hold their pipes.
-        watched = serving | {pid for pid, kind in snapshot.hosts.items() if not kind.is_editor}
-        defunct = self._find_zombies(snapshot, watched)
-        mere_parents = defunct.keys() - watched
-        watched |= mere_parents
+        followed = serving | {pid for pid, kind in snapshot.hosts.items() if not kind.is_editor}
+        defunct = self._find_zombies(snapshot, followed)
+        mere_parents = defunct.keys() - followed
+        followed |= mere_parents
         members = [snapshot.entries[pid] for sighting in sightings for pid in sighting.pids]
-        entries = [*members, *(snapshot.entries[pid] for pid in watched)]
+        entries = [*members, *(snapshot.entries[pid] for pid in followed)]
         processes = self._meter.measure_scanned(
             entries, snapshot.files, snapshot.argv, snapshot.monotonic
         )
@@ -140,7 +140,7 @@ class Census:
         )
 
         copies = self._copies(snapshot, sightings, processes, spare)
-        for pid in watched:
+        for pid in followed:
             troubled = pid in symptoms.zombies or findings.is_under_pressure(processes[pid].fds)
             if pid in serving or troubled:
                 copies.setdefault(pid, {})

@@ -15,7 +15,7 @@ from mcptop.census.work import Work
 from mcptop.measure.system import SOCKET
 from mcptop.process import in_use
 from mcptop.process.containment.family import detachment, marker_of
-from mcptop.process.containment.wardens import Wards
+from mcptop.process.containment.wardens import Wardens
 from mcptop.process.system import sockets_linux
 from mcptop.process.system.backend import system
 from mcptop.process.system.sockets import UNIX, Socket
@@ -34,7 +34,7 @@ class Doubts:
         self._snapshot = snapshot
         self._spare = spare
         self._work = work
-        self._wards = Wards()
+        self._wardens = Wardens()
         self._unseen: set[int] = set()
         self._doomed = {sighting.pids[0]: self._find_doomed(sighting) for sighting in leaked}
         self._offers = self._find_offers()
@@ -44,7 +44,7 @@ class Doubts:
         snapshot = self._snapshot
         if self._spare.globs and any(map(self._is_spared, sighting.chain)):
             return SPARED
-        if self._wards.has_left(marker_of(sighting.pids[0])):
+        if self._wardens.has_left(marker_of(sighting.pids[0])):
             return LEFT_RUNNING
         pids = self._doomed[sighting.pids[0]]
         use = None
@@ -100,7 +100,7 @@ class Doubts:
 
     def _use(self, sighting: Sighting, pids: list[int]) -> tuple[str | None, set[int]]:
         """Who uses the copy itself, and else the daemons of its that are in use."""
-        connections = in_use.outside_connections(pids, set(pids), self._wards)
+        connections = in_use.outside_connections(pids, set(pids), self._wardens)
         first = system.stat(sighting.pids[0])
         if not connections or first is None:
             return None, set()

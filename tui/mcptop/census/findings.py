@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from mcptop.census.history import Timeline
 from mcptop.census.recognise.helpers import SEEN_IN_A_COPY
 from mcptop.census.recognise.sightings import SEEN_UNDER_A_HOST
+from mcptop.census.timelines import Timeline
 from mcptop.control.machine import (
     Copy,
     Finding,

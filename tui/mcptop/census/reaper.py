@@ -27,7 +27,7 @@ from mcptop.process.system.signals import send_signal
 from mcptop.units import count
 
 TERM_GRACE = 2.0
-KILL_PATIENCE = 5.0
+KILL_TIMEOUT = 5.0
 POLL = 0.05
 TOO_NEW = "it has only just been found, so it may be working"
 
@@ -84,7 +84,7 @@ class Reaper:
         With `watch` it stays for as long as it takes to tell whether they are working.
         """
         census = self._census
-        deadline = time.monotonic() + work.LONG_WATCH + 1
+        deadline = time.monotonic() + work.LONG_OBSERVATION + 1
         while True:
             is_late = time.monotonic() > deadline
             snapshot = census.snapshot()
@@ -124,17 +124,17 @@ class Reaper:
         spared = _spared(targets, spare, named, system) if targets and spare.globs else set()
         targets = [_without(target, spared) for target in targets]
         daemons = [daemon for target in targets for daemon in _leave_in_use(target, named)]
-        kept = {*spared, *(process for daemon in daemons for process in daemon)}
-        targets = [rest for target in targets if (rest := _without(target, kept)).entries]
+        staying = {*spared, *(process for daemon in daemons for process in daemon)}
+        targets = [rest for target in targets if (rest := _without(target, staying)).entries]
         judged = doomed = {entry.identity for target in targets for entry in target.entries}
 
         def remaining() -> set[str]:
             # Not under `under`: with no subreaper, a child leaves that tree when its parent ends.
-            return _with_descendants(doomed, ProcessTable(system, None), kept, spare)
+            return _with_descendants(doomed, ProcessTable(system, None), staying, spare)
 
         teardown = Teardown(time.monotonic(), 0, TERM_GRACE)
         killed: set[str] = set()
-        while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_PATIENCE:
+        while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_TIMEOUT:
             if now < teardown.kill_at:
                 # No TERM for what they start meanwhile, which may be their cleaning up.
                 teardown.step(now, list(doomed & judged))
@@ -196,8 +196,8 @@ def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     return daemons
 
 
-def _without(target: Target, kept: set[str]) -> Target:
-    entries = tuple(entry for entry in target.entries if entry.identity not in kept)
+def _without(target: Target, staying: set[str]) -> Target:
+    entries = tuple(entry for entry in target.entries if entry.identity not in staying)
     if len(entries) == len(target.entries):
         return target
     pids = {entry.pid for entry in entries}
@@ -207,14 +207,14 @@ def _without(target: Target, kept: set[str]) -> Target:
 
 
 def _with_descendants(
-    doomed: set[str], snapshot: ProcessTable, kept: set[str], spare: Spare
+    doomed: set[str], snapshot: ProcessTable, staying: set[str], spare: Spare
 ) -> set[str]:
     """Those of them that still run, and what they have started."""
     entries = (snapshot.entries.get(identity.pid_of(process)) for process in doomed)
     alive = [e.pid for e in entries if e and not e.zombie and e.identity in doomed]
 
     def may_end(pid: int) -> bool:
-        if snapshot.entries[pid].identity in kept:
+        if snapshot.entries[pid].identity in staying:
             return False
         argv = snapshot.argv(pid)
         # A fork still shows its parent's command line.

@@ -13,7 +13,7 @@ from msgspec import Struct
 from mcptop.census.recognise.helpers import is_browser
 from mcptop.census.recognise.sightings import Sighting
 from mcptop.census.recognise.table import ProcessId, ProcessTable
-from mcptop.census.work import WATCH, WORKING_SHARE, is_more_than_wake_ups
+from mcptop.census.work import MIN_OBSERVATION, WORKING_SHARE, is_more_than_wake_ups
 from mcptop.measure.system import Written
 
 LATELY = 30 * 60.0
@@ -47,7 +47,7 @@ class RecentWork:
             ready = snapshot.entries[sighting.chain[-1]].started + STARTING
             times = [self._worked_at.get(server, 0.0), *_helper_starts(snapshot, sighting, ready)]
             before = self._readings.get(server)
-            if before is not None and snapshot.time - before.time < WATCH:
+            if before is not None and snapshot.time - before.time < MIN_OBSERVATION:
                 # Over so short a time, one clock tick would look like a busy core.
                 readings[server] = before
             elif snapshot.time >= ready:

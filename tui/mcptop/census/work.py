@@ -14,9 +14,9 @@ from msgspec import Struct
 from mcptop.census.recognise.table import ProcessId, ProcessTable
 from mcptop.measure.system import EVENT, PIPE, SOCKET, Written
 
-WATCH = 1.1
+MIN_OBSERVATION = 1.1
 """The shortest time between two looks that shows a copy to be idle."""
-LONG_WATCH = 3.2
+LONG_OBSERVATION = 3.2
 """The same for one that holds a file which was written in the last RECENT seconds."""
 RECENT = 10.0
 WORKING_SHARE = 0.1
@@ -31,7 +31,7 @@ class _Effort(Struct, frozen=True, gc=False):
     """The size and time of change of each file that it has open for writing."""
 
 
-class _Watch:
+class _Observation:
     def __init__(self, efforts: dict[ProcessId, _Effort], snapshot: ProcessTable) -> None:
         self.sign: str | None = None
         self.sign_at = 0.0
@@ -42,14 +42,14 @@ class _Watch:
         is_recent = changes and snapshot.time - max(changes) < RECENT
         self.efforts = efforts
         self.since = snapshot.monotonic
-        self.until = self.since + (LONG_WATCH if is_recent else WATCH)
+        self.until = self.since + (LONG_OBSERVATION if is_recent else MIN_OBSERVATION)
 
 
 class Work:
     """Follows copies from scan to scan, each by its first process."""
 
     def __init__(self) -> None:
-        self._watches: dict[ProcessId, _Watch] = {}
+        self._observations: dict[ProcessId, _Observation] = {}
         self._unjudged: set[ProcessId] = set()
 
     @property
@@ -58,30 +58,32 @@ class Work:
         return bool(self._unjudged)
 
     def is_judged(self, copy: ProcessId) -> bool:
-        return copy in self._watches and copy not in self._unjudged
+        return copy in self._observations and copy not in self._unjudged
 
     def keep_only(self, copies: Collection[ProcessId]) -> None:
-        self._watches = {copy: self._watches[copy] for copy in copies if copy in self._watches}
-        self._unjudged &= self._watches.keys()
+        self._observations = {
+            copy: self._observations[copy] for copy in copies if copy in self._observations
+        }
+        self._unjudged &= self._observations.keys()
 
     def sign(
         self, snapshot: ProcessTable, copy: ProcessId, pids: Iterable[int], may_spin: int | None
     ) -> str | None:
         """What shows that it has worked lately. The process `may_spin` is excused while busy."""
         efforts = {snapshot.id_of(pid): _effort(snapshot, pid) for pid in pids}
-        if (watch := self._watches.get(copy)) is None:
-            self._watches[copy] = _Watch(efforts, snapshot)
+        if (observation := self._observations.get(copy)) is None:
+            self._observations[copy] = _Observation(efforts, snapshot)
             self._unjudged.add(copy)
             return None
         now = snapshot.monotonic
-        if now - watch.since >= WATCH:
-            sign = _compare(snapshot, watch, efforts, may_spin)
-            if sign or now >= watch.until:
+        if now - observation.since >= MIN_OBSERVATION:
+            sign = _compare(snapshot, observation, efforts, may_spin)
+            if sign or now >= observation.until:
                 self._unjudged.discard(copy)
-                watch.begin(efforts, snapshot)
-            if sign or now - watch.sign_at > RECENT:
-                watch.sign, watch.sign_at = sign, now
-        return watch.sign
+                observation.begin(efforts, snapshot)
+            if sign or now - observation.sign_at > RECENT:
+                observation.sign, observation.sign_at = sign, now
+        return observation.sign
 
 
 def _effort(snapshot: ProcessTable, pid: int) -> _Effort:
@@ -99,11 +101,14 @@ def _effort(snapshot: ProcessTable, pid: int) -> _Effort:
 
 
 def _compare(
-    snapshot: ProcessTable, watch: _Watch, efforts: dict[ProcessId, _Effort], may_spin: int | None
+    snapshot: ProcessTable,
+    observation: _Observation,
+    efforts: dict[ProcessId, _Effort],
+    may_spin: int | None,
 ) -> str | None:
     for (pid, birth), now in efforts.items():
-        before = watch.efforts.get((pid, birth), _Effort())
-        share = (now.cpu_seconds - before.cpu_seconds) / (snapshot.monotonic - watch.since)
+        before = observation.efforts.get((pid, birth), _Effort())
+        share = (now.cpu_seconds - before.cpu_seconds) / (snapshot.monotonic - observation.since)
         # On a crowded machine it gets little of a core, but always wants one.
         if share >= WORKING_SHARE or (share > 0 and before.runnable and now.runnable):
             if pid != may_spin:

@@ -68,7 +68,7 @@ Verdicts = dict[str, dict[str, float]]
 """By tool, what a call leaves of each resource that it is blamed for. Empty for the innocent."""
 
 
-class Evidence:
+class GrowthLog:
     """Of one generation."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from mcptop.cmdline.launchers import words
 from mcptop.cmdline.parse import program_name, read_launch
 from mcptop.measure.backend import current_system, kernel
-from mcptop.measure.holdings import Holdings, Listening, unseen
+from mcptop.measure.open_resources import Listening, OpenResources, unseen
 from mcptop.measure.system import System, Written
 from mcptop.process.system import backend
 from mcptop.process.system.stat import Stat
@@ -139,7 +139,7 @@ class _Tree:
             if program in REMOTE_CLIENTS:
                 yield unseen(f"it runs behind {program}")
         files = self._system.open_files(list(self._stats))
-        held = Holdings(files, self._stats)
+        held = OpenResources(files, self._stats)
         for pid in self.judged:
             if files.targets(pid) is not None:
                 yield from held.files(pid)

@@ -12,13 +12,13 @@ from mcptop.control.status import LeftRunning
 from mcptop.home import state_folder
 from mcptop.measure.meter import MAX_COMMAND
 from mcptop.process.containment.family import Family
-from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.system.backend import system
 from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.redaction import Mask, plain_text, redact_argv, secret_values
 
 
-class Job(Struct, frozen=True):
+class ListedJob(Struct, frozen=True):
     """One thing that a tool has launched, with its descendants."""
 
     server: str
@@ -26,27 +26,29 @@ class Job(Struct, frozen=True):
     family: Family
 
 
-def present_jobs() -> list[Job]:
-    return jobs_of(Wards().all(), state_folder())
+def present_jobs() -> list[ListedJob]:
+    return jobs_of(Wardens().all(), state_folder())
 
 
-def jobs_of(wards: Iterable[Ward], home: str, secrets: Iterable[str] = ()) -> list[Job]:
+def jobs_of(
+    assignments: Iterable[Assignment], home: str, secrets: Iterable[str] = ()
+) -> list[ListedJob]:
     """Returns the living jobs of the servers of one state folder, oldest generation first."""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, ListedJob] = {}
     # While a warden hands over to a newer one, both list the same job.
-    for ward in wards:
-        if ward.left is None or ward.left.home != home:
+    for assignment in assignments:
+        if assignment.left is None or assignment.left.home != home:
             continue
-        for launched in ward.left.launched:
+        for launched in assignment.left.launched:
             if root := next(filter(is_alive, launched.roots), None):
                 shown = LeftRunning(
                     pid=pid_of(root),
                     tool=plain_text(launched.tool) or None,
                     command=_command(pid_of(root), secrets),
-                    generation=ward.left.number or None,
+                    generation=assignment.left.number or None,
                 )
-                family = launched.family(ward.family())
-                jobs[root] = Job(plain_text(ward.left.server), shown, family)
+                family = launched.family(assignment.family())
+                jobs[root] = ListedJob(plain_text(assignment.left.server), shown, family)
     return sorted(jobs.values(), key=lambda job: (job.shown.generation or 0, job.shown.pid))
 
 

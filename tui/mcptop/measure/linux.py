@@ -87,8 +87,10 @@ class ProcSystem:
             return {}
         still = {pid: facts.entry for pid, facts in self._facts.items() if facts.entry}
         # A parent that has not run has not exited either.
-        stirred = {entry.ppid for entry in still.values()} - still.keys()
-        parents = still | {pid: entry for pid in stirred if (entry := self._read_entry(pid))}
+        changed_parents = {entry.ppid for entry in still.values()} - still.keys()
+        parents = still | {
+            pid: entry for pid in changed_parents if (entry := self._read_entry(pid))
+        }
         return {
             pid: entry
             for pid, entry in still.items()

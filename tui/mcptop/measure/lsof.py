@@ -84,9 +84,9 @@ class LsofFiles:
         self._endpoints: dict[str, Endpoint] = {}
         for pid, fd, fields in _records(output):
             target = self._targets.setdefault(pid, {})[fd] = self._enter(pid, fd, fields)
-            self._note_address(target, fields)
+            self._add_endpoint(target, fields)
 
-    def _note_address(self, target: str, fields: dict[str, str]) -> None:
+    def _add_endpoint(self, target: str, fields: dict[str, str]) -> None:
         state = fields.get("T", "").removeprefix("ST=")
         if fields.get("t") == "unix":
             has_path = not fields["n"].startswith(("->", "type=", "no address"))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from mcptop.cmdline.parse import split_title
 from mcptop.control.status import Fds, Process
 from mcptop.measure.backend import current_system
-from mcptop.measure.piles import Piles
+from mcptop.measure.footprint_cache import FootprintCache
 from mcptop.measure.system import OpenFiles, ProcessEntry, System, count_by_type
 from mcptop.measure.trend import Trend
 from mcptop.redaction import Mask, plain_text, redact_argv
@@ -61,7 +61,12 @@ class _Track:
         self.cpu_seconds, self.cpu_time = entry.cpu_seconds, now
 
     def update_footprint(
-        self, entry: ProcessEntry, system: System, piles: Piles | None, now: float, max_age: float
+        self,
+        entry: ProcessEntry,
+        system: System,
+        cache: FootprintCache | None,
+        now: float,
+        max_age: float,
     ) -> None:
         """Reads the footprint sparingly on Linux, which walks every page of the process for it."""
         resident = entry.memory or 0
@@ -69,8 +74,8 @@ class _Track:
         if system.counts_footprints or has_moved or now >= self._footprint_stale_at:
             if entry.zombie:
                 self.footprint = None
-            elif piles and resident and not system.counts_footprints:
-                self.footprint = piles.footprint(entry.pid, resident, self.argv_hash)
+            elif cache and resident and not system.counts_footprints:
+                self.footprint = cache.footprint(entry.pid, resident, self.argv_hash)
             else:
                 self.footprint = system.unshared_memory(entry.pid)
             self._footprint_resident = resident
@@ -135,7 +140,7 @@ class Meter:
             self._tracks[pid].by_type = count_by_type(files.targets(pid) or {})
         return self._describe(entries, self._system.argv, now)
 
-    def note_still(self) -> None:
+    def restart_cpu_interval(self) -> None:
         """None of them has run since, so the next share of CPU is taken from now."""
         for track in self._tracks.values():
             track.cpu_time = time.monotonic()
@@ -157,7 +162,7 @@ class Meter:
                 track.count, track.by_type = self._system.fd_count(entry.pid), {}
             else:
                 track.count, track.by_type = len(targets), count_by_type(targets)
-        return self._describe(entries, argv_of, now, Piles(self._system.unshared_memory))
+        return self._describe(entries, argv_of, now, FootprintCache(self._system.unshared_memory))
 
     def _follow(self, entries: Sequence[ProcessEntry], now: float) -> None:
         earlier, self._tracks = self._tracks, {}
@@ -172,7 +177,7 @@ class Meter:
         entries: Sequence[ProcessEntry],
         argv_of: Callable[[int], tuple[str, ...]],
         now: float,
-        piles: Piles | None = None,
+        cache: FootprintCache | None = None,
     ) -> dict[int, Process]:
         commands: dict[tuple[str, ...], str] = {}
         processes = {}
@@ -190,7 +195,7 @@ class Meter:
                 track.stale_at = now + min(now - track.first_seen, MAX_DETAILS_AGE)
             track.update_cpu(entry, now)
             if self._footprints:
-                track.update_footprint(entry, self._system, piles, now, self._max_footprint_age)
+                track.update_footprint(entry, self._system, cache, now, self._max_footprint_age)
             processes[entry.pid] = Process(
                 pid=entry.pid,
                 ppid=entry.ppid,

@@ -16,7 +16,7 @@ from mcptop.lifecycle.reasons import describe_exit
 from mcptop.process.containment.family import Family
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.launch import Launch
-from mcptop.process.spawning.lifeline import Follower, Orders, start_keeper
+from mcptop.process.spawning.lifeline import Orders, ReportHandler, start_keeper
 from mcptop.process.system.backend import is_portable
 from mcptop.process.system.identity import identify_local, pid_of
 from mcptop.process.system.snapshot import Snapshot
@@ -28,7 +28,7 @@ SURVIVOR_TIMEOUT = 2.0
 """After a wrapper script has failed, its child gets this many seconds to answer instead."""
 
 
-class ProbeGeneration(Follower):
+class ProbeGeneration(ReportHandler):
     """Holds a running server's pipes, and what its keeper has reported about it."""
 
     def __init__(

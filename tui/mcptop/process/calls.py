@@ -30,7 +30,7 @@ class Calls:
         self.server_signs: list[str] = []
         """The signs of `nohup` that the server itself has, and so hands down to its helpers."""
 
-    def note(self, start: int, pid: int, tool: str) -> None:
+    def add(self, start: int, pid: int, tool: str) -> None:
         self.first = self.first or (start, pid)
         self.recent.append((start, pid, tool[:MAX_TOOL]))
         del self.recent[:-MAX_RECENT]

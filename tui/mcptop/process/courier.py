@@ -11,25 +11,25 @@ import socket
 import sys
 import time
 
-PATIENCE = 120.0
+SUPERVISOR_TIMEOUT = 120.0
 """Longer than a shim looks for a supervisor."""
-LOOK_EVERY = 0.2
-SEND_PATIENCE = 10.0
+POLL_INTERVAL = 0.2
+SEND_TIMEOUT = 10.0
 
 
 def carry(path: str, shim: str) -> None:
     from mcptop.process.system.identity import is_alive
 
-    parcel, deadline = sys.stdin.buffer.read(), time.monotonic() + PATIENCE
+    data, deadline = sys.stdin.buffer.read(), time.monotonic() + SUPERVISOR_TIMEOUT
     listener = socket.socket(fileno=os.dup(1))
-    listener.settimeout(LOOK_EVERY)
+    listener.settimeout(POLL_INTERVAL)
     while time.monotonic() < deadline and (not shim or is_alive(shim)):
         try:
             caller, _ = listener.accept()
         except TimeoutError:
             continue
-        caller.settimeout(SEND_PATIENCE)
-        caller.sendall(parcel)
+        caller.settimeout(SEND_TIMEOUT)
+        caller.sendall(data)
         return
     # Whoever calls removes it otherwise, and may already have put another in its place.
     os.unlink(path)

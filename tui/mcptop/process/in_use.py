@@ -9,7 +9,7 @@ listens for it, whatever was detached together with either, and their descendant
 import sys
 
 from mcptop.process.containment.family import Family, detachment
-from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.system.backend import system
 from mcptop.process.system.identity import identity_of, living, pid_of
 from mcptop.process.system.sockets import Socket
@@ -34,17 +34,19 @@ class Connection:
         self.peer: int | None = None
         """None for one whose fds cannot be read, such as another user's."""
 
-    def still_counts(self, wards: Wards) -> bool:
+    def still_counts(self, wardens: Wardens) -> bool:
         """A cheap look, which may say no to one that does."""
         return (
             self.peer is not None
             and self.end.key in (sockets.keys_of(self.holder) or ())
             and self.end.peer in (sockets.keys_of(self.peer) or ())
-            and not wards.is_leftover(self.peer)
+            and not wardens.is_leftover(self.peer)
         )
 
 
-def outside_connections(candidates: list[int], inside: set[int], wards: Wards) -> list[Connection]:
+def outside_connections(
+    candidates: list[int], inside: set[int], wardens: Wardens
+) -> list[Connection]:
     """Those that keep one of the candidates in use. `inside` is their whole generation."""
     held = {pid: sockets.keys_of(pid) or set() for pid in candidates}
     ends = sockets.describe(held)
@@ -68,7 +70,7 @@ def outside_connections(candidates: list[int], inside: set[int], wards: Wards) -
     counted = []
     for connection in accepted:
         peers = holders.get(connection.end.peer or "", [])
-        connection.peer = next((pid for pid in peers if not wards.is_leftover(pid)), None)
+        connection.peer = next((pid for pid in peers if not wardens.is_leftover(pid)), None)
         if connection.peer is not None or (not peers and trusts_unseen):
             counted.append(connection)
     return counted
@@ -89,7 +91,7 @@ class InUse:
     def __init__(self, session: int | None, group: int | None) -> None:
         self.daemons: list[list[str]] = []
         """Each is the process that is in use, and then those that stay with it."""
-        self.wards: list[Ward] = []
+        self.wards: list[Assignment] = []
         """Those that have got a warden."""
         self._session = session
         self._group = group
@@ -99,7 +101,7 @@ class InUse:
         stats = {stat.pid: stat for stat in living(members)}
         detached = {pid: d for pid, stat in stats.items() if (d := self._detachment(stat))}
         inside = {*stats, *map(pid_of, spared)}
-        connections = outside_connections(list(detached), inside, Wards())
+        connections = outside_connections(list(detached), inside, Wardens())
         for connection in sorted(connections, key=lambda c: (stats[c.holder].start, c.holder)):
             pids = [*connection.listeners, connection.holder]
             known = (self._by_detachment.get(detached[pid]) for pid in pids)
@@ -135,13 +137,15 @@ class InUse:
     def hand_over(self, family: Family, stop_timeout: float) -> bool:
         """False if one has got no warden, and so has to be ended after all."""
         for daemon in self.daemons[len(self.wards) :]:
-            ward = Ward(family.marker, list(daemon), stop_timeout, family.spare, family.spared)
-            if not ward.start_warden():
+            assignment = Assignment(
+                family.marker, list(daemon), stop_timeout, family.spare, family.spared
+            )
+            if not assignment.start_warden():
                 self._give_up(daemon)
                 return False
             # A keeper would take its own child for a member.
-            daemon.append(ward.warden)
-            self.wards.append(ward)
+            daemon.append(assignment.warden)
+            self.wards.append(assignment)
         return True
 
     def _give_up(self, daemon: list[str]) -> None:

@@ -9,34 +9,34 @@ from mcptop.process.calls import Calls
 from mcptop.process.containment import jobs
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
-from mcptop.process.containment.wardens import Launched, Left, Ward, Wards
+from mcptop.process.containment.wardens import Assignment, Job, JobList, Wardens
 from mcptop.process.system.identity import identity_of, is_alive, living
 from mcptop.process.system.snapshot import Snapshot
 
 
-class Leaving:
+class JobsToLeave:
     """What one teardown leaves running."""
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self.kept: set[str] = set()
         """The processes that stay, as of the latest `without`."""
         found = jobs.find(calls, family, members)
-        self._following = Following(Left(calls.home, calls.server, calls.number, found), family)
+        self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
 
     def without(self, members: list[str]) -> list[str]:
         """Returns those of the members that are to be ended."""
-        self.kept = self._following.look(thorough=True)
+        self.kept = self._tracker.look(thorough=True)
         return [member for member in members if member not in self.kept]
 
     def hand_over(self) -> str | None:
         """Starts the warden and returns it. Without a warden the processes stay, but unlisted."""
-        return self._following.start_warden()
+        return self._tracker.start_warden()
 
 
-class Following:
+class JobTracker:
     """Keeps track of what was left running while its processes come and go."""
 
-    def __init__(self, left: Left, generation: Family) -> None:
+    def __init__(self, left: JobList, generation: Family) -> None:
         self._left = left
         self._generation = generation
         self._families = [(each.tool, each.family(generation)) for each in left.launched]
@@ -49,18 +49,18 @@ class Following:
         self._families = [(tool, family) for tool, family in self._families if family.seen]
         return alive
 
-    def adopt_strays(self, wards: Wards) -> None:
+    def adopt_strays(self, wardens: Wardens) -> None:
         """Adds the orphans that only the generation's marker gives away, such as a daemon."""
         marked = self._generation.members(Snapshot(), by_marker=True)
-        wards.look_again()
-        if strays := set(wards.without(marked)) - self.look(thorough=True):
+        wardens.look_again()
+        if strays := set(wardens.without(marked)) - self.look(thorough=True):
             tools = {each.tool for each in self._left.launched}
             tool = tools.pop() if len(tools) == 1 else ""
             for root in _roots(strays):
-                self._families.append((tool, Launched(tool, [root], []).family(self._generation)))
+                self._families.append((tool, Job(tool, [root], []).family(self._generation)))
 
-    def _present(self) -> list[Launched]:
-        found = (Launched(tool, _roots(f.seen), sorted(f.sessions)) for tool, f in self._families)
+    def _present(self) -> list[Job]:
+        found = (Job(tool, _roots(f.seen), sorted(f.sessions)) for tool, f in self._families)
         return [each for each in found if each.roots]
 
     def has_new_roots(self) -> bool:
@@ -70,13 +70,15 @@ class Following:
 
     def start_warden(self) -> str | None:
         """Returns a new warden for what lives now, or None if nothing lives or none can start."""
-        left = Left(self._left.home, self._left.server, self._left.number, self._present())
+        left = JobList(self._left.home, self._left.server, self._left.number, self._present())
         if not left.launched:
             return None
         generation = self._generation
-        ward = Ward(generation.marker, left.roots, 0, generation.spare, generation.spared)
-        ward.left = left
-        return ward.warden if ward.start_warden() else None
+        assignment = Assignment(
+            generation.marker, left.roots, 0, generation.spare, generation.spared
+        )
+        assignment.left = left
+        return assignment.warden if assignment.start_warden() else None
 
 
 def _roots(members: set[str]) -> list[str]:

@@ -20,10 +20,10 @@ import time
 from contextlib import suppress
 
 from mcptop.process.containment.teardown import Teardown
-from mcptop.process.containment.wardens import READY, Left, Ward, Wards
+from mcptop.process.containment.wardens import READY, Assignment, JobList, Wardens
 from mcptop.process.in_use import Connection, outside_connections
 from mcptop.process.keeper_main import catch_signals
-from mcptop.process.left_running import Following
+from mcptop.process.left_running import JobTracker
 from mcptop.process.system.backend import system
 from mcptop.process.system.identity import pid_of
 from mcptop.process.system.primitives import signal
@@ -38,15 +38,15 @@ STRAYS_EVERY = 30.0
 
 
 class Warden:
-    def __init__(self, ward: Ward, signals: int) -> None:
-        self._ward = ward
-        self._family = ward.family()
+    def __init__(self, assignment: Assignment, signals: int) -> None:
+        self._assignment = assignment
+        self._family = assignment.family()
         self._signals = signals
-        self._wards = Wards()
+        self._wardens = Wardens()
         self._connections: list[Connection] = []
         self._caught: set[int] = set()
 
-    def watch(self) -> None:
+    def wait_until_unused(self) -> None:
         was_used = True
         while not self._caught:
             began = time.process_time()
@@ -56,37 +56,37 @@ class Warden:
             self._pause(_rest_after(began) if is_used else SECOND_LOOK)
             was_used = is_used
 
-    def list_until_gone(self, left: Left) -> None:
-        following, roots = Following(left, self._family), set(left.roots)
+    def list_until_gone(self, left: JobList) -> None:
+        tracker, roots = JobTracker(left, self._family), set(left.roots)
         search_at = time.monotonic() + STRAYS_EVERY
         while not self._caught - {signal.SIGCHLD}:
             began = time.process_time()
             # A shortage of fds or memory says nothing about the processes.
             with suppress(OSError):
-                alive = following.look(thorough=False)
+                alive = tracker.look(thorough=False)
                 if not roots <= alive or not alive or time.monotonic() >= search_at:
-                    following.adopt_strays(self._wards)
-                    alive = following.look(thorough=False)
+                    tracker.adopt_strays(self._wardens)
+                    alive = tracker.look(thorough=False)
                     search_at = time.monotonic() + STRAYS_EVERY
                     roots &= alive
-                if not alive or (following.has_new_roots() and following.start_warden()):
+                if not alive or (tracker.has_new_roots() and tracker.start_warden()):
                     return
             self._pause(_rest_after(began))
 
     def _is_used(self) -> bool:
-        self._wards.look_again()
+        self._wardens.look_again()
         try:
             pids = [pid_of(member) for member in self._family.members(Snapshot())]
-            if not any(connection.still_counts(self._wards) for connection in self._connections):
+            if not any(connection.still_counts(self._wardens) for connection in self._connections):
                 inside = {*pids, *map(pid_of, self._family.spared)}
-                self._connections = outside_connections(pids, inside, self._wards)
+                self._connections = outside_connections(pids, inside, self._wardens)
         except OSError:
             # Short of fds or memory, which says nothing about its peers.
             return True
         return bool(self._connections)
 
     def end(self) -> None:
-        teardown = Teardown(time.monotonic(), 0, self._ward.stop_timeout)
+        teardown = Teardown(time.monotonic(), 0, self._assignment.stop_timeout)
         while True:
             try:
                 # A scan can miss a process that forks and exits meanwhile, so look twice.
@@ -102,11 +102,11 @@ class Warden:
 
     def _members(self) -> list[str]:
         family = self._family
-        family.sessions = {pid_of(identity) for identity in (*self._ward.kept, *family.seen)}
-        self._wards.look_again()
-        by_marker = not self._wards.has_left(family.marker)
+        family.sessions = {pid_of(identity) for identity in (*self._assignment.kept, *family.seen)}
+        self._wardens.look_again()
+        by_marker = not self._wardens.has_left(family.marker)
         found = family.members(Snapshot(), by_session=True, by_marker=by_marker)
-        members = self._wards.without(found)
+        members = self._wardens.without(found)
         family.seen = {member for member in members if pid_of(member) != system.own_pid()}
         return [member for member in members if member in family.seen]
 
@@ -125,16 +125,16 @@ def main(arguments: list[str]) -> None:
     # It must hold no pipe that a host waits on, and no folder that someone wants to unmount.
     os.closerange(3, 1024)
     os.chdir("/")
-    ward = Ward.from_arguments(arguments)
-    warden = Warden(ward, catch_signals())
+    assignment = Assignment.from_arguments(arguments)
+    warden = Warden(assignment, catch_signals())
     os.write(1, READY)
     quiet = os.open(os.devnull, os.O_RDWR)
     for fd in (0, 1, 2):
         os.dup2(quiet, fd)
-    if ward.left is not None:
-        warden.list_until_gone(ward.left)
+    if assignment.left is not None:
+        warden.list_until_gone(assignment.left)
     else:
-        warden.watch()
+        warden.wait_until_unused()
         warden.end()
 
 

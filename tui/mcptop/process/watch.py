@@ -21,7 +21,7 @@ from mcptop.process.system.snapshot import Snapshot
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcptop.process.in_use import InUse
-    from mcptop.process.left_running import Leaving
+    from mcptop.process.left_running import JobsToLeave
 
 MAX_RUNS = 32
 MAX_CALLS = 256
@@ -53,7 +53,7 @@ class Watch:
         self._may_keep = True
         self._in_use: InUse | None = None
         self._may_leave = True
-        self._leaving: Leaving | None = None
+        self._leaving: JobsToLeave | None = None
         self._calls = b""
         """The record of the calls stays text until a teardown needs it, as few do."""
         self._later_calls: list[list[bytes]] = []
@@ -196,14 +196,14 @@ class Watch:
             return
         try:
             from mcptop.process.calls import Calls
-            from mcptop.process.left_running import Leaving
+            from mcptop.process.left_running import JobsToLeave
         except ImportError:
             # mcptop was removed.
             return
         calls = Calls.decode(self._calls)
         for start, pid, tool, *_ in self._later_calls:
-            calls.note(int(start), int(pid), tool.decode())
-        self._leaving = Leaving(calls, self._family, members)
+            calls.add(int(start), int(pid), tool.decode())
+        self._leaving = JobsToLeave(calls, self._family, members)
 
     def _find_in_use(self, members: list[str]) -> None:
         session, group = self._family.keeper_session, self._family.first_pid
@@ -228,9 +228,9 @@ class Watch:
             self._family, self._stop_timeout
         ):
             return False
-        for ward in self._in_use.wards if self._in_use else ():
-            self.stragglers.difference_update(ward.kept)
-            self._lifeline.report("kept", ward.warden)
+        for assignment in self._in_use.wards if self._in_use else ():
+            self.stragglers.difference_update(assignment.kept)
+            self._lifeline.report("kept", assignment.warden)
         if self._leaving is not None:
             self.stragglers -= self._leaving.kept
             if warden := self._leaving.hand_over():

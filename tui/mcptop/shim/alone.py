@@ -12,9 +12,9 @@ from mcptop.process.calls import Calls
 from mcptop.process.containment.family import Family
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.launch import Launch
-from mcptop.process.spawning.lifeline import Follower, Orders, detached, start_keeper
+from mcptop.process.spawning.lifeline import Orders, ReportHandler, detached, start_keeper
 from mcptop.process.system.identity import identify_local
-from mcptop.shim.call_watch import CallWatch
+from mcptop.shim.call_relay import CallRelay
 
 STOP_TIMEOUT = 4.0
 NOT_STARTED = 127
@@ -36,14 +36,14 @@ def run(launch: Launch, name: str = "") -> int:
         calls = Calls(home.state_folder(), name or os.fsdecode(os.path.basename(launch.argv[0])))
         orders.calls(calls.encode())
         family = Family(identify_local(keeper.pid), marker.encode(), [])
-        watch = CallWatch(calls, family, orders, to_server)
-        threading.Thread(target=watch.run, daemon=True).start()
-        code = _follow(lifeline, _Ending(family))
+        relay = CallRelay(calls, family, orders, to_server)
+        threading.Thread(target=relay.run, daemon=True).start()
+        code = _follow(lifeline, _ExitTracker(family))
     keeper.wait()
     return code if code >= 0 else 128 - code
 
 
-class _Ending(Follower):
+class _ExitTracker(ReportHandler):
     def __init__(self, family: Family) -> None:
         self.code: int | None = None
         self._family = family
@@ -60,17 +60,17 @@ class _Ending(Follower):
             self.code = code
 
 
-def _follow(lifeline: socket.socket, ending: _Ending) -> int:
+def _follow(lifeline: socket.socket, tracker: _ExitTracker) -> int:
     reports = wire.Lines(lifeline)
     # After exit 0, a launcher's child may still be serving.
-    while not ending.code:
-        if not reports.has_line and not _wait_for_report(lifeline, after_exit=ending.code == 0):
+    while not tracker.code:
+        if not reports.has_line and not _wait_for_report(lifeline, after_exit=tracker.code == 0):
             # The client has gone. A closed lifeline is the keeper's cue.
             return 0
         if (report := reports.read()) is None:
-            return 1 if ending.code is None else 0
-        ending.take_report(*report)
-    return ending.code
+            return 1 if tracker.code is None else 0
+        tracker.take_report(*report)
+    return tracker.code
 
 
 def _wait_for_report(lifeline: socket.socket, *, after_exit: bool) -> bool:

@@ -16,9 +16,9 @@ from mcptop.shim import confinement
 from mcptop.shim.environment import callers_env, minimal_env
 from mcptop.shim.protocol import Invocation, Refused, check_answer
 
-FIRST_PATIENCE = 12.0
+FIRST_TIMEOUT = 12.0
 """Well within the 30 s that hosts give a server to start."""
-RESUME_PATIENCE = 60.0
+RESUME_TIMEOUT = 60.0
 FIRST_PAUSE = 0.01
 NOT_FOUND = 127
 LEAVING_OR_SWAMPED = (errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EAGAIN)
@@ -88,7 +88,7 @@ def attach(invocation: Invocation) -> int:
     if fault := _launch_fault(invocation):
         # It goes on, so that a client is told too. But by hand, no request may ever come.
         _say(fault)
-    return _hand_over(invocation, FIRST_PATIENCE, resuming=False)
+    return _hand_over(invocation, FIRST_TIMEOUT, resuming=False)
 
 
 def _launch_fault(invocation: Invocation) -> str | None:
@@ -102,12 +102,12 @@ def _launch_fault(invocation: Invocation) -> str | None:
 
 def resume() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _hand_over(Invocation.from_variables(), RESUME_PATIENCE, resuming=True)
+    return _hand_over(Invocation.from_variables(), RESUME_TIMEOUT, resuming=True)
 
 
-def _hand_over(invocation: Invocation, patience: float, *, resuming: bool) -> int:
+def _hand_over(invocation: Invocation, timeout: float, *, resuming: bool) -> int:
     try:
-        control = _reach_supervisor(invocation, time.monotonic() + patience, resuming)
+        control = _reach_supervisor(invocation, time.monotonic() + timeout, resuming)
         _wait_as_shell(invocation, control)
     except Refused as refusal:
         if not invocation.is_wrapped:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from mcptop.census.recognise.configs import Catalog
+from mcptop.census.recognise.configs import ConfiguredServers
 from mcptop.census.recognise.table import ProcessTable, as_run
 from mcptop.census.recognise.wiring import Wire
 from mcptop.cmdline import not_servers
@@ -38,10 +38,12 @@ class Chain(Struct, frozen=True, gc=False):
 
 
 class ChainFinder:
-    def __init__(self, snapshot: ProcessTable, wires: dict[int, Wire], catalog: Catalog) -> None:
+    def __init__(
+        self, snapshot: ProcessTable, wires: dict[int, Wire], configured: ConfiguredServers
+    ) -> None:
         self._snapshot = snapshot
         self._wires = wires
-        self._catalog = catalog
+        self._configured = configured
         self._readings: dict[tuple[tuple[str, ...], str | None], Reading] = {}
 
     def best(self, roots: Collection[int]) -> Chain:
@@ -109,7 +111,7 @@ class ChainFinder:
         argv, cwd = key = self._snapshot.argv(pid), self._snapshot.cwd(pid)
         if (reading := self._readings.get(key)) is None:
             launch = read_launch(as_run(argv), cwd, links=True)
-            specs = self._catalog.matches({self._snapshot.role(pid).launch, launch}, cwd)
+            specs = self._configured.matches({self._snapshot.role(pid).launch, launch}, cwd)
             is_ordinary = not argv or not_servers.is_ordinary(launch)
             says_mcp = launch.says_mcp or not_servers.is_told_to_serve(launch)
             reading = self._readings[key] = Reading(

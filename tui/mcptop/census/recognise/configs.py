@@ -25,7 +25,7 @@ def signature(launch: CommandLine) -> Signature:
     return name, " ".join(without_certain_secrets(launch.args))
 
 
-class Catalog:
+class ConfiguredServers:
     def __init__(self, specs: Iterable[ServerSpec]) -> None:
         self._specs: defaultdict[Signature, list[tuple[ServerSpec, CommandLine]]] = defaultdict(
             list

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mcptop.census.recognise import configs
 from mcptop.census.recognise.chains import Chain, ChainFinder
-from mcptop.census.recognise.configs import Catalog
+from mcptop.census.recognise.configs import ConfiguredServers
 from mcptop.census.recognise.table import ProcessId, ProcessTable
 from mcptop.census.recognise.wiring import Ends, Wiring
 from mcptop.cmdline import not_servers
@@ -57,7 +57,7 @@ class Sighting(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
 
 
-class _Custody(Struct, frozen=True):
+class _Ownership(Struct, frozen=True):
     host: int | None
     evidence: str
     is_orphan: bool = False
@@ -79,8 +79,8 @@ class Recogniser:
         for pid, wire in self._wiring.wires.items():
             self._groups[wire.stdin].add(pid)
         cwds = {snapshot.cwd(pid) for pid in (*self._wiring.wires, *snapshot.hosts)}
-        self.catalog = Catalog(known_servers(sorted(filter(None, cwds))))
-        self._chains = ChainFinder(snapshot, self._wiring.wires, self.catalog)
+        self.configured = ConfiguredServers(known_servers(sorted(filter(None, cwds))))
+        self._chains = ChainFinder(snapshot, self._wiring.wires, self.configured)
 
     def sightings(self) -> list[Sighting]:
         """Oldest first. A server that another one has started is part of it, unless it piles up."""
@@ -106,24 +106,24 @@ class Recogniser:
         first = top if top in roots else next(p for p in snapshot.ancestors(top) if p in roots)
         parent = entry.pid if (entry := snapshot.parent(first)) else None
         ends = self._wiring.ends(top, parent, {*pids, *group})
-        custody = self._custody(chain, parent, ends)
-        if custody is None or not self._is_convincing(chain, custody, pids):
+        ownership = self._ownership(chain, parent, ends)
+        if ownership is None or not self._is_convincing(chain, ownership, pids):
             return None
-        return self._describe(chain, custody, tuple(pids), ends)
+        return self._describe(chain, ownership, tuple(pids), ends)
 
     def _was_hosted(self, chain: Chain) -> bool:
         ids = map(self._snapshot.id_of, chain.pids)
         return bool(self._hosted) and any(each in self._hosted for each in ids)
 
-    def _custody(self, chain: Chain, parent: int | None, ends: Ends) -> _Custody | None:
+    def _ownership(self, chain: Chain, parent: int | None, ends: Ends) -> _Ownership | None:
         snapshot = self._snapshot
         wire = self._wiring.wires[chain.pids[0]]
         if ends.writer in snapshot.supervised or ends.reader in snapshot.supervised:
             return None
         if ends.writer is not None and ends.writer == ends.reader:
-            return _Custody(ends.writer, f"stdin and stdout are {wire.medium} to its host")
+            return _Ownership(ends.writer, f"stdin and stdout are {wire.medium} to its host")
         if ends.stdin_hung_up and chain.is_telling and self._is_host(ends.reader, parent):
-            return _Custody(ends.reader, "its host has closed its stdin, but holds its stdout")
+            return _Ownership(ends.reader, "its host has closed its stdin, but holds its stdout")
         if ends.reader is not None or (ends.writer is not None and ends.writer == parent):
             return None
         if parent not in (None, 1) and not_servers.is_shell(snapshot.argv(parent)):
@@ -132,18 +132,18 @@ class Recogniser:
         if ends.writer is not None:
             doubt = f"process {ends.writer} holds its stdin, and may have only inherited it"
             is_orphan = self._wiring.is_fed_by_a_stranger(top, ends.writer)
-            return _Custody(host, "nobody reads its stdout", True, doubt) if is_orphan else None
+            return _Ownership(host, "nobody reads its stdout", True, doubt) if is_orphan else None
         # On moved fds, only a pipe's direction proves stdio, and macOS does not tell that.
         is_stdio = wire.stdin_fd == 0 or snapshot.files.writes(top, wire.stdout_fd)
         if ends.stdout_hung_up:
             is_sure = is_stdio or self._was_hosted(chain) or self._wiring.has_a_servers_stderr(top)
             evidence = "nobody holds the other end of its stdin or its stdout"
-            return _Custody(host, evidence, True, None if is_sure else MAY_NOT_BE_STDIO)
+            return _Ownership(host, evidence, True, None if is_sure else MAY_NOT_BE_STDIO)
         if host is not None and not ends.stdin_hung_up and (is_stdio or chain.is_telling):
-            return _Custody(host, f"its host started it on {wire.medium}")
+            return _Ownership(host, f"its host started it on {wire.medium}")
         if wire.stdin_fd != 0:
             return None
-        return _Custody(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
+        return _Ownership(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
 
     def _is_host(self, reader: int | None, parent: int | None) -> bool:
         """A known one, or the program that started it. A shell would only be collecting output."""
@@ -151,10 +151,10 @@ class Recogniser:
             return reader is not None
         return reader == parent and not not_servers.is_shell(self._snapshot.argv(reader))
 
-    def _is_convincing(self, chain: Chain, custody: _Custody, pids: list[int]) -> bool:
-        if chain.specs or (custody.is_orphan and (chain.is_telling or self._was_hosted(chain))):
+    def _is_convincing(self, chain: Chain, ownership: _Ownership, pids: list[int]) -> bool:
+        if chain.specs or (ownership.is_orphan and (chain.is_telling or self._was_hosted(chain))):
             return True
-        kind = None if custody.is_orphan else self._snapshot.hosts.get(custody.host or 0)
+        kind = None if ownership.is_orphan else self._snapshot.hosts.get(ownership.host or 0)
         says_stdio = chain.readings[-1].says_stdio
         if chain.is_telling:
             if kind or says_stdio:
@@ -168,13 +168,13 @@ class Recogniser:
         return not any(map(self._snapshot.files.listens, pids))
 
     def _describe(
-        self, chain: Chain, custody: _Custody, pids: tuple[int, ...], ends: Ends
+        self, chain: Chain, ownership: _Ownership, pids: tuple[int, ...], ends: Ends
     ) -> Sighting:
         launch = chain.readings[-1].launch
-        kind = self._snapshot.hosts.get(custody.host or 0)
+        kind = self._snapshot.hosts.get(ownership.host or 0)
         specs = chain.specs
         wanted = configs.twins(specs) if specs else 1
-        name, evidence, config = launch.name, [custody.evidence], None
+        name, evidence, config = launch.name, [ownership.evidence], None
         if kind:
             evidence.append(f"{kind.name} is a known host")
         if specs:
@@ -186,11 +186,11 @@ class Recogniser:
             evidence.append("its package or program is named for MCP")
         elif not_servers.is_told_to_serve(launch):
             evidence.append("an argument tells it to serve")
-        was_hosted = (kind is not None and not custody.is_orphan) or self._was_hosted(chain)
+        was_hosted = (kind is not None and not ownership.is_orphan) or self._was_hosted(chain)
         is_thin = (
-            custody.is_orphan
+            ownership.is_orphan
             and not (specs or any(each.is_plain for each in chain.readings))
-            and not (kind and _is_started_by(pids[0], custody.host))
+            and not (kind and _is_started_by(pids[0], ownership.host))
         )
         if is_thin and was_hosted:
             is_thin = False
@@ -203,8 +203,8 @@ class Recogniser:
             key=(configs.signature(launch), script, cwd),
             wanted=wanted,
             pids=pids,
-            host=custody.host,
-            is_orphan=custody.is_orphan,
+            host=ownership.host,
+            is_orphan=ownership.is_orphan,
             stdin_hung_up=ends.stdin_hung_up,
             evidence=tuple(evidence),
             chain=chain.pids,
@@ -212,7 +212,7 @@ class Recogniser:
             config=config,
             launch=launch,
             cwd=cwd,
-            doubt=custody.doubt or (THIN_NAME if is_thin else None),
+            doubt=ownership.doubt or (THIN_NAME if is_thin else None),
         )
 
 

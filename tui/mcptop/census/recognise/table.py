@@ -13,7 +13,7 @@ from mcptop.census.hosts import host_kind, is_mcptop
 from mcptop.cmdline.parse import CommandLine, program_name, read_launch
 from mcptop.config.client_row import HostKind
 from mcptop.measure.system import OpenFiles, ProcessEntry, System, Written
-from mcptop.process.containment.wardens import Ward
+from mcptop.process.containment.wardens import Assignment
 from mcptop.process.system.identity import is_alive, pid_of
 
 ProcessId = tuple[int, int]
@@ -163,9 +163,11 @@ class ProcessTable:
         lineage = [] if self.under is None else [self.under, *self.ancestors(self.under)]
         keepers = [pid for pid in (*own, *lineage) if self._is_keeper(pid)]
         wardens = (pid for pid in own if self.role(pid).launch.program == "warden")
-        wards = filter(None, map(Ward.of_warden, wardens))
-        kept = {pid_of(each) for ward in wards for each in ward.kept if is_alive(each)}
-        return {*own, *self.tree([*keepers, *kept & self.scope])}
+        assignments = filter(None, map(Assignment.of_warden, wardens))
+        staying = {
+            pid_of(each) for assignment in assignments for each in assignment.kept if is_alive(each)
+        }
+        return {*own, *self.tree([*keepers, *staying & self.scope])}
 
     def _is_keeper(self, pid: int) -> bool:
         role = self.role(pid)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from mcptop.measure.left_running import Job
+from mcptop.measure.left_running import ListedJob
 from mcptop.process import left_running
 from mcptop.process.system.identity import pid_of
 
 GRACE = 2.0
 
 
-def reap(jobs: Sequence[Job], *, confirmed: bool) -> bool:
+def reap(jobs: Sequence[ListedJob], *, confirmed: bool) -> bool:
     """Lists the jobs, and ends them if `confirmed`. Returns False if one outlasts KILL."""
     print(*(job.shown.sentence(job.server) for job in jobs), sep="\n", flush=True)
     pids = " ".join(str(job.shown.pid) for job in jobs)

@@ -12,9 +12,9 @@ a process that no such look has seen, a pipe that leads out of the generation co
 
 from mcptop.process.calls import Calls
 from mcptop.process.containment.family import Family
-from mcptop.process.containment.wardens import Launched
+from mcptop.process.containment.wardens import Job
 from mcptop.process.system.backend import is_portable, system
-from mcptop.process.system.channels import Ties, kernel
+from mcptop.process.system.channels import Channels, kernel
 from mcptop.process.system.identity import identity_of, living
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.process.system.stat import Stat
@@ -34,7 +34,7 @@ def nohup_signs(pid: int) -> set[str]:
     return signs
 
 
-def note_server_signs(calls: Calls, family: Family) -> None:
+def record_server_signs(calls: Calls, family: Family) -> None:
     """Call this just before the first call."""
     if family.first_pid is None:
         return
@@ -46,7 +46,7 @@ def note_server_signs(calls: Calls, family: Family) -> None:
     calls.server_signs = sorted({sign for pid in chain for sign in nohup_signs(pid)})
 
 
-class Look:
+class SharingScan:
     """One look at a living server. Its slow part, `read_fds`, may run in another thread."""
 
     def __init__(self, calls: Calls, family: Family, snapshot: Snapshot) -> None:
@@ -61,7 +61,7 @@ class Look:
 
     def read_fds(self) -> None:
         if self.has_others:
-            self._shared = _Judgement(self._calls, self._family, self._stats).sharing()
+            self._shared = _Classifier(self._calls, self._family, self._stats).sharing()
 
     def store(self) -> None:
         calls, stats, first = self._calls, self._stats, self._family.first_pid
@@ -74,23 +74,23 @@ class Look:
 
 def look(calls: Calls, family: Family) -> None:
     """Stores in `calls` what can be seen only while the server lives."""
-    present = Look(calls, family, Snapshot())
+    present = SharingScan(calls, family, Snapshot())
     present.read_fds()
     present.store()
 
 
-def find(calls: Calls, family: Family, members: list[str]) -> list[Launched]:
+def find(calls: Calls, family: Family, members: list[str]) -> list[Job]:
     """Returns what is to be left running as the generation ends, oldest first."""
-    return _Judgement(calls, family, living(members)).launched()
+    return _Classifier(calls, family, living(members)).launched()
 
 
-class _Judgement:
+class _Classifier:
     def __init__(self, calls: Calls, family: Family, stats: list[Stat]) -> None:
         """In `stats`, parents come before their children."""
         self._calls = calls
         self._family = family
         self._stats = {stat.pid: stat for stat in stats}
-        self._ties = Ties(list(self._stats))
+        self._channels = Channels(list(self._stats))
         self._groups: dict[int, Group] = {}
         for stat in stats:
             self._groups[stat.pid] = self._group_of(stat)
@@ -105,7 +105,7 @@ class _Judgement:
         signs = nohup_signs(stat.pid) if self._calls.has_started(stat) else set()
         if signs and signs - (nohup_signs(parent.pid) if parent else {*self._calls.server_signs}):
             return NOHUP, stat.pid
-        if stat.pid in self._ties.on_display:
+        if stat.pid in self._channels.on_display:
             return DISPLAY, stat.pid
         if parent and parents[0] in (DISPLAY, ORPHAN) and parent.session == stat.session:
             return parents
@@ -117,7 +117,7 @@ class _Judgement:
     def _join_sharers(self) -> list[list[Stat]]:
         """Returns the processes in clusters. No cluster shares a pipe or socket with another."""
         joined = {group: {group} for group in self._groups.values()}
-        for pids in self._ties.sharers:
+        for pids in self._channels.sharers:
             groups = {self._groups[pid] for pid in pids if self._groups[pid][0] != NOHUP}
             if len({id(joined[group]) for group in groups}) > 1:
                 union = {other for group in groups for other in joined[group]}
@@ -130,13 +130,13 @@ class _Judgement:
     def _kinds(self, cluster: list[Stat]) -> set[str]:
         return {self._groups[stat.pid][0] for stat in cluster}
 
-    def _earlier_verdicts(self, cluster: list[Stat]) -> set[bool | None]:
+    def _shared_earlier(self, cluster: list[Stat]) -> set[bool | None]:
         return {self._calls.shared.get(identity_of(stat)) for stat in cluster}
 
     def _has_dead_end(self, cluster: list[Stat]) -> bool:
-        return any(stat.pid in self._ties.with_dead_end for stat in cluster)
+        return any(stat.pid in self._channels.with_dead_end for stat in cluster)
 
-    def _is_cut_loose(self, cluster: list[Stat]) -> bool:
+    def _is_independent(self, cluster: list[Stat]) -> bool:
         """True if the cluster has nothing of the server's in it, as it stands now."""
         kinds = self._kinds(cluster)
         # A browser's crash reporter has a session of its own, and is as old as the browser.
@@ -146,32 +146,32 @@ class _Judgement:
 
     def sharing(self) -> dict[str, bool]:
         """Returns whether each detached process shares with the rest, where that can be seen."""
-        verdicts: dict[str, bool] = {}
+        shared: dict[str, bool] = {}
         for cluster in self._clusters:
-            is_shared = not self._is_cut_loose(cluster) or (
-                True in self._earlier_verdicts(cluster) and self._has_dead_end(cluster)
+            is_shared = not self._is_independent(cluster) or (
+                True in self._shared_earlier(cluster) and self._has_dead_end(cluster)
             )
-            if is_shared or all(stat.pid not in self._ties.unclear for stat in cluster):
+            if is_shared or all(stat.pid not in self._channels.unclear for stat in cluster):
                 detached = (s for s in cluster if self._groups[s.pid][0] not in (REST, NOHUP))
-                verdicts |= dict.fromkeys(map(identity_of, detached), is_shared)
-        return verdicts
+                shared |= dict.fromkeys(map(identity_of, detached), is_shared)
+        return shared
 
     def _is_users(self, cluster: list[Stat]) -> bool:
         if NOHUP in self._kinds(cluster):
             return True
-        verdicts = self._earlier_verdicts(cluster)
-        if not self._is_cut_loose(cluster) or True in verdicts:
+        shared = self._shared_earlier(cluster)
+        if not self._is_independent(cluster) or True in shared:
             return False
-        return False in verdicts or not self._has_dead_end(cluster)
+        return False in shared or not self._has_dead_end(cluster)
 
-    def launched(self) -> list[Launched]:
+    def launched(self) -> list[Job]:
         leaders = {s.pid: c[0].pid for c in filter(self._is_users, self._clusters) for s in c}
-        by_leader: dict[int, Launched] = {}
-        by_pid: dict[int, Launched] = {}
+        by_leader: dict[int, Job] = {}
+        by_pid: dict[int, Job] = {}
         for stat in self._stats.values():
             leader, launched = leaders.get(stat.pid), by_pid.get(stat.ppid)
             if launched is None and leader is not None:
-                launched = by_leader.get(leader) or Launched(self._calls.tool_of(stat), [], [])
+                launched = by_leader.get(leader) or Job(self._calls.tool_of(stat), [], [])
                 launched.roots.append(identity_of(stat))
             if launched is None:
                 continue

@@ -25,14 +25,14 @@ from mcptop.process.system.stat import Stat
 SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "warden.py")
 ENDING = b"/mcptop/process/warden.py"
 READY = b"ready\n"
-START_PATIENCE = 10.0
+START_TIMEOUT = 10.0
 SETTLED_AFTER = 2.0
 """A younger process may be a warden that is still between its fork and its exec."""
 MAX_DEPTH = 64
 LEFT_RUNNING = "--left-running="
 
 
-class Launched:
+class Job:
     """One thing that a tool has launched. Its processes are found from its roots and sessions."""
 
     def __init__(self, tool: str, roots: list[str], sessions: list[int]) -> None:
@@ -48,10 +48,10 @@ class Launched:
         return family
 
 
-class Left:
+class JobList:
     """All that one generation has left running. `home` is the state folder that lists it."""
 
-    def __init__(self, home: str, server: str, number: int, launched: list[Launched]) -> None:
+    def __init__(self, home: str, server: str, number: int, launched: list[Job]) -> None:
         self.home = home
         self.server = server
         self.number = number
@@ -65,19 +65,19 @@ class Left:
         return LEFT_RUNNING + json.dumps(self, default=vars, separators=(",", ":"))
 
     @staticmethod
-    def from_argument(argument: str) -> "Left":
+    def from_argument(argument: str) -> "JobList":
         """Raises ValueError for anything that `to_argument` did not make."""
         match json.loads(argument.removeprefix(LEFT_RUNNING)):
             case {"home": str(home), "server": str(server), "number": int(n), "launched": [*jobs]}:
                 try:
-                    launched = [Launched(j["tool"], j["roots"], j["sessions"]) for j in jobs]
+                    launched = [Job(j["tool"], j["roots"], j["sessions"]) for j in jobs]
                 except (KeyError, TypeError):
                     raise ValueError(argument) from None
-                return Left(home, server, n, launched)
+                return JobList(home, server, n, launched)
         raise ValueError(argument)
 
 
-class Ward:
+class Assignment:
     def __init__(
         self, marker: bytes, kept: list[str], timeout: float, spare: list[str], spared: set[str]
     ) -> None:
@@ -89,35 +89,37 @@ class Ward:
         """The first is the one that is in use."""
         self.stop_timeout = timeout
         self.warden = ""
-        self.left: Left | None = None
+        self.left: JobList | None = None
         """Set if the processes were launched for the user, and so are never to be ended."""
 
     @staticmethod
-    def from_arguments(arguments: list[str]) -> "Ward":
+    def from_arguments(arguments: list[str]) -> "Assignment":
         """Raises ValueError for anything but a warden's."""
         marker, born, stop_timeout, kept, spared, *spare = arguments
         if any(identity.count(":") != 2 for identity in kept.split(",")):
             raise ValueError(kept)
         left = set(filter(None, spared.split(",")))
-        ward = Ward(os.fsencode(marker), kept.split(","), float(stop_timeout), spare, left)
-        ward.born = int(born)
+        assignment = Assignment(
+            os.fsencode(marker), kept.split(","), float(stop_timeout), spare, left
+        )
+        assignment.born = int(born)
         if spare and spare[0].startswith(LEFT_RUNNING):
-            ward.left = Left.from_argument(spare.pop(0))
-        if min(map(pid_of, ward.kept)) <= 0:
+            assignment.left = JobList.from_argument(spare.pop(0))
+        if min(map(pid_of, assignment.kept)) <= 0:
             raise ValueError(kept)
-        return ward
+        return assignment
 
     @staticmethod
-    def of_warden(pid: int) -> "Ward | None":
+    def of_warden(pid: int) -> "Assignment | None":
         arguments = system.arguments(pid)
         if len(arguments) < 4 or not arguments[3].endswith(ENDING):
             return None
         try:
-            ward = Ward.from_arguments([os.fsdecode(word) for word in arguments[4:]])
+            assignment = Assignment.from_arguments([os.fsdecode(word) for word in arguments[4:]])
         except ValueError:
             return None
-        ward.warden = identify(pid) or ""
-        return ward if ward.warden else None
+        assignment.warden = identify(pid) or ""
+        return assignment if assignment.warden else None
 
     def family(self) -> Family:
         """It has no keeper: its members are those seen before, and their descendants."""
@@ -149,7 +151,7 @@ class Ward:
                 os.close(stdout)
             poller = select.poll()
             poller.register(answers, select.POLLIN)
-            if not poller.poll(START_PATIENCE * 1000) or os.read(answers, 64) != READY:
+            if not poller.poll(START_TIMEOUT * 1000) or os.read(answers, 64) != READY:
                 return False
             self.warden = identify(pid) or ""
         except OSError:
@@ -159,36 +161,38 @@ class Ward:
         return bool(self.warden)
 
 
-class Wards:
+class Wardens:
     """Those that have a living warden. Looking again reads only the processes that are new."""
 
     def __init__(self) -> None:
         self._first_seen: dict[int, float] = {}
         self._settled: set[int] = set()
-        self._wards: dict[int, Ward] = {}
+        self._assignments: dict[int, Assignment] = {}
         self._is_fresh = False
 
     def look_again(self) -> None:
         self._is_fresh = False
 
-    def all(self) -> list[Ward]:
+    def all(self) -> list[Assignment]:
         if not self._is_fresh:
             now = time.monotonic()
             self._first_seen = {pid: self._first_seen.get(pid, now) for pid in system.pids()}
             self._settled &= self._first_seen.keys()
-            self._wards = {pid: w for pid, w in self._wards.items() if is_alive(w.warden)}
-            for pid in self._first_seen.keys() - self._settled - self._wards.keys():
-                if ward := Ward.of_warden(pid):
-                    self._wards[pid] = ward
+            self._assignments = {
+                pid: w for pid, w in self._assignments.items() if is_alive(w.warden)
+            }
+            for pid in self._first_seen.keys() - self._settled - self._assignments.keys():
+                if assignment := Assignment.of_warden(pid):
+                    self._assignments[pid] = assignment
                 elif now - self._first_seen[pid] > SETTLED_AFTER:
                     self._settled.add(pid)
             self._is_fresh = True
-        return list(self._wards.values())
+        return list(self._assignments.values())
 
     def is_leftover(self, pid: int) -> bool:
         """True if the process's generation is over, and it stays only for being in use."""
-        in_use = [ward for ward in self.all() if ward.left is None]
-        markers = {ward.marker for ward in in_use}
+        in_use = [assignment for assignment in self.all() if assignment.left is None]
+        markers = {assignment.marker for assignment in in_use}
         if not markers or (stat := system.stat(pid)) is None:
             return False
         return marker_of(pid) in markers or _is_among(stat, *_signs(in_use))
@@ -198,7 +202,9 @@ class Wards:
 
         Its marker then proves nothing, since whatever the user starts from there inherits it.
         """
-        return any(ward.left is not None and ward.marker == marker for ward in self.all())
+        return any(
+            assignment.left is not None and assignment.marker == marker for assignment in self.all()
+        )
 
     def without(self, members: list[str]) -> list[str]:
         """Those that are neither a warden nor kept. The caller's own ward does not count."""
@@ -209,8 +215,10 @@ class Wards:
         return [member for member, stat in stats if stat and not _is_among(stat, kept, sessions)]
 
 
-def _signs(wards: list[Ward]) -> tuple[set[str], set[int]]:
-    kept = {identity for ward in wards for identity in (ward.warden, *ward.kept)}
+def _signs(assignments: list[Assignment]) -> tuple[set[str], set[int]]:
+    kept = {
+        identity for assignment in assignments for identity in (assignment.warden, *assignment.kept)
+    }
     stats = (system.stat(pid_of(identity)) for identity in kept)
     return kept, {s.pid for s in stats if s and s.session == s.pid and identity_of(s) in kept}
 

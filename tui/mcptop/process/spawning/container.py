@@ -40,7 +40,7 @@ BEFORE_COMMAND: dict[bytes, tuple[tuple[bytes, ...], int]] = {
     b"envchain": ((), 1),
     b"direnv": ((), 2),
 }
-ENGINE_PATIENCE = 10.0
+ENGINE_TIMEOUT = 10.0
 GONE_ALREADY = (b"no such container", b"no container with")
 
 
@@ -193,7 +193,7 @@ class Container:
                 [*self._engine, b"stop", b"-t", b"%d" % max(grace, 0), container],
                 env=self._launch.env,
                 cwd=self._launch.cwd or None,
-                timeout=grace + ENGINE_PATIENCE,
+                timeout=grace + ENGINE_TIMEOUT,
             )
         except OSError as error:
             return f"could not be run ({error.strerror})"

@@ -82,7 +82,7 @@ class Orders:
         return self._write(data) is not False
 
 
-class Follower:
+class ReportHandler:
     """Turns a keeper's reports into calls. A subclass overrides those that it cares about."""
 
     def take_report(self, verb: str, fields: list[bytes]) -> None:

@@ -10,7 +10,7 @@ else:
     from mcptop.process.system import channels_linux as kernel
     from mcptop.process.system import sockets_linux as sockets
 
-__all__ = ["Ties", "kernel"]
+__all__ = ["Channels", "kernel"]
 
 
 def is_display(path: bytes) -> bool:
@@ -19,7 +19,7 @@ def is_display(path: bytes) -> bool:
     return b"/.X11-unix/X" in path or name.startswith((b"wayland-", b"org.xquartz:"))
 
 
-class Ties:
+class Channels:
     """One look at the fds of these processes."""
 
     def __init__(self, pids: list[int]) -> None:

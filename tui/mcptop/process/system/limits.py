@@ -48,9 +48,9 @@ def raise_fd_limit() -> int:
     return soft
 
 
-def close_fds_except(*kept: int) -> None:
+def close_fds_except(*needed: int) -> None:
     """Close what was inherited, apart from stdio."""
     # Taken to list this process's fds on macOS too.
     for name in os.listdir("/dev/fd"):
-        if (fd := int(name)) > 2 and fd not in kept:
+        if (fd := int(name)) > 2 and fd not in needed:
             os.closerange(fd, fd + 1)

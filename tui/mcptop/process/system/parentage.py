@@ -27,14 +27,14 @@ class Parentage:
         orphans = {child for pid in changed for child in self._children.get(pid, ())}
         for pid in changed | orphans:
             stat = procfs.stat(pid)
-            self.note(pid, stat.ppid if stat else None)
+            self.set_parent(pid, stat.ppid if stat else None)
         self._inodes = inodes
 
     def children(self, parent: int) -> list[int]:
         """They may have been reparented since: check each, and `note` what is found."""
         return sorted(self._children.get(parent, ()))
 
-    def note(self, pid: int, parent: int | None) -> None:
+    def set_parent(self, pid: int, parent: int | None) -> None:
         if (before := self._parents.pop(pid, None)) is not None:
             self._children[before].remove(pid)
             if not self._children[before]:

@@ -33,5 +33,5 @@ class Snapshot:
         stats = [stat for pid in _parentage.children(parent) if (stat := system.stat(pid))]
         for stat in stats:
             if stat.ppid != parent:
-                _parentage.note(stat.pid, stat.ppid)
+                _parentage.set_parent(stat.pid, stat.ppid)
         return [stat for stat in stats if stat.ppid == parent]

@@ -73,7 +73,7 @@ class Children:
         child.is_keeper = True
         return child.process
 
-    async def run(self, argv: Sequence[str], stdin: bytes, patience: float) -> int | None:
+    async def run(self, argv: Sequence[str], stdin: bytes, timeout: float) -> int | None:
         """Its exit code, or None if it had to be ended. `stdin` must fit a pipe's buffer."""
         child = self.spawn(argv, stdin=subprocess.PIPE, bufsize=0)
         assert child.process.stdin is not None
@@ -81,7 +81,7 @@ class Children:
             pipe.write(stdin)
         self._commands += 1
         try:
-            await asyncio.wait_for(child.exited.wait(), patience)
+            await asyncio.wait_for(child.exited.wait(), timeout)
         except TimeoutError:
             return None
         finally:
@@ -108,7 +108,7 @@ class Children:
         del self._running[pid]
         child.exited.set()
         if not child.is_keeper or child.process.returncode == 0:
-            self.note_strangers()
+            self.check_for_strangers()
         return True
 
     def has_unreaped(self) -> bool:
@@ -122,7 +122,7 @@ class Children:
         """From now on, a process that no sweep may end can be adopted at any moment."""
         self._expects_strangers = True
 
-    def note_strangers(self) -> None:
+    def check_for_strangers(self) -> None:
         """Takes whatever has been adopted by now for a possible stranger, or the parent of one."""
         try:
             self._holds_strangers = bool(self._adopted()) or system.stat(system.own_pid()) is None
@@ -144,8 +144,8 @@ class Children:
         self.reap()
         return orphans, not (self._expects_strangers or self._holds_strangers or self._commands)
 
-    async def wait(self, patience: float) -> None:
+    async def wait(self, timeout: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while self._running:
                     await next(iter(self._running.values())).exited.wait()

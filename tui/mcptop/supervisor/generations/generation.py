@@ -27,10 +27,10 @@ from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.generations.stderr import StderrRing, StderrTap
 from mcptop.supervisor.state.rows import LedgerEntry
 
-SURVIVOR_PATIENCE = 2.0
-SLOW_SURVIVOR_PATIENCE = 10.0
+SURVIVOR_TIMEOUT = 2.0
+SLOW_SURVIVOR_TIMEOUT = 10.0
 """For the child of a launcher that exited 0 while that child was still starting."""
-EXIT_PATIENCE = 1.0
+EXIT_TIMEOUT = 1.0
 """From a closed pipe to the exit that usually explains it."""
 
 
@@ -107,7 +107,7 @@ class Generation:
         self._stderr = Reader(errors, self._on_stderr, self._tap.flush, work=Noise())
         self._relaying = True
         self._first_has_exited = self._has_strayed = False
-        self._verdict: asyncio.TimerHandle | None = None
+        self._death_timer: asyncio.TimerHandle | None = None
         self._logged_at = -math.inf
 
     @property
@@ -134,9 +134,9 @@ class Generation:
         """Adds one of the server's MCP log messages to its log."""
         self._tap.add_message(message)
 
-    def note_ready(self, protocol: str | None) -> None:
+    def mark_ready(self, protocol: str | None) -> None:
         self.ready_at, self.protocol = time.time(), protocol
-        self.keeper.note_ready(self.ready_at)
+        self.keeper.mark_ready(self.ready_at)
 
     def explain(self, what: str) -> str:
         self._stderr.drain()
@@ -148,7 +148,7 @@ class Generation:
     def stop(self, *, force: bool) -> None:
         if self._relaying and self.exit_code is None:
             # At EOF the server may exit, and then it no longer shows who shared a pipe with it.
-            self.keeper.notes.look()
+            self.keeper.call_tracker.look()
         self._stop_relaying()
         self._stdin.close()
         timeout = 0 if force else self._owner.policy.stop_timeout
@@ -229,12 +229,10 @@ class Generation:
         self._stdout.drain()
         if not self._stdout.is_open or self._stdin.has_hung_up:
             self._die_of_exit()
-        elif self._verdict is None:
+        elif self._death_timer is None:
             # Something still holds its pipes: a launcher's child that serves on, or a helper.
             slow = code == 0 and not self.record.was_ready
-            self._decide_in(
-                SLOW_SURVIVOR_PATIENCE if slow else SURVIVOR_PATIENCE, self._die_of_exit
-            )
+            self._decide_in(SLOW_SURVIVOR_TIMEOUT if slow else SURVIVOR_TIMEOUT, self._die_of_exit)
             self._owner.session.check_alive(self._on_survivor)
 
     def on_stuck(self, pids: list[int]) -> None:
@@ -252,24 +250,24 @@ class Generation:
     # Whether it is dead.
 
     def _on_survivor(self) -> None:
-        self._cancel_verdict()
+        self._cancel_death_timer()
         self.exit_code = None
         session = self._owner.session
         if session.phase is Phase.HOLDING and self.record.state is READY:
             session.release()
 
     def _expect_exit(self, otherwise: str) -> None:
-        if self._relaying and self._verdict is None:
+        if self._relaying and self._death_timer is None:
             self._owner.session.hold()
-            self._decide_in(EXIT_PATIENCE, lambda: self._die(self.explain(otherwise)))
+            self._decide_in(EXIT_TIMEOUT, lambda: self._die(self.explain(otherwise)))
 
-    def _decide_in(self, patience: float, decide: Callable[[], None]) -> None:
-        self._decide_at(self._clock.now() + patience, decide)
+    def _decide_in(self, timeout: float, decide: Callable[[], None]) -> None:
+        self._decide_at(self._clock.now() + timeout, decide)
 
     def _decide_at(self, deadline: float, decide: Callable[[], None]) -> None:
         if (left := deadline - self._clock.now()) > 0:
             loop = asyncio.get_running_loop()
-            self._verdict = loop.call_later(left, self._decide_at, deadline, decide)
+            self._death_timer = loop.call_later(left, self._decide_at, deadline, decide)
         else:
             decide()
 
@@ -279,12 +277,12 @@ class Generation:
         self._salvage.close()
         if self._salvage_timer is not None:
             self._salvage_timer.cancel()
-        self._cancel_verdict()
+        self._cancel_death_timer()
 
-    def _cancel_verdict(self) -> None:
-        if self._verdict is not None:
-            self._verdict.cancel()
-            self._verdict = None
+    def _cancel_death_timer(self) -> None:
+        if self._death_timer is not None:
+            self._death_timer.cancel()
+            self._death_timer = None
 
     def _die_of_exit(self) -> None:
         if self._relaying:

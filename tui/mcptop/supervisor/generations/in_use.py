@@ -18,7 +18,7 @@ from mcptop.lifecycle.states import EventKind
 from mcptop.measure.meter import Meter
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
-from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.in_use import MAX_IN_USE
 from mcptop.process.system.identity import identify, is_alive, pid_of, start_of
 from mcptop.process.system.signals import send_signal
@@ -32,7 +32,7 @@ from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.tasks import Tasks
 
-LOOK_EVERY = 1.0
+POLL_INTERVAL = 1.0
 Secrets = tuple[str, ...] | None
 """Of its generation. None for an earlier supervisor's, which are not stored."""
 
@@ -44,7 +44,7 @@ def reap_warden(warden: str) -> None:
             os.waitpid(pid_of(warden), os.WNOHANG)
 
 
-class Kept:
+class SharedDaemon:
     """Its entry names the warden as its keeper."""
 
     def __init__(self, key: str, entry: LedgerEntry, secrets: Secrets) -> None:
@@ -59,7 +59,7 @@ class Kept:
         self.reason: str | None = None
         """Why it is ended although it is in use."""
         self.teardown: Teardown | None = None
-        self.is_doomed = asyncio.Event()
+        self.must_end = asyncio.Event()
         self.is_stuck = False
 
 
@@ -72,123 +72,125 @@ class InUseProcesses:
         self._store = store
         self._tasks = tasks
         self._journal = journal
-        self._kept: dict[str, Kept] = {}
+        self._daemons: dict[str, SharedDaemon] = {}
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._daemons)
 
-    def of(self, server: str, number: int | None = None) -> list[Kept]:
+    def of(self, server: str, number: int | None = None) -> list[SharedDaemon]:
         """Oldest first."""
-        own = (kept for kept in self._kept.values() if kept.entry.server == server)
-        chosen = (kept for kept in own if number in (None, kept.entry.number))
-        return sorted(chosen, key=lambda kept: kept.entry.number)
+        own = (daemon for daemon in self._daemons.values() if daemon.entry.server == server)
+        chosen = (daemon for daemon in own if number in (None, daemon.entry.number))
+        return sorted(chosen, key=lambda daemon: daemon.entry.number)
 
     def describe(self, server: str) -> tuple[status.InUse, ...]:
         return tuple(
-            status.InUse(pid=kept.pid, generation=kept.entry.number, processes=kept.processes)
-            for kept in self.of(server)
+            status.InUse(pid=daemon.pid, generation=daemon.entry.number, processes=daemon.processes)
+            for daemon in self.of(server)
         )
 
-    def add(self, ward: Ward, generation: LedgerEntry, secrets: Secrets) -> None:
+    def add(self, assignment: Assignment, generation: LedgerEntry, secrets: Secrets) -> None:
         # A warden in a PID namespace of its own counts pids in a way that means nothing here.
-        if not any(map(is_alive, ward.kept)):
+        if not any(map(is_alive, assignment.kept)):
             return
-        key = f"{ward.marker.decode()}.{pid_of(ward.warden)}"
+        key = f"{assignment.marker.decode()}.{pid_of(assignment.warden)}"
         entry = replace(
             generation,
-            keeper=ward.warden,
-            seen=tuple(ward.kept),
-            in_use=ward.kept[0],
-            born=ward.born,
-            spared=tuple(ward.spared),
+            keeper=assignment.warden,
+            seen=tuple(assignment.kept),
+            in_use=assignment.kept[0],
+            born=assignment.born,
+            spared=tuple(assignment.spared),
         )
-        if key not in self._kept:
+        if key not in self._daemons:
             self._store.put(Table.LEDGER, key, entry)
             self.restore(key, entry, secrets)
-            message = f"pid {pid_of(ward.kept[0])} is in use, and stays until its peers have gone"
+            message = (
+                f"pid {pid_of(assignment.kept[0])} is in use, and stays until its peers have gone"
+            )
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
 
     async def add_all(self, marker: str, generation: LedgerEntry, secrets: Secrets) -> None:
         """After a sweep: those of that generation's wardens that no keeper has reported."""
         while True:
             with suppress(OSError):
-                for ward in Wards().all():
-                    if ward.marker == marker.encode() and ward.left is None:
-                        self.add(ward, generation, secrets)
+                for assignment in Wardens().all():
+                    if assignment.marker == marker.encode() and assignment.left is None:
+                        self.add(assignment, generation, secrets)
                 return
             await asyncio.sleep(SHORTAGE_PAUSE)
 
     def restore(self, key: str, entry: LedgerEntry, secrets: Secrets = None) -> None:
-        if key not in self._kept:
-            kept = self._kept[key] = Kept(key, entry, secrets)
-            self._tasks.start(self._follow(kept))
+        if key not in self._daemons:
+            daemon = self._daemons[key] = SharedDaemon(key, entry, secrets)
+            self._tasks.start(self._follow(daemon))
             staying = [each for each in self.of(entry.server) if each.reason is None]
             for oldest in staying[:-MAX_IN_USE]:
-                self._doom(oldest, f"a server keeps {MAX_IN_USE} at most")
+                self._order_end(oldest, f"a server keeps {MAX_IN_USE} at most")
 
     def end(self, server: str, number: int | None, reason: str, *, force: bool = False) -> None:
-        for kept in self.of(server, number):
-            self._doom(kept, reason, force=force)
+        for daemon in self.of(server, number):
+            self._order_end(daemon, reason, force=force)
 
     async def until_ended(self, server: str) -> bool:
         """Waits for those that were told to end. False if one outlasts KILL."""
         await self._journal.until(lambda: all(k.is_stuck or not k.reason for k in self.of(server)))
-        return not any(kept.is_stuck for kept in self.of(server))
+        return not any(daemon.is_stuck for daemon in self.of(server))
 
     def enforce(self, server: str, policy: Policy, *, pinned: bool) -> None:
-        for kept in self.of(server) if self._kept else ():
-            reason = "pinned off" if pinned else broken_budget(Totals.of(kept.processes), policy)
-            if reason and kept.reason is None:
-                self._doom(kept, reason)
+        for daemon in self.of(server) if self._daemons else ():
+            reason = "pinned off" if pinned else broken_budget(Totals.of(daemon.processes), policy)
+            if reason and daemon.reason is None:
+                self._order_end(daemon, reason)
 
-    def _doom(self, kept: Kept, reason: str, *, force: bool = False) -> None:
-        now, grace = self._clock.now(), 0 if force else kept.entry.stop_timeout
-        kept.reason = kept.reason or reason
-        kept.teardown = kept.teardown or Teardown(now, 0, grace)
-        kept.teardown.hasten(now, 0, grace)
-        kept.is_doomed.set()
+    def _order_end(self, daemon: SharedDaemon, reason: str, *, force: bool = False) -> None:
+        now, grace = self._clock.now(), 0 if force else daemon.entry.stop_timeout
+        daemon.reason = daemon.reason or reason
+        daemon.teardown = daemon.teardown or Teardown(now, 0, grace)
+        daemon.teardown.hasten(now, 0, grace)
+        daemon.must_end.set()
         for number in (signal.SIGQUIT if force else signal.SIGTERM, signal.SIGCONT):
-            send_signal(kept.entry.keeper, number)
+            send_signal(daemon.entry.keeper, number)
 
-    async def _follow(self, kept: Kept) -> None:
-        entry, meter = kept.entry, Meter(kept.secrets or ())
-        while self._has_warden(kept):
-            if kept.teardown is None:
+    async def _follow(self, daemon: SharedDaemon) -> None:
+        entry, meter = daemon.entry, Meter(daemon.secrets or ())
+        while self._has_warden(daemon):
+            if daemon.teardown is None:
                 with suppress(OSError):
-                    await self._measure(kept, meter)
+                    await self._measure(daemon, meter)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(kept.is_doomed.wait(), LOOK_EVERY)
-            elif self._clock.now() < kept.teardown.kill_at + STUCK_AFTER:
+                    await asyncio.wait_for(daemon.must_end.wait(), POLL_INTERVAL)
+            elif self._clock.now() < daemon.teardown.kill_at + STUCK_AFTER:
                 await asyncio.sleep(0.02)
             else:
                 send_signal(entry.keeper, signal.SIGKILL)
                 break
 
         def on_stuck(pids: list[int]) -> None:
-            kept.is_stuck = True
+            daemon.is_stuck = True
             self._journal.alert(f"stuck: pid {pids[0]} outlasts KILL", entry.server, entry.number)
 
-        kept.teardown = kept.teardown or Teardown(self._clock.now(), 0, entry.stop_timeout)
+        daemon.teardown = daemon.teardown or Teardown(self._clock.now(), 0, entry.stop_timeout)
         await sweep(
             self._clock,
             self._children,
-            kept.family,
-            kept.teardown,
+            daemon.family,
+            daemon.teardown,
             on_stuck,
             recent=False,
             stop_timeout=entry.stop_timeout,
-            may_keep=lambda: kept.reason is None,
+            may_keep=lambda: daemon.reason is None,
         )
-        del self._kept[kept.key]
-        self._store.put(Table.LEDGER, kept.key, None)
+        del self._daemons[daemon.key]
+        self._store.put(Table.LEDGER, daemon.key, None)
         self._journal.note_change()
         if entry.in_use and not is_alive(entry.in_use):
-            message = f"pid {kept.pid} has ended: {kept.reason or 'it was no longer in use'}"
+            message = f"pid {daemon.pid} has ended: {daemon.reason or 'it was no longer in use'}"
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
-        await self.add_all(kept.marker, entry, kept.secrets)
+        await self.add_all(daemon.marker, entry, daemon.secrets)
 
-    def _has_warden(self, kept: Kept) -> bool:
-        warden = kept.entry.keeper
+    def _has_warden(self, daemon: SharedDaemon) -> bool:
+        warden = daemon.entry.keeper
         try:
             if is_alive(warden):
                 return True
@@ -197,14 +199,14 @@ class InUseProcesses:
         reap_warden(warden)
         return False
 
-    async def _measure(self, kept: Kept, meter: Meter) -> None:
-        members = kept.family.members(Snapshot())
-        if set(members) != set(kept.entry.seen):
-            kept.entry = replace(kept.entry, seen=tuple(sorted(members, key=start_of)))
-            self._store.put(Table.LEDGER, kept.key, kept.entry)
+    async def _measure(self, daemon: SharedDaemon, meter: Meter) -> None:
+        members = daemon.family.members(Snapshot())
+        if set(members) != set(daemon.entry.seen):
+            daemon.entry = replace(daemon.entry, seen=tuple(sorted(members, key=start_of)))
+            self._store.put(Table.LEDGER, daemon.key, daemon.entry)
         pids = [pid_of(member) for member in members]
         measured = await asyncio.to_thread(meter.measure, pids)
         processes = [measured[pid] for pid in pids if pid in measured]
-        if kept.secrets is None:
+        if daemon.secrets is None:
             processes = [replace(p, command=p.command.partition(" ")[0]) for p in processes]
-        kept.processes = tuple(processes)
+        daemon.processes = tuple(processes)

@@ -25,11 +25,11 @@ from mcptop.pipes.streams import Reader, Writer
 from mcptop.process.calls import Calls
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
-from mcptop.process.containment.wardens import Ward
+from mcptop.process.containment.wardens import Assignment
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.container import Container
 from mcptop.process.spawning.launch import Launch
-from mcptop.process.spawning.lifeline import Follower, Orders, start_keeper
+from mcptop.process.spawning.lifeline import Orders, ReportHandler, start_keeper
 from mcptop.process.system import backend
 from mcptop.process.system.identity import identify_local, identity_of, pid_of
 from mcptop.process.system.primitives import signal
@@ -37,7 +37,7 @@ from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
-from mcptop.supervisor.generations.call_notes import CallNotes
+from mcptop.supervisor.generations.call_tracker import CallTracker
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.in_use import InUseProcesses
 from mcptop.supervisor.generations.left_running import LeftRunningJobs
@@ -80,7 +80,7 @@ class KeeperListener(Protocol):
         """Called once, last, however the keeper ended."""
 
 
-class KeeperLink(Follower):
+class KeeperConnection(ReportHandler):
     """Owns the server's ends of the pipes until the keeper has them."""
 
     def __init__(
@@ -93,7 +93,7 @@ class KeeperLink(Follower):
         store: Store,
         tasks: Tasks,
         tickets: Tickets,
-        links: set["KeeperLink"],
+        links: set["KeeperConnection"],
         journal: Journal,
         in_use: InUseProcesses,
         left_running: LeftRunningJobs,
@@ -122,12 +122,12 @@ class KeeperLink(Follower):
         self._writer: Writer | None = None
         self._orders = Orders(self._write)
         calls = Calls(left_running.home, entry.server, entry.number)
-        self.notes = CallNotes(calls, Mask(secrets), tasks)
+        self.call_tracker = CallTracker(calls, Mask(secrets), tasks)
         self._framer = Framer()
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
         self._container: Container | None = None
-        self._is_hosts = False
+        self._is_from_shim = False
         self._delayed: list[Callable[[], None]] | None = None
         # With its `started` event, so that the next supervisor can record its end.
         self._save(entry)
@@ -146,7 +146,7 @@ class KeeperLink(Follower):
         It runs the shim's own command, unless its ticket said to wait for a `launch`.
         """
         self._tickets[self.marker] = partial(self._on_call, launch)
-        self._is_hosts = True
+        self._is_from_shim = True
 
     @property
     def is_expected(self) -> bool:
@@ -176,8 +176,8 @@ class KeeperLink(Follower):
             raise
         self._close_stdio()
         self._family = Family(keeper, self.marker.encode(), list(self._entry.spare))
-        self._note_spare()
-        self.notes.begin(self._family, self._orders, self._save_calls)
+        self._expect_spared_daemons()
+        self.call_tracker.begin(self._family, self._orders, self._save_calls)
         Reader(lifeline.detach(), self._on_data, self._on_eof)
 
     def set_policy(self, policy: Policy) -> None:
@@ -185,12 +185,12 @@ class KeeperLink(Follower):
         if self._family is not None:
             self._save(self._entry)
             self._family.spare = list(policy.spare)
-            self._note_spare()
+            self._expect_spared_daemons()
             self._orders.policy(policy.stop_timeout, policy.spare)
 
-    def _note_spare(self) -> None:
+    def _expect_spared_daemons(self) -> None:
         """A spared daemon is adopted here when its keeper goes, and another's sweep may see it."""
-        if self._entry.spare and not self._is_hosts:
+        if self._entry.spare and not self._is_from_shim:
             self._children.expect_strangers()
 
     def stop(self, term_after: float, kill_after: float) -> None:
@@ -248,14 +248,14 @@ class KeeperLink(Follower):
                 self._orders.watch(members)
             self._save(replace(self._entry, seen=seen))
         if shared is not None and self._teardown is None:
-            self.notes.on_sample(members, shared)
+            self.call_tracker.on_sample(members, shared)
         return members
 
     @property
     def zombies(self) -> list[int]:
         return [] if self._family is None else self._family.zombies
 
-    def note_ready(self, at: float) -> None:
+    def mark_ready(self, at: float) -> None:
         """For the next supervisor to tell of, if this one is killed."""
         self._save(replace(self._entry, ready=at))
 
@@ -284,15 +284,15 @@ class KeeperLink(Follower):
         self._listener.on_stuck(pids)
 
     def on_kept(self, warden: str) -> None:
-        ward = Ward.of_warden(pid_of(warden))
-        if ward is not None and ward.marker == self.marker.encode():
-            self._in_use.add(ward, self._entry, self._secrets)
+        assignment = Assignment.of_warden(pid_of(warden))
+        if assignment is not None and assignment.marker == self.marker.encode():
+            self._in_use.add(assignment, self._entry, self._secrets)
 
     def on_launched(self, warden: str) -> None:
-        ward = Ward.of_warden(pid_of(warden))
-        if ward is not None and ward.marker == self.marker.encode():
-            self._left_running.add(ward, self._secrets)
-            if not self._is_hosts:
+        assignment = Assignment.of_warden(pid_of(warden))
+        if assignment is not None and assignment.marker == self.marker.encode():
+            self._left_running.add(assignment, self._secrets)
+            if not self._is_from_shim:
                 # From now on the supervisor adopts whatever those processes orphan.
                 self._children.expect_strangers()
 
@@ -322,7 +322,7 @@ class KeeperLink(Follower):
         """A death by signal in a host's tree waits CLIENT_GRACE, and later reports behind it."""
         if self._delayed is not None:
             self._delayed.append(action)
-        elif by_signal and self._is_hosts and self._teardown is None:
+        elif by_signal and self._is_from_shim and self._teardown is None:
             self._delayed = [action]
             asyncio.get_running_loop().call_later(CLIENT_GRACE, self._catch_up)
         else:
@@ -353,15 +353,15 @@ class KeeperLink(Follower):
             teardown,
             on_stuck,
             recent=True,
-            adopted=not self._is_hosts and self._family.keeper is not None,
+            adopted=not self._is_from_shim and self._family.keeper is not None,
             on_doubt=self._on_doubt,
             stop_timeout=timeout,
             may_keep=lambda: self._keeps_nothing_because is None,
-            calls=lambda: None if self._leaves_nothing else self.notes.calls,
+            calls=lambda: None if self._leaves_nothing else self.call_tracker.calls,
         )
         await self._in_use.add_all(self.marker, self._entry, self._secrets)
-        for ward in self._left_running.wards_of(self.marker):
-            self.on_launched(ward.warden)
+        for assignment in self._left_running.wards_of(self.marker):
+            self.on_launched(assignment.warden)
         if self._container is not None:
             with isolated():
                 if warning := await asyncio.to_thread(self._container.stop, timeout / 2):
@@ -376,7 +376,7 @@ class KeeperLink(Follower):
 
     def _finish(self, stragglers: int) -> None:
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
-        self.notes.close()
+        self.call_tracker.close()
         self._links.discard(self)
         if reason := self._keeps_nothing_because:
             # The order may have come too late.

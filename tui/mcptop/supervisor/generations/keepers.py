@@ -6,7 +6,12 @@ import socket
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.in_use import InUseProcesses
-from mcptop.supervisor.generations.keeper import OWN_PREFIX, KeeperLink, KeeperListener, Tickets
+from mcptop.supervisor.generations.keeper import (
+    OWN_PREFIX,
+    KeeperConnection,
+    KeeperListener,
+    Tickets,
+)
 from mcptop.supervisor.generations.left_running import LeftRunningJobs
 from mcptop.supervisor.generations.sweep import OnStuck, sweep_leftover
 from mcptop.supervisor.state.journal import Journal
@@ -22,7 +27,7 @@ class Keepers:
         self.in_use = InUseProcesses(clock, children, store, tasks, journal)
         self.left_running = LeftRunningJobs(os.path.dirname(store.path), clock, tasks, journal)
         self._journal = journal
-        self._links: set[KeeperLink] = set()
+        self._links: set[KeeperConnection] = set()
         self._clock = clock
         self._children = children
         self._store = store
@@ -35,8 +40,8 @@ class Keepers:
         entry: LedgerEntry,
         stdio: list[int],
         secrets: tuple[str, ...],
-    ) -> KeeperLink:
-        return KeeperLink(
+    ) -> KeeperConnection:
+        return KeeperConnection(
             listener,
             entry,
             stdio,
@@ -79,6 +84,6 @@ class Keepers:
         """Of an earlier supervisor. Returns how many processes had to be ended."""
         ended = await sweep_leftover(self._clock, self._children, marker, entry, on_stuck)
         await self.in_use.add_all(marker, entry, None)
-        for ward in self.left_running.wards_of(marker):
-            self.left_running.add(ward, ())
+        for assignment in self.left_running.wards_of(marker):
+            self.left_running.add(assignment, ())
         return ended

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from mcptop.lifecycle.states import EventKind
-from mcptop.measure.left_running import Job, jobs_of
+from mcptop.measure.left_running import ListedJob, jobs_of
 from mcptop.process import left_running
-from mcptop.process.containment.wardens import Ward, Wards
+from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.in_use import reap_warden
@@ -21,7 +21,7 @@ from mcptop.supervisor.tasks import Tasks
 
 MANY = 8
 """A server that has left more jobs than this gets a warning."""
-LOOK_EVERY = 5.0
+POLL_INTERVAL = 5.0
 """Seconds between looks for a killed warden, and for a new one that no keeper has reported."""
 MAX_SECRETS = 256
 
@@ -32,9 +32,9 @@ class LeftRunningJobs:
         self._clock = clock
         self._tasks = tasks
         self._journal = journal
-        self._wards = Wards()
-        self._known: list[Ward] = []
-        self._jobs: list[Job] = []
+        self._wardens = Wardens()
+        self._known: list[Assignment] = []
+        self._jobs: list[ListedJob] = []
         self._secrets: tuple[str, ...] = ()
         self._looked_at = -math.inf
         self._lock = asyncio.Lock()
@@ -46,7 +46,7 @@ class LeftRunningJobs:
     def servers(self) -> set[str]:
         return {job.server for job in self._jobs}
 
-    def of(self, server: str, number: int | None = None) -> list[Job]:
+    def of(self, server: str, number: int | None = None) -> list[ListedJob]:
         own = (job for job in self._jobs if job.server == server)
         return [job for job in own if number in (None, job.shown.generation)]
 
@@ -55,55 +55,57 @@ class LeftRunningJobs:
             return None
         return f"its tools have left {jobs} processes running. `kill --force` ends them"
 
-    def wards_of(self, marker: str) -> list[Ward]:
+    def wards_of(self, marker: str) -> list[Assignment]:
         """After a sweep, this finds the ward that no keeper has reported."""
         with suppress(OSError):
-            return [w for w in Wards().all() if w.left and w.marker == marker.encode()]
+            return [w for w in Wardens().all() if w.left and w.marker == marker.encode()]
         return []
 
-    def add(self, ward: Ward, secrets: Iterable[str]) -> None:
+    def add(self, assignment: Assignment, secrets: Iterable[str]) -> None:
         """Announces what a generation has just left. It is listed from now on."""
         self._secrets = tuple(dict.fromkeys((*self._secrets, *secrets)))[-MAX_SECRETS:]
         known = {job.shown.pid for job in self._jobs}
-        for job in jobs_of([ward], self.home, self._secrets):
+        for job in jobs_of([assignment], self.home, self._secrets):
             shown = job.shown
             # The command is a call's argument, which no event may hold.
             message = f"pid {shown.pid} is left running: {shown.tool or 'its server'} started it"
             self._journal.record(EventKind.KEPT, message, job.server, shown.generation)
             if shown.pid not in known:
                 self._jobs.append(job)
-        if ward.left is not None and (warning := self.warning(ward.left.server)):
-            self._journal.alert(warning, ward.left.server, ward.left.number)
-        self._known = [*self._known, ward]
+        if assignment.left is not None and (warning := self.warning(assignment.left.server)):
+            self._journal.alert(warning, assignment.left.server, assignment.left.number)
+        self._known = [*self._known, assignment]
         self._start_following()
 
     async def refresh(self, max_age: float | None = None) -> None:
         """With `max_age`, a recent look stands. While nothing is left, it stands for longer."""
         async with self._lock:
             age = self._clock.now() - self._looked_at
-            if max_age is not None and age < (max_age if self._known else LOOK_EVERY):
+            if max_age is not None and age < (max_age if self._known else POLL_INTERVAL):
                 return
             known = self._known
             with suppress(OSError):
-                wards, jobs = await asyncio.to_thread(self._look, known)
+                assignments, jobs = await asyncio.to_thread(self._look, known)
                 # If a ward was added meanwhile, this look may have missed it.
                 if self._known is known:
-                    self._known, self._jobs, self._looked_at = wards, jobs, self._clock.now()
+                    self._known, self._jobs, self._looked_at = assignments, jobs, self._clock.now()
         self._start_following()
 
-    def _look(self, known: list[Ward]) -> tuple[list[Ward], list[Job]]:
+    def _look(self, known: list[Assignment]) -> tuple[list[Assignment], list[ListedJob]]:
         # A warden exits only after its successor has started, so this order misses none.
-        gone = [ward for ward in known if not is_alive(ward.warden)]
-        self._wards.look_again()
-        for ward in gone:
-            reap_warden(ward.warden)
-            if ward.left is not None and not self._wards.has_left(ward.marker):
-                following = left_running.Following(ward.left, ward.family())
-                following.look(thorough=True)
-                following.start_warden()
-                self._wards.look_again()
-        wards = [w for w in self._wards.all() if w.left is not None and w.left.home == self.home]
-        return wards, jobs_of(wards, self.home, self._secrets)
+        gone = [assignment for assignment in known if not is_alive(assignment.warden)]
+        self._wardens.look_again()
+        for assignment in gone:
+            reap_warden(assignment.warden)
+            if assignment.left is not None and not self._wardens.has_left(assignment.marker):
+                tracker = left_running.JobTracker(assignment.left, assignment.family())
+                tracker.look(thorough=True)
+                tracker.start_warden()
+                self._wardens.look_again()
+        assignments = [
+            w for w in self._wardens.all() if w.left is not None and w.left.home == self.home
+        ]
+        return assignments, jobs_of(assignments, self.home, self._secrets)
 
     def _start_following(self) -> None:
         if self._known and not self._is_following:
@@ -113,12 +115,12 @@ class LeftRunningJobs:
     async def _follow(self) -> None:
         try:
             while self._known:
-                await asyncio.sleep(LOOK_EVERY)
-                await self.refresh(LOOK_EVERY)
+                await asyncio.sleep(POLL_INTERVAL)
+                await self.refresh(POLL_INTERVAL)
         finally:
             self._is_following = False
 
-    async def end(self, jobs: list[Job], grace: float) -> bool:
+    async def end(self, jobs: list[ListedJob], grace: float) -> bool:
         """Returns whether all of them have gone."""
         if not jobs:
             return True

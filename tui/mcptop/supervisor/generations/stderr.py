@@ -61,10 +61,10 @@ class StderrRing:
         secrets: tuple[str, ...],
         level: str | None = None,
     ) -> None:
-        kept = [line[:MAX_KEPT] for line in lines[-MAX_LINES:]]
+        cut = [line[:MAX_KEPT] for line in lines[-MAX_LINES:]]
         seqs, now = count(self.last_seq + 1), time.time()
         self._lines.extend(
-            zip(seqs, repeat(now), repeat(generation), kept, repeat(secrets), repeat(level))
+            zip(seqs, repeat(now), repeat(generation), cut, repeat(secrets), repeat(level))
         )
 
     def since(self, after: int) -> Iterator[LogLine]:

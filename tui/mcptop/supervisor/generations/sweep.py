@@ -7,9 +7,9 @@ from contextlib import suppress
 from mcptop.process.calls import Calls
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
-from mcptop.process.containment.wardens import Wards
+from mcptop.process.containment.wardens import Wardens
 from mcptop.process.in_use import InUse
-from mcptop.process.left_running import Leaving
+from mcptop.process.left_running import JobsToLeave
 from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.process.system.primitives import signal
 from mcptop.process.system.signals import send_signal
@@ -50,21 +50,21 @@ async def sweep(
     their pids. While `calls` gives the generation's calls, what they launched is left running.
     """
     reported = has_asked = False
-    wards, in_use = Wards(), InUse(family.keeper_session, family.first_pid)
+    wardens, in_use = Wardens(), InUse(family.keeper_session, family.first_pid)
     doubtful: list[str] = []
-    leaving: Leaving | None = None
+    leaving: JobsToLeave | None = None
 
     def members() -> list[str]:
         orphans, are_members = children.unmarked_orphans(family.born) if adopted else ([], False)
         if are_members:
             family.seen.update(orphans)
-        wards.look_again()
-        snapshot, by_marker = Snapshot(), not wards.has_left(family.marker)
+        wardens.look_again()
+        snapshot, by_marker = Snapshot(), not wardens.has_left(family.marker)
         found = family.members(snapshot, by_session=recent, by_marker=by_marker)
-        wards.look_again()
+        wardens.look_again()
         suspects = {*orphans, *(family.doubtful(snapshot) if recent else ())}
-        doubtful[:] = wards.without(list(filter(is_alive, suspects - {*found, *family.spared})))
-        return wards.without(found)
+        doubtful[:] = wardens.without(list(filter(is_alive, suspects - {*found, *family.spared})))
+        return wardens.without(found)
 
     while True:
         began = clock.now()
@@ -73,7 +73,7 @@ async def sweep(
             # here if this process is a subreaper; otherwise a second look is all there is.
             alive = members() or members()
             if (record := calls()) is not None:
-                leaving = leaving or Leaving(record, family, alive)
+                leaving = leaving or JobsToLeave(record, family, alive)
                 alive = leaving.without(alive)
             if may_keep():
                 if not has_asked:
@@ -98,7 +98,7 @@ async def sweep(
         with suppress(OSError):
             await asyncio.to_thread(leaving.hand_over)
     if adopted:
-        children.note_strangers()
+        children.check_for_strangers()
     if doubtful:
         on_doubt(sorted(map(pid_of, doubtful)))
     return sum(pid_of(member) != family.first_pid for member in teardown.signalled)
@@ -115,9 +115,9 @@ async def sweep_leftover(
         family.seen.update(entry.seen)
     if keeper is not None:
         send_signal(keeper, signal.SIGCONT)
-        patience = Teardown(clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
+        timeout = Teardown(clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
         with suppress(OSError):
-            while is_alive(keeper) and clock.now() < patience.kill_at:
+            while is_alive(keeper) and clock.now() < timeout.kill_at:
                 await asyncio.sleep(0.02)
     teardown, calls = Teardown(clock.now(), 0, entry.stop_timeout), Calls.decode(entry.calls)
     return await sweep(

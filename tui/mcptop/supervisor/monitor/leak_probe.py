@@ -12,7 +12,7 @@ from typing import Protocol
 
 from mcptop.control.status import Process
 from mcptop.gateway.session.session import Session
-from mcptop.measure.blame import Evidence, Verdicts
+from mcptop.measure.blame import GrowthLog, Verdicts
 from mcptop.measure.levels import Levels
 from mcptop.process.system.identity import pid_of
 
@@ -41,7 +41,7 @@ class Subject(Protocol):
 class Residue:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._evidence, self._levels = Evidence(), Levels()
+        self._evidence, self._levels = GrowthLog(), Levels()
         self._calls: dict[str, int] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._is_closed = self._has_news = False

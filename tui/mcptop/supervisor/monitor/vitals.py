@@ -57,7 +57,7 @@ class Vitals:
         if now >= self._stands_until or self._still != (policy, self._run_times):
             return False
         self._cadence.note(now, steady=True)
-        self.meter.note_still()
+        self.meter.restart_cpu_interval()
         return True
 
     def update(

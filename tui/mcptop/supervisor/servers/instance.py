@@ -329,7 +329,7 @@ class Instance:
             with isolated():
                 self.filing.begin_request(request)
         if self.generation is not None:
-            self.generation.keeper.notes.call_began(request)
+            self.generation.keeper.call_tracker.call_began(request)
 
     def on_outcome(self, request: Message, outcome: status.Outcome) -> None:
         if self.filing is not None:
@@ -337,7 +337,7 @@ class Instance:
                 self.filing.end_request(request)
         self.observer.call_ended(request, outcome)
         if self.generation is not None:
-            self.generation.keeper.notes.call_ended(request, outcome)
+            self.generation.keeper.call_tracker.call_ended(request, outcome)
 
     def on_opening_answer(self, asker: ClientState, question: str, answer: Message) -> None:
         if self.filing is not None:
@@ -365,7 +365,7 @@ class Instance:
             self._has_been_ready = True
             self._update_problems()
             protocol = self.session.client_state.protocol
-            self.generation.note_ready(protocol and self.generation.mask(protocol)[:40])
+            self.generation.mark_ready(protocol and self.generation.mask(protocol)[:40])
             message = f"speaks {self.generation.protocol}" if protocol else "it answers"
             self.server.lifecycle.ready(self.record, message)
             asyncio.get_running_loop().call_soon(self._note_started, self._idle, False)

@@ -38,7 +38,7 @@ from mcptop.process.system.signals import send_signal
 from mcptop.redaction import Mask, plain_text, secret_values
 from mcptop.shim.environment import neutral_env
 from mcptop.supervisor.generations.children import OWN_MARKER
-from mcptop.supervisor.generations.keeper import KeeperLink
+from mcptop.supervisor.generations.keeper import KeeperConnection
 
 USUAL_FD_LIMIT = 1024
 MAX_NAME = 128
@@ -61,7 +61,7 @@ class Launcher(Protocol):
     @property
     def key(self) -> LaunchKey: ...
 
-    def start(self, keeper: KeeperLink) -> None:
+    def start(self, keeper: KeeperConnection) -> None:
         """Raises OSError if the machine has no room for a keeper."""
 
     def pass_on_stderr(self, data: bytes) -> None: ...
@@ -100,7 +100,7 @@ class Configured:
     def key(self) -> LaunchKey:
         return _key_of(self.spec, _decoded(self._inheritance.env), os.getcwd())
 
-    def start(self, keeper: KeeperLink) -> None:
+    def start(self, keeper: KeeperConnection) -> None:
         if self.spec.problem is not None:
             keeper.on_failed(self.spec.problem)
             return
@@ -123,7 +123,7 @@ class WaitingShim:
         self.stderr: StderrWriter | None = None
         self._send = send
         self._identity = identify_local(pid)
-        self._awaited: weakref.ref[KeeperLink] | None = None
+        self._awaited: weakref.ref[KeeperConnection] | None = None
 
     @property
     def is_stopped(self) -> bool:
@@ -135,7 +135,7 @@ class WaitingShim:
 
     def start(
         self,
-        keeper: KeeperLink,
+        keeper: KeeperConnection,
         launch: Launch | None = None,
         *,
         detached: bool = False,
@@ -151,7 +151,7 @@ class WaitingShim:
         self._send(f"start {ticket}\n".encode())
         self._keep_running_for(keeper)
 
-    def _keep_running_for(self, keeper: KeeperLink) -> None:
+    def _keep_running_for(self, keeper: KeeperConnection) -> None:
         """Continues the shim, and never its host, for as long as that keeper is awaited.
 
         A start that hangs would hold up other clients' starts, and count as their server's crash.
@@ -194,7 +194,7 @@ class Wrapped:
         argv, env = list(map(os.fsdecode, self.launch.argv)), _decoded(self.launch.env)
         return LaunchKey(self.name, argv, self._shim.cwd, env, self._shim.root)
 
-    def start(self, keeper: KeeperLink) -> None:
+    def start(self, keeper: KeeperConnection) -> None:
         self._shim.start(keeper)
 
     def pass_on_stderr(self, data: bytes) -> None:
@@ -223,13 +223,13 @@ class Pooled:
         self.mask, self.command = wrapped.mask, wrapped.command
         self._launch = Launch.inheriting(argv, env, own_folder if anywhere else None, {})
 
-    def start(self, keeper: KeeperLink) -> None:
+    def start(self, keeper: KeeperConnection) -> None:
         if self.has_own_folder:
             home.make_private(os.path.dirname(self.scope))
             home.make_private(self.scope)
         self._ask_a_shim(keeper, asked=[])
 
-    def _ask_a_shim(self, keeper: KeeperLink, asked: list[WaitingShim]) -> None:
+    def _ask_a_shim(self, keeper: KeeperConnection, asked: list[WaitingShim]) -> None:
         """Asks one shim after another until a keeper calls in. Any later keeper is turned away."""
         if asked and not keeper.is_expected:
             return
@@ -271,7 +271,7 @@ class ForClient:
         self.key = _key_of(self._spec, env, self._shim.cwd, self._shim.root)
         self.command = shown_command(self._spec.definition.argv, self.mask)
 
-    def start(self, keeper: KeeperLink) -> None:
+    def start(self, keeper: KeeperConnection) -> None:
         if self._spec.problem is not None:
             keeper.on_failed(self._spec.problem)
         else:

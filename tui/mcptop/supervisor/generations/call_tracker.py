@@ -34,12 +34,12 @@ class _Keeper(NamedTuple):
     """Puts the record in the keeper's ledger entry."""
 
 
-class CallNotes:
+class CallTracker:
     def __init__(self, calls: Calls, mask: Mask, tasks: Tasks) -> None:
         self.calls = calls
         self._mask = mask
         self._tasks = tasks
-        self._looking: jobs.Look | None = None
+        self._looking: jobs.SharingScan | None = None
         self._keeper: _Keeper | None = None
         self._in_flight: list[str] = []
         self._tool: str | None = None
@@ -62,7 +62,7 @@ class CallNotes:
             self._looks_due = LOOKS_AFTER_CHANGE
             if tool != self._tool:
                 with isolated():
-                    self._note(tool)
+                    self._record(tool)
 
     def call_ended(self, request: Message, _outcome: Outcome) -> None:
         if (tool := _name(request)) in self._in_flight:
@@ -70,17 +70,17 @@ class CallNotes:
             self._looks_due = LOOKS_AFTER_CHANGE
             if self._in_flight and self._in_flight[-1] != self._tool:
                 with isolated():
-                    self._note(self._in_flight[-1])
+                    self._record(self._in_flight[-1])
 
-    def _note(self, tool: str) -> None:
+    def _record(self, tool: str) -> None:
         calls, keeper = self.calls, self._keeper
         if calls.first is None and keeper is not None:
             with suppress(OSError):
-                jobs.note_server_signs(calls, keeper.family)
+                jobs.record_server_signs(calls, keeper.family)
             self._send(keeper)
         shown = self._mask(tool[:MAX_NAME])[:MAX_TOOL]
         self._tool, moment = tool, kernel.moment()
-        calls.note(*moment, shown)
+        calls.add(*moment, shown)
         if keeper is not None:
             keeper.orders.call(*moment, shown)
             if len(calls.recent) <= SAVES_BETWEEN_LOOKS:
@@ -92,10 +92,10 @@ class CallNotes:
         keeper, is_due = self._keeper, self._looks_due and self.calls.first is not None
         if is_due and keeper is not None and self._looking is None:
             self._looks_due -= 1
-            self._looking = jobs.Look(self.calls, keeper.family, snapshot)
+            self._looking = jobs.SharingScan(self.calls, keeper.family, snapshot)
             self._tasks.start(self._finish_look(self._looking, keeper))
 
-    async def _finish_look(self, look: jobs.Look, keeper: _Keeper) -> None:
+    async def _finish_look(self, look: jobs.SharingScan, keeper: _Keeper) -> None:
         try:
             with suppress(OSError):
                 if look.has_others:

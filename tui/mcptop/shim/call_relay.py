@@ -16,7 +16,7 @@ MAX_LINE = 64 * 2**20
 """A longer line is passed on in parts, and is not read."""
 
 
-class CallWatch:
+class CallRelay:
     def __init__(self, calls: Calls, family: Family, orders: Orders, to_server: int) -> None:
         self._calls = calls
         self._family = family
@@ -32,20 +32,20 @@ class CallWatch:
         ):
             while line := client.readline(MAX_LINE):
                 with suppress(OSError):
-                    self._note(line)
+                    self._record(line)
                 server.write(line)
                 server.flush()
             self._look()
 
-    def _note(self, line: bytes) -> None:
+    def _record(self, line: bytes) -> None:
         calls, tool = self._calls, _tool_in(line)
         if tool is None or (calls.recent and calls.recent[-1][2] == tool):
             return
         if calls.first is None:
-            jobs.note_server_signs(calls, self._family)
+            jobs.record_server_signs(calls, self._family)
             self._orders.calls(calls.encode())
         moment = kernel.moment()
-        calls.note(*moment, tool)
+        calls.add(*moment, tool)
         self._orders.call(*moment, tool)
 
     def _look(self) -> None:

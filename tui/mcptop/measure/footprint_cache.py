@@ -12,7 +12,7 @@ AGREEMENT, SMALL = 0.03, 100_000
 """Sizes agree if they differ by at most this share, or by this many bytes."""
 
 
-class _Pile:
+class _Samples:
     def __init__(self) -> None:
         self.residents: list[int] = []
         self.footprints: list[int] = []
@@ -34,16 +34,16 @@ class _Pile:
             del self.residents[0], self.footprints[0]
 
 
-class Piles:
+class FootprintCache:
     def __init__(self, weigh: Callable[[int], int | None]) -> None:
         self._weigh = weigh
-        self._piles: dict[Hashable, _Pile] = {}
+        self._by_command: dict[Hashable, _Samples] = {}
 
     def footprint(self, pid: int, resident: int, command: Hashable) -> int | None:
-        if (pile := self._piles.get(command)) is None:
-            pile = self._piles[command] = _Pile()
-        if resident in pile.alike:
-            return pile.mean
-        if (footprint := self._weigh(pid)) is not None and not pile.alike:
-            pile.add(resident, footprint)
+        if (samples := self._by_command.get(command)) is None:
+            samples = self._by_command[command] = _Samples()
+        if resident in samples.alike:
+            return samples.mean
+        if (footprint := self._weigh(pid)) is not None and not samples.alike:
+            samples.add(resident, footprint)
         return footprint

@@ -26,7 +26,7 @@ def unseen(why: str) -> str:
     return f"cannot be inspected ({why})"
 
 
-class Holdings:
+class OpenResources:
     def __init__(self, files: OpenFiles, members: Collection[int]) -> None:
         self._files = files
         self._targets = {pid: files.targets(pid) or {} for pid in members}

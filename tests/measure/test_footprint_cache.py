@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcptop.measure.piles import WEIGHED, Piles
+from mcptop.measure.footprint_cache import WEIGHED, FootprintCache
 
 MB = 10**6
 
@@ -16,8 +16,8 @@ def footprints(processes):
         weighed.append(pid)
         return processes[pid][2]
 
-    piles = Piles(weigh)
-    sizes = [piles.footprint(pid, size, name) for pid, (name, size, _) in enumerate(processes)]
+    cache = FootprintCache(weigh)
+    sizes = [cache.footprint(pid, size, name) for pid, (name, size, _) in enumerate(processes)]
     return sizes, weighed
 
 
