@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from mcptop.process.command import run_briefly
-from mcptop.process.system import identity, ownership_darwin
+from mcptop.process.system import darwin, identity
 from mcptop.process.system.backend import system
 from mcptop.process.system.signals import OwnChild, send_signal
 from tests.support.leftovers import is_live
@@ -85,6 +85,6 @@ def test_on_macos_the_parent_and_users_are_read_where_its_header_has_them(monkey
             struct.pack_into("=4I16s8I", buffer, 0, *fields)
             return size if (pid, flavor, size) == (9, 13, 64) else 0
 
-    monkeypatch.setattr(ownership_darwin, "_system", Libproc())
-    assert (ownership_darwin.parent(9), ownership_darwin.users(9)) == (77, [0, 501])
-    assert (ownership_darwin.parent(10), ownership_darwin.users(10)) == (None, [])
+    monkeypatch.setattr(darwin, "_system", Libproc())
+    assert (darwin.parent(9), darwin.users(9)) == (77, [0, 501])
+    assert (darwin.parent(10), darwin.users(10)) == (None, [])

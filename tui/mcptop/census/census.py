@@ -72,7 +72,8 @@ class Census:
     def vouch_for(self, identities: Iterable[str], *, as_helpers: bool = False) -> None:
         """Another watch has seen these copies under a known host, or else as a server's helpers."""
         for each in filter(identity.is_alive, identities):
-            self._hosted.add(process := (identity.pid_of(each), identity.start_of(each)))
+            process = (identity.pid_of(each), identity.start_of(each))
+            self._hosted.add(process)
             if as_helpers:
                 self._helpers.vouch_for(process)
 
@@ -81,7 +82,8 @@ class Census:
 
     def examine(self) -> Machine:
         """Scan twice, for CPU, and for as long as it takes to tell whether a symptom lasts."""
-        if (machine := self.scan()).notes and not machine.hosts:
+        machine = self.scan()
+        if machine.notes and not machine.hosts:
             return machine
         deadline = time.monotonic() + LASTING + 1
         while True:
@@ -116,7 +118,7 @@ class Census:
         if helpers:
             sightings = sorted([*sightings, *helpers], key=lambda s: snapshot.age_order(s.pids[0]))
         self._meter.add_secrets(recogniser.configured.secrets)
-        self._endings.update(sightings, snapshot.entries, snapshot.time)
+        self._endings.update(sightings, snapshot)
         timelines = self._endings.timelines()
 
         serving = {s.host for s in sightings if s.host is not None} | _hosts_of_shims(snapshot)

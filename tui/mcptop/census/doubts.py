@@ -37,7 +37,7 @@ class Doubts:
         self._wardens = Wardens()
         self._unseen: set[int] = set()
         self._doomed = {sighting.pids[0]: self._find_doomed(sighting) for sighting in leaked}
-        self._offers = self._find_offers()
+        self._server_sockets = self._find_server_sockets()
         work.keep_only([snapshot.id_of(sighting.pids[0]) for sighting in leaked])
 
     def about(self, sighting: Sighting) -> str | None:
@@ -48,14 +48,14 @@ class Doubts:
             return LEFT_RUNNING
         pids = self._doomed[sighting.pids[0]]
         use = None
-        if not self._offers.keys().isdisjoint(pids):
+        if not self._server_sockets.keys().isdisjoint(pids):
             use, daemons = self._use(sighting, pids)
             pids = [pid for pid in pids if pid not in daemons]
-            use = use or self._offer(sighting, pids)
+            use = use or self._listening(sighting, pids)
         if not use and not self._unseen.isdisjoint(pids):
             use = "it takes connections, and who has made one cannot be seen from here"
         may_spin = sighting.chain[-1] if sighting.is_configured and sighting.is_orphan else None
-        work = self._work.sign(snapshot, snapshot.id_of(sighting.pids[0]), pids, may_spin)
+        work = self._work.evidence(snapshot, snapshot.id_of(sighting.pids[0]), pids, may_spin)
         return use or work or sighting.doubt or (UNKNOWN_SPARE if self._spare.is_unknown else None)
 
     def _is_spared(self, pid: int) -> bool:
@@ -69,7 +69,7 @@ class Doubts:
         spared = set(snapshot.tree(filter(self._is_spared, pids))) if self._spare.globs else ()
         return [pid for pid in pids if pid not in spared]
 
-    def _find_offers(self) -> dict[int, list[Socket]]:
+    def _find_server_sockets(self) -> dict[int, list[Socket]]:
         """The sockets that each process listens on or has accepted. Few have any."""
         held = {
             pid: in_use.sockets.keys_of(pid) or set()
@@ -96,7 +96,7 @@ class Doubts:
 
     def _stdio_keys(self, pid: int) -> set[str]:
         targets = (self._snapshot.files.target(pid, fd) or "" for fd in range(3))
-        return {target[len(SOCKET) : -1] for target in targets if target.startswith(SOCKET)}
+        return {sockets_linux.key_of(target) for target in targets if target.startswith(SOCKET)}
 
     def _use(self, sighting: Sighting, pids: list[int]) -> tuple[str | None, set[int]]:
         """Who uses the copy itself, and else the daemons of its that are in use."""
@@ -117,13 +117,13 @@ class Doubts:
         peer = min(connections, key=lambda c: places.get(c.holder, 0) not in own).peer
         return f"it is in use: {f'process {peer}' if peer else 'a process'} is connected", set()
 
-    def _offer(self, sighting: Sighting, pids: list[int]) -> str | None:
+    def _listening(self, sighting: Sighting, pids: list[int]) -> str | None:
         """A listener may have clients that come and go, unless it is known to have served stdio."""
         if sighting.was_hosted:
             return None
         if any(map(self._snapshot.files.listens, pids)):
             return "it listens on a TCP port, so it may be serving over HTTP"
         # Launchers and browsers keep Unix sockets for their own purposes.
-        if any(end.listens for end in self._offers.get(sighting.chain[-1], ())):
+        if any(end.listens for end in self._server_sockets.get(sighting.chain[-1], ())):
             return "it listens on a socket, so it may be a daemon"
         return None

@@ -22,7 +22,6 @@ from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
 from mcptop.process.in_use import InUse
 from mcptop.process.system import identity
-from mcptop.process.system.identity import living
 from mcptop.process.system.signals import send_signal
 from mcptop.units import count
 
@@ -78,7 +77,7 @@ class Reaper:
         self.notes: tuple[str, ...] = ()
         """What the last scan could not see."""
 
-    def targets(self, verdicts: Collection[Verdict], *, watch: bool = True) -> list[Target]:
+    def targets(self, verdicts: Collection[Verdict], *, wait: bool = True) -> list[Target]:
         """The copies that have one of these verdicts now, doubtful ones too, but never a live one.
 
         With `watch` it stays for as long as it takes to tell whether they are working.
@@ -97,11 +96,8 @@ class Reaper:
                 for copy in s.generations
                 if copy.verdict in verdicts and copy.verdict is not Verdict.LIVE
             ]
-            unjudged = {
-                copy.pid
-                for copy in (target.copy for target in targets)
-                if watch and not copy.doubt and not census.work.is_judged(snapshot.id_of(copy.pid))
-            }
+            sure = [target.copy.pid for target in targets if wait and not target.copy.doubt]
+            unjudged = {pid for pid in sure if not census.work.is_judged(snapshot.id_of(pid))}
             if is_late or not unjudged:
                 return [
                     replace(t, copy=replace(t.copy, doubt=TOO_NEW)) if t.copy.pid in unjudged else t
@@ -178,7 +174,8 @@ def _spared(
 def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     """Hands those that are in use to wardens. Each comes with the processes that stay with it."""
     members = [entry.identity for entry in target.entries]
-    if not (first := next(iter(living(members[:1])), None)):
+    first = identity.stat_of(members[0]) if members else None
+    if first is None or first.zombie:
         return []
     try:
         group = os.getpgid(first.pid)
@@ -187,7 +184,8 @@ def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     in_use = InUse(first.session, group)
     in_use.find(members, set())
     in_use.without(members)
-    in_use.daemons = [each for each in in_use.daemons if identity.pid_of(each[0]) not in named]
+    for daemon in [each for each in in_use.daemons if identity.pid_of(each[0]) in named]:
+        in_use.give_up(daemon)
     # One that gets no warden is left all the same.
     daemons = list(in_use.daemons)
     family = Family(None, os.urandom(8).hex().encode(), [])

@@ -13,8 +13,8 @@ from msgspec import Struct
 from mcptop.census.recognise.helpers import is_browser
 from mcptop.census.recognise.sightings import Sighting
 from mcptop.census.recognise.table import ProcessId, ProcessTable
-from mcptop.census.work import MIN_OBSERVATION, WORKING_SHARE, is_more_than_wake_ups
-from mcptop.measure.system import Written
+from mcptop.census.work import MIN_OBSERVATION, WORKING_SHARE
+from mcptop.measure.system import Written, is_more_than_wake_ups
 
 LATELY = 30 * 60.0
 STARTING = 10.0

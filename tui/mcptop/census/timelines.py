@@ -1,12 +1,12 @@
 """What only a series of scans shows: copies that ended, and trouble that lasts."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from mcptop.census.recognise.sightings import Sighting
-from mcptop.census.recognise.table import ProcessId
+from mcptop.census.recognise.table import ProcessId, ProcessTable
 from mcptop.control.machine import EndedCopy
 from mcptop.measure.system import ProcessEntry
 
@@ -80,15 +80,9 @@ class Endings:
         """By the pid of a host that still runs, and the server's name."""
         return {(host[0], name): timeline for (host, name), timeline in self._timelines.items()}
 
-    def update(
-        self, sightings: Sequence[Sighting], entries: Mapping[int, ProcessEntry], now: float
-    ) -> None:
+    def update(self, sightings: Sequence[Sighting], snapshot: ProcessTable) -> None:
         """`sightings` come oldest first."""
-
-        def runs(process: ProcessId) -> bool:
-            entry = entries.get(process[0])
-            return entry is not None and entry.birth == process[1] and not entry.zombie
-
+        entries, now, runs = snapshot.entries, snapshot.time, snapshot.runs
         sighted = {pid for sighting in sightings for pid in sighting.pids}
         lasting = set()
         for seen in self._seen:
@@ -111,9 +105,9 @@ class Endings:
                 del self._timelines[key]
         self._seen = [
             _Seen(
-                (sighting.host, entries[sighting.host].birth),
+                snapshot.id_of(sighting.host),
                 sighting,
-                tuple((pid, entries[pid].birth) for pid in sighting.pids),
+                tuple(map(snapshot.id_of, sighting.pids)),
                 entries[sighting.pids[0]].started,
                 now,
             )

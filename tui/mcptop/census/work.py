@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 
 from mcptop.census.recognise.table import ProcessId, ProcessTable
-from mcptop.measure.system import EVENT, PIPE, SOCKET, Written
+from mcptop.measure.system import EVENT, PIPE, SOCKET, Written, is_more_than_wake_ups
 
 MIN_OBSERVATION = 1.1
 """The shortest time between two looks that shows a copy to be idle."""
@@ -20,7 +20,6 @@ LONG_OBSERVATION = 3.2
 """The same for one that holds a file which was written in the last RECENT seconds."""
 RECENT = 10.0
 WORKING_SHARE = 0.1
-WAKE_UP_BYTES = 8
 
 
 class _Effort(Struct, frozen=True, gc=False):
@@ -33,8 +32,8 @@ class _Effort(Struct, frozen=True, gc=False):
 
 class _Observation:
     def __init__(self, efforts: dict[ProcessId, _Effort], snapshot: ProcessTable) -> None:
-        self.sign: str | None = None
-        self.sign_at = 0.0
+        self.evidence: str | None = None
+        self.evidence_at = 0.0
         self.begin(efforts, snapshot)
 
     def begin(self, efforts: dict[ProcessId, _Effort], snapshot: ProcessTable) -> None:
@@ -66,24 +65,25 @@ class Work:
         }
         self._unjudged &= self._observations.keys()
 
-    def sign(
+    def evidence(
         self, snapshot: ProcessTable, copy: ProcessId, pids: Iterable[int], may_spin: int | None
     ) -> str | None:
         """What shows that it has worked lately. The process `may_spin` is excused while busy."""
         efforts = {snapshot.id_of(pid): _effort(snapshot, pid) for pid in pids}
-        if (observation := self._observations.get(copy)) is None:
+        observation = self._observations.get(copy)
+        if observation is None:
             self._observations[copy] = _Observation(efforts, snapshot)
             self._unjudged.add(copy)
             return None
         now = snapshot.monotonic
         if now - observation.since >= MIN_OBSERVATION:
-            sign = _compare(snapshot, observation, efforts, may_spin)
-            if sign or now >= observation.until:
+            evidence = _compare(snapshot, observation, efforts, may_spin)
+            if evidence or now >= observation.until:
                 self._unjudged.discard(copy)
                 observation.begin(efforts, snapshot)
-            if sign or now - observation.sign_at > RECENT:
-                observation.sign, observation.sign_at = sign, now
-        return observation.sign
+            if evidence or now - observation.evidence_at > RECENT:
+                observation.evidence, observation.evidence_at = evidence, now
+        return observation.evidence
 
 
 def _effort(snapshot: ProcessTable, pid: int) -> _Effort:
@@ -128,8 +128,3 @@ def _has_written(snapshot: ProcessTable, pid: int, before: _Effort, now: _Effort
     may_wake_itself = any(fd > 2 and name.startswith((EVENT, PIPE, SOCKET)) for fd, name in targets)
     is_output = is_more_than_wake_ups(before.written, now.written)
     return has_changed_a_file or is_output or not may_wake_itself
-
-
-def is_more_than_wake_ups(before: Written, now: Written) -> bool:
-    """True if the writes between two readings were larger than an event loop's wake-ups."""
-    return now[0] - before[0] > WAKE_UP_BYTES * (now[1] - before[1])

@@ -23,18 +23,12 @@ def details_of(
         identity=entry.identity,
         ppid=entry.ppid,
         command=" ".join(shlex.quote(w) if " " in w or not w else w for w in words),
-        state=_state(entry),
+        state=entry.state,
         started=entry.started,
         cwd=cwd and mask(cwd),
         threads=thread_count(entry.pid) or None,
         variables=_variables(entry.pid, mask) if with_variables else None,
     )
-
-
-def _state(entry: ProcessEntry) -> str:
-    if entry.zombie or entry.stopped:
-        return "zombie" if entry.zombie else "stopped"
-    return "running" if entry.runnable else "sleeping"
 
 
 def _variables(pid: int, mask: Mask) -> tuple[str, ...]:

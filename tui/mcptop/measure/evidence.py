@@ -15,7 +15,7 @@ from mcptop.cmdline.launchers import words
 from mcptop.cmdline.parse import program_name, read_launch
 from mcptop.measure.backend import current_system, kernel
 from mcptop.measure.open_resources import Listening, OpenResources, unseen
-from mcptop.measure.system import System, Written
+from mcptop.measure.system import WAKE_UP_BYTES, System, Written, is_more_than_wake_ups
 from mcptop.process.system import backend
 from mcptop.process.system.stat import Stat
 from mcptop.redaction import plain_text
@@ -27,8 +27,6 @@ REMOTE_CLIENTS = words(
 )
 """The server runs in a container or on another machine, and ending the client ends it too."""
 MAX_PHRASE = 120
-WAKE_UP = 8
-"""The bytes that one thread writes to an eventfd to wake another, as an idle Node does."""
 
 
 class Activity(Struct, frozen=True, kw_only=True):
@@ -64,7 +62,7 @@ def look(pids: Sequence[int], server_pid: int) -> Activity:
                 continue
             cpu, written = cpu + seconds, written + size
             outputs.append(system.written(pid) or (0, 0))
-        held = list(tree.holdings())
+        held = list(tree.resources())
     except (OSError, RuntimeError) as error:
         held = [unseen(getattr(error, "strerror", None) or str(error))]
     return Activity(
@@ -82,8 +80,9 @@ def has_written_data(before: Activity, after: Activity) -> bool:
 
     `written` misses a file on tmpfs, as /tmp often is, and a page that was dirty already.
     """
-    size, calls = (now - then for now, then in zip(after.output, before.output, strict=True))
-    return before.pids == after.pids and (size % WAKE_UP != 0 or size > WAKE_UP * calls)
+    is_odd_size = (after.output[0] - before.output[0]) % WAKE_UP_BYTES != 0
+    is_data = is_odd_size or is_more_than_wake_ups(before.output, after.output)
+    return before.pids == after.pids and is_data
 
 
 def _first(phrases: Sequence[str]) -> str | None:
@@ -131,7 +130,7 @@ class _Tree:
     def _name(self, pid: int) -> str:
         return read_launch(self._argv[pid]).name
 
-    def holdings(self) -> Iterator[str]:
+    def resources(self) -> Iterator[str]:
         if self._hidden:
             yield unseen(f"process {self._hidden[0]} is another user's")
         for pid in self.judged:

@@ -5,6 +5,7 @@ server. Once several processes with one command line have been weighed and agree
 as large in resident memory gets their mean. One that is larger or smaller is weighed itself.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 WEIGHED = 8
@@ -37,11 +38,10 @@ class _Samples:
 class FootprintCache:
     def __init__(self, weigh: Callable[[int], int | None]) -> None:
         self._weigh = weigh
-        self._by_command: dict[Hashable, _Samples] = {}
+        self._by_command = defaultdict[Hashable, _Samples](_Samples)
 
     def footprint(self, pid: int, resident: int, command: Hashable) -> int | None:
-        if (samples := self._by_command.get(command)) is None:
-            samples = self._by_command[command] = _Samples()
+        samples = self._by_command[command]
         if resident in samples.alike:
             return samples.mean
         if (footprint := self._weigh(pid)) is not None and not samples.alike:

@@ -15,7 +15,7 @@ from mcptop.process.system import sockets_linux
 from mcptop.process.system.sockets import UNIX
 
 TICKS = os.sysconf("SC_CLK_TCK")
-WATCHERS = (f"{EVENT}inotify", f"{EVENT}[fanotify]")
+WATCH_FDS = (f"{EVENT}inotify", f"{EVENT}[fanotify]")
 WATCH_LINES = (b"\ninotify wd:", b"\nfanotify ino:", b"\nfanotify mnt_id:", b"\nfanotify sdev:")
 
 
@@ -31,7 +31,7 @@ def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
     """Describes those of the fds that are files or may watch files."""
     uses = {}
     for fd, target in targets.items():
-        if target.startswith(("/", *WATCHERS)):
+        if target.startswith(("/", *WATCH_FDS)):
             # The process may close an fd at any time.
             with suppress(FileNotFoundError):
                 uses[fd] = _use(pid, fd)

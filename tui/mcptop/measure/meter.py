@@ -90,10 +90,8 @@ class _Track:
         return max(self.footprint + (entry.memory or 0) - self._footprint_resident, 0)
 
     def state(self, entry: ProcessEntry) -> str:
-        if entry.zombie or entry.stopped:
-            return "zombie" if entry.zombie else "stopped"
-        # macOS does not tell who is on a core.
-        return "running" if entry.runnable or self.cpu else "sleeping"
+        # macOS does not tell which process is on a core, so CPU use counts as running too.
+        return "running" if entry.state == "sleeping" and self.cpu else entry.state
 
 
 class Meter:

@@ -19,6 +19,9 @@ EVENT = "anon_inode:"
 NULL_DEVICE = "/dev/null"
 TERMINALS = ("/dev/pts/", "/dev/tty")
 
+WAKE_UP_BYTES = 8
+"""One thread writes this many bytes to an eventfd to wake another, as an idle Node does."""
+
 Written = tuple[int, int]
 """Bytes, and the calls that wrote them."""
 
@@ -38,6 +41,12 @@ class ProcessEntry(Struct, frozen=True, gc=False):
     cpu_seconds: float | None
     memory: int | None
     stopped: bool = False
+
+    @property
+    def state(self) -> str:
+        if self.zombie or self.stopped:
+            return "zombie" if self.zombie else "stopped"
+        return "running" if self.runnable else "sleeping"
 
     @property
     def identity(self) -> str:
@@ -103,6 +112,11 @@ class System(Protocol):
         """All that it has written so far, to whatever fd."""
 
     def open_files(self, pids: Collection[int]) -> OpenFiles: ...
+
+
+def is_more_than_wake_ups(before: Written, now: Written) -> bool:
+    """True if the writes between two readings were larger than an event loop's wake-ups."""
+    return now[0] - before[0] > WAKE_UP_BYTES * (now[1] - before[1])
 
 
 def count_by_type(targets: Mapping[int, str]) -> dict[str, int]:

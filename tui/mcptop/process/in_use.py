@@ -78,7 +78,9 @@ def outside_connections(
 
 def _holders(keys: set[str], inside: set[int]) -> dict[str, list[int]]:
     holders: dict[str, list[int]] = {}
-    for pid in system.pids() if keys else ():
+    if not keys:
+        return holders
+    for pid in system.pids():
         if pid not in inside:
             for key in keys.intersection(sockets.keys_of(pid) or ()):
                 holders.setdefault(key, []).append(pid)
@@ -105,10 +107,12 @@ class InUse:
         for connection in sorted(connections, key=lambda c: (stats[c.holder].start, c.holder)):
             pids = [*connection.listeners, connection.holder]
             known = (self._by_detachment.get(detached[pid]) for pid in pids)
-            if (daemon := next(filter(None, known), None)) is None:
+            daemon = next(filter(None, known), None)
+            if daemon is None:
                 if len(self.daemons) == MAX_IN_USE:
                     continue
-                self.daemons.append(daemon := [identity_of(stats[pids[0]])])
+                daemon = [identity_of(stats[pids[0]])]
+                self.daemons.append(daemon)
             for pid in pids:
                 self._by_detachment.setdefault(detached[pid], daemon)
 
@@ -141,14 +145,14 @@ class InUse:
                 family.marker, list(daemon), stop_timeout, family.spare, family.spared
             )
             if not assignment.start_warden():
-                self._give_up(daemon)
+                self.give_up(daemon)
                 return False
             # A keeper would take its own child for a member.
             daemon.append(assignment.warden)
             self.wards.append(assignment)
         return True
 
-    def _give_up(self, daemon: list[str]) -> None:
+    def give_up(self, daemon: list[str]) -> None:
         self.daemons.remove(daemon)
         self._by_detachment = {d: own for d, own in self._by_detachment.items() if own != daemon}
 

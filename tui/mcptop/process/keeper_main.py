@@ -35,11 +35,11 @@ def main(arguments: list[str]) -> int:
             sys.executable, [*keeper_argv(), path, "+".join([ticket, *options])], os.environ
         )
         return 0
-    if (called := _call_in(path, ticket)) is None:
+    called = _call_in(path, ticket)
+    if called is None:
         return 1
-    return _keep(
-        wire.Lines(called), None if wire.SENT_LAUNCH in options else Launch.from_variables()
-    )
+    launch = None if wire.SENT_LAUNCH in options else Launch.from_variables()
+    return _keep(wire.Lines(called), launch)
 
 
 def _call_in(path: str, ticket: str) -> socket.socket | None:

@@ -18,15 +18,15 @@ class JobsToLeave:
     """What one teardown leaves running."""
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
-        self.kept: set[str] = set()
+        self.staying: set[str] = set()
         """The processes that stay, as of the latest `without`."""
         found = jobs.find(calls, family, members)
         self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
 
     def without(self, members: list[str]) -> list[str]:
         """Returns those of the members that are to be ended."""
-        self.kept = self._tracker.look(thorough=True)
-        return [member for member in members if member not in self.kept]
+        self.staying = self._tracker.look(thorough=True)
+        return [member for member in members if member not in self.staying]
 
     def hand_over(self) -> str | None:
         """Starts the warden and returns it. Without a warden the processes stay, but unlisted."""

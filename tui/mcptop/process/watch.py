@@ -87,8 +87,9 @@ class Watch:
             ready = [lifeline]
         else:
             poller = select.poll()
-            for fd in (self._signals, lifeline) if self._has_lifeline else (self._signals,):
-                poller.register(fd, select.POLLIN)
+            poller.register(self._signals, select.POLLIN)
+            if self._has_lifeline:
+                poller.register(lifeline, select.POLLIN)
             pause = self._teardown.pause(time.monotonic()) * 1000 if self._teardown else None
             ready = [fd for fd, _ in poller.poll(pause)]
         if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
@@ -184,9 +185,10 @@ class Watch:
         return False
 
     def _holds_only_spared(self) -> bool:
-        kept = [each for daemon in self._in_use.daemons for each in daemon] if self._in_use else []
-        kept += self._leaving.kept if self._leaving else ()
-        spared = {pid_of(identity) for identity in (*self._family.spared, *kept)}
+        staying = {*self._family.spared, *(self._leaving.staying if self._leaving else ())}
+        if self._in_use is not None:
+            staying.update(*self._in_use.daemons)
+        spared = set(map(pid_of, staying))
         own_pid = system.own_pid()
         children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
         return bool(children) and all(child.pid in spared for child in children)
@@ -224,15 +226,14 @@ class Watch:
         self._may_keep, self._in_use = False, None
 
     def _hand_over(self) -> bool:
-        if self._in_use is not None and not self._in_use.hand_over(
-            self._family, self._stop_timeout
-        ):
-            return False
-        for assignment in self._in_use.wards if self._in_use else ():
-            self.stragglers.difference_update(assignment.kept)
-            self._lifeline.report("kept", assignment.warden)
+        if self._in_use is not None:
+            if not self._in_use.hand_over(self._family, self._stop_timeout):
+                return False
+            for assignment in self._in_use.wards:
+                self.stragglers.difference_update(assignment.kept)
+                self._lifeline.report("kept", assignment.warden)
         if self._leaving is not None:
-            self.stragglers -= self._leaving.kept
+            self.stragglers -= self._leaving.staying
             if warden := self._leaving.hand_over():
                 self._lifeline.report("launched", warden)
         return True

@@ -92,14 +92,15 @@ class ProcessTable:
         """A parent that is younger than its child has only taken over the real one's pid."""
         entry = self.entries[pid]
         parent = self.entries.get(entry.ppid)
-        if parent is None or parent.pid == pid or 0 < entry.birth < parent.birth:
+        if parent is None or parent.pid == pid or (entry.birth and entry.birth < parent.birth):
             return None
         return parent
 
     def ancestors(self, pid: int) -> Iterator[int]:
         seen = {pid}
         while pid in self.entries and (parent := self.parent(pid)) and parent.pid not in seen:
-            seen.add(pid := parent.pid)
+            pid = parent.pid
+            seen.add(pid)
             yield pid
 
     def tree(self, roots: Iterable[int], admit: Callable[[int], bool] | None = None) -> list[int]:

@@ -48,8 +48,8 @@ def _reap_copies(args: Namespace, named: set[int]) -> int:
     reaper = Reaper(args.under)
     with _explained():
         # One that is named ends whether or not it works.
-        watch = not (named and args.yes)
-        leaked = reaper.targets((Verdict.ORPHAN, Verdict.SUPERSEDED), watch=watch)
+        wait = not (named and args.yes)
+        leaked = reaper.targets((Verdict.ORPHAN, Verdict.SUPERSEDED), wait=wait)
     chosen = [target for target in leaked if not named or not named.isdisjoint(_pids([target]))]
     older = [t for t in chosen if t.copy.verdict is Verdict.SUPERSEDED and not args.superseded]
     wanted = [t for t in chosen if t.copy.verdict is Verdict.ORPHAN or args.superseded]

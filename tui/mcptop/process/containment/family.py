@@ -10,7 +10,7 @@ import os
 
 from mcptop.process.spawning.launch import MARKER
 from mcptop.process.system.backend import system
-from mcptop.process.system.identity import identity_of, pid_of, start_of
+from mcptop.process.system.identity import identity_of, pid_of, start_of, stat_of
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.process.system.stat import Stat
 
@@ -30,12 +30,6 @@ def detachment(stat: Stat, session: int | None, group: int | None) -> int:
     except OSError:
         return 0
     return 0 if group in (own, None) or stat.pid == group else own
-
-
-def _stat_of(identity: str) -> Stat | None:
-    """None once the process has been reaped. A zombie still holds its pid and its session."""
-    stat = system.stat(pid_of(identity))
-    return stat if stat and identity_of(stat) == identity else None
 
 
 class Family:
@@ -69,9 +63,9 @@ class Family:
     ) -> list[str]:
         """The identities of the living ones, parents first, without the keeper or the spared."""
         others = self.candidates(snapshot) if by_session or by_marker else []
-        keeper = _stat_of(self.keeper) if self.keeper else None
+        keeper = stat_of(self.keeper) if self.keeper else None
         found = snapshot.children(keeper.pid) if keeper else []
-        found += filter(None, map(_stat_of, self.seen - {identity_of(stat) for stat in found}))
+        found += filter(None, map(stat_of, self.seen - {identity_of(stat) for stat in found}))
         if by_marker:
             found += filter(self._is_marked, others)
         if by_session:
@@ -97,7 +91,7 @@ class Family:
         for member in members:
             if member.session in begun and member.session not in held:
                 # Read after the snapshot, this shows that the id was held all through the scan.
-                now = _stat_of(identity_of(member))
+                now = stat_of(identity_of(member))
                 if now and now.session == member.session:
                     held.add(member.session)
         return held

@@ -19,7 +19,14 @@ import time
 from mcptop.process.containment.family import Family, marker_of
 from mcptop.process.spawning.launch import MARKER, VARIABLE
 from mcptop.process.system.backend import system
-from mcptop.process.system.identity import identify, identity_of, is_alive, pid_of, start_of
+from mcptop.process.system.identity import (
+    identify,
+    identity_of,
+    is_alive,
+    pid_of,
+    start_of,
+    stat_of,
+)
 from mcptop.process.system.stat import Stat
 
 SCRIPT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "warden.py")
@@ -79,13 +86,13 @@ class JobList:
 
 class Assignment:
     def __init__(
-        self, marker: bytes, kept: list[str], timeout: float, spare: list[str], spared: set[str]
+        self, marker: bytes, staying: list[str], timeout: float, spare: list[str], spared: set[str]
     ) -> None:
         self.marker = marker
-        self.born = min(map(start_of, kept))
+        self.born = min(map(start_of, staying))
         self.spare = spare
         self.spared = sorted(spared)
-        self.kept = kept
+        self.kept = staying
         """The first is the one that is in use."""
         self.stop_timeout = timeout
         self.warden = ""
@@ -95,18 +102,18 @@ class Assignment:
     @staticmethod
     def from_arguments(arguments: list[str]) -> "Assignment":
         """Raises ValueError for anything but a warden's."""
-        marker, born, stop_timeout, kept, spared, *spare = arguments
-        if any(identity.count(":") != 2 for identity in kept.split(",")):
-            raise ValueError(kept)
-        left = set(filter(None, spared.split(",")))
+        marker, born, stop_timeout, staying, spared, *spare = arguments
+        if any(identity.count(":") != 2 for identity in staying.split(",")):
+            raise ValueError(staying)
+        spared_ones = set(filter(None, spared.split(",")))
         assignment = Assignment(
-            os.fsencode(marker), kept.split(","), float(stop_timeout), spare, left
+            os.fsencode(marker), staying.split(","), float(stop_timeout), spare, spared_ones
         )
         assignment.born = int(born)
         if spare and spare[0].startswith(LEFT_RUNNING):
             assignment.left = JobList.from_argument(spare.pop(0))
         if min(map(pid_of, assignment.kept)) <= 0:
-            raise ValueError(kept)
+            raise ValueError(staying)
         return assignment
 
     @staticmethod
@@ -179,7 +186,7 @@ class Wardens:
             self._first_seen = {pid: self._first_seen.get(pid, now) for pid in system.pids()}
             self._settled &= self._first_seen.keys()
             self._assignments = {
-                pid: w for pid, w in self._assignments.items() if is_alive(w.warden)
+                pid: a for pid, a in self._assignments.items() if is_alive(a.warden)
             }
             for pid in self._first_seen.keys() - self._settled - self._assignments.keys():
                 if assignment := Assignment.of_warden(pid):
@@ -195,7 +202,7 @@ class Wardens:
         markers = {assignment.marker for assignment in in_use}
         if not markers or (stat := system.stat(pid)) is None:
             return False
-        return marker_of(pid) in markers or _is_among(stat, *_signs(in_use))
+        return marker_of(pid) in markers or _is_among(stat, *_identities_and_sessions(in_use))
 
     def has_left(self, marker: bytes | None) -> bool:
         """True if this generation has left something running.
@@ -210,23 +217,23 @@ class Wardens:
         """Those that are neither a warden nor kept. The caller's own ward does not count."""
         if not members or not self.all() or (own := system.stat(system.own_pid())) is None:
             return members
-        kept, sessions = _signs([w for w in self.all() if not _is_among(own, *_signs([w]))])
+        others = [a for a in self.all() if not _is_among(own, *_identities_and_sessions([a]))]
+        known, sessions = _identities_and_sessions(others)
         stats = ((member, system.stat(pid_of(member))) for member in members)
-        return [member for member, stat in stats if stat and not _is_among(stat, kept, sessions)]
+        return [member for member, stat in stats if stat and not _is_among(stat, known, sessions)]
 
 
-def _signs(assignments: list[Assignment]) -> tuple[set[str], set[int]]:
-    kept = {
+def _identities_and_sessions(assignments: list[Assignment]) -> tuple[set[str], set[int]]:
+    known = {
         identity for assignment in assignments for identity in (assignment.warden, *assignment.kept)
     }
-    stats = (system.stat(pid_of(identity)) for identity in kept)
-    return kept, {s.pid for s in stats if s and s.session == s.pid and identity_of(s) in kept}
+    return known, {s.pid for s in map(stat_of, known) if s and s.session == s.pid}
 
 
-def _is_among(stat: Stat, kept: set[str], sessions: set[int]) -> bool:
+def _is_among(stat: Stat, known: set[str], sessions: set[int]) -> bool:
     """It is one of them, descends from one, or is in a session that one leads."""
     for _ in range(MAX_DEPTH):
-        if identity_of(stat) in kept or stat.session in sessions:
+        if identity_of(stat) in known or stat.session in sessions:
             return True
         if stat.ppid <= 1 or (parent := system.stat(stat.ppid)) is None:
             break

@@ -98,10 +98,8 @@ class ReportHandler:
                 self.on_exited(int(code))
             case "stuck", pids:
                 self.on_stuck([int(pid) for pid in pids])
-            case "kept", [warden]:
-                self.on_kept(warden.decode())
-            case "launched", [warden]:
-                self.on_launched(warden.decode())
+            case "kept" | "launched", [warden]:
+                self.on_warden(warden.decode())
             case "left", [message]:
                 self.on_left(message.decode(errors="replace"))
             case "empty", [stragglers]:
@@ -123,11 +121,8 @@ class ReportHandler:
     def on_stuck(self, pids: list[int]) -> None:
         """KILL has not ended these."""
 
-    def on_kept(self, warden: str) -> None:
-        """A process is in use, and stays in this warden's care."""
-
-    def on_launched(self, warden: str) -> None:
-        """What tools have launched is left running, and this warden lists it."""
+    def on_warden(self, warden: str) -> None:
+        """Handles a new warden, which has taken over what is in use or was left running."""
 
     def on_left(self, message: str) -> None:
         """A container may still run."""

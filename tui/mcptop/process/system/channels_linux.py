@@ -5,7 +5,7 @@ import stat
 import time
 from contextlib import suppress
 
-from mcptop.process.system import sockets_linux
+from mcptop.process.system import procfs, sockets_linux
 from mcptop.process.system.primitives import signal
 from mcptop.process.system.sockets import Socket
 
@@ -27,13 +27,8 @@ def moment() -> tuple[int, int]:
 
 def ignores_hangup(pid: int) -> bool:
     """True if the process ignores SIGHUP."""
-    with (
-        suppress(FileNotFoundError, ProcessLookupError, PermissionError),
-        open(f"/proc/{pid}/status", "rb") as file,
-    ):
-        mask = file.read().partition(b"\nSigIgn:")[2].partition(b"\n")[0]
-        return bool(int(mask or b"0", 16) >> (signal.SIGHUP - 1) & 1)
-    return False
+    mask = b"".join(procfs.status_field(pid, b"SigIgn"))
+    return bool(int(mask or b"0", 16) >> (signal.SIGHUP - 1) & 1)
 
 
 def pipes_of(pid: int) -> dict[str, str]:

@@ -7,7 +7,7 @@ import struct
 from mcptop.process.system.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
-PROC_PIDTBSDINFO = 3
+PROC_PIDTBSDINFO, PROC_PIDT_SHORTBSDINFO = 3, 13
 # Otherwise a process vanishes as it begins to exit, while it still holds its locks and ports.
 # It is marked SZOMB only after its fds are closed.
 EVEN_IF_EXITING = ctypes.c_uint64(1)
@@ -20,6 +20,8 @@ BSD_INFO = struct.Struct("=4xI8xI100xQQ")
 TABLE_SIZE = struct.Struct("=96xI36x")
 # Of the same: e_tdev, which is -1 without a terminal.
 TERMINAL = struct.Struct("=108xi24x")
+# These are pbsi_ppid, pbsi_uid and pbsi_ruid of struct proc_bsdshortinfo.
+SHORT_INFO = struct.Struct("=4xI28xI4xI16x")
 S_IFCHR = 0o020000
 RUSAGE_INFO_V0 = 0
 # Of struct rusage_info_v0: ri_user_time, ri_system_time and ri_phys_footprint.
@@ -62,13 +64,28 @@ def children(pid: int) -> list[int] | None:
     return _list_pids(PROC_PPID_ONLY, pid)
 
 
+def _pid_info(pid: int, layout: struct.Struct, flavor: int = PROC_PIDTBSDINFO) -> tuple[int, ...]:
+    """Returns the fields that `layout` picks from a libproc record, or () if there is no record."""
+    buffer = ctypes.create_string_buffer(layout.size)
+    size = _system.proc_pidinfo(pid, flavor, EVEN_IF_EXITING, buffer, layout.size)
+    return layout.unpack(buffer.raw) if size == layout.size else ()
+
+
+def parent(pid: int) -> int | None:
+    """Returns the parent's pid, even for another user's process such as a terminal's `login`."""
+    return next(iter(_pid_info(pid, SHORT_INFO, PROC_PIDT_SHORTBSDINFO)), None)
+
+
+def users(pid: int) -> list[int]:
+    """Returns the effective and the real uid of the process."""
+    return list(_pid_info(pid, SHORT_INFO, PROC_PIDT_SHORTBSDINFO)[1:])
+
+
 def stat(pid: int) -> Stat | None:
     """None for another user's process too: the system does not describe those."""
-    buffer = ctypes.create_string_buffer(BSD_INFO.size)
-    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, EVEN_IF_EXITING, buffer, BSD_INFO.size)
-    if size != BSD_INFO.size:
+    if not (info := _pid_info(pid, BSD_INFO)):
         return None
-    status, ppid, seconds, microseconds = BSD_INFO.unpack(buffer.raw)
+    status, ppid, seconds, microseconds = info
     try:
         # It answers for any live process. No pid is reused while a session of that id lasts.
         session = os.getsid(pid)
@@ -81,16 +98,13 @@ def stat(pid: int) -> Stat | None:
 
 def fd_table_size(pid: int) -> int | None:
     """A full table doubles, but never past the limit: after 200 comes 256 or 400."""
-    buffer = ctypes.create_string_buffer(TABLE_SIZE.size)
-    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, EVEN_IF_EXITING, buffer, TABLE_SIZE.size)
-    return TABLE_SIZE.unpack(buffer.raw)[0] if size == TABLE_SIZE.size else None
+    return next(iter(_pid_info(pid, TABLE_SIZE)), None)
 
 
 def terminal(pid: int) -> str | None:
     """Not by psutil, which lists the terminals once and knows none that is opened later."""
-    buffer = ctypes.create_string_buffer(TERMINAL.size)
-    size = _system.proc_pidinfo(pid, PROC_PIDTBSDINFO, EVEN_IF_EXITING, buffer, TERMINAL.size)
-    if size != TERMINAL.size or (device := TERMINAL.unpack(buffer.raw)[0]) == -1:
+    device = next(iter(_pid_info(pid, TERMINAL)), -1)
+    if device == -1:
         return None
     _system.devname.restype = ctypes.c_char_p
     name: bytes | None = _system.devname(device, S_IFCHR)

@@ -28,15 +28,21 @@ def start_of(identity: str) -> int:
     return int(identity.split(":")[1])
 
 
-def is_alive(identity: str) -> bool:
-    """A zombie is not."""
+def stat_of(identity: str) -> Stat | None:
+    """Returns None once the process has been reaped. A zombie still holds its pid and session."""
     stat = system.stat(pid_of(identity))
-    return stat is not None and not stat.zombie and identity_of(stat) == identity
+    return stat if stat and identity_of(stat) == identity else None
+
+
+def is_alive(identity: str) -> bool:
+    """True if the process exists and is not a zombie."""
+    stat = stat_of(identity)
+    return stat is not None and not stat.zombie
 
 
 def living(identities: list[str]) -> list[Stat]:
-    stats = ((identity, system.stat(pid_of(identity))) for identity in identities)
-    return [s for identity, s in stats if s and not s.zombie and identity_of(s) == identity]
+    """Reads the processes that are still alive, in the given order."""
+    return [stat for stat in map(stat_of, identities) if stat and not stat.zombie]
 
 
 def identify_local(pid: int | None) -> str | None:

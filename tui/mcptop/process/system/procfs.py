@@ -118,9 +118,24 @@ def environment(pid: int) -> list[bytes]:
     return _read(f"/proc/{pid}/environ").split(b"\0")
 
 
+def status_field(pid: int, name: bytes) -> list[bytes]:
+    """Returns the words of one line of /proc/PID/status, which other users' processes show too."""
+    rest = _read(f"/proc/{pid}/status").partition(b"\n" + name + b":")[2]
+    return rest.partition(b"\n")[0].split()
+
+
+def parent(pid: int) -> int | None:
+    return next(map(int, status_field(pid, b"PPid")), None)
+
+
+def users(pid: int) -> list[int]:
+    """Returns the real and the effective uid of the process."""
+    return [int(uid) for uid in status_field(pid, b"Uid")[:2]]
+
+
 def is_filtered(pid: int) -> bool:
     """Whether a sandbox filters its system calls."""
-    return b"\nSeccomp:\t2" in _read(f"/proc/{pid}/status")
+    return status_field(pid, b"Seccomp") == [b"2"]
 
 
 def sandbox_of(pid: int) -> str | None:

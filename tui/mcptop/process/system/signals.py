@@ -11,11 +11,6 @@ from mcptop.process.system.backend import is_portable, system
 from mcptop.process.system.identity import identify, pid_of
 from mcptop.process.system.primitives import signal
 
-if sys.platform == "darwin":
-    from mcptop.process.system import ownership_darwin as ownership
-else:
-    from mcptop.process.system import ownership_linux as ownership
-
 
 class OwnChild:
     """A child that the caller has started, or with `group` the process group that the child leads.
@@ -75,13 +70,13 @@ def _own_lineage() -> set[int]:
     pid: int | None = system.own_pid()
     while pid and pid not in lineage:
         lineage.add(pid)
-        pid = ownership.parent(pid)
+        pid = system.parent(pid)
     return lineage
 
 
 def _is_own_users(pid: int) -> bool:
     """True if the process runs as the caller's user, or is a setuid program that this user ran."""
-    return os.geteuid() in ownership.users(pid)
+    return os.geteuid() in system.users(pid)
 
 
 def _is_child(pid: int) -> bool:
@@ -91,6 +86,6 @@ def _is_child(pid: int) -> bool:
         return True
     # macOS has no `os.waitid` before Python 3.13. Where a sandbox hides the process table, a
     # keeper still knows its server by the session that the keeper leads.
-    if (parent := ownership.parent(pid)) is not None:
+    if (parent := system.parent(pid)) is not None:
         return parent == os.getpid()
     return pid != os.getpid() and os.getsid(pid) == os.getpid()

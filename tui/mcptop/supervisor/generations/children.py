@@ -17,7 +17,7 @@ from typing import Any
 from mcptop.process.containment.family import marker_of
 from mcptop.process.spawning.launch import MARKER
 from mcptop.process.system.backend import system
-from mcptop.process.system.identity import identity_of
+from mcptop.process.system.identity import identity_of, pid_of, stat_of
 from mcptop.process.system.limits import become_subreaper
 from mcptop.process.system.signals import OwnChild, send_signal
 from mcptop.process.system.snapshot import Snapshot
@@ -28,15 +28,22 @@ OWN_MARKER = b"supervisor"
 
 
 class Child:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], is_keeper: bool) -> None:
         self.process = process
         self.exited = asyncio.Event()
-        self.is_keeper = False
+        self.is_keeper = is_keeper
 
     def end(self) -> None:
         """Sends KILL to the child and to its process group, unless the child has been reaped."""
         if self.process.returncode is None:
             send_signal(OwnChild(self.process.pid, group=True), signal.SIGKILL)
+
+
+def reap_warden(warden: str) -> None:
+    """Waits for a warden that has exited, in case the supervisor itself had started that warden."""
+    with suppress(OSError):
+        if stat_of(warden):
+            os.waitpid(pid_of(warden), os.WNOHANG)
 
 
 def _has_children() -> bool:
@@ -61,17 +68,15 @@ class Children:
         self._holds_strangers = self._adopts_orphans and _has_children()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
-    def spawn(self, argv: Sequence[str], **options: Any) -> Child:
+    def spawn(self, argv: Sequence[str], *, is_keeper: bool = False, **options: Any) -> Child:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         defaults = {**quiet, "env": {**os.environb, MARKER: OWN_MARKER}, "start_new_session": True}
-        child = Child(subprocess.Popen(argv, **{**defaults, **options}))
+        child = Child(subprocess.Popen(argv, **{**defaults, **options}), is_keeper)
         self._running[child.process.pid] = child
         return child
 
     def spawn_keeper(self, argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        child = self.spawn(argv, **options)
-        child.is_keeper = True
-        return child.process
+        return self.spawn(argv, is_keeper=True, **options).process
 
     async def run(self, argv: Sequence[str], stdin: bytes, timeout: float) -> int | None:
         """Its exit code, or None if it had to be ended. `stdin` must fit a pipe's buffer."""

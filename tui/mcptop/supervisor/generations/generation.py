@@ -90,7 +90,7 @@ class Generation:
         self.ready_at: float | None = None
         self.exit_code: int | None = None
         self.protocol: str | None = None
-        self.keeper = keepers.link(self, entry, [stdin, stdout, stderr], secrets)
+        self.keeper = keepers.connect(self, entry, [stdin, stdout, stderr], secrets)
         self._owner = owner
         self._clock = clock
         self._secrets = secrets
@@ -98,8 +98,8 @@ class Generation:
         self._lines = ServerLines(
             owner.session.from_server, self.send, report=report, strays=self._on_strays
         )
-        self._salvage = StdoutRepair(self._lines.receive, self._on_noise, owner.session.awaits)
-        self._salvage_timer: asyncio.TimerHandle | None = None
+        self._repair = StdoutRepair(self._lines.receive, self._on_noise, owner.session.awaits)
+        self._repair_timer: asyncio.TimerHandle | None = None
         self._stdin = Writer(to_server)
         self._stdout = Reader(
             from_server, self._on_stdout, self._on_stdout_eof, owner.client_is_behind, self._lines
@@ -166,7 +166,7 @@ class Generation:
     def _on_stdout_eof(self) -> None:
         if self._relaying:
             self._lines.feed(b"", self._owner.policy.max_message)
-            self._salvage.settle(math.inf)
+            self._repair.settle(math.inf)
         if self._relaying and self.exit_code is not None:
             self._die_of_exit()
         else:
@@ -178,20 +178,20 @@ class Generation:
         self._owner.pass_on_stderr(data)
 
     def _on_strays(self, lines: list[bytes]) -> None:
-        self._salvage.take(lines, self._clock.now())
-        self._time_salvage()
+        self._repair.take(lines, self._clock.now())
+        self._time_repair()
 
-    def _settle_salvage(self) -> None:
-        self._salvage_timer = None
+    def _settle_repair(self) -> None:
+        self._repair_timer = None
         # The plain answer may be waiting in the pipe.
         self._stdout.drain()
-        self._salvage.settle(self._clock.now())
-        self._time_salvage()
+        self._repair.settle(self._clock.now())
+        self._time_repair()
 
-    def _time_salvage(self) -> None:
-        if self._relaying and self._salvage_timer is None and self._salvage.deadline is not None:
-            left = self._salvage.deadline - self._clock.now()
-            self._salvage_timer = asyncio.get_running_loop().call_later(left, self._settle_salvage)
+    def _time_repair(self) -> None:
+        if self._relaying and self._repair_timer is None and self._repair.deadline is not None:
+            left = self._repair.deadline - self._clock.now()
+            self._repair_timer = asyncio.get_running_loop().call_later(left, self._settle_repair)
 
     def _on_noise(self, lines: list[bytes]) -> None:
         self._logged_at = self._clock.now()
@@ -214,7 +214,7 @@ class Generation:
 
     def fail_to_start(self, reason: str) -> None:
         """It has no stderr of its own to explain this, and that is where users look."""
-        self._tap.add_line(f"mcptop: {reason}".encode(errors="replace"))
+        self._tap.add_lines([f"mcptop: {reason}".encode(errors="replace")])
         self.fail(reason)
 
     def on_starved(self, why: str) -> None:
@@ -274,9 +274,9 @@ class Generation:
     def _stop_relaying(self) -> None:
         self._relaying = False
         self._lines.close()
-        self._salvage.close()
-        if self._salvage_timer is not None:
-            self._salvage_timer.cancel()
+        self._repair.close()
+        if self._repair_timer is not None:
+            self._repair_timer.cancel()
         self._cancel_death_timer()
 
     def _cancel_death_timer(self) -> None:

@@ -6,7 +6,6 @@ warden's job if that is killed.
 """
 
 import asyncio
-import os
 import signal
 from contextlib import suppress
 
@@ -18,14 +17,14 @@ from mcptop.lifecycle.states import EventKind
 from mcptop.measure.meter import Meter
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
-from mcptop.process.containment.wardens import Assignment, Wardens
+from mcptop.process.containment.wardens import Assignment
 from mcptop.process.in_use import MAX_IN_USE
-from mcptop.process.system.identity import identify, is_alive, pid_of, start_of
+from mcptop.process.system.identity import is_alive, pid_of, start_of
 from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
-from mcptop.supervisor.generations.children import Children
-from mcptop.supervisor.generations.sweep import SHORTAGE_PAUSE, sweep
+from mcptop.supervisor.generations.children import Children, reap_warden
+from mcptop.supervisor.generations.sweep import find_wardens, sweep
 from mcptop.supervisor.monitor.budgets import Totals, broken_budget
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
@@ -35,13 +34,6 @@ from mcptop.supervisor.tasks import Tasks
 POLL_INTERVAL = 1.0
 Secrets = tuple[str, ...] | None
 """Of its generation. None for an earlier supervisor's, which are not stored."""
-
-
-def reap_warden(warden: str) -> None:
-    """A warden that the supervisor itself started is its child, and has to be waited for."""
-    with suppress(OSError):
-        if identify(pid_of(warden)) == warden:
-            os.waitpid(pid_of(warden), os.WNOHANG)
 
 
 class SharedDaemon:
@@ -91,7 +83,7 @@ class InUseProcesses:
 
     def add(self, assignment: Assignment, generation: LedgerEntry, secrets: Secrets) -> None:
         # A warden in a PID namespace of its own counts pids in a way that means nothing here.
-        if not any(map(is_alive, assignment.kept)):
+        if assignment.left is not None or not any(map(is_alive, assignment.kept)):
             return
         key = f"{assignment.marker.decode()}.{pid_of(assignment.warden)}"
         entry = replace(
@@ -105,20 +97,9 @@ class InUseProcesses:
         if key not in self._daemons:
             self._store.put(Table.LEDGER, key, entry)
             self.restore(key, entry, secrets)
-            message = (
-                f"pid {pid_of(assignment.kept[0])} is in use, and stays until its peers have gone"
-            )
+            pid = pid_of(assignment.kept[0])
+            message = f"pid {pid} is in use, and stays until its peers have gone"
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
-
-    async def add_all(self, marker: str, generation: LedgerEntry, secrets: Secrets) -> None:
-        """After a sweep: those of that generation's wardens that no keeper has reported."""
-        while True:
-            with suppress(OSError):
-                for assignment in Wardens().all():
-                    if assignment.marker == marker.encode() and assignment.left is None:
-                        self.add(assignment, generation, secrets)
-                return
-            await asyncio.sleep(SHORTAGE_PAUSE)
 
     def restore(self, key: str, entry: LedgerEntry, secrets: Secrets = None) -> None:
         if key not in self._daemons:
@@ -138,7 +119,7 @@ class InUseProcesses:
         return not any(daemon.is_stuck for daemon in self.of(server))
 
     def enforce(self, server: str, policy: Policy, *, pinned: bool) -> None:
-        for daemon in self.of(server) if self._daemons else ():
+        for daemon in self.of(server):
             reason = "pinned off" if pinned else broken_budget(Totals.of(daemon.processes), policy)
             if reason and daemon.reason is None:
                 self._order_end(daemon, reason)
@@ -187,7 +168,7 @@ class InUseProcesses:
         if entry.in_use and not is_alive(entry.in_use):
             message = f"pid {daemon.pid} has ended: {daemon.reason or 'it was no longer in use'}"
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
-        await self.add_all(daemon.marker, entry, daemon.secrets)
+        await find_wardens(daemon.marker, lambda found: self.add(found, entry, daemon.secrets))
 
     def _has_warden(self, daemon: SharedDaemon) -> bool:
         warden = daemon.entry.keeper

@@ -10,11 +10,10 @@ import asyncio
 import errno
 import os
 import socket
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -39,9 +38,9 @@ from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.call_tracker import CallTracker
 from mcptop.supervisor.generations.children import Children
-from mcptop.supervisor.generations.in_use import InUseProcesses
+from mcptop.supervisor.generations.in_use import InUseProcesses, Secrets
 from mcptop.supervisor.generations.left_running import LeftRunningJobs
-from mcptop.supervisor.generations.sweep import sweep
+from mcptop.supervisor.generations.sweep import find_wardens, sweep
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
@@ -59,8 +58,23 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 SIGNAL_EXITS = {code for number in ENDING_SIGNALS for code in (-number, 128 + number)}
 
 
-Tickets = dict[str, Callable[[socket.socket, int | None], None]]
-"""Who awaits each keeper that a shim was told to start."""
+class KeeperContext(NamedTuple):
+    """These are the parts of the supervisor that all connections to keepers use."""
+
+    clock: Clock
+    children: Children
+    store: Store
+    tasks: Tasks
+    journal: Journal
+    in_use: InUseProcesses
+    left_running: LeftRunningJobs
+
+    def add_warden(self, assignment: Assignment, entry: LedgerEntry, secrets: Secrets) -> None:
+        """Starts following the processes that a generation has handed to a warden."""
+        if assignment.left is None:
+            self.in_use.add(assignment, entry, secrets)
+        else:
+            self.left_running.add(assignment, secrets or ())
 
 
 class KeeperListener(Protocol):
@@ -85,34 +99,22 @@ class KeeperConnection(ReportHandler):
 
     def __init__(
         self,
+        context: KeeperContext,
         listener: KeeperListener,
         entry: LedgerEntry,
         stdio: list[int],
-        clock: Clock,
-        children: Children,
-        store: Store,
-        tasks: Tasks,
-        tickets: Tickets,
-        links: set["KeeperConnection"],
-        journal: Journal,
-        in_use: InUseProcesses,
-        left_running: LeftRunningJobs,
         secrets: tuple[str, ...],
+        on_finish: Callable[[str], object],
     ) -> None:
         self.marker = OWN_PREFIX + os.urandom(6).hex()
         self.pid: int | None = None
         """Of the server's first process."""
-        self._clock = clock
-        self._children = children
-        self._store = store
-        self._tasks = tasks
-        self._tickets = tickets
-        # Its listener owns it, and a circle would keep both until the collector came by.
-        self._listener: KeeperListener = weakref.proxy(listener)
-        self._links = links
-        self._journal = journal
-        self._in_use = in_use
-        self._left_running = left_running
+        self.is_expected = False
+        """True if a shim has been told to start the keeper, which has not called in yet."""
+        self._context = context
+        self._listener = listener
+        self._on_finish = on_finish
+        self._pending_launch: Launch | None = None
         self._leaves_nothing = False
         self._secrets = secrets
         self._keeps_nothing_because: str | None = None
@@ -121,8 +123,8 @@ class KeeperConnection(ReportHandler):
         self._family: Family | None = None
         self._writer: Writer | None = None
         self._orders = Orders(self._write)
-        calls = Calls(left_running.home, entry.server, entry.number)
-        self.call_tracker = CallTracker(calls, Mask(secrets), tasks)
+        calls = Calls(context.left_running.home, entry.server, entry.number)
+        self.call_tracker = CallTracker(calls, Mask(secrets), context.tasks)
         self._framer = Framer()
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
@@ -131,11 +133,10 @@ class KeeperConnection(ReportHandler):
         self._delayed: list[Callable[[], None]] | None = None
         # With its `started` event, so that the next supervisor can record its end.
         self._save(entry)
-        links.add(self)
 
     def spawn(self, launch: Launch) -> None:
         """Start the keeper here. Raises OSError if the machine has no room for it."""
-        keeper, lifeline = start_keeper(self._children.spawn_keeper)
+        keeper, lifeline = start_keeper(self._context.children.spawn_keeper)
         with lifeline:
             self._container = Container.of(launch, self.marker.encode())
             self._attach(lifeline, keeper.pid, launch)
@@ -145,14 +146,12 @@ class KeeperConnection(ReportHandler):
 
         It runs the shim's own command, unless its ticket said to wait for a `launch`.
         """
-        self._tickets[self.marker] = partial(self._on_call, launch)
-        self._is_from_shim = True
+        self.is_expected = self._is_from_shim = True
+        self._pending_launch = launch
 
-    @property
-    def is_expected(self) -> bool:
-        return self.marker in self._tickets
-
-    def _on_call(self, launch: Launch | None, lifeline: socket.socket, pid: int | None) -> None:
+    def admit(self, lifeline: socket.socket, pid: int | None) -> None:
+        """Takes the connection of the expected keeper, which has just called in."""
+        launch, self._pending_launch, self.is_expected = self._pending_launch, None, False
         try:
             self._attach(lifeline, pid, launch)
         except OSError as error:
@@ -162,7 +161,7 @@ class KeeperConnection(ReportHandler):
         keeper = identify_local(pid)
         # In the ledger before the server exists, so that no death of the supervisor hides it.
         self._save(replace(self._entry, keeper=keeper or ""))
-        self._store.flush()
+        self._context.store.flush()
         entry, self._writer = self._entry, Writer(os.dup(lifeline.fileno()))
         try:
             policy = (entry.stop_timeout, entry.spare)
@@ -191,17 +190,17 @@ class KeeperConnection(ReportHandler):
     def _expect_spared_daemons(self) -> None:
         """A spared daemon is adopted here when its keeper goes, and another's sweep may see it."""
         if self._entry.spare and not self._is_from_shim:
-            self._children.expect_strangers()
+            self._context.children.expect_strangers()
 
     def stop(self, term_after: float, kill_after: float) -> None:
-        now = self._clock.now()
+        now = self._context.clock.now()
         if self._teardown is not None:
             self._teardown.hasten(now, 0, kill_after)
         else:
             self._teardown = Teardown(now, 0, kill_after)
             if self._family is None:
                 # No keeper has the pipes. One that calls in late is turned away.
-                self._tickets.pop(self.marker, None)
+                self.is_expected = False
                 self._close_stdio()
                 asyncio.get_running_loop().call_soon(self._finish, 0)
         if self._family is not None:
@@ -278,26 +277,24 @@ class KeeperConnection(ReportHandler):
         self._listener.on_starved(why)
 
     def on_exited(self, code: int) -> None:
-        self._in_turn(partial(self._listener.on_exited, code), by_signal=code in SIGNAL_EXITS)
+        self._run_in_order(partial(self._listener.on_exited, code), by_signal=code in SIGNAL_EXITS)
 
     def on_stuck(self, pids: list[int]) -> None:
         self._listener.on_stuck(pids)
 
-    def on_kept(self, warden: str) -> None:
+    def on_warden(self, warden: str) -> None:
         assignment = Assignment.of_warden(pid_of(warden))
         if assignment is not None and assignment.marker == self.marker.encode():
-            self._in_use.add(assignment, self._entry, self._secrets)
+            self._add_warden(assignment)
 
-    def on_launched(self, warden: str) -> None:
-        assignment = Assignment.of_warden(pid_of(warden))
-        if assignment is not None and assignment.marker == self.marker.encode():
-            self._left_running.add(assignment, self._secrets)
-            if not self._is_from_shim:
-                # From now on the supervisor adopts whatever those processes orphan.
-                self._children.expect_strangers()
+    def _add_warden(self, assignment: Assignment) -> None:
+        self._context.add_warden(assignment, self._entry, self._secrets)
+        if assignment.left is not None and not self._is_from_shim:
+            # From now on the supervisor adopts whatever the jobs that were left running orphan.
+            self._context.children.expect_strangers()
 
     def on_left(self, message: str) -> None:
-        self._journal.alert(message, self._entry.server, self._entry.number)
+        self._context.journal.alert(message, self._entry.server, self._entry.number)
 
     def on_empty(self, stragglers: int) -> None:
         self._stragglers = stragglers
@@ -316,9 +313,9 @@ class KeeperConnection(ReportHandler):
     def _on_eof(self) -> None:
         if self._writer is not None:
             self._writer.close()
-        self._in_turn(self._on_keeper_gone, by_signal=self._stragglers is None)
+        self._run_in_order(self._on_keeper_gone, by_signal=self._stragglers is None)
 
-    def _in_turn(self, action: Callable[[], None], *, by_signal: bool) -> None:
+    def _run_in_order(self, action: Callable[[], None], *, by_signal: bool) -> None:
         """A death by signal in a host's tree waits CLIENT_GRACE, and later reports behind it."""
         if self._delayed is not None:
             self._delayed.append(action)
@@ -338,20 +335,21 @@ class KeeperConnection(ReportHandler):
         if self._stragglers is not None:
             self._finish(self._stragglers)
         else:
-            self._tasks.start(self._sweep())
+            self._context.tasks.start(self._sweep())
             self._listener.fail("its keeper was killed")
 
     async def _sweep(self) -> None:
         assert self._family is not None
         timeout = self._entry.stop_timeout
-        teardown = self._teardown = self._teardown or Teardown(self._clock.now(), 0, timeout)
-        on_stuck = self._listener.on_stuck
+        teardown = self._teardown = self._teardown or Teardown(
+            self._context.clock.now(), 0, timeout
+        )
         stragglers = await sweep(
-            self._clock,
-            self._children,
+            self._context.clock,
+            self._context.children,
             self._family,
             teardown,
-            on_stuck,
+            self.on_stuck,
             recent=True,
             adopted=not self._is_from_shim and self._family.keeper is not None,
             on_doubt=self._on_doubt,
@@ -359,9 +357,7 @@ class KeeperConnection(ReportHandler):
             may_keep=lambda: self._keeps_nothing_because is None,
             calls=lambda: None if self._leaves_nothing else self.call_tracker.calls,
         )
-        await self._in_use.add_all(self.marker, self._entry, self._secrets)
-        for assignment in self._left_running.wards_of(self.marker):
-            self.on_launched(assignment.warden)
+        await find_wardens(self.marker, self._add_warden)
         if self._container is not None:
             with isolated():
                 if warning := await asyncio.to_thread(self._container.stop, timeout / 2):
@@ -372,18 +368,23 @@ class KeeperConnection(ReportHandler):
         named = ", ".join(map(str, pids[:MAX_NAMED_PIDS]))
         more = f" and {len(pids) - MAX_NAMED_PIDS} more" if len(pids) > MAX_NAMED_PIDS else ""
         message = f"not ended: pid {named}{more} may be this server's, but nothing proves it"
-        self._journal.record(EventKind.WARNING, message, self._entry.server, self._entry.number)
+        self._context.journal.record(
+            EventKind.WARNING, message, self._entry.server, self._entry.number
+        )
 
     def _finish(self, stragglers: int) -> None:
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
         self.call_tracker.close()
-        self._links.discard(self)
+        self._on_finish(self.marker)
         if reason := self._keeps_nothing_because:
             # The order may have come too late.
             with isolated():
-                self._in_use.end(self._entry.server, self._entry.number, reason)
-        self._store.put(Table.LEDGER, self.marker, None)
-        self._listener.on_empty(stragglers)
+                self._context.in_use.end(self._entry.server, self._entry.number, reason)
+        self._context.store.put(Table.LEDGER, self.marker, None)
+        listener = self._listener
+        # The listener owns this object, and a cycle would hold both until a garbage collection.
+        del self._listener
+        listener.on_empty(stragglers)
 
     def _save_calls(self, calls: str) -> None:
         self._save(replace(self._entry, calls=calls))
@@ -391,7 +392,7 @@ class KeeperConnection(ReportHandler):
     def _save(self, entry: LedgerEntry) -> None:
         self._entry = entry
         if self._stragglers is None:
-            self._store.put(Table.LEDGER, self.marker, entry)
+            self._context.store.put(Table.LEDGER, self.marker, entry)
 
     def _close_stdio(self) -> None:
         while self._stdio:

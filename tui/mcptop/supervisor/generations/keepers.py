@@ -9,11 +9,11 @@ from mcptop.supervisor.generations.in_use import InUseProcesses
 from mcptop.supervisor.generations.keeper import (
     OWN_PREFIX,
     KeeperConnection,
+    KeeperContext,
     KeeperListener,
-    Tickets,
 )
 from mcptop.supervisor.generations.left_running import LeftRunningJobs
-from mcptop.supervisor.generations.sweep import OnStuck, sweep_leftover
+from mcptop.supervisor.generations.sweep import OnStuck, find_wardens, sweep_leftover
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.state.store import Store
@@ -26,64 +26,52 @@ class Keepers:
     ) -> None:
         self.in_use = InUseProcesses(clock, children, store, tasks, journal)
         self.left_running = LeftRunningJobs(os.path.dirname(store.path), clock, tasks, journal)
-        self._journal = journal
-        self._links: set[KeeperConnection] = set()
-        self._clock = clock
-        self._children = children
-        self._store = store
-        self._tasks = tasks
-        self._tickets: Tickets = {}
+        self._context = KeeperContext(
+            clock, children, store, tasks, journal, self.in_use, self.left_running
+        )
+        self._connections: dict[str, KeeperConnection] = {}
+        """This maps the marker of each generation that is not yet empty to its connection."""
 
-    def link(
+    def connect(
         self,
         listener: KeeperListener,
         entry: LedgerEntry,
         stdio: list[int],
         secrets: tuple[str, ...],
     ) -> KeeperConnection:
-        return KeeperConnection(
-            listener,
-            entry,
-            stdio,
-            self._clock,
-            self._children,
-            self._store,
-            self._tasks,
-            self._tickets,
-            self._links,
-            self._journal,
-            self.in_use,
-            self.left_running,
-            secrets,
+        connection = KeeperConnection(
+            self._context, listener, entry, stdio, secrets, self._connections.pop
         )
+        self._connections[connection.marker] = connection
+        return connection
 
     def end_in_use(
         self, server: str, number: int | None, reason: str, *, force: bool = False
     ) -> None:
         """What its generations have left, and what the live ones would leave."""
-        for link in self._links:
-            if link.is_of(server, number):
-                link.keep_nothing(reason)
+        for connection in self._connections.values():
+            if connection.is_of(server, number):
+                connection.keep_nothing(reason)
         self.in_use.end(server, number, reason, force=force)
 
     def leave_nothing(self, server: str, number: int | None) -> None:
         """The live generations are to end what their tools have launched too."""
-        for link in self._links:
-            if link.is_of(server, number):
-                link.leave_nothing()
+        for connection in self._connections.values():
+            if connection.is_of(server, number):
+                connection.leave_nothing()
 
     def owns(self, marker: str) -> bool:
         return marker.startswith(OWN_PREFIX)
 
     def admit(self, ticket: str, lifeline: socket.socket, pid: int | None) -> None:
         """A keeper calls in. One that nobody awaits is turned away."""
-        if attach := self._tickets.pop(ticket, None):
-            attach(lifeline, pid)
+        connection = self._connections.get(ticket)
+        if connection is not None and connection.is_expected:
+            connection.admit(lifeline, pid)
 
     async def end_leftover(self, marker: str, entry: LedgerEntry, on_stuck: OnStuck) -> int:
         """Of an earlier supervisor. Returns how many processes had to be ended."""
-        ended = await sweep_leftover(self._clock, self._children, marker, entry, on_stuck)
-        await self.in_use.add_all(marker, entry, None)
-        for assignment in self.left_running.wards_of(marker):
-            self.left_running.add(assignment, ())
+        context = self._context
+        ended = await sweep_leftover(context.clock, context.children, marker, entry, on_stuck)
+        await find_wardens(marker, lambda found: context.add_warden(found, entry, None))
         return ended

@@ -15,7 +15,7 @@ from mcptop.process import left_running
 from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.system.identity import is_alive, pid_of
 from mcptop.supervisor.clock import Clock
-from mcptop.supervisor.generations.in_use import reap_warden
+from mcptop.supervisor.generations.children import reap_warden
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.tasks import Tasks
 
@@ -51,15 +51,10 @@ class LeftRunningJobs:
         return [job for job in own if number in (None, job.shown.generation)]
 
     def warning(self, server: str) -> str | None:
-        if (jobs := len(self.of(server))) <= MANY:
+        jobs = len(self.of(server))
+        if jobs <= MANY:
             return None
         return f"its tools have left {jobs} processes running. `kill --force` ends them"
-
-    def wards_of(self, marker: str) -> list[Assignment]:
-        """After a sweep, this finds the ward that no keeper has reported."""
-        with suppress(OSError):
-            return [w for w in Wardens().all() if w.left and w.marker == marker.encode()]
-        return []
 
     def add(self, assignment: Assignment, secrets: Iterable[str]) -> None:
         """Announces what a generation has just left. It is listed from now on."""
@@ -102,9 +97,7 @@ class LeftRunningJobs:
                 tracker.look(thorough=True)
                 tracker.start_warden()
                 self._wardens.look_again()
-        assignments = [
-            w for w in self._wardens.all() if w.left is not None and w.left.home == self.home
-        ]
+        assignments = [a for a in self._wardens.all() if a.left and a.left.home == self.home]
         return assignments, jobs_of(assignments, self.home, self._secrets)
 
     def _start_following(self) -> None:

@@ -18,7 +18,7 @@ from mcptop.redaction import plain_text, redact_text
 MAX_LINES = 1000
 MAX_SHOWN = 1000
 # More than is shown, so that a secret at the edge is masked before it is cut.
-MAX_KEPT = 3000
+MAX_STORED = 3000
 LAST_WORDS_AGE = 10.0
 """Seconds. What a server said before that, such as its banner, does not explain its death."""
 LAST_WORDS_SIZE = 32_000
@@ -61,7 +61,7 @@ class StderrRing:
         secrets: tuple[str, ...],
         level: str | None = None,
     ) -> None:
-        cut = [line[:MAX_KEPT] for line in lines[-MAX_LINES:]]
+        cut = [line[:MAX_STORED] for line in lines[-MAX_LINES:]]
         seqs, now = count(self.last_seq + 1), time.time()
         self._lines.extend(
             zip(seqs, repeat(now), repeat(generation), cut, repeat(secrets), repeat(level))
@@ -105,13 +105,10 @@ class StderrTap:
         if self._skipping and lines:
             self._skipping = False
             del lines[0]
-        if self._skipping or len(self._partial) > MAX_KEPT:
+        if self._skipping or len(self._partial) > MAX_STORED:
             lines += [] if self._skipping else [self._partial]
             self._partial, self._skipping = b"", True
         self._ring.add(lines, self._generation, self._secrets)
-
-    def add_line(self, line: bytes) -> None:
-        self.add_lines([line])
 
     def add_lines(self, lines: list[bytes]) -> None:
         self._spoke_at = time.monotonic()

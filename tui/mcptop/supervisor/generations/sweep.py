@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcptop.process.calls import Calls
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import STUCK_AFTER, Teardown
-from mcptop.process.containment.wardens import Wardens
+from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.in_use import InUse
 from mcptop.process.left_running import JobsToLeave
 from mcptop.process.system.identity import is_alive, pid_of
@@ -94,7 +94,7 @@ async def sweep(
             reported = True
             on_stuck([pid_of(member) for member in alive])
         await asyncio.sleep(max(teardown.pause(now), REST_PER_SCAN * (now - began)))
-    if leaving is not None and leaving.kept and calls() is not None:
+    if leaving is not None and leaving.staying and calls() is not None:
         with suppress(OSError):
             await asyncio.to_thread(leaving.hand_over)
     if adopted:
@@ -102,6 +102,17 @@ async def sweep(
     if doubtful:
         on_doubt(sorted(map(pid_of, doubtful)))
     return sum(pid_of(member) != family.first_pid for member in teardown.signalled)
+
+
+async def find_wardens(marker: str, add: Callable[[Assignment], None]) -> None:
+    """Passes each of a generation's wardens to `add`, since no keeper reports after a sweep."""
+    while True:
+        with suppress(OSError):
+            for assignment in sorted(Wardens().all(), key=lambda each: each.left is not None):
+                if assignment.marker == marker.encode():
+                    add(assignment)
+            return
+        await asyncio.sleep(SHORTAGE_PAUSE)
 
 
 async def sweep_leftover(
@@ -115,9 +126,9 @@ async def sweep_leftover(
         family.seen.update(entry.seen)
     if keeper is not None:
         send_signal(keeper, signal.SIGCONT)
-        timeout = Teardown(clock.now(), 0, entry.stop_timeout + STUCK_AFTER)
+        deadline = clock.now() + entry.stop_timeout + STUCK_AFTER
         with suppress(OSError):
-            while is_alive(keeper) and clock.now() < timeout.kill_at:
+            while is_alive(keeper) and clock.now() < deadline:
                 await asyncio.sleep(0.02)
     teardown, calls = Teardown(clock.now(), 0, entry.stop_timeout), Calls.decode(entry.calls)
     return await sweep(
