@@ -15,7 +15,7 @@ from mcptop.process.containment.family import Family
 from mcptop.process.containment.wardens import Job
 from mcptop.process.system.backend import is_portable, system
 from mcptop.process.system.channels import Channels, kernel
-from mcptop.process.system.identity import identity_of, living
+from mcptop.process.system.identity import identity_of, is_alive, living, pid_of
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.process.system.stat import Stat
 
@@ -47,26 +47,28 @@ def record_server_signs(calls: Calls, family: Family) -> None:
 
 
 class SharingScan:
-    """One look at a living server. Its slow part, `read_fds`, may run in another thread."""
+    """One look at a living server. Its slow part, `read`, may run in another thread."""
 
-    def __init__(self, calls: Calls, family: Family, snapshot: Snapshot) -> None:
-        search = is_portable() and calls.first is not None
+    def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self._calls = calls
         self._family = family
         self._earlier_calls = max(len(calls.recent) - 1, 0)
-        self._stats = living(family.members(snapshot, by_session=search, by_marker=search))
-        self.has_others = any(stat.pid != family.first_pid for stat in self._stats)
+        self._members = members
+        self._stats: list[Stat] = []
+        self.has_others = any(pid_of(member) != family.first_pid for member in members)
         """False for a server that is one process, whose fds need not be read."""
         self._shared: dict[str, bool] = {}
 
-    def read_fds(self) -> None:
+    def read(self) -> None:
+        self._stats = living(self._members)
         if self.has_others:
             self._shared = _Classifier(self._calls, self._family, self._stats).sharing()
 
     def store(self) -> None:
         calls, stats, first = self._calls, self._stats, self._family.first_pid
         # If the server has just died, its helpers only seem to share nothing.
-        if living([identity_of(s) for s in stats if s.pid == first or not calls.has_started(s)]):
+        servers = (identity_of(s) for s in stats if s.pid == first or not calls.has_started(s))
+        if any(map(is_alive, servers)):
             calls.shared = self._shared
         calls.tools = {identity_of(s): calls.tool_of(s) for s in stats if calls.has_started(s)}
         del calls.recent[: min(self._earlier_calls, len(calls.recent) - 1)]
@@ -74,9 +76,11 @@ class SharingScan:
 
 def look(calls: Calls, family: Family) -> None:
     """Stores in `calls` what can be seen only while the server lives."""
-    present = SharingScan(calls, family, Snapshot())
-    present.read_fds()
-    present.store()
+    search = is_portable() and calls.first is not None
+    members = family.members(Snapshot(), by_session=search, by_marker=search)
+    scan = SharingScan(calls, family, members)
+    scan.read()
+    scan.store()
 
 
 def find(calls: Calls, family: Family, members: list[str]) -> list[Job]:

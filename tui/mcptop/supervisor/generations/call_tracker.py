@@ -15,6 +15,7 @@ from mcptop.process.calls import MAX_TOOL, Calls
 from mcptop.process.containment import jobs
 from mcptop.process.containment.family import Family
 from mcptop.process.spawning.lifeline import Orders
+from mcptop.process.system.backend import is_portable
 from mcptop.process.system.channels import kernel
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
@@ -92,7 +93,10 @@ class CallTracker:
         keeper, is_due = self._keeper, self._looks_due and self.calls.first is not None
         if is_due and keeper is not None and self._looking is None:
             self._looks_due -= 1
-            self._looking = jobs.SharingScan(self.calls, keeper.family, snapshot)
+            if is_portable():
+                # Without a subreaper, only the marker shows an orphan in a new session.
+                members = keeper.family.members(snapshot, by_session=True, by_marker=True)
+            self._looking = jobs.SharingScan(self.calls, keeper.family, members)
             self._tasks.start(self._finish_look(self._looking, keeper))
 
     async def _finish_look(self, look: jobs.SharingScan, keeper: _Keeper) -> None:
@@ -100,7 +104,9 @@ class CallTracker:
             with suppress(OSError):
                 if look.has_others:
                     # A browser has a thousand fds, and no call should wait for those.
-                    await asyncio.to_thread(look.read_fds)
+                    await asyncio.to_thread(look.read)
+                else:
+                    look.read()
                 if self._looking is look:
                     look.store()
                     self._send(keeper)
