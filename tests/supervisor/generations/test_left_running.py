@@ -196,6 +196,29 @@ def test_a_browser_on_the_display_is_left_though_no_call_started_it(sandbox, bac
     assert (listed(sandbox), survivors([browser, helper])) == ({browser: None}, [browser])
 
 
+def test_a_browser_on_a_forwarded_display_is_left(sandbox, backend):
+    sandbox.serve()
+    display, other = (
+        sandbox.cleanup.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)
+    )
+    code = DIAL.replace("socket.AF_UNIX", "").replace("sys.argv[1]", "('127.0.0.1', PORT)")
+    lines = []
+    for listener in (display, other):
+        listener.settimeout(30)
+        own = code.replace("PORT", str(listener.getsockname()[1]))
+        dial = shlex.join([sys.executable, "-I", "-S", "-c", own])
+        lines.append(f"{dial} {QUIET} & echo $! >>{sandbox.path}/pids")
+    variable = f"DISPLAY=localhost:{display.getsockname()[1] - 6000}.0"
+    client = connect(sandbox, *lines, prefix=["env", variable])
+    for listener in (display, other):
+        sandbox.cleanup.enter_context(listener.accept()[0])
+    browser, helper = map(int, (sandbox.path / "pids").read_text().split())
+    until(lambda: is_sleep(browser) and is_sleep(helper))
+    client.close()
+    assert ended(sandbox, "s").cause == "released"
+    assert (listed(sandbox), survivors([browser, helper])) == ({browser: None}, [browser])
+
+
 def test_a_pipe_that_the_living_server_has_closed_is_no_tie(sandbox, backend):
     sandbox.serve()
     (pid,) = leave(sandbox, "setsid sleep 100 & echo $!")

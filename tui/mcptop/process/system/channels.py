@@ -3,6 +3,8 @@
 import os
 import sys
 
+from mcptop.process.system.backend import system
+
 if sys.platform == "darwin":
     from mcptop.process.system import channels_darwin as kernel
     from mcptop.process.system import sockets_darwin as sockets
@@ -12,11 +14,29 @@ else:
 
 __all__ = ["Channels", "kernel"]
 
+X11_FIRST_PORT = 6000
+
 
 def is_display(path: bytes) -> bool:
     """True if an X11 server or a Wayland compositor listens at such a path."""
     name = os.path.basename(path)
     return b"/.X11-unix/X" in path or name.startswith((b"wayland-", b"org.xquartz:"))
+
+
+def _display_ports(pids: list[int]) -> set[int]:
+    """Returns the TCP port of each `DISPLAY=HOST:N` that these processes have, as `ssh -X` sets.
+
+    All the processes are asked, because a browser writes its title over its own environment.
+    """
+    ports = set()
+    for pid in pids:
+        for entry in system.environment(pid):
+            name, _, value = entry.partition(b"=")
+            host, _, display = value.rpartition(b":")
+            number = display.partition(b".")[0]
+            if name == b"DISPLAY" and host and number.isdigit() and len(number) <= 5:
+                ports.add(X11_FIRST_PORT + int(number))
+    return ports
 
 
 class Channels:
@@ -39,6 +59,10 @@ class Channels:
                 holders.setdefault(key, []).append(pid)
 
         peers = {key: end.peer for key, end in described.items()}
+        to_ports = [e for e in described.values() if e.peer_port and e.peer not in holders]
+        display_ports = _display_ports(pids) if to_ports else set()
+        to_display = {end.key for end in to_ports if end.peer_port in display_ports}
+        self.on_display.update(pid for key in to_display for pid in holders.get(key, ()))
         for pid in pids:
             peers |= pipes[pid]
             piped = {*pipes[pid], *kernel.stdio_sockets(pid)}

@@ -24,7 +24,7 @@ class Endpoint:
 class Socket:
     """A stream socket that listens or is connected."""
 
-    __slots__ = ("address", "key", "listens", "peer", "was_dialled")
+    __slots__ = ("address", "key", "listens", "peer", "peer_port", "was_dialled")
 
     def __init__(
         self,
@@ -34,11 +34,14 @@ class Socket:
         *,
         listens: bool = False,
         was_dialled: bool = False,
+        peer_port: int = 0,
     ) -> None:
         self.key = key
         """The same in every process that holds it."""
         self.peer = peer
         """The key of its other end, if that is open and on this machine."""
+        self.peer_port = peer_port
+        """This is the port of the other end of a TCP connection, and otherwise 0."""
         self.address = address
         """Its own port or path. A listener and all that it has accepted have the same."""
         self.listens = listens

@@ -3,6 +3,7 @@
 import ctypes
 import struct
 
+from mcptop.process.system.primitives import socket
 from mcptop.process.system.sockets import Socket
 
 PROC_PIDLISTFDS, PROC_PIDFDSOCKETINFO, PROX_FDTYPE_SOCKET = 1, 3, 2
@@ -79,4 +80,6 @@ def parse(info: bytes) -> Socket | None:
     is_local = far in (own, LOOPBACK_6) or (len(far) == 4 and far[0] == 127)
     here, there = f"{own.hex()}:{port}", f"{far.hex()}:{far_port}"
     peer_key = f"{there} {here}" if is_local and state == TSI_S_ESTABLISHED else None
-    return Socket(f"{here} {there}", peer_key, f"port {port}", listens=listens)
+    # libproc gives a port in network byte order.
+    peer_port = socket.ntohs(far_port & 0xFFFF)
+    return Socket(f"{here} {there}", peer_key, f"port {port}", listens=listens, peer_port=peer_port)

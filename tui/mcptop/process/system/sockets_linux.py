@@ -93,6 +93,7 @@ def _tcp() -> list[Socket]:
             keys.get((end.peer, end.own)),
             f"port {end.own.rpartition(':')[2]}",
             listens=end.state == LISTEN,
+            peer_port=int(end.peer.rpartition(":")[2] or 0),
         )
         for end in ends
     ]
