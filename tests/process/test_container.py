@@ -1,13 +1,16 @@
 """A container is stopped, or else named as left running. The engines are stand-ins."""
 
 import shlex
+import signal
 
+import psutil
 import pytest
 
 from mcptop.control import messages
 from mcptop.process.spawning.container import Container
 from mcptop.process.spawning.launch import Launch
 from tests.support.fixtures import entry, install_docker
+from tests.support.signals import kill
 from tests.support.supervised import messages_of, ready, wrapped
 from tests.support.waiting import until
 
@@ -77,6 +80,20 @@ def test_a_wrapped_one_is_stopped_when_its_client_leaves(sandbox, engines):
     assert list(engines.glob("*.running"))
     client.close()
     until(lambda: not list(engines.glob("*.running")), "the container to be stopped")
+
+
+@pytest.mark.parametrize("line", ["env A=1 finch -H x run -i image", "start-it"])
+def test_a_wrapped_one_is_reported_when_its_keeper_is_killed(sandbox, engines, line):
+    (engines / "finch").write_text('#!/bin/sh\n[ "$1" = -H ] && shift 2\ndocker "$@"; exit\n')
+    sandbox.write_config(defaults={"stop_timeout": 0.2, "max_crashes": 1})
+    sandbox.serve()
+    wrapped(sandbox, name="s", argv=line.split()).open()
+    server = psutil.Process(ready(sandbox, "s").pid)
+    until(lambda: len(sandbox.server("s").generations[-1].processes) > 1, "a sample")
+    kill(server.ppid(), signal.SIGKILL)
+    warnings = until(lambda: [t for t in messages_of(sandbox, "warning") if "container" in t])
+    assert any("may be left running" in text and "`finch ps`" in text for text in warnings)
+    assert not list(sandbox.state.glob("container-*"))
 
 
 @pytest.mark.parametrize(

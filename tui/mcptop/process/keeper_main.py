@@ -72,6 +72,8 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
     argv, env = container.argv if container else launch.argv, {**launch.env, MARKER: marker}
     if launch.fd_limit:
         set_fd_limit(launch.fd_limit)
+    if container:
+        lifeline.report("container", container.engine_name)
     server = _spawn(lifeline, Launch(argv, env, launch.cwd))
 
     from mcptop.process.watch import Watch

@@ -113,6 +113,15 @@ def unstopped(signalled: list[list[bytes]], stopped: "Container | None") -> list
     ]
 
 
+def abandon(engine: str, marker: bytes) -> str:
+    """Removes the id file of a container whose keeper was killed, and returns the warning."""
+    import contextlib
+
+    with contextlib.suppress(OSError):
+        os.unlink(id_file(marker))
+    return f"a container may be left running: its keeper was killed. `{engine} ps` lists it."
+
+
 class Container:
     def __init__(self, launch: Launch, marker: bytes, engine_end: int, run_end: int) -> None:
         self._engine = launch.argv[:engine_end]
@@ -124,6 +133,8 @@ class Container:
         self.argv = launch.argv
         """The command, with an id file or a name if it gave none."""
         folder, program = os.path.split(self._engine[-1])
+        name = os.path.basename(launch.argv[_after_launchers(launch.argv)])
+        self.engine_name = os.fsdecode(COMPOSERS.get(name, name))
         if program in COMPOSERS:
             self._engine[-1] = os.path.join(folder, COMPOSERS[program])
         if program in COMPOSERS or launch.argv[engine_end] == b"compose":

@@ -88,6 +88,8 @@ class ReportHandler:
     def take_report(self, verb: str, fields: list[bytes]) -> None:
         """One that a newer keeper invented is ignored. Raises ValueError for a garbled number."""
         match verb, fields:
+            case "container", [engine]:
+                self.on_container(engine.decode(errors="replace"))
             case "started", [pid, keeper_pid]:
                 self.on_started(int(pid), int(keeper_pid))
             case "failed", [reason]:
@@ -104,6 +106,9 @@ class ReportHandler:
                 self.on_left(message.decode(errors="replace"))
             case "empty", [stragglers]:
                 self.on_empty(int(stragglers))
+
+    def on_container(self, engine: str) -> None:
+        """Handles the news that the keeper is about to run a container with this engine."""
 
     def on_started(self, pid: int, keeper_pid: int) -> None:
         """Both as the keeper counts them, which may be in a namespace of its own."""

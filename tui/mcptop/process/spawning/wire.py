@@ -12,7 +12,8 @@ to a keeper      start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, s
                  force               and what a tool has launched
                  calls RECORD        all that `calls.Calls` holds
                  call START PID TOOL   from this moment on, that tool is at work
-from a keeper    started PID KEEPER_PID
+from a keeper    container ENGINE    the command runs a container, which the keeper will stop
+                 started PID KEEPER_PID
                  failed MESSAGE      the definition is at fault
                  starved MESSAGE     the machine is: no pid, memory or fd to be had
                  exited CODE         negative for a signal

@@ -26,11 +26,11 @@ from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
 from mcptop.process.containment.wardens import Assignment
 from mcptop.process.spawning import wire
-from mcptop.process.spawning.container import Container
+from mcptop.process.spawning.container import Container, abandon, unstopped
 from mcptop.process.spawning.launch import Launch
 from mcptop.process.spawning.lifeline import Orders, ReportHandler, start_keeper
 from mcptop.process.system import backend
-from mcptop.process.system.identity import identify_local, identity_of, pid_of
+from mcptop.process.system.identity import identify_local, identity_of, is_alive, pid_of
 from mcptop.process.system.primitives import signal
 from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
@@ -129,6 +129,7 @@ class KeeperConnection(ReportHandler):
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
         self._container: Container | None = None
+        self._engine: str | None = None
         self._is_from_shim = False
         self._delayed: list[Callable[[], None]] | None = None
         # With its `started` event, so that the next supervisor can record its end.
@@ -270,6 +271,9 @@ class KeeperConnection(ReportHandler):
                 with isolated(), suppress(ValueError):
                     self.take_report(*wire.decode(line))
 
+    def on_container(self, engine: str) -> None:
+        self._engine = engine
+
     def on_failed(self, reason: str) -> None:
         self._listener.fail_to_start(reason)
 
@@ -344,6 +348,10 @@ class KeeperConnection(ReportHandler):
         teardown = self._teardown = self._teardown or Teardown(
             self._context.clock.now(), 0, timeout
         )
+        commands: dict[str, list[bytes]] = {}
+        with suppress(OSError):
+            for member in filter(is_alive, self._family.seen):
+                commands[member] = backend.system.arguments(pid_of(member))
         stragglers = await sweep(
             self._context.clock,
             self._context.children,
@@ -358,11 +366,23 @@ class KeeperConnection(ReportHandler):
             calls=lambda: None if self._leaves_nothing else self.call_tracker.calls,
         )
         await find_wardens(self.marker, self._add_warden)
-        if self._container is not None:
-            with isolated():
-                if warning := await asyncio.to_thread(self._container.stop, timeout / 2):
-                    self.on_left(warning)
+        with isolated():
+            signalled = [commands[member] for member in teardown.signalled & commands.keys()]
+            for warning in await self._stop_container(signalled):
+                self.on_left(warning)
         self._finish(stragglers)
+
+    async def _stop_container(self, signalled: list[list[bytes]]) -> list[str]:
+        """Does for a container what its killed keeper would have done, and returns the warnings.
+
+        A wrapped server's container is only reported: the supervisor never runs a shim's command.
+        """
+        if self._container is not None:
+            warning = await asyncio.to_thread(self._container.stop, self._entry.stop_timeout / 2)
+            return [*filter(None, [warning]), *unstopped(signalled, self._container)]
+        if self._engine is not None:
+            return [abandon(self._engine, self.marker.encode())]
+        return unstopped(signalled, None)
 
     def _on_doubt(self, pids: list[int]) -> None:
         named = ", ".join(map(str, pids[:MAX_NAMED_PIDS]))
