@@ -1,7 +1,11 @@
-"""What is known of a generation's calls, for telling which of its processes a tool has launched.
+"""Records a generation's calls, so that its teardown can tell which processes a tool has launched.
 
-Whoever sees the traffic keeps this record: the supervisor, or a shim that runs without one. A copy
-goes to the keeper and into the ledger, since the generation may outlive whoever kept the record.
+The process that sees the traffic fills the record: the supervisor, or a shim that runs without a
+supervisor. A copy goes to the keeper and another into the supervisor's ledger of live generations,
+because the generation may outlive that process.
+
+A *moment* is a pair `(start time, pid)`. A process started after a moment if its own pair is the
+greater.
 """
 
 import json
@@ -14,29 +18,37 @@ MAX_TOOL = 100
 
 
 class Calls:
+    """Holds when a generation's tools were called, and what a scan of the live server has shown."""
+
     def __init__(self, home: str = "", server: str = "", number: int = 0) -> None:
         self.home = home
-        """The state folder under which what is left running is listed."""
+        """This is the state folder whose `status` lists what the generation leaves running."""
         self.server = server
         self.number = number
         self.first: tuple[int, int] | None = None
-        """The moment of the first call."""
+        """This is the moment of the first call."""
         self.recent: list[tuple[int, int, str]] = []
-        """The moments from which another tool was at work, each with that tool."""
+        """Each entry is a moment at which a different tool began to work, with that tool's name."""
         self.tools: dict[str, str] = {}
-        """The tool that started each process, as of the latest look at the living server."""
+        """This maps each process's identity to the tool that started it, as of the latest scan."""
         self.shared: dict[str, bool] = {}
-        """Whether each detached process shared a pipe or socket with the rest, at that look."""
+        """This tells for each detached process whether it shared a pipe or socket with the server.
+        """
         self.server_signs: list[str] = []
-        """The signs of `nohup` that the server itself has, and so hands down to its helpers."""
+        """These are the signs of `nohup` that the server has itself, and that its helpers inherit.
+        """
 
     def add(self, start: int, pid: int, tool: str) -> None:
+        """Records that this tool is at work from the moment `(start, pid)` on."""
         self.first = self.first or (start, pid)
         self.recent.append((start, pid, tool[:MAX_TOOL]))
         del self.recent[:-MAX_RECENT]
 
     def has_started(self, stat: Stat) -> bool:
-        """True if the process is younger than the first call. A tool may act after its answer."""
+        """True if the process started after the first call.
+
+        A tool may act after it has answered.
+        """
         return self.first is not None and (stat.start, stat.pid) > self.first
 
     def tool_of(self, stat: Stat) -> str:
@@ -47,7 +59,10 @@ class Calls:
         return self.tools.get(identity_of(stat)) or next(earlier, "")
 
     def encode(self) -> str:
-        """The text outlives upgrades, so its fields may be added to but never changed."""
+        """Returns the record as JSON.
+
+        Other releases read it, so a field may be added but not changed.
+        """
         return json.dumps(vars(self), separators=(",", ":"))
 
     @staticmethod

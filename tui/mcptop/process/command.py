@@ -1,4 +1,7 @@
-"""Runs a short command with a time limit, for which `subprocess.run` would send KILL itself."""
+"""Runs a short command with a time limit.
+
+`subprocess.run` would send KILL itself, and only `send_signal` may signal a process.
+"""
 
 import signal
 import subprocess
@@ -11,7 +14,10 @@ from mcptop.process.system.signals import OwnChild, send_signal
 def run_briefly(
     argv: Sequence[str | bytes], timeout: float, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
-    """Captures the command's output. Raises OSError, or TimeoutExpired once it has been killed."""
+    """Runs the command and captures its output.
+
+    Raises OSError if the command cannot start, and TimeoutExpired after killing a slow command.
+    """
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     process = subprocess.Popen(argv, **{**pipes, **options})
     try:

@@ -1,9 +1,9 @@
-"""Carries a connection's unfinished bytes from one supervisor to the next, in memory.
+"""Carries a connection's half-sent messages from one supervisor to the next, in memory.
 
 `python -I -S courier.py SOCKET SHIM` reads the bytes from stdin. Its stdout is a socket that
-listens at SOCKET, and the first caller gets them. It exits then, or when the shim with the identity
-SHIM has gone, or when no supervisor has come in time. An older supervisor may run this file, so
-its path and arguments never change.
+listens at the path SOCKET, and the first process to connect gets the bytes. The courier then exits.
+It also exits when the shim with the identity SHIM has gone, or when no supervisor has come in time.
+An older supervisor may run this file, so the path and the arguments never change.
 """
 
 import os
@@ -12,7 +12,7 @@ import sys
 import time
 
 SUPERVISOR_TIMEOUT = 120.0
-"""Longer than a shim looks for a supervisor."""
+"""The courier waits this many seconds, which is longer than a shim looks for a supervisor."""
 POLL_INTERVAL = 0.2
 SEND_TIMEOUT = 10.0
 
@@ -31,7 +31,8 @@ def carry(path: str, shim: str) -> None:
         caller.settimeout(SEND_TIMEOUT)
         caller.sendall(data)
         return
-    # Whoever calls removes it otherwise, and may already have put another in its place.
+    # A supervisor that connects removes the socket itself, and may have put a new socket at the
+    # path. So the courier removes the socket only if nobody came.
     os.unlink(path)
 
 

@@ -1,9 +1,13 @@
-"""Which of a generation's processes are in use, and so must outlive it.
+"""Finds the processes of a generation that are in use, and so must outlive the generation.
 
-A server may start a daemon that its other copies connect to. A detached process is in use while it
-holds a connection that it accepted from a live process outside its generation, unless a warden
-keeps that one too: two leftovers cannot keep each other alive. With it stay the process that
-listens for it, whatever was detached together with either, and their descendants.
+A server may start a daemon that other copies of the server connect to. A process is *detached* if
+it has left the server's session or process group. A detached process is in use while it holds a
+connection that it accepted from a live process outside its generation. A peer that a warden looks
+after does not count, so that two leftover daemons cannot keep each other alive.
+
+Three kinds of process stay with a process that is in use: the one that listens for it, those that
+were detached into the same session or group, and their descendants. Each such set is handed to a
+warden, which ends the set when its last peer has gone.
 """
 
 import sys
@@ -23,19 +27,25 @@ else:
 __all__ = ["MAX_IN_USE", "Connection", "InUse", "outside_connections", "sockets"]
 
 MAX_IN_USE = 8
-"""For one server."""
+"""One server may leave this many daemons."""
 
 
 class Connection:
+    """Describes a connection that the process `holder` has accepted on the socket `end`."""
+
     def __init__(self, holder: int, end: Socket, listeners: list[int]) -> None:
         self.holder = holder
         self.end = end
         self.listeners = listeners
         self.peer: int | None = None
-        """None for one whose fds cannot be read, such as another user's."""
+        """This is the peer's pid, or None if the peer's fds cannot be read, as with another user.
+        """
 
     def still_counts(self, wardens: Wardens) -> bool:
-        """A cheap look, which may say no to one that does."""
+        """True if the same two processes still hold the connection.
+
+        The check is cheap, and says False for a connection that has merely changed hands.
+        """
         return (
             self.peer is not None
             and self.end.key in (sockets.keys_of(self.holder) or ())
@@ -47,7 +57,10 @@ class Connection:
 def outside_connections(
     candidates: list[int], inside: set[int], wardens: Wardens
 ) -> list[Connection]:
-    """Those that keep one of the candidates in use. `inside` is their whole generation."""
+    """Returns the connections that put one of the candidates in use.
+
+    `inside` holds the pids of the candidates' whole generation.
+    """
     held = {pid: sockets.keys_of(pid) or set() for pid in candidates}
     ends = sockets.describe(held)
     listeners: dict[str, list[int]] = {}
@@ -63,7 +76,7 @@ def outside_connections(
     if not accepted:
         return []
     within = [sockets.keys_of(pid) for pid in inside]
-    # A process of its own that hides its fds may be the peer that cannot be found.
+    # If a member of the generation hides its fds, that member may be the peer that cannot be found.
     trusts_unseen = None not in within
     accepted = [c for c in accepted if not any(c.end.peer in keys for keys in within if keys)]
     holders = _holders({c.end.peer for c in accepted if c.end.peer}, inside)
@@ -77,6 +90,7 @@ def outside_connections(
 
 
 def _holders(keys: set[str], inside: set[int]) -> dict[str, list[int]]:
+    """Returns the pids outside the generation that hold each of these sockets."""
     holders: dict[str, list[int]] = {}
     if not keys:
         return holders
@@ -88,18 +102,26 @@ def _holders(keys: set[str], inside: set[int]) -> dict[str, list[int]]:
 
 
 class InUse:
-    """What one teardown leaves. The server's `session` and `group` are those not detached."""
+    """Collects the daemons that one teardown leaves because they are in use.
+
+    Call `find` once, `without` before each round of signals, and `hand_over` at the end. `session`
+    and `group` are the server's own. A keeper of an older release may use this class, so its public
+    names do not change.
+    """
 
     def __init__(self, session: int | None, group: int | None) -> None:
         self.daemons: list[list[str]] = []
-        """Each is the process that is in use, and then those that stay with it."""
+        """Each list holds the identity of a process in use, and then the processes that stay with
+        it.
+        """
         self.wards: list[Assignment] = []
-        """Those that have got a warden."""
+        """These are the daemons that have been given a warden so far."""
         self._session = session
         self._group = group
         self._by_detachment: dict[int, list[str]] = {}
 
     def find(self, members: list[str], spared: set[str]) -> None:
+        """Fills `daemons` from the generation's members, oldest daemon first."""
         stats = {stat.pid: stat for stat in living(members)}
         detached = {pid: d for pid, stat in stats.items() if (d := self._detachment(stat))}
         inside = {*stats, *map(pid_of, spared)}
@@ -117,7 +139,10 @@ class InUse:
                 self._by_detachment.setdefault(detached[pid], daemon)
 
     def without(self, members: list[str]) -> list[str]:
-        """Those that are to be ended. Parents must come before their children."""
+        """Returns the members that are to be ended. In `members`, parents must precede children.
+
+        A new process that belongs with a daemon is added to that daemon.
+        """
         if not self.daemons:
             return members
         by_identity = {identity: daemon for daemon in self.daemons for identity in daemon}
@@ -139,7 +164,10 @@ class InUse:
         return rest
 
     def hand_over(self, family: Family, stop_timeout: float) -> bool:
-        """False if one has got no warden, and so has to be ended after all."""
+        """Starts a warden for each daemon, and returns True if every daemon has got one.
+
+        A daemon whose warden fails to start is given up, so the caller goes on to end that daemon.
+        """
         for daemon in self.daemons[len(self.wards) :]:
             assignment = Assignment(
                 family.marker, list(daemon), stop_timeout, family.spare, family.spared
@@ -147,12 +175,13 @@ class InUse:
             if not assignment.start_warden():
                 self.give_up(daemon)
                 return False
-            # A keeper would take its own child for a member.
+            # The warden is the keeper's child, so the keeper would otherwise end it as a member.
             daemon.append(assignment.warden)
             self.wards.append(assignment)
         return True
 
     def give_up(self, daemon: list[str]) -> None:
+        """Stops treating the daemon as in use."""
         self.daemons.remove(daemon)
         self._by_detachment = {d: own for d, own in self._by_detachment.items() if own != daemon}
 

@@ -1,4 +1,6 @@
-"""The keeper's script: `python -I -S keeper.py FD`, or `keeper.py SOCKET TICKET` from a shim.
+"""Runs a keeper, the small process that parents one generation of a server.
+
+The supervisor runs `python -I -S keeper.py FD`, and a shim runs `keeper.py SOCKET TICKET`.
 
 The code is in `keeper_main`, since Python caches a module but compiles a script at every start.
 """
@@ -7,7 +9,7 @@ import os
 import sys
 
 if __name__ == "__main__":
-    # Last, so that nothing installed beside mcptop can shadow the standard library.
+    # The folder goes last, so that nothing installed beside mcptop shadows the standard library.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
     from mcptop.process import keeper_main
 

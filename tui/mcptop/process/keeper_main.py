@@ -1,7 +1,11 @@
-"""The keeper: parents one generation and sees it to its end.
+"""Starts the keeper, which parents one generation of a server and sees it to its end.
 
-This is its beginning, up to the server's start. A host waits on that, so the code that watches the
-server is loaded only afterwards, while the server itself is loading.
+The keeper gets its *lifeline*, the socket to whoever started it, either as an fd or by connecting
+to the supervisor with a ticket. It reads the `start` order with the server's stdio, spawns the
+server, and runs the loop in `watch` until no process is left. Then it stops the server's container,
+if there is one, and reports `empty`.
+
+A host is waiting for the server to start, so `watch` is imported only after the spawn.
 """
 
 import errno
@@ -20,6 +24,7 @@ CALL_ATTEMPTS, CALL_PAUSE = 50, 0.05
 
 
 def main(arguments: list[str]) -> int:
+    """Runs the keeper and returns its exit code. The arguments are `FD`, or `SOCKET TICKET`."""
     if os.getsid(0) != os.getpid():
         os.setsid()
     if len(arguments) == 1:
@@ -30,7 +35,8 @@ def main(arguments: list[str]) -> int:
     path, (ticket, *options) = arguments[0], arguments[1].split("+")
     if wire.DETACHED in options:
         options.remove(wire.DETACHED)
-        # Its shim waits for this process, and a host may end whatever descends from the shim.
+        # A host may end whatever descends from its shim. So this process starts the real keeper and
+        # exits, which takes that keeper out of the shim's tree.
         os.posix_spawn(
             sys.executable, [*keeper_argv(), path, "+".join([ticket, *options])], os.environ
         )
@@ -43,6 +49,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _call_in(path: str, ticket: str) -> socket.socket | None:
+    """Connects to the supervisor and shows the ticket. Returns None if that keeps failing."""
     # macOS cuts a listener's queue to 128, and refuses a connection when Linux would wait.
     # A socket that was deleted is back within the supervisor's next tick.
     for _ in range(CALL_ATTEMPTS):
@@ -61,6 +68,7 @@ def _call_in(path: str, ticket: str) -> socket.socket | None:
 
 
 def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
+    """Runs one generation to its end. Without `launch`, the command arrives on the lifeline."""
     adopts_orphans, signals = become_subreaper(), catch_signals()
     start = lifeline.read()
     if launch is None and (order := lifeline.read()):
@@ -90,7 +98,7 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
 
 
 def catch_signals() -> int:
-    """The fd from which the numbers of those that have come can be read."""
+    """Installs handlers for SIGNALS, and returns an fd that yields each signal's number as a byte."""
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -101,6 +109,7 @@ def catch_signals() -> int:
 
 
 def _spawn(lifeline: wire.Lines, launch: Launch) -> int | None:
+    """Starts the server and reports the outcome. Returns the server's pid, or None on failure."""
     server = None
     try:
         if len(lifeline.fds) != 3:

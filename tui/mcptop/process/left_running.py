@@ -1,6 +1,7 @@
-"""Leaving what a tool has launched for the user, following it, and ending it when the user asks.
+"""Leaves running what a tool has launched for the user, tracks it, and ends it on request.
 
-One warden lists all that one generation has left running. It never signals any of it.
+A *job* is one thing that a tool has launched, such as an editor, with its descendants. One warden
+lists all the jobs of a generation in its command line, and never signals them.
 """
 
 import time
@@ -15,11 +16,11 @@ from mcptop.process.system.snapshot import Snapshot
 
 
 class JobsToLeave:
-    """What one teardown leaves running."""
+    """Separates a generation's jobs from the processes that its teardown has to end."""
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self.staying: set[str] = set()
-        """The processes that stay, as of the latest `without`."""
+        """These are the identities of the jobs' processes, as of the latest call of `without`."""
         found = jobs.find(calls, family, members)
         self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
 
@@ -34,7 +35,7 @@ class JobsToLeave:
 
 
 class JobTracker:
-    """Keeps track of what was left running while its processes come and go."""
+    """Tracks the jobs of one generation while their processes come and go."""
 
     def __init__(self, left: JobList, generation: Family) -> None:
         self._left = left
@@ -42,7 +43,7 @@ class JobTracker:
         self._families = [(each.tool, each.family(generation)) for each in left.launched]
 
     def look(self, *, thorough: bool) -> set[str]:
-        """Returns the living processes. A `thorough` look reads the whole process table."""
+        """Returns the jobs' living processes. A `thorough` look reads the whole process table."""
         snapshot, alive = Snapshot(), set()
         for _, family in self._families:
             alive.update(family.members(snapshot, by_session=thorough and bool(family.sessions)))
@@ -50,7 +51,7 @@ class JobTracker:
         return alive
 
     def adopt_strays(self, wardens: Wardens) -> None:
-        """Adds the orphans that only the generation's marker gives away, such as a daemon."""
+        """Adds as jobs the orphans that only the generation's marker identifies, such as a daemon."""
         marked = self._generation.members(Snapshot(), by_marker=True)
         wardens.look_again()
         if strays := set(wardens.without(marked)) - self.look(thorough=True):

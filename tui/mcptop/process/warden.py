@@ -1,12 +1,17 @@
-"""The warden: watches one process that is in use, and ends it once its last outside peer has gone.
+"""Runs a warden, the small process that looks after what an ended generation has left.
 
-A keeper cannot stay for this, since its shim waits for it. So a warden is nobody's parent, and
-knows its processes as the portable back end does: by having seen them, by their sessions, and by
-their generation's marker. TERM makes it end them at once, and QUIT without any grace. `wards` has
-its command line.
+The keeper cannot stay for that job, because its shim waits for it to exit. A warden's command line
+is an `Assignment`, which names its processes, and there are two kinds:
 
-The warden of what tools have left running signals nothing. It exits when all of that has, or when
-it is itself signalled. When the processes have new roots, a new warden takes over and lists those.
+- A daemon that is in use. The warden polls the daemon's connections, and ends the daemon once two
+  looks in a row find no outside peer. TERM makes the warden end the daemon at once, and QUIT makes
+  it skip the grace period too.
+- The jobs that tools have left running for the user. The warden signals nothing, and exists only so
+  that the jobs can be listed. It exits when the jobs have gone, or when it is signalled. If a job
+  can no longer be found from the listed processes, a new warden takes over with a new list.
+
+A warden is not the parent of its processes. It knows them by having seen them before, by their
+sessions, and by their generation's marker.
 """
 
 import os
@@ -31,13 +36,16 @@ from mcptop.process.system.snapshot import Snapshot
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
 REST_PER_LOOK = 100
+"""The pause after a look is this many times the CPU time that the look took."""
 SECOND_LOOK = 0.5
-"""A peer may be connecting anew, and a look can miss a connection that changes hands."""
+"""Seconds before an unused daemon is checked again, since its peer may just be reconnecting."""
 STRAYS_EVERY = 30.0
 """Seconds between searches of the whole process table for a daemon that a job has started."""
 
 
 class Warden:
+    """Looks after the processes of one assignment. `signals` is the fd from `catch_signals`."""
+
     def __init__(self, assignment: Assignment, signals: int) -> None:
         self._assignment = assignment
         self._family = assignment.family()
@@ -47,6 +55,7 @@ class Warden:
         self._caught: set[int] = set()
 
     def wait_until_unused(self) -> None:
+        """Returns when the daemon has no outside peer left, or when a signal arrives."""
         was_used = True
         while not self._caught:
             began = time.process_time()
@@ -57,6 +66,7 @@ class Warden:
             was_used = is_used
 
     def list_until_gone(self, left: JobList) -> None:
+        """Returns when the jobs have gone, a new warden has taken over, or a signal arrives."""
         tracker, roots = JobTracker(left, self._family), set(left.roots)
         search_at = time.monotonic() + STRAYS_EVERY
         while not self._caught - {signal.SIGCHLD}:
@@ -74,6 +84,7 @@ class Warden:
             self._pause(_rest_after(began))
 
     def _is_used(self) -> bool:
+        """True if an outside process is connected to the daemon, or if that cannot be checked now."""
         self._wardens.look_again()
         try:
             pids = [pid_of(member) for member in self._family.members(Snapshot())]
@@ -81,11 +92,12 @@ class Warden:
                 inside = {*pids, *map(pid_of, self._family.spared)}
                 self._connections = outside_connections(pids, inside, self._wardens)
         except OSError:
-            # Short of fds or memory, which says nothing about its peers.
+            # A shortage of fds or memory says nothing about the daemon's peers.
             return True
         return bool(self._connections)
 
     def end(self) -> None:
+        """Ends the daemon's processes, and returns when none is left."""
         teardown = Teardown(time.monotonic(), 0, self._assignment.stop_timeout)
         while True:
             try:
@@ -101,6 +113,7 @@ class Warden:
             self._pause(teardown.pause(now))
 
     def _members(self) -> list[str]:
+        """Returns the processes to end, leaving out this warden and other wardens' processes."""
         family = self._family
         family.sessions = {pid_of(identity) for identity in (*self._assignment.kept, *family.seen)}
         self._wardens.look_again()
@@ -122,7 +135,8 @@ def _rest_after(began: float) -> float:
 
 def main(arguments: list[str]) -> None:
     os.setsid()
-    # It must hold no pipe that a host waits on, and no folder that someone wants to unmount.
+    # The warden must hold no pipe that a host waits on, and no folder that someone wants to
+    # unmount.
     os.closerange(3, 1024)
     os.chdir("/")
     assignment = Assignment.from_arguments(arguments)

@@ -1,8 +1,19 @@
-"""A keeper's watch over its generation, from the server's start until it is proven empty.
+"""Runs the keeper's loop, from the server's start until its generation is proven empty.
 
-It reaps whatever is reparented to it, and tears everything down when it is asked, signalled, or its
-lifeline closes. Right before its first signal it asks which processes a tool has launched for the
-user, and which are in use. It leaves those alone, and hands them to wardens once the rest has gone.
+The loop sleeps until a signal arrives or an order comes on the lifeline, which is the socket to the
+supervisor. On each wake-up it reaps its children and reports the server's exit.
+
+A teardown begins with a `stop` order, an ending signal, or the close of the lifeline. From then on
+the loop also wakes on a timer, lists the generation's members, and lets `Teardown` signal them.
+Just before the first signal it sets two kinds of process aside: the jobs that a tool has launched
+for the user, and the daemons that other processes are using. Once everything else has gone, those
+are handed to wardens.
+
+On Linux the keeper is a subreaper, so every orphan of the generation becomes its child, and having
+no child proves the generation empty. Elsewhere the proof is two scans that find no member.
+
+A keeper of an older release may import this file, so the module's name and the public names of
+`Watch` do not change.
 """
 
 import os
@@ -28,6 +39,8 @@ MAX_CALLS = 256
 
 
 class Watch:
+    """Follows one generation inside its keeper. `server` is None if the server failed to start."""
+
     def __init__(
         self,
         lifeline: wire.Lines,
@@ -38,15 +51,16 @@ class Watch:
         adopts_orphans: bool,
     ) -> None:
         self.stragglers: set[str] = set()
+        """These processes outlived the server, or needed KILL."""
         self.signalled_runs: list[list[bytes]] = []
-        """The command lines with the word `run` that were signalled: a container may be left."""
+        """These signalled command lines have the word `run`, so each may have left a container."""
         self._lifeline = lifeline
         self._has_lifeline = True
         self._signals = signals
         self._adopts_orphans = adopts_orphans
         self._family = Family(None, marker, [])
         self._server = self._family.first_pid = server
-        """The first process, until it is reaped."""
+        """This is the pid of the server's first process, until that process is reaped."""
         self._stop_timeout = 0.0
         self._teardown: Teardown | None = None
         self._reported_stuck = False
@@ -55,21 +69,25 @@ class Watch:
         self._may_leave = True
         self._leaving: JobsToLeave | None = None
         self._calls = b""
-        """The record of the calls stays text until a teardown needs it, as few do."""
+        """The record of the calls stays undecoded until a teardown needs it, which few teardowns
+        do.
+        """
         self._later_calls: list[list[bytes]] = []
 
     @property
     def grace_left(self) -> float:
-        """Seconds before KILL is due."""
+        """Returns the seconds until KILL is due."""
         if self._teardown is None:
             return self._stop_timeout / 2
         return max(self._teardown.kill_at - time.monotonic(), 0)
 
     def set_policy(self, fields: list[bytes]) -> None:
+        """Takes the stop timeout and the `spare` globs from the fields of an order."""
         self._stop_timeout = float(fields[0])
         self._family.spare = [os.fsdecode(glob) for glob in fields[1:]]
 
     def until_empty(self) -> None:
+        """Returns once the generation has no process left, apart from those that are meant to stay."""
         while True:
             try:
                 if self._is_empty():
@@ -82,6 +100,7 @@ class Watch:
             self._wait()
 
     def _wait(self) -> None:
+        """Sleeps until a signal, an order or the teardown's next step, and acts on the first two."""
         lifeline = self._lifeline.connection.fileno()
         if self._lifeline.has_line:
             ready = [lifeline]
@@ -98,6 +117,7 @@ class Watch:
             self._obey(self._lifeline.read())
 
     def _obey(self, order: tuple[str, list[bytes]] | None) -> None:
+        """Carries out one order. None means that the lifeline has closed."""
         match order:
             case None:
                 self._has_lifeline = False
@@ -115,7 +135,7 @@ class Watch:
                 self._calls, self._later_calls = record, []
             case ("call", fields):
                 self._later_calls.append(fields)
-                # The first one may be the generation's first call.
+                # The oldest entry stays, because it may be the generation's first call.
                 del self._later_calls[1:-MAX_CALLS]
             case ("policy", fields):
                 self.set_policy(fields)
@@ -129,7 +149,7 @@ class Watch:
             self._teardown.hasten(time.monotonic(), term_after, kill_after)
 
     def _reap(self) -> tuple[bool, bool]:
-        """Whether any child has exited, and whether any is left."""
+        """Reaps exited children. Returns whether any child had exited, and whether any is left."""
         reaped = False
         while True:
             try:
@@ -151,11 +171,16 @@ class Watch:
         family.keeper = family.keeper or identify(system.own_pid())
         if family.keeper is None:
             return []
-        # A supervisor of 0.2.0 that could not identify this keeper has it watch all of session 0.
+        # A supervisor of 0.2.0 that could not identify this keeper names all of session 0 as
+        # members. No real member is older than the keeper.
         family.seen = {member for member in family.seen if start_of(member) >= family.born}
         return family.members(Snapshot(), by_session=search, by_marker=search)
 
     def _is_empty(self) -> bool:
+        """True if the generation is over.
+
+        Otherwise this takes the teardown's next step, if one is due.
+        """
         reaped, has_children = self._reap()
         if self._adopts_orphans and not has_children:
             return True
@@ -185,6 +210,7 @@ class Watch:
         return False
 
     def _holds_only_spared(self) -> bool:
+        """True if the keeper has children, and each child is spared, in use or left running."""
         staying = {*self._family.spared, *(self._leaving.staying if self._leaving else ())}
         if self._in_use is not None:
             staying.update(*self._in_use.daemons)
@@ -194,6 +220,10 @@ class Watch:
         return bool(children) and all(child.pid in spared for child in children)
 
     def _find_launched(self, members: list[str]) -> None:
+        """Sets aside the jobs that tools have launched.
+
+        A lone server skips the imports for this.
+        """
         if all(pid_of(member) == self._family.first_pid for member in members):
             return
         try:
@@ -208,6 +238,7 @@ class Watch:
         self._leaving = JobsToLeave(calls, self._family, members)
 
     def _find_in_use(self, members: list[str]) -> None:
+        """Sets aside the daemons that are in use. Only a detached process can be such a daemon."""
         session, group = self._family.keeper_session, self._family.first_pid
         stats = (system.stat(pid) for pid in map(pid_of, members) if pid != group)
         if not any(stat and detachment(stat, session, group) for stat in stats):
@@ -226,6 +257,10 @@ class Watch:
         self._may_keep, self._in_use = False, None
 
     def _hand_over(self) -> bool:
+        """Gives the processes that stay to wardens.
+
+        Returns False if a daemon could get no warden.
+        """
         if self._in_use is not None:
             if not self._in_use.hand_over(self._family, self._stop_timeout):
                 return False
@@ -239,12 +274,13 @@ class Watch:
         return True
 
     def _tear_down(self, teardown: Teardown, members: list[str], now: float) -> None:
+        """Sends the signals that are due, and records what the final reports need."""
         if now >= teardown.term_at:
             lines = (system.arguments(pid_of(m)) for m in members if m not in teardown.signalled)
             self.signalled_runs += [line for line in lines if b"run" in line]
             del self.signalled_runs[MAX_RUNS:]
         if self._server is None:
-            # Those that got TERM together with the server, and then go, have not outlived it.
+            # A process that got TERM together with the server, and then exits, is no straggler.
             self.stragglers.update(set(members) - teardown.signalled)
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
@@ -255,6 +291,9 @@ class Watch:
             self._lifeline.report("stuck", *map(pid_of, members))
 
     def _signal_unseen_server(self, server: int, *, force: bool) -> None:
-        """For a sandbox that hides the process table. An unreaped child's pid is not reused."""
+        """Signals the server's process group if a sandbox hides the process table.
+
+        The pid is safe to use, because an unreaped child's pid is not given out again.
+        """
         if system.stat(system.own_pid()) is None:
             send_signal(OwnChild(server, group=True), signal.SIGKILL if force else signal.SIGTERM)

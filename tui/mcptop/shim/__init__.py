@@ -1,1 +1,4 @@
-"""What a client launches instead of a server. Standard library only."""
+"""Implements the shim, which a client launches instead of a server.
+
+Only the standard library is used.
+"""

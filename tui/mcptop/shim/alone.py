@@ -1,4 +1,8 @@
-"""Running a wrapped server without a supervisor: under a keeper, and with the caller's output."""
+"""Runs a wrapped server under a keeper when no supervisor can be reached.
+
+The server writes straight to the client's stdout. Its stdin passes through a `CallRelay`, so that
+the keeper learns of calls. The server is contained, but is not restarted.
+"""
 
 import os
 import select
@@ -21,10 +25,13 @@ NOT_STARTED = 127
 
 
 def run(launch: Launch, name: str = "") -> int:
-    """Returns the server's exit code. If this process is killed, the keeper ends the server."""
+    """Runs the server and returns its exit code.
+
+    If this process is killed, the keeper ends the server.
+    """
     for fd in (0, 1):
-        # An earlier supervisor may have left them non-blocking.
-        # On macOS too, this succeeds on a file and on /dev/null.
+        # An earlier supervisor may have left stdio non-blocking. On macOS too, this call succeeds
+        # on a file and on /dev/null.
         os.set_blocking(fd, True)
     keeper, lifeline = start_keeper(partial(detached, stderr=None))
     with lifeline:
@@ -44,6 +51,8 @@ def run(launch: Launch, name: str = "") -> int:
 
 
 class _ExitTracker(ReportHandler):
+    """Takes the server's pid and exit code from the keeper's reports."""
+
     def __init__(self, family: Family) -> None:
         self.code: int | None = None
         self._family = family
@@ -61,11 +70,12 @@ class _ExitTracker(ReportHandler):
 
 
 def _follow(lifeline: socket.socket, tracker: _ExitTracker) -> int:
+    """Reads the keeper's reports until the server has failed or gone, and returns its exit code."""
     reports = wire.Lines(lifeline)
     # After exit 0, a launcher's child may still be serving.
     while not tracker.code:
         if not reports.has_line and not _wait_for_report(lifeline, after_exit=tracker.code == 0):
-            # The client has gone. A closed lifeline is the keeper's cue.
+            # The client has gone. The caller closes the lifeline, which makes the keeper tear down.
             return 0
         if (report := reports.read()) is None:
             return 1 if tracker.code is None else 0
@@ -74,7 +84,7 @@ def _follow(lifeline: socket.socket, tracker: _ExitTracker) -> int:
 
 
 def _wait_for_report(lifeline: socket.socket, *, after_exit: bool) -> bool:
-    """False if the client goes first."""
+    """Waits until the keeper sends a report. Returns False if the client goes first."""
     while not select.select([lifeline], [], [], 0.5)[0]:
         # macOS watches only the directions asked for, and gives POLLHUP for either.
         poller = select.poll()

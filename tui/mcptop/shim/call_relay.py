@@ -1,6 +1,7 @@
-"""Passes a client's lines on to a server that runs under a keeper alone, and notes its calls.
+"""Passes a client's lines to a server that runs without a supervisor, and records its calls.
 
-The keeper has to know of calls to tell what a tool has launched from what the start-up code has.
+The keeper needs the times of calls, to tell a process that a tool has launched for the user from a
+helper that the server started by itself.
 """
 
 import json
@@ -17,6 +18,8 @@ MAX_LINE = 64 * 2**20
 
 
 class CallRelay:
+    """Copies the shim's stdin to the server, and tells the keeper which tool is at work."""
+
     def __init__(self, calls: Calls, family: Family, orders: Orders, to_server: int) -> None:
         self._calls = calls
         self._family = family
@@ -24,7 +27,9 @@ class CallRelay:
         self._to_server = to_server
 
     def run(self) -> None:
-        """Copies stdin to the server until either is closed. It owns the server's stdin."""
+        """Copies lines until stdin or the server's pipe is closed, and then closes the server's
+        pipe.
+        """
         with (
             suppress(OSError),
             open(0, "rb", closefd=False) as client,
@@ -38,6 +43,7 @@ class CallRelay:
             self._look()
 
     def _record(self, line: bytes) -> None:
+        """Tells the keeper if the line calls a different tool than the previous call did."""
         calls, tool = self._calls, _tool_in(line)
         if tool is None or (calls.recent and calls.recent[-1][2] == tool):
             return
@@ -49,7 +55,7 @@ class CallRelay:
         self._orders.call(*moment, tool)
 
     def _look(self) -> None:
-        """The server still lives, until its stdin is closed."""
+        """Sends the keeper a last scan of the server, which lives until its stdin is closed."""
         jobs.look(self._calls, self._family)
         self._orders.calls(self._calls.encode())
 

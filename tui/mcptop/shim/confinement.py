@@ -1,8 +1,8 @@
-"""Keeps one host's sandbox and limits from becoming everybody's, through the supervisor.
+"""Keeps one host's sandbox and limits from reaching every other host through the supervisor.
 
-A supervisor inherits them from the shim that starts it, and cannot shed them. So that shim leaves
-a note of how confined it is, and a later shim that is freer starts a supervisor in its place. The
-order is strict, so two hosts never take turns.
+A supervisor inherits the sandbox and limits of the shim that starts it, and cannot shed them. So
+that shim writes a note of how confined it is, and a later shim that is freer starts a new
+supervisor in its place. The comparison is a strict order, so two hosts never take turns.
 """
 
 import os
@@ -20,17 +20,18 @@ WHOLE_UID_RANGE = b"4294967295"
 
 
 def leave_note() -> None:
+    """Writes down how confined this process is, before it starts a supervisor."""
     try:
         text = " ".join([_namespace("self", "pid") or "-", *map(str, _ranks())])
         with open(os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as note:
             note.write(text.encode())
     except OSError:
-        # A full disk should not cost the supervisor.
+        # A full disk must not keep the supervisor from starting.
         return
 
 
 def remove_note() -> None:
-    """For a supervisor that the user started, in the place that the user chose."""
+    """Removes the note, so that no shim replaces a supervisor that the user has started."""
     try:
         os.unlink(_path())
     except OSError:
@@ -38,6 +39,7 @@ def remove_note() -> None:
 
 
 def is_freer_than_supervisor(socket_path: str) -> bool:
+    """True if this process is less confined than the note says that the supervisor is."""
     try:
         with open(_path(), "rb", buffering=0) as note:
             pid_namespace, *words = note.read(256).split()
@@ -54,7 +56,10 @@ def _path() -> str:
 
 
 def _ranks() -> list[int]:
-    """Higher is more confined, and what matters most comes first."""
+    """Returns measures of this process's confinement, most important first.
+
+    Higher is more confined.
+    """
     import resource
 
     budgets = (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE)
@@ -76,7 +81,10 @@ def _namespace(pid: int | str, kind: str) -> str | None:
 
 
 def _namespaces_entered() -> int:
-    """Those that an ancestor is outside of. Past a user namespace, no ancestor can be read."""
+    """Counts the kinds of namespace in which this process differs from an ancestor.
+
+    No ancestor can be read across a user namespace, so that kind is also told by the uid map.
+    """
     if sys.platform != "linux":
         return 0
     own, entered = {kind: _namespace("self", kind) for kind in NAMESPACES}, set()
@@ -94,7 +102,7 @@ def _namespaces_entered() -> int:
 
 
 def _can_see_listener(socket_path: str) -> bool:
-    """A process is seen only from its own PID namespace and from those around it."""
+    """True if the supervisor's pid is visible, as it is only in this or an inner PID namespace."""
     if sys.platform != "linux":
         return True
     probe = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)

@@ -1,6 +1,12 @@
-"""`mcptop run` and `mcptop connect`: hand stdio to the supervisor, then wait as a shell.
+"""Runs `mcptop run` and `mcptop connect`: hands stdio to the supervisor, then waits as a shell.
 
-Hosts wait on this at every launch, so it imports next to nothing, and not `argparse`.
+The shim finds or starts a supervisor, and passes it stdin, stdout and stderr over the control
+socket, so traffic takes no extra hop. It then execs `/bin/sh` with the script WAIT, which needs far
+less memory than Python. The script starts a keeper whenever the supervisor asks, so that a wrapped
+server inherits the host's sandbox. When the supervisor goes, the script runs `resume.py`, which
+begins again. If no supervisor can be had, a wrapped server runs under a keeper alone.
+
+A host waits on this module at every launch, so it imports next to nothing, not even `argparse`.
 """
 
 import errno
@@ -17,7 +23,7 @@ from mcptop.shim.environment import callers_env, minimal_env
 from mcptop.shim.protocol import Invocation, Refused, check_answer
 
 FIRST_TIMEOUT = 12.0
-"""Well within the 30 s that hosts give a server to start."""
+"""This is well within the 30 s that hosts give a server to start."""
 RESUME_TIMEOUT = 60.0
 FIRST_PAUSE = 0.01
 NOT_FOUND = 127
@@ -25,10 +31,10 @@ LEAVING_OR_SWAMPED = (errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EAGAI
 OPTIONS = {"run": ("--name", "--socket", "--home"), "connect": ("--config", "--socket", "--home")}
 
 # On macOS /bin/sh is bash 3.2, unless the user has chosen dash or zsh. As `sh -c` it reads no rc
-# file and leaves stdin's flags alone, and its `read` takes a socket byte by byte.
-# The keeper runs in the background, since a shell defers signals while it waits otherwise.
-# The echo is in a subshell, since bash 3.2 would keep a failed write for the host's stdout.
-# An upgrade may move the package, and then its Python is asked where it is now.
+# file and leaves stdin's flags alone, and its `read` takes a socket byte by byte. The keeper runs
+# in the background, since a shell defers signals while it waits for a foreground job. The echo is
+# in a subshell, since bash 3.2 would later flush a failed write to the host's stdout. If an upgrade
+# has moved the package, `run` finds the module through Python instead of by path.
 WAIT = (
     "trap '' PIPE; trap 'exit 130' INT; python=$1; "
     'run() {{ file=$1 module=$2; shift 2; [ -f "$file" ] && exec "$python" -I -S "$file" "$@"; '
@@ -45,7 +51,10 @@ WAIT = (
 
 
 def parse(arguments: list[str]) -> Invocation | None:
-    """None for anything but the usual spellings. The full parser explains those."""
+    """Parses the usual spellings of the two commands.
+
+    Returns None to leave others to `argparse`.
+    """
     command, *rest = arguments
     options: dict[str, str] = {}
     argv: list[str] = []
@@ -75,7 +84,11 @@ def _absolute(path: str) -> str:
 
 
 def attach(invocation: Invocation) -> int:
-    """Returns only if there is no supervisor, or if this process has to pump a file or a tty."""
+    """Hands the connection to the supervisor, and execs the waiting shell.
+
+    This returns an exit code only if no supervisor can be had, or if this process has to copy data
+    to or from a file or a terminal.
+    """
     _fill_closed_stdio()
     # The supervisor's loop, which is kqueue on macOS, is given only pipes and sockets to wait on.
     if not all(map(_is_pipe_or_socket, (0, 1))):
@@ -86,12 +99,14 @@ def attach(invocation: Invocation) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     invocation.opened = time.time()
     if fault := _launch_fault(invocation):
-        # It goes on, so that a client is told too. But by hand, no request may ever come.
+        # The shim goes on, so that a client gets the error too. The line is for a user at a
+        # terminal, who may never send a request.
         _say(fault)
     return _hand_over(invocation, FIRST_TIMEOUT, resuming=False)
 
 
 def _launch_fault(invocation: Invocation) -> str | None:
+    """Returns why a wrapped server's command cannot start, if that can be seen beforehand."""
     try:
         if invocation.is_wrapped:
             invocation.launch.check()
@@ -101,6 +116,7 @@ def _launch_fault(invocation: Invocation) -> str | None:
 
 
 def resume() -> int:
+    """Hands the connection to a new supervisor after the previous supervisor has gone."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _hand_over(Invocation.from_variables(), RESUME_TIMEOUT, resuming=True)
 
@@ -127,6 +143,7 @@ def _say(text: str) -> None:
 
 
 def _reach_supervisor(invocation: Invocation, deadline: float, resuming: bool) -> socket.socket:
+    """Returns a connection to a supervisor that has taken the stdio. Raises Refused otherwise."""
     size = sum(map(len, invocation.to_variables().values()))
     if size > os.sysconf("SC_ARG_MAX") - 65536:
         raise Refused("the command and its environment are too large to hand over")
@@ -140,7 +157,7 @@ def _reach_supervisor(invocation: Invocation, deadline: float, resuming: bool) -
         except (FileNotFoundError, ConnectionRefusedError):
             _start_supervisor(invocation, deadline, resuming)
             if pause == FIRST_PAUSE:
-                # The first time, one has just been started: there is nothing to wait for.
+                # A supervisor has only just been started, so the first retry needs no pause.
                 pause *= 2
                 continue
         except OSError as error:
@@ -167,7 +184,7 @@ def _start_supervisor(invocation: Invocation, deadline: float, resuming: bool) -
 
 
 def _introduce(invocation: Invocation, deadline: float) -> socket.socket | None:
-    """None if the supervisor closed the connection without an answer."""
+    """Connects and sends the hello with the stdio. Returns None if the supervisor just hangs up."""
     if os.stat(invocation.socket).st_uid != os.getuid():
         raise Refused(f"{invocation.socket} belongs to another user")
     control = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -178,8 +195,8 @@ def _introduce(invocation: Invocation, deadline: float) -> socket.socket | None:
         # The fds go with one byte: macOS refuses them beside more than its buffer holds.
         wire.send_with_fds(control, hello[:1], [0, 1, 2])
         control.sendall(hello[1:])
-        # No further than the line's end: what follows is for the shell.
-        # On macOS a peek installs no fds, and none come this way.
+        # The read stops at the line's end, because what follows is for the shell. On macOS a peek
+        # installs no fds, but none come this way.
         line = b""
         while not line.endswith(b"\n"):
             if not (waiting := control.recv(65536, socket.MSG_PEEK)):
@@ -201,6 +218,7 @@ def _is_same(path: str, other: str) -> bool:
 
 
 def _wait_as_shell(invocation: Invocation, control: socket.socket) -> None:
+    """Replaces this process with the shell that runs WAIT. Raises Refused if the exec fails."""
     control.setblocking(True)
     # A shell can name only fds below 10.
     fd = control.fileno() if control.fileno() < 10 else os.dup2(control.fileno(), 9)
@@ -218,6 +236,7 @@ def _wait_as_shell(invocation: Invocation, control: socket.socket) -> None:
 
 
 def _fill_closed_stdio() -> None:
+    """Opens /dev/null on any of fds 0 to 2 that is closed, so that no socket gets that number."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)

@@ -1,4 +1,4 @@
-"""The environments that a shim deals in: its caller's, and the little that mcptop needs."""
+"""Builds the environments that a shim passes on: its caller's, and the little that mcptop needs."""
 
 import os
 
@@ -26,25 +26,26 @@ OWN_VARIABLES = (b"MCPTOP_HOME", b"MCPTOP_BACKEND")
 
 
 def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """Enough to run mcptop, and none of a server's secrets."""
+    """Returns enough variables to run mcptop, and none of a server's secrets."""
     return {name: env[name] for name in BASIC_VARIABLES if name in env} | own_env()
 
 
 def neutral_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """What any program needs, and nothing of one host or project."""
+    """Returns the variables that any program needs, and none that belongs to one host or project."""
     return {name: env[name] for name in NEUTRAL_VARIABLES if name in env} | own_env()
 
 
 def own_env() -> dict[bytes, bytes]:
+    """Returns the variables that lead another process of mcptop to the same state folder."""
     own = {name: os.environb[name] for name in OWN_VARIABLES if name in os.environb}
     if user_folder := home.owners_folder():
         own[b"HOME"] = os.fsencode(user_folder)
-    # Absolute, since the supervisor may run in another folder.
+    # The path is absolute, since the supervisor may run in another folder.
     return own | {b"MCPTOP_HOME": os.fsencode(home.state_folder())}
 
 
 def callers_env() -> dict[bytes, bytes]:
-    """Without the LC_CTYPE that Python sets for itself in the C locale."""
+    """Returns the environment as the host gave it, without the LC_CTYPE that Python may have set."""
     env = dict(os.environb)
     if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
         return env

@@ -1,4 +1,6 @@
-"""What a shim and a supervisor say to each other. It only grows: a shim outlives upgrades.
+"""Defines what a shim and a supervisor say to each other.
+
+The protocol may only grow, because a shim outlives upgrades.
 
 The shim sends one JSON line, with its stdin, stdout and stderr attached. The supervisor answers
 `ok CONFIG` or `refused EXIT_CODE MESSAGE`, in the keeper's line format. From then on the shim is
@@ -8,7 +10,7 @@ a shell, and the words are plain:
     exit CODE       the connection is over
     lost TICKET     (from the shim) that keeper failed
 
-On EOF it finds or starts another supervisor, and sends its first line again.
+On EOF the shim finds or starts another supervisor, and sends its first line again.
 """
 
 import os
@@ -21,7 +23,7 @@ RESUME_VARIABLE = "MCPTOP_SHIM"
 
 
 class Refused(Exception):
-    """There is no supervisor for this shim."""
+    """Raised when the shim can reach no supervisor that will take its connection."""
 
     def __init__(self, message: str, exit_code: int = 3) -> None:
         super().__init__(message)
@@ -29,7 +31,10 @@ class Refused(Exception):
 
 
 class Invocation:
-    """One connection. For `connect`, `launch` has no argv and only carries the caller's env."""
+    """Describes one run of the shim, which serves one connection of a client.
+
+    For `connect`, `launch` has no argv, and only carries the caller's environment.
+    """
 
     def __init__(self, name: str, socket: str, config: str, launch: Launch) -> None:
         self.name = name
@@ -41,9 +46,14 @@ class Invocation:
 
     @property
     def is_wrapped(self) -> bool:
+        """True if the shim was given a command to run, as `mcptop run` is."""
         return bool(self.launch.argv)
 
     def hello(self) -> bytes:
+        """Returns the shim's first line.
+
+        The JSON is written by hand, since `json` is slow to import.
+        """
         try:
             cwd = os.getcwdb()
         except OSError:
@@ -60,6 +70,7 @@ class Invocation:
         ) + b'%s,"release":"%s"}\n' % (last, __version__.encode())
 
     def to_variables(self) -> dict[str, str]:
+        """Packs the invocation into environment variables, so that it survives the waiting shell."""
         fields = (self.name, self.socket, self.config, self.id, self.opened)
         return {
             RESUME_VARIABLE: wire.encode("shim", *fields).decode(),
@@ -80,7 +91,7 @@ def _hex(data: bytes) -> bytes:
 
 
 def check_answer(line: bytes) -> list[bytes]:
-    """The fields after `ok`. Raises Refused for anything else."""
+    """Returns the fields of an `ok` line, and raises Refused for any other line."""
     try:
         verb, fields = wire.decode(line)
         if verb == "ok":

@@ -1,6 +1,7 @@
-"""Stands between a shim and a stdin or stdout that is a file or a terminal.
+"""Copies data between a shim and a stdin or stdout that is a file or a terminal.
 
-The supervisor cannot wait on a file, and would leave a terminal non-blocking. So it gets pipes.
+The supervisor cannot wait on a file, and would leave a terminal non-blocking. So the shim forks,
+and the child hands the supervisor pipes.
 """
 
 import os
@@ -10,7 +11,10 @@ from contextlib import suppress
 
 
 def interpose() -> int | None:
-    """None in the child, whose stdio is now pipes. In the parent, the child's exit code."""
+    """Forks.
+
+    Returns None in the child, whose stdio is now pipes, and its exit code in the parent.
+    """
     (stdin, to_child), (from_child, stdout) = os.pipe(), os.pipe()
     child = os.fork()
     if child == 0:
@@ -30,6 +34,7 @@ def interpose() -> int | None:
 
 
 def _copy(source: int, target: int, pipe: int) -> None:
+    """Copies until EOF or an error, and then closes `pipe`."""
     with suppress(OSError):
         while data := os.read(source, 65536):
             while data:

@@ -1,4 +1,4 @@
-"""The script that a waiting shim runs, with `python -I -S`, when its supervisor has gone."""
+"""Finds a new supervisor for a waiting shim. The shim's shell runs this with `python -I -S`."""
 
 import os
 import sys

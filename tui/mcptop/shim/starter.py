@@ -1,4 +1,4 @@
-"""Starting a supervisor on demand. A lock decides a race of starters."""
+"""Starts a supervisor on demand. When several processes try at once, a lock picks one."""
 
 import fcntl
 import os
@@ -20,7 +20,10 @@ def open_lock(name: str) -> int:
 
 
 def try_lock(fd: int) -> bool:
-    """On Linux and macOS alike, the lock is shared with every `dup` and `fork` of the fd."""
+    """Takes the lock without waiting, and returns whether that worked.
+
+    On Linux and macOS alike, the lock is shared with every `dup` and `fork` of the fd.
+    """
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -29,6 +32,7 @@ def try_lock(fd: int) -> bool:
 
 
 def answers(path: str) -> bool:
+    """True if a process accepts connections on the socket at `path`."""
     probe = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         probe.setblocking(False)
@@ -49,9 +53,10 @@ def start_supervisor(
     for_wrapped: bool,
     by_shim: bool = False,
 ) -> bool:
-    """Returns once one listens: True if this call started it. Raises Refused.
+    """Returns once a supervisor listens, with True if this call started it.
 
-    A shim also replaces one that is more confined than itself.
+    Raises Refused if none starts by the deadline. With `by_shim`, a supervisor that is more
+    confined than the caller is replaced.
     """
 
     def one_will_do() -> bool:
@@ -99,7 +104,7 @@ def _spawn(arguments: list[str], env: dict[bytes, bytes], deadline: float) -> No
         finally:
             os.close(reporter)
         line = _read_report(report, deadline)
-        # It forks at once, so that it is no child of a host's.
+        # The supervisor forks at once, so that it is no host's child. This reaps the first process.
         os.waitpid(pid, os.WNOHANG if line is None else 0)
     finally:
         os.close(report)
@@ -111,6 +116,7 @@ def _spawn(arguments: list[str], env: dict[bytes, bytes], deadline: float) -> No
 
 
 def _read_report(fd: int, deadline: float) -> bytes | None:
+    """Returns the last line that the starting supervisor wrote, or None at the deadline."""
     line, poller = b"", select.poll()
     poller.register(fd, select.POLLIN)
     while poller.poll(max(deadline - time.monotonic(), 0) * 1000):

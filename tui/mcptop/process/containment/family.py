@@ -1,9 +1,16 @@
-"""Which processes belong to a generation. A process belongs only on positive evidence.
+"""Decides which processes belong to a generation. A process belongs only on positive evidence.
 
-Under a subreaper the members are the keeper's descendants, and none can leave. Without one an
-orphan goes to init, so three more signs count: having been seen as a member before, the marker in
-its environment, and a session that the generation began. A session's id is a pid, which is given
-out again once the session is empty, so the id counts only while a known member still holds it.
+Under a subreaper the members are the keeper's descendants, and no member can leave that tree.
+Without a subreaper an orphan goes to init, so three more kinds of evidence count:
+
+- The process was seen as a member before.
+- Its environment has the generation's *marker*, the value of `MCPTOP_GENERATION`.
+- It is in a session that the generation began. A session's id is a pid, which is given out again
+  once the session is empty, so the id counts only while a known member is still in that session.
+
+`Family.members` gathers the processes that this evidence points at, adds their descendants, and
+takes out the subtrees that a `spare` glob matches. Processes are named by identities, which a
+reused pid does not share.
 """
 
 import os
@@ -16,13 +23,17 @@ from mcptop.process.system.stat import Stat
 
 
 def marker_of(pid: int) -> bytes | None:
+    """Returns the generation marker in the process's environment, if there is one."""
     prefix = MARKER + b"="
     entries = system.environment(pid)
     return next((entry[len(prefix) :] for entry in entries if entry.startswith(prefix)), None)
 
 
 def detachment(stat: Stat, session: int | None, group: int | None) -> int:
-    """The session or else the group into which it has left the server's. 0 if it has not."""
+    """Returns the id of the session, or else the process group, into which the process has moved.
+
+    The result is 0 for a process that is still in the server's `session` and `group`.
+    """
     if stat.session != session:
         return stat.session
     try:
@@ -33,25 +44,32 @@ def detachment(stat: Stat, session: int | None, group: int | None) -> int:
 
 
 class Family:
+    """Finds the members of one generation, and remembers them from one scan to the next."""
+
     def __init__(self, keeper: str | None, marker: bytes, spare: list[str], born: int = 0) -> None:
         self.keeper = keeper
-        """None if the family has no keeper, or its keeper could not be identified."""
+        """This is the keeper's identity, or None if there is no keeper or it could not be
+        identified.
+        """
         self.marker = marker
         self.spare = spare
         self.sessions: set[int] = set()
-        """The ids of sessions, other than the keeper's, that members have begun."""
+        """These are the sessions that members have begun, apart from the keeper's."""
         self._born = born
         self.seen: set[str] = set()
+        """These identities were members at the latest scan."""
         self.spared: set[str] = set()
         self.zombies: list[int] = []
-        """Those that a member has not waited for, as of the latest look."""
+        """These are the pids that a member had not waited for at the latest scan."""
         self.first_pid: int | None = None
-        """The server's own process, which no glob spares."""
+        """This is the server's own process, which no glob spares."""
         self._strangers: set[str] = set()
+        """These identities are known to lack the marker, so their environments are not read again.
+        """
 
     @property
     def born(self) -> int:
-        """No member started before this."""
+        """Returns a start time that no member precedes."""
         return start_of(self.keeper) if self.keeper else self._born
 
     @property
@@ -61,7 +79,11 @@ class Family:
     def members(
         self, snapshot: Snapshot, *, by_session: bool = False, by_marker: bool = False
     ) -> list[str]:
-        """The identities of the living ones, parents first, without the keeper or the spared."""
+        """Returns the identities of the living members, parents first.
+
+        The keeper and spared processes are left out. `by_session` and `by_marker` turn on those
+        kinds of evidence, and each makes the scan read every process on the machine.
+        """
         others = self.candidates(snapshot) if by_session or by_marker else []
         keeper = stat_of(self.keeper) if self.keeper else None
         found = snapshot.children(keeper.pid) if keeper else []
@@ -90,7 +112,8 @@ class Family:
         held = set()
         for member in members:
             if member.session in begun and member.session not in held:
-                # Read after the snapshot, this shows that the id was held all through the scan.
+                # The member is read again after the snapshot, to show that the id was held all
+                # through the scan.
                 now = stat_of(identity_of(member))
                 if now and now.session == member.session:
                     held.add(member.session)
@@ -107,18 +130,20 @@ class Family:
         return [identity_of(s) for s in others if s.session == self.keeper_session and not s.zombie]
 
     def _is_marked(self, stat: Stat) -> bool:
+        """True if the process's environment has this generation's marker."""
         if identity_of(stat) in self._strangers:
             return False
         environment = system.environment(stat.pid)
         is_marked = MARKER + b"=" + self.marker in environment
-        # In the middle of an exec it reads as empty, which proves nothing.
+        # In the middle of an exec the environment reads as empty, which proves nothing.
         if not is_marked and any(environment):
             self._strangers.add(identity_of(stat))
         return is_marked
 
     def _with_descendants(self, found: list[Stat], snapshot: Snapshot) -> list[str]:
+        """Returns the found processes and their descendants, and updates `spared` and `zombies`."""
         pids = {stat.pid for stat in found}
-        # Oldest first, so that a parent is met before its children, and spares them.
+        # The oldest is popped first, so that a spared parent is met before its children.
         found.sort(key=lambda stat: (stat.ppid in pids, stat.start, stat.pid), reverse=True)
         stack = [(stat, False) for stat in found]
         members, visited, spared = [], set(), set()
@@ -128,7 +153,7 @@ class Family:
             if stat.pid in visited:
                 continue
             visited.add(stat.pid)
-            # Of a zombie too, which lets the snapshot find out that they have a new parent.
+            # A zombie's children are asked for too, so that the snapshot learns their new parent.
             children = snapshot.children(stat.pid)
             if stat.zombie:
                 continue
@@ -144,6 +169,7 @@ class Family:
         return members
 
     def matches_spare(self, pid: int) -> bool:
+        """True if the process's command line matches one of the `spare` globs."""
         if not self.spare or pid == self.first_pid:
             return False
         from fnmatch import fnmatchcase

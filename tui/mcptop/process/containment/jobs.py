@@ -1,13 +1,17 @@
-"""Tells what a tool has launched for the user from the helpers of its server.
+"""Tells the jobs that a tool has launched for the user from the helpers of the tool's server.
 
-A process belongs to the user, and is left running with its descendants, if one of these holds:
+A process is a job, and is left running with its descendants, if one of these holds:
 
-- A call started it, and it ignores SIGHUP.
-- A call started it, it has its own session, and it shares no pipe or socket with the rest.
-- It is connected to the user's display, and it shares no pipe or socket with the rest.
+- A call started the process, and it ignores SIGHUP, as under `nohup`.
+- A call started the process, it has its own session, and it shares no pipe or socket with the
+  server.
+- The process is connected to the user's display, and shares no pipe or socket with the server.
 
-Who shares with whom is best seen while the server lives, so `look` stores that in the `Calls`. For
-a process that no such look has seen, a pipe that leads out of the generation counts as sharing.
+`_Classifier` puts each process in a *group* by those traits, joins the groups that share a pipe or
+socket into *clusters*, and judges each cluster as a whole.
+
+Sharing is best seen while the server lives, so `SharingScan` stores it in the `Calls` record. For a
+process that no scan has seen, a pipe whose other end has gone counts as shared.
 """
 
 from mcptop.process.calls import Calls
@@ -22,12 +26,16 @@ from mcptop.process.system.stat import Stat
 IGNORES, NAMED = "ignores", "named"
 REST, NOHUP, DISPLAY, ORPHAN, SESSION = "rest", "nohup", "display", "orphan", "session"
 Group = tuple[str, int]
-"""Processes that are judged together: their kind, with the pid or the session that unites them."""
+"""A group is named by its kind, and by the pid or the session that unites its processes."""
 THE_REST: Group = (REST, 0)
+"""This group holds the server and every process that shows no trait of a job."""
 
 
 def nohup_signs(pid: int) -> set[str]:
-    """Node stops ignoring SIGHUP as it starts, but bash and zsh name `nohup` in its `$_`."""
+    """Returns the signs that the process was started under `nohup`.
+
+    Node stops ignoring SIGHUP as it starts, but bash and zsh name `nohup` in the variable `_`.
+    """
     signs = {IGNORES} if kernel.ignores_hangup(pid) else set()
     if any(e.startswith(b"_=") and e.endswith(b"/nohup") for e in system.environment(pid)):
         signs.add(NAMED)
@@ -35,7 +43,7 @@ def nohup_signs(pid: int) -> set[str]:
 
 
 def record_server_signs(calls: Calls, family: Family) -> None:
-    """Call this just before the first call."""
+    """Stores the server's own signs of `nohup` in `calls`. Call this just before the first call."""
     if family.first_pid is None:
         return
     # The server is the first process, or a descendant to which that has handed down its stdio.
@@ -47,7 +55,10 @@ def record_server_signs(calls: Calls, family: Family) -> None:
 
 
 class SharingScan:
-    """One look at a living server. Its slow part, `read`, may run in another thread."""
+    """Scans the members of a live server once, to see which of them share a pipe or socket.
+
+    `read` is the slow part, and may run in another thread. `store` then updates the `Calls`.
+    """
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self._calls = calls
@@ -56,7 +67,7 @@ class SharingScan:
         self._members = members
         self._stats: list[Stat] = []
         self.has_others = any(pid_of(member) != family.first_pid for member in members)
-        """False for a server that is one process, whose fds need not be read."""
+        """True if the server is more than one process. Otherwise no fds need to be read."""
         self._shared: dict[str, bool] = {}
 
     def read(self) -> None:
@@ -75,7 +86,7 @@ class SharingScan:
 
 
 def look(calls: Calls, family: Family) -> None:
-    """Stores in `calls` what can be seen only while the server lives."""
+    """Scans the live server now, and stores the result in `calls`."""
     search = is_portable() and calls.first is not None
     members = family.members(Snapshot(), by_session=search, by_marker=search)
     scan = SharingScan(calls, family, members)
@@ -84,13 +95,15 @@ def look(calls: Calls, family: Family) -> None:
 
 
 def find(calls: Calls, family: Family, members: list[str]) -> list[Job]:
-    """Returns what is to be left running as the generation ends, oldest first."""
+    """Returns the jobs to leave running as the generation ends, oldest first."""
     return _Classifier(calls, family, living(members)).launched()
 
 
 class _Classifier:
+    """Sorts a generation's processes into groups and clusters, and finds the jobs among them."""
+
     def __init__(self, calls: Calls, family: Family, stats: list[Stat]) -> None:
-        """In `stats`, parents come before their children."""
+        """In `stats`, parents must come before their children."""
         self._calls = calls
         self._family = family
         self._stats = {stat.pid: stat for stat in stats}
@@ -135,13 +148,16 @@ class _Classifier:
         return {self._groups[stat.pid][0] for stat in cluster}
 
     def _shared_earlier(self, cluster: list[Stat]) -> set[bool | None]:
+        """Returns what the latest scan said of each process, with None for a process it did not
+        see.
+        """
         return {self._calls.shared.get(identity_of(stat)) for stat in cluster}
 
     def _has_dead_end(self, cluster: list[Stat]) -> bool:
         return any(stat.pid in self._channels.with_dead_end for stat in cluster)
 
     def _is_independent(self, cluster: list[Stat]) -> bool:
-        """True if the cluster has nothing of the server's in it, as it stands now."""
+        """True if the cluster holds none of the server's processes, and could be a job."""
         kinds = self._kinds(cluster)
         # A browser's crash reporter has a session of its own, and is as old as the browser.
         return REST not in kinds and (
@@ -149,7 +165,7 @@ class _Classifier:
         )
 
     def sharing(self) -> dict[str, bool]:
-        """Returns whether each detached process shares with the rest, where that can be seen."""
+        """Returns whether each detached process shares with the server, where that can be seen."""
         shared: dict[str, bool] = {}
         for cluster in self._clusters:
             is_shared = not self._is_independent(cluster) or (
@@ -161,6 +177,7 @@ class _Classifier:
         return shared
 
     def _is_users(self, cluster: list[Stat]) -> bool:
+        """True if the cluster is a job that belongs to the user."""
         if NOHUP in self._kinds(cluster):
             return True
         shared = self._shared_earlier(cluster)
@@ -169,6 +186,7 @@ class _Classifier:
         return False in shared or not self._has_dead_end(cluster)
 
     def launched(self) -> list[Job]:
+        """Returns the jobs. A cluster that descends from a job is part of that job."""
         leaders = {s.pid: c[0].pid for c in filter(self._is_users, self._clusters) for s in c}
         by_leader: dict[int, Job] = {}
         by_pid: dict[int, Job] = {}

@@ -1,13 +1,17 @@
-"""A ward is a process that is in use, with those that stay with it. Its warden sees it to its end.
+"""Starts wardens, and finds the running wardens in the process table.
 
-A warden's command line says what it keeps. So any keeper, warden or supervisor can learn from the
-process table what is kept, with no file or socket that a sandbox might deny. Wardens outlive
-upgrades, so that command line never changes:
+A warden looks after processes that outlive their generation. Its *assignment* is either a daemon
+that is in use, which the warden ends once it is unused, or the jobs that tools have left running,
+which the warden only lists.
 
-    python -I -S warden.py MARKER BORN STOP_TIMEOUT KEPT,... SPARED,... SPARE_GLOB...
+The assignment is the warden's command line. So any keeper, warden or supervisor can learn it from
+the process table, with no file or socket that a sandbox might deny. Wardens outlive upgrades, so
+the command line never changes:
 
-What tools have left running is a ward too, but its warden only lists it. Then the first glob is
-`--left-running=JSON`, which the warden of any release takes for a glob that matches nothing.
+`python -I -S warden.py MARKER BORN STOP_TIMEOUT IDENTITY,... SPARED,... SPARE_GLOB...`
+
+For jobs, the first glob is `--left-running=JSON`. A warden of a release that knows no jobs takes
+that for a glob that matches nothing.
 """
 
 import json
@@ -34,13 +38,13 @@ ENDING = b"/mcptop/process/warden.py"
 READY = b"ready\n"
 START_TIMEOUT = 10.0
 SETTLED_AFTER = 2.0
-"""A younger process may be a warden that is still between its fork and its exec."""
+"""A process seen for fewer seconds than this may be a warden between its fork and its exec."""
 MAX_DEPTH = 64
 LEFT_RUNNING = "--left-running="
 
 
 class Job:
-    """One thing that a tool has launched. Its processes are found from its roots and sessions."""
+    """Describes one thing that a tool has launched, by its topmost processes and its sessions."""
 
     def __init__(self, tool: str, roots: list[str], sessions: list[int]) -> None:
         self.tool = tool
@@ -48,6 +52,7 @@ class Job:
         self.sessions = sessions
 
     def family(self, generation: Family) -> Family:
+        """Returns a family that finds the job's processes, and spares what the generation spares."""
         born = min(map(start_of, self.roots))
         family = Family(None, generation.marker, generation.spare, born)
         family.seen, family.sessions = set(self.roots), set(self.sessions)
@@ -56,7 +61,10 @@ class Job:
 
 
 class JobList:
-    """All that one generation has left running. `home` is the state folder that lists it."""
+    """Holds all the jobs that one generation has left.
+
+    `home` is the state folder that lists them.
+    """
 
     def __init__(self, home: str, server: str, number: int, launched: list[Job]) -> None:
         self.home = home
@@ -73,7 +81,7 @@ class JobList:
 
     @staticmethod
     def from_argument(argument: str) -> "JobList":
-        """Raises ValueError for anything that `to_argument` did not make."""
+        """Parses what `to_argument` made, and raises ValueError for anything else."""
         match json.loads(argument.removeprefix(LEFT_RUNNING)):
             case {"home": str(home), "server": str(server), "number": int(n), "launched": [*jobs]}:
                 try:
@@ -85,6 +93,8 @@ class JobList:
 
 
 class Assignment:
+    """Describes the processes that one warden looks after."""
+
     def __init__(
         self, marker: bytes, staying: list[str], timeout: float, spare: list[str], spared: set[str]
     ) -> None:
@@ -93,15 +103,20 @@ class Assignment:
         self.spare = spare
         self.spared = sorted(spared)
         self.kept = staying
-        """The first is the one that is in use."""
+        """These are the processes' identities. For a daemon, the first is the process that is in
+        use.
+
+        A keeper of 0.2.0 reads this attribute and `warden` by name.
+        """
         self.stop_timeout = timeout
         self.warden = ""
+        """This is the warden's identity, once a warden runs."""
         self.left: JobList | None = None
-        """Set if the processes were launched for the user, and so are never to be ended."""
+        """This is set if the processes are the user's jobs, which the warden must never end."""
 
     @staticmethod
     def from_arguments(arguments: list[str]) -> "Assignment":
-        """Raises ValueError for anything but a warden's."""
+        """Parses a warden's arguments, and raises ValueError for any other arguments."""
         marker, born, stop_timeout, staying, spared, *spare = arguments
         if any(identity.count(":") != 2 for identity in staying.split(",")):
             raise ValueError(staying)
@@ -118,6 +133,7 @@ class Assignment:
 
     @staticmethod
     def of_warden(pid: int) -> "Assignment | None":
+        """Returns the assignment of the process with this pid, or None if that is no warden."""
         arguments = system.arguments(pid)
         if len(arguments) < 4 or not arguments[3].endswith(ENDING):
             return None
@@ -129,14 +145,14 @@ class Assignment:
         return assignment if assignment.warden else None
 
     def family(self) -> Family:
-        """It has no keeper: its members are those seen before, and their descendants."""
+        """Returns a family with no keeper, whose members are these processes and their descendants."""
         family = Family(None, self.marker, list(self.spare), self.born)
         family.seen, family.spared = set(self.kept), set(self.spared)
         return family
 
     def start_warden(self) -> bool:
-        """False if no warden could be started and identified. The caller then ends the ward."""
-        # Never an empty word, which is lost at the end of a command line.
+        """Starts a warden and waits until it is ready. Returns False if that fails."""
+        # No word may be empty, because an empty word is lost at the end of a command line.
         lists = (",".join(self.kept), ",".join(self.spared) or ",")
         words = [os.fsdecode(self.marker), str(self.born), str(self.stop_timeout), *lists]
         words += [self.left.to_argument()] if self.left else []
@@ -169,7 +185,7 @@ class Assignment:
 
 
 class Wardens:
-    """Those that have a living warden. Looking again reads only the processes that are new."""
+    """Finds the assignments of all living wardens. A later look reads only the new processes."""
 
     def __init__(self) -> None:
         self._first_seen: dict[int, float] = {}
@@ -178,6 +194,7 @@ class Wardens:
         self._is_fresh = False
 
     def look_again(self) -> None:
+        """Makes the next question read the process table again."""
         self._is_fresh = False
 
     def all(self) -> list[Assignment]:
@@ -205,16 +222,19 @@ class Wardens:
         return marker_of(pid) in markers or _is_among(stat, *_identities_and_sessions(in_use))
 
     def has_left(self, marker: bytes | None) -> bool:
-        """True if this generation has left something running.
+        """True if the generation with this marker has left a job running.
 
-        Its marker then proves nothing, since whatever the user starts from there inherits it.
+        The marker then proves nothing, since whatever the user starts from the job inherits it.
         """
         return any(
             assignment.left is not None and assignment.marker == marker for assignment in self.all()
         )
 
     def without(self, members: list[str]) -> list[str]:
-        """Those that are neither a warden nor kept. The caller's own ward does not count."""
+        """Returns the members that are neither wardens nor in a warden's care.
+
+        If the caller is a warden, its own assignment is not taken out.
+        """
         if not members or not self.all() or (own := system.stat(system.own_pid())) is None:
             return members
         others = [a for a in self.all() if not _is_among(own, *_identities_and_sessions([a]))]
@@ -224,6 +244,7 @@ class Wardens:
 
 
 def _identities_and_sessions(assignments: list[Assignment]) -> tuple[set[str], set[int]]:
+    """Returns the wardens and their processes, and the sessions that any of those leads."""
     known = {
         identity for assignment in assignments for identity in (assignment.warden, *assignment.kept)
     }
@@ -231,7 +252,7 @@ def _identities_and_sessions(assignments: list[Assignment]) -> tuple[set[str], s
 
 
 def _is_among(stat: Stat, known: set[str], sessions: set[int]) -> bool:
-    """It is one of them, descends from one, or is in a session that one leads."""
+    """True if the process or an ancestor is a known process, or is in one of the sessions."""
     for _ in range(MAX_DEPTH):
         if identity_of(stat) in known or stat.session in sessions:
             return True

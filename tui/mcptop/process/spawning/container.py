@@ -1,9 +1,10 @@
-"""A container is no descendant of `docker run`, so it is stopped through its engine.
+"""Stops a server's container through its engine, since a container is no child of `docker run`.
 
-`run` gets an id file, and `compose run`, which has none, a name. That is done only where the engine
-is the command, or follows launchers that are known to run the rest of their line on this machine.
-Behind any other, such as `ssh`, `sudo` or a script, an added option might break the server. There
-the container is only reported, if its engine's client had to be signalled.
+To learn which container to stop, mcptop adds `--cidfile` to `run`, or `--name` to `compose run`,
+which has no id file. It does so only if the engine is the command itself, or follows launchers that
+are known to run the rest of their line on this machine. Behind any other program, such as `ssh`,
+`sudo` or a script, an added option might break the server. Such a container is only reported, and
+only if the engine's client had to be signalled.
 """
 
 import os
@@ -12,7 +13,7 @@ from mcptop.process.spawning.launch import Launch
 
 ENGINES = (b"docker", b"podman", b"nerdctl", b"finch")
 COMPOSERS = {b"docker-compose": b"docker", b"podman-compose": b"podman"}
-# The engine's own options that take a value, and so are not its subcommand.
+# These options of an engine take a value, which must not be mistaken for the subcommand.
 VALUE_OPTIONS = (
     *(b"--config", b"--context", b"-c", b"--host", b"-H", b"--log-level", b"-l"),
     *(b"--tlscacert", b"--tlscert", b"--tlskey", b"--connection", b"--url", b"--identity"),
@@ -23,13 +24,14 @@ COMPOSE_VALUE_OPTIONS = (
     *(b"--file", b"-f", b"--project-name", b"-p", b"--project-directory", b"--profile"),
     *(b"--env-file", b"--ansi", b"--progress", b"--parallel"),
 )
-# Their command follows `--`. Each with the subcommand that says so.
+# These launchers run the command that follows `--`, when they are given this subcommand.
 BEFORE_DASHES = {
     **dict.fromkeys((b"op", b"doppler", b"infisical", b"dotenvx"), b"run"),
     **dict.fromkeys((b"aws-vault", b"chamber", b"mise"), b"exec"),
     b"dotenv": b"",
 }
-# Their command follows their options, of which these take a value, and so many other words.
+# These launchers run the command that follows their options. Each comes with its options that take
+# a value, and the number of other words before the command.
 BEFORE_COMMAND: dict[bytes, tuple[tuple[bytes, ...], int]] = {
     b"env": ((b"-u", b"--unset", b"-C", b"--chdir", b"-P"), 0),
     b"nice": ((b"-n", b"--adjustment"), 0),
@@ -51,6 +53,7 @@ def _after_options(argv: list[bytes], index: int, with_value: tuple[bytes, ...])
 
 
 def _after_launchers(argv: list[bytes]) -> int:
+    """Returns the index of the first word that belongs to no known launcher."""
     index = 0
     while index < len(argv):
         name = os.path.basename(argv[index])
@@ -70,9 +73,9 @@ def _after_launchers(argv: list[bytes]) -> int:
 
 
 def find_run(argv: list[bytes], *, compose: bool = False) -> tuple[int, int] | None:
-    """Where the engine's own options end, and where those of `run` begin.
+    """Returns the indexes at which the engine's own options end and the options of `run` begin.
 
-    With `compose`, a `compose run` counts too.
+    The result is None if the command runs no container. With `compose`, a `compose run` counts too.
     """
     index = _after_launchers(argv)
     name = os.path.basename(argv[index]) if index < len(argv) else b""
@@ -91,14 +94,18 @@ def find_run(argv: list[bytes], *, compose: bool = False) -> tuple[int, int] | N
 
 
 def id_file(marker: bytes) -> bytes:
-    # Not /tmp: a confined engine (a snap) has a /tmp of its own.
+    """Returns the path to which the engine writes the id of a generation's container."""
+    # The file is not in /tmp, because a confined engine, such as a snap, has a /tmp of its own.
     from mcptop.home import state_folder
 
     return os.path.join(os.fsencode(state_folder()), b"container-" + marker)
 
 
 def unstopped(signalled: list[list[bytes]], stopped: "Container | None") -> list[str]:
-    """A warning for each engine whose client is among these lines, but for the `stopped` one's."""
+    """Returns a warning for each engine whose client is among the signalled command lines.
+
+    The client of the container that was `stopped` needs no warning.
+    """
     engines = {
         os.fsdecode(COMPOSERS.get(name, name))
         for line in signalled
@@ -123,15 +130,17 @@ def abandon(engine: str, marker: bytes) -> str:
 
 
 class Container:
+    """Rewrites a command so that its container can be identified, and stops that container later."""
+
     def __init__(self, launch: Launch, marker: bytes, engine_end: int, run_end: int) -> None:
         self._engine = launch.argv[:engine_end]
         self._launch = launch
         self._name = self._file = self._stale_id = b""
         self._owns_file = False
         self._sign: bytes | None = None
-        """The word by which its id or name was asked for."""
+        """This word of the command asks for the container's id or name."""
         self.argv = launch.argv
-        """The command, with an id file or a name if it gave none."""
+        """This is the command to run, with an id file or a name added if it had none."""
         folder, program = os.path.split(self._engine[-1])
         name = os.path.basename(launch.argv[_after_launchers(launch.argv)])
         self.engine_name = os.fsdecode(COMPOSERS.get(name, name))
@@ -143,7 +152,8 @@ class Container:
             self._give_file(marker, run_end)
 
     def _give_name(self, marker: bytes, run_end: int) -> None:
-        # A name of the user's own may be that of another copy's container.
+        # A name that the user gave is not used for stopping, since another copy's container may
+        # have it.
         if not any(word.partition(b"=")[0] == b"--name" for word in self.argv[run_end:]):
             self._sign = self._name = b"mcptop-" + marker
             self.argv = [*self.argv[:run_end], b"--name", self._name, *self.argv[run_end:]]
@@ -161,15 +171,19 @@ class Container:
             if os.access(os.path.dirname(self._file), os.W_OK):
                 self._sign = self._file
                 self.argv = [*self.argv[:run_end], b"--cidfile", self._file, *self.argv[run_end:]]
-        # An id that is there already is some other container's.
+        # An id that is in the file already belongs to some other container.
         self._stale_id = self._read_id()
 
     @staticmethod
     def of(launch: Launch, marker: bytes) -> "Container | None":
+        """Returns the container that the command runs, or None if the command is not known to run
+        one.
+        """
         where = find_run(launch.argv, compose=True)
         return None if where is None else Container(launch, marker, *where)
 
     def is_run_by(self, argv: list[bytes]) -> bool:
+        """True if this command line is the engine's client for this container."""
         return self._sign in argv
 
     def _read_id(self) -> bytes:
@@ -180,9 +194,9 @@ class Container:
             return b""
 
     def stop(self, grace: float) -> str | None:
-        """Stop it and wait. It is never removed: that is for its own `--rm` to decide.
+        """Stops the container and waits. Returns a warning if the container may still run.
 
-        Returns a warning if it may still run.
+        The container is never removed: that is for its own `--rm` to decide.
         """
         import contextlib
 
@@ -195,6 +209,7 @@ class Container:
         return why and f"container {name} may be left running: its engine's `stop` {why}."
 
     def _ask_engine(self, container: bytes, grace: float) -> str | None:
+        """Runs the engine's `stop`. Returns how that failed, or None if it worked."""
         import subprocess
 
         from mcptop.process.command import run_briefly

@@ -1,4 +1,4 @@
-"""What to run, how it travels to a keeper, and starting it with a clear error if that fails."""
+"""Describes a server's command, encodes it for a keeper, and starts it or says why that fails."""
 
 import errno
 import os
@@ -16,7 +16,11 @@ NO_LOADER = "its loader is missing, so it was built for another system"
 
 
 def keeper_argv() -> list[str]:
-    """The command is never in it: argv is public, and arguments hold secrets."""
+    """Returns the command that runs a keeper.
+
+    The server's command is never part of it, because any user can read argv and arguments hold
+    secrets.
+    """
     # A framework Python on macOS execs Python.app in the same pid and replaces argv[0], so a keeper
     # is known by its script. `sys.executable` comes from __PYVENV_LAUNCHER__, even under -I, and
     # Python then unsets that, so no server inherits it.
@@ -25,11 +29,14 @@ def keeper_argv() -> list[str]:
 
 
 class LaunchError(Exception):
-    """The definition cannot be started. The message says why and what to do."""
+    """Raised when a server's definition cannot be started. The message says why and what to do."""
 
 
 class Launch:
-    """An empty `cwd` and an `fd_limit` of 0 leave those as the keeper inherited them."""
+    """Holds a server's command, environment, folder and fd limit, as bytes.
+
+    An empty `cwd` and an `fd_limit` of 0 leave the folder and the limit as the keeper has them.
+    """
 
     def __init__(
         self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes = b"", fd_limit: int = 0
@@ -50,20 +57,27 @@ class Launch:
         cwd: str | None,
         inherited: dict[bytes, bytes] | None = None,
     ) -> "Launch":
-        """With `env` laid over `inherited`, or else over this process's own."""
+        """Returns a launch whose `env` is laid over `inherited`, or over this process's
+        environment.
+        """
         base = os.environb if inherited is None else inherited
         own = {_as_utf8(name): _as_utf8(value) for name, value in env.items()}
         return Launch(list(map(_as_utf8, argv)), {**base, **own}, _as_utf8(cwd or ""))
 
     @staticmethod
     def from_fields(fields: list[bytes]) -> "Launch":
+        """Decodes the fields of a `launch` line."""
         cwd, fd_limit, argc, *rest = fields
         entries = (entry.partition(b"=") for entry in rest[int(argc) :])
         env = {name: value for name, _, value in entries}
         return Launch(rest[: int(argc)], env, cwd, int(fd_limit))
 
     def to_variables(self) -> dict[str, str]:
-        """For the trip through a shell, which would drop names such as `my-key`."""
+        """Packs the launch into environment variables, for its trip through the shim's shell.
+
+        The server's own variables cannot travel as they are, since a shell drops names like
+        `my-key`.
+        """
         text = self.encode().decode().rstrip("\n")
         starts = range(0, len(text), VARIABLE_SIZE)
         return {f"{VARIABLE}{n}": text[at : at + VARIABLE_SIZE] for n, at in enumerate(starts)}
@@ -76,7 +90,10 @@ class Launch:
         return Launch.from_fields(wire.decode("".join(parts).encode())[1])
 
     def spawn(self, stdio: list[int]) -> int:
-        """The caller moves to its cwd too. An OSError is the machine's fault."""
+        """Starts the command and returns its pid. The calling process changes to `cwd` too.
+
+        Raises LaunchError if the definition is at fault, and OSError if the machine is.
+        """
         if any(b"\0" in text for text in (self.cwd, *self.argv, *self.env.values())):
             raise LaunchError("the command, args, env or cwd hold a NUL character. Remove it.")
         if self.cwd:
@@ -91,7 +108,7 @@ class Launch:
             except OSError as error:
                 if error.errno != errno.ENOEXEC or b"\0" in _first_line(program):
                     raise
-                # As execvp does, and so the hosts: a text file without #! is a shell script.
+                # A text file without #! is run as a shell script, as execvp and the hosts do.
                 return self._spawn(b"/bin/sh", [b"sh", program, *self.argv[1:]], stdio)
         except OSError as error:
             if error.errno in SHORTAGES:
@@ -103,7 +120,7 @@ class Launch:
             raise LaunchError(f'cannot run "{os.fsdecode(program)}": {error}.') from None
 
     def check(self) -> None:
-        """Raises LaunchError for what can be seen to be wrong without starting it."""
+        """Raises LaunchError for any fault that can be seen without starting the command."""
         if self.cwd:
             try:
                 os.stat(self.cwd + b"/.")
@@ -133,13 +150,14 @@ class Launch:
         raise LaunchError(f'command "{name}" not found: there is no such file.')
 
     def _spawn(self, program: bytes, argv: list[bytes], stdio: list[int]) -> int:
-        # macOS applies all of these too, and reports the exec's own error, ENOEXEC included.
+        # macOS honours all of these options too, and reports the exec's own error, ENOEXEC
+        # included.
         return os.posix_spawn(
             program,
             argv,
             self.env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)],
-            # Its own group, so that a `kill 0` in the server does not reach the keeper.
+            # The server gets its own group, so that its `kill 0` does not reach the keeper.
             setpgroup=0,
             setsigmask=(),
             setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
@@ -147,7 +165,7 @@ class Launch:
 
 
 def _as_utf8(text: str) -> bytes:
-    """As the hosts pass a config's text on, whatever the locale, which may lack its letters."""
+    """Encodes a config's text as hosts do, in UTF-8, since the locale may lack some of its letters."""
     return text.encode("utf-8", "surrogateescape")
 
 
@@ -164,6 +182,7 @@ def _first_line(file: bytes) -> bytes:
 
 
 def _check_interpreter(program: bytes, cwd: bytes) -> None:
+    """Raises LaunchError if the program is a script whose #! line cannot work."""
     line = _first_line(os.path.join(cwd, program))
     interpreter = line[2:].replace(b"\t", b" ").lstrip(b" ").partition(b" ")[0]
     if not line.startswith(b"#!") or not interpreter or b"\0" in line:

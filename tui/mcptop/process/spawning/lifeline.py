@@ -1,7 +1,8 @@
-"""The other end of a keeper's lifeline: starting the keeper, its orders and its reports.
+"""Starts a keeper, sends it orders, and reads its reports.
 
-Whoever holds the socket reads and writes it in their own way, blocking or on an event loop. The
-lines are those of `wire`. Closing the socket is an order too: the keeper then tears down.
+The *lifeline* is the socket between a keeper and the process that started it, and `wire` defines
+its lines. This module does no waiting, so the socket's owner can read and write in its own way,
+blocking or on an event loop. Closing the socket is an order too: the keeper then tears down.
 """
 
 import socket
@@ -15,6 +16,7 @@ from mcptop.process.spawning.launch import Launch, keeper_argv
 def detached(
     argv: list[str], pass_fds: list[int], stderr: int | None = subprocess.DEVNULL
 ) -> "subprocess.Popen[bytes]":
+    """Starts a process in a session of its own, with no stdin or stdout."""
     quiet = subprocess.DEVNULL
     return subprocess.Popen(
         argv, stdin=quiet, stdout=quiet, stderr=stderr, pass_fds=pass_fds, start_new_session=True
@@ -24,7 +26,10 @@ def detached(
 def start_keeper(
     spawn: "Callable[..., subprocess.Popen[bytes]]" = detached,
 ) -> "tuple[subprocess.Popen[bytes], socket.socket]":
-    """The keeper and its lifeline, which the caller owns. Raises OSError if there is no room."""
+    """Returns a new keeper and its lifeline, which the caller owns.
+
+    Raises OSError on a shortage.
+    """
     ours, theirs = socket.socketpair()
     with theirs:
         try:
@@ -35,7 +40,10 @@ def start_keeper(
 
 
 class Orders:
-    """Each order is False if `write` says False: that it will not reach the keeper."""
+    """Writes orders to a keeper.
+
+    Each method returns False if `write` says that the order is lost.
+    """
 
     def __init__(self, write: Callable[[bytes], bool | None]) -> None:
         self._write = write
@@ -48,7 +56,10 @@ class Orders:
         stop_timeout: float,
         spare: Iterable[str] = (),
     ) -> bool:
-        """The first order, which hands over the server's stdio. Raises OSError if that fails."""
+        """Sends the first order, which hands over the server's stdio.
+
+        Raises OSError if that fails.
+        """
         line = wire.encode("start", marker, stop_timeout, *spare)
         # The fds go with one byte, which a new socket always takes whole, even without blocking.
         wire.send_with_fds(lifeline, line[:1], stdio)
@@ -61,15 +72,18 @@ class Orders:
         return self._send(wire.encode("policy", stop_timeout, *spare))
 
     def watch(self, identities: Iterable[str]) -> bool:
+        """Tells the keeper of members that it might not find by itself."""
         return self._send(wire.encode("watch", *identities))
 
     def stop(self, term_after: float, kill_after: float) -> bool:
         return self._send(wire.encode("stop", term_after, kill_after))
 
     def end_all(self) -> bool:
+        """Tells the keeper that its teardown is to end the daemons that are in use too."""
         return self._send(wire.encode("all"))
 
     def end_launched(self) -> bool:
+        """Tells the keeper that its teardown is to end what tools have launched too."""
         return self._send(wire.encode("force"))
 
     def calls(self, record: str) -> bool:
@@ -83,10 +97,16 @@ class Orders:
 
 
 class ReportHandler:
-    """Turns a keeper's reports into calls. A subclass overrides those that it cares about."""
+    """Turns a keeper's reports into method calls.
+
+    A subclass overrides the methods that it needs.
+    """
 
     def take_report(self, verb: str, fields: list[bytes]) -> None:
-        """One that a newer keeper invented is ignored. Raises ValueError for a garbled number."""
+        """Handles one report, and ignores an unknown verb.
+
+        Raises ValueError for a garbled number.
+        """
         match verb, fields:
             case "container", [engine]:
                 self.on_container(engine.decode(errors="replace"))
@@ -111,26 +131,26 @@ class ReportHandler:
         """Handles the news that the keeper is about to run a container with this engine."""
 
     def on_started(self, pid: int, keeper_pid: int) -> None:
-        """Both as the keeper counts them, which may be in a namespace of its own."""
+        """Handles the server's start. The pids are those of the keeper's own PID namespace."""
 
     def on_failed(self, reason: str) -> None:
-        """The server could not be started, and its definition is at fault."""
+        """Handles a server that could not start because its definition is at fault."""
 
     def on_starved(self, why: str) -> None:
-        """The same, where the machine is at fault."""
+        """Handles a server that could not start because the machine lacks a pid, memory or an fd."""
         self.on_failed(why)
 
     def on_exited(self, code: int) -> None:
-        """The server's first process has ended. Others may still serve."""
+        """Handles the exit of the server's first process. Other processes may still be serving."""
 
     def on_stuck(self, pids: list[int]) -> None:
-        """KILL has not ended these."""
+        """Handles processes that KILL has not ended."""
 
     def on_warden(self, warden: str) -> None:
         """Handles a new warden, which has taken over what is in use or was left running."""
 
     def on_left(self, message: str) -> None:
-        """A container may still run."""
+        """Handles the warning that a container may still run."""
 
     def on_empty(self, stragglers: int) -> None:
-        """The last report: no process is left."""
+        """Handles the last report, which says that no process is left."""

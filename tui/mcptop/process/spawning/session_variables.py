@@ -1,7 +1,7 @@
-"""The variables that differ between two terminals or two sessions of a host, and steer no server.
+"""Lists the variables that differ between terminals or a host's sessions, and affect no server.
 
-They stay out of a catalog's key and of a pooled server's environment. A `*` in a name
-stands for any text.
+These variables stay out of a catalog's key and out of a pooled server's environment. A `*` in a
+name stands for any text.
 """
 
 PER_SESSION = (
@@ -30,10 +30,12 @@ PER_SESSION = (
     *("CODEX_THREAD_ID", "GEMINI_CLI_IDE_PID", "COPILOT_AGENT_SESSION_ID", "MCPTOP_GENERATION"),
 )
 NAMING_THE_FOLDER = ("PWD", "CLAUDE_PROJECT_DIR", "INIT_CWD", "VSCODE_CWD")
+"""These variables hold the folder in which the host was started."""
 
 _NAMES = frozenset(PER_SESSION)
 _PATTERNS = [name.split("*") for name in PER_SESSION if "*" in name]
 
 
 def is_per_session(name: str) -> bool:
+    """True if the variable is one of PER_SESSION."""
     return name in _NAMES or any(name.startswith(a) and name.endswith(z) for a, z in _PATTERNS)

@@ -1,22 +1,23 @@
-"""The lines that keepers and shims exchange with the supervisor. Lines may be added but
-never change, since a shim outlives upgrades.
+"""Defines the lines that keepers and shims exchange with the supervisor.
+
+A line may be added but never changed, because keepers and shims outlive upgrades.
 
 A line is a verb and its fields, separated by spaces. Each field is in hex, so any bytes fit.
 
 to a keeper      start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, stdout and stderr
                  launch CWD FD_LIMIT ARGC ARG... NAME=VALUE...   unless a shim gave it one
                  policy STOP_TIMEOUT SPARE...
-                 watch IDENTITY...
+                 watch IDENTITY...   these processes are members
                  stop TERM_AFTER KILL_AFTER
-                 all                 a teardown is to end what is in use too
-                 force               and what a tool has launched
-                 calls RECORD        all that `calls.Calls` holds
+                 all                 the teardown is to end the daemons that are in use too
+                 force               the teardown is to end what a tool has launched too
+                 calls RECORD        this replaces the keeper's `Calls` record
                  call START PID TOOL   from this moment on, that tool is at work
 from a keeper    container ENGINE    the command runs a container, which the keeper will stop
                  started PID KEEPER_PID
                  failed MESSAGE      the definition is at fault
-                 starved MESSAGE     the machine is: no pid, memory or fd to be had
-                 exited CODE         negative for a signal
+                 starved MESSAGE     the machine has no pid, memory or fd to give
+                 exited CODE         the code is negative for a signal
                  stuck PID...
                  kept WARDEN         a process is in use, and that warden now sees to it
                  launched WARDEN     what tools launched is left running, and that warden lists it
@@ -30,11 +31,12 @@ import sys
 
 from mcptop.process.system.primitives import socket
 
-# What may follow a ticket, each after a `+`. Only a shim that names its release is given them.
+# These options may follow a keeper's ticket, each after a `+`. The supervisor gives them only to a
+# shim that has named its release.
 SENT_LAUNCH = "launch"
-"""The keeper runs what the supervisor sends, in its shim's sandbox and folder."""
+"""The keeper runs the command that the supervisor sends, in its shim's sandbox and folder."""
 DETACHED = "detach"
-"""The keeper leaves its shim's tree."""
+"""The keeper leaves its shim's process tree."""
 
 FD_SIZE = 4
 MAX_FDS = 8
@@ -46,13 +48,13 @@ def encode(verb: str, *fields: bytes | str | float) -> bytes:
 
 
 def decode(line: bytes) -> tuple[str, list[bytes]]:
-    """Raises ValueError for anything that `encode` did not make."""
+    """Returns a line's verb and fields. Raises ValueError for a line that `encode` did not make."""
     verb, *fields = line.decode("ascii").rstrip("\n").split(" ")
     return verb, [bytes.fromhex(field) for field in fields]
 
 
 def send_with_fds(connection: socket.socket, data: bytes, fds: list[int]) -> int:
-    """On macOS a Unix socket buffers only 8 KiB, so `data` has to be short.
+    """Sends fds with `data`, which has to be short: a Unix socket on macOS buffers only 8 KiB.
 
     A socket that is open nowhere but in flight may be shut down there, so a sender may close only
     pipes before they have arrived.
@@ -62,7 +64,10 @@ def send_with_fds(connection: socket.socket, data: bytes, fds: list[int]) -> int
 
 
 def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
-    """The caller owns the fds. At its fd limit it gets fewer than were sent."""
+    """Returns data and the fds that came with it, which the caller owns.
+
+    A caller that is at its fd limit gets fewer fds than were sent.
+    """
     try:
         data, ancillary, _, _ = connection.recvmsg(65536, socket.CMSG_SPACE(MAX_FDS * FD_SIZE))
     except OSError as error:
@@ -82,7 +87,7 @@ def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
 
 
 class Lines:
-    """Lines on a blocking socket. It gathers the fds that come with them."""
+    """Reads and writes lines on a blocking socket, and collects in `fds` the fds that arrive."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -91,10 +96,11 @@ class Lines:
 
     @property
     def has_line(self) -> bool:
+        """True if a whole line is buffered, so that `read` will not block."""
         return b"\n" in self._buffer
 
     def read(self) -> tuple[str, list[bytes]] | None:
-        """None once the other side has gone."""
+        """Returns the next line's verb and fields, or None once the other side has gone."""
         while not self.has_line:
             try:
                 data, fds = receive_with_fds(self.connection)
@@ -111,5 +117,6 @@ class Lines:
         try:
             self.connection.sendall(encode(verb, *fields))
         except OSError:
-            # The other side has gone. Reading finds that too, and the reader acts on it.
+            # The other side has gone. The next `read` finds that out too, and its caller acts on
+            # it.
             return

@@ -1,4 +1,8 @@
-"""Which back end contains processes: Linux's subreaper and pidfds, or what macOS has too."""
+"""Chooses how processes are read and contained.
+
+The Linux back end uses a subreaper and pidfds. The portable back end uses only what macOS has too.
+`system` is the module that reads the process table on this platform.
+"""
 
 import os
 import sys
@@ -12,7 +16,7 @@ __all__ = ["is_portable", "name", "system"]
 
 
 def is_portable() -> bool:
-    """`MCPTOP_BACKEND=portable` selects on Linux what macOS always gets."""
+    """True if the portable back end is in use: on macOS, or with `MCPTOP_BACKEND=portable`."""
     return sys.platform != "linux" or os.environ.get("MCPTOP_BACKEND") == "portable"
 
 

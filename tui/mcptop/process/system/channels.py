@@ -1,4 +1,4 @@
-"""The pipes and sockets of a generation's processes: who shares one, and who has a display."""
+"""Reads the pipes and sockets of a generation: which processes share one, and which use a display."""
 
 import os
 import sys
@@ -40,16 +40,19 @@ def _display_ports(pids: list[int]) -> set[int]:
 
 
 class Channels:
-    """One look at the fds of these processes."""
+    """Holds what one look at the fds of these processes has shown."""
 
     def __init__(self, pids: list[int]) -> None:
         self.sharers: list[list[int]] = []
-        """Each list has the processes that hold either end of one pipe or socket."""
+        """Each list has the pids that hold either end of one pipe or socket."""
         self.on_display: set[int] = set()
+        """These pids are connected to an X11 or Wayland display outside the generation."""
         self.with_dead_end: set[int] = set()
-        """These hold the generation's stdio, or a pipe or socket pair whose other end has gone."""
+        """These pids hold the generation's stdio, or a pipe or socket pair whose other end has
+        gone.
+        """
         self.unclear: set[int] = set()
-        """These hold a socket whose peer cannot be seen, as in another network namespace."""
+        """These pids hold a socket whose peer cannot be seen, as in another network namespace."""
         pipes = {pid: kernel.pipes_of(pid) for pid in pids}
         held = {pid: sockets.keys_of(pid) or set() for pid in pids}
         described = sockets.describe(held)

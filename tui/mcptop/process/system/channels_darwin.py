@@ -1,4 +1,7 @@
-"""The functions of `ties_linux` for macOS, from libproc and sysctl."""
+"""Reads a process's pipes, stdio sockets and ignored signals on macOS, from libproc and sysctl.
+
+`channels_linux` has the same functions, and documents them.
+"""
 
 import ctypes
 import os
@@ -11,9 +14,9 @@ from mcptop.process.system.sockets import Socket
 
 CTL_KERN, KERN_PROC, KERN_PROC_PID = 1, 14, 1
 PROC_PIDFDPIPEINFO = 6
-# Of struct kinfo_proc: kp_proc.p_sigignore.
+# This is kp_proc.p_sigignore of struct kinfo_proc.
 IGNORED = struct.Struct("=232xI412x")
-# Of struct pipe_fdinfo: pipe_handle and pipe_peerhandle, which is 0 once that end is closed.
+# These are pipe_handle and pipe_peerhandle of struct pipe_fdinfo. A closed peer's handle is 0.
 PIPE = struct.Struct("=160xQQ8x")
 PROX_FDTYPE_PIPE = 6
 

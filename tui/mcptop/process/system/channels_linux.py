@@ -1,4 +1,4 @@
-"""What ties a process to others on Linux, apart from its sockets' peers. All is read from /proc."""
+"""Reads a process's pipes, stdio sockets and ignored signals on Linux, from /proc."""
 
 import os
 import stat
@@ -9,7 +9,8 @@ from mcptop.process.system import procfs, sockets_linux
 from mcptop.process.system.primitives import signal
 from mcptop.process.system.sockets import Socket
 
-# From linux/time.h. Python has no name for it on macOS, for which this file is type-checked too.
+# The value is from linux/time.h. Python lacks the name on macOS, where this file is type-checked
+# too.
 CLOCK_BOOTTIME = 7
 TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
 

@@ -1,4 +1,7 @@
-"""Process facts on macOS, from libproc and sysctl. The functions of `procfs`, and a few more."""
+"""Reads facts about processes on macOS, from libproc and sysctl.
+
+This module has the functions of `procfs`, and a few more for measuring.
+"""
 
 import ctypes
 import os
@@ -8,31 +11,31 @@ from mcptop.process.system.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
 PROC_PIDTBSDINFO, PROC_PIDT_SHORTBSDINFO = 3, 13
-# Otherwise a process vanishes as it begins to exit, while it still holds its locks and ports.
-# It is marked SZOMB only after its fds are closed.
+# Without this flag a process vanishes as it begins to exit, while it still holds its locks and
+# ports. With the flag it is marked SZOMB only after its fds are closed.
 EVEN_IF_EXITING = ctypes.c_uint64(1)
 SSTOP, SZOMB = 4, 5
 CTL_KERN, KERN_PROCARGS2 = 1, 49
 ARG_MAX = 2**20
-# Of struct proc_bsdinfo: pbi_status, pbi_ppid, pbi_start_tvsec and pbi_start_tvusec.
+# These are pbi_status, pbi_ppid, pbi_start_tvsec and pbi_start_tvusec of struct proc_bsdinfo.
 BSD_INFO = struct.Struct("=4xI8xI100xQQ")
-# Of the same: pbi_nfiles.
+# This is pbi_nfiles of struct proc_bsdinfo.
 TABLE_SIZE = struct.Struct("=96xI36x")
-# Of the same: e_tdev, which is -1 without a terminal.
+# This is e_tdev of struct proc_bsdinfo, which is -1 for a process without a terminal.
 TERMINAL = struct.Struct("=108xi24x")
 # These are pbsi_ppid, pbsi_uid and pbsi_ruid of struct proc_bsdshortinfo.
 SHORT_INFO = struct.Struct("=4xI28xI4xI16x")
 S_IFCHR = 0o020000
 RUSAGE_INFO_V0 = 0
-# Of struct rusage_info_v0: ri_user_time, ri_system_time and ri_phys_footprint.
+# These are ri_user_time, ri_system_time and ri_phys_footprint of struct rusage_info_v0.
 USAGE = struct.Struct("=16xQQ40xQ16x")
-# The names that `exec_add_apple_strings` writes. Nothing marks where the environment ends.
+# The kernel's `exec_add_apple_strings` writes these names after the environment, with no separator.
 KERNEL_STRINGS = frozenset(
     b"pfz stack_guard malloc_entropy ptr_munge main_stack executable_file dyld_file dyld_flags "
     b"executable_cdhash executable_boothash subsystem_root_path ptrauth_disabled arm64e_abi "
     b"th_port vm_force_4k_pages hardened_heap dyld_hw_tpro MallocExperiment HardenedRuntime".split()
 )
-# With another value it is a real variable, as VS Code sets it.
+# With any other value this name is a real variable, which VS Code sets.
 NANO_ZONE = b"MallocNanoZone=1"
 
 _system = ctypes.CDLL(None)
@@ -49,7 +52,7 @@ def own_pid() -> int:
 
 
 def _list_pids(kind: int, argument: int) -> list[int]:
-    # It answers in bytes, not pids. With no buffer, it tells the size that is needed.
+    # proc_listpids counts in bytes, not pids. With no buffer, it returns the size that is needed.
     size = max(_system.proc_listpids(kind, argument, None, 0), 0) + 4096
     buffer = ctypes.create_string_buffer(size)
     used = max(_system.proc_listpids(kind, argument, buffer, size), 0)
@@ -82,12 +85,12 @@ def users(pid: int) -> list[int]:
 
 
 def stat(pid: int) -> Stat | None:
-    """None for another user's process too: the system does not describe those."""
+    """Returns None if the process has gone, or is another user's, which macOS does not describe."""
     if not (info := _pid_info(pid, BSD_INFO)):
         return None
     status, ppid, seconds, microseconds = info
     try:
-        # It answers for any live process. No pid is reused while a session of that id lasts.
+        # getsid answers for any live process. No pid is reused while a session of that id lasts.
         session = os.getsid(pid)
     except OSError:
         session = 0
@@ -97,12 +100,18 @@ def stat(pid: int) -> Stat | None:
 
 
 def fd_table_size(pid: int) -> int | None:
-    """A full table doubles, but never past the limit: after 200 comes 256 or 400."""
+    """Returns the size of the process's fd table, which hints at its fd limit.
+
+    A full table doubles, but never past the limit: after 200 comes 256 or 400.
+    """
     return next(iter(_pid_info(pid, TABLE_SIZE)), None)
 
 
 def terminal(pid: int) -> str | None:
-    """Not by psutil, which lists the terminals once and knows none that is opened later."""
+    """Returns the name of the process's controlling terminal.
+
+    psutil is not used, because it lists the terminals once and misses any that is opened later.
+    """
     device = next(iter(_pid_info(pid, TERMINAL)), -1)
     if device == -1:
         return None
@@ -112,7 +121,7 @@ def terminal(pid: int) -> str | None:
 
 
 def _usage(pid: int) -> tuple[int, ...] | None:
-    """None for another user's process."""
+    """Returns the fields of USAGE, or None for another user's process."""
     buffer = ctypes.create_string_buffer(USAGE.size)
     if _system.proc_pid_rusage(pid, RUSAGE_INFO_V0, buffer) != 0:
         return None
@@ -120,18 +129,21 @@ def _usage(pid: int) -> tuple[int, ...] | None:
 
 
 def run_time(pid: int) -> int | None:
-    """Grows whenever any of its threads runs. Its unit differs between processors."""
+    """Returns a counter that grows whenever the process runs. The unit depends on the processor."""
     return usage[0] + usage[1] if (usage := _usage(pid)) else None
 
 
 def footprint(pid: int) -> int | None:
-    """The memory that it is charged for, compressed pages included and shared libraries not."""
+    """Returns the memory charged to the process, with compressed pages but no shared libraries."""
     return usage[2] if (usage := _usage(pid)) else None
 
 
 def split_process_arguments(block: bytes) -> tuple[list[bytes], list[bytes]]:
-    """KERN_PROCARGS2 holds argc, the program's path, padding, argv, the environment, and then
-    the strings that the kernel passes to dyld and libc, which are no variables."""
+    """Returns the argv and the environment in a KERN_PROCARGS2 block.
+
+    The block holds argc, the program's path, padding, argv, the environment, and then the strings
+    that the kernel passes to dyld and libc, which are not variables.
+    """
     if len(block) < 4:
         return [], []
     (argc,) = struct.unpack_from("=i", block)
@@ -159,18 +171,24 @@ def arguments(pid: int) -> list[bytes]:
 
 
 def environment(pid: int) -> list[bytes]:
-    """Empty for a restricted program, whose environment the system hides."""
+    """Returns the `NAME=VALUE` entries, or nothing for a restricted program, for which macOS hides
+    them.
+    """
     return _process_arguments(pid)[1]
 
 
 def is_filtered(pid: int) -> bool:
-    """Whether it is under Seatbelt. With no operation named, `sandbox_check` tells just that.
+    """True if the process is in a Seatbelt sandbox.
 
-    Apple exports it with no manual, so this rests on its use by other projects.
+    `sandbox_check` tells that when no operation is named. Apple exports the function with no
+    manual, so this rests on its use by other projects.
     """
     return bool(_system.sandbox_check(pid, None, 0))
 
 
 def sandbox_of(pid: int) -> str | None:
-    """Equal for two processes with the same rights. A Seatbelt profile cannot be read."""
+    """Returns a value that is equal for processes with the same rights, or None if that is unknown.
+
+    A Seatbelt profile cannot be read, so the value is None for every sandboxed process.
+    """
     return None if is_filtered(pid) else "none"

@@ -1,6 +1,7 @@
-"""Naming a process so that a reused pid is never mistaken for it.
+"""Names a process so that another process with the same pid is never mistaken for it.
 
-An identity is only ever made from a process that was read. One that cannot be read has none.
+An *identity* is the text `PID:START:BOOT`. It is only ever made from a process that was read, so a
+process that cannot be read has no identity.
 """
 
 import os
@@ -16,6 +17,7 @@ def identity_of(stat: Stat) -> str:
 
 
 def identify(pid: int) -> str | None:
+    """Returns the identity of the process that has this pid now, or None if it cannot be read."""
     stat = system.stat(pid)
     return None if stat is None else identity_of(stat)
 
@@ -46,8 +48,9 @@ def living(identities: list[str]) -> list[Stat]:
 
 
 def identify_local(pid: int | None) -> str | None:
-    """Like `identify`, for a pid that a system call gave and the process table did not.
+    """Returns the identity for a pid that came from a system call, not from the process table.
 
-    In a PID namespace that kept the outer /proc, the table has a stranger under that number.
+    The result is None in a PID namespace that kept the outer /proc, because the table there has
+    some other process under that number.
     """
     return identify(pid) if pid and system.own_pid() == os.getpid() else None

@@ -1,21 +1,22 @@
-"""What a process asks of the kernel for itself: orphans to adopt, and room for fds."""
+"""Changes what the kernel gives the calling process: orphans to adopt, and room for fds."""
 
 import os
 
 from mcptop.process.system.backend import is_portable
 
 PR_SET_CHILD_SUBREAPER = 36
-# The second is OPEN_MAX, the most that older macOS accepts. There, kern.maxfilesperproc may cap
-# either without an error.
+# The second limit is OPEN_MAX, the most that older macOS accepts. On macOS, kern.maxfilesperproc
+# may cap either limit without an error.
 WANTED_FD_LIMITS = (65536, 10240)
 
 
 def become_subreaper() -> bool:
-    """Adopt every orphaned descendant. False where the system has no such thing."""
+    """Makes this process adopt its orphaned descendants. Returns False if the system cannot."""
     if is_portable():
         return False
     try:
-        # The C half alone: `ctypes` would add a fifth to the start time of every keeper.
+        # Only the C module is imported, since `ctypes` would add a fifth to every keeper's start
+        # time.
         import _ctypes
     except ImportError:
         return False
@@ -32,7 +33,7 @@ def set_fd_limit(soft: int) -> None:
 
 
 def raise_fd_limit() -> int:
-    """Returns the original soft limit, which is the one that servers get."""
+    """Raises the soft fd limit, and returns the original limit, which servers are to get."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -49,8 +50,8 @@ def raise_fd_limit() -> int:
 
 
 def close_fds_except(*needed: int) -> None:
-    """Close what was inherited, apart from stdio."""
-    # Taken to list this process's fds on macOS too.
+    """Closes every fd but stdio and the given ones."""
+    # /dev/fd is assumed to list this process's fds on macOS too.
     for name in os.listdir("/dev/fd"):
         if (fd := int(name)) > 2 and fd not in needed:
             os.closerange(fd, fd + 1)

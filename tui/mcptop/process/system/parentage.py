@@ -1,6 +1,6 @@
-"""Who is whose child, on a Linux kernel that was built without /proc/PID/task/TID/children.
+"""Tracks each process's parent, on a Linux kernel that lacks /proc/PID/task/TID/children.
 
-Reading every process takes 50 ms among 2,000, so this reads only those that are new or orphaned.
+Reading 2,000 processes takes 50 ms, so a refresh reads only the new and the orphaned processes.
 """
 
 import os
@@ -9,9 +9,11 @@ from mcptop.process.system import procfs
 
 
 class Parentage:
+    """Caches the parent and the children of every process."""
+
     def __init__(self) -> None:
         self._inodes: dict[str, int] = {}
-        """By pid. A reused pid has another one."""
+        """This maps each name in /proc to its inode. A reused pid gets a new inode."""
         self._parents: dict[int, int] = {}
         self._children: dict[int, set[int]] = {}
 
@@ -31,10 +33,14 @@ class Parentage:
         self._inodes = inodes
 
     def children(self, parent: int) -> list[int]:
-        """They may have been reparented since: check each, and `note` what is found."""
+        """Returns the cached children.
+
+        The caller checks each, and corrects it with `set_parent`.
+        """
         return sorted(self._children.get(parent, ()))
 
     def set_parent(self, pid: int, parent: int | None) -> None:
+        """Records the process's parent. With None, the process is forgotten."""
         if (before := self._parents.pop(pid, None)) is not None:
             self._children[before].remove(pid)
             if not self._children[before]:

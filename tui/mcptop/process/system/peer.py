@@ -1,4 +1,4 @@
-"""Who is at the other end of a Unix socket, on the kernel's word."""
+"""Asks the kernel which process is at the other end of a Unix socket."""
 
 import struct
 import sys
@@ -10,7 +10,7 @@ XUCRED_SIZE = 76
 
 
 def peer_of(connection: socket.socket) -> tuple[int, int | None]:
-    """Its uid, and its pid unless it is in a namespace that cannot be seen from here."""
+    """Returns the peer's uid and pid. The pid is None if the peer's PID namespace is hidden."""
     if sys.platform == "darwin":
         credentials = connection.getsockopt(SOL_LOCAL, LOCAL_PEERCRED, XUCRED_SIZE)
         _, uid = struct.unpack_from("II", credentials)

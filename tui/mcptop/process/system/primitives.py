@@ -1,4 +1,4 @@
-"""The C halves of `signal` and `socket`, which load without `enum`."""
+"""Gives the C modules behind `signal` and `socket`, which spare a keeper the import of `enum`."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,4 +1,7 @@
-"""Process facts on Linux, from /proc. A process that has gone reads as None or as empty."""
+"""Reads facts about processes on Linux, from /proc.
+
+A process that has gone gives None or nothing.
+"""
 
 import os
 import time
@@ -8,7 +11,7 @@ from mcptop.process.system.stat import Stat
 CPUCLOCK_SCHED = 2
 RUNNING, STOPPED, DEAD = b"R", b"T", b"X"
 TERMINALS = {4: "tty", 136: "pts/"}
-"""By major device number."""
+"""This maps a major device number to the beginning of its terminals' names."""
 
 
 def _read(path: str) -> bytes:
@@ -33,11 +36,14 @@ _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def boot() -> str:
+    """Returns an id of this boot, since start times count from the boot and so repeat."""
     return _read("/proc/sys/kernel/random/boot_id").decode()[:8]
 
 
 def own_pid() -> int:
-    """As /proc numbers it, which differs in a PID namespace that kept the outer /proc."""
+    """Returns the caller's pid in /proc, which differs in a PID namespace that kept the outer
+    /proc.
+    """
     try:
         return int(os.readlink("/proc/self"))
     except OSError:
@@ -48,9 +54,9 @@ _SHARES_OUR_PIDS = own_pid() == os.getpid()
 
 
 def run_time(pid: int) -> int | None:
-    """Grows whenever any of its threads runs, however briefly, which ticks in `stat` do not."""
+    """Returns a counter that grows whenever the process runs, even for less than a clock tick."""
     try:
-        # The id that clock_getcpuclockid(3) gives, which Python does not wrap.
+        # This is the clock id that clock_getcpuclockid(3) gives, which Python does not wrap.
         return time.clock_gettime_ns(~pid << 3 | CPUCLOCK_SCHED) if _SHARES_OUR_PIDS else None
     except OSError:
         return None
@@ -67,7 +73,7 @@ def _split_stat(line: bytes) -> tuple[bytes, list[bytes]]:
 
 
 def terminal(pid: int) -> str | None:
-    """The one that controls it, as `ps` names it."""
+    """Returns the name of the process's controlling terminal, as `ps` shows it."""
     fields = _split_stat(_read(f"/proc/{pid}/stat"))[1]
     device = int(fields[4]) if len(fields) > 4 else 0
     kind = TERMINALS.get(os.major(device))
@@ -75,9 +81,10 @@ def terminal(pid: int) -> str | None:
 
 
 def parse_stat(line: bytes) -> tuple[bytes, bytes, bool, int, int, int, int, int] | None:
-    """Of /proc/PID/stat: name, state, zombie, parent, session, start, CPU ticks, resident pages.
+    """Parses /proc/PID/stat.
 
-    A tuple, because a scan of the machine makes thousands.
+    The fields are the name, state, whether it is a zombie, parent, session, start time, CPU ticks
+    and resident pages. They come as a plain tuple, because a scan of the machine makes thousands.
     """
     name, fields = _split_stat(line)
     if len(fields) < 23:
@@ -103,7 +110,7 @@ def stat(pid: int) -> Stat | None:
 
 
 def children(pid: int) -> list[int] | None:
-    """None if this kernel does not list them."""
+    """Returns the pids of the process's children, or None if this kernel does not list children."""
     if not _LISTS_CHILDREN:
         return None
     threads = _numbered(f"/proc/{pid}/task")
@@ -134,14 +141,14 @@ def users(pid: int) -> list[int]:
 
 
 def is_filtered(pid: int) -> bool:
-    """Whether a sandbox filters its system calls."""
+    """True if a seccomp filter restricts the process's system calls."""
     return status_field(pid, b"Seccomp") == [b"2"]
 
 
 def sandbox_of(pid: int) -> str | None:
-    """Equal for two processes with the same rights. None where that cannot be told.
+    """Returns a value that is equal for processes with the same rights, or None if that is unknown.
 
-    Neither a seccomp filter nor Landlock can be read, and both need NoNewPrivs.
+    Neither a seccomp filter nor Landlock can be read. Both need NoNewPrivs, so that gives None.
     """
     status = _read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
     if "NoNewPrivs:\t0" not in status:

@@ -1,4 +1,4 @@
-"""The one place from which mcptop signals another process.
+"""Sends every signal that mcptop sends to another process.
 
 Callers decide who is to be signalled. `send_signal` is the second line of defence: whatever it is
 asked, it refuses the targets that can never be right.
@@ -13,7 +13,7 @@ from mcptop.process.system.primitives import signal
 
 
 class OwnChild:
-    """A child that the caller has started, or with `group` the process group that the child leads.
+    """Names a child that the caller has started, or with `group` the process group that it leads.
 
     The pid of a child is not reused before its parent has reaped it, so this target needs no
     identity, and works where the process table cannot be read.

@@ -1,4 +1,4 @@
-"""One look at the process table, read no further than is asked."""
+"""Reads the process table lazily, and no further than the questions need."""
 
 from mcptop.process.system.backend import system
 from mcptop.process.system.parentage import Parentage
@@ -8,7 +8,10 @@ _parentage = Parentage()
 
 
 class Snapshot:
-    """Several families can share one."""
+    """Answers questions about the process table at one moment.
+
+    Several scans can share a snapshot.
+    """
 
     def __init__(self) -> None:
         self._everyone: list[Stat] | None = None
@@ -16,6 +19,7 @@ class Snapshot:
         self._has_refreshed = False
 
     def everyone(self) -> list[Stat]:
+        """Returns every process on the machine. The table is read only the first time."""
         if self._everyone is None:
             self._everyone = [stat for pid in system.pids() if (stat := system.stat(pid))]
             for stat in self._everyone:
@@ -23,6 +27,7 @@ class Snapshot:
         return self._everyone
 
     def children(self, parent: int) -> list[Stat]:
+        """Returns the children of a process, by the cheapest way that the system offers."""
         if self._everyone is not None:
             return list(self._by_parent.get(parent, ()))
         if (pids := system.children(parent)) is not None:

@@ -1,28 +1,31 @@
-"""What is known of a socket: its addresses, and the facts that tell who has connected to whom."""
+"""Describes sockets: their addresses, and the facts that tell which process connected to which."""
 
 TCP, UDP, UNIX = "TCP", "UDP", "unix"
 LISTEN, ESTABLISHED = "LISTEN", "ESTABLISHED"
 
 
 class Endpoint:
-    """A socket's addresses, as text for the user."""
+    """Holds a socket's addresses, as text for the user."""
 
     __slots__ = ("own", "peer", "protocol", "state", "target")
 
     def __init__(self, target: str, protocol: str, own: str, peer: str, state: str) -> None:
         self.target = target
-        """The name that /proc/PID/fd gives the socket."""
+        """This is the name that /proc/PID/fd gives the socket."""
         self.protocol = protocol
         self.own = own
-        """Its address and port, or its path. Empty if it has none."""
+        """This is the socket's address and port, or its path. It is empty for an unbound socket."""
         self.peer = peer
-        """Empty for a Unix socket, and for any other that is not connected."""
+        """This is the peer's address and port.
+
+        It is empty for a Unix socket or an unconnected one.
+        """
         self.state = state
-        """One of TCP's states, or empty."""
+        """This is the name of a TCP state, or empty."""
 
 
 class Socket:
-    """A stream socket that listens or is connected."""
+    """Describes a stream socket that listens or is connected."""
 
     __slots__ = ("address", "key", "listens", "peer", "peer_port", "was_dialled")
 
@@ -37,13 +40,14 @@ class Socket:
         peer_port: int = 0,
     ) -> None:
         self.key = key
-        """The same in every process that holds it."""
+        """The key names the socket, and is the same in every process that holds the socket."""
         self.peer = peer
-        """The key of its other end, if that is open and on this machine."""
+        """This is the key of the other end, if that end is open and on this machine."""
         self.peer_port = peer_port
         """This is the port of the other end of a TCP connection, and otherwise 0."""
         self.address = address
-        """Its own port or path. A listener and all that it has accepted have the same."""
+        """This is the socket's own port or path, which an accepted socket shares with its listener.
+        """
         self.listens = listens
         self.was_dialled = was_dialled
-        """It has a path and its peer has none, so it was accepted, even if nothing listens now."""
+        """True if the socket has a path and its peer has none, which shows that it was accepted."""

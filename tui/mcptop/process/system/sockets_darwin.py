@@ -1,4 +1,4 @@
-"""Stream sockets on macOS, from libproc. The functions of `sockets_linux`."""
+"""Reads stream sockets on macOS, from libproc. `sockets_linux` has the same main functions."""
 
 import ctypes
 import struct
@@ -10,11 +10,11 @@ PROC_PIDLISTFDS, PROC_PIDFDSOCKETINFO, PROX_FDTYPE_SOCKET = 1, 3, 2
 SOCKINFO_TCP, SOCKINFO_UN = 2, 3
 SOCK_STREAM, SO_ACCEPTCONN, INI_IPV4, TSI_S_ESTABLISHED = 1, 2, 1, 4
 INFO_SIZE = 792
-# Of struct socket_fdinfo: soi_so, soi_type, soi_options and soi_kind. Its soi_proto follows.
+# These are soi_so, soi_type, soi_options and soi_kind of struct socket_fdinfo. soi_proto follows.
 COMMON = struct.Struct("=160xQ8xi8xh66xi4x")
-# unsi_conn_so, and the paths in unsi_addr and unsi_caddr.
+# For a Unix socket, soi_proto has unsi_conn_so and the paths in unsi_addr and unsi_caddr.
 UNIX = struct.Struct("=Q8x2x253s2x253s")
-# insi_fport, insi_lport, insi_vflag, insi_faddr, insi_laddr and tcpsi_state.
+# For TCP it has insi_fport, insi_lport, insi_vflag, insi_faddr, insi_laddr and tcpsi_state.
 TCP = struct.Struct("=ii16xB7x16s16s16xi")
 LOOPBACK_6 = bytes(15) + b"\1"
 
@@ -22,12 +22,13 @@ _system = ctypes.CDLL(None)
 
 
 def keys_of(pid: int) -> set[str] | None:
-    """None if its fds may not be read."""
+    """Returns the keys of the process's sockets, or None if its fds may not be read."""
     sockets = _sockets_of(pid)
     return None if sockets is None else {each.key for each in sockets}
 
 
 def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
+    """Returns the stream sockets of the given processes, by key."""
     return {each.key: each for pid in held if held[pid] for each in _sockets_of(pid) or ()}
 
 
@@ -55,7 +56,7 @@ def fd_infos(pid: int, wanted: int, flavor: int, info_size: int) -> dict[int, by
 
 
 def dialled_path(info: bytes) -> str:
-    """The path that a Unix socket has connected to, from its struct socket_fdinfo, or else ""."""
+    """Returns the path to which a Unix socket is connected, or "". `info` is its socket_fdinfo."""
     if COMMON.unpack_from(info)[3] != SOCKINFO_UN:
         return ""
     path: bytes = UNIX.unpack_from(info, COMMON.size)[2]
@@ -63,10 +64,11 @@ def dialled_path(info: bytes) -> str:
 
 
 def parse(info: bytes) -> Socket | None:
+    """Decodes a struct socket_fdinfo. Returns None unless it is a TCP or Unix stream socket."""
     handle, socket_type, options, kind = COMMON.unpack_from(info)
     listens = bool(options & SO_ACCEPTCONN)
     if socket_type == SOCK_STREAM and kind == SOCKINFO_UN:
-        # It has its peer's handle while connected, and its listener's path if it was accepted.
+        # A connected socket has its peer's handle, and an accepted socket has its listener's path.
         peer, *paths = UNIX.unpack_from(info, COMMON.size)
         own, far = (path.partition(b"\0")[0].hex() for path in paths)
         was_dialled = bool(peer and own and not far)

@@ -1,6 +1,7 @@
-"""Sockets on Linux: their addresses from /proc/PID/net, and Unix peers from `sock_diag`.
+"""Reads sockets on Linux: their addresses from /proc/PID/net, and Unix peers from `sock_diag`.
 
-/proc tells of any process's network namespace, and `sock_diag` only of the caller's.
+/proc describes any process's network namespace, and `sock_diag` only the caller's. A socket's *key*
+is its inode number, and its *target* is the name `socket:[KEY]` in /proc/PID/fd.
 """
 
 import os
@@ -11,13 +12,13 @@ from mcptop.process.system.primitives import socket
 from mcptop.process.system.sockets import ESTABLISHED, LISTEN, TCP, UDP, UNIX, Endpoint, Socket
 
 PREFIX = "socket:["
-# From net/tcp_states.h.
+# These numbers are from net/tcp_states.h.
 TCP_STATES = {"01": ESTABLISHED, "02": "SYN_SENT", "04": "FIN_WAIT1", "05": "FIN_WAIT2"}
 TCP_STATES |= {"07": "CLOSED", "08": "CLOSE_WAIT", "09": "LAST_ACK", "0A": LISTEN, "0B": "CLOSING"}
-# The flags and the state of a row in /proc/PID/net/unix.
+# The keys are the flags and the state of a row in /proc/PID/net/unix.
 UNIX_STATES = {("00010000", "01"): LISTEN, ("00000000", "03"): ESTABLISHED}
 IPV4_ON_IPV6 = bytes(10) + b"\xff\xff"
-# From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
+# These numbers are from linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
 AF_NETLINK, NETLINK_SOCK_DIAG, BY_FAMILY, DUMP, ERROR = 16, 4, 20, 0x301, 2
 DIAG_ESTABLISHED, DIAG_LISTEN = 1, 10
 SHOW_NAME, SHOW_PEER = 1, 4
@@ -30,7 +31,7 @@ ATTRIBUTE = struct.Struct("=HH")
 
 
 class UnixEnd:
-    """What `sock_diag` tells of a Unix socket that listens or is connected."""
+    """Holds what `sock_diag` tells of a Unix socket that listens or is connected."""
 
     __slots__ = ("is_datagram", "is_hung_up", "key", "listens", "name", "peer")
 
@@ -57,7 +58,7 @@ def key_of(target: str) -> str:
 
 
 def keys_of(pid: int) -> set[str] | None:
-    """None if its fds may not be read."""
+    """Returns the keys of the process's sockets, or None if its fds may not be read."""
     keys = set()
     try:
         for fd in os.listdir(f"/proc/{pid}/fd"):
@@ -75,7 +76,10 @@ def keys_of(pid: int) -> set[str] | None:
 
 
 def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
-    """Those of these processes' sockets that listen or are connected, by key."""
+    """Returns by key the sockets in `held` that listen or are connected.
+
+    `held` maps pids to keys.
+    """
     wanted = {key for keys in held.values() for key in keys}
     found = {each.key: each for each in _unix() if each.key in wanted} if wanted else {}
     # The kernel is slow to list TCP sockets.
@@ -118,7 +122,7 @@ def _unix() -> list[Socket]:
 
 
 def endpoints(pid: int | str, protocol: str) -> list[Endpoint]:
-    """The sockets of one protocol in the process's network namespace. Empty if it has gone."""
+    """Returns one protocol's sockets in the process's network namespace, or [] if it has gone."""
     if protocol == UNIX:
         return [
             Endpoint(
@@ -153,7 +157,10 @@ def _rows(pid: int | str, table: str, columns: int) -> list[list[str]]:
 
 
 def _address(field: str) -> str:
-    """/proc gives an address as 32-bit words in the machine's byte order. Empty without a port."""
+    """Returns an address from /proc as `HOST:PORT`, or "" if it has no port.
+
+    /proc gives the host as 32-bit words in the machine's byte order.
+    """
     words, _, port = field.partition(":")
     if not int(port, 16):
         return ""
@@ -169,7 +176,10 @@ def _address(field: str) -> str:
 
 
 def unix_ends() -> list[UnixEnd]:
-    """Raises PermissionError if a sandbox forbids the question, or the kernel cannot answer it."""
+    """Lists the Unix sockets that listen or are connected.
+
+    Raises PermissionError if a sandbox forbids the question, or the kernel cannot answer it.
+    """
     states = 1 << DIAG_ESTABLISHED | 1 << DIAG_LISTEN
     request = REQUEST.pack(socket.AF_UNIX, 0, 0, states, 0, SHOW_NAME | SHOW_PEER, 0)
     ends: list[UnixEnd] = []

@@ -1,8 +1,11 @@
-"""The few facts about a process that containment needs."""
+"""Holds the few facts about a process that containment needs."""
 
 
 class Stat:
-    """`start` orders processes by age, and never moves with the wall clock."""
+    """Describes one process.
+
+    `start` orders processes by age, and never moves with the wall clock.
+    """
 
     __slots__ = ("pid", "ppid", "session", "start", "stopped", "zombie")
 
@@ -15,4 +18,4 @@ class Stat:
         self.start = start
         self.zombie = zombie
         self.stopped = stopped
-        """By a signal such as STOP, until it gets CONT."""
+        """True if a signal such as STOP has stopped the process."""

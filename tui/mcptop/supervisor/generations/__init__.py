@@ -1,1 +1,1 @@
-"""One spawn of a server: its pipes, its keeper, and the proof that it has gone."""
+"""Runs one spawn of a server: its pipes, its keeper, and the proof that its processes have gone."""

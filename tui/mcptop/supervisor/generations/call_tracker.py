@@ -1,6 +1,9 @@
-"""Notes one generation's calls, so that its teardown can tell what a tool has launched.
+"""Records one generation's calls, so that its teardown can tell which processes a tool launched.
 
-The keeper is told whenever another tool is at work. A run of calls to one tool costs nothing more.
+The keeper is told whenever a different tool begins to work, so a run of calls to one tool costs
+nothing more. After a call, or a change in the processes, the next samples also scan which processes
+share a pipe or socket with the server. The record goes to the keeper, and into the ledger of live
+generations in case the keeper is killed.
 """
 
 import asyncio
@@ -29,13 +32,17 @@ SAVES_BETWEEN_LOOKS = 8
 
 
 class _Keeper(NamedTuple):
+    """Holds what the tracker needs of the generation's keeper."""
+
     family: Family
     orders: Orders
     save: Callable[[str], None]
-    """Puts the record in the keeper's ledger entry."""
+    """This puts the encoded record in the keeper's ledger entry."""
 
 
 class CallTracker:
+    """Fills a generation's `Calls` record, and keeps the keeper's copy up to date."""
+
     def __init__(self, calls: Calls, mask: Mask, tasks: Tasks) -> None:
         self.calls = calls
         self._mask = mask
@@ -49,7 +56,7 @@ class CallTracker:
         self._sent = ""
 
     def begin(self, family: Family, orders: Orders, save: Callable[[str], None]) -> None:
-        """The keeper has its first orders, and may now be sent others."""
+        """Starts sending the record. Call this once the keeper has been sent its first orders."""
         self._keeper = _Keeper(family, orders, save)
         with isolated():
             self._send(self._keeper)
@@ -74,6 +81,7 @@ class CallTracker:
                     self._record(self._in_flight[-1])
 
     def _record(self, tool: str) -> None:
+        """Records that this tool is at work from now on."""
         calls, keeper = self.calls, self._keeper
         if calls.first is None and keeper is not None:
             with suppress(OSError):
@@ -88,6 +96,10 @@ class CallTracker:
                 keeper.save(calls.encode())
 
     def on_sample(self, members: list[str], snapshot: Snapshot) -> None:
+        """Starts a scan in the background if one is due.
+
+        `members` are the generation's processes.
+        """
         if members != self._members:
             self._members, self._looks_due = members, LOOKS_AFTER_CHANGE
         keeper, is_due = self._keeper, self._looks_due and self.calls.first is not None
@@ -103,7 +115,7 @@ class CallTracker:
         try:
             with suppress(OSError):
                 if look.has_others:
-                    # A browser has a thousand fds, and no call should wait for those.
+                    # A browser has a thousand fds, and no call should wait while they are read.
                     await asyncio.to_thread(look.read)
                 else:
                     look.read()
@@ -114,7 +126,7 @@ class CallTracker:
             self._looking = None
 
     def look(self) -> None:
-        """The last look, just before the living server is told to stop."""
+        """Makes the last scan, just before the live server is told to stop."""
         self._looking = None
         if self._keeper is not None:
             with isolated(), suppress(OSError):
@@ -122,6 +134,7 @@ class CallTracker:
                 self._send(self._keeper)
 
     def _send(self, keeper: _Keeper) -> None:
+        """Sends the record to the keeper, unless it has not changed."""
         if (record := self.calls.encode()) != self._sent:
             self._sent = record
             keeper.orders.calls(record)

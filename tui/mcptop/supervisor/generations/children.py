@@ -1,8 +1,10 @@
-"""The supervisor's own child processes, and the orphans that it adopts when a keeper is killed.
+"""Starts and reaps the supervisor's child processes, and tells which orphans it has adopted.
 
-An adopted orphan that has no marker can only be a killed keeper's if nothing else could have left
-it here. Other sources are the jobs of a script that became the supervisor by `exec`, every process
-of a container whose PID 1 it is, an `on_alert` command, and what generations leave on purpose.
+On Linux the supervisor is a subreaper, so it adopts the children of a killed keeper. A sweep may
+end an adopted orphan that has no generation marker only if nothing else could have left it here.
+Any other orphan is a *stranger*. Strangers come from a script that became the supervisor by `exec`,
+from a container whose PID 1 is the supervisor, from an `on_alert` command, and from what
+generations leave on purpose.
 """
 
 import asyncio
@@ -24,10 +26,12 @@ from mcptop.process.system.snapshot import Snapshot
 from mcptop.process.system.stat import Stat
 
 OWN_MARKER = b"supervisor"
-"""Marks what the supervisor runs for itself, so that no sweep takes it for a server's."""
+"""This marks what the supervisor runs for itself, so that no sweep takes it for a server's."""
 
 
 class Child:
+    """Holds a process that the supervisor has started, with an event for its exit."""
+
     def __init__(self, process: subprocess.Popen[bytes], is_keeper: bool) -> None:
         self.process = process
         self.exited = asyncio.Event()
@@ -57,18 +61,22 @@ def _has_children() -> bool:
 
 
 class Children:
-    """Spawns synchronously: an asyncio spawn that is cancelled can lose its child."""
+    """Owns the supervisor's child processes.
+
+    Spawning is synchronous, because an asyncio spawn that is cancelled can lose its child.
+    """
 
     def __init__(self) -> None:
         self._adopts_orphans = become_subreaper()
         self._running: dict[int, Child] = {}
         self._commands = 0
-        """How many commands `run` is waiting for."""
+        """This counts the commands that `run` is waiting for."""
         self._expects_strangers = os.getpid() == 1
         self._holds_strangers = self._adopts_orphans and _has_children()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
     def spawn(self, argv: Sequence[str], *, is_keeper: bool = False, **options: Any) -> Child:
+        """Starts a child in its own session. The options are those of `subprocess.Popen`."""
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         defaults = {**quiet, "env": {**os.environb, MARKER: OWN_MARKER}, "start_new_session": True}
         child = Child(subprocess.Popen(argv, **{**defaults, **options}), is_keeper)
@@ -79,7 +87,10 @@ class Children:
         return self.spawn(argv, is_keeper=True, **options).process
 
     async def run(self, argv: Sequence[str], stdin: bytes, timeout: float) -> int | None:
-        """Its exit code, or None if it had to be ended. `stdin` must fit a pipe's buffer."""
+        """Runs a command and returns its exit code, or None if it was killed at the timeout.
+
+        `stdin` must fit in a pipe's buffer.
+        """
         child = self.spawn(argv, stdin=subprocess.PIPE, bufsize=0)
         assert child.process.stdin is not None
         with suppress(OSError), child.process.stdin as pipe:
@@ -95,6 +106,7 @@ class Children:
         return child.process.returncode
 
     def reap(self) -> None:
+        """Waits for every child that has exited, adopted orphans included."""
         # macOS has no `os.waitid` before Python 3.13.
         if sys.platform != "linux" or not self._adopts_orphans:
             # Without a subreaper the other children are libraries', which wait for them.
@@ -107,6 +119,7 @@ class Children:
                     os.waitpid(exited.si_pid, os.WNOHANG)
 
     def _reap_own(self, pid: int) -> bool:
+        """Reaps a child that `spawn` started. Returns False if the pid is no such exited child."""
         child = self._running.get(pid)
         if child is None or child.process.poll() is None:
             return False
@@ -117,6 +130,7 @@ class Children:
         return True
 
     def has_unreaped(self) -> bool:
+        """True if this process is a subreaper, and a child has exited but has not been reaped."""
         if sys.platform != "linux" or not self._adopts_orphans:
             return False
         with suppress(ChildProcessError):
@@ -124,11 +138,11 @@ class Children:
         return False
 
     def expect_strangers(self) -> None:
-        """From now on, a process that no sweep may end can be adopted at any moment."""
+        """Records that a stranger may be adopted at any moment from now on."""
         self._expects_strangers = True
 
     def check_for_strangers(self) -> None:
-        """Takes whatever has been adopted by now for a possible stranger, or the parent of one."""
+        """Records whether any process has been adopted by now, since that may be a stranger."""
         try:
             self._holds_strangers = bool(self._adopted()) or system.stat(system.own_pid()) is None
         except OSError:
@@ -145,11 +159,12 @@ class Children:
         """
         young = [child for child in self._adopted() if child.start >= born and not child.zombie]
         orphans = [identity_of(child) for child in young if marker_of(child.pid) is None]
-        # A child that has left one of them has exited by now, but may not have been noticed.
+        # A child that left one of these orphans has exited by now, but may not have been noticed.
         self.reap()
         return orphans, not (self._expects_strangers or self._holds_strangers or self._commands)
 
     async def wait(self, timeout: float) -> None:
+        """Waits until every child that `spawn` started has exited, or until the timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self._running:

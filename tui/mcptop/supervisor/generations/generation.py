@@ -1,8 +1,12 @@
-"""One spawn of a server: its three pipes, and telling from them and its keeper when it is dead.
+"""Connects one spawn of a server to its session, and decides when that server has died.
+
+A `Generation` owns the server's three pipes and the connection to its keeper. It passes stdout to
+the session and stderr to the log.
 
 No single sign proves death. A launcher may exit while its child serves on, and a pipe may close
-just before the exit that explains it. So each sign starts a short wait for the other, and an
-answer in that time calls it off. Once it is dead or stopped, its output is read and dropped.
+just before the exit that explains it. So an exit or a closed pipe starts a short wait for the other
+sign, and an answer from the server during the wait after an exit calls the death off. Once the
+server is dead or stopped, its output is read and dropped.
 """
 
 import asyncio
@@ -29,13 +33,13 @@ from mcptop.supervisor.state.rows import LedgerEntry
 
 SURVIVOR_TIMEOUT = 2.0
 SLOW_SURVIVOR_TIMEOUT = 10.0
-"""For the child of a launcher that exited 0 while that child was still starting."""
+"""This longer wait is for the child of a launcher that exited 0 while the child was starting."""
 EXIT_TIMEOUT = 1.0
-"""From a closed pipe to the exit that usually explains it."""
+"""After a pipe closes, the exit that usually explains it is awaited for this many seconds."""
 
 
 class Owner(Protocol):
-    """A generation's instance."""
+    """Describes what a generation needs of the instance that owns it."""
 
     session: Session
 
@@ -60,7 +64,7 @@ class Owner(Protocol):
 
 
 def open_pipes() -> list[tuple[int, int]]:
-    """All three or none."""
+    """Returns the pipes for stdin, stdout and stderr. On an OSError none stays open."""
     pipes: list[tuple[int, int]] = []
     try:
         for _ in range(3):
@@ -73,6 +77,8 @@ def open_pipes() -> list[tuple[int, int]]:
 
 
 class Generation:
+    """Relays one server process's stdio, and reports its start, death and end to its owner."""
+
     def __init__(
         self,
         clock: Clock,
@@ -83,7 +89,7 @@ class Generation:
         ring: StderrRing,
         secrets: tuple[str, ...],
     ) -> None:
-        """Raises OSError if there are no fds for it."""
+        """Opens the pipes, and raises OSError if there are no fds for them."""
         (stdin, to_server), (from_server, stdout), (errors, stderr) = open_pipes()
         self.record = record
         self.started = entry.started
@@ -112,19 +118,23 @@ class Generation:
 
     @property
     def backlog(self) -> int:
+        """Returns how many bytes are waiting to be written to the server."""
         return self._stdin.backlog
 
     @property
     def is_unheard(self) -> bool:
-        """Its output is not being read, so its silence means nothing."""
+        """True if the server's output is not being read at present, so that its silence means
+        nothing.
+        """
         return self._stdout.is_resting
 
     @property
     def last_output(self) -> float:
-        """When a message or a line of log was last read from the server."""
+        """Returns when a message or a line of log was last read from the server."""
         return max(self._owner.session.own.last_heard, self._logged_at)
 
     def send(self, line: bytes) -> bool:
+        """Writes a line to the server. Returns False if the server has closed its stdin."""
         if self._stdin.write(line):
             return True
         self._expect_exit("closed its stdin")
@@ -139,6 +149,7 @@ class Generation:
         self.keeper.mark_ready(self.ready_at)
 
     def explain(self, what: str) -> str:
+        """Returns the reason for a death: `what`, masked, with the server's last words on stderr."""
         self._stderr.drain()
         return with_last_words(self.mask(what), self._tap.last_lines())
 
@@ -146,18 +157,23 @@ class Generation:
         return redact_text(plain_text(text), self._secrets)
 
     def stop(self, *, force: bool) -> None:
+        """Closes the server's stdin and has the keeper end the generation.
+
+        `force` skips the grace.
+        """
         if self._relaying and self.exit_code is None:
-            # At EOF the server may exit, and then it no longer shows who shared a pipe with it.
+            # The server may exit at EOF, and then nothing shows which processes shared a pipe with
+            # it.
             self.keeper.call_tracker.look()
         self._stop_relaying()
         self._stdin.close()
         timeout = 0 if force else self._owner.policy.stop_timeout
         self.keeper.stop(0 if self.exit_code is not None else timeout / 2, timeout)
 
-    # Its pipes.
+    # These methods read the server's pipes.
 
     def _on_stdout(self, data: bytes) -> None:
-        # While it stops, its output is still read: it must not block, or die of SIGPIPE.
+        # A stopping server's output is still read, so that it neither blocks nor dies of SIGPIPE.
         if self._relaying:
             self._lines.take(data, self._owner.policy.max_message)
         else:
@@ -183,7 +199,7 @@ class Generation:
 
     def _settle_repair(self) -> None:
         self._repair_timer = None
-        # The plain answer may be waiting in the pipe.
+        # The answer that makes a repair needless may be waiting in the pipe.
         self._stdout.drain()
         self._repair.settle(self._clock.now())
         self._time_repair()
@@ -194,6 +210,7 @@ class Generation:
             self._repair_timer = asyncio.get_running_loop().call_later(left, self._settle_repair)
 
     def _on_noise(self, lines: list[bytes]) -> None:
+        """Logs lines of stdout that are not MCP, and warns the first time."""
         self._logged_at = self._clock.now()
         self._tap.add_lines(lines)
         self._owner.pass_on_stderr(b"".join(lines))
@@ -203,17 +220,20 @@ class Generation:
             text = self.mask(ascii(text.rstrip("\r\n")) if is_invisible(lines[0]) else text)[:200]
             self._owner.warn(f"wrote to stdout what is not MCP, so it goes to the log: {text}")
 
-    # Its keeper.
+    # These methods take the keeper's reports.
 
     def on_started(self) -> None:
         self._owner.on_started()
 
     def fail(self, reason: str) -> None:
+        """Declares the server dead for this reason, after passing on what it has already written."""
         self._stdout.drain()
         self._die(self.mask(reason))
 
     def fail_to_start(self, reason: str) -> None:
-        """It has no stderr of its own to explain this, and that is where users look."""
+        """Declares a failed start, and logs the reason, since users look for it in the server's
+        log.
+        """
         self._tap.add_lines([f"mcptop: {reason}".encode(errors="replace")])
         self.fail(reason)
 
@@ -230,7 +250,8 @@ class Generation:
         if not self._stdout.is_open or self._stdin.has_hung_up:
             self._die_of_exit()
         elif self._death_timer is None:
-            # Something still holds its pipes: a launcher's child that serves on, or a helper.
+            # Some process still holds the pipes: a launcher's child that serves on, or a mere
+            # helper.
             slow = code == 0 and not self.record.was_ready
             self._decide_in(SLOW_SURVIVOR_TIMEOUT if slow else SURVIVOR_TIMEOUT, self._die_of_exit)
             self._owner.session.check_alive(self._on_survivor)
@@ -247,9 +268,10 @@ class Generation:
             pipe.close()
         self._owner.on_empty(stragglers)
 
-    # Whether it is dead.
+    # These methods decide whether the server is dead.
 
     def _on_survivor(self) -> None:
+        """Calls the death off, because a process has answered after the first process exited."""
         self._cancel_death_timer()
         self.exit_code = None
         session = self._owner.session
@@ -257,6 +279,10 @@ class Generation:
             session.release()
 
     def _expect_exit(self, otherwise: str) -> None:
+        """Holds new requests and waits for an exit.
+
+        If none comes, `otherwise` is the cause of death.
+        """
         if self._relaying and self._death_timer is None:
             self._owner.session.hold()
             self._decide_in(EXIT_TIMEOUT, lambda: self._die(self.explain(otherwise)))

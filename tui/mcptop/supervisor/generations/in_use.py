@@ -1,8 +1,8 @@
-"""The processes that ended generations have left because they are in use.
+"""Follows the daemons that ended generations have left because other processes are using them.
 
-Each has a warden, which ends it with or without a supervisor. This follows them: it shows them,
-keeps them in the ledger for the next supervisor, holds them to their server's limits, and does a
-warden's job if that is killed.
+Each daemon has a warden, which ends it when it is unused, with or without a supervisor. This module
+measures the daemons for `status`, stores them in the ledger for the next supervisor, holds them to
+their server's limits, and does a warden's job if the warden is killed.
 """
 
 import asyncio
@@ -33,11 +33,11 @@ from mcptop.supervisor.tasks import Tasks
 
 POLL_INTERVAL = 1.0
 Secrets = tuple[str, ...] | None
-"""Of its generation. None for an earlier supervisor's, which are not stored."""
+"""These are a generation's secrets. They are not stored, so an earlier supervisor's are None."""
 
 
 class SharedDaemon:
-    """Its entry names the warden as its keeper."""
+    """Holds the state of one daemon. In its ledger entry, the field `keeper` names the warden."""
 
     def __init__(self, key: str, entry: LedgerEntry, secrets: Secrets) -> None:
         assert entry.in_use is not None
@@ -49,13 +49,15 @@ class SharedDaemon:
         self.family.spared.update(entry.spared)
         self.processes: tuple[status.Process, ...] = ()
         self.reason: str | None = None
-        """Why it is ended although it is in use."""
+        """This says why the daemon is being ended although it is in use."""
         self.teardown: Teardown | None = None
         self.must_end = asyncio.Event()
         self.is_stuck = False
 
 
 class InUseProcesses:
+    """Owns the daemons in use of all servers, with one task for each daemon."""
+
     def __init__(
         self, clock: Clock, children: Children, store: Store, tasks: Tasks, journal: Journal
     ) -> None:
@@ -70,7 +72,7 @@ class InUseProcesses:
         return len(self._daemons)
 
     def of(self, server: str, number: int | None = None) -> list[SharedDaemon]:
-        """Oldest first."""
+        """Returns the daemons of a server, or of one of its generations, oldest generation first."""
         own = (daemon for daemon in self._daemons.values() if daemon.entry.server == server)
         chosen = (daemon for daemon in own if number in (None, daemon.entry.number))
         return sorted(chosen, key=lambda daemon: daemon.entry.number)
@@ -82,6 +84,7 @@ class InUseProcesses:
         )
 
     def add(self, assignment: Assignment, generation: LedgerEntry, secrets: Secrets) -> None:
+        """Stores, announces and follows a warden's daemon, unless that daemon is known already."""
         # A warden in a PID namespace of its own counts pids in a way that means nothing here.
         if assignment.left is not None or not any(map(is_alive, assignment.kept)):
             return
@@ -102,6 +105,7 @@ class InUseProcesses:
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
 
     def restore(self, key: str, entry: LedgerEntry, secrets: Secrets = None) -> None:
+        """Follows the daemon of a ledger entry, and ends the oldest daemons if there are too many."""
         if key not in self._daemons:
             daemon = self._daemons[key] = SharedDaemon(key, entry, secrets)
             self._tasks.start(self._follow(daemon))
@@ -110,21 +114,27 @@ class InUseProcesses:
                 self._order_end(oldest, f"a server keeps {MAX_IN_USE} at most")
 
     def end(self, server: str, number: int | None, reason: str, *, force: bool = False) -> None:
+        """Has the daemons of a server, or of one generation, ended although they are in use."""
         for daemon in self.of(server, number):
             self._order_end(daemon, reason, force=force)
 
     async def until_ended(self, server: str) -> bool:
-        """Waits for those that were told to end. False if one outlasts KILL."""
+        """Waits for the server's daemons that were told to end.
+
+        Returns False if one outlasts KILL.
+        """
         await self._journal.until(lambda: all(k.is_stuck or not k.reason for k in self.of(server)))
         return not any(daemon.is_stuck for daemon in self.of(server))
 
     def enforce(self, server: str, policy: Policy, *, pinned: bool) -> None:
+        """Ends the server's daemons if it is pinned off, and any daemon that is over its budget."""
         for daemon in self.of(server):
             reason = "pinned off" if pinned else broken_budget(Totals.of(daemon.processes), policy)
             if reason and daemon.reason is None:
                 self._order_end(daemon, reason)
 
     def _order_end(self, daemon: SharedDaemon, reason: str, *, force: bool = False) -> None:
+        """Signals the daemon's warden to end the daemon."""
         now, grace = self._clock.now(), 0 if force else daemon.entry.stop_timeout
         daemon.reason = daemon.reason or reason
         daemon.teardown = daemon.teardown or Teardown(now, 0, grace)
@@ -134,6 +144,7 @@ class InUseProcesses:
             send_signal(daemon.entry.keeper, number)
 
     async def _follow(self, daemon: SharedDaemon) -> None:
+        """Measures the daemon while its warden lives, and then sweeps up whatever is left."""
         entry, meter = daemon.entry, Meter(daemon.secrets or ())
         while self._has_warden(daemon):
             if daemon.teardown is None:
@@ -171,6 +182,7 @@ class InUseProcesses:
         await find_wardens(daemon.marker, lambda found: self.add(found, entry, daemon.secrets))
 
     def _has_warden(self, daemon: SharedDaemon) -> bool:
+        """True if the daemon's warden is alive or cannot be read now. A dead warden is reaped."""
         warden = daemon.entry.keeper
         try:
             if is_alive(warden):
