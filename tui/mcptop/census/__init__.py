@@ -1,1 +1,1 @@
-"""The machine's processes: which are hosts, which are servers, and what is wrong."""
+"""Finds the hosts and MCP servers among the machine's processes, and what is wrong with them."""

@@ -1,4 +1,4 @@
-"""Adds to a scan what the bill needs to know of `adopt`: when it last ran, and what it can take."""
+"""Adds to a scan when `mcptop adopt` last ran, and which clients' files it could still adopt."""
 
 import glob
 import os
@@ -23,7 +23,11 @@ def with_adoption(machine: Machine) -> Machine:
 
 
 def _last_adoption() -> float | None:
-    """Each change of a file leaves a backup, `NUMBER-ACTION-NAME`, in that file's folder."""
+    """Returns when a client's file that is still adopted was last changed by `adopt`.
+
+    Each change of a file leaves a backup, `NUMBER-ACTION-NAME`, in a folder of backups for that
+    file.
+    """
     times = []
     for folder in glob.glob(f"{glob.escape(home.state_folder())}/backups/*"):
         with suppress(OSError, ValueError):

@@ -9,6 +9,7 @@ MAX_PIDS = 8
 
 
 def notes(snapshot: ProcessTable) -> tuple[str, ...]:
+    """Returns a sentence for the user if the scan may have missed servers."""
     if problem := snapshot.problem or snapshot.files.problem:
         return (problem,)
     named = (pid for pid, role in snapshot.roles.items() if role.launch.says_mcp)
@@ -23,11 +24,12 @@ def notes(snapshot: ProcessTable) -> tuple[str, ...]:
 
 
 def _hides_a_server(snapshot: ProcessTable, pid: int) -> bool:
+    """True if the process could be a server, but its fds cannot be read."""
     return (
         snapshot.files.target(pid, 0) is None
         and snapshot.files.targets(pid) is None
         and pid not in snapshot.untouchable
         and not is_ordinary(snapshot.role(pid).launch)
-        # One that is ending has neither fds nor arguments.
+        # A process that is exiting has neither fds nor arguments.
         and any(system.arguments(pid))
     )

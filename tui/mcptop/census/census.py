@@ -1,4 +1,18 @@
-"""Scans the machine: hosts, their servers, each server's copies, and the findings on them."""
+"""Scans the machine for hosts, the MCP servers that they run themselves, and what is wrong.
+
+A *copy* is one running instance of such a server, with its launchers and helpers. A scan has these
+steps:
+
+- `ProcessTable` reads the processes.
+- `Recogniser` finds the copies from their stdio, and `Helpers` finds what ended copies have left.
+- `Meter` measures the copies and their hosts.
+- `verdicts` calls each copy live, superseded or an orphan, and `Doubts` finds the reasons not to
+  end a leaked copy unasked.
+- `findings` turns all of that into advice.
+
+Crash loops, busy processes, zombies and work show only over several scans, so a `Census` remembers
+earlier scans. A scan never signals a process.
+"""
 
 import gc
 import os
@@ -37,13 +51,17 @@ from mcptop.process.system import identity
 from mcptop.redaction import plain_text
 
 SECOND_LOOK = 0.3
-# The kernel walks every page of a process to tell its footprint. Growth is noticed sooner.
+# The kernel walks every page of a process to tell its footprint, so a footprint is read again only
+# after this many seconds. A process that grows is read sooner.
 UNSHARED_MAX_AGE = 1800.0
 NO_LSOF = lsof.NO_LSOF
 
 
 class Census:
-    """Keeps what a scan needs of earlier ones. A scan raises NoSuchProcess if `under` has gone."""
+    """Scans the machine, or with `under` only the descendants of that pid.
+
+    A scan raises NoSuchProcess if the process `under` has gone.
+    """
 
     def __init__(
         self,
@@ -52,7 +70,7 @@ class Census:
         known_servers: KnownServers = discovery.known_servers,
         config: str | None = None,
     ) -> None:
-        """The `spare` globs of the file `config` count beside those of the user's own."""
+        """The `spare` globs in the file `config` count beside those of the default config."""
         self._config = config
         self._under = under
         self._under_birth: int | None = None
@@ -67,10 +85,10 @@ class Census:
         self.work = Work()
         self._recent_work = RecentWork()
         self._hosted: set[ProcessId] = set()
-        """The launchers and servers that were seen under a known host."""
+        """These launchers and servers have been seen under a known host."""
 
     def vouch_for(self, identities: Iterable[str], *, as_helpers: bool = False) -> None:
-        """Another watch has seen these copies under a known host, or else as a server's helpers."""
+        """Records that another census saw these processes under a known host, or as helpers."""
         for each in filter(identity.is_alive, identities):
             process = (identity.pid_of(each), identity.start_of(each))
             self._hosted.add(process)
@@ -81,7 +99,7 @@ class Census:
         return read_spare(self._config)
 
     def examine(self) -> Machine:
-        """Scan twice, for CPU, and for as long as it takes to tell whether a symptom lasts."""
+        """Scans at least twice, for CPU, and until it is clear whether each symptom lasts."""
         machine = self.scan()
         if machine.notes and not machine.hosts:
             return machine
@@ -110,6 +128,7 @@ class Census:
         return snapshot
 
     def describe(self, snapshot: ProcessTable) -> Machine:
+        """Turns one reading of the process table into hosts, copies and findings."""
         recogniser = Recogniser(snapshot, self._known_servers, self._hosted)
         sightings = verdicts.share_names(recogniser.sightings())
         self._hosted = {snapshot.id_of(pid) for s in sightings if s.was_hosted for pid in s.chain}
@@ -169,12 +188,14 @@ class Census:
         members: Iterable[ProcessEntry],
         processes: Mapping[int, Process],
     ) -> set[int]:
+        """Returns the pids that have been busy for LASTING seconds."""
         busy = [entry for entry in members if is_busy(entry, processes[entry.pid].cpu)]
         self._busy.update(busy, self._last_scan or snapshot.monotonic, snapshot.monotonic)
         self._last_scan = snapshot.monotonic
         return self._busy.confirmed
 
     def _find_zombies(self, snapshot: ProcessTable, hosts: set[int]) -> dict[int, list[int]]:
+        """Returns by parent the zombies that have lasted for LASTING seconds."""
         suspects = zombies.suspects(snapshot, hosts)
         self._zombies.update(suspects, snapshot.monotonic, snapshot.monotonic)
         by_host: dict[int, list[int]] = {}
@@ -189,6 +210,7 @@ class Census:
         processes: Mapping[int, Process],
         spare: Spare,
     ) -> dict[int | None, dict[str, list[Copy]]]:
+        """Judges and describes each copy, and returns the copies by host and by server name."""
         judged = verdicts.with_edits(sightings, verdicts.judge(sightings))
         leaked = [sighting for sighting, verdict in judged if verdict is not Verdict.LIVE]
         doubts = Doubts(snapshot, leaked, spare, self.work)
@@ -220,7 +242,7 @@ class Census:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """All that a scan makes is in use until its end, so looking for garbage meanwhile is waste."""
+    """Turns off garbage collection, since all that a scan makes is in use until the scan ends."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -231,7 +253,7 @@ def _no_collection() -> Iterator[None]:
 
 
 def _footprint(pids: Sequence[int], processes: Mapping[int, Process]) -> int | None:
-    """A browser's sandboxed processes hide theirs, so the sum is of those that tell."""
+    """Sums the footprints that can be read. A browser's sandboxed processes hide theirs."""
     sizes = [size for pid in pids if (size := processes[pid].footprint) is not None]
     return sum(sizes) if sizes or not pids else None
 
@@ -249,6 +271,7 @@ def _totals(hosts: Sequence[Host]) -> Totals:
 
 
 def _hosts_of_shims(snapshot: ProcessTable) -> set[int]:
+    """Returns the pids of the hosts that have launched one of mcptop's shims."""
     hosts = set()
     for pid in snapshot.supervised & snapshot.scope:
         if is_shim(snapshot.argv(pid)):

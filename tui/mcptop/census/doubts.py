@@ -1,8 +1,8 @@
-"""Finds the reasons not to end a leaked copy unasked: it is spared, in use or working, or the
-evidence that it is a stdio server at all is thin.
+"""Finds the reasons not to end a leaked copy of a server unless the user names it.
 
-A spared or used daemon that the server has merely started is no such reason. The reaper leaves
-that daemon, and ends the rest.
+The copy may be spared, in use or working, or there may be little evidence that it is a stdio server
+at all. A spared or used daemon that the server has merely started is no such reason: the reaper
+leaves that daemon, and ends the rest of the copy.
 """
 
 import os
@@ -26,7 +26,7 @@ UNKNOWN_SPARE = "mcptop's config cannot be read, so it may be spared (`mcptop ch
 
 
 class Doubts:
-    """For the leaked copies of one scan."""
+    """Finds the doubts about the leaked copies of one scan."""
 
     def __init__(
         self, snapshot: ProcessTable, leaked: Sequence[Sighting], spare: Spare, work: Work
@@ -36,11 +36,13 @@ class Doubts:
         self._work = work
         self._wardens = Wardens()
         self._unseen: set[int] = set()
+        """These pids take connections whose peers cannot be seen from here."""
         self._doomed = {sighting.pids[0]: self._find_doomed(sighting) for sighting in leaked}
         self._server_sockets = self._find_server_sockets()
         work.keep_only([snapshot.id_of(sighting.pids[0]) for sighting in leaked])
 
     def about(self, sighting: Sighting) -> str | None:
+        """Returns the first reason not to end the copy, or None if there is no reason."""
         snapshot = self._snapshot
         if self._spare.globs and any(map(self._is_spared, sighting.chain)):
             return SPARED
@@ -62,6 +64,7 @@ class Doubts:
         return self._spare.matches(self._snapshot.argv(pid))
 
     def _find_doomed(self, sighting: Sighting) -> list[int]:
+        """Returns the pids that ending the copy would end, without the spared subtrees."""
         snapshot = self._snapshot
         if len(sighting.pids) == 1 and not snapshot.children.get(sighting.pids[0]):
             return [*sighting.pids]
@@ -70,7 +73,10 @@ class Doubts:
         return [pid for pid in pids if pid not in spared]
 
     def _find_server_sockets(self) -> dict[int, list[Socket]]:
-        """The sockets that each process listens on or has accepted. Few have any."""
+        """Returns the sockets that each process listens on or has accepted.
+
+        Few processes have any.
+        """
         held = {
             pid: in_use.sockets.keys_of(pid) or set()
             for pids in self._doomed.values()
@@ -82,7 +88,8 @@ class Doubts:
         }
         ends = in_use.sockets.describe(held)
         for pid, keys in held.items():
-            # In another network namespace, or where a sandbox forbids the question.
+            # A socket is unknown in another network namespace, or where a sandbox forbids the
+            # question.
             if unknown := keys - ends.keys() - self._stdio_keys(pid):
                 has_own_port = any(ends[key].listens for key in keys & ends.keys())
                 listens = not has_own_port and self._snapshot.files.listens(pid)
@@ -99,7 +106,7 @@ class Doubts:
         return {sockets_linux.key_of(target) for target in targets if target.startswith(SOCKET)}
 
     def _use(self, sighting: Sighting, pids: list[int]) -> tuple[str | None, set[int]]:
-        """Who uses the copy itself, and else the daemons of its that are in use."""
+        """Returns a doubt if the copy itself is in use, or else the pids of its daemons in use."""
         connections = in_use.outside_connections(pids, set(pids), self._wardens)
         first = system.stat(sighting.pids[0])
         if not connections or first is None:
@@ -118,7 +125,10 @@ class Doubts:
         return f"it is in use: {f'process {peer}' if peer else 'a process'} is connected", set()
 
     def _listening(self, sighting: Sighting, pids: list[int]) -> str | None:
-        """A listener may have clients that come and go, unless it is known to have served stdio."""
+        """Returns a doubt if the copy listens, since a listener's clients may come and go.
+
+        There is no doubt about a copy that was seen serving a known host over stdio.
+        """
         if sighting.was_hosted:
             return None
         if any(map(self._snapshot.files.listens, pids)):

@@ -1,4 +1,4 @@
-"""Turns what the census saw into findings: what is wrong, and what to do. No I/O."""
+"""Turns what the census saw into findings, each a fault with advice. This module does no I/O."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -33,18 +33,19 @@ MAX_DOUBTS = 2
 
 
 class Symptoms(Struct, frozen=True, kw_only=True):
-    """What has been seen over several scans."""
+    """Holds what has been seen over several scans."""
 
     now: float
     timelines: Mapping[tuple[int, str], Timeline]
     spinning: Collection[int]
     zombies: Mapping[int, Sequence[int]]
-    """By the pid of their host."""
+    """This maps a parent's pid to the pids of its zombies."""
     mere_parents: Collection[int] = ()
-    """Those of them that nothing else shows to be hosts."""
+    """Nothing but their zombies suggests that these parents are hosts."""
 
 
 def find(hosts: Iterable[Host], symptoms: Symptoms) -> list[Finding]:
+    """Returns all findings, the sure ones first and then the worst first."""
     findings: list[Finding] = []
     for host in hosts:
         findings += _of_host(host, symptoms)
@@ -62,7 +63,10 @@ def is_under_pressure(fds: Fds) -> bool:
 
 
 def describe_size(copies: Sequence[Copy]) -> str:
-    """`6 processes, 412 MB`. Resident memory counts shared pages again for each process."""
+    """Returns text such as `6 processes, 412 MB`.
+
+    Without footprints the size is marked as resident, since that counts a shared page repeatedly.
+    """
     processes = [process for copy in copies for process in copy.processes]
     size = count(len(processes), "process")
     if footprint := sum(process.footprint or 0 for process in processes):
@@ -73,7 +77,7 @@ def describe_size(copies: Sequence[Copy]) -> str:
 
 
 def describe_fds(fds: Fds) -> str:
-    """`253 of 256 fds (186 pipes, 60 files)`."""
+    """Returns text such as `253 of 256 fds (186 pipes, 60 files)`."""
     if fds.open is None:
         return "fds unknown"
     if fds.limit is None:
@@ -94,7 +98,7 @@ def _pids(copies: Iterable[Copy]) -> tuple[int, ...]:
 
 
 def _with_verdict(server: HostServer, verdict: Verdict) -> list[Copy]:
-    """Without the doubtful."""
+    """Returns the server's copies that have this verdict and no doubt."""
     return [copy for copy in server.generations if copy.verdict is verdict and not copy.doubt]
 
 
@@ -168,6 +172,7 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
 
 
 def _if_remembered(copies: Iterable[Copy]) -> str | None:
+    """Returns other advice if a copy is known only from earlier scans, which `reap` lacks."""
     if any({SEEN_UNDER_A_HOST, SEEN_IN_A_COPY}.intersection(copy.evidence) for copy in copies):
         return (
             "`mcptop reap` has not watched it, and may not know it. "

@@ -1,4 +1,4 @@
-"""Which of the clients in `config/clients.py` a process is, and who started a process."""
+"""Tells which of the clients in `config/clients.py` a process is, and who started a process."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ MAX_WRAPPERS = 8
 
 
 def _hosts() -> tuple[HostKind, ...]:
-    """Each once, with the files of all the rows that name it."""
+    """Returns each kind of host once, with the config files of all the formats that name it."""
     files: defaultdict[HostKind, list[str]] = defaultdict(list)
     for row in FORMATS:
         endings = [
@@ -36,7 +36,7 @@ _MARKS = re.compile("|".join(map(re.escape, _BY_MARK)))
 
 
 def host_kind(argv: tuple[str, ...], launch: CommandLine) -> HostKind | None:
-    """Goes by the file that runs, never by an argument: `vim codex` is no host."""
+    """Returns the kind of host, by the file that runs, not its arguments: `vim codex` is none."""
     if kind := _BY_PROGRAM.get(launch.program):
         return kind
     # psutil on Linux splits a title at its spaces, and a title is no path.
@@ -47,7 +47,7 @@ def host_kind(argv: tuple[str, ...], launch: CommandLine) -> HostKind | None:
 
 
 def is_mcptop(argv: tuple[str, ...], launch: CommandLine) -> bool:
-    """A keeper, a warden, a shim, the supervisor or any other command of mcptop's own."""
+    """True if the command is a keeper, warden, shim, supervisor or any other part of mcptop."""
     return (
         launch.program.partition(".")[0] == "mcptop"
         or launch.path.endswith(OWN_SCRIPTS)
@@ -60,9 +60,9 @@ def is_shim(argv: tuple[str, ...]) -> bool:
 
 
 def host_of(pid: int) -> tuple[str, int]:
-    """The name and pid of the host that launched a process, past shells and launchers.
+    """Returns the name and pid of the host that launched a process, past shells and launchers.
 
-    It is `("unknown", pid)` if the process or its parent has gone.
+    The result is `("unknown", pid)` if the process or its parent has gone.
     """
     system = current_system()
     found = ("unknown", pid)

@@ -1,6 +1,7 @@
-"""Ends leaked copies: TERM, then KILL, one checked process at a time and never a group.
+"""Ends leaked copies of other hosts' servers with TERM and then KILL.
 
-A detached process that is in use is left to a warden instead, and a spared one is simply left.
+Each signal goes to one process whose identity has just been checked, and never to a group. A
+detached process that is in use is left to a warden instead, and a spared process is simply left.
 """
 
 import os
@@ -32,20 +33,24 @@ TOO_NEW = "it has only just been found, so it may be working"
 
 
 class Target(Struct, frozen=True):
+    """Describes one copy that may be ended."""
+
     host: Host
     server: str
     copy: Copy
     entries: tuple[ProcessEntry, ...]
-    """Its processes as the scan that judged it saw them."""
+    """These are the copy's processes, as seen by the scan that judged the copy."""
 
 
 class Reaping(Struct, frozen=True):
+    """Holds the outcome of ending some copies."""
+
     ended: tuple[Target, ...]
     killed: int
-    """Processes that outlasted TERM."""
+    """This many processes outlasted TERM."""
     survivors: tuple[int, ...]
     in_use: tuple[int, ...] = ()
-    """Left running, each with what it has started."""
+    """These pids were left because they are in use, each with what it has started."""
     spared: tuple[int, ...] = ()
 
     @property
@@ -71,16 +76,18 @@ class Reaping(Struct, frozen=True):
 
 
 class Reaper:
+    """Finds the leaked copies, and ends the chosen ones."""
+
     def __init__(self, under: int | None, census: Census | None = None) -> None:
-        """A `census` that has been watching knows more: who had a host, and who has worked."""
+        """A `census` that has scanned before knows which copies had a host, and which worked."""
         self._census = census or Census(under)
         self.notes: tuple[str, ...] = ()
-        """What the last scan could not see."""
+        """These sentences say what the last scan could not see."""
 
     def targets(self, verdicts: Collection[Verdict], *, wait: bool = True) -> list[Target]:
-        """The copies that have one of these verdicts now, doubtful ones too, but never a live one.
+        """Returns the copies that have one of these verdicts, doubtful or not, but no live copy.
 
-        With `watch` it stays for as long as it takes to tell whether they are working.
+        With `wait`, this scans for as long as it takes to tell whether each copy is working.
         """
         census = self._census
         deadline = time.monotonic() + work.LONG_OBSERVATION + 1
@@ -106,15 +113,15 @@ class Reaper:
             time.sleep(SECOND_LOOK)
 
     def end_sure(self, identities: Collection[str]) -> Reaping:
-        """Ends those of these copies that a new, complete scan shows to be sure orphans still."""
+        """Ends each of these copies that a new, complete scan still shows to be a sure orphan."""
         orphans = self.targets((Verdict.ORPHAN,))
         sure = [t for t in orphans if t.copy.is_sure_orphan and t.copy.identity in identities]
         return self.end([] if self.notes else sure)
 
     def end(self, targets: Sequence[Target], named: Collection[int] = ()) -> Reaping:
-        """Returns once they have gone, with whatever they start meanwhile, or KILL has failed.
+        """Ends the targets and whatever they start, and returns once all have gone or KILL failed.
 
-        The processes that the user has `named` end even if they are spared or in use.
+        The processes that the user has `named` are ended even if they are spared or in use.
         """
         system, spare = self._census.system, self._census.spare()
         spared = _spared(targets, spare, named, system) if targets and spare.globs else set()
@@ -125,18 +132,20 @@ class Reaper:
         judged = doomed = {entry.identity for target in targets for entry in target.entries}
 
         def remaining() -> set[str]:
-            # Not under `under`: with no subreaper, a child leaves that tree when its parent ends.
+            # The whole table is read: with no subreaper, a child leaves `under` when its parent
+            # ends.
             return _with_descendants(doomed, ProcessTable(system, None), staying, spare)
 
         teardown = Teardown(time.monotonic(), 0, TERM_GRACE)
         killed: set[str] = set()
         while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_TIMEOUT:
             if now < teardown.kill_at:
-                # No TERM for what they start meanwhile, which may be their cleaning up.
+                # A process that a target starts meanwhile gets no TERM, since it may be cleaning
+                # up.
                 teardown.step(now, list(doomed & judged))
             else:
                 try:
-                    # Stopped, they cannot start a child between the last look and KILL.
+                    # A stopped process cannot start a child between the last look and KILL.
                     for process in doomed:
                         send_signal(process, signal.SIGSTOP)
                     doomed = remaining()
@@ -157,7 +166,10 @@ class Reaper:
 def _spared(
     targets: Sequence[Target], spare: Spare, named: Collection[int], system: System
 ) -> set[str]:
-    """With their descendants. A copy that is spared itself is a target only by the user's word."""
+    """Returns the targets' processes that a `spare` glob matches, with their descendants.
+
+    A copy that is itself spared is a target only because the user named it, so it is skipped here.
+    """
     snapshot = ProcessTable(system, None)
     matches = [
         entry.pid
@@ -172,7 +184,7 @@ def _spared(
 
 
 def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
-    """Hands those that are in use to wardens. Each comes with the processes that stay with it."""
+    """Hands the target's daemons in use to wardens, and returns each daemon's processes."""
     members = [entry.identity for entry in target.entries]
     first = identity.stat_of(members[0]) if members else None
     if first is None or first.zombie:
@@ -186,7 +198,7 @@ def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     in_use.without(members)
     for daemon in [each for each in in_use.daemons if identity.pid_of(each[0]) in named]:
         in_use.give_up(daemon)
-    # One that gets no warden is left all the same.
+    # A daemon that gets no warden is left all the same.
     daemons = list(in_use.daemons)
     family = Family(None, os.urandom(8).hex().encode(), [])
     while not in_use.hand_over(family, TERM_GRACE):
@@ -195,6 +207,7 @@ def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
 
 
 def _without(target: Target, staying: set[str]) -> Target:
+    """Returns the target without the processes that stay."""
     entries = tuple(entry for entry in target.entries if entry.identity not in staying)
     if len(entries) == len(target.entries):
         return target
@@ -207,7 +220,7 @@ def _without(target: Target, staying: set[str]) -> Target:
 def _with_descendants(
     doomed: set[str], snapshot: ProcessTable, staying: set[str], spare: Spare
 ) -> set[str]:
-    """Those of them that still run, and what they have started."""
+    """Returns the `doomed` processes that still run, and their descendants that may be ended."""
     entries = (snapshot.entries.get(identity.pid_of(process)) for process in doomed)
     alive = [e.pid for e in entries if e and not e.zombie and e.identity in doomed]
 

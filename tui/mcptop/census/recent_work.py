@@ -23,6 +23,8 @@ WORKED_LATELY = "it has worked in the last 30 minutes, so a conversation may sti
 
 
 class _Reading(Struct, frozen=True, gc=False):
+    """Holds a copy's counters at one time."""
+
     time: float
     cpu_seconds: float
     """This is the sum over the copy's processes."""

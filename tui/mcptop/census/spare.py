@@ -1,4 +1,4 @@
-"""The user's `spare` globs, which hold for other hosts' servers too."""
+"""Reads the user's `spare` globs, which protect the processes of other hosts' servers too."""
 
 import os
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ from mcptop.config.model import ConfigError
 class Spare(Struct, frozen=True):
     globs: tuple[str, ...] = ()
     is_unknown: bool = False
-    """The config cannot be read, so it may spare anything."""
+    """True if a config cannot be read, and so might spare any process."""
 
     def matches(self, argv: Sequence[str]) -> bool:
         return any(fnmatchcase(" ".join(argv), glob) for glob in self.globs)
 
 
 def read_spare(config: str | None) -> Spare:
-    """Those of every server, since another host may know it by another name."""
+    """Returns the globs of every server, since another host may know a server by another name."""
     spares = []
     for path in dict.fromkeys([home.default_config(), *([config] if config else [])]):
         try:
@@ -38,6 +38,7 @@ def read_spare(config: str | None) -> Spare:
 
 @lru_cache(maxsize=4)
 def _read(path: str, _version: tuple[int, ...]) -> Spare:
+    """Reads one config's globs. `_version` only makes the cache miss when the file has changed."""
     try:
         config = load(path)
     except ConfigError:

@@ -1,4 +1,4 @@
-"""What only a series of scans shows: copies that ended, and trouble that lasts."""
+"""Finds what only a series of scans shows: ended copies of servers, and lasting trouble."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,8 @@ from mcptop.census.recognise.table import ProcessId, ProcessTable
 from mcptop.control.machine import EndedCopy
 from mcptop.measure.system import ProcessEntry
 
-# A server is busy while it starts, and Codex leaves each ended copy a zombie for 2 s.
+# A symptom has to last this many seconds, because a server is busy while it starts, and Codex
+# leaves each ended copy a zombie for 2 s.
 LASTING = 3.0
 BUSY_CPU = 60.0
 STARVED_CPU = 5.0
@@ -21,13 +22,17 @@ MAX_SPANS = 100
 
 
 class Lasting:
-    """Tells which of the processes that are in some state have stayed in it."""
+    """Tells which processes have stayed in some state, such as busy, for LASTING seconds."""
 
     def __init__(self) -> None:
         self._since: dict[ProcessId, float] = {}
         self._now = 0.0
 
     def update(self, entries: Iterable[ProcessEntry], since: float, now: float) -> None:
+        """Takes the processes that are in the state now.
+
+        A new one is taken to be so from `since` on.
+        """
         keys = ((entry.pid, entry.birth) for entry in entries)
         self._since = {key: self._since.get(key, since) for key in keys}
         self._now = now
@@ -38,11 +43,15 @@ class Lasting:
 
     @property
     def is_pending(self) -> bool:
+        """True if some process is in the state, but not yet for long enough."""
         return len(self.confirmed) < len(self._since)
 
 
 def is_busy(entry: ProcessEntry, cpu: float | None) -> bool:
-    """On a crowded machine a spinner gets little of a core, but always wants one."""
+    """True if the process keeps a core busy.
+
+    On a crowded machine a spinning process gets little of a core, but is always runnable.
+    """
     return cpu is not None and cpu >= (STARVED_CPU if entry.runnable else BUSY_CPU)
 
 
@@ -55,7 +64,7 @@ class _Seen(Struct, frozen=True):
 
 
 class Timeline:
-    """The ended copies of one server under one host."""
+    """Holds the ended copies of one server under one host."""
 
     def __init__(self) -> None:
         self.spans: deque[EndedCopy] = deque(maxlen=MAX_SPANS)
@@ -68,20 +77,26 @@ class Timeline:
             self.crashes.popleft()
 
     def is_crash_loop(self, now: float) -> bool:
+        """True if several copies have ended soon after starting, and the latest end is recent."""
         return len(self.crashes) >= MIN_CRASHES and now - self.crashes[-1] < SHORT_LIFE
 
 
 class Endings:
+    """Notices the copies that end between scans, and holds their timelines."""
+
     def __init__(self) -> None:
         self._seen: list[_Seen] = []
         self._timelines: dict[tuple[ProcessId, str], Timeline] = {}
 
     def timelines(self) -> dict[tuple[int, str], Timeline]:
-        """By the pid of a host that still runs, and the server's name."""
+        """Returns the timelines by the pid of a host that still runs and the server's name."""
         return {(host[0], name): timeline for (host, name), timeline in self._timelines.items()}
 
     def update(self, sightings: Sequence[Sighting], snapshot: ProcessTable) -> None:
-        """`sightings` come oldest first."""
+        """Compares a scan's copies with those of the previous scan.
+
+        `sightings` must be oldest first.
+        """
         entries, now, runs = snapshot.entries, snapshot.time, snapshot.runs
         sighted = {pid for sighting in sightings for pid in sighting.pids}
         lasting = set()

@@ -1,4 +1,8 @@
-"""Compares the copies that one scan saw: which server each belongs to, and which are superseded."""
+"""Compares the running copies of servers that one scan saw, each described by a `Sighting`.
+
+A copy is an orphan if no host can reach it, superseded if its host has started a newer copy of the
+same server, and otherwise live.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -12,7 +16,7 @@ MAY_BE_EDITED = "a newer copy has other arguments: its entry was edited, or it i
 
 
 def share_names(sightings: Sequence[Sighting]) -> list[Sighting]:
-    """A copy that has lost the wrapper which matched the config takes its siblings' name."""
+    """Gives a copy the configured name of its siblings, if its matching launcher has gone."""
     names = {(s.host, s.key): s.name for s in sightings if s.is_configured}
     return [
         s if s.is_configured else replace(s, name=names.get((s.host, s.key), s.name))
@@ -21,7 +25,7 @@ def share_names(sightings: Sequence[Sighting]) -> list[Sighting]:
 
 
 def judge(sightings: Sequence[Sighting]) -> list[Verdict]:
-    """One verdict for each sighting. They must come oldest first."""
+    """Returns one verdict for each sighting. The sightings must come oldest first."""
     verdicts = [Verdict.ORPHAN if s.is_orphan else Verdict.LIVE for s in sightings]
     rivals: defaultdict[tuple[int, str, Hashable], list[int]] = defaultdict(list)
     for index, sighting in enumerate(sightings):
@@ -39,10 +43,10 @@ def judge(sightings: Sequence[Sighting]) -> list[Verdict]:
 def with_edits(
     sightings: Sequence[Sighting], verdicts: Sequence[Verdict]
 ) -> list[tuple[Sighting, Verdict]]:
-    """Also supersedes, doubtfully, a live copy whose entry seems to have been edited since.
+    """Pairs sightings with verdicts, and supersedes copies whose entry seems to have been edited.
 
-    No config names it, and its host has a newer copy of the same program that a config does name,
-    or that differs only in the values of its options.
+    No config names such a copy, and its host has a newer copy of the same program that a config
+    does name, or that differs only in the values of its options. The verdict comes with a doubt.
     """
     judged = list(zip(sightings, verdicts, strict=True))
     newer: defaultdict[Hashable, list[Sighting]] = defaultdict(list)
@@ -62,11 +66,12 @@ def with_edits(
 
 
 def _replaces(newer: Sighting, older: Sighting) -> bool:
+    """True if the newer copy looks like an edited form of the older copy's entry."""
     return newer.key != older.key and (newer.is_configured or _shape(newer) == _shape(older))
 
 
 def _shape(sighting: Sighting) -> list[str]:
-    """Its arguments without the values of options."""
+    """Returns the copy's arguments without the values of options."""
     args = sighting.launch.args if sighting.launch else ()
     return [
         word.partition("=")[0] if word.startswith("-") else word

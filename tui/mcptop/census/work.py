@@ -1,8 +1,8 @@
-"""Tells a leaked copy that is working from one that a timer merely wakes.
+"""Tells a leaked copy of a server that is working from a copy that a timer merely wakes.
 
-Work shows only between two looks: a share of a core, or writes. An event loop wakes itself by
-writing a few bytes to an fd of its own, so such small writes count only if a file changed with
-them, or if the process has no such fd.
+Work shows only between two scans, as a share of a core or as writes. An event loop wakes itself by
+writing a few bytes to an fd of its own. So such small writes count only if a file changed with
+them, or if the process has no fd by which it could wake itself.
 """
 
 import os
@@ -15,22 +15,26 @@ from mcptop.census.recognise.table import ProcessId, ProcessTable
 from mcptop.measure.system import EVENT, PIPE, SOCKET, Written, is_more_than_wake_ups
 
 MIN_OBSERVATION = 1.1
-"""The shortest time between two looks that shows a copy to be idle."""
+"""A copy has to be observed for this many seconds before it counts as idle."""
 LONG_OBSERVATION = 3.2
-"""The same for one that holds a file which was written in the last RECENT seconds."""
+"""This longer time applies if the copy holds a file that was written in the last RECENT seconds."""
 RECENT = 10.0
 WORKING_SHARE = 0.1
 
 
 class _Effort(Struct, frozen=True, gc=False):
+    """Holds one process's counters at one scan."""
+
     cpu_seconds: float = 0.0
     runnable: bool = True
     written: Written | None = (0, 0)
     files: Mapping[str, tuple[int, float]] = {}
-    """The size and time of change of each file that it has open for writing."""
+    """This has the size and mtime of each file that the process has open for writing."""
 
 
 class _Observation:
+    """Holds a copy's counters from the start of an interval, and the latest evidence of work."""
+
     def __init__(self, efforts: dict[ProcessId, _Effort], snapshot: ProcessTable) -> None:
         self.evidence: str | None = None
         self.evidence_at = 0.0
@@ -53,10 +57,11 @@ class Work:
 
     @property
     def is_pending(self) -> bool:
-        """Whether a copy has not yet been watched for long enough."""
+        """True if some copy has not yet been observed for long enough."""
         return bool(self._unjudged)
 
     def is_judged(self, copy: ProcessId) -> bool:
+        """True if the copy has been observed for long enough to tell whether it works."""
         return copy in self._observations and copy not in self._unjudged
 
     def keep_only(self, copies: Collection[ProcessId]) -> None:
@@ -68,7 +73,11 @@ class Work:
     def evidence(
         self, snapshot: ProcessTable, copy: ProcessId, pids: Iterable[int], may_spin: int | None
     ) -> str | None:
-        """What shows that it has worked lately. The process `may_spin` is excused while busy."""
+        """Observes the copy, and returns a sentence if the copy has worked lately.
+
+        A busy core does not count as work for the process `may_spin`, since an orphaned server
+        often spins on its closed stdin.
+        """
         efforts = {snapshot.id_of(pid): _effort(snapshot, pid) for pid in pids}
         observation = self._observations.get(copy)
         if observation is None:
@@ -106,10 +115,11 @@ def _compare(
     efforts: dict[ProcessId, _Effort],
     may_spin: int | None,
 ) -> str | None:
+    """Returns a sentence if one of the processes has worked since the observation began."""
     for (pid, birth), now in efforts.items():
         before = observation.efforts.get((pid, birth), _Effort())
         share = (now.cpu_seconds - before.cpu_seconds) / (snapshot.monotonic - observation.since)
-        # On a crowded machine it gets little of a core, but always wants one.
+        # On a crowded machine a busy process gets little of a core, but is always runnable.
         if share >= WORKING_SHARE or (share > 0 and before.runnable and now.runnable):
             if pid != may_spin:
                 return f"process {pid} is working: it keeps a core busy"
@@ -119,6 +129,7 @@ def _compare(
 
 
 def _has_written(snapshot: ProcessTable, pid: int, before: _Effort, now: _Effort) -> bool:
+    """True if the process has written more than its own wake-ups between the two readings."""
     has_changed_a_file = any(before.files.get(path) != now.files[path] for path in now.files)
     if before.written is None or now.written is None:
         return has_changed_a_file

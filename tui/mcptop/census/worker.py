@@ -1,7 +1,7 @@
 """Answers one `WatchMachine` or `Reap` request in a process of its own, at low priority.
 
-The request is one JSON line on stdin, and the replies go to stdout. A watch ends when stdin reaches
-EOF or stdout hangs up. A reap that has begun is always finished.
+The request is one JSON line on stdin, and the replies go to stdout. `WatchMachine` gets a scan at
+each interval, until stdin reaches EOF or stdout hangs up. A reap that has begun is always finished.
 """
 
 import os
@@ -27,9 +27,9 @@ NICENESS = 10
 MIN_INTERVAL = 0.2
 MAX_INTERVAL = 3600.0
 SECOND_SCAN = 1.0
-# Time for the first scan to get out, even if stdin was closed right after the request.
+# The first scan gets this long to be written, even if stdin was closed right after the request.
 FIRST_WRITE = 0.5
-# However many processes there are, it scans for at most a fifth of the time.
+# However many processes there are, the worker scans for at most a fifth of the time.
 REST_PER_SCAN = 4
 
 
@@ -66,19 +66,21 @@ def _answer(line: bytes) -> Reply | None:
 
 
 def _watch(request: WatchMachine) -> None:
+    """Sends scans until the reader has gone."""
     census = Census(request.under)
     interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
     hang_up = select.poll()
     hang_up.register(1, select.POLLHUP)
     machine = with_adoption(census.scan())
-    # A thread, since a write to an app that has stopped reading blocks this one.
+    # A thread waits for EOF, since a write to an app that has stopped reading blocks the main
+    # thread.
     watcher = threading.Timer(FIRST_WRITE, _exit_at_eof)
     watcher.daemon = True
     watcher.start()
     _send(Scan(machine=machine))
     pause = min(interval, SECOND_SCAN)
     while not hang_up.poll(pause * 1000):
-        # By the clock, which counts the wait for lsof too.
+        # The scan is timed by the clock and not by CPU, so that the wait for lsof counts too.
         began = time.monotonic()
         _send(Scan(machine=with_adoption(census.scan())))
         pause = max(interval, REST_PER_SCAN * (time.monotonic() - began))
@@ -92,6 +94,10 @@ def _exit_at_eof() -> None:
 
 
 def _reap(request: Reap) -> Reply:
+    """Ends the requested copies that are still leaked.
+
+    A doubtful copy has to be asked for alone.
+    """
     census, wanted = Census(request.under), set(request.identities)
     if request.sure or request.doubtful:
         census.vouch_for(wanted, as_helpers=request.doubtful and len(wanted) == 1)

@@ -1,4 +1,4 @@
-"""Which zombies may have been servers. One has no command line or fds left, only a short name."""
+"""Picks the zombies that may have been servers. A zombie has only a short name to go by."""
 
 import os
 from collections import defaultdict
@@ -16,12 +16,16 @@ MIN_NAMELESS = 3
 
 
 def suspects(snapshot: ProcessTable, hosts: Collection[int]) -> list[ProcessEntry]:
-    """All of a host's, and of any other parent those named for MCP, or several of a runtime."""
+    """Returns every zombie of a host, and some zombies of other parents.
+
+    Another parent's zombies count if their names mention MCP, or if it has MIN_NAMELESS or more
+    zombies of runtimes such as `node`.
+    """
     by_parent: defaultdict[int, list[ProcessEntry]] = defaultdict(list)
     for entry in snapshot.entries.values():
         if entry.zombie and entry.ppid in snapshot.scope and snapshot.parent(entry.pid):
             by_parent[entry.ppid].append(entry)
-    # Whatever waits for this census is not waiting for anything else.
+    # A process that is waiting for this census cannot reap its other children meanwhile.
     busy = {os.getpid(), *snapshot.ancestors(os.getpid())} - {1}
     found = []
     for parent, zombies in by_parent.items():

@@ -1,4 +1,4 @@
-"""Chooses the back end that measures processes."""
+"""Chooses the back end that measures processes, and the module that asks this platform's kernel."""
 
 import sys
 
@@ -14,7 +14,7 @@ __all__ = ["current_system", "kernel"]
 
 
 def current_system() -> System:
-    # Imported here, so that the supervisor does not carry psutil on Linux.
+    # The back ends are imported here, so that the supervisor does not carry psutil on Linux.
     if backend.is_portable():
         from mcptop.measure.portable import PortableSystem
 

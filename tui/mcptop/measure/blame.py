@@ -1,15 +1,16 @@
 """Names the tools whose calls leave fds, memory or processes behind. Time is an argument.
 
-Between two readings of a generation lies a step: the calls that ended, the time that passed, and
-what changed. A fit shares the changes among the tools and time. A tool is blamed only if
+A *step* lies between two readings of a generation: the calls that ended, the time that passed, and
+what changed. A least-squares fit shares the changes among the *causes*, which are the tools and
+time. A tool is blamed only if all of these hold:
 
-- no fit without it comes close, so tools that are always called together are not;
-- its early, middle and latest calls all leave their share, unlike a cache that levels off;
-- the growth is still there after each release, unlike garbage;
-- and time explains little, since a server that leaks while idle makes every tool look guilty.
+- No fit without the tool comes close. So tools that are always called together are not blamed.
+- The tool's early, middle and latest calls all leave their share, unlike a cache that levels off.
+- The growth is still there after each large fall, or *release*, unlike garbage.
+- Time explains little, since a server that leaks while idle makes every tool look guilty.
 
-A step with a tool's first call is its warm-up, and a step far off the fit is a one-time event.
-Neither counts.
+A step with a tool's first call is a warm-up, and a step far off the fit is a one-time event.
+Neither kind of step counts.
 """
 
 from collections import Counter, deque
@@ -25,27 +26,32 @@ MIN_CALLS = 15
 MIN_STEPS = 4
 MAX_STEPS = 256
 MAX_TOOLS = 24
-"""In one fit. The calls of the least used are counted together, and blamed on nobody."""
+"""One fit has at most this many tools. Other tools' calls are pooled, and are never blamed."""
 MAX_WARMED = 1024
 CLEARLY_BETTER = 16.0
-"""How much worse the best fit without a tool has to be, in variances: four standard errors."""
+"""The best fit without a tool has to be worse by this many variances: four standard errors."""
 TIME, OTHERS = 0, 1
-"""The causes that are not tools."""
+"""These are the indexes of the causes that are not tools."""
 NO_TOOL = ""
 
 
 class Reading(NamedTuple):
+    """Holds what a whole generation uses at one moment, or the change between two moments."""
+
     fds: int
     memory: int
     processes: int
 
 
 class _Scale(Struct, frozen=True):
+    """Holds the thresholds for one resource."""
+
     noise: float
-    """The least error that a reading is assumed to have."""
+    """Every reading is assumed to have at least this error."""
     release: float
     """A fall of this much is a collection, or a pool being emptied."""
     least_amount: float
+    """A tool is suspect if each call leaves this much, and all its calls `least_total`."""
     least_total: float
     sure_total: float
     """So much growth is a leak however little each call adds."""
@@ -65,11 +71,11 @@ class _Step(Struct, frozen=True, gc=False):
 
 
 Verdicts = dict[str, dict[str, float]]
-"""By tool, what a call leaves of each resource that it is blamed for. Empty for the innocent."""
+"""This maps each judged tool to what a call leaves of each resource. A clean tool maps to {}."""
 
 
 class GrowthLog:
-    """Of one generation."""
+    """Collects the steps of one generation, and judges its tools from them."""
 
     def __init__(self) -> None:
         self._steps: deque[_Step] = deque(maxlen=MAX_STEPS)
@@ -77,7 +83,10 @@ class GrowthLog:
         self._latest: tuple[float, Reading] | None = None
 
     def add(self, now: float, calls: Mapping[str, int], reading: Reading) -> None:
-        """`calls` have ended since the reading before."""
+        """Adds a reading.
+
+        `calls` counts by tool the calls that have ended since the previous reading.
+        """
         earlier, self._latest = self._latest, (now, reading)
         has_room = len(self._calls) < MAX_WARMED
         is_warm_up = has_room and any(tool not in self._calls for tool in calls)
@@ -94,11 +103,11 @@ class GrowthLog:
         steps.append(step)
 
     def skip(self) -> None:
-        """A reading was missed, so the next change is nobody's."""
+        """Records that a reading was missed, so that the next change is blamed on no tool."""
         self._latest = None
 
     def verdicts(self) -> Verdicts:
-        """Leaves out the tools of which too little has been seen."""
+        """Judges each tool of which enough calls have been seen."""
         seen = Counter(tool for step in self._steps for tool in step.calls if tool != NO_TOOL)
         tools = [tool for tool, _ in seen.most_common(MAX_TOOLS)]
         causes = {tool: cause for cause, tool in enumerate(tools, OTHERS + 1)}
@@ -118,6 +127,7 @@ class GrowthLog:
 
 
 def _rise_from_lowest(changes: Sequence[float]) -> float:
+    """Returns how far the running total of the changes ends above its lowest point."""
     rise = 0.0
     for change in changes:
         rise = max(rise + change, 0)
@@ -133,6 +143,7 @@ def _causes_in(step: _Step, causes: Mapping[str, int]) -> dict[int, float]:
 
 
 def _blame(rows: Sequence[Row], causes: int, scale: _Scale) -> dict[int, float]:
+    """Returns, for one resource, the amount per call of each cause that passes every test."""
     rising = [row for row in rows if row[1] > -scale.release]
     problem, fit, usual = _fit_without_one_time_events(rising, causes, scale)
     totals = {c: a * sum(row[0].get(c, 0) for row in usual) for c, a in fit.amounts.items()}
@@ -156,6 +167,10 @@ def _blame(rows: Sequence[Row], causes: int, scale: _Scale) -> dict[int, float]:
 def _fit_without_one_time_events(
     rows: Sequence[Row], causes: int, scale: _Scale
 ) -> tuple[Problem, Fit, Sequence[Row]]:
+    """Fits the rows, dropping outliers up to three times.
+
+    The third result is the rows that remain.
+    """
     usual = list(rows)
     for attempts_left in (3, 2, 1, 0):
         problem = Problem(usual, causes, scale.noise)
@@ -172,13 +187,14 @@ def _fit_without_one_time_events(
 
 
 def _repeats(cause: int, fit: Fit, rows: Sequence[Row]) -> bool:
+    """True if the early, middle and latest calls of the cause each left about their share."""
     amount = fit.amounts[cause]
     own = [(row[0][cause], fit.error(row)) for row in rows if cause in row[0]]
     if len(own) < MIN_STEPS:
         return False
     third = len(own) // 3
     for part in (own[:third], own[third:-third], own[-third:]):
-        # Clipped, so that no single step makes up for the others.
+        # Each error is clipped, so that no single step makes up for the others.
         surplus = sum(min(max(error, -2 * amount * n), amount * n) for n, error in part)
         if surplus < -0.4 * amount * sum(n for n, _ in part):
             return False
@@ -188,7 +204,7 @@ def _repeats(cause: int, fit: Fit, rows: Sequence[Row]) -> bool:
 def _those_that_stay(
     rows: Sequence[Row], usual: Sequence[Row], suspects: Mapping[int, float], scale: _Scale
 ) -> set[int]:
-    """The suspects that account for the growth from each release to the next."""
+    """Returns the suspects that account for the growth from each release to the next."""
     counted = set(map(id, usual))
     spans: list[list[Row]] = [[]]
     for row in rows:
@@ -197,7 +213,8 @@ def _those_that_stay(
         if row[1] <= -scale.release:
             spans.append([])
     if len(spans) > 1:
-        # The last may yet end in a release. The first did not begin at one, so it is a last resort.
+        # The last span may yet end in a release. The first span did not begin at a release, so it
+        # is used only if there is no other.
         deepest = -min(change for _, change in rows)
         is_lasting = sum(change for _, change in spans[-1]) > 2.5 * deepest
         spans = (spans[1:] if is_lasting else spans[1:-1]) or spans[:1]

@@ -1,7 +1,7 @@
 """Tells a steady climb from steps and sawteeth, over minutes and hours. Time is an argument.
 
-Time is cut into slices, and of each only the lowest value is kept, which is what a collector could
-not free. It is a climb if every one of the latest slices lies above the one before.
+Time is cut into slices. Of each slice only the lowest value is stored, which is what a garbage
+collector could not free. The value climbs if each of the latest slices lies above the slice before.
 """
 
 from collections import deque
@@ -9,10 +9,12 @@ from itertools import pairwise
 
 SLICES = 6
 SCALES = ((20.0, 0.02), (300.0, 0.1), (3600.0, 0.25))
-"""The seconds in a slice, and the share of its level that a value has to gain over all slices."""
+"""Each pair is a slice's seconds, and the share by which the value must grow over all slices."""
 
 
 class _Floors:
+    """Stores the lowest value of each of the latest slices of one length."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.finished: deque[float] = deque(maxlen=SLICES)
@@ -31,12 +33,17 @@ class _Floors:
 
 
 class Climb:
+    """Follows one value at every scale. A total rise below `least_rise` is no climb."""
+
     def __init__(self, least_rise: float) -> None:
         self._least_rise = least_rise
         self._scales = [(_Floors(seconds), share) for seconds, share in SCALES]
 
     def add(self, now: float, value: float) -> float | None:
-        """The rise a minute, while it climbs."""
+        """Adds a reading.
+
+        Returns the rise per minute if the value is climbing, and otherwise None.
+        """
         rates = []
         for floors, share in self._scales:
             floors.add(now, value)
@@ -44,7 +51,7 @@ class Climb:
             if len(lows) < SLICES or value < lows[-1]:
                 continue
             rises = sorted(later - earlier for earlier, later in pairwise(lows))
-            # One large step among them adds no more than twice the middle one.
+            # The largest rise counts for at most twice the median, so that one jump is no climb.
             rises[-1] = min(rises[-1], 2 * rises[len(rises) // 2])
             usual = sum(rises) / len(rises)
             if rises[0] >= usual / 4 and sum(rises) >= max(self._least_rise, share * lows[0]):

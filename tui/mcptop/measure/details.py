@@ -1,4 +1,4 @@
-"""What is worth knowing of one process, read only when somebody asks."""
+"""Reads the details of one process, which is done only when somebody asks for them."""
 
 import shlex
 
@@ -32,7 +32,11 @@ def details_of(
 
 
 def _variables(pid: int, mask: Mask) -> tuple[str, ...]:
-    """A process that has taken a title has written over them, and a piece of a value is no name."""
+    """Returns the names of the process's environment variables.
+
+    A process that sets its title overwrites its environment, and may leave pieces of values there.
+    So an entry that does not look like `NAME=` is dropped.
+    """
     pairs = (variable.partition(b"=") for variable in backend.system.environment(pid))
     names = {name for name, sign, _ in pairs if sign and 0 < len(name) <= MAX_NAME}
     return tuple(mask(name) for name in sorted(names) if b" " not in name)[:MAX_VARIABLES]

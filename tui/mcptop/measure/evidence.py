@@ -1,7 +1,8 @@
-"""Measures whether a generation is doing anything, which is the evidence that it may sleep.
+"""Measures whether a generation is doing anything, which decides whether it may be put to sleep.
 
-One look gives counters, which mean something only beside those of an earlier look, and the first
-thing that the processes hold and would lose. What cannot be seen counts as held.
+One look gives counters, which mean something only beside the counters of an earlier look. It also
+names the first thing that the processes hold and that sleep would lose. Whatever cannot be
+inspected counts as held.
 """
 
 import os
@@ -21,31 +22,33 @@ from mcptop.process.system.stat import Stat
 from mcptop.redaction import plain_text
 
 BRIDGES = words("mcp-remote mcp-proxy supergateway")
-"""All that these can do with a connection is to push a message, and the supervisor sees that."""
+"""These proxies can only push a message over their connections, and the supervisor sees that."""
 REMOTE_CLIENTS = words(
     "docker podman nerdctl finch container docker-compose podman-compose kubectl oc ssh"
 )
-"""The server runs in a container or on another machine, and ending the client ends it too."""
+"""Behind these programs the real server runs in a container or on another machine, unseen."""
 MAX_PHRASE = 120
 
 
 class Activity(Struct, frozen=True, kw_only=True):
+    """Holds the result of one look at a generation."""
+
     pids: frozenset[int]
-    """The processes that were judged: the tree apart from launchers."""
+    """These processes were judged: the generation apart from its launchers."""
     cpu: float
-    """CPU seconds that they have used so far, their reaped children included."""
+    """The processes have used this many CPU seconds so far, their reaped children included."""
     written: int
-    """Bytes that they have written to disk so far, reaped children included where the OS tells."""
+    """The processes have written this many bytes to disk, on Linux with their reaped children."""
     output: Written = (0, 0)
-    """All that they have written to any fd, where the OS tells. `has_written_data` compares it."""
+    """This counts the writes to any fd, where the OS tells them. `has_written_data` compares it."""
     holds: str | None
-    """The first thing held that sleep would lose, as a phrase: "listens on port 9009"."""
+    """This names the first thing held that sleep would lose, such as "listens on port 9009"."""
     listens: str | None = None
-    """The first port or socket on which it accepts connections, as such a phrase."""
+    """This names in the same way the first port or socket that accepts connections."""
 
 
 def look(pids: Sequence[int], server_pid: int) -> Activity:
-    """Looks at the live members of one generation, whose first process is `server_pid`.
+    """Returns the activity of one generation's live members, whose first process is `server_pid`.
 
     It blocks, and may be called in a thread. A process that has gone is left out.
     """
@@ -96,7 +99,7 @@ def cpu_seconds(pids: Sequence[int], server_pid: int) -> float:
 
 
 def thread_count(pid: int) -> int:
-    """Returns 0 for a process that has gone."""
+    """Returns the number of the process's threads, or 0 if the process has gone."""
     if not backend.is_portable():
         with suppress(OSError):
             return len(os.listdir(f"/proc/{pid}/task"))
@@ -109,6 +112,8 @@ def thread_count(pid: int) -> int:
 
 
 class _Tree:
+    """Reads one generation's processes, and tells its launchers from the processes to judge."""
+
     def __init__(self, system: System, pids: Sequence[int], server_pid: int) -> None:
         self._system = system
         stats = {pid: backend.system.stat(pid) for pid in pids}
@@ -131,6 +136,7 @@ class _Tree:
         return read_launch(self._argv[pid]).name
 
     def resources(self) -> Iterator[str]:
+        """Yields a phrase for each thing that the processes hold and that sleep would lose."""
         if self._hidden:
             yield unseen(f"process {self._hidden[0]} is another user's")
         for pid in self.judged:

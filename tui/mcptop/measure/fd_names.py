@@ -27,7 +27,10 @@ STREAMS = ("stdin", "stdout", "stderr")
 def name_fds(
     system: System, entries: Sequence[ProcessEntry], others: Mapping[int, str], mask: Mask
 ) -> tuple[ProcessFds, ...]:
-    """`others` are the processes that may hold a far end, each with what to call it."""
+    """Returns each process's fds, grouped by what they lead to.
+
+    `others` maps the pid of each other process that may hold a far end to its name for the user.
+    """
     names = {**{entry.pid: f"{entry.name}[{entry.pid}]" for entry in entries}, **others}
     files = system.open_files(names)
     holders = defaultdict[str, list[tuple[int, int]]](list)
@@ -51,6 +54,7 @@ def name_fds(
 
 
 def _bounded(groups: Mapping[tuple[str, str], list[int]], mask: Mask) -> Iterator[FdGroup]:
+    """Yields the largest groups by name, and the remaining fds as one group for each type."""
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
     for (kind, name), fds in ordered[:MAX_GROUPS]:
         yield FdGroup(kind, mask(name)[:MAX_NAME], tuple(fds))
@@ -62,6 +66,8 @@ def _bounded(groups: Mapping[tuple[str, str], list[int]], mask: Mask) -> Iterato
 
 
 class _Namer:
+    """Names the fds of one process. `holders` gives the `(pid, fd)` pairs that hold each target."""
+
     def __init__(
         self,
         pid: int,
@@ -84,7 +90,7 @@ class _Namer:
             address = self._addresses.get(target)
             if address is not None and not address.startswith("unix"):
                 return address
-            # Of a connection, only the end that was accepted has the path.
+            # Only the accepted end of a Unix connection has the path.
             peer = self._addresses.get(self._files.far_end(target) or "", "")
             if address in (None, "unix") and (path := peer.partition(" ")[2]):
                 address = f"unix to {path}"
@@ -93,6 +99,7 @@ class _Namer:
         return target.removeprefix(EVENT).strip("[]") if target.startswith(EVENT) else target
 
     def _far_end(self, fd: int, target: str, writes: bool | None) -> str | None:
+        """Says who holds the other end of a pipe or socket, or returns None if that is unknown."""
         holders = [
             pid
             for pid, its_fd in self._holders.get(self._files.far_end(target) or "", ())
@@ -107,7 +114,7 @@ class _Namer:
 
 
 def _named(endpoints: Collection[Endpoint]) -> dict[str, str]:
-    """Without the port that the system picked, so that connections to one peer are one group."""
+    """Names each socket, without ports that the system picked, so that one peer is one group."""
     ports = {end.own.rpartition(":")[2] for end in endpoints if end.state == LISTEN}
     return {end.target: _name(end, ports) for end in endpoints}
 

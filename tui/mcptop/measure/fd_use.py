@@ -1,4 +1,4 @@
-"""What a process does with an fd, beyond what the fd's name tells."""
+"""Describes what a process does with an fd, beyond what the fd's name tells."""
 
 from enum import Flag, auto
 

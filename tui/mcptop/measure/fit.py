@@ -1,7 +1,7 @@
-"""Explains a series of changes by as few causes as will do, none of them negative.
+"""Explains a series of changes by as few causes as will do, with no negative amounts.
 
-It is least squares with stepwise selection. Everything works on the sums of products, so a row is
-read once, and taking a cause in or out is one sweep of a small matrix.
+The method is least squares with stepwise selection. It works on the sums of products, so each row
+is read once, and taking a cause in or out is one pass of the sweep operator over a small matrix.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,20 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 Row = tuple[Mapping[int, float], float]
-"""How much of each cause there was, by its index, and the change that followed."""
+"""A row holds how much of each cause there was, by its index, and the change that followed."""
 Matrix = list[list[float]]
 
 MAX_CHOSEN = 8
 WORTH_A_CAUSE = 9.0
-"""How much a cause has to explain, in variances of what is left: three standard errors."""
+"""A cause has to explain this many variances of the remaining error: three standard errors."""
 
 
 class Fit(Struct, frozen=True):
+    """Holds the amount that one unit of each chosen cause adds, and how well that fits the rows."""
+
     amounts: dict[int, float]
     unexplained: float
-    """The sum of the squared errors."""
+    """This is the sum of the squared errors."""
     variance: float
 
     def error(self, row: Row) -> float:
@@ -29,6 +31,8 @@ class Fit(Struct, frozen=True):
 
 
 class Problem:
+    """Holds the sums of products of a set of rows, from which several fits can be made."""
+
     def __init__(self, rows: Sequence[Row], causes: int, least_noise: float) -> None:
         self._rows, self._causes, self._least_variance = len(rows), causes, least_noise**2
         self._sums = [[0.0] * (causes + 1) for _ in range(causes + 1)]
@@ -40,6 +44,7 @@ class Problem:
                     line[j] += a * b
 
     def solve(self, without: int | None = None) -> Fit:
+        """Returns the best fit, leaving out the cause `without`."""
         matrix, last = [line[:] for line in self._sums], self._causes
         chosen: list[int] = []
         untried = set(range(last)) - {without}
@@ -49,7 +54,8 @@ class Problem:
             is_distinct = abs(own) > 1e-9 * self._sums[cause][cause] or cause in chosen
             return matrix[cause][last] ** 2 / abs(own) if own and is_distinct else 0.0
 
-        # Generously at first: one cause looks like noise until the others are accounted for.
+        # Causes are taken in generously at first, since one cause looks like noise until the others
+        # are accounted for. The second loop drops the weak causes again.
         while len(chosen) < min(MAX_CHOSEN, self._rows - 3):
             best = max((c for c in untried if matrix[c][last] > 0), key=gain, default=None)
             if best is None or gain(best) <= self._least_variance:
@@ -69,7 +75,7 @@ class Problem:
 
 
 def _sweep(matrix: Matrix, cause: int) -> None:
-    """Takes a cause into the fit, or out again. In the fit, its line ends with its amount."""
+    """Takes a cause into the fit, or out again. A chosen cause's line ends with its amount."""
     pivot = matrix[cause][cause]
     own = matrix[cause] = [value / pivot for value in matrix[cause]]
     for index, line in enumerate(matrix):

@@ -1,8 +1,8 @@
-"""Spares one scan from weighing each of a thousand identical copies.
+"""Spares a scan from reading the footprint of each of a thousand identical processes.
 
 Linux walks every page of a process to tell its footprint, which takes milliseconds for a real
-server. Once several processes with one command line have been weighed and agree, another that is
-as large in resident memory gets their mean. One that is larger or smaller is weighed itself.
+server. Once several processes with one command line have been read and agree, another process with
+about the same resident memory gets their mean. A larger or smaller process is read itself.
 """
 
 from collections import defaultdict
@@ -14,11 +14,13 @@ AGREEMENT, SMALL = 0.03, 100_000
 
 
 class _Samples:
+    """Holds the latest readings of the processes with one command line."""
+
     def __init__(self) -> None:
         self.residents: list[int] = []
         self.footprints: list[int] = []
         self.alike = range(0)
-        """The resident sizes for which `mean` holds."""
+        """`mean` holds for these resident sizes."""
         self.mean = 0
 
     def add(self, resident: int, footprint: int) -> None:
@@ -36,6 +38,8 @@ class _Samples:
 
 
 class FootprintCache:
+    """Gives footprints during one scan. `weigh` reads the real footprint of a pid."""
+
     def __init__(self, weigh: Callable[[int], int | None]) -> None:
         self._weigh = weigh
         self._by_command = defaultdict[Hashable, _Samples](_Samples)

@@ -1,4 +1,4 @@
-"""What macOS tells of a process's work, from libproc. These are the functions of `kernel_linux`.
+"""Reads a process's work on macOS, from libproc. `kernel_linux` has the same functions.
 
 An FSEvents stream is a Mach connection to fseventsd and has no fd, so such a watch is not seen.
 """
@@ -16,13 +16,13 @@ from mcptop.measure.system import EVENT
 from mcptop.process.system import sockets_darwin
 
 RUSAGE_INFO_V4 = 4
-# Of struct rusage_info_v4: ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time,
-# ri_diskio_byteswritten and ri_logical_writes.
+# These are ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time,
+# ri_diskio_byteswritten and ri_logical_writes of struct rusage_info_v4.
 USAGE = struct.Struct("=16xQQ64xQQ40xQ72xQ56x")
 PROC_PIDFDVNODEINFO, PROC_PIDFDKQUEUE_EXTINFO = 1, 9
-# Of struct vnode_fdinfo: fi_openflags and vst_mode.
+# These are fi_openflags and vst_mode of struct vnode_fdinfo.
 VNODE = struct.Struct("=I24xH146x")
-# Of struct kevent_extinfo: the filter of its kevent_qos_s.
+# This is the filter in the kevent_qos_s of struct kevent_extinfo.
 KNOTE = struct.Struct("=8xh94x")
 MAX_KNOTES = 4096
 # The kernel marks a flock(2) on the open file. It does not show an fcntl(2) lock, but an exclusive
@@ -34,7 +34,7 @@ _system = ctypes.CDLL(None, use_errno=True)
 
 
 def counters(pid: int) -> tuple[float, int]:
-    """CPU seconds with those of reaped children, and bytes written to disk without theirs."""
+    """Returns the CPU seconds of the process and its reaped children, and its own bytes to disk."""
     buffer = ctypes.create_string_buffer(USAGE.size)
     if _system.proc_pid_rusage(pid, RUSAGE_INFO_V4, buffer) != 0:
         raise _last_error()
@@ -45,7 +45,7 @@ def counters(pid: int) -> tuple[float, int]:
 
 
 def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
-    """Describes those of the fds that are files or may watch files."""
+    """Returns the uses of each fd that is a file or may watch files."""
     uses = {}
     for fd, target in targets.items():
         try:
@@ -62,7 +62,7 @@ def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
 
 
 def dialled_path(pid: int, fd: int, far_end: str) -> str:
-    """The path that a connected Unix socket leads to, or else ""."""
+    """Returns the path that a connected Unix socket leads to, or ""."""
     flavor, size = sockets_darwin.PROC_PIDFDSOCKETINFO, sockets_darwin.INFO_SIZE
     return sockets_darwin.dialled_path(_fd_info(pid, fd, flavor, size))
 
@@ -96,7 +96,7 @@ def _last_error() -> OSError:
 
 @cache
 def _seconds_per_tick() -> float:
-    """The times are in Mach ticks, which are nanoseconds only on Intel."""
+    """Returns the length of a Mach tick, which is a nanosecond only on Intel."""
     timebase = (ctypes.c_uint32 * 2)()
     _system.mach_timebase_info(timebase)
     return float(timebase[0] / timebase[1] / 1e9)

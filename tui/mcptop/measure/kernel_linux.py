@@ -1,7 +1,7 @@
-"""What Linux tells of a process's work, from /proc. `kernel_darwin` has the same functions.
+"""Reads a process's work on Linux, from /proc. `kernel_darwin` has the same functions.
 
-They raise ProcessLookupError or FileNotFoundError for a process that has gone, and another OSError
-for one that may not be inspected.
+The functions raise ProcessLookupError or FileNotFoundError for a process that has gone, and another
+OSError for a process that may not be inspected.
 """
 
 import os
@@ -20,7 +20,7 @@ WATCH_LINES = (b"\ninotify wd:", b"\nfanotify ino:", b"\nfanotify mnt_id:", b"\n
 
 
 def counters(pid: int) -> tuple[float, int]:
-    """CPU seconds and bytes written to disk, both with those of the process's reaped children."""
+    """Returns the CPU seconds and the bytes written to disk, both with those of reaped children."""
     # The fields from the 14th on are utime, stime, cutime and cstime.
     ticks = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[11:15]
     io = dict(line.split(b": ") for line in _read(f"/proc/{pid}/io").splitlines())
@@ -28,7 +28,7 @@ def counters(pid: int) -> tuple[float, int]:
 
 
 def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
-    """Describes those of the fds that are files or may watch files."""
+    """Returns the uses of each fd that is a file or may watch files."""
     uses = {}
     for fd, target in targets.items():
         if target.startswith(("/", *WATCH_FDS)):
@@ -39,7 +39,7 @@ def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
 
 
 def dialled_path(pid: int, fd: int, far_end: str) -> str:
-    """The path that a connected Unix socket leads to, or else ""."""
+    """Returns the path that a connected Unix socket leads to, or ""."""
     ends = sockets_linux.endpoints(pid, UNIX)
     return next((end.own for end in ends if end.target == far_end), "")
 

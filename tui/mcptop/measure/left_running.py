@@ -1,6 +1,6 @@
-"""Lists what tools have left running, from the wardens in the process table.
+"""Lists the jobs that tools have left running, from the wardens in the process table.
 
-It needs no supervisor, so `status`, `reap` and the report all give the same answer.
+No supervisor is needed, so `status`, `reap` and the report all give the same answer.
 """
 
 import os
@@ -19,7 +19,7 @@ from mcptop.redaction import Mask, plain_text, redact_argv, secret_values
 
 
 class ListedJob(Struct, frozen=True):
-    """One thing that a tool has launched, with its descendants."""
+    """Describes one thing that a tool has launched. `family` finds all of its processes."""
 
     server: str
     shown: LeftRunning
@@ -27,6 +27,7 @@ class ListedJob(Struct, frozen=True):
 
 
 def present_jobs() -> list[ListedJob]:
+    """Returns the living jobs of this state folder's servers."""
     return jobs_of(Wardens().all(), state_folder())
 
 
@@ -53,7 +54,10 @@ def jobs_of(
 
 
 def _command(pid: int, known: Iterable[str]) -> str:
-    """A job has inherited its server's variables, so it carries the secrets to be masked."""
+    """Returns a job's command line with its secrets masked.
+
+    The job has inherited its server's variables, so the secrets can be read from the job itself.
+    """
     argv = [os.fsdecode(word) for word in system.arguments(pid)]
     entries = (os.fsdecode(entry).partition("=") for entry in system.environment(pid))
     secrets = (*known, *secret_values(argv, {name: value for name, _, value in entries}))

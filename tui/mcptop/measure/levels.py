@@ -8,9 +8,12 @@ from mcptop.measure.system import System
 
 
 class Levels:
-    """On Linux a footprint costs a walk over every page. So it is read once for each process, and
-    moved along with resident memory, which also keeps other programs' starts and ends out of it.
-    On macOS it is read every time."""
+    """Reads the totals of one generation.
+
+    On Linux a footprint costs a walk over every page. So each process's footprint is read once, and
+    is then moved along with its resident memory. That also keeps other programs' starts and exits
+    out of the figure. On macOS the footprint is read every time.
+    """
 
     def __init__(self, system: System | None = None) -> None:
         self._system = system or current_system()

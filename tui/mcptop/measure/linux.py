@@ -1,7 +1,9 @@
-"""The Linux back end of the census: reads /proc directly, one file for each question.
+"""Measures processes on Linux, by reading /proc directly.
 
-What only a process itself can change is not read again until it has run. Its row of the table also
-changes when its parent exits, which is checked, and when it is swapped out, which can wait.
+A scan reads each process's CPU clock first. What only the process itself can change, such as its
+argv and its fds, is not read again until that clock has moved. Its row of the process table also
+changes when its parent exits, which is checked, and when it is swapped out, which is noticed within
+MAX_ENTRY_AGE seconds.
 """
 
 import os
@@ -38,7 +40,7 @@ def _read(path: str, size: int = 2048) -> bytes:
 
 
 class _Facts(Struct, gc=False):
-    """What has been read of one process since it was seen with this `run_time`."""
+    """Caches what has been read of one process since it was seen with this `run_time`."""
 
     run_time: int | None = None
     entry: ProcessEntry | None = None
@@ -51,6 +53,8 @@ class _Facts(Struct, gc=False):
 
 
 class ProcSystem:
+    """Implements `System` on Linux."""
+
     tells_fd_limits = True
     counts_footprints = False
 
@@ -59,18 +63,19 @@ class ProcSystem:
         self._booted = 0.0
         self._facts: dict[int, _Facts] = {}
         self._standing: dict[int, ProcessEntry] = {}
-        """Earlier entries that this scan may use, once each."""
+        """These entries from earlier scans are still right, and this scan may use each once."""
         self._entries_expire = 0.0
         self._follow_clock()
 
     def _follow_clock(self) -> None:
+        """Updates the time of the boot, from which processes' start dates are computed."""
         booted = time.time() - float(_read("/proc/uptime").partition(b" ")[0] or 0)
         # Only a jump counts, so that a start time stays the same from one scan to the next.
         if abs(booted - self._booted) > 1:
             self._booted, self._entries_expire = booted, 0.0
 
     def pids(self) -> list[int]:
-        """Begins a scan."""
+        """Begins a scan: lists the pids, and forgets the facts of each process that has run."""
         self._follow_clock()
         earlier, self._facts = self._facts, {}
         for pid in procfs.pids():
@@ -82,6 +87,7 @@ class ProcSystem:
         return list(self._facts)
 
     def _entries_that_stand(self) -> dict[int, ProcessEntry]:
+        """Returns the cached entries of the sleeping processes whose parents are still the same."""
         if (now := time.monotonic()) >= self._entries_expire:
             self._entries_expire = now + MAX_ENTRY_AGE
             return {}
@@ -149,7 +155,8 @@ class ProcSystem:
     def fd_count(self, pid: int) -> int | None:
         folder = f"/proc/{pid}/fd"
         try:
-            # Since Linux 6.2 the size is their number, even where a process hides its fds.
+            # Since Linux 6.2 the folder's size is the number of fds, even if the process hides
+            # them.
             return os.stat(folder).st_size or len(os.listdir(folder)) - (pid == os.getpid())
         except OSError:
             return None
@@ -160,7 +167,7 @@ class ProcSystem:
         try:
             limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
         except OSError:
-            # prlimit also wants the same group, where the file is there for anyone to read.
+            # prlimit also needs the same group id, whereas anyone may read the file.
             words = _read(f"/proc/{pid}/limits").partition(b"Max open files")[2].split(None, 1)
             return int(words[0]) if words and words[0].isdigit() else None
         return limit if limit > 0 else None
@@ -182,12 +189,12 @@ class ProcSystem:
 
 
 class ProcFiles(LinuxEnds):
-    """Reads a process's fds when they are first asked for."""
+    """Implements `OpenFiles` on Linux. A process's fds are read when they are first asked for."""
 
     def __init__(self, facts: Mapping[int, _Facts]) -> None:
         self._facts = defaultdict(_Facts, facts)
         self._tables: dict[tuple[str, str], dict[str, Endpoint]] = {}
-        """By network namespace and protocol."""
+        """This caches the sockets of each network namespace and protocol."""
 
     def target(self, pid: int, fd: int) -> str | None:
         facts = self._facts[pid]
@@ -247,7 +254,7 @@ def _read_targets(pid: int, facts: _Facts) -> dict[int, str]:
     folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         targets = _count_off(folder, facts.targets)
-        # One that has run meanwhile may have filled a gap, which would hide its last fd.
+        # A process that has run meanwhile may have filled a gap, which would hide its last fd.
         if targets is None or not facts.run_time or procfs.run_time(pid) != facts.run_time:
             targets = {}
             for name in os.listdir(folder):
@@ -264,9 +271,10 @@ def _read_targets(pid: int, facts: _Facts) -> dict[int, str]:
 
 
 def _count_off(folder: int, known: dict[int, str]) -> dict[int, str] | None:
-    """Tries the numbers from 0 on, since listing fds costs as much as reading them.
+    """Reads the fds by trying numbers from 0 on, since listing fds costs as much as reading them.
 
-    It adds to `known`. None if there are many gaps, or before Linux 6.2, which tells their count.
+    The targets are added to `known`. The result is None if there are many gaps, or if the kernel is
+    older than Linux 6.2 and so does not tell the number of fds.
     """
     count, gaps, fd = os.fstat(folder).st_size, 0, 0
     while len(known) < count and gaps < MAX_GAPS:

@@ -20,13 +20,14 @@ from mcptop.redaction import plain_text
 TIMEOUT = 20.0
 MAX_SAID = 200
 NO_LSOF = "lsof is not installed, so no server can be recognised. Install it."
-# Numbered fds only, with no look-up of names: fd, access, device, inode, type, name, TCP state.
+# These ask for numbered fds only, with no look-up of names. The fields are the fd, access mode,
+# device, inode, type, name and TCP state.
 OPTIONS = ("-n", "-P", "-w", "-a", "-d", "0-1048575", "-F", "faditnT", "-Ts")
-# A GUI's PATH may lack the first, where macOS keeps it.
+# macOS has lsof in /usr/sbin, which the PATH of a GUI program may lack.
 USUAL_FOLDERS = "/usr/sbin:/usr/bin"
 NETWORK_TYPES = frozenset({"IPv4", "IPv6", "sock", "netlink", "systm", "rte", "ndrv"})
 MACOS_11 = 20
-"""Its Darwin release. -X came with lsof-68, which is taken to be the one that it shipped."""
+"""This is the Darwin release of macOS 11, which is assumed to ship lsof-68, the first with -X."""
 EVENT_TYPES = frozenset({"a_inode", "KQUEUE", "FSEVENT"})
 
 
@@ -35,8 +36,10 @@ def find_program() -> str | None:
 
 
 def options() -> tuple[str, ...]:
-    """On macOS, -b keeps it from waiting 15 s on each stale mount, and -X spares it a walk through
-    every process's memory map. Elsewhere they differ.
+    """Returns lsof's options for this system.
+
+    On macOS, -b keeps lsof from waiting 15 s on each stale mount, and -X spares it a walk through
+    every process's memory map. Elsewhere those two options mean other things.
     """
     system = os.uname()
     if system.sysname != "Darwin":
@@ -46,7 +49,10 @@ def options() -> tuple[str, ...]:
 
 
 def look_at(pids: Collection[int]) -> "LsofFiles":
-    """Every fd is unknown if lsof is missing, fails or does not finish, and `problem` says so."""
+    """Runs lsof on the processes.
+
+    If lsof is missing, fails or does not finish, every fd is unknown and `problem` says why.
+    """
     ends = LinuxEnds() if sys.platform == "linux" else None
     program = find_program() if pids else None
     if program is None:
@@ -62,7 +68,7 @@ def look_at(pids: Collection[int]) -> "LsofFiles":
     except OSError as error:
         cause = f"could not be run ({error.strerror})"
     else:
-        # Its exit code is also 1 whenever one of the pids has gone.
+        # lsof also exits with 1 whenever one of the pids has gone.
         if done.returncode in (0, 1) and done.stdout.startswith(b"p"):
             return LsofFiles(done.stdout.decode(errors="replace"), ends)
         said = plain_text(done.stderr.decode(errors="replace").strip().partition("\n")[0])
@@ -72,6 +78,8 @@ def look_at(pids: Collection[int]) -> "LsofFiles":
 
 
 class LsofFiles:
+    """Implements `OpenFiles` from the output of one run of lsof."""
+
     def __init__(
         self, output: str, linux_ends: LinuxEnds | None = None, problem: str | None = None
     ) -> None:
@@ -105,6 +113,7 @@ class LsofFiles:
         return self._problem or (self._linux_ends.problem if self._linux_ends else None)
 
     def _enter(self, pid: int, fd: int, fields: dict[str, str]) -> str:
+        """Stores what one record tells, and returns the fd's target as /proc would name it."""
         kind, name = fields.get("t", ""), fields.get("n", "")
         if kind == "FIFO" and name == "pipe" and "i" in fields:
             if fields.get("a") in ("r", "w"):
@@ -125,6 +134,7 @@ class LsofFiles:
         return name if name.startswith("/") else "unknown"
 
     def _enter_handle(self, prefix: str, handle: str, name: str) -> str:
+        """Stores the peer of a pipe or Unix socket on macOS, and returns its target."""
         target = f"{prefix}{_unpadded(handle)}]"
         peer = name.partition(",")[0].strip()
         if peer.startswith("->0x"):
@@ -162,13 +172,17 @@ def _unpadded(handle: str) -> str:
 
 
 def _records(output: str) -> Iterator[tuple[int, int, dict[str, str]]]:
-    """Each line is a letter and a value; `p` opens a process and `f` one of its files."""
+    """Yields the pid, the fd and the fields of each open file.
+
+    Each line of output is a letter and a value. `p` begins a process, and `f` one of its files.
+    """
     pid = None
     fields: dict[str, str] = {}
     for line in [*output.split("\n"), "p"]:
         letter, value = line[:1], line[1:]
         if letter in ("p", "f"):
-            # The name comes last. Without it the record was cut short, and no name means hung up.
+            # The name comes last, so a record without a name was cut short. Such a record is
+            # dropped, because an empty name would mean that the peer has hung up.
             if pid is not None and fields.get("f", "").isdecimal() and "n" in fields:
                 yield pid, int(fields["f"]), fields
             fields = {}

@@ -1,4 +1,8 @@
-"""Measures processes again and again: memory, CPU since the last look, and fds with a forecast."""
+"""Measures processes repeatedly: their memory, their CPU since the last look, and their fds.
+
+Costly facts, such as a command line or a footprint, are cached for each process and read again only
+when they may have changed.
+"""
 
 import os
 import re
@@ -16,17 +20,17 @@ from mcptop.redaction import Mask, plain_text, redact_argv
 # macOS does not tell another process's limit. This is the soft limit that launchd hands down.
 ASSUMED_FD_LIMIT = 256
 FD_TABLE_STEP = 200
-"""With more fds than this, the size of its fd table shows whether its limit is higher."""
+"""Above this many fds, the size of a process's fd table shows whether its limit is higher."""
 MAX_COMMAND = 1000
 MAX_DETAILS_AGE = 30.0
 MIN_CPU_INTERVAL = 0.2
 FOOTPRINT_DRIFT = 0.03
-"""The share by which resident memory has to move for the footprint to be read again."""
+"""The footprint is read again when resident memory has moved by this share."""
 MIN_FOOTPRINT_AGE, MAX_FOOTPRINT_AGE = 5.0, 300.0
 
 
 class _Track:
-    """What is remembered of one process."""
+    """Holds what is remembered of one process between looks."""
 
     def __init__(self, entry: ProcessEntry, now: float) -> None:
         self.birth = entry.birth
@@ -35,7 +39,7 @@ class _Track:
         self.stale_at = now
         self.command = ""
         self.argv_hash: int | None = None
-        """Of what `command` was made from."""
+        """This is the hash of the argv from which `command` was made."""
         self.limit: int | None = None
         self.passed_assumed_limit = False
         self.count: int | None = None
@@ -49,6 +53,7 @@ class _Track:
         self._footprint_stale_at = now
 
     def is_stale(self, entry: ProcessEntry, now: float) -> bool:
+        """True if the process's command line and fd limit should be read again."""
         return now >= self.stale_at or entry.name != self.name
 
     def update_cpu(self, entry: ProcessEntry, now: float) -> None:
@@ -79,12 +84,13 @@ class _Track:
             else:
                 self.footprint = system.unshared_memory(entry.pid)
             self._footprint_resident = resident
-            # Its share of a page also changes as others start, which they tend to do together.
+            # The process's share of a page also changes when other processes start, and processes
+            # tend to start together. So a young process is read more often.
             age = min(max(now - self.first_seen, MIN_FOOTPRINT_AGE), max_age)
             self._footprint_stale_at = now + age
 
     def footprint_now(self, entry: ProcessEntry) -> int | None:
-        """What it has gained since the last reading is its own, so a slow leak shows at once."""
+        """Returns the last footprint plus the change in resident memory, to show a leak at once."""
         if self.footprint is None:
             return None
         return max(self.footprint + (entry.memory or 0) - self._footprint_resident, 0)
@@ -95,7 +101,11 @@ class _Track:
 
 
 class Meter:
-    """On the portable back end a call waits for lsof whenever a count of fds has changed."""
+    """Measures one set of processes again and again.
+
+    On the portable back end, `measure` waits for lsof whenever a process's number of fds has
+    changed.
+    """
 
     def __init__(
         self,
@@ -120,7 +130,7 @@ class Meter:
                 track.stale_at, track.argv_hash = 0, None
 
     def measure(self, pids: Iterable[int]) -> dict[int, Process]:
-        """Leaves out pids that have gone, and forgets those that are not asked for."""
+        """Measures the processes that still exist, and forgets every process not in `pids`."""
         now = time.monotonic()
         entries = [entry for pid in pids if (entry := self._system.entry(pid))]
         self._follow(entries, now)
@@ -139,7 +149,7 @@ class Meter:
         return self._describe(entries, self._system.argv, now)
 
     def restart_cpu_interval(self) -> None:
-        """None of them has run since, so the next share of CPU is taken from now."""
+        """Takes the next share of CPU from now on. Call this when none of the processes has run."""
         for track in self._tracks.values():
             track.cpu_time = time.monotonic()
 
@@ -150,7 +160,7 @@ class Meter:
         argv_of: Callable[[int], tuple[str, ...]],
         now: float,
     ) -> dict[int, Process]:
-        """As `measure`, from what a scan read at the monotonic time `now`."""
+        """Measures like `measure`, but from what a scan read at the monotonic time `now`."""
         self._follow(entries, now)
         for entry in entries:
             track = self._tracks[entry.pid]
@@ -163,6 +173,7 @@ class Meter:
         return self._describe(entries, argv_of, now, FootprintCache(self._system.unshared_memory))
 
     def _follow(self, entries: Sequence[ProcessEntry], now: float) -> None:
+        """Makes `_tracks` hold exactly these processes, with a new track for a reused pid."""
         earlier, self._tracks = self._tracks, {}
         for entry in entries:
             track = earlier.get(entry.pid)
@@ -228,7 +239,7 @@ class Meter:
 def shown_command(
     argv: Sequence[str], secrets: Iterable[str] = (), *, hide_home: bool = False
 ) -> str:
-    """One line of plain text without secrets."""
+    """Returns the command as one line of plain text, with its secrets masked."""
     command = " ".join(redact_argv([plain_text(word) for word in split_title(argv)], secrets))
     if hide_home:
         command = without_home(command)
@@ -236,7 +247,7 @@ def shown_command(
 
 
 def without_home(text: str) -> str:
-    """The home folder as `~`, since its path holds the user's name."""
+    """Replaces the home folder with `~`, since its path holds the user's name."""
     home = os.path.expanduser("~").rstrip("/")
     if not home or home not in text:
         return text

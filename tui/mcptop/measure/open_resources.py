@@ -14,19 +14,22 @@ SYSTEM_SERVICES = words(
     "/dev/log /run/systemd/journal/dev-log /run/systemd/journal/socket /var/lib/sss/pipes/nss "
     "/var/run/syslog /var/run/mDNSResponder"
 )
-"""The C library stays connected to these after it has logged a line or looked up a name."""
+"""The C library stays connected to these sockets after it has logged a line or looked up a name."""
 UNLINKED = " (deleted)"
 
 
 class Listening(str):
-    """The phrase for a port or socket on which a process accepts connections."""
+    """Marks a phrase as naming a port or socket on which a process accepts connections."""
 
 
 def unseen(why: str) -> str:
+    """Returns the phrase for a process whose resources cannot be read."""
     return f"cannot be inspected ({why})"
 
 
 class OpenResources:
+    """Describes in phrases for the user what the members of one generation hold open."""
+
     def __init__(self, files: OpenFiles, members: Collection[int]) -> None:
         self._files = files
         self._targets = {pid: files.targets(pid) or {} for pid in members}
@@ -35,6 +38,7 @@ class OpenResources:
         self._stdio = {target for fd, target in fds if fd <= 2}
 
     def files(self, pid: int) -> Iterator[str]:
+        """Yields a phrase for each file watch, lock, written file and named pipe of the process."""
         targets = self._targets[pid]
         try:
             uses = kernel.fd_uses(pid, targets)
@@ -56,7 +60,10 @@ class OpenResources:
                 yield f"listens on the named pipe {os.path.basename(path)}"
 
     def sockets(self, pid: int, *, may_connect: bool) -> Iterator[str]:
-        """With `may_connect`, the process's network connections do not count."""
+        """Yields a phrase for each of the process's sockets that listens or leads outside.
+
+        With `may_connect`, the process's network connections do not count.
+        """
         endpoints = self._files.endpoints(pid)
         for fd, target in self._targets[pid].items():
             if target in self._stdio or (end := endpoints.get(target)) is None:
@@ -92,5 +99,6 @@ class OpenResources:
             yield unseen("the kernel does not tell where its sockets lead")
 
     def _is_accepted_outside(self, end: Endpoint) -> bool:
+        """True if the socket is the accepted end of a Unix connection, and no member holds it."""
         is_accepted = end.protocol == UNIX and end.state == ESTABLISHED and bool(end.own)
         return is_accepted and end.target not in self._inside

@@ -1,7 +1,8 @@
 """Asks the Linux kernel about the other end of a process's pipe or socket pair.
 
-Finding no holder in /proc would prove nothing: it may be another user's process, or the fd may be
-in flight on a socket. Only the kernel's own count is trusted, and no byte is read or written.
+Finding no holder in /proc would prove nothing: the holder may be another user's process, or the fd
+may be in flight on a socket. So only the kernel's own answer is trusted. No byte is read or
+written.
 """
 
 import os
@@ -20,6 +21,8 @@ NO_PEERS = (
 
 
 class LinuxEnds:
+    """Answers the questions of `OpenFiles` about far ends, on Linux."""
+
     problem: str | None = None
 
     def far_end(self, target: str) -> str | None:
@@ -33,7 +36,7 @@ class LinuxEnds:
 
     @cached_property
     def _peers(self) -> dict[str, str | None]:
-        """Each connected Unix socket's peer, or None if that was closed.
+        """Returns the peer of each connected Unix socket, with None for a peer that was closed.
 
         The sockets of other network namespaces are missing, and so stay unknown.
         """
@@ -50,6 +53,7 @@ class LinuxEnds:
 
 
 def _is_pipe_hung_up(pid: int, fd: int, target: str, reading: bool) -> bool:
+    """True if no process holds the pipe's other end. This opens the same end again and polls it."""
     try:
         # Opening a tty or a device has effects, so first pin the file and see what it is.
         pinned = os.open(f"/proc/{pid}/fd/{fd}", O_PATH)

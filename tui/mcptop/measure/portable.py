@@ -1,4 +1,4 @@
-"""The portable back end of the census: psutil for the process table, lsof for fds."""
+"""Measures processes on the portable back end, with psutil for the table and lsof for fds."""
 
 import itertools
 import os
@@ -28,6 +28,8 @@ def _ask(pid: int, question: Callable[[psutil.Process], T]) -> T | None:
 
 
 class PortableSystem:
+    """Implements `System` with what macOS offers."""
+
     tells_fd_limits = False
     counts_footprints = psutil.MACOS
 
@@ -86,7 +88,7 @@ class PortableSystem:
 
 
 def without_environment(cmdline: list[str]) -> tuple[str, ...]:
-    """Cut off what follows a title that a process has written over its arguments.
+    """Cuts off what follows a title that a process has written over its arguments.
 
     macOS keeps the old number of arguments, so psutil can read on into the environment.
     """
@@ -108,14 +110,15 @@ def _describe(process: psutil.Process) -> ProcessEntry:
     stat = backend.system.stat(process.pid)
     birth = stat.start if stat else 0
     with process.oneshot():
-        # macOS tells these of any process, and the rest only of the user's own.
+        # macOS tells these three facts of any process, and the rest only of the user's own
+        # processes.
         status = process.status()
         started = process.create_time()
         ppid = process.ppid()
         name, cpu_seconds, memory = "", None, None
         try:
             name = process.name()
-            # psutil scales them for Apple silicon.
+            # psutil scales the times for Apple silicon.
             times = process.cpu_times()
             cpu_seconds, memory = times.user + times.system, process.memory_info().rss
         except (psutil.AccessDenied, psutil.ZombieProcess):

@@ -1,4 +1,4 @@
-"""The kernel's limit on one user's processes (`ulimit -u`), and how much of that limit is taken."""
+"""Reads the kernel's limit on one user's processes (`ulimit -u`), and how much of it is taken."""
 
 import os
 import resource

@@ -1,7 +1,7 @@
-"""What the census asks of the operating system, whichever back end answers.
+"""Defines the questions that measuring asks of the operating system, whichever back end answers.
 
-No question raises: a process that has gone, or that the system will not describe, gives None or
-an empty answer. Nothing here reads a process's environment.
+No question raises: a process that has gone, or that the system will not describe, gives None or an
+empty answer. No question reads a process's environment.
 """
 
 from collections.abc import Collection, Mapping
@@ -23,21 +23,21 @@ WAKE_UP_BYTES = 8
 """One thread writes this many bytes to an eventfd to wake another, as an idle Node does."""
 
 Written = tuple[int, int]
-"""Bytes, and the calls that wrote them."""
+"""This is a number of bytes, and the number of system calls that wrote them."""
 
 
 class ProcessEntry(Struct, frozen=True, gc=False):
-    """One row of the process table."""
+    """Holds one row of the process table."""
 
     pid: int
     ppid: int
     name: str
     birth: int
-    """With the pid, tells this process from any other. It orders processes, and is no date."""
+    """This orders processes by age, and with the pid it names one process. It is not a date."""
     started: float
     zombie: bool
     runnable: bool
-    """On a core or waiting for one. False where the system does not tell."""
+    """True if the process is on a core or waiting for one. macOS does not tell, and gives False."""
     cpu_seconds: float | None
     memory: int | None
     stopped: bool = False
@@ -50,49 +50,61 @@ class ProcessEntry(Struct, frozen=True, gc=False):
 
     @property
     def identity(self) -> str:
-        """Of the process that was read, whatever has its pid by now."""
+        """Returns the identity of the process that was read, even if its pid is reused by now."""
         return identity_of(Stat(self.pid, self.ppid, 0, self.birth, self.zombie))
 
 
 class OpenFiles(Protocol):
-    """One look at some processes' fds. An fd's target is named as in Linux's /proc/PID/fd."""
+    """Answers questions about some processes' fds, as of one look.
+
+    An fd's *target* is its name as in Linux's /proc/PID/fd, such as a path or `pipe:[123]`.
+    """
 
     @property
     def problem(self) -> str | None:
-        """What has kept it from answering the questions so far, in words for the user."""
+        """Returns, in words for the user, what has kept a question from being answered so far."""
 
     def target(self, pid: int, fd: int) -> str | None: ...
 
-    def targets(self, pid: int) -> Mapping[int, str] | None: ...
+    def targets(self, pid: int) -> Mapping[int, str] | None:
+        """Returns the target of each of the process's fds, or None if they cannot be read."""
 
     def far_end(self, target: str) -> str | None:
-        """The target that whoever holds the other end of this pipe or socket pair has."""
+        """Returns the target of the other end of this pipe or socket pair, if that is known."""
 
     def writes(self, pid: int, fd: int) -> bool | None:
-        """Whether a pipe or file is open for writing. None for a socket, or if that is unknown."""
+        """True if the pipe or file is open for writing.
+
+        The result is None for a socket, or if unknown.
+        """
 
     def is_hung_up(self, pid: int, fd: int, target: str, *, reading: bool) -> bool:
-        """True only on the kernel's word that nobody holds the other end."""
+        """True if the kernel itself says that no process holds the other end."""
 
     def listens(self, pid: int) -> bool:
-        """Whether it accepts TCP connections."""
+        """True if the process accepts TCP connections."""
 
     def endpoints(self, pid: int) -> Mapping[str, Endpoint]:
-        """The addresses of the process's sockets by target, and of others that it could reach."""
+        """Returns by target the addresses of the process's sockets, and of their possible peers."""
 
 
 class System(Protocol):
+    """Answers questions about the process table and about single processes."""
+
     tells_fd_limits: bool
     counts_footprints: bool
-    """True if the kernel keeps each footprint as a counter, as macOS does. Reading one is then
-    cheap, and resident memory is no guide to it, since that leaves out compressed pages."""
+    """True if the kernel holds each footprint as a counter, as macOS does.
+
+    A footprint is then cheap to read. Resident memory is no guide to it there, since resident
+    memory leaves out compressed pages.
+    """
 
     def pids(self) -> list[int]: ...
 
     def entry(self, pid: int) -> ProcessEntry | None: ...
 
     def is_own(self, pid: int) -> bool:
-        """Whether it runs as the user who asks."""
+        """True if the process runs as the same user as the caller."""
 
     def argv(self, pid: int) -> tuple[str, ...]: ...
 
@@ -103,13 +115,16 @@ class System(Protocol):
     def fd_limit(self, pid: int) -> int | None: ...
 
     def fd_room(self, pid: int) -> int | None:
-        """How many fds it is known to have room for. Its limit is at least that."""
+        """Returns how many fds the process is known to have room for.
+
+        Its limit is at least that.
+        """
 
     def unshared_memory(self, pid: int) -> int | None:
-        """Its memory, measured so that a sum over processes counts no page twice."""
+        """Returns the process's footprint, so that a sum over processes counts no page twice."""
 
     def written(self, pid: int) -> Written | None:
-        """All that it has written so far, to whatever fd."""
+        """Returns all that the process has written so far, to any fd."""
 
     def open_files(self, pids: Collection[int]) -> OpenFiles: ...
 

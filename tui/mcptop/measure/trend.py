@@ -1,4 +1,7 @@
-"""Tells a leak of fds from a burst, and says when it will reach the limit. Time is an argument."""
+"""Tells a leak of fds from a burst, and says when a leak will reach the limit.
+
+Time is an argument.
+"""
 
 from collections import Counter
 
@@ -33,6 +36,7 @@ class Trend:
             del highs[:-MAX_POINTS]
 
     def forecast(self, now: float, limit: int | None) -> Forecast | None:
+        """Returns the rate of a leak, or None if the count is not rising steadily."""
         if len(self._highs) < MIN_POINTS:
             return None
         # The longest steady run gives the best rate; the start-up burst may lie just before it.
@@ -54,6 +58,7 @@ class Trend:
 
 
 def _is_steady(run: list[_High], now: float) -> bool:
+    """True if the highs rise far enough, are still coming, and keep about the same pace."""
     first, middle, last = run[0], run[len(run) // 2], run[-1]
     usual_gap = (last.time - first.time) / (len(run) - 1)
     return (

@@ -32,11 +32,9 @@ class Calls:
         self.tools: dict[str, str] = {}
         """This maps each process's identity to the tool that started it, as of the latest scan."""
         self.shared: dict[str, bool] = {}
-        """This tells for each detached process whether it shared a pipe or socket with the server.
-        """
+        """This tells whether each detached process shared a pipe or socket with the server."""
         self.server_signs: list[str] = []
-        """These are the signs of `nohup` that the server has itself, and that its helpers inherit.
-        """
+        """These are the signs of `nohup` that the server has, and so its helpers inherit."""
 
     def add(self, start: int, pid: int, tool: str) -> None:
         """Records that this tool is at work from the moment `(start, pid)` on."""

@@ -38,8 +38,7 @@ class Connection:
         self.end = end
         self.listeners = listeners
         self.peer: int | None = None
-        """This is the peer's pid, or None if the peer's fds cannot be read, as with another user.
-        """
+        """This is the peer's pid, or None if the peer's fds cannot be read."""
 
     def still_counts(self, wardens: Wardens) -> bool:
         """True if the same two processes still hold the connection.
@@ -111,9 +110,7 @@ class InUse:
 
     def __init__(self, session: int | None, group: int | None) -> None:
         self.daemons: list[list[str]] = []
-        """Each list holds the identity of a process in use, and then the processes that stay with
-        it.
-        """
+        """Each list holds the identities of a process in use and of those that stay with it."""
         self.wards: list[Assignment] = []
         """These are the daemons that have been given a warden so far."""
         self._session = session

@@ -98,7 +98,7 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
 
 
 def catch_signals() -> int:
-    """Installs handlers for SIGNALS, and returns an fd that yields each signal's number as a byte."""
+    """Installs handlers for SIGNALS, and returns an fd that yields the signals' numbers."""
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)

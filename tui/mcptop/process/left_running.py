@@ -51,7 +51,7 @@ class JobTracker:
         return alive
 
     def adopt_strays(self, wardens: Wardens) -> None:
-        """Adds as jobs the orphans that only the generation's marker identifies, such as a daemon."""
+        """Adds as jobs the orphans, such as daemons, that only the generation's marker shows."""
         marked = self._generation.members(Snapshot(), by_marker=True)
         wardens.look_again()
         if strays := set(wardens.without(marked)) - self.look(thorough=True):

@@ -38,9 +38,9 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
 REST_PER_LOOK = 100
 """The pause after a look is this many times the CPU time that the look took."""
 SECOND_LOOK = 0.5
-"""Seconds before an unused daemon is checked again, since its peer may just be reconnecting."""
+"""An unused daemon is checked again after this many seconds, in case a peer is reconnecting."""
 STRAYS_EVERY = 30.0
-"""Seconds between searches of the whole process table for a daemon that a job has started."""
+"""This many seconds pass between searches for a daemon that a job has started."""
 
 
 class Warden:
@@ -84,7 +84,7 @@ class Warden:
             self._pause(_rest_after(began))
 
     def _is_used(self) -> bool:
-        """True if an outside process is connected to the daemon, or if that cannot be checked now."""
+        """True if an outside process is connected to the daemon, or if that is unknown."""
         self._wardens.look_again()
         try:
             pids = [pid_of(member) for member in self._family.members(Snapshot())]

@@ -69,9 +69,7 @@ class Watch:
         self._may_leave = True
         self._leaving: JobsToLeave | None = None
         self._calls = b""
-        """The record of the calls stays undecoded until a teardown needs it, which few teardowns
-        do.
-        """
+        """The record of the calls stays undecoded until a teardown needs it, which is rare."""
         self._later_calls: list[list[bytes]] = []
 
     @property
@@ -87,7 +85,7 @@ class Watch:
         self._family.spare = [os.fsdecode(glob) for glob in fields[1:]]
 
     def until_empty(self) -> None:
-        """Returns once the generation has no process left, apart from those that are meant to stay."""
+        """Returns once the generation has no process left, but for those that are meant to stay."""
         while True:
             try:
                 if self._is_empty():
@@ -100,7 +98,7 @@ class Watch:
             self._wait()
 
     def _wait(self) -> None:
-        """Sleeps until a signal, an order or the teardown's next step, and acts on the first two."""
+        """Sleeps until the teardown's next step, or acts on a signal or order that comes first."""
         lifeline = self._lifeline.connection.fileno()
         if self._lifeline.has_line:
             ready = [lifeline]

@@ -27,9 +27,7 @@ class CallRelay:
         self._to_server = to_server
 
     def run(self) -> None:
-        """Copies lines until stdin or the server's pipe is closed, and then closes the server's
-        pipe.
-        """
+        """Copies lines until stdin or the server's pipe is closed, and then closes that pipe."""
         with (
             suppress(OSError),
             open(0, "rb", closefd=False) as client,

@@ -31,7 +31,7 @@ def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 
 def neutral_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """Returns the variables that any program needs, and none that belongs to one host or project."""
+    """Returns the variables that any program needs, and none of one host or project."""
     return {name: env[name] for name in NEUTRAL_VARIABLES if name in env} | own_env()
 
 
@@ -45,7 +45,7 @@ def own_env() -> dict[bytes, bytes]:
 
 
 def callers_env() -> dict[bytes, bytes]:
-    """Returns the environment as the host gave it, without the LC_CTYPE that Python may have set."""
+    """Returns the environment as the host gave it, without an LC_CTYPE that Python has set."""
     env = dict(os.environb)
     if env.get(b"LC_CTYPE") not in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
         return env

@@ -70,7 +70,7 @@ class Invocation:
         ) + b'%s,"release":"%s"}\n' % (last, __version__.encode())
 
     def to_variables(self) -> dict[str, str]:
-        """Packs the invocation into environment variables, so that it survives the waiting shell."""
+        """Packs the invocation into environment variables, which survive the waiting shell."""
         fields = (self.name, self.socket, self.config, self.id, self.opened)
         return {
             RESUME_VARIABLE: wire.encode("shim", *fields).decode(),

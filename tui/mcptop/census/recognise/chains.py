@@ -1,4 +1,8 @@
-"""Finds, among processes that share one stdin, the server and the wrappers above it."""
+"""Finds, among processes that share one stdin, the server and the launchers above it.
+
+From the topmost process the search follows the children that inherited both stdin and stdout. The
+server is the last of those that a launcher started, or that its command line shows to be a server.
+"""
 
 from collections.abc import Collection
 
@@ -13,7 +17,7 @@ from mcptop.config.model import ServerSpec
 
 
 class Reading(Struct, frozen=True):
-    """What a command line, run in one folder, says."""
+    """Holds what a command line, run in one folder, says about its process."""
 
     launch: CommandLine
     specs: tuple[ServerSpec, ...]
@@ -23,13 +27,13 @@ class Reading(Struct, frozen=True):
     is_shell_command: bool
     is_agent_command: bool
     is_telling: bool
-    """A config or its command line says that it is a server."""
+    """True if a config or the command line itself says that the process is a server."""
     is_plain: bool = False
-    """Its name leaves no doubt."""
+    """True if the program's name leaves no doubt that it is a server."""
 
 
 class Chain(Struct, frozen=True, gc=False):
-    """From the topmost wrapper down to the server."""
+    """Lists a server's processes, from the topmost launcher down to the server itself."""
 
     pids: tuple[int, ...]
     readings: tuple[Reading, ...]
@@ -38,6 +42,8 @@ class Chain(Struct, frozen=True, gc=False):
 
 
 class ChainFinder:
+    """Finds the chains of one scan, and caches the reading of each command line."""
+
     def __init__(
         self, snapshot: ProcessTable, wires: dict[int, Wire], configured: ConfiguredServers
     ) -> None:
@@ -47,7 +53,10 @@ class ChainFinder:
         self._readings: dict[tuple[tuple[str, ...], str | None], Reading] = {}
 
     def best(self, roots: Collection[int]) -> Chain:
-        """`roots` are several once a wrapper has gone and left a helper beside the server."""
+        """Returns the likeliest server's chain.
+
+        There are several `roots` once a launcher has gone and left a helper beside the server.
+        """
         if len(roots) == 1:
             return self._from(*roots)
         chains = map(self._from, sorted(roots, key=self._snapshot.age_order))
@@ -75,7 +84,7 @@ class ChainFinder:
         return Chain(pids, readings, specs, any(reading.is_telling for reading in readings))
 
     def _heir(self, pid: int) -> int | None:
-        """The child that has inherited both stdin and stdout, and may be the server."""
+        """Returns the child that has inherited both stdin and stdout, and may be the server."""
         children = self._snapshot.children.get(pid)
         if not children:
             return None
@@ -91,7 +100,7 @@ class ChainFinder:
         return max(heirs, key=lambda c: (self._read(c).is_telling, order(c)), default=None)
 
     def _wraps(self, pid: int, child: int) -> bool:
-        """A known launcher, or any program that was given the child's command."""
+        """True if the process is a known launcher, or was given the child's program to run."""
         launch = self._read(pid).launch
         program = self._read(child).launch.program
         return launch.is_wrapper or (
@@ -99,7 +108,10 @@ class ChainFinder:
         )
 
     def _belongs_above(self, pid: int, child: int) -> bool:
-        """A shell that reads commands, or a program with other work, is not the server's."""
+        """True if the parent is part of the server's chain.
+
+        A shell that reads commands is not, and neither is a program with other work.
+        """
         reading = self._read(pid)
         if reading.specs or reading.launch.is_wrapper:
             return True

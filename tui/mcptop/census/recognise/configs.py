@@ -20,12 +20,14 @@ Signature = tuple[str, str]
 
 @lru_cache(maxsize=4096)
 def signature(launch: CommandLine) -> Signature:
-    """The same for two launches that differ only in version, launcher or a rotated secret."""
+    """Returns a key that is equal for launches that differ only in version, launcher or secret."""
     name = f"{launch.name} {launch.program}" if launch.has_borrowed_name else launch.name
     return name, " ".join(without_certain_secrets(launch.args))
 
 
 class ConfiguredServers:
+    """Indexes the servers in clients' files by command line, and collects their secrets."""
+
     def __init__(self, specs: Iterable[ServerSpec]) -> None:
         self._specs: defaultdict[Signature, list[tuple[ServerSpec, CommandLine]]] = defaultdict(
             list
@@ -42,7 +44,7 @@ class ConfiguredServers:
                 self._open_ended[launch.name].append((spec, launch))
 
     def matches(self, launches: Iterable[CommandLine], cwd: str | None) -> list[ServerSpec]:
-        """The servers that any of these readings of one process's command line can be."""
+        """Returns the servers that match any of these readings of one process's command line."""
         return [
             spec
             for launch in launches
@@ -51,7 +53,7 @@ class ConfiguredServers:
         ]
 
     def _by_start(self, launch: CommandLine) -> Iterator[tuple[ServerSpec, CommandLine]]:
-        """Scripts whose arguments agree up to one that only their client can fill in."""
+        """Yields the scripts whose arguments agree up to a `${...}` that their client fills in."""
         for spec, configured in self._open_ended.get(launch.name, ()):
             known = tuple(takewhile(lambda arg: "${" not in arg, configured.args))
             if launch.args[: len(known)] == known:
@@ -61,7 +63,10 @@ class ConfiguredServers:
 def _is_same_file(
     spec: ServerSpec, configured: CommandLine, running: CommandLine, cwd: str | None
 ) -> bool:
-    """Any project may have a `server.py`, so a relative path counts only in its own folder."""
+    """True if the running script is the configured script.
+
+    Any project may have a `server.py`, so a relative path counts only in its own folder.
+    """
     in_project = cwd and os.path.dirname(spec.origin) in _config_folders(cwd)
     folder = spec.definition.cwd or (cwd if in_project else None)
     if folder is None and not os.path.isabs(configured.path):
@@ -75,13 +80,13 @@ def _config_folders(project: str) -> list[str]:
 
 
 def likeliest(specs: Sequence[ServerSpec], host: HostKind | None) -> ServerSpec:
-    """The entry in the host's own file, if there is one."""
+    """Returns the entry in the host's own file if there is one, and otherwise the first entry."""
     hints = host.configs if host else ()
     return next((spec for spec in specs if any(hint in spec.origin for hint in hints)), specs[0])
 
 
 def twins(specs: Iterable[ServerSpec]) -> int:
-    """How many servers of one file have this command line, differing only in their env."""
+    """Returns how many of these servers one file has. Such servers differ only in their env."""
     names: defaultdict[str, set[str]] = defaultdict(set)
     for spec in specs:
         names[spec.origin].add(spec.name)

@@ -1,7 +1,7 @@
 """Finds what servers have left behind: browsers, workers and other helpers with no stdio to go by.
 
-A watch knows them from their time in a copy. A single look has only hints. Either way somebody may
-still want such a process, so each is doubtful.
+A census that keeps scanning knows a helper from having seen it among a server's processes. A single
+scan has only hints. Either way somebody may still want the process, so each is doubtful.
 """
 
 import re
@@ -39,11 +39,14 @@ _INLINE = _Hint(
 
 
 class Helpers:
+    """Remembers the helpers of running servers from scan to scan."""
+
     def __init__(self) -> None:
         self._known: dict[ProcessId, tuple[str, ProcessId]] = {}
-        """The name and the own process of the server that each was seen with."""
+        """This maps each helper to the name and the process of the server that it was seen with."""
 
     def vouch_for(self, helper: ProcessId) -> None:
+        """Records that another census saw the process as the helper of a server that has ended."""
         self._known[helper] = ("helper", (0, 0))
 
     def left_behind(
@@ -52,6 +55,7 @@ class Helpers:
         sightings: Sequence[Sighting],
         is_spared: Callable[[Sequence[str]], bool],
     ) -> list[Sighting]:
+        """Returns each helper whose server has gone as a doubtful orphan, with its descendants."""
         self._known = {each: seen for each, seen in self._known.items() if snapshot.runs(each)}
         taken: set[int] = set()
         for sighting in sightings:
@@ -84,13 +88,15 @@ def is_browser(argv: Sequence[str]) -> bool:
 
 
 def _hinted(snapshot: ProcessTable) -> Iterator[tuple[int, str, _Hint]]:
+    """Yields the orphans whose command lines suggest a helper, each with a name and a hint."""
     adopters = {1, snapshot.under or 1}
     adopters.update(
         p for p in snapshot.children.get(1, ()) if snapshot.entries[p].name == "systemd"
     )
     for adopter in adopters:
         for pid in snapshot.children.get(adopter, ()):
-            # Both kinds have children, which spares reading the many that have none.
+            # Both kinds of helper have children, which spares reading the many orphans that have
+            # none.
             if snapshot.children.get(pid) and snapshot.may_belong(pid):
                 hint = _hint(snapshot.argv(pid))
                 if hint is _BROWSER or (hint and _is_detached(snapshot, pid)):
@@ -107,6 +113,7 @@ def _hint(argv: tuple[str, ...]) -> _Hint | None:
 
 
 def _is_detached(snapshot: ProcessTable, pid: int) -> bool:
+    """True if the process leads its own session, and all its stdio is /dev/null."""
     is_mute = all(snapshot.files.target(pid, fd) == NULL_DEVICE for fd in range(3))
     return is_mute and (stat := system.stat(pid)) is not None and stat.session == pid
 

@@ -1,9 +1,11 @@
 """Decides, from evidence, which process trees are stdio MCP servers, and whose they are.
 
-A server talks to one process through both its stdin and its stdout, and something else speaks for
-it too: a client's config, its name, or a known host. It is an orphan once the kernel says that both
-of its ends are hung up. A wrong yes can end a user's process, so a sighting on thin evidence
-carries its doubt with it.
+Processes are grouped by the pipe or socket on their stdin. A group is a server if it talks to one
+process through both stdin and stdout, and something else speaks for it too: a client's config, its
+name, or a known host. A server is an orphan once the kernel says that both of its ends are hung up.
+
+The result for each running copy of a server is a `Sighting`. A false positive can end a user's
+process, so a sighting on thin evidence carries a `doubt`.
 """
 
 from collections import Counter, defaultdict
@@ -33,24 +35,24 @@ SEEN_UNDER_A_HOST = "it was seen under a known host"
 
 
 class Sighting(Struct, frozen=True, kw_only=True):
-    """One copy of a server, as one scan saw it."""
+    """Describes one running copy of a server, as one scan saw it."""
 
     name: str
     is_configured: bool
     key: Hashable
-    """Equal for copies that do the same job: one program, arguments and folder."""
+    """This is equal for copies that do the same job, with one program, arguments and folder."""
     wanted: int
-    """How many copies with this key one host is configured to run."""
+    """One host is configured to run this many copies with this key."""
     pids: tuple[int, ...]
-    """The first process, then the rest, parents before their children."""
+    """The first process comes first, and parents come before their children."""
     host: int | None
     is_orphan: bool
     stdin_hung_up: bool
     evidence: tuple[str, ...]
     chain: tuple[int, ...] = ()
-    """Its launchers, and last the server itself."""
+    """These are the pids of the copy's launchers, and last the server itself."""
     was_hosted: bool = False
-    """It is or was seen under a known host."""
+    """True if the copy is or was seen under a known host."""
     doubt: str | None = None
     config: str | None = None
     launch: CommandLine | None = None
@@ -58,6 +60,8 @@ class Sighting(Struct, frozen=True, kw_only=True):
 
 
 class _Ownership(Struct, frozen=True):
+    """Says which host a copy belongs to, or that the copy is an orphan, and on what evidence."""
+
     host: int | None
     evidence: str
     is_orphan: bool = False
@@ -65,6 +69,8 @@ class _Ownership(Struct, frozen=True):
 
 
 class Recogniser:
+    """Finds the copies of servers in one reading of the process table."""
+
     def __init__(
         self,
         snapshot: ProcessTable,
@@ -83,7 +89,10 @@ class Recogniser:
         self._chains = ChainFinder(snapshot, self._wiring.wires, self.configured)
 
     def sightings(self) -> list[Sighting]:
-        """Oldest first. A server that another one has started is part of it, unless it piles up."""
+        """Returns the copies, oldest first.
+
+        A server that another server has started is part of that server, unless its copies pile up.
+        """
         found = [
             sighting
             for group in self._groups.values()
@@ -94,6 +103,7 @@ class Recogniser:
         )
 
     def _judge(self, group: set[int]) -> Sighting | None:
+        """Returns the copy that processes with one stdin form, or None if they are no server."""
         snapshot = self._snapshot
         roots = {pid for pid in group if snapshot.entries[pid].ppid not in group}
         chain = self._chains.best(roots) if roots else None
@@ -116,6 +126,10 @@ class Recogniser:
         return bool(self._hosted) and any(each in self._hosted for each in ids)
 
     def _ownership(self, chain: Chain, parent: int | None, ends: Ends) -> _Ownership | None:
+        """Tells from the other ends of its stdio whose server a chain is.
+
+        None means that it is no server.
+        """
         snapshot = self._snapshot
         wire = self._wiring.wires[chain.pids[0]]
         if ends.writer in snapshot.supervised or ends.reader in snapshot.supervised:
@@ -127,7 +141,8 @@ class Recogniser:
         if ends.reader is not None or (ends.writer is not None and ends.writer == parent):
             return None
         if parent not in (None, 1) and not_servers.is_shell(snapshot.argv(parent)):
-            return None  # The middle of a pipeline whose other commands have ended.
+            # This is the middle of a pipeline whose other commands have ended.
+            return None
         top, host = chain.pids[0], parent if parent in snapshot.hosts else None
         if ends.writer is not None:
             doubt = f"process {ends.writer} holds its stdin, and may have only inherited it"
@@ -146,12 +161,13 @@ class Recogniser:
         return _Ownership(None, f"stdin and stdout are {wire.medium} whose other ends are unknown")
 
     def _is_host(self, reader: int | None, parent: int | None) -> bool:
-        """A known one, or the program that started it. A shell would only be collecting output."""
+        """True if the reader is a known host, or is a parent other than a shell."""
         if reader is None or reader in self._snapshot.hosts:
             return reader is not None
         return reader == parent and not not_servers.is_shell(self._snapshot.argv(reader))
 
     def _is_convincing(self, chain: Chain, ownership: _Ownership, pids: list[int]) -> bool:
+        """True if something besides the shape of its stdio says that the chain is an MCP server."""
         if chain.specs or (ownership.is_orphan and (chain.is_telling or self._was_hosted(chain))):
             return True
         kind = None if ownership.is_orphan else self._snapshot.hosts.get(ownership.host or 0)
@@ -164,7 +180,7 @@ class Recogniser:
         elif says_stdio or (kind.is_editor and not _is_fetched(chain)):
             # `--stdio` is how language servers are started.
             return False
-        # It may serve over HTTP, told so by a file or its env.
+        # A process that listens may be serving over HTTP, as a file or its env may have told it to.
         return not any(map(self._snapshot.files.listens, pids))
 
     def _describe(
@@ -217,6 +233,7 @@ class Recogniser:
 
 
 def _unnest(found: list[Sighting]) -> list[Sighting]:
+    """Drops each copy that lies inside another, unless more such copies run than are wanted."""
     owners: defaultdict[int, list[Sighting]] = defaultdict(list)
     for sighting in found:
         for pid in sighting.pids[1:]:
@@ -242,6 +259,7 @@ def _unnest(found: list[Sighting]) -> list[Sighting]:
 
 
 def _is_lookalike(chain: Chain) -> bool:
+    """True if the chain is a known kind of program that has a server's stdio but is no server."""
     if any(reading.is_agent_command for reading in chain.readings):
         return True
     server = chain.readings[-1]
@@ -252,11 +270,14 @@ def _is_lookalike(chain: Chain) -> bool:
 
 
 def _is_started_by(pid: int, parent: int | None) -> bool:
-    """A host that is init, or a subreaper, is also the parent of what others have left."""
+    """True if the process is in its parent's session.
+
+    A host that is init, or a subreaper, is also the parent of what other processes have left.
+    """
     own, parents = system.stat(pid), system.stat(parent or 1)
     return bool(own and parents and parents.pid != 1 and own.session == parents.session)
 
 
 def _is_fetched(chain: Chain) -> bool:
-    """Started through npx, uvx or the like, as an editor's own helpers are not."""
+    """True if the server was started through npx, uvx or the like, unlike an editor's helpers."""
     return any(each.launch.is_package and each.launch.is_wrapper for each in chain.readings)

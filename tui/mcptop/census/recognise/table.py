@@ -1,4 +1,4 @@
-"""One look at the process table, limited to what the census may report, with details on demand."""
+"""Reads the process table once for a scan, and reads each process's details on demand."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from mcptop.process.containment.wardens import Assignment
 from mcptop.process.system.identity import is_alive, pid_of
 
 ProcessId = tuple[int, int]
-"""Pid and birth."""
+"""A pid and a birth together name one process."""
 
 NO_PROCESS_LIST = (
     "The system refused to list the processes, so no server could be seen. "
@@ -27,7 +27,7 @@ _ELECTRON_HELPER = re.compile(r"/[^/]+ Helper(?: \(\w+\))?$")
 
 
 class NoSuchProcess(Exception):
-    """The process that the census is limited to does not exist."""
+    """Raised when the process that the census is limited to does not exist."""
 
     def __init__(self, pid: int) -> None:
         super().__init__(
@@ -37,7 +37,7 @@ class NoSuchProcess(Exception):
 
 
 class Role(Struct, frozen=True):
-    """What a command line alone says of a process."""
+    """Holds what a command line alone says of a process."""
 
     launch: CommandLine
     host: HostKind | None
@@ -46,7 +46,10 @@ class Role(Struct, frozen=True):
 
 
 def as_run(argv: tuple[str, ...]) -> tuple[str, ...]:
-    """An Electron helper with a script and no `--type` is Node, and no part of its app."""
+    """Returns the argv, with `node` in place of an Electron helper that runs a script.
+
+    A helper with a script and no `--type` is plain Node, and is no part of its app.
+    """
     if len(argv) < 2 or not _ELECTRON_HELPER.search(argv[0]):
         return argv
     has_script = any(not word.startswith("-") for word in argv[1:])
@@ -63,6 +66,8 @@ def role_of(argv: tuple[str, ...]) -> Role:
 
 
 class ProcessTable:
+    """Holds one reading of the process table. With `under`, only that pid's tree is in scope."""
+
     def __init__(self, system: System, under: int | None) -> None:
         self.system = system
         self.under = under
@@ -80,7 +85,10 @@ class ProcessTable:
             raise NoSuchProcess(under)
         reach = self.entries if under is None else self.tree([under])
         self.scope = {pid for pid in reach if not self.entries[pid].zombie and system.is_own(pid)}
-        """The user's live processes, under `under`. No other is ever reported or signalled."""
+        """These are the user's live processes under `under`.
+
+        No other is ever reported or signalled.
+        """
         self._argvs: dict[int, tuple[str, ...]] = {}
         self._cwds: dict[int, str | None] = {}
 
@@ -89,7 +97,7 @@ class ProcessTable:
         return self.system.open_files(self.scope)
 
     def parent(self, pid: int) -> ProcessEntry | None:
-        """A parent that is younger than its child has only taken over the real one's pid."""
+        """Returns the process's parent, or None if a younger process has the parent's pid."""
         entry = self.entries[pid]
         parent = self.entries.get(entry.ppid)
         if parent is None or parent.pid == pid or (entry.birth and entry.birth < parent.birth):
@@ -104,7 +112,10 @@ class ProcessTable:
             yield pid
 
     def tree(self, roots: Iterable[int], admit: Callable[[int], bool] | None = None) -> list[int]:
-        """Depth first, oldest first. A descendant that is not admitted hides its own."""
+        """Returns the roots and their descendants, depth first and oldest first.
+
+        A descendant that `admit` refuses is left out with its own descendants.
+        """
         stack = list(roots)[::-1]
         if len(stack) == 1 and stack[0] not in self.children:
             return stack
@@ -121,11 +132,12 @@ class ProcessTable:
         return pid, self.entries[pid].birth
 
     def runs(self, process: ProcessId) -> bool:
+        """True if that very process is in the table, and is not a zombie."""
         entry = self.entries.get(process[0])
         return entry is not None and entry.birth == process[1] and not entry.zombie
 
     def may_belong(self, pid: int) -> bool:
-        """To a copy."""
+        """True if the process may be part of a copy of a server."""
         return pid in self.scope and pid not in self.untouchable
 
     def age_order(self, pid: int) -> tuple[int, int]:
@@ -141,7 +153,7 @@ class ProcessTable:
 
     @cached_property
     def roles(self) -> dict[int, Role]:
-        """Of all in scope."""
+        """Returns the role of every process in scope."""
         return {pid: role_of(self.argv(pid)) for pid in self.scope}
 
     def cwd(self, pid: int) -> str | None:
@@ -154,12 +166,12 @@ class ProcessTable:
 
     @cached_property
     def hosts(self) -> dict[int, HostKind]:
-        """The known hosts in scope."""
+        """Returns the known hosts in scope."""
         return {pid: role.host for pid, role in self.roles.items() if role.host}
 
     @cached_property
     def supervised(self) -> set[int]:
-        """mcptop's own processes, the generations under its keepers, and what wardens keep."""
+        """Returns mcptop's own processes, and the processes of its keepers and wardens."""
         own = [pid for pid, role in self.roles.items() if role.is_mcptop]
         lineage = [] if self.under is None else [self.under, *self.ancestors(self.under)]
         keepers = [pid for pid in (*own, *lineage) if self._is_keeper(pid)]
@@ -176,7 +188,7 @@ class ProcessTable:
 
     @cached_property
     def untouchable(self) -> set[int]:
-        """Never part of a copy: hosts, what mcptop runs, and whatever runs this census."""
+        """Returns what is never part of a copy: hosts, mcptop, and whatever runs this census."""
         return {
             *self.hosts,
             *self.supervised,

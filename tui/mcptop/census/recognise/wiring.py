@@ -1,4 +1,4 @@
-"""Which processes talk over stdio pipes or socket pairs, and who holds the other ends."""
+"""Finds the processes whose stdio is pipes or socket pairs, and who holds the other ends."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ CHANNELS = (PIPE, SOCKET)
 
 
 class Wire(Struct, frozen=True, gc=False):
-    """A process's input and output, each a pipe or a socket."""
+    """Holds the targets of a process's input and output, each a pipe or a socket."""
 
     stdin: str
     stdout: str
@@ -25,7 +25,10 @@ class Wire(Struct, frozen=True, gc=False):
 
 
 class Ends(Struct, frozen=True, gc=False):
-    """Who writes a process's stdin and who reads its stdout. None is nobody that can be seen."""
+    """Says which pids write a process's stdin and read its stdout.
+
+    None means that none can be seen.
+    """
 
     writer: int | None = None
     reader: int | None = None
@@ -34,6 +37,8 @@ class Ends(Struct, frozen=True, gc=False):
 
 
 class Wiring:
+    """Reads the stdio of every process in one scan, and other fds only as far as needed."""
+
     def __init__(self, snapshot: ProcessTable) -> None:
         self._snapshot = snapshot
         self._files = snapshot.files
@@ -45,7 +50,8 @@ class Wiring:
 
     def _read(self, pid: int, role: Role) -> Wire | None:
         if role.launch.says_mcp:
-            # All its fds will most likely be wanted, and are cheaper to read together.
+            # All of this process's fds will most likely be wanted, and are cheaper to read
+            # together.
             self._files.targets(pid)
         stdin = self._files.target(pid, 0)
         if stdin == NULL_DEVICE:
@@ -56,9 +62,10 @@ class Wiring:
         return Wire(stdin, stdout) if stdout and stdout.startswith(CHANNELS) else None
 
     def _read_moved(self, pid: int) -> Wire | None:
-        """While it serves, the Python SDK points stdin at /dev/null and stdout at stderr.
+        """Finds the real stdio of a server that has moved it, as the Python SDK does.
 
-        It keeps the real ones on the lowest two fds that were free, stdin first.
+        While it serves, that SDK points stdin at /dev/null and stdout at stderr. It holds the real
+        pair on the lowest two fds that were free, stdin first.
         """
         if self._files.target(pid, 1) != self._files.target(pid, 2):
             return None
@@ -79,17 +86,21 @@ class Wiring:
         return Wire(targets[stdin_fd], targets[stdout_fd], stdin_fd, stdout_fd)
 
     def _leads_out(self, target: str, own: list[str]) -> bool:
-        """An event loop holds both ends of the pair that wakes it."""
+        """True if the far end is in another process, unlike an event loop's wake-up pair."""
         far_end = self._files.far_end(target)
         return far_end is None or own.count(far_end) <= (far_end == target)
 
     def ends(self, pid: int, parent: int | None, inside: Collection[int]) -> Ends:
-        """`inside` are the processes of the same tree, whose fds do not count."""
+        """Returns who holds the other ends of the process's stdio. The pids `inside` do not count.
+
+        The search widens from the parent to the known hosts, and then to every process.
+        """
         wire = self.wires[pid]
         if parent not in self._indexed and parent in self._snapshot.scope:
             self._index([parent])
         found = self._find(wire, parent, inside)
-        # Asking the kernel about a pipe is dear, and needless once a host is seen to hold it.
+        # Asking the kernel about a pipe is costly, and needless once a host is seen to hold the
+        # pipe.
         if found.writer == found.reader and (
             found.writer in self._snapshot.hosts or (parent is not None and found.writer == parent)
         ):
@@ -110,7 +121,10 @@ class Wiring:
         return Ends(found.writer, found.reader, stdin_hung_up)
 
     def is_fed_by_a_stranger(self, pid: int, writer: int) -> bool:
-        """Nobody reads it, and `writer` holds its stdin on a spare fd, not as a pipeline would."""
+        """True if nobody reads the process's stdout, and `writer` holds its stdin on a spare fd.
+
+        In a pipeline, the writer would hold that pipe as its stdout or stderr.
+        """
         wire = self.wires[pid]
         far_end = self._files.far_end(wire.stdin)
         is_piped = any(self._files.target(writer, fd) == far_end for fd in (1, 2))
@@ -119,13 +133,17 @@ class Wiring:
         )
 
     def has_a_servers_stderr(self, pid: int) -> bool:
-        """A dead pipe or its host's terminal, where a service has a log or nothing."""
+        """True if stderr is a dead pipe or a terminal.
+
+        A service would have a log or nothing there.
+        """
         stderr = self._files.target(pid, 2) or ""
         return stderr.startswith(TERMINALS) or (
             stderr.startswith(CHANNELS) and self._files.is_hung_up(pid, 2, stderr, reading=False)
         )
 
     def _index(self, pids: Iterable[int]) -> None:
+        """Adds the pipes and sockets of these processes to `_holders`."""
         for pid in pids:
             if pid not in self._indexed:
                 self._indexed.add(pid)
@@ -142,6 +160,7 @@ class Wiring:
     def _holder(
         self, target: str, writes: bool, parent: int | None, inside: Collection[int]
     ) -> int | None:
+        """Returns the likeliest holder of the other end: the parent, a host, or the oldest."""
         holders = []
         for pid, fd in self._holders.get(self._files.far_end(target) or "", ()):
             if pid not in inside and self._files.writes(pid, fd) in (writes, None):

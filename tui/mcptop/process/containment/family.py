@@ -48,9 +48,7 @@ class Family:
 
     def __init__(self, keeper: str | None, marker: bytes, spare: list[str], born: int = 0) -> None:
         self.keeper = keeper
-        """This is the keeper's identity, or None if there is no keeper or it could not be
-        identified.
-        """
+        """This is the keeper's identity, or None if no keeper is known."""
         self.marker = marker
         self.spare = spare
         self.sessions: set[int] = set()
@@ -64,8 +62,7 @@ class Family:
         self.first_pid: int | None = None
         """This is the server's own process, which no glob spares."""
         self._strangers: set[str] = set()
-        """These identities are known to lack the marker, so their environments are not read again.
-        """
+        """These identities are known to lack the marker, and are not read again."""
 
     @property
     def born(self) -> int:

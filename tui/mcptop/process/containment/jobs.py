@@ -148,9 +148,7 @@ class _Classifier:
         return {self._groups[stat.pid][0] for stat in cluster}
 
     def _shared_earlier(self, cluster: list[Stat]) -> set[bool | None]:
-        """Returns what the latest scan said of each process, with None for a process it did not
-        see.
-        """
+        """Returns what the latest scan said of each process, with None for an unseen process."""
         return {self._calls.shared.get(identity_of(stat)) for stat in cluster}
 
     def _has_dead_end(self, cluster: list[Stat]) -> bool:

@@ -52,7 +52,7 @@ class Job:
         self.sessions = sessions
 
     def family(self, generation: Family) -> Family:
-        """Returns a family that finds the job's processes, and spares what the generation spares."""
+        """Returns a family that finds the job's processes, sparing what the generation spares."""
         born = min(map(start_of, self.roots))
         family = Family(None, generation.marker, generation.spare, born)
         family.seen, family.sessions = set(self.roots), set(self.sessions)
@@ -103,8 +103,7 @@ class Assignment:
         self.spare = spare
         self.spared = sorted(spared)
         self.kept = staying
-        """These are the processes' identities. For a daemon, the first is the process that is in
-        use.
+        """These are the processes' identities. For a daemon, the first is the process in use.
 
         A keeper of 0.2.0 reads this attribute and `warden` by name.
         """
@@ -145,7 +144,7 @@ class Assignment:
         return assignment if assignment.warden else None
 
     def family(self) -> Family:
-        """Returns a family with no keeper, whose members are these processes and their descendants."""
+        """Returns a family with no keeper, which finds these processes and their descendants."""
         family = Family(None, self.marker, list(self.spare), self.born)
         family.seen, family.spared = set(self.kept), set(self.spared)
         return family

@@ -130,7 +130,7 @@ def abandon(engine: str, marker: bytes) -> str:
 
 
 class Container:
-    """Rewrites a command so that its container can be identified, and stops that container later."""
+    """Rewrites a command so that its container can be identified, and later stops it."""
 
     def __init__(self, launch: Launch, marker: bytes, engine_end: int, run_end: int) -> None:
         self._engine = launch.argv[:engine_end]
@@ -176,9 +176,7 @@ class Container:
 
     @staticmethod
     def of(launch: Launch, marker: bytes) -> "Container | None":
-        """Returns the container that the command runs, or None if the command is not known to run
-        one.
-        """
+        """Returns the container that the command runs, or None if none is known."""
         where = find_run(launch.argv, compose=True)
         return None if where is None else Container(launch, marker, *where)
 

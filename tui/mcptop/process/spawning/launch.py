@@ -57,9 +57,7 @@ class Launch:
         cwd: str | None,
         inherited: dict[bytes, bytes] | None = None,
     ) -> "Launch":
-        """Returns a launch whose `env` is laid over `inherited`, or over this process's
-        environment.
-        """
+        """Returns a launch with `env` laid over `inherited`, or over the caller's environment."""
         base = os.environb if inherited is None else inherited
         own = {_as_utf8(name): _as_utf8(value) for name, value in env.items()}
         return Launch(list(map(_as_utf8, argv)), {**base, **own}, _as_utf8(cwd or ""))
@@ -165,7 +163,7 @@ class Launch:
 
 
 def _as_utf8(text: str) -> bytes:
-    """Encodes a config's text as hosts do, in UTF-8, since the locale may lack some of its letters."""
+    """Encodes a config's text in UTF-8 as hosts do, since the locale may lack its letters."""
     return text.encode("utf-8", "surrogateescape")
 
 

@@ -137,7 +137,7 @@ class ReportHandler:
         """Handles a server that could not start because its definition is at fault."""
 
     def on_starved(self, why: str) -> None:
-        """Handles a server that could not start because the machine lacks a pid, memory or an fd."""
+        """Handles a server that could not start for lack of a pid, memory or an fd."""
         self.on_failed(why)
 
     def on_exited(self, code: int) -> None:

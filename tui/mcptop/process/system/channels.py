@@ -1,4 +1,4 @@
-"""Reads the pipes and sockets of a generation: which processes share one, and which use a display."""
+"""Finds which of a generation's processes share a pipe or socket, and which use a display."""
 
 import os
 import sys
@@ -48,9 +48,7 @@ class Channels:
         self.on_display: set[int] = set()
         """These pids are connected to an X11 or Wayland display outside the generation."""
         self.with_dead_end: set[int] = set()
-        """These pids hold the generation's stdio, or a pipe or socket pair whose other end has
-        gone.
-        """
+        """These pids hold the generation's stdio, or a pipe or socket whose peer has gone."""
         self.unclear: set[int] = set()
         """These pids hold a socket whose peer cannot be seen, as in another network namespace."""
         pipes = {pid: kernel.pipes_of(pid) for pid in pids}

@@ -171,9 +171,7 @@ def arguments(pid: int) -> list[bytes]:
 
 
 def environment(pid: int) -> list[bytes]:
-    """Returns the `NAME=VALUE` entries, or nothing for a restricted program, for which macOS hides
-    them.
-    """
+    """Returns the `NAME=VALUE` entries, or [] for a restricted program, which macOS hides."""
     return _process_arguments(pid)[1]
 
 

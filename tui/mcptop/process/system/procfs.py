@@ -41,9 +41,7 @@ def boot() -> str:
 
 
 def own_pid() -> int:
-    """Returns the caller's pid in /proc, which differs in a PID namespace that kept the outer
-    /proc.
-    """
+    """Returns the caller's pid in /proc, which may differ from its pid in a PID namespace."""
     try:
         return int(os.readlink("/proc/self"))
     except OSError:

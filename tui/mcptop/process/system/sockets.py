@@ -46,8 +46,7 @@ class Socket:
         self.peer_port = peer_port
         """This is the port of the other end of a TCP connection, and otherwise 0."""
         self.address = address
-        """This is the socket's own port or path, which an accepted socket shares with its listener.
-        """
+        """This is the socket's own port or path, which its listener has too."""
         self.listens = listens
         self.was_dialled = was_dialled
         """True if the socket has a path and its peer has none, which shows that it was accepted."""

@@ -123,9 +123,7 @@ class Generation:
 
     @property
     def is_unheard(self) -> bool:
-        """True if the server's output is not being read at present, so that its silence means
-        nothing.
-        """
+        """True if the server's output is not being read now, so that its silence means nothing."""
         return self._stdout.is_resting
 
     @property
@@ -149,7 +147,7 @@ class Generation:
         self.keeper.mark_ready(self.ready_at)
 
     def explain(self, what: str) -> str:
-        """Returns the reason for a death: `what`, masked, with the server's last words on stderr."""
+        """Returns the reason for a death: `what`, masked, with the last words on stderr."""
         self._stderr.drain()
         return with_last_words(self.mask(what), self._tap.last_lines())
 
@@ -226,14 +224,12 @@ class Generation:
         self._owner.on_started()
 
     def fail(self, reason: str) -> None:
-        """Declares the server dead for this reason, after passing on what it has already written."""
+        """Declares the server dead for this reason, after passing on what it has written."""
         self._stdout.drain()
         self._die(self.mask(reason))
 
     def fail_to_start(self, reason: str) -> None:
-        """Declares a failed start, and logs the reason, since users look for it in the server's
-        log.
-        """
+        """Declares a failed start, and adds the reason to the server's log, where users look."""
         self._tap.add_lines([f"mcptop: {reason}".encode(errors="replace")])
         self.fail(reason)
 

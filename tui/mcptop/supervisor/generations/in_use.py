@@ -72,7 +72,7 @@ class InUseProcesses:
         return len(self._daemons)
 
     def of(self, server: str, number: int | None = None) -> list[SharedDaemon]:
-        """Returns the daemons of a server, or of one of its generations, oldest generation first."""
+        """Returns the daemons of a server, or of one generation, oldest generation first."""
         own = (daemon for daemon in self._daemons.values() if daemon.entry.server == server)
         chosen = (daemon for daemon in own if number in (None, daemon.entry.number))
         return sorted(chosen, key=lambda daemon: daemon.entry.number)
@@ -105,7 +105,7 @@ class InUseProcesses:
             self._journal.record(EventKind.KEPT, message, entry.server, entry.number)
 
     def restore(self, key: str, entry: LedgerEntry, secrets: Secrets = None) -> None:
-        """Follows the daemon of a ledger entry, and ends the oldest daemons if there are too many."""
+        """Follows the daemon of a ledger entry, and ends the oldest if there are too many."""
         if key not in self._daemons:
             daemon = self._daemons[key] = SharedDaemon(key, entry, secrets)
             self._tasks.start(self._follow(daemon))

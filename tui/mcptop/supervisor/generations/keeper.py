@@ -1,9 +1,12 @@
-"""The supervisor's end of one keeper: its lifeline, its ledger entry, and its job if it dies.
+"""Holds the supervisor's end of one keeper, the process that parents a generation.
 
-A keeper is spawned here, or by a shim and then calls in with a ticket. Either way it is in the
-ledger before it gets the server's pipes, so no death of the supervisor can hide a process. Its
-reports become calls on a listener. If the lifeline closes before it has reported `empty`, it was
-killed, and a sweep from here ends what it kept.
+For a configured server the supervisor spawns the keeper. For a wrapped server a shim does, and the
+keeper then connects and shows a ticket. The socket to the keeper is its *lifeline*.
+
+The keeper is written to the *ledger*, the stored list of generations not yet proven empty, before
+it gets the server's pipes. So no death of the supervisor can hide a process. The keeper's reports
+become calls on a listener. If the lifeline closes before the report `empty`, the keeper was killed,
+and the supervisor sweeps up the generation itself.
 """
 
 import asyncio
@@ -50,16 +53,19 @@ from mcptop.supervisor.tasks import Tasks
 MAX_REPORT = 2**20
 MAX_NAMED_PIDS = 8
 OWN_PREFIX = os.urandom(4).hex()
-"""Begins the marker of each generation of this supervisor."""
+"""This begins the marker of each generation of this supervisor."""
 SIGNAL_AGAIN = 0.25
 CLIENT_GRACE = 0.5
-"""Some hosts end a connection by signalling its whole tree. Their leaving may be seen second."""
+"""A death by signal is held back for this many seconds, in case the client is leaving.
+
+Some hosts end a connection by signalling its whole tree, and the death may be seen first.
+"""
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 SIGNAL_EXITS = {code for number in ENDING_SIGNALS for code in (-number, 128 + number)}
 
 
 class KeeperContext(NamedTuple):
-    """These are the parts of the supervisor that all connections to keepers use."""
+    """Holds the parts of the supervisor that all connections to keepers use."""
 
     clock: Clock
     children: Children
@@ -78,6 +84,8 @@ class KeeperContext(NamedTuple):
 
 
 class KeeperListener(Protocol):
+    """Receives what becomes of a keeper's generation."""
+
     def on_started(self) -> None: ...
 
     def fail(self, reason: str) -> None: ...
@@ -91,11 +99,15 @@ class KeeperListener(Protocol):
     def on_stuck(self, pids: list[int]) -> None: ...
 
     def on_empty(self, stragglers: int) -> None:
-        """Called once, last, however the keeper ended."""
+        """Handles the generation's end. It is the last call, however the keeper ended."""
 
 
 class KeeperConnection(ReportHandler):
-    """Owns the server's ends of the pipes until the keeper has them."""
+    """Gives one keeper its orders, passes on its reports, and finishes its job if it is killed.
+
+    The connection owns `stdio`, the server's ends of the pipes, until the keeper has them.
+    `on_finish` gets the marker when the generation is empty.
+    """
 
     def __init__(
         self,
@@ -107,8 +119,9 @@ class KeeperConnection(ReportHandler):
         on_finish: Callable[[str], object],
     ) -> None:
         self.marker = OWN_PREFIX + os.urandom(6).hex()
+        """This is the generation's value of `MCPTOP_GENERATION`, and also its keeper's ticket."""
         self.pid: int | None = None
-        """Of the server's first process."""
+        """This is the pid of the server's first process."""
         self.is_expected = False
         """True if a shim has been told to start the keeper, which has not called in yet."""
         self._context = context
@@ -128,24 +141,26 @@ class KeeperConnection(ReportHandler):
         self._framer = Framer()
         self._teardown: Teardown | None = None
         self._stragglers: int | None = None
+        """This count is None until the generation is empty."""
         self._container: Container | None = None
         self._engine: str | None = None
         self._is_from_shim = False
         self._delayed: list[Callable[[], None]] | None = None
-        # With its `started` event, so that the next supervisor can record its end.
+        # The entry is saved with the `started` event, so that the next supervisor can record the
+        # end.
         self._save(entry)
 
     def spawn(self, launch: Launch) -> None:
-        """Start the keeper here. Raises OSError if the machine has no room for it."""
+        """Starts the keeper as the supervisor's child. Raises OSError on a shortage."""
         keeper, lifeline = start_keeper(self._context.children.spawn_keeper)
         with lifeline:
             self._container = Container.of(launch, self.marker.encode())
             self._attach(lifeline, keeper.pid, launch)
 
     def expect(self, launch: Launch | None = None) -> None:
-        """A shim starts the keeper, which then calls in with the marker as its ticket.
+        """Awaits a keeper that a shim starts, which will call in with the marker as its ticket.
 
-        It runs the shim's own command, unless its ticket said to wait for a `launch`.
+        The keeper runs `launch` if that is given, and otherwise the shim's own command.
         """
         self.is_expected = self._is_from_shim = True
         self._pending_launch = launch
@@ -159,8 +174,9 @@ class KeeperConnection(ReportHandler):
             self._listener.on_starved(error.strerror or str(error))
 
     def _attach(self, lifeline: socket.socket, pid: int | None, launch: Launch | None) -> None:
+        """Sends a new keeper the server's pipes and its first orders, and reads its reports."""
         keeper = identify_local(pid)
-        # In the ledger before the server exists, so that no death of the supervisor hides it.
+        # The keeper is in the ledger before the server exists, so that a crash here cannot hide it.
         self._save(replace(self._entry, keeper=keeper or ""))
         self._context.store.flush()
         entry, self._writer = self._entry, Writer(os.dup(lifeline.fileno()))
@@ -168,7 +184,7 @@ class KeeperConnection(ReportHandler):
             policy = (entry.stop_timeout, entry.spare)
             is_sent = self._orders.start(lifeline, self._stdio, self.marker, *policy)
             if not is_sent or (launch is not None and not self._orders.launch(launch)):
-                # With half an order the keeper would wait for ever. At EOF it exits.
+                # With half an order the keeper would wait for ever, whereas at EOF it exits.
                 raise OSError(errno.EPIPE, "its keeper cannot be reached")
         except OSError:
             self._writer.close()
@@ -189,18 +205,22 @@ class KeeperConnection(ReportHandler):
             self._orders.policy(policy.stop_timeout, policy.spare)
 
     def _expect_spared_daemons(self) -> None:
-        """A spared daemon is adopted here when its keeper goes, and another's sweep may see it."""
+        """Warns `Children` of spared daemons, which the supervisor adopts when this keeper exits.
+
+        The sweep of another generation must not take such a daemon for its own.
+        """
         if self._entry.spare and not self._is_from_shim:
             self._context.children.expect_strangers()
 
     def stop(self, term_after: float, kill_after: float) -> None:
+        """Has the generation torn down, with TERM and KILL after the given numbers of seconds."""
         now = self._context.clock.now()
         if self._teardown is not None:
             self._teardown.hasten(now, 0, kill_after)
         else:
             self._teardown = Teardown(now, 0, kill_after)
             if self._family is None:
-                # No keeper has the pipes. One that calls in late is turned away.
+                # No keeper has the pipes yet. A keeper that calls in later is turned away.
                 self.is_expected = False
                 self._close_stdio()
                 asyncio.get_running_loop().call_soon(self._finish, 0)
@@ -210,7 +230,7 @@ class KeeperConnection(ReportHandler):
             self._signal_keeper(signal.SIGCONT)
 
     def _stop_by_signal(self) -> None:
-        """Again and again: whatever made the order fail may fail a signal too."""
+        """Sends the keeper TERM until it is done, since a signal may be lost as the order was."""
         if self._stragglers is None:
             self._signal_keeper(signal.SIGTERM)
             asyncio.get_running_loop().call_later(SIGNAL_AGAIN, self._stop_by_signal)
@@ -220,22 +240,24 @@ class KeeperConnection(ReportHandler):
             send_signal(self._family.keeper, signum)
 
     def is_of(self, server: str, number: int | None) -> bool:
+        """True if this is a generation of the server, and has that number if a number is given."""
         return self._entry.server == server and number in (None, self._entry.number)
 
     def keep_nothing(self, reason: str) -> None:
-        """Its teardown is to end what is in use too."""
+        """Makes the generation's teardown end the daemons that are in use too."""
         self._keeps_nothing_because = reason
         self._orders.end_all()
 
     def leave_nothing(self) -> None:
-        """Its teardown is to end what its tools have launched too."""
+        """Makes the generation's teardown end what its tools have launched too."""
         self._leaves_nothing = True
         self._orders.end_launched()
 
     def members(self, shared: Snapshot | None = None) -> list[str]:
-        """Its living processes. They are remembered, in case the keeper loses sight of them.
+        """Returns the generation's living processes, and stores them in case the keeper is killed.
 
-        Finding orphans by their session reads every process, so it takes a `shared` snapshot.
+        Finding orphans by their session reads every process on the machine. So that is done only
+        with a snapshot that is `shared` among all generations.
         """
         if self._family is None or self._stragglers is not None:
             return []
@@ -256,11 +278,12 @@ class KeeperConnection(ReportHandler):
         return [] if self._family is None else self._family.zombies
 
     def mark_ready(self, at: float) -> None:
-        """For the next supervisor to tell of, if this one is killed."""
+        """Stores when the server became ready, in case the next supervisor has to report it."""
         self._save(replace(self._entry, ready=at))
 
     def _write(self, order: bytes) -> bool:
-        # A keeper that is stopped reads nothing, and must not make this grow.
+        """Sends an order, and returns False if the order is lost."""
+        # A stopped keeper reads nothing, and must not make the backlog grow without bound.
         if self._writer is None or self._writer.backlog >= MAX_REPORT:
             return False
         return self._writer.write(order)
@@ -320,7 +343,10 @@ class KeeperConnection(ReportHandler):
         self._run_in_order(self._on_keeper_gone, by_signal=self._stragglers is None)
 
     def _run_in_order(self, action: Callable[[], None], *, by_signal: bool) -> None:
-        """A death by signal in a host's tree waits CLIENT_GRACE, and later reports behind it."""
+        """Runs the action now, or later if it has to wait for CLIENT_GRACE.
+
+        A wrapped server's death by signal waits, and later reports queue behind that death.
+        """
         if self._delayed is not None:
             self._delayed.append(action)
         elif by_signal and self._is_from_shim and self._teardown is None:
@@ -343,6 +369,7 @@ class KeeperConnection(ReportHandler):
             self._listener.fail("its keeper was killed")
 
     async def _sweep(self) -> None:
+        """Ends the generation of a keeper that was killed."""
         assert self._family is not None
         timeout = self._entry.stop_timeout
         teardown = self._teardown = self._teardown or Teardown(
@@ -385,6 +412,7 @@ class KeeperConnection(ReportHandler):
         return unstopped(signalled, None)
 
     def _on_doubt(self, pids: list[int]) -> None:
+        """Warns of processes that the sweep has left because they may not be the generation's."""
         named = ", ".join(map(str, pids[:MAX_NAMED_PIDS]))
         more = f" and {len(pids) - MAX_NAMED_PIDS} more" if len(pids) > MAX_NAMED_PIDS else ""
         message = f"not ended: pid {named}{more} may be this server's, but nothing proves it"
@@ -393,11 +421,12 @@ class KeeperConnection(ReportHandler):
         )
 
     def _finish(self, stragglers: int) -> None:
+        """Takes the empty generation out of the ledger, and tells the listener."""
         self._stragglers, self._orders = stragglers, Orders(lambda order: False)
         self.call_tracker.close()
         self._on_finish(self.marker)
         if reason := self._keeps_nothing_because:
-            # The order may have come too late.
+            # The order to end the daemons in use may have reached the keeper too late.
             with isolated():
                 self._context.in_use.end(self._entry.server, self._entry.number, reason)
         self._context.store.put(Table.LEDGER, self.marker, None)

@@ -1,4 +1,4 @@
-"""All keepers of one supervisor: their ledger, and those that have yet to call in."""
+"""Holds the supervisor's connections to all its keepers, and what ended generations have left."""
 
 import os
 import socket
@@ -21,6 +21,8 @@ from mcptop.supervisor.tasks import Tasks
 
 
 class Keepers:
+    """Makes and finds the connections to keepers."""
+
     def __init__(
         self, clock: Clock, children: Children, store: Store, tasks: Tasks, journal: Journal
     ) -> None:
@@ -39,6 +41,7 @@ class Keepers:
         stdio: list[int],
         secrets: tuple[str, ...],
     ) -> KeeperConnection:
+        """Returns the connection for a new generation, whose keeper has yet to be started."""
         connection = KeeperConnection(
             self._context, listener, entry, stdio, secrets, self._connections.pop
         )
@@ -48,29 +51,30 @@ class Keepers:
     def end_in_use(
         self, server: str, number: int | None, reason: str, *, force: bool = False
     ) -> None:
-        """What its generations have left, and what the live ones would leave."""
+        """Ends the daemons in use that a server's generations have left, or would leave."""
         for connection in self._connections.values():
             if connection.is_of(server, number):
                 connection.keep_nothing(reason)
         self.in_use.end(server, number, reason, force=force)
 
     def leave_nothing(self, server: str, number: int | None) -> None:
-        """The live generations are to end what their tools have launched too."""
+        """Makes the server's live generations end what their tools have launched too."""
         for connection in self._connections.values():
             if connection.is_of(server, number):
                 connection.leave_nothing()
 
     def owns(self, marker: str) -> bool:
+        """True if this supervisor gave out the marker."""
         return marker.startswith(OWN_PREFIX)
 
     def admit(self, ticket: str, lifeline: socket.socket, pid: int | None) -> None:
-        """A keeper calls in. One that nobody awaits is turned away."""
+        """Passes a keeper that calls in to its connection. An unexpected keeper is turned away."""
         connection = self._connections.get(ticket)
         if connection is not None and connection.is_expected:
             connection.admit(lifeline, pid)
 
     async def end_leftover(self, marker: str, entry: LedgerEntry, on_stuck: OnStuck) -> int:
-        """Of an earlier supervisor. Returns how many processes had to be ended."""
+        """Ends an earlier supervisor's generation. Returns how many processes had to be ended."""
         context = self._context
         ended = await sweep_leftover(context.clock, context.children, marker, entry, on_stuck)
         await find_wardens(marker, lambda found: context.add_warden(found, entry, None))

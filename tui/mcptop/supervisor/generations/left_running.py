@@ -1,7 +1,7 @@
-"""What tools have launched for the user, and ended generations have left running.
+"""Lists and ends the jobs that tools have launched for the user, after their generations ended.
 
-The wardens in the process table are the record, so nothing here is stored. This lists their jobs,
-ends those that the user names, and replaces a warden that was killed.
+Each generation's jobs are listed in the command line of a warden, its *assignment*. The process
+table is therefore the record, and nothing here is stored. A warden that was killed is replaced.
 """
 
 import asyncio
@@ -22,11 +22,13 @@ from mcptop.supervisor.tasks import Tasks
 MANY = 8
 """A server that has left more jobs than this gets a warning."""
 POLL_INTERVAL = 5.0
-"""Seconds between looks for a killed warden, and for a new one that no keeper has reported."""
+"""This many seconds pass between looks for killed wardens and unreported ones."""
 MAX_SECRETS = 256
 
 
 class LeftRunningJobs:
+    """Caches the jobs of this state folder's servers, and polls while there are any."""
+
     def __init__(self, home: str, clock: Clock, tasks: Tasks, journal: Journal) -> None:
         self.home = home
         self._clock = clock
@@ -47,17 +49,19 @@ class LeftRunningJobs:
         return {job.server for job in self._jobs}
 
     def of(self, server: str, number: int | None = None) -> list[ListedJob]:
+        """Returns the jobs of a server, or of one of its generations."""
         own = (job for job in self._jobs if job.server == server)
         return [job for job in own if number in (None, job.shown.generation)]
 
     def warning(self, server: str) -> str | None:
+        """Returns a warning if the server has left more than MANY jobs."""
         jobs = len(self.of(server))
         if jobs <= MANY:
             return None
         return f"its tools have left {jobs} processes running. `kill --force` ends them"
 
     def add(self, assignment: Assignment, secrets: Iterable[str]) -> None:
-        """Announces what a generation has just left. It is listed from now on."""
+        """Announces the jobs that a generation has just left, and lists them from now on."""
         self._secrets = tuple(dict.fromkeys((*self._secrets, *secrets)))[-MAX_SECRETS:]
         known = {job.shown.pid for job in self._jobs}
         for job in jobs_of([assignment], self.home, self._secrets):
@@ -73,7 +77,10 @@ class LeftRunningJobs:
         self._start_following()
 
     async def refresh(self, max_age: float | None = None) -> None:
-        """With `max_age`, a recent look stands. While nothing is left, it stands for longer."""
+        """Reads the wardens again, unless the latest look is younger than `max_age`.
+
+        While no job is known, a look with `max_age` is made only every POLL_INTERVAL seconds.
+        """
         async with self._lock:
             age = self._clock.now() - self._looked_at
             if max_age is not None and age < (max_age if self._known else POLL_INTERVAL):
@@ -81,12 +88,13 @@ class LeftRunningJobs:
             known = self._known
             with suppress(OSError):
                 assignments, jobs = await asyncio.to_thread(self._look, known)
-                # If a ward was added meanwhile, this look may have missed it.
+                # If an assignment was added meanwhile, this look may have missed it.
                 if self._known is known:
                     self._known, self._jobs, self._looked_at = assignments, jobs, self._clock.now()
         self._start_following()
 
     def _look(self, known: list[Assignment]) -> tuple[list[Assignment], list[ListedJob]]:
+        """Replaces killed wardens, and returns the assignments and jobs. This runs in a thread."""
         # A warden exits only after its successor has started, so this order misses none.
         gone = [assignment for assignment in known if not is_alive(assignment.warden)]
         self._wardens.look_again()
@@ -114,7 +122,7 @@ class LeftRunningJobs:
             self._is_following = False
 
     async def end(self, jobs: list[ListedJob], grace: float) -> bool:
-        """Returns whether all of them have gone."""
+        """Ends the jobs, and returns True if all their processes have gone."""
         if not jobs:
             return True
         survivors = await asyncio.to_thread(left_running.end, [job.family for job in jobs], grace)

@@ -1,6 +1,6 @@
-"""A server's latest stderr lines and log messages, in bounded memory.
+"""Stores a server's latest lines of stderr and its MCP log messages, in bounded memory.
 
-Lines are kept as they came and made safe only when read, so a flood costs little.
+Lines are stored as they came, and are masked only when they are read, so a flood costs little.
 """
 
 import math
@@ -17,12 +17,12 @@ from mcptop.redaction import plain_text, redact_text
 
 MAX_LINES = 1000
 MAX_SHOWN = 1000
-# More than is shown, so that a secret at the edge is masked before it is cut.
+# More is stored than is shown, so that a secret at the edge is masked before it is cut.
 MAX_STORED = 3000
 LAST_WORDS_AGE = 10.0
-"""Seconds. What a server said before that, such as its banner, does not explain its death."""
+"""Output older than this many seconds, such as a banner, does not explain a server's death."""
 LAST_WORDS_SIZE = 32_000
-"""The bytes that are searched for that explanation. Other calls wait while they are masked."""
+"""Only this many bytes are searched for the cause of a death, since calls wait meanwhile."""
 
 
 class _Line(NamedTuple):
@@ -43,9 +43,11 @@ class _Line(NamedTuple):
 
 
 class StderrRing:
+    """Holds the latest MAX_LINES lines of all of one server's generations, numbered in sequence."""
+
     def __init__(self, saved: Iterable[LogLine]) -> None:
         lines = (_Line(s.seq, s.time, s.generation, s.text.encode(), (), s.level) for s in saved)
-        # The fields of a _Line, in a plain tuple, which is far quicker to make.
+        # Each item has the fields of a _Line in a plain tuple, which is far quicker to make.
         self._lines = deque[tuple[int, float, int, bytes, tuple[str, ...], str | None]](
             lines, MAX_LINES
         )
@@ -68,15 +70,20 @@ class StderrRing:
         )
 
     def since(self, after: int) -> Iterator[LogLine]:
-        """Returns the lines that are there now. Each is masked only when it is taken."""
+        """Returns the stored lines after that sequence number. Each is masked as it is taken."""
         lines = [_Line._make(line) for line in self._lines if line[0] > after]
         return map(_Line.shown, lines)
 
     def news_since(self, seq: int, most: int = MAX_LINES) -> Iterator[LogLine]:
-        """Its numbers begin again if its history was pushed out since `seq` was read."""
+        """Returns at most `most` lines after `seq`.
+
+        A `seq` beyond the last line means that the server's log was dropped and its numbers began
+        again, so every line is new.
+        """
         return self.since(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
 
     def last_of(self, generation: int, count: int) -> list[str]:
+        """Returns a generation's last lines of stderr, masked, without its MCP log messages."""
         lines = map(_Line._make, reversed(self._lines))
         own = (line for line in lines if line.generation == generation and not line.level)
         texts, size = [], 0
@@ -89,7 +96,7 @@ class StderrRing:
 
 
 class StderrTap:
-    """Cuts one generation's stderr into lines for the ring. An endless one is cut short."""
+    """Cuts one generation's stderr into lines for the ring. A very long line is cut short."""
 
     def __init__(self, ring: StderrRing, generation: int, secrets: tuple[str, ...]) -> None:
         self._ring = ring
@@ -119,11 +126,13 @@ class StderrTap:
         self._ring.add(lines, self._generation, self._secrets, level)
 
     def flush(self) -> None:
+        """Stores the unfinished last line."""
         if self._partial:
             self._ring.add([self._partial], self._generation, self._secrets)
             self._partial = b""
 
     def last_lines(self) -> list[str]:
+        """Returns the generation's last lines of stderr, or [] if it has not written lately."""
         self.flush()
         is_recent = time.monotonic() - self._spoke_at < LAST_WORDS_AGE
         return self._ring.last_of(self._generation, 200) if is_recent else []

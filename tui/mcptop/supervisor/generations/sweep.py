@@ -1,4 +1,12 @@
-"""Finishing the job of a keeper that was killed, or that an earlier supervisor left."""
+"""Ends a generation whose keeper was killed, or that an earlier supervisor left behind.
+
+A sweep does the keeper's job without being the parent of the processes. In each round it finds the
+members by the evidence that `Family` accepts, takes out what wardens look after, sets aside the
+user's jobs and the daemons in use, and sends the rest the signal that is due. When no member is
+left, it gives the jobs and daemons to wardens.
+
+A process that might be a member, but is not proven to be one, is reported and never signalled.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -23,9 +31,9 @@ OnStuck = Callable[[list[int]], None]
 SHORTAGE_PAUSE = 0.25
 """Without a free fd nothing can be proven, so the sweep waits for one."""
 UNIDENTIFIED = "0:0:"
-"""What 0.2.0 wrote in the ledger for a keeper that it could not identify."""
+"""Release 0.2.0 wrote this in the ledger for a keeper that it could not identify."""
 REST_PER_SCAN = 4
-"""A scan of every process holds up the loop, and so the calls."""
+"""A scan holds up every call, so the sweep pauses this many times as long as the scan took."""
 
 
 async def sweep(
@@ -42,12 +50,13 @@ async def sweep(
     may_keep: Callable[[], bool] = lambda: True,
     calls: Callable[[], Calls | None] = lambda: None,
 ) -> int:
-    """Returns how many processes had to be ended, once none is left.
+    """Ends the family's processes, and returns how many had to be ended, the server aside.
 
-    The keeper's session is a sign only if the keeper died `recent`ly. The orphans of a keeper that
-    was this process's child have been `adopted` here. What a warden keeps is left alone, and what
-    is in use gets a warden. Processes that may or may not be members are left, and `on_doubt` gets
-    their pids. While `calls` gives the generation's calls, what they launched is left running.
+    - `recent` says that the keeper has just died, so that its session still counts as evidence.
+    - `adopted` says that the keeper was this process's child, whose orphans have come here.
+    - `on_doubt` gets the pids that were left because they may not be members.
+    - While `may_keep()` is true, daemons that are in use are left.
+    - While `calls()` gives the generation's calls, the jobs that those launched are left.
     """
     reported = has_asked = False
     wardens, in_use = Wardens(), InUse(family.keeper_session, family.first_pid)
@@ -69,8 +78,9 @@ async def sweep(
     while True:
         began = clock.now()
         try:
-            # A scan can miss a process that forks and exits meanwhile. That one leaves a zombie
-            # here if this process is a subreaper; otherwise a second look is all there is.
+            # A scan can miss a process that forks and exits meanwhile. Such a process leaves a
+            # zombie here if the supervisor is a subreaper. Otherwise a second look is the only
+            # defence.
             alive = members() or members()
             if (record := calls()) is not None:
                 leaving = leaving or JobsToLeave(record, family, alive)
@@ -118,7 +128,10 @@ async def find_wardens(marker: str, add: Callable[[Assignment], None]) -> None:
 async def sweep_leftover(
     clock: Clock, children: Children, marker: str, entry: LedgerEntry, on_stuck: OnStuck
 ) -> int:
-    """Its keeper saw its lifeline close and is tearing down, unless it was killed too."""
+    """Ends a generation of an earlier supervisor, and returns how many processes had to be ended.
+
+    If the keeper lives, it is already tearing down, so it is given time to finish first.
+    """
     keeper = None if entry.keeper in ("", UNIDENTIFIED) else entry.keeper
     family = Family(keeper, marker.encode(), list(entry.spare))
     # Under that placeholder, 0.2.0 took every process of session 0 for a member.
