@@ -40,7 +40,7 @@ class RecentWork:
         self._worked_at: dict[ProcessId, float] = {}
 
     def update(self, snapshot: ProcessTable, sightings: Iterable[Sighting]) -> None:
-        """Looks at the newest copies too, since a newer one may supersede them at any time."""
+        """Reads every copy, the newest too, since any copy may be superseded at any time."""
         readings, worked_at = {}, {}
         for sighting in sightings:
             if sighting.is_orphan or not sighting.chain:
@@ -68,7 +68,7 @@ class RecentWork:
 
 
 def _helper_starts(snapshot: ProcessTable, sighting: Sighting, ready: float) -> list[float]:
-    """Returns when the copy started those of its processes that are a trace of a call."""
+    """Returns the start times of the copy's helpers that are the trace of a call."""
     helpers = [snapshot.entries[pid] for pid in sighting.pids if pid not in sighting.chain]
     return [h.started for h in helpers if h.started >= ready or is_browser(snapshot.argv(h.pid))]
 

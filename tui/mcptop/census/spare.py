@@ -24,7 +24,7 @@ class Spare(Struct, frozen=True):
 def read_spare(config: str | None) -> Spare:
     """Returns the globs of every server, since another host may know a server by another name."""
     spares = []
-    for path in dict.fromkeys([home.default_config(), *([config] if config else [])]):
+    for path in dict.fromkeys(filter(None, (home.default_config(), config))):
         try:
             status = os.stat(os.path.expanduser(path))
         except (FileNotFoundError, NotADirectoryError):

@@ -51,7 +51,7 @@ def _answer(line: bytes) -> Reply | None:
         if isinstance(request, Reap):
             return _reap(request)
         if isinstance(request, WatchMachine):
-            _watch(request)
+            _send_scans(request)
             return None
         return Refused(code=Refusal.MALFORMED, message="the census only watches and reaps")
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -65,7 +65,7 @@ def _answer(line: bytes) -> Reply | None:
         return Refused(code=Refusal.FAILED, message=f"the census failed: {cause}")
 
 
-def _watch(request: WatchMachine) -> None:
+def _send_scans(request: WatchMachine) -> None:
     """Sends scans until the reader has gone."""
     census = Census(request.under)
     interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
@@ -74,9 +74,9 @@ def _watch(request: WatchMachine) -> None:
     machine = with_adoption(census.scan())
     # A thread waits for EOF, since a write to an app that has stopped reading blocks the main
     # thread.
-    watcher = threading.Timer(FIRST_WRITE, _exit_at_eof)
-    watcher.daemon = True
-    watcher.start()
+    waiter = threading.Timer(FIRST_WRITE, _exit_at_eof)
+    waiter.daemon = True
+    waiter.start()
     _send(Scan(machine=machine))
     pause = min(interval, SECOND_SCAN)
     while not hang_up.poll(pause * 1000):

@@ -86,14 +86,14 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
 
     from mcptop.process.watch import Watch
 
-    watch = Watch(lifeline, signals, marker, server, adopts_orphans=adopts_orphans)
-    watch.set_policy(policy)
+    loop = Watch(lifeline, signals, marker, server, adopts_orphans=adopts_orphans)
+    loop.set_policy(policy)
     if server is not None:
-        watch.until_empty()
-    left = [container.stop(watch.grace_left)] if container else []
-    for message in filter(None, [*left, *unstopped(watch.signalled_runs, container)]):
+        loop.until_empty()
+    left = [container.stop(loop.grace_left)] if container else []
+    for message in filter(None, [*left, *unstopped(loop.signalled_runs, container)]):
         lifeline.report("left", message)
-    lifeline.report("empty", len(watch.stragglers))
+    lifeline.report("empty", len(loop.stragglers))
     return 0
 
 

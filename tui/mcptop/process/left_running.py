@@ -25,7 +25,7 @@ class JobsToLeave:
         self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
 
     def without(self, members: list[str]) -> list[str]:
-        """Returns those of the members that are to be ended."""
+        """Returns the members that are to be ended."""
         self.staying = self._tracker.look(thorough=True)
         return [member for member in members if member not in self.staying]
 
@@ -90,7 +90,10 @@ def _roots(members: set[str]) -> list[str]:
 
 
 def end(families: list[Family], grace: float) -> list[str]:
-    """Ends these processes with TERM, and KILL after `grace`. Returns those that outlast KILL."""
+    """Ends the families with TERM, and KILL after `grace`.
+
+    Returns any process that outlasts KILL.
+    """
     teardown = Teardown(time.monotonic(), 0, grace)
     while True:
         snapshot = Snapshot()

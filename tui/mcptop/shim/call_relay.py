@@ -64,7 +64,8 @@ def _tool_in(line: bytes) -> str | None:
         parsed = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    for message in reversed(parsed) if isinstance(parsed, list) else [parsed]:
+    messages = parsed if isinstance(parsed, list) else [parsed]
+    for message in reversed(messages):
         match message:
             case {"method": "tools/call", "params": {"name": str(tool)}}:
                 return tool.encode(errors="replace").decode()[:MAX_TOOL]

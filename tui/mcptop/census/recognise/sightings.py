@@ -249,7 +249,7 @@ def _unnest(found: list[Sighting]) -> list[Sighting]:
     outermost = [s for s in found if s.pids[0] not in owners]
     if not piled:
         return outermost
-    # A pile inside a piled copy stays part of that one.
+    # Piled copies inside a piled copy stay part of the outer copy.
     deeper = {pid for sighting in piled for pid in sighting.pids[1:]}
     taken = {pid for sighting in piled for pid in sighting.pids}
     return [

@@ -101,7 +101,7 @@ class Family:
         return [stat for stat in young if stat.pid != own_pid and identity_of(stat) != self.keeper]
 
     def _held_sessions(self, members: list[Stat]) -> set[int]:
-        """Returns those of the generation's sessions that one of these members is still in.
+        """Returns the generation's sessions in which one of these members still is.
 
         Any other session may be a host's or a terminal's, even if a member is in it.
         """

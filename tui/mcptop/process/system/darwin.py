@@ -42,8 +42,8 @@ _system = ctypes.CDLL(None)
 
 
 def boot() -> str:
-    # A start time here is microseconds since the epoch, set at fork and kept across exec.
-    # So no boot repeats one.
+    # A start time here is microseconds since the epoch, set at fork and unchanged by exec. So start
+    # times never repeat after a reboot, and no id of the boot is needed.
     return "0"
 
 

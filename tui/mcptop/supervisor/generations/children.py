@@ -109,7 +109,7 @@ class Children:
         """Waits for every child that has exited, adopted orphans included."""
         # macOS has no `os.waitid` before Python 3.13.
         if sys.platform != "linux" or not self._adopts_orphans:
-            # Without a subreaper the other children are libraries', which wait for them.
+            # Without a subreaper any other child belongs to a library, which waits for that child.
             for pid in list(self._running):
                 self._reap_own(pid)
             return

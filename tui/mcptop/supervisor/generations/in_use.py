@@ -140,8 +140,8 @@ class InUseProcesses:
         daemon.teardown = daemon.teardown or Teardown(now, 0, grace)
         daemon.teardown.hasten(now, 0, grace)
         daemon.must_end.set()
-        for number in (signal.SIGQUIT if force else signal.SIGTERM, signal.SIGCONT):
-            send_signal(daemon.entry.keeper, number)
+        send_signal(daemon.entry.keeper, signal.SIGQUIT if force else signal.SIGTERM)
+        send_signal(daemon.entry.keeper, signal.SIGCONT)
 
     async def _follow(self, daemon: SharedDaemon) -> None:
         """Measures the daemon while its warden lives, and then sweeps up whatever is left."""

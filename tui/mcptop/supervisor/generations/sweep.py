@@ -29,7 +29,7 @@ from mcptop.supervisor.state.rows import LedgerEntry
 OnStuck = Callable[[list[int]], None]
 
 SHORTAGE_PAUSE = 0.25
-"""Without a free fd nothing can be proven, so the sweep waits for one."""
+"""Nothing can be proven without a free fd, so the sweep waits this long and tries again."""
 UNIDENTIFIED = "0:0:"
 """Release 0.2.0 wrote this in the ledger for a keeper that it could not identify."""
 REST_PER_SCAN = 4
