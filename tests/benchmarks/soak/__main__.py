@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from mcptop.process import backend
+from mcptop.process.system import backend
 from tests.benchmarks.soak.run import MAX_GROWTH, MEASURED, WARM_UP, Soak
 from tests.benchmarks.soak.state import ROUTES
 from tests.support.bystanders import PID_NAMESPACE, can_make_namespace

@@ -18,7 +18,7 @@ from itertools import chain, pairwise
 from mcptop.cmdline.launchers import SHELLS
 from mcptop.cmdline.parse import program_name
 from mcptop.gateway.jsonrpc.lenient_json import digest
-from mcptop.process.session_variables import is_per_session
+from mcptop.process.spawning.session_variables import is_per_session
 
 PROGRAM = "the program"
 SOURCES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".rb", ".php", ".sh", ".go")

@@ -24,7 +24,7 @@ from contextlib import suppress
 from mcptop import home
 from mcptop.gateway.jsonrpc.framing import Cut
 from mcptop.gateway.stdio.mapped_file import MappedFile
-from mcptop.process.identity import is_alive
+from mcptop.process.system.identity import is_alive
 
 FIRST_SIZE = 4096
 SMALLEST_SLOT = 16

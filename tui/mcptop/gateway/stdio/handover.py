@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from mcptop import home
 from mcptop.gateway.jsonrpc.framing import HalfLine
-from mcptop.process.launch import keeper_argv
+from mcptop.process.spawning.launch import keeper_argv
 
 SUFFIX = ".rest"
 TRANSFER_TIMEOUT = 5.0
