@@ -9,7 +9,6 @@ import os
 import sys
 
 from mcptop import home
-from mcptop.process.system.backend import system
 from mcptop.process.system.primitives import socket
 
 NOTE = "confinement"
@@ -62,6 +61,8 @@ def _ranks() -> list[int]:
     """
     import resource
 
+    from mcptop.process.system.backend import system
+
     budgets = (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE)
     fds = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return [
@@ -87,6 +88,8 @@ def _namespaces_entered() -> int:
     """
     if sys.platform != "linux":
         return 0
+    from mcptop.process.system.backend import system
+
     own, entered = {kind: _namespace("self", kind) for kind in NAMESPACES}, set()
     stat = system.stat(system.own_pid())
     for _ in range(MAX_ANCESTORS):

@@ -4,8 +4,9 @@ The Linux back end uses a subreaper and pidfds. The portable back end uses only 
 `system` is the module that reads the process table on this platform.
 """
 
-import os
 import sys
+
+from mcptop.process.system.primitives import is_portable
 
 if sys.platform == "darwin":
     from mcptop.process.system import darwin as system
@@ -13,11 +14,6 @@ else:
     from mcptop.process.system import procfs as system
 
 __all__ = ["is_portable", "name", "system"]
-
-
-def is_portable() -> bool:
-    """True if the portable back end is in use: on macOS, or with `MCPTOP_BACKEND=portable`."""
-    return sys.platform != "linux" or os.environ.get("MCPTOP_BACKEND") == "portable"
 
 
 def name() -> str:

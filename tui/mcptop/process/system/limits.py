@@ -2,7 +2,7 @@
 
 import os
 
-from mcptop.process.system.backend import is_portable
+from mcptop.process.system.primitives import is_portable
 
 PR_SET_CHILD_SUBREAPER = 36
 # The second limit is OPEN_MAX, the most that older macOS accepts. On macOS, kern.maxfilesperproc
