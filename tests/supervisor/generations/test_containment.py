@@ -173,7 +173,7 @@ def test_a_wrapped_server_is_swept_when_its_keeper_is_killed(sandbox, backend):
     kill(client.whoami()["ppid"])
     ended(sandbox, "wrapped")
     assert survivors(pids) == []
-    assert client.text("echo", text="healed") == "healed"
+    assert client.expect_loss().text("echo", text="healed") == "healed"
     sandbox.ask(messages.Kill(server="wrapped", force=True))
 
 
