@@ -18,7 +18,7 @@ from mcptop.cli.errors import CommandError
 from mcptop.config.adopt import launcher
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor
-from mcptop.process import identity
+from mcptop.process.system import identity
 from mcptop.redaction import plain_text
 
 TIMEOUT = 30.0
