@@ -1,5 +1,7 @@
 """Random crashes, sleeps and cancellations: one answer each, and no request runs twice."""
 
+import gc
+import weakref
 from collections import Counter
 from itertools import count, pairwise
 
@@ -207,3 +209,28 @@ class Relay(RuleBasedStateMachine):
 
 TestRelay = Relay.TestCase
 TestRelay.settings = settings(max_examples=max(settings().max_examples, 150))
+
+
+def test_a_listen_that_is_cancelled_during_the_replay_stays_cancelled():
+    listen = rpc.request("ear", rpc.LISTEN, {"notifications": {"toolsListChanged": True}})
+    server, state = Server(), own_client_state(rpc.MODERN_REVISION).with_listens([listen])
+    session, server.reading = Session(server, Client(), CallLog(), state), True
+    session.open(1)
+    session.from_client(rpc.cancellation("ear"))
+    session.from_server(rpc.result(server.inbox.pop().id, {}))
+    assert (session.phase.name, session.client_state.listens, server.inbox) == ("RELAYING", (), [])
+
+
+def test_a_closed_session_and_its_instance_are_freed_without_the_cycle_collector():
+    server = Server()
+    server.session = Session(server, Client(), CallLog(), own_client_state("2025-11-25"))
+    server.session.open(1)
+    server.session.lost("crashed")
+    server.session.close("closed", listens_too=True)
+    alive = [weakref.ref(server), weakref.ref(server.session)]
+    gc.disable()
+    try:
+        del server
+        assert [each() for each in alive] == [None, None]
+    finally:
+        gc.enable()
