@@ -33,6 +33,9 @@ class HttpFront:
         self._endpoint = Endpoint(self.clients)
         self._timer: asyncio.TimerHandle | None = None
 
+    def require(self, token: bytes | None) -> None:
+        self.token = token
+
     async def listen(self, listening: socket.socket) -> None:
         """Takes over a listening socket."""
         await self.listener.listen(listening)

@@ -113,7 +113,7 @@ class HttpSwitch:
         token = self._read_token()
         if self._front is None:
             self._front = make_front(supervisor, token)
-        self._front.token = token
+        self._front.require(token)
         if supervisor.http == number:
             return
         if self._port is None or self._port.number != number:
