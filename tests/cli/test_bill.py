@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from benchmarks.usage import MIB, pss
 from mcptop.cli.machine import doctor_bill, doctor_report
 from mcptop.control import bill
 from mcptop.control.machine import (
@@ -22,7 +23,6 @@ from mcptop.control.machine import (
 )
 from mcptop.control.messages import Shutdown
 from mcptop.units import format_bytes
-from tests.benchmarks.usage import MIB, pss
 from tests.census.stage import Stage
 from tests.support.supervised import wrapped
 

@@ -1,0 +1,42 @@
+"""What a month of history costs on disk, and how long it takes to read.
+
+Fifty servers with 40 tools each are played on a fast clock through the supervisor's own writer. All
+are busy at every step, and crash at every third. Only the points that would still be kept at the
+end are played, so every table is as full as it gets. The size is that of the file and its spare.
+
+The times are those of the whole command, `history --json`, with no supervisor, in interleaved
+rounds.
+"""
+
+import subprocess
+import time
+from functools import partial
+
+from benchmarks.bench import MCPTOP, scratch
+from benchmarks.errors import BenchmarkError
+from benchmarks.report import limit_row, ratio_row
+from benchmarks.rounds import medians
+from tests.history.played import busy_month
+
+
+def month(options):
+    servers = options.pick(50, 10)
+    with scratch() as bench:
+        folder = bench.folder / "state"
+        # The playing takes a while, and the last hour should still be full after it.
+        busy_month(folder, time.time() + 60, servers).save(is_last=True)
+        size = sum(file.stat().st_size for file in folder.iterdir())
+        periods = {period: partial(_read, bench, period) for period in ("30d", "1h")}
+        times = medians(periods, options.pick(7, 3))
+    yield limit_row(f"30 days of {servers} busy servers, on disk", size / 1e6, 25, "MB")
+    figures = times["30d"], times["1h"], "ms"
+    yield ratio_row("`history --since 30d`", *figures, "`--since 1h`", at_most=2)
+
+
+def _read(bench, period):
+    began = time.perf_counter()
+    command = bench.spawn([MCPTOP, "history", "--json", "--since", period], stdout=subprocess.PIPE)
+    output, _ = command.communicate()
+    if command.returncode or b'"footprint"' not in output:
+        raise BenchmarkError(f"`history --since {period}` printed no point")
+    return (time.perf_counter() - began) * 1000

@@ -1,0 +1,91 @@
+"""The benchmark's arithmetic and parsing. Nothing here is timed."""
+
+import pytest
+
+from benchmarks.clients import Response
+from benchmarks.errors import BenchmarkError
+from benchmarks.growth import growth_rows
+from benchmarks.report import (
+    Comparison,
+    markdown,
+    number,
+    percentile,
+    ratio_row,
+    speed_up_row,
+)
+from benchmarks.rounds import interleave
+from benchmarks.watched import with_waits
+
+ANSWER = b'{"id":1,"result":{"ok":true}}'
+
+
+def test_a_percentile_is_a_sample_at_its_rank():
+    assert [percentile(range(200, 0, -1), p) for p in (0, 50, 99, 100)] == [1, 100, 198, 200]
+
+
+def test_figures_have_three_digits_and_no_exponent():
+    figures = map(number, (0, 0.000012345, 0.9996, 2, 40612))
+    assert list(figures) == ["0", "0.0000123", "1.00", "2.00", "40,600"]
+
+
+def test_every_contender_goes_first_in_turn():
+    clock = iter(range(6))
+    assert interleave(dict.fromkeys("ab", clock.__next__), 3) == {"a": [0, 3, 4], "b": [1, 2, 5]}
+
+
+def test_a_stall_is_charged_to_every_call_that_fell_due_in_it():
+    assert with_waits([1, 5, 1, 1, 1, 1], period=2) == [1, 5, 4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(("power", "met"), [(1, True), (1.1, False)])
+def test_growth_beyond_linear_is_missed(power, met):
+    [row] = growth_rows("rows", (20, 200), lambda count: {("time", "s"): count**power})
+    assert row.met is met
+
+
+def test_tables_state_a_miss_and_leave_unmeasured_cells_empty():
+    results = [
+        ratio_row("call", 3, 1, "ms", "direct", at_most=2),
+        ratio_row("rate", 3, 1, "a second", "direct", at_least=2),
+        Comparison("gateways", "p50", {"a": 1.0}),
+        Comparison("gateways", "p99", {"a": 2.0, "b": 3}),
+    ]
+    assert markdown(results).splitlines()[2:] == [
+        "| call | at most 2x direct | 3.00 against 1.00 ms: 3.00x | **missed** |",
+        "| rate | at least 2x direct | 3.00 against 1.00 a second: 3.00x | met |",
+        "",
+        "| gateways | a | b |",
+        "|---|---|---|",
+        "| p50 | 1.00 |  |",
+        "| p99 | 2.00 | 3 |",
+    ]
+
+
+@pytest.mark.parametrize(("theirs", "met"), [(20, True), (19, False)])
+def test_a_speed_up_is_their_time_over_ours(theirs, met):
+    assert speed_up_row("call", 2, theirs, "ms", "a peer", 10).met is met
+
+
+def receive(status, kind, body):
+    head = f"HTTP/1.1 {status} X\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+    response = Response()
+    for byte in head.encode() + body:
+        response.feed(bytes([byte]))
+    return response
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("application/json", ANSWER),
+        ("text/event-stream", b'data: \r\n\r\ndata: {"method":"x"}\n\ndata: %s\r\n\r\n' % ANSWER),
+    ],
+)
+def test_an_answer_is_found_however_it_is_framed(kind, body):
+    assert receive(200, kind, body).result == {"ok": True}
+
+
+@pytest.mark.parametrize(("status", "body"), [(401, b"no"), (200, b'{"id":1,"error":{}}')])
+def test_a_refusal_never_counts_as_an_answer(status, body):
+    with pytest.raises(BenchmarkError):
+        receive(status, "application/json", body)
