@@ -1,4 +1,9 @@
-"""`mcptop doctor` and `mcptop reap`: one look at other hosts' servers, and ending the leaked."""
+"""Implements `mcptop doctor` and `mcptop reap`, for the servers that hosts run without mcptop.
+
+A copy is one running process tree of such a server. It has leaked if it is an orphan, whose host
+has gone, or is superseded by a newer copy under the same host. A copy that may not be a leak is
+doubtful, and is ended only if the user gives its pid.
+"""
 
 import json
 import sys
@@ -15,15 +20,20 @@ from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
-from mcptop.cli.machine import doctor_bill, doctor_report, left_running
+from mcptop.cli.machine import doctor_bill, doctor_report
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
-from mcptop.measure.left_running import present_jobs
+from mcptop.measure.left_running import ListedJob, present_jobs
+from mcptop.process import left_running
+from mcptop.process.system.identity import pid_of
 from mcptop.units import count
+
+TERM_GRACE = 2.0
+"""A process that a tool left running gets this many seconds between TERM and KILL."""
 
 
 def doctor(args: Namespace) -> int:
-    with _explained():
+    with _unknown_pid_as_usage_error():
         machine = with_adoption(Census(args.under).examine())
     if notice := stopped.notice_at(home.socket_path()):
         note = f"No supervised server answers: {notice}"
@@ -36,18 +46,37 @@ def doctor(args: Namespace) -> int:
 
 
 def reap(args: Namespace) -> int:
+    """Lists or ends leaked copies, and any named process that a supervised tool left running."""
     jobs = [job for job in present_jobs() if job.shown.pid in args.pids] if args.pids else []
     if not jobs:
         return _reap_copies(args, set(args.pids))
-    code = 0 if left_running.reap(jobs, confirmed=args.yes) else FAILED
+    code = 0 if _reap_jobs(jobs, confirmed=args.yes) else FAILED
     others = set(args.pids) - {job.shown.pid for job in jobs}
     return max(code, _reap_copies(args, others)) if others else code
 
 
+def _reap_jobs(jobs: Sequence[ListedJob], *, confirmed: bool) -> bool:
+    """Lists what tools left running, and ends it if `confirmed`. Returns False if any survives."""
+    print(*(job.shown.sentence(job.server) for job in jobs), sep="\n", flush=True)
+    pids = " ".join(str(job.shown.pid) for job in jobs)
+    if not confirmed:
+        print(f"Nothing was signalled. To end exactly these:\n  mcptop reap {pids} --yes")
+        return True
+    if survivors := left_running.end([job.family for job in jobs], TERM_GRACE):
+        print(f"Still there after KILL: {' '.join(str(pid_of(each)) for each in survivors)}.")
+    else:
+        print(f"Ended {pids}, with every descendant.")
+    return not survivors
+
+
 def _reap_copies(args: Namespace, named: set[int]) -> int:
+    """Lists the leaked copies, ends them with --yes, and returns the exit code.
+
+    If pids are `named`, only the copies with those processes count, and doubtful ones are included.
+    """
     reaper = Reaper(args.under)
-    with _explained():
-        # One that is named ends whether or not it works.
+    with _unknown_pid_as_usage_error():
+        # A named copy is ended even if it is busy, so there is no need to watch it first.
         wait = not (named and args.yes)
         leaked = reaper.targets((Verdict.ORPHAN, Verdict.SUPERSEDED), wait=wait)
     chosen = [target for target in leaked if not named or not named.isdisjoint(_pids([target]))]
@@ -91,7 +120,7 @@ def _reap_copies(args: Namespace, named: set[int]) -> int:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _unknown_pid_as_usage_error() -> Iterator[None]:
     try:
         yield
     except NoSuchProcess as error:
@@ -103,6 +132,7 @@ def _pids(targets: Sequence[Target]) -> set[int]:
 
 
 def _command(targets: Sequence[Target], under: int | None) -> str:
+    """Returns the command line that would end exactly these copies."""
     words = ["mcptop reap", *(str(target.copy.pid) for target in targets), "--yes"]
     if any(target.copy.verdict is Verdict.SUPERSEDED for target in targets):
         words.append("--superseded")

@@ -99,7 +99,7 @@ class _Rows:
 
 
 class ReadOnlyStore(_Rows):
-    """Reads some tables once, and never creates, repairs or changes the file."""
+    """Reads some tables once. It never creates or repairs the file, and changes no row."""
 
     def __init__(self, folder: str, *tables: Table, on_problem: Callable[[str], None]) -> None:
         """Raises OSError or sqlite3.Error if the file exists and cannot be read."""
