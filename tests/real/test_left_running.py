@@ -79,7 +79,7 @@ def test_desktop_commanders_nohup_jobs_finish_and_its_language_server_ends(
     until(lambda: len(named(tree(sandbox), str(gate))) >= 3, "both jobs")
     language_server = until(lambda: named(tree(sandbox), f"node {server}"), "the language server")
     grandchild = named(tree(sandbox), ".bin/desktop-commander")
-    assert grandchild and "npm exec" in " ".join(grandchild[-1].parent().parent().cmdline())
+    assert grandchild[-1].environ()["npm_command"] == "exec"
     freeze([*language_server, *grandchild])
 
     client.close()

@@ -40,8 +40,9 @@ def test_each_is_ready_with_its_whole_tree_and_none_outlives_the_supervisor(sand
     pids = []
     for name, argv in commands.items():
         processes = until(lambda name=name: true_tree(name), f"{name} and its tree", 120)
-        launcher, *_, server = processes
-        assert {"npx": "npm exec", "uvx": "uv tool uvx"}[argv[0]] in launcher.command
+        first, server = processes[0], processes[-1]
+        assert ("uv tool uvx" in first.command) == (argv[0] == "uvx")
+        assert not any("npm exec" in process.command for process in processes)
         assert f"bin/{name}" in server.command
         assert server.memory > 0
         assert server.fds.open >= 3

@@ -8,14 +8,15 @@ if there is one, and reports `empty`.
 A host is waiting for the server to start, so `watch` is imported only after the spawn.
 """
 
-import errno
 import os
 import sys
 import time
 
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.container import Container, unstopped
-from mcptop.process.spawning.launch import MARKER, Launch, LaunchError, keeper_argv
+from mcptop.process.spawning.launch import MARKER, Launch, keeper_argv
+from mcptop.process.spawning.npx import is_npx, start_npx
+from mcptop.process.spawning.start import start_server
 from mcptop.process.system.limits import become_subreaper, set_fd_limit
 from mcptop.process.system.primitives import signal, socket
 
@@ -70,7 +71,10 @@ def _call_in(path: str, ticket: str) -> socket.socket | None:
 def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
     """Runs one generation to its end. Without `launch`, the command arrives on the lifeline."""
     adopts_orphans, signals = become_subreaper(), catch_signals()
-    start = lifeline.read()
+    start, choice = lifeline.read(), b""
+    if start is not None and start[0] == "choice":
+        choice = start[1][0]
+        start = lifeline.read()
     if launch is None and (order := lifeline.read()):
         launch = Launch.from_fields(order[1])
     if start is None or start[0] != "start" or launch is None:
@@ -82,11 +86,15 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
         set_fd_limit(launch.fd_limit)
     if container:
         lifeline.report("container", container.engine_name)
-    server = _spawn(lifeline, Launch(argv, env, launch.cwd))
+    launch = Launch(argv, env, launch.cwd)
+    if is_npx(launch):
+        server, npm = start_npx(lifeline, launch, choice)
+    else:
+        server, npm = start_server(lifeline, launch), None
 
     from mcptop.process.watch import Watch
 
-    loop = Watch(lifeline, signals, marker, server, adopts_orphans=adopts_orphans)
+    loop = Watch(lifeline, signals, marker, server, adopts_orphans=adopts_orphans, npm=npm)
     loop.set_policy(policy)
     if server is not None:
         loop.until_empty()
@@ -106,21 +114,3 @@ def catch_signals() -> int:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     return signals
-
-
-def _spawn(lifeline: wire.Lines, launch: Launch) -> int | None:
-    """Starts the server and reports the outcome. Returns the server's pid, or None on failure."""
-    server = None
-    try:
-        if len(lifeline.fds) != 3:
-            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        server = launch.spawn(lifeline.fds)
-    except LaunchError as error:
-        lifeline.report("failed", str(error))
-    except OSError as error:
-        lifeline.report("starved", error.strerror or str(error))
-    else:
-        lifeline.report("started", server, os.getpid())
-    for fd in lifeline.fds:
-        os.close(fd)
-    return server

@@ -33,6 +33,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcptop.process.in_use import InUse
     from mcptop.process.left_running import JobsToLeave
+    from mcptop.process.spawning.npx import NpmRun
 
 MAX_RUNS = 32
 MAX_CALLS = 256
@@ -49,6 +50,7 @@ class Watch:
         server: int | None,
         *,
         adopts_orphans: bool,
+        npm: "NpmRun | None" = None,
     ) -> None:
         self.stragglers: set[str] = set()
         """These processes outlived the server, or needed KILL."""
@@ -61,6 +63,8 @@ class Watch:
         self._family = Family(None, marker, [])
         self._server = self._family.first_pid = server
         """This is the pid of the server's first process, until that process is reaped."""
+        self._npm = npm
+        """This is set while the first process is an npm that is to make way for the server."""
         self._stop_timeout = 0.0
         self._teardown: Teardown | None = None
         self._reported_stuck = False
@@ -107,8 +111,14 @@ class Watch:
             poller.register(self._signals, select.POLLIN)
             if self._has_lifeline:
                 poller.register(lifeline, select.POLLIN)
-            pause = self._teardown.pause(time.monotonic()) * 1000 if self._teardown else None
-            ready = [fd for fd, _ in poller.poll(pause)]
+            if self._npm is not None and self._npm.hook is not None:
+                poller.register(self._npm.hook, select.POLLIN)
+            pause = self._npm.pause if self._npm else None
+            if self._teardown is not None:
+                pause = self._teardown.pause(time.monotonic())
+            ready = [fd for fd, _ in poller.poll(None if pause is None else pause * 1000)]
+        if self._npm is not None:
+            self._npm.advance()
         if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
             self._stop(0, self._stop_timeout)
         if lifeline in ready:
@@ -157,12 +167,22 @@ class Watch:
             if pid == 0:
                 return reaped, True
             reaped = True
+            if pid == self._server and self._replace_npm(status):
+                continue
             if pid == self._server and self._teardown is not None:
                 self._stop(0, self._stop_timeout)
             # Once the first process has gone, any other may be the one that was serving.
             if self._server in (pid, None):
                 self._server = None
                 self._lifeline.report("exited", os.waitstatus_to_exitcode(status))
+
+    def _replace_npm(self, status: int) -> bool:
+        """True if the first process, which has exited, was npm, and its choice has been started."""
+        npm, self._npm = self._npm, None
+        server = npm.finish(may_start=status == 0 and self._teardown is None) if npm else None
+        if server is not None:
+            self._server = self._family.first_pid = server
+        return server is not None
 
     def _members(self) -> list[str]:
         family, search = self._family, not self._adopts_orphans

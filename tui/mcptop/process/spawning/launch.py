@@ -99,7 +99,7 @@ class Launch:
                 os.chdir(self.cwd)
             except OSError as error:
                 raise _bad_cwd(self.cwd, error) from None
-        program = self._find_program(b"")
+        program = self.find_program(b"")
         try:
             try:
                 return self._spawn(program, self.argv, stdio)
@@ -124,9 +124,10 @@ class Launch:
                 os.stat(self.cwd + b"/.")
             except OSError as error:
                 raise _bad_cwd(self.cwd, error) from None
-        _check_interpreter(self._find_program(self.cwd), self.cwd)
+        _check_interpreter(self.find_program(self.cwd), self.cwd)
 
-    def _find_program(self, cwd: bytes) -> bytes:
+    def find_program(self, cwd: bytes) -> bytes:
+        """Returns the command's file, which may be relative to `cwd`. Raises LaunchError."""
         command = self.argv[0]
         path = self.env.get(b"PATH", os.fsencode(os.defpath))
         folders = [b""] if b"/" in command else path.split(b":")

@@ -55,12 +55,15 @@ class Orders:
         marker: str,
         stop_timeout: float,
         spare: Iterable[str] = (),
+        npx_choice: bytes = b"",
     ) -> bool:
         """Sends the first order, which hands over the server's stdio.
 
         Raises OSError if that fails.
         """
         line = wire.encode("start", marker, stop_timeout, *spare)
+        if npx_choice:
+            line = wire.encode("choice", npx_choice) + line
         # The fds go with one byte, which a new socket always takes whole, even without blocking.
         wire.send_with_fds(lifeline, line[:1], stdio)
         return self._send(line[1:])
@@ -112,6 +115,8 @@ class ReportHandler:
                 self.on_container(engine.decode(errors="replace"))
             case "started", [pid, keeper_pid]:
                 self.on_started(int(pid), int(keeper_pid))
+            case "choice", [choice]:
+                self.on_npx_choice(choice)
             case "failed", [reason]:
                 self.on_failed(reason.decode(errors="replace"))
             case "starved", [why]:
@@ -132,6 +137,9 @@ class ReportHandler:
 
     def on_started(self, pid: int, keeper_pid: int) -> None:
         """Handles the server's start. The pids are those of the keeper's own PID namespace."""
+
+    def on_npx_choice(self, choice: bytes) -> None:
+        """Handles what npm chose to run, which a later keeper can start without npm."""
 
     def on_failed(self, reason: str) -> None:
         """Handles a server that could not start because its definition is at fault."""

@@ -4,7 +4,8 @@ A line may be added but never changed, because keepers and shims outlive upgrade
 
 A line is a verb and its fields, separated by spaces. Each field is in hex, so any bytes fit.
 
-to a keeper      start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, stdout and stderr
+to a keeper      choice CHOICE       before `start`, for a wake: what an earlier keeper reported
+                 start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, stdout and stderr
                  launch CWD FD_LIMIT ARGC ARG... NAME=VALUE...   unless a shim gave it one
                  policy STOP_TIMEOUT SPARE...
                  watch IDENTITY...   these processes are members
@@ -14,7 +15,8 @@ to a keeper      start MARKER STOP_TIMEOUT SPARE...   with the server's stdin, s
                  calls RECORD        this replaces the keeper's `Calls` record
                  call START PID TOOL   from this moment on, that tool is at work
 from a keeper    container ENGINE    the command runs a container, which the keeper will stop
-                 started PID KEEPER_PID
+                 started PID KEEPER_PID   a second one says that the server has replaced npm
+                 choice CHOICE       what npm chose to run, which only a keeper reads
                  failed MESSAGE      the definition is at fault
                  starved MESSAGE     the machine has no pid, memory or fd to give
                  exited CODE         the code is negative for a signal
@@ -113,7 +115,7 @@ class Lines:
         line, _, self._buffer = self._buffer.partition(b"\n")
         return decode(line)
 
-    def report(self, verb: str, *fields: str | int) -> None:
+    def report(self, verb: str, *fields: bytes | str | int) -> None:
         try:
             self.connection.sendall(encode(verb, *fields))
         except OSError:

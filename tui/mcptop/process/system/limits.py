@@ -32,12 +32,12 @@ def set_fd_limit(soft: int) -> None:
     )
 
 
-def raise_fd_limit() -> int:
+def raise_fd_limit(wanted_limits: tuple[int, ...] = WANTED_FD_LIMITS) -> int:
     """Raises the soft fd limit, and returns the original limit, which servers are to get."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in WANTED_FD_LIMITS:
+    for wanted in wanted_limits:
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft == resource.RLIM_INFINITY or allowed <= soft:
             break
