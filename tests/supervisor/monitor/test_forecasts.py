@@ -5,7 +5,7 @@ import pytest
 from mcptop.control.status import Fds, Process
 from mcptop.lifecycle.policy import Policy
 from mcptop.measure.trend import Trend
-from mcptop.supervisor.monitor.budgets import Forecasts, Totals, broken_budget
+from mcptop.supervisor.generations.budgets import Forecasts, Totals, broken_budget
 
 MB = 10**6
 
@@ -59,7 +59,7 @@ def test_a_browser_that_opens_is_no_leak_and_fits_a_budget_by_its_footprint():
 
     assert first_warning(browser, 300, max_memory=1000 * MB) is None
     assert broken_budget(Totals.of(browser(60)), Policy(max_memory=1000 * MB)) is None
-    assert "700 MB" in broken_budget(Totals.of(browser(60)), Policy(max_memory=400 * MB))
+    assert "700 MB" in broken_budget(Totals.of(browser(60)), Policy(max_memory=400 * MB)).cause
 
 
 def test_a_heap_that_swells_for_a_while_far_from_its_budget_is_no_leak():

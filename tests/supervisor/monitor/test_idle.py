@@ -3,19 +3,19 @@
 import pytest
 
 from mcptop.measure.evidence import Activity
-from mcptop.supervisor.monitor.idle import IdleWatch
+from mcptop.supervisor.monitor.activity_log import ActivityLog
 
 WINDOW, PAUSE = 30, 5
 
 
 def works(counters, last_output=lambda now: 0, seconds=600):
     """The sign at each look after the first window. `counters` gives them for a time."""
-    watch, signs = IdleWatch([]), []
+    watch, signs = ActivityLog([]), []
     for now in range(1, seconds, PAUSE):
         activity = Activity(
             pids=frozenset({7}), cpu=0, holds=None, **{"written": 0} | counters(now)
         )
-        watch.note_look(now, activity, 0, last_output(now), WINDOW, str)
+        watch.add_look(now, activity, 0, last_output(now), WINDOW, str)
         if now > WINDOW:
             signs.append(watch.evidence(now, 0, None, 1, used=False).work)
     return signs

@@ -6,7 +6,7 @@ import pytest
 
 from mcptop.lifecycle.policy import Policy
 from mcptop.measure import process_limit
-from mcptop.supervisor.monitor.budgets import Totals, broken_budget
+from mcptop.supervisor.generations.budgets import Totals, broken_budget
 from tests.support.fixtures import entry
 from tests.support.supervised import TINY, ended, messages_of, ready
 from tests.support.waiting import until

@@ -1,26 +1,38 @@
 """Lists of tools, reduced to sizes and digests."""
 
+import asyncio
+from types import SimpleNamespace
+
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.lists import TOOLS, WholeList
 from mcptop.redaction import Mask
-from mcptop.supervisor.monitor.tool_lists import Definitions
+from mcptop.supervisor.monitor.tool_lists import ToolLists
 
 
 def listing(*pages):
     return WholeList(TOOLS, [rpc.result(rpc.encode(1), {"tools": page}) for page in pages], True)
 
 
+def recorded(tools, mask):
+    """Returns the lists that reach the logbook."""
+    found = []
+    lists = ToolLists(SimpleNamespace(set_tool_list=lambda _, each: found.append(each)), "")
+
+    async def add():
+        lists.add(ClientState(), tools, mask)
+
+    asyncio.run(add())
+    lists.flush()
+    return found
+
+
 def test_a_list_counts_with_all_its_pages_and_junk_in_it_is_left_out():
-    definitions = Definitions()
     pages = [{"name": "é"}, 7, {"name": 3}], [{"name": "b-hunter22\x1b[31m"}]
-    definitions.note(ClientState(), listing(*pages))
-    _, tools = definitions.take("", Mask(["hunter22"]))
+    [tools] = recorded(listing(*pages), Mask(["hunter22"]))
     assert list(tools) == ["é", "b-***"]
     assert tools["é"].size == len('{"name":"é"}'.encode())
 
 
 def test_a_list_that_failed_is_not_taken_for_an_empty_one():
-    definitions = Definitions()
-    definitions.note(ClientState(), listing())
-    assert definitions.take("", Mask()) is None
+    assert recorded(listing(), Mask()) == []

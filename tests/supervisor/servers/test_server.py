@@ -1,4 +1,4 @@
-"""Only `Server.handle` changes a lifecycle, so its property test sees every change."""
+"""A lifecycle changes only through its own methods, so its property test sees every change."""
 
 import ast
 from pathlib import Path
@@ -11,18 +11,18 @@ SOURCES = {
 }
 
 
-def test_only_handle_applies_events_and_only_it_advances():
+def test_only_the_driver_advances_a_lifecycle():
     callers = {}
     for path, tree in SOURCES.items():
         for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
             for node in ast.walk(function):
                 if isinstance(node, ast.Attribute):
                     callers.setdefault(ast.unparse(node), set()).add((path.name, function.name))
-    assert callers["events.apply"] == callers["self._advance"] == {("server.py", "handle")}
-    assert callers["self._lifecycle.advance"] == {("server.py", "_decide")}
-    assert callers["self._decide"] == {("server.py", "_advance")}
-    used = {name.split(".")[2] for name in callers if name.startswith("self._lifecycle.")}
-    assert used == {"advance", "instances", "next_deadline"}
+    advances = {name: each for name, each in callers.items() if name.endswith("lifecycle.advance")}
+    assert advances == {"self.lifecycle.advance": {("driver.py", "_decide")}}
+    assert callers["self._decide"] == {("driver.py", "_advance")}
+    assert callers["self._advance"] == {("driver.py", "advance")}
+    assert not [name for name in callers if "lifecycle._" in name]
 
 
 def test_nothing_in_the_supervisor_sets_a_field_of_the_lifecycle():

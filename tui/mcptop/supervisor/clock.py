@@ -6,9 +6,9 @@ stopped. No server could be heard in that time, so none may be blamed for it.
 
 import time
 
-TICK, RESTING_TICK = 1.0, 2.0
-"""These are the seconds between ticks, with and without clients. Each tick reads the clock."""
-STALL = RESTING_TICK + 1
+TICK = 1.0
+"""So many seconds pass between ticks. Each tick reads the clock."""
+STALL = 3 * TICK
 """A longer gap between two readings means that the supervisor did not run, and is left out."""
 
 

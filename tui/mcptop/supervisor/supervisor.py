@@ -1,9 +1,8 @@
 """Builds the supervisor's parts, and runs its tick, its reloads and its end.
 
 Traffic and events are handled as they come. The tick is for what depends on time alone: sleep,
-pings, measurements, the history and the config file. With no client connected, the supervisor
-rests: it ticks less often, and skips its servers at most ticks. Once the supervisor is told to end,
-it closes every server and runs on until each generation has gone or is stuck.
+pings, measurements, the history and the config file. Once the supervisor is told to end, it
+closes every server and runs on until each generation has gone or is stuck.
 """
 
 import asyncio
@@ -19,17 +18,18 @@ from mcptop.config.model import Config, ConfigError
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
-from mcptop.supervisor.clock import RESTING_TICK, TICK, Clock
+from mcptop.supervisor.clock import TICK, Clock
 from mcptop.supervisor.config_file import ConfigFile
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.keepers import Keepers
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.recorder import Recorder
-from mcptop.supervisor.monitor.sampler import Sampler
-from mcptop.supervisor.servers.instance import Instance
+from mcptop.supervisor.servers.context import Services
 from mcptop.supervisor.servers.launchers import Inheritance
 from mcptop.supervisor.servers.registry import Registry
-from mcptop.supervisor.servers.sleep import MemoryBudget
+from mcptop.supervisor.servers.sampler import Sampler
+from mcptop.supervisor.servers.sleep import hold_memory_budget
+from mcptop.supervisor.servers.slots import StartSlots
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.on_alert import Alerts, Notifications
 from mcptop.supervisor.state.problems import Problems
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
 
 FIRST_USER_TIMEOUT = 8.0
 """An on-demand supervisor exits if nobody has connected within this many seconds."""
-MAX_SERVER_TICK_GAP = 5.0
-"""A resting supervisor ticks its servers again once this many seconds have passed."""
 LINGER = 1.5
 """An on-demand supervisor outlives its last user this long, as hosts often reconnect at once."""
 
@@ -82,25 +80,20 @@ class Supervisor:
         self.problems = Problems(self.journal, self.clock.now)
         self.keepers = Keepers(self.clock, self.children, store, self.tasks, self.journal)
         self.inheritance = Inheritance(by_shim=by_shim)
-        self.registry = Registry(
-            self.clock,
-            store,
-            self.journal,
-            self.keepers,
-            self.tasks,
-            CatalogStore(os.path.dirname(store.path)),
-            self.inheritance,
-            eager=eager,
+        folder, slots = os.path.dirname(store.path), StartSlots(Config().settings.max_starting)
+        services = Services(
+            self.clock, store, self.journal, self.keepers, slots, CatalogStore(folder), self.tasks
         )
+        self.registry = Registry(services, self.inheritance, eager=eager)
         self.sampler = Sampler(self.clock, self.tasks, self.registry.active_instances)
-        self.sampler.subscribers.append(Instance.on_sample)
         self.recorder = Recorder(
-            os.path.dirname(store.path),
+            folder,
             self.clock,
             self.journal,
-            self.tasks,
-            self.registry,
             self.problems,
+            self.tasks,
+            servers=lambda: [server.monitor for server in self.registry.servers.values()],
+            flush=lambda: _run_each([instance.flush for instance in self.registry.instances()]),
         )
         self.users: set[object] = set()
         """These are the apps and clients that keep an on-demand supervisor alive."""
@@ -113,10 +106,7 @@ class Supervisor:
         self.on_reload: list[Callable[[], None]] = []
         self.stopped = asyncio.Event()
         self._apps: set[object] = set()
-        self._servers_ticked = (-1, 0.0)
-        """This is the journal's count of changes, and the time, when the servers last ticked."""
         self._asked_to_end = asyncio.Event()
-        self._budget = MemoryBudget(self.problems)
         self._alerts = Alerts(self.journal, self.problems, self.tasks, self.children.run)
         self._notifications = Notifications(
             self.journal, self.problems, self.tasks, self.children.run
@@ -139,7 +129,7 @@ class Supervisor:
             self.journal,
             self.problems,
             self.tasks,
-            self.recorder.note_look,
+            self.recorder.add_census,
             has_bad_config=lambda: (
                 bool(self.problems.text_of(ProblemKind.CONFIG)) or self.file.is_changing
             ),
@@ -149,20 +139,22 @@ class Supervisor:
     def holds_state(self) -> bool:
         """True if a handover would lose a server's state, or leave an app without a supervisor."""
         has_app = self.on_demand and bool(self._apps)
-        return has_app or any(instance.holds_state for instance in self.registry.active_instances())
+        return has_app or any(
+            server.sleep.holds_state() for server in self.registry.servers.values()
+        )
 
     async def run(self) -> None:
         """Ticks until the supervisor is told to end and every generation has gone or is stuck."""
         while self.ending is None or not self._is_empty():
             self._tick()
             try:
-                async with asyncio.timeout(RESTING_TICK if self._is_at_rest() else TICK):
+                async with asyncio.timeout(TICK):
                     await self._wait_for_end()
             except TimeoutError:
                 continue
         for server in self.registry.servers.values():
-            server.advance()
-            server.save_history()
+            server.driver.advance()
+            server.saved.save_logs()
         if self.guard is not None:
             with isolated():
                 await self.guard.close()
@@ -176,56 +168,38 @@ class Supervisor:
         await self._asked_to_end.wait()
         await self.journal.until(self._is_empty)
 
-    def _is_at_rest(self) -> bool:
-        """True if nothing needs a tick within a second.
-
-        An open app does not, because it asks for its own measurements.
-        """
-        has_clients = len(self.users) > len(self._apps)
-        may_leave = self.on_demand and not self._apps
-        is_needed = has_clients or may_leave or self.file.is_changing
-        return not is_needed and self.sampler.next_due > self.clock.now() + RESTING_TICK
-
-    def _servers_can_wait(self, now: float) -> bool:
-        """True if this tick may skip the servers, because no client is there and nothing has
-        changed. A policy key that needs every tick must be listed here.
-        """
-        changes, since = self._servers_ticked
-        if (
-            changes != self.journal.changes
-            or now - since >= MAX_SERVER_TICK_GAP
-            or not self._is_at_rest()
-        ):
-            return False
-        policies = (server.lifecycle.policy for server in self.registry.servers.values())
-        return not any(policy.watch or policy.hang_timeout for policy in policies)
-
     def _is_empty(self) -> bool:
         """True if no generation is left to wait for. A stuck one is not waited for."""
         generations = (instance.record.generation for instance in self.registry.instances())
         if not all(g is None or g.state is STUCK for g in generations):
             return False
-        # A generation left by an earlier supervisor has a warning only once it is stuck.
-        return all(all(server.predecessors.values()) for server in self.registry.servers.values())
+        # A blocker that is stuck is not waited for either.
+        return all(
+            all(server.driver.blockers.values()) for server in self.registry.servers.values()
+        )
 
     def _tick(self) -> None:
         now = self.clock.now()
         if self.ending is not None:
             _run_each([instance.finish_stop for instance in self.registry.instances()])
             return
-        if not self._servers_can_wait(now):
-            self._servers_ticked = self.journal.changes, now
-            _run_each([partial(server.tick, now) for server in self.registry.servers.values()])
-            _run_each([partial(self.recorder.tick, now), partial(self.sampler.tick, now)])
-            _run_each([self.registry.prune, self._check_memory_budget])
+        _run_each([partial(server.tick, now) for server in self.registry.servers.values()])
+        _run_each([partial(self.recorder.tick, now), partial(self.sampler.tick, now)])
+        _run_each([self.registry.prune, self._check_memory_budget])
         _run_each([self._follow_config, *self.on_tick])
-        is_awaited = self.users or any(server.kept for server in self.registry.servers.values())
+        is_awaited = self.users or any(
+            server.kept_start for server in self.registry.servers.values()
+        )
         if self.on_demand and not is_awaited and now >= self._unused_from:
             self.end(Ending.RESTART, "its last user has gone")
 
     def _check_memory_budget(self) -> None:
-        registry = self.registry
-        self._budget.check(registry.config.settings.memory_budget, registry.active_instances())
+        servers, budget = (
+            self.registry.servers.values(),
+            self.registry.config.settings.memory_budget,
+        )
+        instances = ((each, s.sleep) for s in servers for each in s.driver.active_instances())
+        self.problems.set(ProblemKind.MEMORY_BUDGET, hold_memory_budget(budget, instances))
 
     def _follow_config(self) -> None:
         if self.file.has_settled_anew():
@@ -248,6 +222,7 @@ class Supervisor:
         self._notifications.switch(config.settings.notify)
         if self.guard is not None:
             self.guard.apply(config.settings)
+        self.recorder.set_retention(config.settings.history)
         return self.registry.apply(config)
 
     def reload(self, why: str, *, only_if_changed: bool = False) -> str:
@@ -271,7 +246,7 @@ class Supervisor:
         summary = self.apply(config)
         self.journal.record(EventKind.RELOADED, f"{why}: {summary}")
         for server in list(self.registry.servers.values()):
-            server.advance()
+            server.driver.advance()
         _run_each(self.on_reload)
         return summary
 

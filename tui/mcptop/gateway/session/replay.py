@@ -53,7 +53,7 @@ class Replay:
             self.greet(own_client_state(state.other_era()), may_change_era=False)
         else:
             first = next(iter(self.greetings.values()))
-            self._upstream.handshake_failed(f"refused the handshake: {first.error_text}")
+            self._upstream.handshake_failed(first.error_text)
 
     def _restore(self, state: ClientState, protocol: str | None) -> None:
         if state.protocol not in (None, protocol):

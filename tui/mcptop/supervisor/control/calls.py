@@ -27,8 +27,8 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
     If too many are pending, the oldest are listed, because those may be hung.
     """
     # The offset is rounded, so that a finished call has the same time in every answer.
-    now, offset = server.clock.now(), round(server.clock.wall_offset(), 2)
-    calls = [_describe(record, offset) for record in server.calls.recent]
+    now, offset = server.services.clock.now(), round(server.services.clock.wall_offset(), 2)
+    calls = [_describe(record, offset) for record in server.monitor.calls.recent]
     for instance, entry in heapq.nsmallest(
         MAX_PENDING, _open_requests(server), key=lambda e: e[1].began
     ):
@@ -38,7 +38,8 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
         report, client = instance.session.progress.of(request), instance.sender_of(request)
         # A client may reuse a progress token, so an older report is another request's.
         is_its_own = report.time >= entry.began
-        silent, limit = now - instance.observer.last_heard_of(entry), instance.policy.slow_call
+        heard = instance.monitor.liveness.last_heard_of(entry) if instance.monitor else entry.began
+        silent, limit = now - heard, instance.policy.slow_call
         calls.append(
             replace(
                 _describe(record, offset),
@@ -51,7 +52,7 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
             )
         )
     calls.sort(key=lambda call: call.time)
-    mask = cache(server.mask)
+    mask = cache(server.monitor.mask)
     return await paced(
         replace(call, method=mask(call.method), tool=call.tool and mask(call.tool))
         for call in calls
@@ -60,10 +61,10 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
 
 async def tools_in_flight(server: Server) -> tuple[str, ...]:
     """Returns the tool's name for each pending tool call."""
-    now, pending = server.clock.now(), status.Outcome.PENDING
+    now, pending = server.services.clock.now(), status.Outcome.PENDING
     entries = islice(_open_requests(server), MAX_PENDING)
     records = [record_of(entry.request, entry.began, now, None, pending) for _, entry in entries]
-    return await paced(server.mask(record.tool) for record in records if record.tool)
+    return await paced(server.monitor.mask(record.tool) for record in records if record.tool)
 
 
 def cancel_call(server: Server, id: str) -> Done | Refused:
@@ -71,15 +72,17 @@ def cancel_call(server: Server, id: str) -> Done | Refused:
     for instance, entry in _open_requests(server):
         request = entry.request
         if is_call(request.method) and _id_of(instance, entry) == id:
-            now = server.clock.now()
+            now = server.services.clock.now()
             record = record_of(request, entry.began, now, None, status.Outcome.CANCELLED)
-            name = server.mask(record.tool or record.method)
+            name = server.monitor.mask(record.tool or record.method)
             what = f"{name} after {format_duration(record.duration)}"
-            text = server.describe(f"had this call cancelled by the user, in mcptop: {what}")
+            text = server.driver.context.describe(
+                f"had this call cancelled by the user, in mcptop: {what}"
+            )
             instance.session.cancel(request, rpc.CANCELLED_BY_USER, text)
             number = instance.latest.number if instance.latest else None
             kind = status.EventKind.WARNING
-            server.journal.record(kind, f"the user cancelled {what}", server.name, number)
+            server.services.journal.record(kind, f"the user cancelled {what}", server.name, number)
             return Done(message=f"{server.name}: cancelled {what}")
     message = f"{server.name}: that call has ended already, so nothing was cancelled"
     return Refused(code=Refusal.UNKNOWN, message=message)

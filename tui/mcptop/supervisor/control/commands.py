@@ -77,7 +77,7 @@ class _Settling:
             return True
         server = self._supervisor.registry.servers[instance.server.name]
         is_blocked = server.lifecycle.barrier(record, instance.now()) is not None
-        return is_blocked or any(server.predecessors.values())
+        return is_blocked or any(server.driver.blockers.values())
 
     async def wait(self) -> tuple[list[str], bool]:
         """Waits, and returns a note on each outcome and whether all of them were good."""
@@ -121,16 +121,16 @@ async def _pass_to_lifecycle(
     server = supervisor.registry.find(command.server)
     settling = _Settling(supervisor, _latest(server.instances.values()))
     if event is ServerLifecycle.pin:
-        server.keepers.end_in_use(server.name, None, done)
+        server.services.keepers.end_in_use(server.name, None, done)
     event(server.lifecycle)
-    server.advance()
+    server.driver.advance()
     return await _reply_once_ended(server, done, settling)
 
 
 async def _reply_once_ended(server: Server, done: str, settling: _Settling) -> CommandReply:
     """Waits for the server to settle and for its doomed daemons to end, and returns the reply."""
     notes, _ = await settling.wait()
-    if not (all_gone := await server.keepers.in_use.until_ended(server.name)):
+    if not (all_gone := await server.services.keepers.in_use.until_ended(server.name)):
         notes.append("a process that was in use outlasts KILL")
     return _outcome(server, done, notes, failed=settling.is_stuck or not all_gone)
 
@@ -146,10 +146,14 @@ async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
     server = supervisor.registry.find(command.server)
     jobs = left_running.of(server.name, command.generation) if command.force else []
     alive = {g.number: i for i in server.instances.values() if (g := i.record.generation)}
-    in_use = server.keepers.in_use.of(server.name, command.generation) if command.force else []
+    in_use = (
+        server.services.keepers.in_use.of(server.name, command.generation) if command.force else []
+    )
     if command.force:
-        server.keepers.leave_nothing(server.name, command.generation)
-        server.keepers.end_in_use(server.name, command.generation, "killed by the user", force=True)
+        server.services.keepers.leave_nothing(server.name, command.generation)
+        server.services.keepers.end_in_use(
+            server.name, command.generation, "killed by the user", force=True
+        )
     if command.generation is not None:
         if command.generation not in alive and not in_use and not jobs:
             ended = 0 < command.generation <= server.lifecycle.last_number
@@ -193,15 +197,19 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
     one.
     """
     server = supervisor.registry.find(command.server)
-    lifecycle, now = server.lifecycle, server.clock.now()
+    lifecycle, now = server.lifecycle, server.services.clock.now()
     server.make_resident()
-    server.catalog.forget_server(server.name)
+    server.services.catalog.forget_server(server.name)
     instances = [i for i in server.instances.values() if i.record.generation or i.record.wanted]
     is_tried = command.trial and not lifecycle.pinned
     if is_tried:
         for scope in list(lifecycle.breakers):
             server.lifecycle.allow_retry(scope)
-        instances += [i for i in server.instances.values() if i.has_crashed and i not in instances]
+        instances += [
+            i
+            for i in server.instances.values()
+            if server.sleep.has_crashed(i) and i not in instances
+        ]
     barriers = [lifecycle.barrier(instance.record, now) for instance in instances]
     if instances and all(barriers) and (barrier := barriers[0]):
         why = barrier.for_command or barrier.message

@@ -25,7 +25,7 @@ MANIFESTS = {"pyproject.toml": ".py", "tsconfig.json": ".ts", "package.json": ".
 async def origin_of(supervisor: Supervisor, server: Server, instance: Instance | None) -> Origin:
     """Describes the server as the given instance runs it, or else as its newest instance does."""
     instance = instance or next(reversed(server.instances.values()), None)
-    launcher = instance or server.configured
+    launcher = instance.launcher if instance else server.configured
     key = launcher.key if launcher else None
     if server.configured is not None and not (instance and instance.is_wrapped):
         place = os.path.join(os.path.dirname(supervisor.file.path), server.configured.spec.origin)
@@ -37,10 +37,10 @@ async def origin_of(supervisor: Supervisor, server: Server, instance: Instance |
         )
     code = await asyncio.to_thread(code_of, key) if key else None
     return Origin(
-        defined_in=server.mask(place),
-        cwd=server.mask(key.cwd) if key else None,
-        watch=tuple(map(server.mask, server.lifecycle.policy.watch)),
-        code=code if code and server.mask(code) == code else None,
+        defined_in=server.monitor.mask(place),
+        cwd=server.monitor.mask(key.cwd) if key else None,
+        watch=tuple(map(server.monitor.mask, server.lifecycle.policy.watch)),
+        code=code if code and server.monitor.mask(code) == code else None,
     )
 
 
@@ -96,6 +96,8 @@ async def set_watch(supervisor: Supervisor, command: messages.SetWatch) -> Done 
         )
         supervisor.reload(f"watch was set for {server.name}")
     except (ConfigError, save.SaveError) as error:
-        return Refused(code=Refusal.CONFIG, message=server.mask(str(error)))
+        return Refused(code=Refusal.CONFIG, message=server.monitor.mask(str(error)))
     what = f"restarts when {', '.join(globs)} changes" if globs else "is no longer watched"
-    return Done(message=server.mask(f"{server.name} {what}. Saved in {supervisor.file.path}."))
+    return Done(
+        message=server.monitor.mask(f"{server.name} {what}. Saved in {supervisor.file.path}.")
+    )

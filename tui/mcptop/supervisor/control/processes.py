@@ -17,7 +17,7 @@ from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask, masked, plain_text
 from mcptop.supervisor.control.origins import origin_of
-from mcptop.supervisor.monitor.sampler import read_ahead
+from mcptop.supervisor.monitor.vitals import read_ahead
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
 from mcptop.supervisor.supervisor import Supervisor
@@ -42,12 +42,16 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
 
 
 async def _answer(supervisor: Supervisor, server: Server | None, request: Question) -> Reply:
-    system, mask = current_system(), server.mask if server else masked
+    system, mask = current_system(), server.monitor.mask if server else masked
     pids = request.pids if isinstance(request, messages.GetFds) else (request.pid or 0,)
     members = None
     if server is not None:
         snapshot = Snapshot()
-        trees = [each.vitals.processes for each in server.active_instances() if each.vitals]
+        trees = [
+            each.monitor.vitals.processes
+            for each in server.driver.active_instances()
+            if each.monitor
+        ]
         await read_ahead(snapshot, sum(map(len, trees)))
         members = _members(server, snapshot)
     entries = await asyncio.to_thread(_entries, system, pids[:MAX_PROCESSES], members)
@@ -92,10 +96,12 @@ def signal_one(supervisor: Supervisor, command: messages.Signal) -> Done | Refus
 
 def _members(server: Server, snapshot: Snapshot | None = None) -> Members:
     members: Members = {}
-    for daemon in server.keepers.in_use.of(server.name):
+    for daemon in server.services.keepers.in_use.of(server.name):
         members |= dict.fromkeys(daemon.entry.seen)
-    for instance in server.active_instances():
-        members |= dict.fromkeys(instance.members(snapshot), instance)
+    for instance in server.driver.active_instances():
+        members |= dict.fromkeys(
+            instance.generation.keeper.members(snapshot) if instance.generation else (), instance
+        )
     return members
 
 

@@ -47,7 +47,7 @@ async def _all_logs(
     supervisor: Supervisor, after: dict[str, int]
 ) -> dict[str, tuple[LogLine, ...]]:
     """Returns each server's new log lines. Masking takes time, so the servers share a limit."""
-    rings = {name: server.stderr for name, server in supervisor.registry.servers.items()}
+    rings = {name: server.saved.stderr for name, server in supervisor.registry.servers.items()}
     news = {name: ring for name, ring in rings.items() if ring.last_seq != after.get(name, 0)}
     share = max(MERGED_LINES // max(len(news), 1), LEAST_SHARE)
     lines = {}
@@ -230,8 +230,8 @@ class Conversation:
             lines = ()
             while not lines:
                 await asyncio.sleep(LOG_POLL)
-                if (server := registry.servers.get(name)) and server.stderr.last_seq != seq:
-                    lines = await paced(server.stderr.news_since(seq))
+                if (server := registry.servers.get(name)) and server.saved.stderr.last_seq != seq:
+                    lines = await paced(server.saved.stderr.news_since(seq))
 
     async def _hand_to_census(self, request: messages.WatchMachine | messages.Reap) -> Reply | None:
         """Starts a census worker that writes its replies straight to the caller's socket.

@@ -79,7 +79,8 @@ class Relay:
         identity = identify(pid) if pid else None
         saved = self._store.get(Table.SESSIONS, self._id, SavedSession)
         (stdin, stdout, stderr), control.fds = control.fds, []
-        errors = self._shim.stderr = StderrWriter(stderr)
+        errors = StderrWriter(stderr)
+        self._shim.set_stderr(errors)
         open_requests = Checkpoint(os.path.join(_checkpoints(), self._file_name), identity)
         client = StdioClient(host, opened, stdin, stdout, self._closed.set, open_requests)
 

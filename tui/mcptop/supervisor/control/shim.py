@@ -99,7 +99,9 @@ def _has_room(supervisor: Supervisor) -> bool:
     started.
     """
     instances = supervisor.registry.instances()
-    return fd_room.has_room(1 + sum(not instance.was_ready for instance in instances))
+    return fd_room.has_room(
+        1 + sum(not (each.generation and each.generation.record.was_ready) for each in instances)
+    )
 
 
 def _choose(
@@ -117,7 +119,7 @@ def _choose(
     server = registry.find_configured(plain_text(name))
     if hello.env is not None and supervisor.inheritance.by_shim:
         env = _launch(hello.env).env
-        supervisor.inheritance.note_client(env)
+        supervisor.inheritance.take_path_from(env)
         if server.configured is not None and not server.lifecycle.policy.share:
             own = ForClient(server.configured, shim, env, supervisor.file.path)
             return partial(PrivateConnection, server, own), own.mask

@@ -15,9 +15,8 @@ from mcptop.process.system import backend
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
-from mcptop.supervisor.servers.savings import memory_saved
 from mcptop.supervisor.servers.server import Server
-from mcptop.supervisor.servers.sleep import why_awake
+from mcptop.supervisor.servers.sleep import memory_saved
 from mcptop.supervisor.state.store import Table
 from mcptop.supervisor.supervisor import Supervisor
 from mcptop.units import count
@@ -77,15 +76,15 @@ def describe_server(server: Server) -> status.Server:
         state=_state(server, breaker, instances),
         breaker=breaker,
         instances=instances,
-        generations=tuple(sorted((*server.ended, *alive), key=lambda g: g.number)),
+        generations=tuple(sorted((*server.saved.ended, *alive), key=lambda g: g.number)),
         wrapped=server.configured is None,
         command=server.command,
-        traffic=server.calls.traffic(server.clock.now(), in_flight),
+        traffic=server.monitor.calls.traffic(server.services.clock.now(), in_flight),
         warnings=_warnings(problems),
         problems=problems,
-        in_use=server.keepers.in_use.describe(server.name),
+        in_use=server.services.keepers.in_use.describe(server.name),
         troubles=tuple(kind for kind in status.TROUBLES if kind in kinds),
-        last_log=server.stderr.last_seq,
+        last_log=server.saved.stderr.last_seq,
     )
 
 
@@ -104,7 +103,7 @@ def _state(
 
 def _describe_breaker(server: Server) -> status.Breaker:
     """Describes the worst of the server's breakers. A wrapped server has one for each folder."""
-    policy, clock = server.lifecycle.policy, server.clock
+    policy, clock = server.lifecycle.policy, server.services.clock
     now = clock.now()
     worst = max(
         server.lifecycle.breakers.values(),
@@ -128,12 +127,12 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
         shared=instance.is_shared,
         state=server.lifecycle.state_of(instance.record),
         clients=tuple(
-            describe_client(client, superseded=instance.superseded_at is not None)
+            describe_client(client, superseded=server.sleep.is_superseded(instance))
             for client in instance.clients()
         ),
         calls_in_flight=len(instance.session.in_flight()),
         cwd=instance.record.scope or None,
-        awake_because=why_awake(instance),
+        awake_because=server.sleep.why_awake(instance),
         pooled=instance.is_pooled,
         saved=memory_saved(instance),
     )

@@ -21,7 +21,7 @@ from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.gateway.stdio.stdout_repair import StdoutRepair, is_invisible
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import describe_exit, with_last_words
+from mcptop.lifecycle.reasons import Crash, describe_exit, last_meaningful_line
 from mcptop.lifecycle.records import READY, GenerationRecord
 from mcptop.pipes.streams import Reader, Writer, report
 from mcptop.pipes.turns import Noise
@@ -50,11 +50,11 @@ class Owner(Protocol):
 
     def pass_on_stderr(self, data: bytes) -> None: ...
 
-    def warn(self, message: str) -> None: ...
+    def warn(self, message: str, quote: str | None = None) -> None: ...
 
     def on_started(self) -> None: ...
 
-    def on_died(self, reason: str, *, exit_zero: bool = False) -> None: ...
+    def on_died(self, crash: Crash) -> None: ...
 
     def on_starved(self, why: str) -> None: ...
 
@@ -146,10 +146,11 @@ class Generation:
         self.ready_at, self.protocol = time.time(), protocol
         self.keeper.mark_ready(self.ready_at)
 
-    def explain(self, what: str) -> str:
+    def explain(self, what: str, *, exit_zero: bool = False) -> Crash:
         """Returns the reason for a death: `what`, masked, with the last words on stderr."""
         self._stderr.drain()
-        return with_last_words(self.mask(what), self._tap.last_lines())
+        quote = last_meaningful_line(self._tap.last_lines())
+        return Crash(self.mask(what), quote, exit_zero=exit_zero)
 
     def mask(self, text: str) -> str:
         return redact_text(plain_text(text), self._secrets)
@@ -216,17 +217,17 @@ class Generation:
             self._has_strayed = True
             text = lines[0][:1000].decode(errors="replace")
             text = self.mask(ascii(text.rstrip("\r\n")) if is_invisible(lines[0]) else text)[:200]
-            self._owner.warn(f"wrote to stdout what is not MCP, so it goes to the log: {text}")
+            self._owner.warn("wrote to stdout what is not MCP, so it goes to the log", text)
 
     # These methods take the keeper's reports.
 
     def on_started(self) -> None:
         self._owner.on_started()
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str, resource: str | None = None) -> None:
         """Declares the server dead for this reason, after passing on what it has written."""
         self._stdout.drain()
-        self._die(self.mask(reason))
+        self._die(Crash(self.mask(reason), resource=resource))
 
     def fail_to_start(self, reason: str) -> None:
         """Declares a failed start, and adds the reason to the server's log, where users look."""
@@ -310,9 +311,9 @@ class Generation:
         if self._relaying:
             code = self.exit_code
             what = "its last process exited" if code is None else describe_exit(code)
-            self._die(self.explain(what), exit_zero=code == 0)
+            self._die(self.explain(what, exit_zero=code == 0))
 
-    def _die(self, reason: str, *, exit_zero: bool = False) -> None:
+    def _die(self, crash: Crash) -> None:
         if self._relaying:
             self._stop_relaying()
-            self._owner.on_died(reason, exit_zero=exit_zero)
+            self._owner.on_died(crash)

@@ -23,9 +23,9 @@ from mcptop.process.system.identity import is_alive, pid_of, start_of
 from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
+from mcptop.supervisor.generations.budgets import Totals, broken_budget
 from mcptop.supervisor.generations.children import Children, reap_warden
 from mcptop.supervisor.generations.sweep import find_wardens, sweep
-from mcptop.supervisor.monitor.budgets import Totals, broken_budget
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry
 from mcptop.supervisor.state.store import Store, Table
@@ -129,7 +129,8 @@ class InUseProcesses:
     def enforce(self, server: str, policy: Policy, *, pinned: bool) -> None:
         """Ends the server's daemons if it is pinned off, and any daemon that is over its budget."""
         for daemon in self.of(server):
-            reason = "pinned off" if pinned else broken_budget(Totals.of(daemon.processes), policy)
+            broken = broken_budget(Totals.of(daemon.processes), policy)
+            reason = "pinned off" if pinned else broken and broken.cause
             if reason and daemon.reason is None:
                 self._order_end(daemon, reason)
 

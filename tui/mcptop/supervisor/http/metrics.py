@@ -149,7 +149,7 @@ def _of_counts(servers: Mapping[str, Server]) -> Iterator[Metric]:
     ):
         events = CounterMetricFamily(f"mcptop_{name}", help, labels=SERVER)
         for label, server in named:
-            events.add_metric([label], server.event_counts[kind])
+            events.add_metric([label], server.driver.event_counts[kind])
         yield events
     calls = CounterMetricFamily("mcptop_calls", "Finished calls.", labels=[*SERVER, "outcome"])
     durations = HistogramMetricFamily(
@@ -159,9 +159,9 @@ def _of_counts(servers: Mapping[str, Server]) -> Iterator[Metric]:
     for label, server in named:
         for outcome in Outcome:
             if outcome is not Outcome.PENDING:
-                calls.add_metric([label, outcome], server.calls.outcomes[outcome])
-        buckets = list(zip(bounds, accumulate(server.calls.latencies), strict=True))
-        durations.add_metric([label], buckets, server.calls.total_seconds)
+                calls.add_metric([label, outcome], server.monitor.calls.outcomes[outcome])
+        buckets = list(zip(bounds, accumulate(server.monitor.calls.latencies), strict=True))
+        durations.add_metric([label], buckets, server.monitor.calls.total_seconds)
     yield from (calls, durations)
 
 

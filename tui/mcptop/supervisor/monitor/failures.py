@@ -1,4 +1,4 @@
-"""Tells when most of a server's recent calls fail. Time is an argument."""
+"""Tells when most of a server's recent calls fail."""
 
 import math
 from collections import Counter
@@ -10,20 +10,21 @@ from mcptop.gateway.session.calls import ANSWERED, CallRecord, is_call
 
 WINDOW, LEAST_FAILURES = 20, 5
 RECOVERED_AFTER = 5
-"""Good answers in a row."""
+"""So many good answers in a row end the warning."""
 RECENT_SECONDS = 900.0
 COMPLETE = "completion/complete"
 """An editor cancels a request for completions whenever its user types on."""
 
 
 class Failures:
-    """A call fails if the server answers with an error, or if its client gives up waiting.
+    """Counts a call as failed if the server answers with an error, or its client gives up.
 
     A crash or an open circuit is reported as that, and does not count here.
     """
 
     def __init__(self) -> None:
         self.expires_at = math.inf
+        """At this time a counted call grows too old, so `update` has to be called again."""
 
     def update(
         self, now: float, log: Reversible[CallRecord], mask: Callable[[str], str]

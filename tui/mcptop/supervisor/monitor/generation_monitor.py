@@ -1,246 +1,209 @@
-"""Follows one instance's calls and figures: for its warnings, its crashes and the history.
+"""Owns everything that observes one generation, and is dropped with that generation.
 
-It is told of each spawn, sample, finished call and end. It hands calls to a `Residue`, which finds
-the tools to blame, asks a `Silence` for a call that hangs, and warns of each result once. What is
-new goes into the server's logbook. All but the lists of tools is forgotten with the generation.
+The instance tells its monitor of each request, sample and tick. The monitor passes those on to its
+parts, and returns what they have found: `problems` for the warnings, a `Crash` for a hang or a
+broken budget, `evidence` for sleep, and `describe` for a status. It never calls the instance.
+
+    Vitals        the latest measurement, with its budgets and forecasts
+    Liveness      whether the server still answers, and whether a call has gone silent
+    LeakProbe     which tools leave something behind
+    IdleObserver  whether the server works unasked, and what its calls have started
+    HistoryFeed   the generation's rows in the history
 """
 
-import asyncio
 import time
-from collections import Counter
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from msgspec.structs import replace
+
+from mcptop.catalog.writer import CatalogWriter
 from mcptop.control import status
-from mcptop.control.status import Outcome, Usage
 from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.calls import FAILURES, MAX_NAME, is_call
-from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Client
-from mcptop.gateway.session.lists import WholeList
-from mcptop.gateway.session.requests import OpenRequest
-from mcptop.history.logbook import Logbook
-from mcptop.history.rows import GenerationRow
+from mcptop.gateway.session.session import Session
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import Problem, ProblemKind
-from mcptop.lifecycle.records import DRAINING, READY, STARTING, GenerationRecord, InstanceRecord
-from mcptop.measure.blame import Verdicts
+from mcptop.lifecycle.reasons import Crash
+from mcptop.lifecycle.records import (
+    DRAINING,
+    READY,
+    STOPPING,
+    STUCK,
+    GenerationRecord,
+    InstanceRecord,
+)
+from mcptop.lifecycle.states import Cause
+from mcptop.measure.backend import current_system
+from mcptop.process.system.identity import pid_of
 from mcptop.redaction import Mask
-from mcptop.supervisor.monitor import leak_probe
-from mcptop.supervisor.monitor.budgets import fd_rates
-from mcptop.supervisor.monitor.leak_probe import Residue
-from mcptop.supervisor.monitor.silence import Silence, open_calls
-from mcptop.supervisor.monitor.tool_lists import Definitions
+from mcptop.supervisor.clock import Clock
+from mcptop.supervisor.generations.budgets import broken_budget
+from mcptop.supervisor.generations.generation import Generation
+from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.monitor.activity_log import ActivityLog
+from mcptop.supervisor.monitor.history_feed import HistoryFeed
+from mcptop.supervisor.monitor.idle import IdleObserver
+from mcptop.supervisor.monitor.leak_probe import LeakProbe
+from mcptop.supervisor.monitor.liveness import Liveness
+from mcptop.supervisor.monitor.server_monitor import ServerMonitor
 from mcptop.supervisor.monitor.vitals import Vitals
-from mcptop.units import first_few, format_duration, format_leaves
-
-MAX_NAMED, MAX_SHOWN_NAME = 3, 60
-LIST_DELAY = 0.5
-"""Until a list of tools is read, so that a client's opening does not wait for that."""
-RESTING_CPU = 0.5
-"""Percent. Timers that tick without changing anything add nothing to the history."""
+from mcptop.supervisor.tasks import Tasks
 
 
-class Observed(leak_probe.Subject, Protocol):
-    """An instance."""
+class GenerationMonitor:
+    def __init__(
+        self,
+        generation: Generation,
+        session: Session,
+        instance: InstanceRecord,
+        server: ServerMonitor,
+        clock: Clock,
+        tasks: Tasks,
+        mask: Mask,
+        activity: ActivityLog,
+        catalog: CatalogWriter | None,
+    ) -> None:
+        """`activity` collects the evidence for sleep. `catalog` stores a lazy server's opening."""
+        self.generation = generation
+        self.catalog = catalog
+        self.vitals = Vitals(mask)
+        self.liveness = Liveness(generation.record, session, mask, is_wrapped=bool(instance.scope))
+        self.idle = IdleObserver(generation, session, tasks, mask, activity)
+        self._leaks = LeakProbe(generation.keeper.members, session, clock, tasks, mask)
+        self._history = HistoryFeed(server.logbook, instance.scope, mask)
+        self._record = generation.record
+        self._session = session
+        self._instance = instance.id
+        self._server = server
+        self._clock = clock
 
-    vitals: Vitals | None
-    record: InstanceRecord
+    # What happens to the generation.
 
-    @property
-    def policy(self) -> Policy: ...
+    def begin_request(self, request: Message) -> None:
+        if self.catalog is not None:
+            with isolated():
+                self.catalog.begin_request(request)
+        self.generation.keeper.call_tracker.call_began(request)
 
-    @property
-    def mask(self) -> Mask: ...
+    def end_request(self, request: Message, outcome: status.Outcome) -> None:
+        if self.catalog is not None:
+            with isolated():
+                self.catalog.end_request(request)
+        tool = request.tool
+        if tool is not None or is_call(request.method):
+            self._history.count_call(failed=outcome in FAILURES)
+            self._leaks.count_call(tool[:MAX_NAME] if tool else "")
+        self.generation.keeper.call_tracker.call_ended(request, outcome)
 
-    def clients(self) -> list[Client]: ...
-
-    def describe_generation(self) -> status.Generation | None: ...
-
-
-class Observer:
-    def __init__(self, instance: Observed, logbook: Logbook) -> None:
-        self._instance = instance
-        self._logbook = logbook
-        self._definitions = Definitions()
-        self._scope, self._mask = "", Mask()
-        self._begin(None)
-
-    def _begin(self, record: GenerationRecord | None) -> None:
-        self._record = record
-        self.peak: Usage | None = None
-        self.last: Usage | None = None
-        self.silence = Silence(record)
-        self._silent: Problem | None = None
-        self._residue: Residue | None = None
-        self._verdicts: Verdicts = {}
-        self._first_fd_types: Counter[str] | None = None
-        self._noted_usage: Usage | None = None
-        self._host: str | None = None
-        self._calls = self._errors = self._noted_calls = self._noted_errors = 0
-
-    def problems(self, number: int) -> Iterator[Problem]:
-        if self._silent:
-            yield self._silent
-        for tool, leaves in self._verdicts.items():
-            for resource in leaves:
-                name = self._instance.mask(tool)[:MAX_SHOWN_NAME]
-                yield Problem(ProblemKind.LEAKING, self._blame_text(tool), number, name, resource)
-
-    # For its session.
-
-    def call_ended(self, request: Message, outcome: Outcome) -> None:
-        if (tool := request.tool) is None and not is_call(request.method):
+    def measure_start(self, command: str, *, has_listed: bool) -> None:
+        """Measures what the start cost: once after the handshake, and again after the tools."""
+        if not self._record.can_become(STOPPING) or (has_listed and self.idle.has_listed):
             return
-        self._calls += 1
-        if outcome in FAILURES:
-            self._errors += 1
-        if self._residue is None:
-            if self._record is None:
-                return
-            self._residue = Residue(self._instance)
-        self._residue.count(tool[:MAX_NAME] if tool else "")
+        with suppress(OSError):
+            pids = list(map(pid_of, self.generation.keeper.members()))
+            if self.catalog is not None and not has_listed:
+                self.catalog.end_work()
+                # The client may leave before the first sample.
+                sizes = map(current_system().unshared_memory, pids)
+                self.catalog.store_footprint(sum(filter(None, sizes)), is_fresh=False)
+            self.idle.measure_start(pids, has_listed=has_listed)
+            if has_listed:
+                self._server.add_start(command, self._session.generation.start_seconds)
 
-    # For its instance.
+    def begin_stop(self) -> None:
+        """Has the catalog take what the server writes now for its own data."""
+        if self.catalog is not None:
+            self.catalog.begin_work()
+            if self._record.cause is Cause.CRASHED and not self._record.was_ready:
+                self.catalog.forget()
 
-    def on_spawn(self, record: GenerationRecord) -> None:
-        self._begin(record)
-        self._note_host()
+    def take_sample(self, policy: Policy) -> Crash | None:
+        """Takes in the new vitals. Returns the crash if they break a budget."""
+        vitals, record = self.vitals, self._record
+        if record.can_become(STOPPING) and vitals.processes:
+            with isolated():
+                self._history.add_sample(record.number, vitals)
+                self._leaks.take_sample(vitals, was_ready=record.was_ready)
+                if self.catalog is not None and record.state is READY:
+                    is_fresh = not self._session.was_used
+                    self.catalog.store_footprint(vitals.usage.footprint, is_fresh=is_fresh)
+        return broken_budget(vitals.totals, policy)
 
-    def on_sample(self, vitals: Vitals) -> None:
-        record, usage = self._record, vitals.usage
-        if record is None or record.state not in (STARTING, READY, DRAINING) or not usage.processes:
-            return
-        peak, self.last = self.peak or usage, usage
-        self.peak = Usage(
-            footprint=max(peak.footprint, usage.footprint),
-            fds=max(peak.fds, usage.fds),
-            processes=max(peak.processes, usage.processes),
-            cpu=max(peak.cpu, usage.cpu),
+    def report(self, policy: Policy, clients: Sequence[Client], *, at_once: bool = False) -> None:
+        """Gives the logbook what is new. With `at_once`, blame does not wait for its turn."""
+        self._leaks.judge(self._server.logbook, at_once=at_once)
+        self._history.set_hosts(clients)
+        if self._history.has_news:
+            self._history.write(self.describe(policy))
+
+    def close(self, stragglers: int) -> status.Generation:
+        """Returns the ended generation's last description, which the history gets too."""
+        self._leaks.close()
+        ended = self._describe(stragglers)
+        with isolated():
+            self._history.write(ended)
+        if self.catalog is not None:
+            with isolated():
+                self.catalog.end_work()
+        return ended
+
+    # What has been found.
+
+    def problems(self) -> Iterator[Problem]:
+        number = self._record.number
+        if self._record.state is STUCK:
+            # The lifecycle has reported this, with the pids.
+            text = f"#{number} is stuck: a process outlasts KILL"
+            yield Problem(ProblemKind.STUCK, text, number, message="")
+        yield from self.liveness.problems(self._clock.now())
+        yield from self._leaks.problems(number)
+        for resource, text in self.vitals.warnings.items():
+            yield Problem(ProblemKind.LEAKING, text, number, subject=resource)
+
+    def describe(self, policy: Policy) -> status.Generation:
+        """Returns the live generation as a status shows it."""
+        record, silent_since, limit = self._record, self.liveness.silent_since, policy.drain_timeout
+        drains_until = (
+            record.since + limit if record.state is DRAINING and limit is not None else None
         )
-        if self._first_fd_types is None and record.was_ready:
-            self._first_fd_types = leak_probe.fd_types(vitals.processes)
-        if not vitals.has_run:
-            return
-        if self._residue is not None:
-            self._residue.note_stirred()
-        if not _is_at_rest(self._noted_usage, usage):
-            self._noted_usage = usage
-            self._logbook.add_usage(time.time(), record.number, usage, vitals.interval)
-            self._note_life(self._instance.describe_generation())
-
-    def running_tools(self) -> str | None:
-        calls = open_calls(self._instance.session)
-        names = list(dict.fromkeys(self._name(call.request) for call in calls))
-        return first_few(names, MAX_NAMED) if names else None
-
-    def on_end(self, generation: status.Generation) -> None:
-        self.report(self._instance.now())
-        self._note_life(generation)
-        if self._residue is not None:
-            self._residue.close()
-        self._begin(None)
-
-    def tick(self, now: float) -> None:
-        if self._silent or self._instance.session.requests.sent:
-            self._look_for_silence(now)
-        if self._residue is not None:
-            self._note_calls()
-            self._note_verdicts(self._residue.new_verdicts(now))
-
-    # For the history.
-
-    def on_tools(self, asker: ClientState, tools: WholeList) -> None:
-        # Its instance may have gone by the time that the list is read.
-        self._scope, self._mask = self._instance.record.scope, self._instance.mask
-        if not self._definitions.has_news:
-            asyncio.get_running_loop().call_later(LIST_DELAY, self._note_list)
-        self._definitions.note(asker, tools)
-
-    def _note_list(self) -> None:
-        if found := self._definitions.take(self._scope, self._mask):
-            self._logbook.set_tool_list(*found)
-
-    def report(self, now: float) -> None:
-        """Everything that is known, without waiting for its turn."""
-        self._note_list()
-        if self._residue is not None:
-            self._note_calls()
-            self._note_verdicts(self._residue.new_verdicts(now, at_once=True))
-
-    def _note_calls(self) -> None:
-        if self._record is not None and (calls := self._calls - self._noted_calls):
-            errors = self._errors - self._noted_errors
-            self._noted_calls, self._noted_errors = self._calls, self._errors
-            self._logbook.add_calls(time.time(), self._record.number, calls, errors)
-            self._note_life(self._instance.describe_generation())
-
-    def _note_host(self) -> None:
-        hosts = sorted({client.host for client in self._instance.clients()})
-        self._host = self._instance.mask(", ".join(hosts[:MAX_NAMED]))[:MAX_NAME] or self._host
-
-    def _note_life(self, generation: status.Generation | None) -> None:
-        if generation is not None:
-            self._note_host()
-            folder = self._instance.mask(self._instance.record.scope) or None
-            life = GenerationRow(generation, self._host, folder, self._calls, self._errors)
-            self._logbook.set_generation(time.time(), life)
-
-    # Blame.
-
-    def _note_verdicts(self, verdicts: Verdicts | None) -> None:
-        mask = self._instance.mask
-        for tool, leaves in (verdicts or {}).items():
-            if self._verdicts.get(tool) == leaves:
-                continue
-            self._verdicts[tool] = leaves
-            word = self._fd_word()
-            self._logbook.set_leaks({mask(tool): leaves}, None if word == "fd" else word)
-
-    def _fd_leaks(self) -> int:
-        return sum("fds" in leaves for leaves in self._verdicts.values())
-
-    def _fd_word(self) -> str:
-        vitals = self._instance.vitals
-        if vitals is None or self._first_fd_types is None or self._fd_leaks() != 1:
-            return "fd"
-        return leak_probe.fd_word(leak_probe.fd_types(vitals.processes) - self._first_fd_types)
-
-    def _blame_text(self, tool: str) -> str:
-        vitals, word, fd_leaks = self._instance.vitals, self._fd_word(), self._fd_leaks()
-        name = self._instance.mask(tool)[:MAX_SHOWN_NAME]
-        leaves = self._verdicts[tool]
-        text = f"{name} leaves {format_leaves(leaves, word)} a call"
-        if vitals is not None and "fds" in leaves and fd_leaks == 1 and word == "fd":
-            forecasts = [p.fds.forecast for p in vitals.processes if p.fds.forecast]
-            text += f": {fd_rates(forecasts[0])}" if len(forecasts) == 1 else ""
-        return text
-
-    # Silent calls.
-
-    def _look_for_silence(self, now: float) -> None:
-        self._silent = None
-        call = self.silence.find(self._instance.session, self._instance.policy.slow_call, now)
-        if call is None:
-            return
-        name, silent = self._name(call.request), format_duration(now - self.last_heard_of(call))
-        text, number = (
-            f"{name} has been silent for {silent}",
-            self._record.number if self._record else None,
-        )
-        self._silent = Problem(
-            ProblemKind.SILENT, text, number, name, message=f"unresponsive: {text}"
+        return replace(
+            self._describe(0),
+            ended=None,
+            last=None,
+            unresponsive=silent_since is not None,
+            silent_since=self._unix_time(silent_since),
+            drains_until=self._unix_time(drains_until),
+            processes=self.vitals.processes + self.vitals.zombies,
         )
 
-    def last_heard_of(self, call: OpenRequest) -> float:
-        return self.silence.last_heard_of(self._instance.session, call)
+    def _describe(self, stragglers: int) -> status.Generation:
+        generation, code = self.generation, self.generation.exit_code
+        return replace(
+            describe_record(self._record, self._instance, generation.started),
+            pid=generation.keeper.pid,
+            ready=generation.ready_at,
+            ended=time.time(),
+            exit_code=code if code is not None and code >= 0 else None,
+            signal=-code if code is not None and code < 0 else None,
+            stragglers=stragglers,
+            protocol=generation.protocol,
+            peak=self._history.peak,
+            last=self._history.last,
+        )
 
-    def _name(self, request: Message) -> str:
-        return self._instance.mask((request.tool or request.method)[:MAX_NAME])[:MAX_SHOWN_NAME]
+    def _unix_time(self, moment: float | None) -> float | None:
+        return None if moment is None else round(moment + self._clock.wall_offset(), 1)
 
 
-def _is_at_rest(before: Usage | None, now: Usage) -> bool:
-    if before is None or max(before.cpu, now.cpu) >= RESTING_CPU:
-        return False
-    is_level = abs(now.footprint - before.footprint) <= before.footprint / 100
-    return is_level and (before.fds, before.processes) == (now.fds, now.processes)
+def describe_record(record: GenerationRecord, instance: int, started: float) -> status.Generation:
+    """Returns what the lifecycle knows, which is all there is if no pipes could be opened."""
+    return status.Generation(
+        number=record.number,
+        instance=instance,
+        state=record.state,
+        started=started,
+        cause=record.cause,
+        reason=record.reason,
+    )

@@ -1,154 +1,93 @@
-"""Collects the evidence that one generation is doing nothing, and could be started again cheaply.
+"""Measures one generation for the decision on sleep: its work, and what its calls have started."""
 
-`measure/evidence.py` takes each look. This module compares the looks of the latest window, which
-begins anew with every request, since the work on a request is not work that nobody asked for.
-"""
-
-import os
-import stat
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from mcptop.gateway.session.session import Session
 from mcptop.lifecycle.sleep import Evidence
-from mcptop.measure.evidence import Activity, has_written_data
-from mcptop.redaction import plain_text
-from mcptop.units import format_duration
-
-BUSY_SHARE = 0.02
-"""Of one core. Timers and garbage collectors stay below it."""
-SLOW_START, LONG_WARM_UP = 10.0, 0.5
-"""Seconds from a spawn to the list of tools, and CPU seconds from that list to rest."""
-FIRST_PAUSE, PAUSE, HELD_PAUSE = 0.9, 5.0, 30.0
-"""Seconds between looks: after the first, later on, and while something else keeps it awake."""
-WRITE_WINDOWS = 2.5
-"""A write counts for so many windows, or one that comes every 30 s could fall between two."""
-FRESH = 2.5
-"""Seconds. Only a look as recent as this can put a generation to sleep."""
-MAX_NAME = 60
+from mcptop.measure import evidence
+from mcptop.process.system.identity import pid_of
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.redaction import Mask
+from mcptop.supervisor.generations.generation import Generation
+from mcptop.supervisor.monitor.activity_log import ActivityLog
+from mcptop.supervisor.tasks import Tasks
 
 
-class _Look(NamedTuple):
-    time: float
-    activity: Activity
-
-
-class _Write(NamedTuple):
-    seen_at: float
-    phrase: str
-
-
-class IdleWatch:
-    def __init__(self, launch_paths: Sequence[str]) -> None:
-        """Call it before the spawn, since a server may delete a file as soon as it has read it."""
-        self.has_listed = False
-        self._looked_at: float | None = None
-        self._paths = [path for path in launch_paths if os.path.exists(path)]
-        self._single_use = next(filter(_can_be_read_once, launch_paths), None)
-        self._missing: str | None = None
-        self._looks: list[_Look] = []
-        self._write: _Write | None = None
-        self._cpu_at_listing: float | None = None
-        self._warm_up: float | None = None
-
-    def note_started(self, cpu: float, *, has_listed: bool) -> None:
-        """Takes the CPU seconds used until the handshake, and then until the list of tools."""
-        self._cpu_at_listing, self._warm_up, self.has_listed = cpu, None, has_listed
-
-    def is_due(self, now: float, last_active: float, window: float) -> bool:
-        if self._looked_at is None or self._looked_at < last_active:
-            return True
-        if not self._looks or self._looks[-1].time != self._looked_at:
-            # The last look is slow, or has failed.
-            return now - self._looked_at >= HELD_PAUSE
-        pause = HELD_PAUSE if self._looks[-1].activity.holds else PAUSE
-        return now - self._looked_at >= (min(pause, window / 2) if self._looks[1:] else FIRST_PAUSE)
-
-    def begin_look(self, now: float) -> None:
-        self._looked_at = now
-
-    def note_look(
+class IdleObserver:
+    def __init__(
         self,
-        now: float,
-        activity: Activity,
-        last_active: float,
-        last_output: float,
-        window: float,
-        mask: Callable[[str], str],
+        generation: Generation,
+        session: Session,
+        tasks: Tasks,
+        mask: Mask,
+        log: ActivityLog,
     ) -> None:
-        """`now` is when the look began, and `last_output` when stdout or stderr was last read.
+        self.has_listed = False
+        """True once the start has been measured up to the list of tools."""
+        self._generation = generation
+        self._session = session
+        self._tasks = tasks
+        self._mask = mask
+        self._log = log
+        self._members_before: frozenset[str] | None = None
+        """These processes were there just before the first call."""
+        self._threads_before = 0
 
-        `mask` hides secrets in the names of files.
-        """
-        self._note_writes(now, activity, last_active, last_output, window)
-        holds, listens = (text and mask(text) for text in (activity.holds, activity.listens))
-        looks = self._looks
-        looks.append(_Look(now, replace(activity, holds=holds, listens=listens)))
-        while len(looks) > 1 and (looks[0].time < last_active or now - looks[1].time >= window):
-            del looks[0]
-        missing = next((path for path in self._paths if not os.path.exists(path)), None)
-        self._missing = missing and plain_text(os.path.basename(mask(missing)))[:MAX_NAME]
-        is_at_rest = now - looks[0].time >= window and self._work() is None
-        if is_at_rest and self._warm_up is None and self._cpu_at_listing is not None:
-            self._warm_up = looks[0].activity.cpu - self._cpu_at_listing
+    def measure_start(self, pids: list[int], *, has_listed: bool) -> None:
+        if not self.has_listed:
+            self._log.set_start_cpu(evidence.cpu_seconds(pids, self._generation.keeper.pid or 0))
+            self.has_listed = has_listed
 
-    def _note_writes(
-        self, now: float, activity: Activity, last_active: float, last_output: float, window: float
-    ) -> None:
-        before = self._looks[-1] if self._looks else None
-        if before is None or before.time < last_active:
-            self._write = None
-        elif activity.written != before.activity.written:
-            self._write = _Write(now, "writes to disk")
-        elif last_output < before.time and has_written_data(before.activity, activity):
-            self._write = _Write(now, "writes to a file, pipe or socket")
-        elif self._write and now - self._write.seen_at >= WRITE_WINDOWS * window:
-            self._write = None
+    def measure_before_calls(self) -> None:
+        # If the processes cannot be listed, every process counts as one that a call started.
+        self._members_before = frozenset()
+        with suppress(OSError):
+            members = self._generation.keeper.members()
+            self._threads_before = _threads(members)
+            self._members_before = frozenset(members)
 
-    def evidence(
-        self, now: float, last_active: float, last_spoke: float | None, start: float, *, used: bool
-    ) -> Evidence:
-        """`last_spoke` is when the server last sent a message unasked, and `start` its duration."""
-        if not self._looks or self._looks[0].time < last_active:
-            return Evidence()
-        first, last = self._looks[0], self._looks[-1]
-        has_spoken = last_spoke is not None and last_spoke >= first.time
-        return Evidence(
-            watched_for=last.time - first.time if now - last.time <= FRESH else None,
-            work=self._work() or ("sends messages unasked" if has_spoken else None),
-            listens=last.activity.listens,
-            holds=last.activity.holds,
-            restart_cost=self._restart_cost(start, used=used),
-        )
+    def has_new_pid(self, pids: Sequence[int]) -> bool:
+        """True if one of these pids was not there before the first call."""
+        before = self._members_before
+        return before is not None and not set(map(pid_of, before)).issuperset(pids)
 
-    def _work(self) -> str | None:
-        first, last = self._looks[0], self._looks[-1]
-        if self._write is not None:
-            return self._write.phrase
-        if last.activity.cpu - first.activity.cpu > BUSY_SHARE * (last.time - first.time):
-            return "keeps using CPU"
-        if any(look.activity.pids != first.activity.pids for look in self._looks):
-            return "starts and ends processes"
-        return None
+    def started_by_calls(self) -> tuple[bool, bool]:
+        """Returns whether a process, and whether a thread, that a call started is alive now."""
+        if self._members_before is None:
+            return False, False
+        try:
+            members = self._generation.keeper.members()
+            has_new_thread = _threads(members) > self._threads_before
+        except OSError:
+            return True, True
+        return not self._members_before.issuperset(members), has_new_thread
 
-    def _restart_cost(self, start: float, *, used: bool) -> str | None:
-        if self._missing is not None:
-            return f"could not start again: {self._missing or 'a folder'} has gone"
-        if self._single_use is not None:
-            return "could not start again: it was given a pipe to read"
-        if start >= SLOW_START:
-            return f"took {format_duration(round(start))} to start"
-        # The CPU time of a generation that has been called is mostly that of its calls.
-        if not used and (self._warm_up or 0) >= LONG_WARM_UP:
-            return f"used {self._warm_up:.1f} s of CPU to warm up"
-        return None
+    def evidence(self, now: float, start: float, *, used: bool) -> Evidence:
+        """Returns what the looks so far show. The server's start takes `start` seconds."""
+        session = self._session
+        last_spoke = session.generation.last_spoke
+        return self._log.evidence(now, session.last_active, last_spoke, start, used=used)
+
+    def look(self, now: float, window: float, snapshot: Snapshot, then: Callable[[], None]) -> None:
+        """Measures the generation in a thread, if that is due, and calls `then` afterwards."""
+        generation, session, log = self._generation, self._session, self._log
+
+        async def measure(pids: list[int]) -> None:
+            activity = await asyncio.to_thread(evidence.look, pids, generation.keeper.pid or 0)
+            log.add_look(
+                now, activity, session.last_active, generation.last_output, window, self._mask
+            )
+            then()
+
+        if log.is_due(now, session.last_active, window):
+            # With no fd to list the processes there is no look, and so no evidence.
+            with suppress(OSError):
+                pids = list(map(pid_of, generation.keeper.members(snapshot)))
+                log.begin_look(now)
+                self._tasks.start(measure(pids))
 
 
-def _can_be_read_once(path: str) -> bool:
-    """True for a named pipe, or for what a shell's `<(command)` puts on a command line."""
-    with suppress(OSError):
-        if stat.S_ISFIFO(os.stat(path).st_mode) and not path.startswith("/dev/std"):
-            return True
-    return path.startswith(("/dev/fd/", "/proc/self/fd/"))
+def _threads(members: Sequence[str]) -> int:
+    return sum(evidence.thread_count(pid_of(member)) for member in members)

@@ -1,122 +1,165 @@
-"""Reads a generation after its calls, and has the readings judged for blame.
+"""Finds the tools that leave fds, memory or processes behind in one generation.
 
-A call costs the relay one count. The reading is a timer's work: soon after the generation falls
-quiet, a few times a second at most, and once a second if it never does.
+The probe reads the generation's totals between calls, and `measure/blame.py` works out which tools
+the growth goes with. A call itself costs only a count. A task takes the reading: soon after the
+generation falls quiet, a few times a second at most, and once a second if it never falls quiet.
 """
 
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 from mcptop.control.status import Process
 from mcptop.gateway.session.session import Session
+from mcptop.history.logbook import Logbook
+from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.measure.blame import GrowthLog, Verdicts
 from mcptop.measure.levels import Levels
 from mcptop.process.system.identity import pid_of
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.redaction import Mask
+from mcptop.supervisor.clock import Clock
+from mcptop.supervisor.generations.budgets import fd_rates
+from mcptop.supervisor.monitor.vitals import WIDE_TREE, Vitals, read_ahead
+from mcptop.supervisor.tasks import Tasks
+from mcptop.units import format_leaves
 
 MIN_GAP, MAX_WAIT = 0.2, 1.0
 SETTLE = 0.02
-"""For what a server closes just after it has answered."""
+"""A reading waits so many seconds for what a server closes just after it has answered."""
 JITTER = 0.08
-"""Read at even times, evenly paced calls could not be told from the passing of time."""
+"""If readings came at even times, evenly paced calls could not be told from the passing of time."""
 MAX_SHARE = 0.02
-"""Of the supervisor's time, for a generation with so many processes that a reading is slow."""
+"""Readings take at most this share of the time, however many processes a generation has."""
 JUDGE_EVERY = 2.0
-MAX_NAMES = 256
+MAX_NAMES, MAX_SHOWN_NAME = 256, 60
 
 
-class Subject(Protocol):
-    """An instance."""
-
-    session: Session
-
-    @property
-    def now(self) -> Callable[[], float]: ...
-
-    def members(self) -> list[str]: ...
-
-
-class Residue:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+class LeakProbe:
+    def __init__(
+        self,
+        members: Callable[[Snapshot], list[str]],
+        session: Session,
+        clock: Clock,
+        tasks: Tasks,
+        mask: Mask,
+    ) -> None:
+        """`members` lists the identities of the generation's processes."""
+        self._members = members
+        self._session = session
+        self._now = clock.now
+        self._tasks = tasks
+        self._mask = mask
         self._evidence, self._levels = GrowthLog(), Levels()
         self._calls: dict[str, int] = {}
-        self._timer: asyncio.TimerHandle | None = None
-        self._is_closed = self._has_news = False
-        self._read_at = self._next_at = self._judged_at = self._waits_since = 0.0
+        """This counts each tool's calls since the last reading."""
+        self._verdicts: Verdicts = {}
+        self._processes: tuple[Process, ...] = ()
+        self._first_fd_types: Counter[str] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._is_unjudged = False
+        self._next_at = self._judged_at = 0.0
 
-    def count(self, tool: str) -> None:
-        calls = self._calls
-        if tool in calls:
-            calls[tool] += 1
+    def count_call(self, tool: str) -> None:
+        name = tool if tool in self._calls or len(self._calls) < MAX_NAMES else ""
+        self._calls[name] = self._calls.get(name, 0) + 1
+        self._task = self._task or self._tasks.start(self._probe())
+
+    def take_sample(self, vitals: Vitals, *, was_ready: bool) -> None:
+        """Takes a reading if the server has run between calls, so that no tool gets that blame."""
+        self._processes, now = vitals.processes, self._now()
+        if self._first_fd_types is None and was_ready:
+            self._first_fd_types = _fd_types(vitals.processes)
+        if vitals.has_run and self._next_at and now >= self._next_at and self._is_quiet():
+            self._task = self._task or self._tasks.start(self._probe())
+
+    def judge(self, logbook: Logbook, *, at_once: bool) -> None:
+        """Brings the blame up to date with the readings, and gives the logbook what has changed."""
+        if not self._is_unjudged or (self._now() - self._judged_at < JUDGE_EVERY and not at_once):
             return
-        name = tool if len(calls) < MAX_NAMES else ""
-        calls[name] = calls.get(name, 0) + 1
-        if self._timer is None and not self._is_closed:
-            now = self._subject.now()
-            self._waits_since = max(now, self._next_at)
-            self._look_in(self._waits_since - now)
+        self._is_unjudged, self._judged_at = False, self._now()
+        for tool, leaves in self._evidence.verdicts().items():
+            if self._verdicts.get(tool) != leaves:
+                self._verdicts[tool] = leaves
+                logbook.set_leaks({self._mask(tool): leaves}, self._leaked_fd_type())
 
-    def note_stirred(self) -> None:
-        """It has run. What changes between calls is nobody's doing."""
-        if self._read_at and self._timer is None and not self._is_closed:
-            now = self._subject.now()
-            if now >= self._next_at and self._is_quiet(now):
-                self._read(now)
-
-    def new_verdicts(self, now: float, *, at_once: bool = False) -> Verdicts | None:
-        if not self._has_news or (now - self._judged_at < JUDGE_EVERY and not at_once):
-            return None
-        self._has_news, self._judged_at = False, now
-        return self._evidence.verdicts()
+    def problems(self, generation: int) -> Iterator[Problem]:
+        """Yields a problem for each tool and each resource that the tool leaks."""
+        for tool, leaves in self._verdicts.items():
+            if not leaves:
+                continue
+            name, fd_type = self._mask(tool)[:MAX_SHOWN_NAME], self._leaked_fd_type()
+            text = f"{name} leaves {format_leaves(leaves, fd_type or 'fd')} a call"
+            forecasts = [each.fds.forecast for each in self._processes if each.fds.forecast]
+            if "fds" in leaves and not fd_type and self._has_one_fd_leak() and len(forecasts) == 1:
+                text += f": {fd_rates(forecasts[0])}"
+            for resource in leaves:
+                yield Problem(ProblemKind.LEAKING, text, generation, name, resource)
 
     def close(self) -> None:
-        self._is_closed = True
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
 
-    def _look_in(self, delay: float) -> None:
-        delay += SETTLE + random.random() * JITTER
-        self._timer = asyncio.get_running_loop().call_later(delay, self._look)
+    async def _probe(self) -> None:
+        """Takes one reading, and more for as long as calls end during a reading."""
+        try:
+            while True:
+                if self._calls:
+                    await self._wait_for_quiet()
+                await self._read()
+                if not self._calls:
+                    return
+        finally:
+            self._task = None
 
-    def _look(self) -> None:
-        self._timer, now = None, self._subject.now()
-        if self._is_quiet(now) or now - self._waits_since >= MAX_WAIT:
-            self._read(now)
-        else:
-            self._look_in(0)
+    async def _wait_for_quiet(self) -> None:
+        due = max(self._now(), self._next_at)
+        await asyncio.sleep(due - self._now() + SETTLE + random.random() * JITTER)
+        while not self._is_quiet() and self._now() - due < MAX_WAIT:
+            await asyncio.sleep(SETTLE + random.random() * JITTER)
 
-    def _is_quiet(self, now: float) -> bool:
-        """A call that hangs, like a subscription, changes nothing from one reading to the next."""
-        session = self._subject.session
+    def _is_quiet(self) -> bool:
+        """True if no call is at work. A call that hangs, like a subscription, changes nothing."""
+        session, now = self._session, self._now()
         newest = next(reversed(session.requests.sent.values()), None)
         is_working = newest is not None and now - newest.began < MAX_WAIT
         return now - session.last_active >= SETTLE and not is_working
 
-    def _read(self, now: float) -> None:
-        calls, self._calls = self._calls, {}
+    async def _read(self) -> None:
+        snapshot = Snapshot()
+        await read_ahead(snapshot, len(self._processes))
+        calls, self._calls, began = self._calls, {}, self._now()
         try:
-            reading = self._levels.read(map(pid_of, self._subject.members()))
+            pids = list(map(pid_of, self._members(snapshot)))
+            # A small tree is read in place, so that no call can begin during the reading.
+            if len(pids) > WIDE_TREE:
+                reading = await asyncio.to_thread(self._levels.read, pids)
+            else:
+                reading = self._levels.read(pids)
         except OSError:
             # The supervisor is out of fds.
             self._evidence.skip()
             return
         if reading.processes:
-            self._evidence.add(now, calls, reading)
-            self._read_at, self._has_news = now, True
-            self._next_at = now + max(MIN_GAP, (self._subject.now() - now) / MAX_SHARE)
+            self._evidence.add(began, calls, reading)
+            self._is_unjudged = True
+            self._next_at = began + max(MIN_GAP, (self._now() - began) / MAX_SHARE)
+
+    def _has_one_fd_leak(self) -> bool:
+        return sum("fds" in leaves for leaves in self._verdicts.values()) == 1
+
+    def _leaked_fd_type(self) -> str | None:
+        """Returns a word such as "socket" if one tool leaks fds, and nearly all are of one type."""
+        if self._first_fd_types is None or not self._has_one_fd_leak():
+            return None
+        gained = _fd_types(self._processes) - self._first_fd_types
+        kinds = (
+            kind for kind in ("socket", "pipe", "file") if gained[kind] >= 0.9 * gained.total()
+        )
+        return next(kinds, None) if gained else None
 
 
-def fd_types(processes: tuple[Process, ...]) -> Counter[str]:
+def _fd_types(processes: tuple[Process, ...]) -> Counter[str]:
     return sum((Counter(process.fds.by_type) for process in processes), Counter())
-
-
-def fd_word(gained: Counter[str]) -> str:
-    """`socket`, if nearly all that was gained are sockets."""
-    for kind, number in gained.most_common(1):
-        if number >= 0.9 * gained.total() and kind in ("socket", "pipe", "file"):
-            return kind
-    return "fd"

@@ -1,29 +1,26 @@
-"""Collects every server's news, warns of failing calls, and has the history written off the loop.
+"""Collects every server's logbook and the notable events, and has them written to the history.
 
-With nothing new it writes nothing. While the file cannot be written, the latest batches wait.
+Writing happens in a thread, and only when there is something new. While the file cannot be written,
+the latest batches wait in memory.
 """
 
 import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Protocol
 
-from mcptop.config.model import Config
+from mcptop.config.model import Settings
 from mcptop.control.status import Event, EventKind
-from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook
-from mcptop.history.rows import Batch, CensusRows, ServerChanges, ToolUse
+from mcptop.history.rows import Batch, CensusRows, ServerChanges
 from mcptop.history.writer import Writer
 from mcptop.lifecycle.problems import EventDetail, ProblemKind
-from mcptop.redaction import Mask
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.isolation import isolated
-from mcptop.supervisor.monitor.failures import Failures
-from mcptop.supervisor.monitor.generation_monitor import Observer
+from mcptop.supervisor.monitor.server_monitor import ServerMonitor
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
 from mcptop.supervisor.tasks import Tasks
@@ -39,30 +36,7 @@ NOTABLE = (
     EventKind.FINDING,
     EventKind.REAPED,
 )
-"""What outlasts the journal, which a busy night's starts and ends would fill."""
-
-
-class _Instance(Protocol):
-    observer: Observer
-
-
-class _Server(Protocol):
-    name: str
-    calls: CallLog
-    logbook: Logbook
-    failures: Failures
-    problems: Problems
-    mask: Mask
-
-    @property
-    def instances(self) -> Mapping[int, _Instance]: ...
-
-
-class _Registry(Protocol):
-    config: Config
-
-    @property
-    def servers(self) -> Mapping[str, _Server]: ...
+"""These events are stored for longer than the journal, which one busy night can fill."""
 
 
 class Recorder:
@@ -71,19 +45,23 @@ class Recorder:
         folder: str,
         clock: Clock,
         journal: Journal,
-        tasks: Tasks,
-        registry: _Registry,
         problems: Problems,
+        tasks: Tasks,
+        servers: Callable[[], Iterable[ServerMonitor]],
+        flush: Callable[[], None],
     ) -> None:
+        """`flush` has every instance give its server's logbook all that it knows."""
         self._problems = problems
         self._clock = clock
         self._journal = journal
         self._tasks = tasks
-        self._registry = registry
+        self._servers = servers
+        self._flush = flush
+        self._retention = Settings().history
         self._writer = Writer(folder)
         self._thread = ThreadPoolExecutor(1)
-        self._with_news: dict[int, _Server] = {}
-        """Held, since the registry may forget one before the next batch."""
+        self._with_news: dict[int, Logbook] = {}
+        """These logbooks are held here, since a server may be forgotten before the next batch."""
         self._events: deque[tuple[Event, EventDetail]] = deque(maxlen=MAX_EVENTS)
         self._censuses: list[CensusRows] = []
         self._waiting: deque[Batch] = deque(maxlen=MAX_WAITING)
@@ -94,12 +72,16 @@ class Recorder:
 
     @property
     def notice(self) -> str:
-        """For whoever reads the history now."""
-        if self._registry.config.settings.history is None:
+        """This tells whoever reads the history why it is not up to date, or is empty."""
+        if self._retention is None:
             return 'nothing new is recorded, since the config has history = "off"'
         return self._problems.text_of(ProblemKind.HISTORY) or ""
 
-    def note_look(self, census: CensusRows) -> None:
+    def set_retention(self, seconds: float | None) -> None:
+        """Sets for how long the history is stored. With None, nothing is recorded."""
+        self._retention = seconds
+
+    def add_census(self, census: CensusRows) -> None:
         self._censuses.append(census)
         self._due_at = min(self._due_at, self._clock.now() + SAVE_EVERY)
 
@@ -110,24 +92,22 @@ class Recorder:
             self._tasks.start(self.save())
 
     def collect(self) -> None:
+        """Takes each server's ended calls, and schedules a save if any logbook has news."""
         now = self._clock.now()
-        for server in self._registry.servers.values():
-            if server.calls.tallies or now >= server.failures.expires_at:
-                with isolated():
-                    self._collect_calls(server, now)
+        for server in self._servers():
+            with isolated():
+                server.collect_calls(now)
             if (news := server.logbook.news) is not None:
-                self._with_news[id(server)] = server
+                self._with_news[id(server.logbook)] = server.logbook
                 # A list is compared as it is written, and a change should be told soon.
                 self._due_at = min(self._due_at, now + (0 if news.lists else SAVE_EVERY))
 
     async def save(self, *, is_last: bool = False) -> None:
+        """Writes all that is known. `is_last` says that the supervisor is ending."""
         async with self._lock:
-            for server in self._registry.servers.values():
-                for instance in server.instances.values():
-                    with isolated():
-                        instance.observer.report(self._clock.now())
+            self._flush()
             self.collect()
-            news = [server.logbook.take() for server in self._with_news.values()]
+            news = [logbook.take() for logbook in self._with_news.values()]
             self._with_news, self._due_at = {}, math.inf
             await self._write(list(filter(None, news)), is_last)
             if is_last and self._events:
@@ -140,7 +120,7 @@ class Recorder:
             details = {event.seq: detail for event, detail in self._events}
             self._waiting.append(Batch(time.time(), news, events, censuses, details))
             self._events.clear()
-        if (keep := self._registry.config.settings.history) is None:
+        if (keep := self._retention) is None:
             self._waiting.clear()
             self._problems.clear(ProblemKind.HISTORY)
         if keep is None or not self._waiting:
@@ -157,15 +137,6 @@ class Recorder:
         self._problems.set(ProblemKind.HISTORY, written.problem, written.problem)
         for name, change in written.changes:
             self._journal.record(EventKind.CHANGED, f"its tools changed: {change}", name)
-
-    def _collect_calls(self, server: _Server, now: float) -> None:
-        tallies, server.calls.tallies = server.calls.tallies, {}
-        mask, offset = server.mask, self._clock.wall_offset()
-        for tool, tally in tallies.items():
-            use = ToolUse(tally.calls, tally.errors, tally.last_ended + offset, [*tally.durations])
-            server.logbook.add_tool_use(mask(tool or ""), use)
-        warning = server.failures.update(now, server.calls.recent, mask)
-        server.problems.set(ProblemKind.FAILING, warning)
 
     def _on_event(self, event: Event, detail: EventDetail) -> None:
         if event.kind in NOTABLE:

@@ -1,5 +1,6 @@
-"""Reduces the lists of tools that pass through a session to each tool's size and digest."""
+"""Records the lists of tools that pass through one session, as each tool's size and digest."""
 
+import asyncio
 import json
 from collections.abc import Callable
 
@@ -8,41 +9,45 @@ from mcptop.gateway.session.calls import MAX_NAME
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.lists import TOOLS, WholeList, items_of
 from mcptop.gateway.session.opening import identity_of
-from mcptop.history.logbook import MAX_TOOLS
+from mcptop.history.logbook import MAX_TOOLS, Logbook
 from mcptop.history.rows import Definition
 
+READ_DELAY = 0.5
+"""A list is read only after so many seconds, so that a client's opening does not wait for that."""
 
-class Definitions:
-    """Pages are only kept as they pass, and read later, off the relay's path."""
 
-    def __init__(self) -> None:
-        self._unread: tuple[ClientState, WholeList] | None = None
+class ToolLists:
+    def __init__(self, logbook: Logbook, scope: str) -> None:
+        """`scope` is a wrapped server's folder, in which it may list other tools than elsewhere."""
+        self._logbook = logbook
+        self._scope = scope
+        self._unread: tuple[ClientState, WholeList, Callable[[str], str]] | None = None
         self._last_read: tuple[str, int] | None = None
 
-    @property
-    def has_news(self) -> bool:
-        return self._unread is not None
-
-    def note(self, asker: ClientState, tools: WholeList) -> None:
+    def add(self, asker: ClientState, tools: WholeList, mask: Callable[[str], str]) -> None:
+        """Keeps the list to be read later, unless it is an error."""
         if tools.pages and not tools.pages[0].is_error:
-            self._unread = asker, tools
+            if self._unread is None:
+                asyncio.get_running_loop().call_later(READ_DELAY, self.flush)
+            self._unread = asker, tools, mask
 
-    def take(
-        self, scope: str, mask: Callable[[str], str]
-    ) -> tuple[str, dict[str, Definition]] | None:
-        """Returns who asked and the tools, or None if the list is the same as before."""
+    def flush(self) -> None:
+        """Gives the logbook the latest list, unless that is the same as before."""
         if self._unread is None:
-            return None
-        (client_state, tools), self._unread = self._unread, None
-        pages, caller = tools.pages, identity_of(client_state)
-        asker = digest([scope, caller and [caller.name, caller.capabilities, caller.revision]])
+            return
+        (client_state, tools, mask), self._unread = self._unread, None
+        pages, client = tools.pages, identity_of(client_state)
+        asker = digest(
+            [self._scope, client and [client.name, client.capabilities, client.revision]]
+        )
         content = hash(tuple(bytes(page.envelope.get("result", b"")) for page in pages))
         if self._last_read == (asker, content):
-            return None
+            return
         self._last_read, definitions = (asker, content), {}
         for tool in items_of(TOOLS, pages)[:MAX_TOOLS]:
-            if isinstance(tool, dict) and isinstance(name := tool.get("name"), str) and name:
+            name = tool.get("name") if isinstance(tool, dict) else None
+            if isinstance(name, str) and name:
                 text = json.dumps(tool, separators=(",", ":"), ensure_ascii=False)
                 size = len(text.encode(errors="replace"))
                 definitions[mask(name[:MAX_NAME])] = Definition(size, digest(tool)[:10])
-        return asker, definitions
+        self._logbook.set_tool_list(asker, definitions)

@@ -1,78 +1,96 @@
-"""One generation's processes as last measured, and whether that measurement still stands."""
+"""Holds one generation's processes as last measured, and says when to measure them again.
 
+A generation is measured often while it changes, and ever more rarely while it rests. If none of its
+processes has run since the last measurement, that measurement is renewed at almost no cost.
+"""
+
+import asyncio
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 from mcptop.control.status import Process, Usage
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import Crash
 from mcptop.measure.meter import Meter
+from mcptop.process.system import backend
 from mcptop.process.system.backend import system
-from mcptop.supervisor.monitor.budgets import Forecasts, Totals, budget_crash
-from mcptop.supervisor.monitor.cadence import Cadence
+from mcptop.process.system.snapshot import Snapshot
+from mcptop.supervisor.generations.budgets import Forecasts, Totals
 
+FASTEST, WATCHFUL, SLOWEST = 0.9, 1.9, 20.0
+"""These seconds pass between measurements: during change, in use or under a budget, and at rest."""
 MAX_STILL = 60.0
-"""Seconds that a measurement may stand: a process that never runs can still be swapped out."""
+"""A measurement is renewed for at most so many seconds, since a process can be swapped out."""
+WIDE_TREE = 64
+"""Looking up more processes than this, one by one, would hold up calls."""
 
 
 class Vitals:
     def __init__(self, secrets: Iterable[str]) -> None:
         self.meter = Meter(secrets)
+        self.measured_at: float | None = None
         self.processes: tuple[Process, ...] = ()
         self.zombies: tuple[Process, ...] = ()
-        """Only to be shown: they hold nothing, and count towards no budget."""
+        """These are only shown. They hold nothing, and count towards no budget."""
         self.warnings: dict[str, str] = {}
-        """What is wrong now, by kind."""
+        """This says, for each resource that is growing too fast, how fast."""
+        self.totals = Totals()
         self.usage = Usage()
         self.interval = 0.0
-        """The seconds that its share of CPU was taken over."""
+        """The share of CPU in `usage` was taken over so many seconds."""
         self.has_run = True
-        """Between the last two measurements."""
-        self._measured_run_times: dict[int, int | None] = {}
-        self._cadence = Cadence()
-        self._totals = Totals()
+        """True if a process has run between the last two measurements."""
+        self._pause = FASTEST
         self._forecasts = Forecasts()
         self._run_times: dict[int, int | None] = {}
-        """As they were just before the measurement that is under way."""
+        """This is each process's CPU time just before the measurement that is under way."""
+        self._measured_run_times: dict[int, int | None] = {}
         self._still: tuple[Policy, dict[int, int | None]] | None = None
-        """What has to stay the same for the last measurement to stand."""
+        """The last measurement can be renewed for as long as these stay the same."""
         self._stands_until = 0.0
 
-    @property
-    def measured_at(self) -> float | None:
-        return self._cadence.measured_at
-
-    @measured_at.setter
-    def measured_at(self, time: float | None) -> None:
-        self._cadence.measured_at = time
-
     def due_at(self, policy: Policy, last_active: float) -> float:
-        return self._cadence.due_at(policy, last_active)
+        """Returns the time of the next measurement. A client was last active at `last_active`."""
+        if self.measured_at is None:
+            return -math.inf
+        watchful = policy.max_memory or policy.max_fds or last_active > self.measured_at
+        return self.measured_at + min(self._pause, WATCHFUL if watchful else SLOWEST)
+
+    def expire(self) -> None:
+        """Makes the next measurement due at once."""
+        self.measured_at = None
 
     def renew_if_still(self, now: float, policy: Policy) -> bool:
-        """A process that has not run cannot have forked, exited or opened anything.
+        """True if the last measurement still holds. Otherwise the caller has to `update`.
 
-        Asking that takes one system call where measuring takes dozens. If it is False, `update`.
+        A process that has not run cannot have forked, exited or opened anything. Asking whether it
+        has run takes one system call, where measuring takes dozens.
         """
         self._run_times = {process.pid: system.run_time(process.pid) for process in self.processes}
         if now >= self._stands_until or self._still != (policy, self._run_times):
             return False
-        self._cadence.note(now, steady=True)
+        self._schedule(now, steady=True)
         self.meter.restart_cpu_interval()
         return True
 
     def update(
-        self, now: float, processes: tuple[Process, ...], policy: Policy, ready: bool
+        self,
+        now: float,
+        processes: tuple[Process, ...],
+        policy: Policy,
+        ready: bool,
+        zombies: tuple[Process, ...] = (),
     ) -> None:
-        self.processes = processes
-        before, self._totals = self._totals, Totals.of(processes)
-        steady = ready and self._totals.is_level_with(before)
-        totals, cpu = self._totals, round(sum(process.cpu or 0 for process in processes), 1)
+        """Takes a new measurement. Until the generation is `ready`, growth earns no warning."""
+        self.processes, self.zombies = processes, zombies
+        totals = Totals.of(processes)
+        steady, self.totals = ready and totals.is_level_with(self.totals), totals
+        cpu = round(sum(process.cpu or 0 for process in processes), 1)
         self.usage = Usage(
             footprint=totals.memory, fds=totals.fds, processes=totals.processes, cpu=cpu
         )
         self.interval = now - (self.measured_at or now)
-        self._cadence.note(now, steady=steady)
-        # Starting is all growth.
+        self._schedule(now, steady=steady)
         self.warnings = self._forecasts.update(now, processes, policy) if ready else {}
         # CPU shares, forecasts and warnings change with time alone, until they have faded.
         has_faded = not self.warnings and all(p.cpu == 0 and not p.fds.forecast for p in processes)
@@ -82,5 +100,15 @@ class Vitals:
         self._still = (policy, self._run_times) if steady and has_faded and is_known else None
         self._stands_until = now + MAX_STILL
 
-    def broken_budget(self, policy: Policy) -> Crash | None:
-        return budget_crash(self._totals, policy)
+    def _schedule(self, now: float, *, steady: bool) -> None:
+        self.measured_at = now
+        self._pause = min(self._pause * 2, SLOWEST) if steady else FASTEST
+
+
+async def read_ahead(snapshot: Snapshot, processes: int) -> None:
+    """Reads the process table in a thread, ahead of a walk through so many processes."""
+    # The portable back end reads the whole table to find orphans.
+    if backend.is_portable() or processes > WIDE_TREE:
+        # The walk meets the same error, and its caller handles that.
+        with suppress(OSError):
+            await asyncio.to_thread(snapshot.everyone)

@@ -1,4 +1,4 @@
-"""One client's connection to a server: to an instance of its own, the shared ones or a pool."""
+"""Connects a client to a server: to an instance of its own, the shared instances or a pool."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.process.system.backend import system
-from mcptop.supervisor.servers.clients.kept_start import Ends, KeptStart
+from mcptop.supervisor.servers.clients.kept_start import KeptStart, PrivateClient
 from mcptop.supervisor.servers.clients.pools import PooledConnection
 from mcptop.supervisor.servers.clients.shared import Sharing
 from mcptop.supervisor.servers.instance import Instance
@@ -22,6 +22,8 @@ Remember = Callable[[ClientState], None]
 
 
 class PrivateConnection:
+    """Connects a client to an instance that serves no other client."""
+
     def __init__(
         self,
         server: Server,
@@ -31,12 +33,14 @@ class PrivateConnection:
         remember: Remember,
     ) -> None:
         self._server = server
-        self._ends = Ends(client, remember)
-        self.instance = Instance(server, launcher, self._ends, client_state, client)
+        self._ends = PrivateClient(client, remember)
+        self.instance = Instance(server.driver.context, launcher, self._ends, client_state, client)
+        server.show_launch(launcher)
+        server.driver.add(self.instance)
         self.own_instance: Instance | None = self.instance
-        """Until it is left to go on without this connection."""
+        """This becomes None if the start is kept and goes on without this connection."""
         self.send: Callable[[Message], None] = self.instance.session.from_client
-        if server.kept is not None and not client_state.is_settled:
+        if server.kept_start is not None and not client_state.is_settled:
             self.send = partial(self._send_first, client, remember)
 
     @property
@@ -55,38 +59,38 @@ class PrivateConnection:
         kept = None
         with suppress(OSError):
             kept = KeptStart.of(self.instance, self._ends)
-        self.instance.client = None
+        self.instance.set_client(None)
         if kept is None:
             self._server.lifecycle.close(self.instance.record, Cause.RELEASED, reason)
         else:
-            self._server.keep(kept)
+            self._server.set_kept_start(kept)
             self.own_instance = None
 
     def _send_first(self, client: Client, remember: Remember, message: Message) -> None:
-        """This may be the host's next try at a start that was kept."""
-        server, kept, own = self._server, self._server.kept, self.instance
+        """Sends the first message, after taking over a kept start if this is its next try."""
+        server, kept, own = self._server, self._server.kept_start, self.instance
         self.send = own.session.from_client
-        if kept is not None and own.is_wrapped and kept.is_for(client.pid, own.key.digest):
+        if kept is not None and own.is_wrapped and kept.is_for(client.pid, own.launcher.key.digest):
             if kept.expects(message) and not kept.has_lapsed:
-                own.client, server.kept = None, None
+                own.set_client(None)
                 server.lifecycle.close(own.record, Cause.RELEASED, "it took over a kept start")
                 kept.hand_to(client, own.launcher, remember)
                 self.instance = self.own_instance = kept.instance
                 self._ends, self.send = kept.ends, kept.from_client
-                server.sleep.note_connection(kept.instance)
-            else:
-                server.keep(None)
+            server.set_kept_start(None)
         self.send(message)
 
 
 class SharedConnection:
+    """Connects a client to the switchboard of a shared server."""
+
     own_instance = None
 
     def __init__(
         self, sharing: Sharing, client: Client, client_state: ClientState, remember: Remember
     ) -> None:
         self._sharing = sharing
-        self._server = sharing.server
+        self._server = sharing.driver.context
         self._switchboard = sharing.switchboard
         self._member = Member(client, client_state, remember)
         self._switchboard.join(self._member)
@@ -108,7 +112,7 @@ class SharedConnection:
 
     def close(self, reason: str) -> None:
         self._switchboard.leave(self._member)
-        self._server.journal.note_change()
+        self._server.services.journal.note_change()
 
 
 AnyConnection = PrivateConnection | SharedConnection | PooledConnection
@@ -133,7 +137,7 @@ def connect_wrapped(
     client_state: ClientState,
     remember: Remember,
 ) -> AnyConnection:
-    """Without the shim's `pid`, its sandbox cannot be compared with another's."""
+    """Joins a pool if the policy asks for that and the launch allows it, or else is private."""
     if (pool := server.lifecycle.policy.pool) is not None:
         sandbox = system.sandbox_of(pid) if pid else None
         launcher = partial(Pooled, wrapped, shim, anywhere=pool == "machine")
@@ -142,9 +146,18 @@ def connect_wrapped(
         elif pool == "machine" and (label := wrapped.key.relative_path()):
             why = f'{label} is a relative path, and pool = "machine" runs in an empty folder'
         else:
-            identity = (launcher().key.digest, sandbox)
+            pooled = launcher()
+            identity = (pooled.key.digest, sandbox)
+            server.show_launch(pooled)
             return PooledConnection(
-                server, server.pools, launcher, shim, identity, client, client_state, remember
+                server.driver,
+                server.pools,
+                launcher,
+                shim,
+                identity,
+                client,
+                client_state,
+                remember,
             )
-        server.journal.record(EventKind.WARNING, f"not pooled: {why}", server.name)
+        server.services.journal.record(EventKind.WARNING, f"not pooled: {why}", server.name)
     return PrivateConnection(server, wrapped, client, client_state, remember)

@@ -1,4 +1,4 @@
-"""Where an instance's generations come from: mcptop's config, or a host's shim.
+"""Starts an instance's generations, from mcptop's config or through a host's shim.
 
             the command is          its keeper is started by
 Configured  in the config           the supervisor
@@ -13,7 +13,6 @@ import asyncio
 import os
 import resource
 import signal
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -49,14 +48,16 @@ Env = dict[bytes, bytes]
 
 
 class Launcher(Protocol):
+    """Starts generations of one command, and describes that command."""
+
     fingerprint: str
     scope: str
-    """The folder of a wrapped server. Empty for a configured one."""
+    """This is the folder of a wrapped server, and is empty for a configured server."""
     command: str
-    """Safe to show."""
+    """This is the command line with its secrets masked."""
     mask: Mask
     variant: str
-    """Tells different servers apart that have been given one name."""
+    """This tells different servers apart that have been given one name."""
 
     @property
     def key(self) -> LaunchKey: ...
@@ -68,7 +69,7 @@ class Launcher(Protocol):
 
 
 class Inheritance:
-    """What configured servers get from the supervisor: nothing of a host that started it."""
+    """Holds the environment and fd limit for configured servers, free of any host's variables."""
 
     def __init__(self, *, by_shim: bool) -> None:
         self.by_shim = by_shim
@@ -79,13 +80,15 @@ class Inheritance:
             self.fd_limit = max(self.fd_limit, min(USUAL_FD_LIMIT, raised))
         self._has_a_clients_path = not by_shim
 
-    def note_client(self, env: Env) -> None:
-        """The PATH of whoever started the supervisor may have been meant for one wrapped server."""
+    def take_path_from(self, env: Env) -> None:
+        """Takes the first client's PATH, since a shim's may have been meant for one server."""
         if not self._has_a_clients_path and b"PATH" in env:
             self._has_a_clients_path, self.env[b"PATH"] = True, env[b"PATH"]
 
 
 class Configured:
+    """Starts a server from mcptop's config, as a child of the supervisor."""
+
     variant = ""
 
     def __init__(self, spec: ServerSpec, inheritance: Inheritance) -> None:
@@ -106,16 +109,15 @@ class Configured:
             return
         launch = _launch_of(self.spec.definition, self._inheritance.env)
         # The keeper replaces the marker, for the server alone.
-        launch.env[MARKER] = OWN_MARKER
-        launch.fd_limit = self._inheritance.fd_limit
-        keeper.spawn(launch)
+        env = {**launch.env, MARKER: OWN_MARKER}
+        keeper.spawn(Launch(launch.argv, env, launch.cwd, self._inheritance.fd_limit))
 
     def pass_on_stderr(self, data: bytes) -> None:
-        """It has no host of its own. `mcptop logs` shows it."""
+        """Does nothing, since the server has no host. `mcptop logs` shows its stderr."""
 
 
 class WaitingShim:
-    """A shim that waits as a shell: it starts keepers when told to, and has its host's stderr."""
+    """Stands for a shim that waits as a shell, starts keepers and holds its host's stderr."""
 
     def __init__(self, send: Callable[[bytes], object], pid: int | None, cwd: str) -> None:
         self.cwd = cwd
@@ -123,7 +125,7 @@ class WaitingShim:
         self.stderr: StderrWriter | None = None
         self._send = send
         self._identity = identify_local(pid)
-        self._awaited: weakref.ref[KeeperConnection] | None = None
+        self._awaited: KeeperConnection | None = None
 
     @property
     def is_stopped(self) -> bool:
@@ -133,6 +135,9 @@ class WaitingShim:
             return stat is not None and stat.stopped
         return False
 
+    def set_stderr(self, stderr: StderrWriter | None) -> None:
+        self.stderr = stderr
+
     def start(
         self,
         keeper: KeeperConnection,
@@ -140,13 +145,13 @@ class WaitingShim:
         *,
         detached: bool = False,
     ) -> None:
-        """Without `launch`, the keeper runs the shim's own command."""
+        """Has the shim start a keeper, which runs `launch` or else the shim's own command."""
         ticket = keeper.marker
         if launch is not None:
             ticket += f"+{wire.SENT_LAUNCH}"
         if detached:
             ticket += f"+{wire.DETACHED}"
-        self._awaited = weakref.ref(keeper)
+        self._awaited = keeper
         keeper.expect(launch)
         self._send(f"start {ticket}\n".encode())
         self._keep_running_for(keeper)
@@ -160,9 +165,12 @@ class WaitingShim:
             if self._identity is not None and self.is_stopped:
                 send_signal(self._identity, signal.SIGCONT)
             asyncio.get_running_loop().call_later(CALL_IN_TIMEOUT, self._keep_running_for, keeper)
+        elif self._awaited is keeper:
+            self._awaited = None
 
     def on_line(self, line: bytes) -> None:
-        keeper = self._awaited() if self._awaited else None
+        """Fails the awaited start if the shim says that it could not run a keeper."""
+        keeper = self._awaited
         if keeper and keeper.is_expected and line.startswith(f"lost {keeper.marker}".encode()):
             keeper.on_failed(
                 "its shim could not start a keeper. Was mcptop moved or removed? "
@@ -171,7 +179,7 @@ class WaitingShim:
 
 
 class Wrapped:
-    """The command of a wrapped server is only described here: the shim runs it."""
+    """Starts a wrapped server through its shim, which knows the command and runs it."""
 
     def __init__(self, shim: WaitingShim, launch: Launch, name: str) -> None:
         cwd = shim.cwd
@@ -203,12 +211,12 @@ class Wrapped:
 
 
 class Pooled:
-    """A wrapped server without what is one session's, started through any of its clients' shims."""
+    """Starts a pool's process through any client's shim, without variables such as TMUX_PANE."""
 
     variant = ""
 
     def __init__(self, wrapped: Wrapped, shim: WaitingShim, *, anywhere: bool) -> None:
-        """If `anywhere`, it is without what is one project's too."""
+        """With `anywhere`, the process runs in an empty folder and is told of no project."""
         self.shims: list[WaitingShim] = []
         self.has_own_folder = anywhere
         left_out = NAMING_THE_FOLDER if anywhere else ()
@@ -245,11 +253,11 @@ class Pooled:
         loop.call_later(CALL_IN_TIMEOUT, self._ask_a_shim, keeper, [*asked, shim])
 
     def pass_on_stderr(self, data: bytes) -> None:
-        """It may be about another client's call. `mcptop logs` shows it."""
+        """Does nothing, since stderr may be about another client's call."""
 
 
 class ForClient:
-    """A configured server that is not shared, in its own client's folder, sandbox and variables."""
+    """Starts an unshared configured server with its client's folder, sandbox and variables."""
 
     variant = ""
 
@@ -261,7 +269,7 @@ class ForClient:
         self.follow(configured)
 
     def follow(self, configured: Configured) -> None:
-        """The config is read again, since its `${VARIABLES}` are this client's."""
+        """Reads the definition again, with `${VARIABLES}` from this client's environment."""
         self._spec, env = configured.spec, _decoded(self._env)
         with suppress(ConfigError):
             specs = load(self._config, env).servers
@@ -278,7 +286,7 @@ class ForClient:
             self._shim.start(keeper, _launch_of(self._spec.definition, self._env))
 
     def pass_on_stderr(self, data: bytes) -> None:
-        """As for any configured server, `mcptop logs` shows it."""
+        """Does nothing. `mcptop logs` shows a configured server's stderr."""
 
 
 def _decoded(env: Env) -> dict[str, str]:
@@ -292,7 +300,7 @@ def _mask_of(spec: ServerSpec, inherited: Mapping[str, str]) -> Mask:
 
 @lru_cache(maxsize=1)
 def _secrets_in(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
-    """A reload asks this of the same environment for every server."""
+    """Returns an environment's secrets, cached because a reload asks for every server."""
     return secret_values((), dict(variables))
 
 
@@ -303,7 +311,7 @@ def _key_of(spec: ServerSpec, inherited: Mapping[str, str], cwd: str, root: str 
 
 
 def _root_of(pid: int | None) -> str:
-    """Where its files are seen from here: elsewhere if it has a mount namespace of its own."""
+    """Returns the prefix of a process's paths, which is empty unless it has its own mounts."""
     with suppress(OSError):
         if os.readlink(f"/proc/{pid}/ns/mnt") != os.readlink("/proc/self/ns/mnt"):
             return f"/proc/{pid}/root"

@@ -1,4 +1,4 @@
-"""The servers of one supervisor: those in its config, and those that hosts have wrapped.
+"""Holds the servers of one supervisor: those in its config, and those that hosts have wrapped.
 
 A server is made when its name is first needed, and reads its own rows from the store. `apply`
 brings the servers in line with a config, `restore` takes up what the last supervisor left, and
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mcptop.catalog.store import CatalogStore
 from mcptop.cmdline.targets import package_name
 from mcptop.config.model import Config
 from mcptop.control import status
@@ -18,18 +17,13 @@ from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, GenerationState
-from mcptop.supervisor.clock import Clock
-from mcptop.supervisor.generations.keepers import Keepers
-from mcptop.supervisor.servers.description import describe_stuck
-from mcptop.supervisor.servers.instance import Instance
+from mcptop.supervisor.servers.context import Services
+from mcptop.supervisor.servers.instance import Instance, describe_stuck
 from mcptop.supervisor.servers.launchers import Inheritance
 from mcptop.supervisor.servers.server import Server
-from mcptop.supervisor.servers.slots import StartSlots
 from mcptop.supervisor.state.bounds import Bounds
-from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.rows import LedgerEntry, SavedHistory, SavedServer
-from mcptop.supervisor.state.store import Store, Table
-from mcptop.supervisor.tasks import Tasks
+from mcptop.supervisor.state.store import Table
 from mcptop.units import count, did_you_mean, first_few
 
 MAX_IDLE_WRAPPED = 32
@@ -40,32 +34,16 @@ MINIMAL_ENV = "A host started this supervisor without your variables: `mcptop se
 
 
 class Registry:
-    def __init__(
-        self,
-        clock: Clock,
-        store: Store,
-        journal: Journal,
-        keepers: Keepers,
-        tasks: Tasks,
-        catalog: CatalogStore,
-        inheritance: Inheritance,
-        *,
-        eager: bool,
-    ) -> None:
+    def __init__(self, services: Services, inheritance: Inheritance, *, eager: bool) -> None:
         """Unless `eager`, a configured server starts only when a client or the app asks."""
         self.servers: dict[str, Server] = {}
         self.config = Config()
         self._earlier_names: dict[str, tuple[str, ...]] = {}
-        self._clock = clock
-        self._store = store
-        self._journal = journal
-        self._keepers = keepers
-        self._tasks = tasks
-        self._catalog = catalog
-        self._slots = StartSlots(self.config.settings.max_starting)
+        self._services = services
+        self._store, self._journal = services.store, services.journal
         self._inheritance = inheritance
-        self._bounds = Bounds(store)
-        store.on_late_read.append(self._restore_late)
+        self._bounds = Bounds(services.store)
+        services.store.on_late_read.append(self._restore_late)
         self._eager = eager
         self._has_minimal_env = not eager
 
@@ -73,10 +51,10 @@ class Registry:
         return (i for server in self.servers.values() for i in server.instances.values())
 
     def active_instances(self) -> Iterator[Instance]:
-        return (i for server in self.servers.values() for i in server.active_instances())
+        return (i for server in self.servers.values() for i in server.driver.active_instances())
 
     def check_known(self, name: str) -> None:
-        """It may be known only from the store."""
+        """Raises UnknownServer unless the server is loaded, or is in the store."""
         saved = self._store.get(Table.SERVERS, name, SavedServer)
         if name not in self.servers and saved is None:
             raise UnknownServer(_unknown(name, list(self.servers), "server"))
@@ -86,9 +64,9 @@ class Registry:
         return self.get(name)
 
     def log_lines(self, name: str, after: int) -> Iterator[status.LogLine]:
-        """From the store for a server that is not loaded, since reading should change nothing."""
+        """Returns a server's log without loading the server, so that reading changes nothing."""
         if server := self.servers.get(name):
-            return server.stderr.since(after)
+            return server.saved.stderr.since(after)
         history = self._store.get(Table.HISTORY, name, SavedHistory) or SavedHistory()
         return (line for line in history.stderr if line.seq > after)
 
@@ -103,22 +81,13 @@ class Registry:
         return server
 
     def get(self, name: str) -> Server:
+        """Returns the server with this name, which is made if it is not loaded."""
         if name not in self.servers:
-            self.servers[name] = Server(
-                name,
-                self._policy_of(name),
-                self._clock,
-                self._store,
-                self._journal,
-                self._keepers,
-                self._slots,
-                self._catalog,
-                self._tasks,
-            )
+            self.servers[name] = Server(name, self._policy_of(name), self._services)
         return self.servers[name]
 
     def get_wrapped(self, name: str, earlier_names: tuple[str, ...]) -> Server:
-        """A pin or a policy under one of its earlier names still holds."""
+        """Returns a wrapped server. A pin or a policy under an earlier name still holds."""
         for each in earlier_names:
             if (earlier := self.servers.get(each)) and earlier.lifecycle.pinned:
                 return earlier
@@ -141,7 +110,7 @@ class Registry:
                 server.make_resident()
 
     def apply(self, config: Config) -> str:
-        """Touches only what differs. Returns a summary."""
+        """Changes only the servers that differ from the config, and returns a summary."""
         specs = {spec.name: spec for spec in config.servers}
         self.config = config
         changes, removed = [], []
@@ -166,49 +135,55 @@ class Registry:
             for old, fingerprint in removed:
                 if server.configured and fingerprint == server.configured.fingerprint:
                     self._await_rename(server, old)
-        self._slots.set_limit(config.settings.max_starting)
+        self._services.slots.set_limit(config.settings.max_starting)
         return "; ".join(changes) or "no server changed"
 
     def _await_rename(self, server: Server, old: Server) -> None:
-        """The same program under a new name wants the same lock or port."""
+        """Holds back a renamed server, which needs the lock or port of its old generations."""
         closing = [instance.record for instance in old.instances.values() if instance.record.closed]
-        server.predecessors[old] = None
+        server.driver.block(old)
 
         async def wait() -> None:
             await self._journal.until(lambda: all(not r.generation for r in closing))
-            del server.predecessors[old]
-            server.advance()
+            server.driver.unblock(old)
 
-        self._tasks.start(wait())
+        self._services.tasks.start(wait())
 
     def restore(self) -> None:
-        """What an earlier supervisor left: pins, open breakers, and generations not proven gone."""
+        """Takes up stored pins, open breakers, and generations that were not proven gone."""
         for name, saved in self._store.all(Table.SERVERS, SavedServer).items():
             if saved.pinned or any(b.state is BreakerState.OPEN for b in saved.breakers.values()):
                 self.get(name)
         for marker, entry in self._store.all(Table.LEDGER, LedgerEntry).items():
             server = self.get(entry.server)
             if entry.in_use:
-                self._keepers.in_use.restore(marker, entry)
-            if entry.in_use or self._keepers.owns(marker) or marker in server.predecessors:
+                self._services.keepers.in_use.restore(marker, entry)
+            if (
+                entry.in_use
+                or self._services.keepers.owns(marker)
+                or marker in server.driver.blockers
+            ):
                 continue
-            server.predecessors[marker] = None
-            self._tasks.start(self._end_leftover(server, marker, entry))
+            server.driver.block(marker)
+            self._services.tasks.start(self._end_leftover(server, marker, entry))
 
     def _restore_late(self) -> None:
         for server in self.servers.values():
-            server.restore()
+            server.saved.restore()
         self.restore()
 
     async def _end_leftover(self, server: Server, marker: str, entry: LedgerEntry) -> None:
+        """Ends what is left of a killed supervisor's generation, and then lets starts go on."""
+
         def on_stuck(pids: list[int]) -> None:
-            message = server.predecessors[marker] = f"stuck: {describe_stuck(pids)}"
+            server.driver.block(marker, is_stuck=True)
+            message = f"stuck: {describe_stuck(pids)}"
             text = f"#{entry.number} is {message}"
-            server.problems.update(
+            server.monitor.problems.update(
                 marker, [Problem(ProblemKind.STUCK, text, entry.number, message=message)]
             )
 
-        stragglers = await self._keepers.end_leftover(marker, entry, on_stuck)
+        stragglers = await self._services.keepers.end_leftover(marker, entry, on_stuck)
         reason = "its supervisor was killed"
         generation = status.Generation(
             number=entry.number,
@@ -221,22 +196,21 @@ class Registry:
             reason=reason,
             stragglers=stragglers,
         )
-        server.archive(generation)
+        server.saved.add_ended(generation)
         swept = f"; {count(stragglers, 'straggler')} ended" if stragglers else ""
         message = f"{Cause.SHUTDOWN}: {reason}{swept}"
         self._journal.record(EventKind.ENDED, message, server.name, entry.number)
         self._store.put(Table.LEDGER, marker, None)
-        del server.predecessors[marker]
-        server.problems.forget(marker)
-        server.advance()
+        server.monitor.problems.forget(marker)
+        server.driver.unblock(marker)
 
     def prune(self) -> None:
-        """Forget servers that nothing uses. What they leave stays in the store, within bounds."""
+        """Forgets servers that nothing uses. What they leave stays in the store, within bounds."""
         idle = [
             server
             for server in self.servers.values()
-            if not (server.configured or server.instances or server.predecessors)
-            and not self._keepers.in_use.of(server.name)
+            if not (server.configured or server.instances or server.driver.blockers)
+            and not self._services.keepers.in_use.of(server.name)
         ]
         wrapped = [server for server in idle if not server.was_removed and not server.is_notable]
         tripped = [server for server in idle if server.is_notable and not server.lifecycle.pinned]

@@ -1,66 +1,262 @@
 """Asks `lifecycle.sleep.decide` about each instance, and ends the generations that are to sleep.
 
-`Sleep` checks one server at every tick. It finds out which connections are superseded and which
-hosts have gone, has generations watched that could soon sleep, and holds `max_instances`.
-`MemoryBudget` does the same for the limit on all servers together.
+`Sleep` checks one server at every tick. It finds out which connections a host has superseded with a
+newer one and which hosts have gone, has generations measured that could soon sleep, and holds
+`max_instances`. `hold_memory_budget` does the same for the limit on all servers together.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import takewhile
 
 from msgspec.structs import replace
 
+from mcptop.gateway.session.session import SUBSCRIBED
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.lifecycle.records import READY, STARTING, STOPPING
-from mcptop.lifecycle.sleep import Facts, Verdict, decide, is_worth_watching, superseded
+from mcptop.lifecycle.records import (
+    READY,
+    STARTING,
+    STOPPING,
+)
+from mcptop.lifecycle.sleep import (
+    Facts,
+    Verdict,
+    decide,
+    is_worth_watching,
+    superseded,
+    window_of,
+)
 from mcptop.lifecycle.states import Cause
 from mcptop.process.system.backend import system
 from mcptop.process.system.snapshot import Snapshot
-from mcptop.supervisor.servers.instance import Instance, Parent
-from mcptop.supervisor.state.problems import Problems
+from mcptop.supervisor.servers.driver import Driver
+from mcptop.supervisor.servers.instance import Instance
 from mcptop.units import format_bytes
 
 HOST_CHECK_INTERVAL = 5.0
 
 
-def why_awake(instance: Instance) -> str | None:
-    """Returns a few words for `status`, or None if the instance has no generation."""
-    if (generation := instance.record.generation) is None:
+class Sleep:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._now = driver.context.services.clock.now
+        self._superseded_at: dict[int, float] = {}
+        """This says, by instance, since when its host has had a newer connection."""
+        self._deserted_at: dict[int, float] = {}
+        """This says, by instance, since when its host has been gone."""
+        self._newest: set[int] = set()
+        """These private instances were not superseded at the last check."""
+        self._last_seen_id = 0
+        self._hosts_checked_at = 0.0
+
+    def is_superseded(self, instance: Instance) -> bool:
+        return instance.record.id in self._superseded_at
+
+    def is_awaited(self, instance: Instance) -> bool:
+        """True if the instance sleeps on a connection that its host still uses."""
+        return instance.record.asleep and self._is_current(instance)
+
+    def has_crashed(self, instance: Instance) -> bool:
+        """True if the latest generation crashed, and a client is still there for the next."""
+        crashed = instance.latest is not None and instance.latest.cause is Cause.CRASHED
+        return crashed and self._is_current(instance)
+
+    def why_awake(self, instance: Instance) -> str | None:
+        """Returns a few words for `status`, or None if the instance has no generation."""
+        if (generation := instance.record.generation) is None:
+            return None
+        if instance.is_kept_start:
+            return "kept for its host's next try"
+        if generation.state is not READY:
+            return "starting" if generation.state is STARTING else "ending"
+        return _verdict(instance, self.facts(instance)).reason
+
+    def holds_state(self) -> bool:
+        """True if replacing the supervisor now would cost a client of this server something."""
+        stateless = self._driver.lifecycle.policy.stateless
+        for instance in self._driver.active_instances():
+            if instance.monitor is not None:
+                facts = self.facts(instance)
+                signs = facts.anchor, facts.pushes, facts.evidence.work, facts.evidence.listens
+                if any(signs) or (facts.used and not stateless):
+                    return True
+        return False
+
+    def facts(self, instance: Instance) -> Facts:
+        """Describes an instance that has a generation, from what was last measured."""
+        session, monitor, now, id = (
+            instance.session,
+            instance.monitor,
+            self._now(),
+            instance.record.id,
+        )
+        assert monitor is not None
+        idle, used = now - session.last_active, _is_used(instance)
+        superseded_for = now - self._superseded_at[id] if id in self._superseded_at else None
+        deserted_at = self._deserted_at.get(id, -math.inf)
+        # With `lazy` off, a client hears of a changed list at once and not at the next start.
+        keeps_listening = instance.policy.lazy is False and session.subscribed
+        starts = instance.server.monitor.fastest_starts
+        start = starts.get(instance.launcher.command, session.generation.start_seconds)
+        return Facts(
+            idle=idle,
+            used=used,
+            resident=instance.record.resident,
+            in_a_call=session.waiting or session.busy,
+            anchor=session.open_work or (SUBSCRIBED if keeps_listening else None),
+            superseded_for=idle
+            if instance.is_shared and not instance.clients()
+            else superseded_for,
+            deserted_for=now - deserted_at if session.last_active <= deserted_at else None,
+            pushes=session.generation.pushes,
+            call_started_process=monitor.idle.has_new_pid(
+                [p.pid for p in monitor.vitals.processes]
+            ),
+            evidence=monitor.idle.evidence(now, start, used=used),
+        )
+
+    def check(self) -> None:
+        """Puts to sleep what may sleep now, and warns if too many instances cannot."""
+        now, snapshot = self._now(), Snapshot()
+        private, active = self._mark_superseded(now), self._driver.active_instances()
+        self._mark_deserted(active, now)
+        for instance in filter(_is_ready, active):
+            if not (instance.record.resident or instance.is_kept_start):
+                self.try_sleep(instance, self.facts(instance), snapshot)
+        self._hold_cap(list(filter(_is_awake, private)), snapshot)
+
+    def try_sleep(self, instance: Instance, facts: Facts, snapshot: Snapshot) -> bool:
+        """True if the instance has been put to sleep. If it could sleep soon, it is measured."""
+        if _sleep_if_due(instance, facts):
+            return True
+
+        def act_at_once() -> None:
+            if _is_ready(instance):
+                _sleep_if_due(instance, self.facts(instance))
+
+        policy = instance.policy
+        if instance.monitor and is_worth_watching(_if_calls_started_nothing(facts), policy):
+            instance.monitor.idle.look(self._now(), window_of(policy), snapshot, act_at_once)
+        return False
+
+    def _is_current(self, instance: Instance) -> bool:
+        return not self.is_superseded(instance) and bool(instance.clients())
+
+    def _hold_cap(self, awake: list[Instance], snapshot: Snapshot) -> None:
+        """Holds `max_instances`. Unused instances go first, and among equals the oldest."""
+        cap = self._driver.lifecycle.policy.max_instances
+        for instance in sorted(filter(_is_ready, awake), key=_is_used):
+            if cap is None or len(awake) <= cap:
+                break
+            if self.try_sleep(instance, replace(self.facts(instance), over_cap=True), snapshot):
+                awake.remove(instance)
+        in_use = sum(
+            _is_used(each) or each.session.subscribed or not self.is_superseded(each)
+            for each in filter(_is_ready, awake)
+        )
+        text = f"{in_use} instances are in use, over max_instances ({cap})"
+        is_over = cap is not None and in_use > cap
+        self._driver.context.monitor.problems.set(
+            ProblemKind.MAX_INSTANCES, text if is_over else None
+        )
+
+    def _mark_deserted(self, active: list[Instance], now: float) -> None:
+        """Finds hosts that have exited while another process holds their pipes, so no EOF comes."""
+        if now - self._hosts_checked_at >= HOST_CHECK_INTERVAL:
+            self._hosts_checked_at = now
+            # Without an fd to look with, the last result stands.
+            with suppress(OSError):
+                deserted = (each.record.id for each in active if _has_no_host(each))
+                self._deserted_at = {id: self._deserted_at.get(id, now) for id in deserted}
+
+    def _mark_superseded(self, now: float) -> list[Instance]:
+        """Returns the private instances that were compared, oldest first, with all awake ones.
+
+        Hundreds may be asleep and superseded. They are compared again only when a connection that
+        superseded others has left.
+        """
+        instances, before = self._driver.instances, self._superseded_at
+        new = list(takewhile(lambda id: id > self._last_seen_id, reversed(instances)))
+        self._last_seen_id = max(new, default=self._last_seen_id)
+        ids = {*self._newest, *new, *self._driver.lifecycle.active}
+        if any(id not in instances or not instances[id].client for id in self._newest):
+            ids = set(instances)
+        connections = sorted(
+            (client.opened, id, (client.host, client.pid, instances[id].launcher.variant))
+            for id in ids
+            if (client := instances[id].client) is not None
+        )
+        older = superseded([(id, host) for _, id, host in connections])
+        self._newest = {id for _, id, _ in connections} - older
+        still_older = (before.keys() & instances.keys() | older) - self._newest
+        self._superseded_at = {id: before.get(id, now) for id in still_older}
+        return [instances[id] for _, id, _ in connections]
+
+
+def hold_memory_budget(
+    budget: int | None, instances: Iterable[tuple[Instance, Sleep]]
+) -> str | None:
+    """Puts the least recently used instances to sleep while all together exceed the budget.
+
+    Returns a warning if none of them may sleep. No request is ever refused.
+    """
+    if budget is None:
         return None
-    if instance.is_kept:
-        return "kept for its host's next try"
-    if generation.state is not READY:
-        return "starting" if generation.state is STARTING else "ending"
-    return _verdict(instance, instance.sleep_facts()).reason
+    awake = [(instance, sleep) for instance, sleep in instances if _is_awake(instance)]
+    total = sum(instance.footprint or 0 for instance, _ in awake)
+    if total <= budget:
+        return None
+    over = f"{format_bytes(total)} in all, over memory_budget ({format_bytes(budget)})"
+    left, snapshot = total, Snapshot()
+    for instance, sleep in sorted(awake, key=lambda pair: pair[0].session.last_active):
+        if left > budget and instance.footprint and _is_ready(instance):
+            facts = replace(sleep.facts(instance), over_budget=over)
+            # An instance that lacks only a quiet moment keeps its turn, or a newer would go first.
+            if (
+                sleep.try_sleep(instance, facts, snapshot)
+                or _verdict(instance, facts.later()).sleeps
+            ):
+                left -= instance.footprint
+    return None if left < total else f"servers hold {over}, and none of them may sleep"
+
+
+def memory_saved(instance: Instance) -> int | None:
+    """Returns what a process for each of the instance's clients would hold, less what it holds."""
+    if instance.record.generation is not None:
+        spared, size = len(instance.clients()) - 1 if instance.is_pooled else 0, instance.footprint
+    elif instance.record.asleep and not instance.server.lifecycle.pinned:
+        spared, entry = len(instance.clients()) if instance.is_pooled else 1, instance.catalog_entry
+        peaks = (each.peak.footprint for each in reversed(instance.server.saved.ended) if each.peak)
+        size = instance.footprint or (entry and entry.footprint) or next(filter(None, peaks), None)
+    else:
+        return None
+    return spared * size if spared > 0 and size else None
+
+
+def _sleep_if_due(instance: Instance, facts: Facts) -> bool:
+    verdict = _verdict(instance, facts)
+    if verdict.sleeps:
+        instance.server.lifecycle.end(instance.record, Cause.SLEPT, verdict.reason)
+    return verdict.sleeps
 
 
 def _verdict(instance: Instance, facts: Facts) -> Verdict:
-    """Looks for what calls have started only if nothing else keeps the instance awake."""
-    if facts.used and decide(_if_calls_started_nothing(facts), instance.policy).sleeps:
-        process, thread = instance.started_by_calls()
+    """Decides, and looks for what calls have started only if nothing else prevents sleep."""
+    monitor, policy = instance.monitor, instance.policy
+    if monitor and facts.used and decide(_if_calls_started_nothing(facts), policy).sleeps:
+        process, thread = monitor.idle.started_by_calls()
         facts = replace(facts, call_started_process=process, call_started_thread=thread)
-    return decide(facts, instance.policy)
+    return decide(facts, policy)
 
 
 def _if_calls_started_nothing(facts: Facts) -> Facts:
     return replace(facts, call_started_process=False)
 
 
-def _try_sleep(instance: Instance, facts: Facts, snapshot: Snapshot) -> bool:
-    """True if the instance has been put to sleep. If it may be soon, it is watched."""
-    verdict = _verdict(instance, facts)
-    if verdict.sleeps:
-        instance.server.lifecycle.end(instance.record, Cause.SLEPT, verdict.reason)
-    elif is_worth_watching(_if_calls_started_nothing(facts), instance.policy):
-        instance.watch_for_work(snapshot, lambda: _sleep_if_due(instance))
-    return verdict.sleeps
-
-
-def _sleep_if_due(instance: Instance) -> None:
-    """Acts on a look at once, while it is still true. A limit has to wait for the next tick."""
-    verdict = _verdict(instance, instance.sleep_facts())
-    if verdict.sleeps and _is_ready(instance):
-        instance.server.lifecycle.end(instance.record, Cause.SLEPT, verdict.reason)
+def _is_used(instance: Instance) -> bool:
+    """True if calls have reached the running generation. Earlier generations' state has gone."""
+    return instance.session.was_used or instance.session.awaits_events
 
 
 def _is_ready(instance: Instance) -> bool:
@@ -69,104 +265,13 @@ def _is_ready(instance: Instance) -> bool:
 
 
 def _is_awake(instance: Instance) -> bool:
-    """True unless the instance has no generation, or one that has been given up already."""
+    """True if the instance has a generation that has not been told to stop."""
     generation = instance.record.generation
     return generation is not None and generation.can_become(STOPPING)
 
 
-class Sleep:
-    def __init__(self, server: Parent, instances: Mapping[int, Instance]) -> None:
-        self._server = server
-        self._instances = instances
-        self._newest: set[int] = set()
-        """The private instances that are not known to be superseded."""
-        self._hosts_checked_at = 0.0
-
-    def note_connection(self, instance: Instance) -> None:
-        self._newest.add(instance.record.id)
-
-    def check(self) -> None:
-        server, now, snapshot = self._server, self._server.clock.now(), Snapshot()
-        private = [self._instances[id] for id in self._mark_superseded(now)]
-        active = [self._instances[id] for id in server.lifecycle.active]
-        self._mark_deserted(active, now)
-        for instance in filter(_is_ready, active):
-            if not (instance.record.resident or instance.is_kept):
-                _try_sleep(instance, instance.sleep_facts(), snapshot)
-        self._hold_cap([instance for instance in private if _is_awake(instance)], snapshot)
-
-    def _hold_cap(self, awake: list[Instance], snapshot: Snapshot) -> None:
-        """`awake` comes oldest first. The unused ones go before any that was used."""
-        cap = self._server.lifecycle.policy.max_instances
-        for instance in sorted(filter(_is_ready, awake), key=lambda each: each.is_used):
-            if cap is None or len(awake) <= cap:
-                break
-            if _try_sleep(instance, replace(instance.sleep_facts(), over_cap=True), snapshot):
-                awake.remove(instance)
-        ready = filter(_is_ready, awake)
-        in_use = sum(
-            each.is_used or each.session.subscribed or not each.superseded_at for each in ready
-        )
-        text = f"{in_use} instances are in use, over max_instances ({cap})"
-        is_over = cap is not None and in_use > cap
-        self._server.problems.set(ProblemKind.MAX_INSTANCES, text if is_over else None)
-
-    def _mark_deserted(self, active: list[Instance], now: float) -> None:
-        """A host may exit while another process holds its pipes open, so that no EOF comes."""
-        if now - self._hosts_checked_at >= HOST_CHECK_INTERVAL:
-            self._hosts_checked_at = now
-            for instance in active:
-                # Without an fd to look with, the last look stands.
-                with suppress(OSError):
-                    instance.note_host(is_gone=instance.is_wrapped and _has_no_host(instance))
-
-    def _mark_superseded(self, now: float) -> list[int]:
-        """Returns the private instances that it looked at, oldest first: at least the awake ones.
-
-        Hundreds may be asleep and superseded, and stay so until one that superseded them leaves.
-        """
-        instances = self._instances
-        has_lost_one = any(id not in instances or not instances[id].client for id in self._newest)
-        active = self._server.lifecycle.active.keys()
-        connections = sorted(
-            (client.opened, id, (client.host, client.pid, instances[id].launcher.variant))
-            for id in (instances.keys() if has_lost_one else self._newest | active)
-            if (client := instances[id].client) is not None
-        )
-        older = superseded([(id, host) for _, id, host in connections])
-        for _, id, _ in connections:
-            instance = instances[id]
-            instance.superseded_at = (instance.superseded_at or now) if id in older else None
-        self._newest = {id for _, id, _ in connections if id not in older}
-        return [id for _, id, _ in connections]
-
-
 def _has_no_host(instance: Instance) -> bool:
-    pids = {client.pid for client in instance.clients()}
+    """True if the instance is wrapped, and the hosts of all of its clients have exited."""
+    pids = {client.pid for client in instance.clients()} if instance.is_wrapped else set()
     stats = (system.stat(pid) for pid in pids if pid is not None)
     return bool(pids) and None not in pids and all(stat is None or stat.zombie for stat in stats)
-
-
-class MemoryBudget:
-    """One budget for all servers: over it, the least recently used sleep. Nothing is refused."""
-
-    def __init__(self, problems: Problems) -> None:
-        self._problems = problems
-
-    def check(self, budget: int | None, instances: Iterable[Instance]) -> None:
-        awake = list(filter(_is_awake, instances)) if budget is not None else []
-        total = sum(instance.footprint or 0 for instance in awake)
-        if budget is None or total <= budget:
-            self._problems.clear(ProblemKind.MEMORY_BUDGET)
-            return
-        over = f"{format_bytes(total)} in all, over memory_budget ({format_bytes(budget)})"
-        excess, snapshot, has_choice = total - budget, Snapshot(), False
-        for instance in sorted(filter(_is_ready, awake), key=lambda each: each.last_active):
-            if excess <= 0 or not instance.footprint:
-                continue
-            facts = replace(instance.sleep_facts(), over_budget=over)
-            # One that lacks only a quiet moment keeps its turn, or a newer one would go first.
-            if _try_sleep(instance, facts, snapshot) or _verdict(instance, facts.later()).sleeps:
-                excess, has_choice = excess - instance.footprint, True
-        text = f"servers hold {over}, and none of them may sleep"
-        self._problems.set(ProblemKind.MEMORY_BUDGET, None if has_choice else text)

@@ -1,4 +1,4 @@
-"""How many generations may start at once, across all servers.
+"""Limits how many generations start at once, across all servers.
 
 The limit spreads the CPU's work. A start that takes longer than `HOLD` is waiting for something
 else, such as a login or the network, so it gives up its slot and goes on.
@@ -33,8 +33,13 @@ class StartSlots:
         self._limit = limit
         self._wake_queue()
 
-    def note(self, server: str, taken: int, starting: int, wake: Callable[[], None] | None) -> None:
-        """`starting` includes those that hold no slot now. `wake` is called once one is free."""
+    def update(
+        self, server: str, taken: int, starting: int, wake: Callable[[], None] | None
+    ) -> None:
+        """Records that a server holds `taken` slots, and has `starting` starts in all.
+
+        If the server waits for a slot, `wake` is called once a slot is free.
+        """
         freed = taken < self._taken.pop(server, 0)
         if taken:
             self._taken[server] = taken

@@ -1,4 +1,4 @@
-"""A start that its host gave up on, kept for the host's next try.
+"""Keeps a start that its host gave up on, for the host's next try.
 
 A server that takes longer to start than its host waits would be thrown away at every try. So one
 such start goes on without a client. If the same host launches the same command and opens in the
@@ -23,12 +23,12 @@ from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.launchers import Launcher
 
 WORTH_KEEPING = 2.0
-"""Seconds. A host that leaves sooner has not run out of patience."""
+"""A host that leaves within so many seconds has not given up waiting."""
 MAX_UNHEARD = 64
 
 
-class Ends:
-    """What a private instance's session sees as its client. A kept start gets another."""
+class PrivateClient:
+    """Is the `Downstream` of a private session. A kept start redirects it to the next client."""
 
     def __init__(self, client: Client, remember: Callable[[ClientState], None]) -> None:
         self.deliver: Callable[[Message], None] = client.deliver
@@ -48,7 +48,11 @@ class Ends:
 
 
 class KeptStart:
-    def __init__(self, instance: Instance, ends: Ends, host: str, greetings: list[Message]) -> None:
+    """Holds the answers to the first try's handshake, and gives them to the second try."""
+
+    def __init__(
+        self, instance: Instance, ends: PrivateClient, host: str, greetings: list[Message]
+    ) -> None:
         assert instance.record.generation is not None
         self.instance = instance
         self.ends = ends
@@ -65,8 +69,8 @@ class KeptStart:
         ends.deliver, ends.remember = self._from_server, lambda client_state: None
 
     @staticmethod
-    def of(instance: Instance, ends: Ends) -> "KeptStart | None":
-        """Call it as its client leaves."""
+    def of(instance: Instance, ends: PrivateClient) -> "KeptStart | None":
+        """Returns the start to keep as the client leaves, or None if it is not worth keeping."""
         generation, client = instance.record.generation, instance.client
         if not instance.is_wrapped or generation is None or generation.state is not STARTING:
             return None
@@ -82,6 +86,7 @@ class KeptStart:
 
     @property
     def has_lapsed(self) -> bool:
+        """True if the generation has ended, its time is up, or its host has exited."""
         is_running = self._generation.state in (STARTING, READY) and not self.instance.record.closed
         return not is_running or self.instance.now() >= self._until or not is_alive(self._host)
 
@@ -90,15 +95,19 @@ class KeptStart:
         self.instance.server.lifecycle.close(self.instance.record, Cause.RELEASED, reason)
 
     def is_for(self, host: int | None, digest: str) -> bool:
-        return host == pid_of(self._host) and digest == self.instance.key.digest
+        """True if the same host has launched the same command again."""
+        return host == pid_of(self._host) and digest == self.instance.launcher.key.digest
 
     def expects(self, request: Message) -> bool:
+        """True if the request opens the connection as the first try did."""
         return self._twin_of(request) is not None or self._was_refused(request)
 
     def hand_to(
         self, client: Client, launcher: Launcher, remember: Callable[[ClientState], None]
     ) -> None:
-        self.instance.client, self.instance.launcher = client, launcher
+        """Gives the instance to the next try, with what the server has said meanwhile."""
+        self.instance.set_client(client)
+        self.instance.set_launcher(launcher)
         self._deliver, self.ends.remember = client.deliver, remember
         remember(self.instance.session.client_state)
         while self._unheard:
@@ -117,13 +126,13 @@ class KeptStart:
             self.instance.session.from_client(message)
 
     def _takes(self, request: Message) -> bool:
-        """Whether the server has had this request already, from the first try."""
+        """True if the request is dealt with here, since the server had it from the first try."""
         if not self._greetings:
             return False
         if self._was_refused(request):
             self._deliver(rpc.error(request.id, rpc.METHOD_NOT_FOUND, "open with initialize"))
         elif (twin := self._twin_of(request)) is None:
-            # Its opening is over, and from here on its ids are its own.
+            # The client's opening is over, and its ids need no more translating.
             self._greetings.clear()
             return False
         else:
@@ -134,12 +143,14 @@ class KeptStart:
         return True
 
     def _twin_of(self, request: Message) -> Message | None:
+        """Returns the first try's request with the same method and parameters, if any."""
+
         def words(message: Message) -> object:
             return message.method, rpc.decode(message.envelope.get("params"))
 
         return next((each for each in self._greetings if words(each) == words(request)), None)
 
     def _was_refused(self, request: Message) -> bool:
-        """The first try had got past its probe."""
+        """True if this is a version probe, and the first try had got past its own."""
         methods = [greeting.method for greeting in self._greetings]
         return request.method == rpc.DISCOVER and methods == [rpc.INITIALIZE]

@@ -1,4 +1,4 @@
-"""Wrapped connections that use one generation together.
+"""Lets wrapped connections use one generation together.
 
 Connections are of one *group* if their launch, their sandbox and what they tell a server of
 themselves are equal. That is known only with a client's first request, so a connection joins then,
@@ -23,11 +23,12 @@ from mcptop.gateway.sharing.pool import ROOTS, ROOTS_CHANGED, PoolSwitchboard, r
 from mcptop.gateway.sharing.switchboard import Member
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.states import Cause
-from mcptop.supervisor.servers.instance import Instance, Parent
+from mcptop.supervisor.servers.driver import Driver
+from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.launchers import Pooled, WaitingShim
 
-ROOTS_PATIENCE = 5.0
-"""Seconds. A client that does not tell its roots gets a process of its own."""
+ROOTS_TIMEOUT = 5.0
+"""A client that does not tell its roots within so many seconds gets a process of its own."""
 MOVE_POLL = 0.05
 MAX_HELD = 256
 
@@ -36,15 +37,17 @@ class PoolInstance(Instance):
     is_shared = is_pooled = True
 
     def __init__(
-        self, server: Parent, group: "Group", launcher: Pooled, client_state: ClientState
+        self, driver: Driver, group: "Group", launcher: Pooled, client_state: ClientState
     ) -> None:
-        self.board = PoolSwitchboard(group.note_roots_asked)
+        self.board = PoolSwitchboard(group.split_by_roots)
         self.shims = launcher.shims
         self.group = group
         self._has_own_folder = launcher.has_own_folder
-        super().__init__(server, launcher, self.board, client_state)
+        self._siblings = driver.instances.values()
+        super().__init__(driver.context, launcher, self.board, client_state)
         self.board.attach_primary(self.session)
         group.pools.append(self)
+        driver.add(self)
 
     def clients(self) -> list[Client]:
         return [member.client for member in self.board.members]
@@ -56,7 +59,7 @@ class PoolInstance(Instance):
         super().dispose(text, resumable=resumable)
         for client in self.clients():
             client.hang_up()
-        folder, others = self.launcher.scope, self.server.instances.values()
+        folder, others = self.launcher.scope, self._siblings
         if self._has_own_folder and all(other.launcher.scope != folder for other in others):
             # That fails if the server has left anything in it.
             with suppress(OSError):
@@ -64,15 +67,17 @@ class PoolInstance(Instance):
 
 
 class Group:
+    """Holds the pools of connections that differ at most in their roots."""
+
     def __init__(self) -> None:
         self.pools: list[PoolInstance] = []
         self.asks_for_roots = False
 
-    def note_roots_asked(self) -> None:
+    def split_by_roots(self) -> None:
         self.asks_for_roots = True
 
     def pool_for(self, member: Member, roots: str | None) -> PoolInstance | None:
-        """Without `roots`, any will do."""
+        """Returns the pool that was told these roots. Without `roots`, any pool will do."""
         for pool in self.pools:
             board = pool.board
             is_told_the_same = board.roots is not None and roots_in(board.roots) == roots
@@ -82,11 +87,13 @@ class Group:
 
 
 class PooledConnection:
+    """Connects a client to the right pool, and holds its requests until that pool is known."""
+
     own_instance = None
 
     def __init__(
         self,
-        server: Parent,
+        driver: Driver,
         groups: dict[Hashable, Group],
         launcher: Callable[[], Pooled],
         shim: WaitingShim,
@@ -95,8 +102,8 @@ class PooledConnection:
         client_state: ClientState,
         remember: Callable[[ClientState], None],
     ) -> None:
-        """`identity` stands for its launch and its sandbox. `launcher` is for a new pool."""
-        self._server = server
+        """`identity` stands for the launch and the sandbox. `launcher` serves a new pool."""
+        self._driver = driver
         self._groups = groups
         self._launcher = launcher
         self._shim = shim
@@ -105,7 +112,7 @@ class PooledConnection:
         self._place: tuple[Hashable, PoolInstance] | None = None
         self._roots: str | None = None
         self._question: str | None = None
-        """The id of the `roots/list` that its client has yet to answer."""
+        """This is the id of the `roots/list` that the client has yet to answer."""
         self._held: deque[Message] = deque()
         self._timer: asyncio.TimerHandle | None = None
         if client_state.is_settled:
@@ -113,7 +120,7 @@ class PooledConnection:
 
     @property
     def policy(self) -> Policy:
-        return self._server.lifecycle.policy
+        return self._driver.lifecycle.policy
 
     @property
     def congested(self) -> bool:
@@ -150,7 +157,7 @@ class PooledConnection:
             self._member.client.deliver(rpc.result(message.id, {}))
 
     def _must_wait(self, message: Message) -> bool:
-        """If not, the connection is in the right pool for it."""
+        """True if the message must be held. Otherwise the connection is now in the right pool."""
         client_state = self._member.client_state
         if message.kind is not Kind.REQUEST or message.method == rpc.PING:
             return False
@@ -163,7 +170,7 @@ class PooledConnection:
             and pool.board.roots_owner is None
             and pool.group.asks_for_roots
         ):
-            # Its owner has left without an answer.
+            # The client that was asked for the roots has left without an answer.
             pool.board.give_roots_to(self._member)
         if not pool.group.asks_for_roots or pool.board.roots_owner is self._member:
             return False
@@ -181,7 +188,7 @@ class PooledConnection:
     def _ask_for_roots(self) -> None:
         self._question = f"mcptop-roots-{os.urandom(4).hex()}"
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(ROOTS_PATIENCE, self._on_roots, self._question)
+        self._timer = loop.call_later(ROOTS_TIMEOUT, self._on_roots, self._question)
         self._member.client.deliver(rpc.request(self._question, ROOTS))
 
     def _on_roots(self, roots: str) -> None:
@@ -195,6 +202,7 @@ class PooledConnection:
             self._pass_on(self._held.popleft())
 
     def _join(self, client_state: ClientState, roots: str | None) -> PoolInstance:
+        """Moves the connection to the pool for its client and roots, which is made if need be."""
         # A client that has not said who it is shares with nobody.
         key = (self._identity, opening.identity_of(client_state) or id(self))
         group = self._groups.setdefault(key, Group())
@@ -207,7 +215,7 @@ class PooledConnection:
         if pool is None:
             # A modern server is not greeted: the client's own probe may yet be refused.
             pool = PoolInstance(
-                self._server,
+                self._driver,
                 group,
                 self._launcher(),
                 ClientState(initialize=client_state.initialize),
@@ -217,7 +225,7 @@ class PooledConnection:
         self._place = (key, pool)
         pool.shims.append(self._shim)
         pool.board.join(self._member)
-        self._server.journal.note_change()
+        self._driver.context.services.journal.note_change()
         return pool
 
     def _leave(self, reason: str) -> None:
@@ -226,9 +234,9 @@ class PooledConnection:
         (key, pool), self._place = self._place, None
         pool.board.leave(self._member)
         pool.shims.remove(self._shim)
-        self._server.journal.note_change()
+        self._driver.context.services.journal.note_change()
         if not pool.board.members:
             pool.group.pools.remove(pool)
             if not pool.group.pools:
                 del self._groups[key]
-            self._server.lifecycle.close(pool.record, Cause.RELEASED, reason)
+            self._driver.lifecycle.close(pool.record, Cause.RELEASED, reason)

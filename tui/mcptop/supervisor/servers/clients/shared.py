@@ -1,7 +1,8 @@
-"""The shared instances of one configured server: one for each protocol revision in use.
+"""Runs the shared instances of one configured server: one for each protocol revision in use.
 
-The primary one always exists. One for another revision is tentative until its handshake has shown
-that the server speaks it. If not, it is closed, and its clients move to the primary.
+The primary instance always exists. An instance for another revision is tentative until its
+handshake has shown that the server speaks that revision. If not, the instance is closed, and its
+clients move to the primary.
 """
 
 from mcptop.gateway.jsonrpc.message import LEGACY_REVISIONS, Message
@@ -12,10 +13,11 @@ from mcptop.gateway.sharing.switchboard import Switchboard
 from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.states import Cause
-from mcptop.supervisor.servers.instance import Instance, Parent
+from mcptop.supervisor.servers.driver import Driver
+from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.launchers import Launcher
 
-PROBE_PATIENCE = 10.0
+PROBE_TIMEOUT = 10.0
 """Some legacy servers never answer `server/discover`."""
 
 
@@ -32,7 +34,7 @@ class SharedInstance(Instance):
         is_primary: bool = False,
     ) -> None:
         super().__init__(
-            sharing.server,
+            sharing.driver.context,
             launcher,
             sharing.switchboard,
             own_client_state(revision),
@@ -41,9 +43,10 @@ class SharedInstance(Instance):
         )
         self.sharing = sharing
         sharing.instances.append(self)
+        sharing.driver.add(self)
         self.revision = revision
-        self.tentative = False
-        """The server may not speak its revision, or allow a second process. That is no crash."""
+        self.tentative = not is_primary
+        """True if a failed start is no crash: the server may refuse a revision or a twin."""
 
     def clients(self) -> list[Client]:
         return [member.client for member in self.sharing.switchboard.members_of(self.session)]
@@ -52,12 +55,9 @@ class SharedInstance(Instance):
         return self.sharing.switchboard.sender_of(request)
 
     def handshake_succeeded(self) -> None:
-        primary = self.sharing.primary
-        if (
-            self.tentative
-            and self.session.client_state.protocol == primary.session.client_state.protocol
-        ):
-            self._give_up(f"it answers with {self.session.client_state.protocol} instead")
+        primary, protocol = self.sharing.primary, self.session.client_state.protocol
+        if self.tentative and protocol == primary.session.client_state.protocol:
+            self._give_up(f"it answers with {protocol} instead")
             return
         self.tentative = False
         if self is primary:
@@ -67,19 +67,19 @@ class SharedInstance(Instance):
     def demand_changed(self) -> None:
         is_absent = self is self.sharing.primary and self.session.phase is Phase.ABSENT
         if is_absent and (entry := self.catalog_entry):
-            self.sharing.switchboard.unspoken |= entry.unspoken
+            self.sharing.switchboard.unspoken.update(entry.unspoken)
         super().demand_changed()
 
-    def on_crash(self, crash: Crash) -> None:
+    def on_died(self, crash: Crash) -> None:
         if self.tentative:
             self._give_up(crash.for_user)
         else:
-            super().on_crash(crash)
+            super().on_died(crash)
 
     def dispose(self, text: str, *, resumable: bool) -> None:
         super().dispose(text, resumable=resumable)
         self.sharing.instances.remove(self)
-        # Only with the last one: another revision's instance may still be draining their calls.
+        # Clients stay until the last instance goes, which may still be draining their calls.
         if not self.sharing.instances:
             for member in list(self.sharing.switchboard.members):
                 member.client.hang_up()
@@ -88,22 +88,25 @@ class SharedInstance(Instance):
         super().tick(now)
         if (generation := self.record.generation) is None or self.record.closed:
             return
-        is_late = now - generation.since > PROBE_PATIENCE + 2 * self.sharing.start_time
+        is_late = now - generation.since > PROBE_TIMEOUT + 2 * self.sharing.start_time
         if self.tentative and generation.state is STARTING and is_late:
             self._give_up("no answer")
 
     def _give_up(self, why: str) -> None:
+        """Closes this tentative instance, and moves its clients to the primary."""
         self.session.hold()
         reason = f"its clients share the first process, not one for {self.revision}: {why}"
         self.server.lifecycle.close(self.record, Cause.RELEASED, reason)
         self.sharing.switchboard.withdraw(self.session)
-        if self.filing is not None:
-            self.filing.store_unspoken(self.revision)
+        if self.monitor is not None and self.monitor.catalog is not None:
+            self.monitor.catalog.store_unspoken(self.revision)
 
 
 class Sharing:
-    def __init__(self, server: Parent, launcher: Launcher) -> None:
-        self.server = server
+    """Owns the switchboard, and makes an instance for each revision that a client asks for."""
+
+    def __init__(self, driver: Driver, launcher: Launcher) -> None:
+        self.driver = driver
         self.instances: list[SharedInstance] = []
         self.switchboard = Switchboard(self._open_session)
         self.primary = SharedInstance(self, launcher, LEGACY_REVISIONS[-1], is_primary=True)
@@ -111,6 +114,7 @@ class Sharing:
 
     @property
     def start_time(self) -> float:
+        """The primary generation took so many seconds to get ready, or 0 if none is ready."""
         generation = self.primary.generation
         if generation is None or generation.ready_at is None:
             return 0.0
@@ -119,7 +123,6 @@ class Sharing:
     def _open_session(self, revision: str) -> Session:
         reason = f"a client asked for {revision}"
         instance = SharedInstance(self, self.primary.launcher, revision, reason)
-        instance.tentative = True
         if self.primary.record.closed:
-            self.server.lifecycle.close(instance.record, Cause.RELEASED, "its server has gone")
+            self.driver.lifecycle.close(instance.record, Cause.RELEASED, "its server has gone")
         return instance.session

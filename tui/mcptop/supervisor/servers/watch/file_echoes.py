@@ -1,4 +1,4 @@
-"""Tells a watched file that the server itself writes from one that an editor saves often. No I/O.
+"""Tells a watched file that the server itself writes from one that an editor saves often.
 
 Both change soon after every restart, which is called an echo, so timing alone cannot tell them
 apart. After many echoes in a row, the server is kept stopped for a moment during its restart. A
@@ -16,7 +16,7 @@ STILL_PAUSES = 3
 class Echoes:
     def __init__(self) -> None:
         self.own: set[str] = set()
-        """The files that the server has been shown to write."""
+        """The server has been shown to write these files."""
         self._foreign: set[str] = set()
         self._echoes = Counter[str]()
         self._still_pauses = Counter[str]()
@@ -32,7 +32,7 @@ class Echoes:
 
     @property
     def suspects(self) -> set[str]:
-        """The files that call for a pause in the next restart."""
+        """These files echo so often that the next restart should pause."""
         frequent = {file for file, echoes in self._echoes.items() if echoes >= MAX_ECHOES}
         return frequent - self.own - self._foreign
 

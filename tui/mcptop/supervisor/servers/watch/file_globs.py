@@ -11,15 +11,15 @@ SKIPPED_FOLDERS = frozenset(("node_modules", "__pycache__", "venv", "site-packag
 """A wildcard enters none of these, and matches no name that begins with a dot."""
 
 Stamps = dict[str, tuple[int, int, int]]
-"""By path: when it was modified, its size and its inode."""
+"""This maps a file's path to its time of modification, its size and its inode."""
 
 
 class TooManyFiles(Exception):
-    pass
+    """The globs would have more than MAX_ENTRIES entries looked at."""
 
 
 def stamp_files(folder: str, globs: Iterable[str]) -> Stamps:
-    """`**` is any number of folders. A glob that names a folder means all that is in it."""
+    """Stamps the matching files. `**` is any number of folders, and a folder means its files."""
     search = _Search()
     for glob in map(os.path.expanduser, globs):
         search.match("/" if os.path.isabs(glob) else folder, [p for p in glob.split("/") if p])
@@ -42,7 +42,7 @@ class _Search:
             elif parts == ("**",):
                 stack.append((path, ("**", "*")))
             elif parts[0] == "**":
-                # Not through links, which may lead in a circle.
+                # Links are not followed, since they may lead in a circle.
                 folders = (e for e in self._list(path, "*") if e.is_dir(follow_symlinks=False))
                 stack += [(path, parts[1:]), *((entry.path, parts) for entry in folders)]
             elif _has_wildcard(parts[0]):
@@ -52,7 +52,7 @@ class _Search:
                 stack.append((os.path.join(path, parts[0]), parts[1:]))
 
     def _stamp(self, path: str) -> bool:
-        """True for a folder, which gets no stamp."""
+        """Stamps the path if it is a file. True if it is a folder."""
         with suppress(OSError):
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode):

@@ -9,12 +9,12 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Protocol
 
 from mcptop.lifecycle.records import STUCK
-from mcptop.redaction import Mask
 from mcptop.supervisor.isolation import isolated
-from mcptop.supervisor.servers.instance import Instance, Parent
+from mcptop.supervisor.servers.driver import Driver
+from mcptop.supervisor.servers.instance import Instance
+from mcptop.supervisor.servers.sleep import Sleep
 from mcptop.supervisor.servers.watch.file_echoes import Echoes
 from mcptop.supervisor.servers.watch.file_globs import (
     MAX_ENTRIES,
@@ -22,25 +22,21 @@ from mcptop.supervisor.servers.watch.file_globs import (
     TooManyFiles,
     stamp_files,
 )
-from mcptop.supervisor.tasks import Tasks
 from mcptop.units import count
 
 SETTLE, MAX_SETTLES = 0.15, 10
 REST = 50
-"""Times the CPU that a look took, before the next one."""
+"""The pause after a scan of the files is so many times the CPU that the scan took."""
 REST_AFTER_TOO_MANY = 60.0
 ECHO = 4.0
 """A change within so many seconds of a restart may be the server's own doing."""
 PAUSE = 4.0
-"""How long the server is kept stopped to find that out."""
-
-
-class Watched(Parent, Protocol):
-    mask: Mask
-    predecessors: dict[object, str | None]
+"""The server is held stopped for so many seconds, to find out who writes a file."""
 
 
 class _Folder:
+    """Holds what is known of the watched files in one folder that the server runs in."""
+
     def __init__(self) -> None:
         self.stamps: Stamps | None = None
         self.due_at = self.restarted_at = 0.0
@@ -49,41 +45,36 @@ class _Folder:
 
 
 class FileWatch:
-    def __init__(self, server: Watched, tasks: Tasks) -> None:
-        self._server = server
-        self._tasks = tasks
-        self._globs = server.lifecycle.policy.watch
+    def __init__(self, driver: Driver, sleep: Sleep) -> None:
+        self._driver = driver
+        self._server = driver.context
+        self._sleep = sleep
+        self._globs = driver.lifecycle.policy.watch
         self._folders: dict[str, _Folder] = {}
-        self._is_looking = False
+        self._task: asyncio.Task[None] | None = None
 
     def tick(self) -> None:
-        if not self._is_looking:
-            self._is_looking = True
-            self._tasks.start(self._look())
+        if self._task is None or self._task.done():
+            self._task = self._server.services.tasks.start(self._look())
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
 
     async def _look(self) -> None:
-        try:
-            # A wrapped server's breaker outlives its clients, and is named by their folder.
-            scopes = filter(None, self._server.lifecycle.breakers)
-            paths = {*scopes, *map(_folder_of, self._server.instances.values())}
-            self._folders = {path: self._folders.get(path) or _Folder() for path in paths}
-            for path, folder in self._folders.items():
-                if time.monotonic() >= folder.due_at:
-                    await self._look_in(path, folder)
-        except ReferenceError:
-            # The server has been forgotten meanwhile.
-            return
-        finally:
-            self._is_looking = False
+        # A wrapped server's breaker outlives its clients, and is named by their folder.
+        scopes = filter(None, self._server.lifecycle.breakers)
+        paths = {*scopes, *map(_folder_of, self._driver.instances.values())}
+        self._folders = {path: self._folders.get(path) or _Folder() for path in paths}
+        for path, folder in self._folders.items():
+            if time.monotonic() >= folder.due_at:
+                await self._look_in(path, folder)
 
     async def _look_in(self, path: str, folder: _Folder) -> None:
         try:
             stamps = await self._stamp(path, folder)
-            for _ in range(MAX_SETTLES if self._changed(path, folder, stamps) else 0):
-                await asyncio.sleep(SETTLE)
-                before, stamps = stamps, await self._stamp(path, folder)
-                if _differences(before, stamps) <= folder.echoes.own:
-                    break
+            if self._changed(path, folder, stamps):
+                stamps = await self._settle(path, folder, stamps)
         except TooManyFiles:
             folder.due_at = time.monotonic() + REST_AFTER_TOO_MANY
             problem = f"watch is off: it would look at over {MAX_ENTRIES:,} files in {path}"
@@ -92,31 +83,38 @@ class FileWatch:
         if not stamps and not folder.stamps:
             self._warn(folder, f"watch matches no file in {path}")
         if any(map(_is_in_first_handshake, self._instances_in(path))):
-            # Ending it now would fail its client's connection. The next look sees the change.
+            # A restart now would fail a client's connection. The next look sees the change.
             return
         changed, folder.stamps = self._changed(path, folder, stamps), stamps
-        is_current = self._server.lifecycle.policy.watch == self._globs
-        if is_current and (changed := self._without_echoes(folder, changed)):
+        if changed := self._without_echoes(folder, changed):
             more = f" and {count(len(changed) - 1, 'other file')}" if changed[1:] else ""
-            reason = self._server.mask(f"{os.path.relpath(changed[0], path)}{more} changed")
+            reason = self._server.monitor.mask(f"{os.path.relpath(changed[0], path)}{more} changed")
             with isolated():
                 self._restart(path, reason)
             if folder.echoes.suspects:
                 await self._pause(path, folder)
             folder.restarted_at = time.monotonic()
 
+    async def _settle(self, path: str, folder: _Folder, stamps: Stamps) -> Stamps:
+        """Returns the stamps once the files have stopped changing, or after a bounded wait."""
+        for _ in range(MAX_SETTLES):
+            await asyncio.sleep(SETTLE)
+            before, stamps = stamps, await self._stamp(path, folder)
+            if _differences(before, stamps) <= folder.echoes.own:
+                break
+        return stamps
+
     async def _pause(self, path: str, folder: _Folder) -> None:
         """Holds back the next start, to see whether the suspected files change without it."""
-        self._server.predecessors[self] = None
+        self._driver.block(self)
         try:
             with suppress(TooManyFiles):
                 await self._observe_stopped(path, folder)
         finally:
-            del self._server.predecessors[self]
-            self._server.advance()
+            self._driver.unblock(self)
 
     async def _observe_stopped(self, path: str, folder: _Folder) -> None:
-        """Gives up with no finding as soon as a request waits for a start."""
+        """Records what changes while the server is stopped, unless a request needs it first."""
         while any(instance.record.generation for instance in self._instances_in(path)):
             if self._must_resume():
                 return
@@ -135,7 +133,7 @@ class FileWatch:
 
     def _must_resume(self) -> bool:
         """True if a client waits for a start, a process is stuck, or no instance is left."""
-        records = [instance.record for instance in self._server.instances.values()]
+        records = [instance.record for instance in self._driver.instances.values()]
         is_stuck = any(record.generation and record.generation.state is STUCK for record in records)
         is_awaited = any(record.demand.waiting for record in records)
         return is_awaited or is_stuck or all(record.closed for record in records)
@@ -152,7 +150,7 @@ class FileWatch:
     def _changed(self, path: str, folder: _Folder, stamps: Stamps) -> list[str]:
         if folder.stamps is not None:
             return sorted(_differences(folder.stamps, stamps) - folder.echoes.own)
-        # The first look: what has been saved since the server last started.
+        # At the first look, what was saved since the server last started counts as changed.
         since = min(filter(None, (i.started for i in self._instances_in(path))), default=None)
         saved = ((file, stamp[0] / 1e9) for file, stamp in stamps.items())
         return sorted(file for file, at in saved if since and since < at <= time.time())
@@ -167,27 +165,30 @@ class FileWatch:
 
     def _restart(self, path: str, reason: str) -> None:
         server, instances = self._server, list(self._instances_in(path))
-        server.catalog.forget_server(server.name)
+        server.services.catalog.forget_server(server.name)
         for scope in {path, *(instance.record.scope for instance in instances)}:
             server.lifecycle.allow_retry(scope, edited=True)
         for instance in instances:
-            record = instance.record
-            if record.generation or record.wanted or instance.has_crashed or instance.is_awaited:
-                # One that sleeps too, or its client would not hear of a new tool.
+            record, sleep, monitor = instance.record, self._sleep, instance.monitor
+            # A sleeping instance is started too, or its client would not hear of a new tool.
+            is_needed = sleep.has_crashed(instance) or sleep.is_awaited(instance)
+            if record.generation or record.wanted or is_needed:
                 instance.session.mark_active()
                 # A hung call would hold up every new one until `drain_timeout`.
-                is_hung = instance.observer.silence.since or instance.liveness.unresponsive
+                is_hung = monitor is not None and monitor.liveness.silent_since is not None
                 instance.session.end_untold()
                 instance.restart(reason, drain=not is_hung)
 
     def _instances_in(self, path: str) -> Iterable[Instance]:
-        instances = self._server.instances.values()
+        instances = self._driver.instances.values()
         return (i for i in instances if _folder_of(i) == path and not i.record.closed)
 
     def _warn(self, folder: _Folder, problem: str) -> None:
         if problem != folder.problem:
             folder.problem = problem
-            self._server.journal.alert(self._server.mask(problem), self._server.name)
+            self._server.services.journal.alert(
+                self._server.monitor.mask(problem), self._server.name
+            )
 
 
 def _differences(before: Stamps, after: Stamps) -> set[str]:
@@ -199,4 +200,4 @@ def _is_in_first_handshake(instance: Instance) -> bool:
 
 
 def _folder_of(instance: Instance) -> str:
-    return instance.key.cwd
+    return instance.launcher.key.cwd

@@ -1,4 +1,4 @@
-"""Holds a generation's figures against its budgets: which is broken, and which will be."""
+"""Compares a generation's figures with its budgets: which is broken, and which will be."""
 
 import math
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ NEAR_LIMIT = 0.8
 MEMORY_STEP = 4 * 10**6
 LEAST_MEMORY_CLIMB, LEAST_FD_CLIMB = 15 * 10**6, 20
 IMMINENT = 90.0
-"""Seconds to `max_memory`, which are too few to wait for a climb."""
+"""With so few seconds left until `max_memory`, the warning does not wait for a long climb."""
 SETTLING = 30.0
-"""Seconds in which a new process is expected to grow."""
+"""A new process is expected to grow for so many seconds."""
 LASTING, WELL_ON_THE_WAY = 20.0, 0.3
 """A quick rise is a warning after so many seconds, or at this share of its limit."""
 MANY_PROCESSES, RUNAWAY_PROCESSES = 256, 2048
@@ -35,10 +35,10 @@ NEAR_USER_LIMIT, CULPRITS_SHARE = 0.9, 0.25
 class Totals(Struct, frozen=True):
     processes: int = 0
     memory: int = 0
-    """The footprint."""
+    """This is the footprint, in bytes."""
     fds: int = 0
     user_limit: int | None = None
-    """The kernel's limit on all of the user's processes, as it holds for this generation."""
+    """This is the kernel's limit on all of the user's processes, as set for this generation."""
 
     @staticmethod
     def of(processes: Sequence[Process]) -> "Totals":
@@ -48,16 +48,12 @@ class Totals(Struct, frozen=True):
         return Totals(len(processes), memory, fds, user_limit)
 
     def is_level_with(self, before: "Totals") -> bool:
+        """True if the processes and fds are as many as before, and memory has hardly grown."""
         has_grown = self.memory >= before.memory + MEMORY_STEP / 4
         return self.processes == before.processes and self.fds == before.fds and not has_grown
 
 
-def broken_budget(totals: Totals, policy: Policy) -> str | None:
-    crash = budget_crash(totals, policy)
-    return crash.cause if crash else None
-
-
-def budget_crash(totals: Totals, policy: Policy) -> Crash | None:
+def broken_budget(totals: Totals, policy: Policy) -> Crash | None:
     """Returns why the generation has to end, or None if it is within all of its budgets."""
     processes, memory, fds = totals.processes, totals.memory, totals.fds
     if policy.max_processes == "auto":
@@ -88,8 +84,11 @@ def _runaway(totals: Totals) -> str | None:
 
 
 class Forecasts:
-    """A leak is a climb over minutes. A quicker rise may be one step, such as a browser opening,
-    so it is a warning only once it has lasted, or is well on the way to its limit."""
+    """Follows one generation's totals over time, and warns of those that keep rising.
+
+    A leak is a climb over minutes. A quicker rise may be one step, such as a browser opening, so it
+    earns a warning only once it has lasted, or is well on the way to its limit.
+    """
 
     def __init__(self) -> None:
         self._forks, self._memory = Trend(), Trend()
@@ -99,7 +98,7 @@ class Forecasts:
         self._rising_since: dict[object, float] = {}
 
     def update(self, now: float, processes: Sequence[Process], policy: Policy) -> dict[str, str]:
-        """The warnings that hold now, by kind."""
+        """Adds a measurement, and returns the warnings that hold now, by resource."""
         totals, warnings = Totals.of(processes), {}
         earlier, self._rising_since = self._rising_since, {}
 
@@ -156,13 +155,14 @@ class Forecasts:
 
 
 def _pressing(forecast: Forecast | None) -> tuple[float, str] | None:
+    """Returns the rise a minute and the time left, if the limit is within the horizon."""
     if forecast is None or forecast.seconds_to_limit is None or forecast.seconds_to_limit > HORIZON:
         return None
     return forecast.per_minute, format_duration(max(forecast.seconds_to_limit, 1))
 
 
 def _fd_leak(process: Process, total: int, budget: int | None) -> str | None:
-    """Against the process's own limit or its generation's budget, whichever is nearer."""
+    """Returns a warning if the fds will soon reach the process's limit or `max_fds`."""
     forecast = process.fds.forecast
     if forecast is None or (per_minute := sum(forecast.rates.values())) <= 0:
         return None
@@ -175,7 +175,7 @@ def _fd_leak(process: Process, total: int, budget: int | None) -> str | None:
 
 
 def fd_rates(forecast: Forecast) -> str:
-    """`sockets +120/min, files +60/min`, without the types that hardly count."""
+    """Returns words such as "sockets +120/min, files +60/min", without the minor types."""
     least = sum(forecast.rates.values()) / 10
     rates = [(kind, rate) for kind, rate in forecast.rates.items() if rate >= least]
     return ", ".join(f"{kind}s +{rate:.0f}/min" for kind, rate in rates)
