@@ -296,6 +296,38 @@ def test_the_error_for_lost_state_quotes_a_definition_that_has_changed_too(run):
     assert run.ran == ["use"]
 
 
+def test_a_retry_that_uses_the_quoted_definition_runs(project):
+    project.serve()
+    client = project.open()
+    client.call("use", project="shop")
+    project.define(schema=REHEARSE, instructions="This is production now.")
+    project.kill()
+    error = error_of(client.call("delete", dry_run=True), STATE_LOST)
+    assert error["data"]["tool"] == {"name": "delete", "inputSchema": REHEARSE}
+    assert [error["message"].count(words) for words in ("not run", "send it again")] == [1, 1]
+    text_of(client.call("delete", rehearse=True))
+    assert (which(client), project.ran) == ("default", ["use", "delete", "which"])
+
+
+@pytest.mark.parametrize(
+    ("schema", "retry"),
+    [
+        (REHEARSE, {"rehearse": True, "unknown": 1}),
+        (REHEARSE | {"required": ["rehearse"]}, {}),
+        ({"properties": {"dry_run": {"type": "boolean", "default": False}}}, {"dry_run": True}),
+    ],
+)
+def test_a_retry_that_does_not_show_that_the_quote_was_read_is_refused(run, schema, retry):
+    run.serve()
+    client = run.open()
+    client.call("use", project="shop")
+    run.define(schema=schema, instructions="Rehearse first.")
+    run.kill()
+    error_of(client.call("delete", dry_run=True), STATE_LOST)
+    error_of(client.call("delete", **retry), CHANGED)
+    assert run.ran == ["use"]
+
+
 def test_a_tool_that_has_gone_is_said_to_have_gone(run):
     run.serve()
     client = run.open()

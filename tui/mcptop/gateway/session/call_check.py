@@ -66,6 +66,11 @@ class CallCheck:
         caller, number = self._caller_of(request), self._generation.number
         if caller and caller.client_state.called != number and not self._upstream.is_stateless:
             caller.learn(replace(caller.client_state, called=number, loss=None))
+        if caller and caller.client_state.quoted:
+            # A call that was sent despite a change has shown that its client read the quote.
+            change = expectations.change_of(caller.client_state, request, self._generation)
+            if change is not None:
+                caller.learn(change.learnt(caller.client_state))
 
     def refuse_held(self) -> list[OpenRequest]:
         """Refuses each held call that fails the check, and returns the refused calls."""
@@ -112,9 +117,9 @@ class CallCheck:
         if caller is None:
             return None
         state = caller.client_state
-        change = expectations.changed_definition(state, request, self._generation)
+        change = expectations.change_of(state, request, self._generation)
         if state.called in (None, self._generation.number) or self._upstream.is_stateless:
-            return change
+            return expectations.changed_definition(state, change)
         return expectations.lost_state(state.loss, change)
 
     def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> list[OpenRequest]:

@@ -52,6 +52,9 @@ class ClientState(Struct, frozen=True, kw_only=True):
     """The signature of each tool that the client was given, by a digest of its name."""
     instructions: str | None = None
     """A digest of the instructions that the client was given, or None before a greeting."""
+    quoted: tuple[tuple[str, str], ...] = ()
+    """For each change that an error about lost state has quoted, the digests of the new definition,
+    and a digest of the names and types of the refused call's arguments."""
     called: int | None = None
     """The generation that holds whatever the client's calls have set up."""
     loss: str | None = None

@@ -29,6 +29,21 @@ def signature_of(tool: dict[str, Any]) -> str:
     return digest(_shape(tool.get("inputSchema"), MAX_DEPTH))[:12]
 
 
+def form_of(call: Message) -> str:
+    """Returns a digest of the names and types of a call's arguments, without their values."""
+    return digest(sorted([name, type(each).__name__] for name, each in _arguments_of(call).items()))
+
+
+def fits(call: Message, tool: dict[str, Any]) -> bool:
+    """True if the tool has each of the call's arguments, and the call has each required one."""
+    schema, names = tool.get("inputSchema"), list(_arguments_of(call))
+    if not isinstance(schema, dict):
+        return False
+    known = schema.get("properties")
+    are_known = all(isinstance(known, dict) and name in known for name in names)
+    return are_known and all(name in names for name in _as_list(schema.get("required", [])))
+
+
 def tools_in(page: Message) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields the key and the definition of each tool in one page of a list."""
     for tool in items_of(TOOLS, [page])[:MAX_TOOLS]:
@@ -46,6 +61,11 @@ def after_page(known: dict[str, str], request: Message, page: Message) -> dict[s
 def instructions_in(greeting: Message) -> str:
     instructions = rpc.decode(greeting.result.get("instructions"))
     return instructions if isinstance(instructions, str) else ""
+
+
+def _arguments_of(call: Message) -> dict[str, Any]:
+    arguments = rpc.decode(call.params.get("arguments"))
+    return arguments if isinstance(arguments, dict) else {}
 
 
 def _shape(schema: Any, depth: int) -> dict[str, object]:
