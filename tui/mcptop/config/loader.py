@@ -19,6 +19,7 @@ from mcptop.config.layout import KeyPath
 from mcptop.config.model import Config, ServerSpec, Settings, Skipped
 from mcptop.config.policy_keys import POLICY_KEYS, SUPERVISOR_KEYS, ValueReader
 from mcptop.config.resolve import malformed_field, resolve
+from mcptop.config.salvage import valid_keys
 from mcptop.config.source import read_source
 from mcptop.config.variables import Expansion
 from mcptop.lifecycle.policy import Policy
@@ -99,7 +100,8 @@ def _own_tables(document: Document) -> Config:
         name: replace(defaults, **_table(document, ("policy", name), POLICY_KEYS))
         for name in wrapped
     }
-    return Config(defaults=defaults, policies=policies, settings=_settings(document))
+    settings, keys = _settings(document), valid_keys(document.data)
+    return Config(defaults=defaults, policies=policies, settings=settings, keys=keys)
 
 
 def _settings(document: Document) -> Settings:

@@ -1,5 +1,7 @@
 """Defines what a loaded config holds, whichever format it was read from."""
 
+from typing import Any
+
 from msgspec import UNSET, Struct, UnsetType
 
 from mcptop.lifecycle.definition import Definition
@@ -54,6 +56,17 @@ class Settings(Struct, frozen=True, kw_only=True):
         return DEFAULT_SCAN if self.scan is UNSET else self.scan
 
 
+class Keys(Struct, frozen=True):
+    """Holds a file's policy and supervisor keys as written. These are stored in state.db.
+
+    Nothing here may be a secret, so servers' definitions and `on_alert` are left out.
+    """
+
+    defaults: dict[str, Any] = {}
+    policies: dict[str, dict[str, Any]] = {}
+    supervisor: dict[str, Any] = {}
+
+
 class Config(Struct, frozen=True, kw_only=True):
     servers: tuple[ServerSpec, ...] = ()
     skipped: tuple[Skipped, ...] = ()
@@ -63,6 +76,8 @@ class Config(Struct, frozen=True, kw_only=True):
     """These are the `[policy.NAME]` tables, with missing keys filled in from `defaults`."""
     client: str = "mcptop"
     """This names the client whose format the file is in."""
+    keys: Keys = Keys()
+    """The next supervisor falls back on these keys if the file then has an error."""
 
     def wrapped_policy(self, name: str) -> Policy:
         """Returns the policy of a server that has no policy keys in an entry of its own."""
