@@ -43,7 +43,6 @@ from mcptop.control.machine import (
     surely_reclaimable,
 )
 from mcptop.control.status import Fds, Process
-from mcptop.measure import lsof
 from mcptop.measure.backend import current_system
 from mcptop.measure.meter import Meter, without_home
 from mcptop.measure.system import TERMINALS, ProcessEntry, System
@@ -54,7 +53,6 @@ SECOND_LOOK = 0.3
 # The kernel walks every page of a process to tell its footprint, so a footprint is read again only
 # after this many seconds. A process that grows is read sooner.
 UNSHARED_MAX_AGE = 1800.0
-NO_LSOF = lsof.NO_LSOF
 
 
 class Census:

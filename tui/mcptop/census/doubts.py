@@ -18,6 +18,7 @@ from mcptop.process.containment.family import detachment, marker_of
 from mcptop.process.containment.wardens import Wardens
 from mcptop.process.system import sockets_linux
 from mcptop.process.system.backend import system
+from mcptop.process.system.channels import sockets
 from mcptop.process.system.sockets import UNIX, Socket
 
 SPARED = "it matches a `spare` glob"
@@ -78,7 +79,7 @@ class Doubts:
         Few processes have any.
         """
         held = {
-            pid: in_use.sockets.keys_of(pid) or set()
+            pid: sockets.keys_of(pid) or set()
             for pids in self._doomed.values()
             for pid in pids
             if any(
@@ -86,7 +87,7 @@ class Doubts:
                 for fd, target in (self._snapshot.files.targets(pid) or {}).items()
             )
         }
-        ends = in_use.sockets.describe(held)
+        ends = sockets.describe(held)
         for pid, keys in held.items():
             # A socket is unknown in another network namespace, or where a sandbox forbids the
             # question.

@@ -1,6 +1,7 @@
 """Turns what the census saw into findings, each a fault with advice. This module does no I/O."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -140,20 +141,19 @@ def _fd_advice(host: Host) -> str:
 
 
 def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
+    finding = partial(Finding, host=host.pid, server=server.name)
     if orphans := _with_verdict(server, Verdict.ORPHAN):
-        yield Finding(
+        yield finding(
             kind=FindingKind.ORPHAN,
             pids=_pids(orphans),
             summary=f"{server.name}: {count(len(orphans), 'orphan')} that no host can reach "
             f"({describe_size(orphans)})",
             advice=_if_remembered(orphans)
             or f"`mcptop reap` ends {'it' if len(orphans) == 1 else 'them'}.",
-            host=host.pid,
-            server=server.name,
             reclaimable=reclaimable(orphans),
         )
     if older := _with_verdict(server, Verdict.SUPERSEDED):
-        yield Finding(
+        yield finding(
             kind=FindingKind.SUPERSEDED,
             pids=_pids(older),
             summary=f"{server.name}: {label(host)} runs "
@@ -162,8 +162,6 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
             advice="A host may run one copy for each conversation or account. If those are over, "
             "`mcptop reap --superseded` leaves only the newest. "
             "After `mcptop adopt`, unused copies sleep.",
-            host=host.pid,
-            server=server.name,
             reclaimable=reclaimable(older),
         )
     for verdict, kind in DOUBTFUL_KINDS.items():
@@ -204,18 +202,17 @@ def _doubtful(host: Host, server: HostServer, kind: FindingKind, copies: list[Co
 
 
 def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[Finding]:
+    finding = partial(Finding, host=host.pid, server=server.name)
     timeline = symptoms.timelines.get((host.pid or 0, server.name))
     if timeline and timeline.is_crash_loop(symptoms.now):
         span = format_duration(symptoms.now - timeline.spans[0].started)
-        yield Finding(
+        yield finding(
             kind=FindingKind.CRASH_LOOP,
             pids=_pids(_with_verdict(server, Verdict.LIVE)) or (timeline.spans[-1].pid,),
             summary=f"{server.name}: at least {len(timeline.crashes)} ends in {span}, "
             f"and {label(host)} keeps starting it",
             advice="`mcptop check --probe` on the host's config shows why it fails. "
             "After `mcptop adopt`, a breaker ends the loop.",
-            host=host.pid,
-            server=server.name,
         )
     if not symptoms.spinning:
         return
@@ -230,13 +227,11 @@ def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[F
             advice = "No host is waiting for that work. `mcptop reap` ends it."
         else:
             advice = "Unless it is working on a long call, restart the server from its host."
-        yield Finding(
+        yield finding(
             kind=FindingKind.SPINNING,
             pids=tuple(process.pid for process in busy),
             summary=f"{server.name}: {count(len(busy), 'process')} busy without a pause, "
             f"using {sum(process.cpu or 0 for process in busy):.0f}% of a core",
             advice=advice,
-            host=host.pid,
-            server=server.name,
             doubtful=is_doubtful,
         )

@@ -75,7 +75,7 @@ def _helper_starts(snapshot: ProcessTable, sighting: Sighting, ready: float) -> 
 
 def _read(snapshot: ProcessTable, sighting: Sighting) -> _Reading:
     cpu_seconds = sum(snapshot.entries[pid].cpu_seconds or 0 for pid in sighting.pids)
-    return _Reading(snapshot.time, cpu_seconds, snapshot.written(sighting.chain[-1]))
+    return _Reading(snapshot.time, cpu_seconds, snapshot.system.written(sighting.chain[-1]))
 
 
 def _has_worked(before: _Reading, now: _Reading) -> bool:

@@ -65,9 +65,8 @@ class Work:
         return copy in self._observations and copy not in self._unjudged
 
     def keep_only(self, copies: Collection[ProcessId]) -> None:
-        self._observations = {
-            copy: self._observations[copy] for copy in copies if copy in self._observations
-        }
+        for copy in self._observations.keys() - set(copies):
+            del self._observations[copy]
         self._unjudged &= self._observations.keys()
 
     def evidence(
@@ -106,7 +105,7 @@ def _effort(snapshot: ProcessTable, pid: int) -> _Effort:
                 continue
             if stat.S_ISREG(status.st_mode):
                 files[path] = (status.st_size, status.st_mtime)
-    return _Effort(entry.cpu_seconds or 0, entry.runnable, snapshot.written(pid), files)
+    return _Effort(entry.cpu_seconds or 0, entry.runnable, snapshot.system.written(pid), files)
 
 
 def _compare(

@@ -18,6 +18,7 @@ from mcptop.measure.backend import current_system, kernel
 from mcptop.measure.open_resources import Listening, OpenResources, unseen
 from mcptop.measure.system import WAKE_UP_BYTES, System, Written, is_more_than_wake_ups
 from mcptop.process.system import backend
+from mcptop.process.system.identity import identity_of, is_alive
 from mcptop.process.system.stat import Stat
 from mcptop.redaction import plain_text
 
@@ -149,7 +150,7 @@ class _Tree:
             if files.targets(pid) is not None:
                 yield from held.files(pid)
                 yield from held.sockets(pid, may_connect=self._name(pid) in BRIDGES)
-            elif _is_alive(pid):
+            elif is_alive(identity_of(self._stats[pid])):
                 yield unseen(files.problem or f"{self._name(pid)} hides its open files")
         for pid in self.judged:
             if self._is_detached(self._stats[pid]):
@@ -161,8 +162,3 @@ class _Tree:
             return False
         parent = self._stats.get(stat.ppid)
         return parent is None or parent.session != stat.session or self._is_detached(parent)
-
-
-def _is_alive(pid: int) -> bool:
-    stat = backend.system.stat(pid)
-    return stat is not None and not stat.zombie

@@ -93,10 +93,8 @@ class ProcSystem:
             return {}
         still = {pid: facts.entry for pid, facts in self._facts.items() if facts.entry}
         # A parent that has not run has not exited either.
-        changed_parents = {entry.ppid for entry in still.values()} - still.keys()
-        parents = still | {
-            pid: entry for pid in changed_parents if (entry := self._read_entry(pid))
-        }
+        have_run = {entry.ppid for entry in still.values()} - still.keys()
+        parents = still | {pid: entry for pid in have_run if (entry := self._read_entry(pid))}
         return {
             pid: entry
             for pid, entry in still.items()

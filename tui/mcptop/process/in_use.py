@@ -10,21 +10,13 @@ were detached into the same session or group, and their descendants. Each such s
 warden, which ends the set when its last peer has gone.
 """
 
-import sys
-
 from mcptop.process.containment.family import Family, detachment
 from mcptop.process.containment.wardens import Assignment, Wardens
 from mcptop.process.system.backend import system
+from mcptop.process.system.channels import sockets
 from mcptop.process.system.identity import identity_of, living, pid_of
 from mcptop.process.system.sockets import Socket
 from mcptop.process.system.stat import Stat
-
-if sys.platform == "darwin":
-    from mcptop.process.system import sockets_darwin as sockets
-else:
-    from mcptop.process.system import sockets_linux as sockets
-
-__all__ = ["MAX_IN_USE", "Connection", "InUse", "outside_connections", "sockets"]
 
 MAX_IN_USE = 8
 """One server may leave this many daemons."""
@@ -78,7 +70,7 @@ def outside_connections(
     # If a member of the generation hides its fds, that member may be the peer that cannot be found.
     trusts_unseen = None not in within
     accepted = [c for c in accepted if not any(c.end.peer in keys for keys in within if keys)]
-    holders = _holders({c.end.peer for c in accepted if c.end.peer}, inside)
+    holders = _holders({c.end.peer for c in accepted if c.end.peer}, inside) if accepted else {}
     counted = []
     for connection in accepted:
         peers = holders.get(connection.end.peer or "", [])
@@ -91,8 +83,6 @@ def outside_connections(
 def _holders(keys: set[str], inside: set[int]) -> dict[str, list[int]]:
     """Returns the pids outside the generation that hold each of these sockets."""
     holders: dict[str, list[int]] = {}
-    if not keys:
-        return holders
     for pid in system.pids():
         if pid not in inside:
             for key in keys.intersection(sockets.keys_of(pid) or ()):
@@ -166,9 +156,7 @@ class InUse:
         A daemon whose warden fails to start is given up, so the caller goes on to end that daemon.
         """
         for daemon in self.daemons[len(self.wards) :]:
-            assignment = Assignment(
-                family.marker, list(daemon), stop_timeout, family.spare, family.spared
-            )
+            assignment = Assignment(family, list(daemon), stop_timeout)
             if not assignment.start_warden():
                 self.give_up(daemon)
                 return False

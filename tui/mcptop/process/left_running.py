@@ -74,10 +74,7 @@ class JobTracker:
         left = JobList(self._left.home, self._left.server, self._left.number, self._present())
         if not left.launched:
             return None
-        generation = self._generation
-        assignment = Assignment(
-            generation.marker, left.roots, 0, generation.spare, generation.spared
-        )
+        assignment = Assignment(self._generation, left.roots, 0)
         assignment.left = left
         return assignment.warden if assignment.start_warden() else None
 

@@ -4,30 +4,14 @@ import os
 
 from mcptop import home
 
-NEUTRAL_VARIABLES = (
-    b"HOME",
-    b"PATH",
-    b"USER",
-    b"LOGNAME",
-    b"SHELL",
-    b"LANG",
-    b"LC_ALL",
-    b"TMPDIR",
-    b"TZ",
-)
-BASIC_VARIABLES = (
-    *NEUTRAL_VARIABLES,
-    b"PYTHONPATH",
-    b"PYTHONHOME",
-    b"PYTHONUSERBASE",
-    b"LD_LIBRARY_PATH",
-)
+NEUTRAL_VARIABLES = b"HOME PATH USER LOGNAME SHELL LANG LC_ALL TMPDIR TZ".split()
+PYTHON_VARIABLES = b"PYTHONPATH PYTHONHOME PYTHONUSERBASE LD_LIBRARY_PATH".split()
 OWN_VARIABLES = (b"MCPTOP_HOME", b"MCPTOP_BACKEND")
 
 
 def minimal_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """Returns enough variables to run mcptop, and none of a server's secrets."""
-    return {name: env[name] for name in BASIC_VARIABLES if name in env} | own_env()
+    return {name: env[name] for name in PYTHON_VARIABLES if name in env} | neutral_env(env)
 
 
 def neutral_env(env: dict[bytes, bytes]) -> dict[bytes, bytes]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from mcptop.census.hosts import host_kind, is_mcptop
 from mcptop.cmdline.parse import CommandLine, program_name, read_launch
 from mcptop.config.client_row import HostKind
-from mcptop.measure.system import OpenFiles, ProcessEntry, System, Written
+from mcptop.measure.system import OpenFiles, ProcessEntry, System
 from mcptop.process.containment.wardens import Assignment
 from mcptop.process.system.identity import is_alive, pid_of
 
@@ -161,9 +161,6 @@ class ProcessTable:
             self._cwds[pid] = self.system.cwd(pid)
         return self._cwds[pid]
 
-    def written(self, pid: int) -> Written | None:
-        return self.system.written(pid)
-
     @cached_property
     def hosts(self) -> dict[int, HostKind]:
         """Returns the known hosts in scope."""
@@ -177,9 +174,7 @@ class ProcessTable:
         keepers = [pid for pid in (*own, *lineage) if self._is_keeper(pid)]
         wardens = (pid for pid in own if self.role(pid).launch.program == "warden")
         assignments = filter(None, map(Assignment.of_warden, wardens))
-        staying = {
-            pid_of(each) for assignment in assignments for each in assignment.kept if is_alive(each)
-        }
+        staying = {pid_of(each) for a in assignments for each in a.kept if is_alive(each)}
         return {*own, *self.tree([*keepers, *staying & self.scope])}
 
     def _is_keeper(self, pid: int) -> bool:

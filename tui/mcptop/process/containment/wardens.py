@@ -19,6 +19,7 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
 
 from mcptop.process.containment.family import Family, marker_of
 from mcptop.process.spawning.launch import MARKER, VARIABLE
@@ -95,13 +96,11 @@ class JobList:
 class Assignment:
     """Describes the processes that one warden looks after."""
 
-    def __init__(
-        self, marker: bytes, staying: list[str], timeout: float, spare: list[str], spared: set[str]
-    ) -> None:
-        self.marker = marker
+    def __init__(self, generation: Family, staying: list[str], timeout: float) -> None:
+        self.marker = generation.marker
         self.born = min(map(start_of, staying))
-        self.spare = spare
-        self.spared = sorted(spared)
+        self.spare = generation.spare
+        self.spared = sorted(generation.spared)
         self.kept = staying
         """These are the processes' identities. For a daemon, the first is the process in use.
 
@@ -117,17 +116,14 @@ class Assignment:
     def from_arguments(arguments: list[str]) -> "Assignment":
         """Parses a warden's arguments, and raises ValueError for any other arguments."""
         marker, born, stop_timeout, staying, spared, *spare = arguments
-        if any(identity.count(":") != 2 for identity in staying.split(",")):
+        if any(each.count(":") != 2 or pid_of(each) <= 0 for each in staying.split(",")):
             raise ValueError(staying)
-        spared_ones = set(filter(None, spared.split(",")))
-        assignment = Assignment(
-            os.fsencode(marker), staying.split(","), float(stop_timeout), spare, spared_ones
-        )
+        generation = Family(None, os.fsencode(marker), spare)
+        generation.spared.update(filter(None, spared.split(",")))
+        assignment = Assignment(generation, staying.split(","), float(stop_timeout))
         assignment.born = int(born)
         if spare and spare[0].startswith(LEFT_RUNNING):
             assignment.left = JobList.from_argument(spare.pop(0))
-        if min(map(pid_of, assignment.kept)) <= 0:
-            raise ValueError(staying)
         return assignment
 
     @staticmethod
@@ -157,29 +153,19 @@ class Assignment:
         words += [self.left.to_argument()] if self.left else []
         # A shim's variables hold its server's secrets.
         env = {n: v for n, v in os.environb.items() if not n.startswith(VARIABLE.encode())}
-        try:
+        with suppress(OSError):
             answers, stdout = os.pipe()
-        except OSError:
-            return False
-        try:
-            try:
-                pid = os.posix_spawn(
-                    sys.executable,
-                    [sys.executable, "-I", "-S", SCRIPT, *words, *self.spare],
-                    {**env, MARKER: b"warden"},
-                    file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1)],
-                )
-            finally:
-                os.close(stdout)
-            poller = select.poll()
-            poller.register(answers, select.POLLIN)
-            if not poller.poll(START_TIMEOUT * 1000) or os.read(answers, 64) != READY:
-                return False
-            self.warden = identify(pid) or ""
-        except OSError:
-            return False
-        finally:
-            os.close(answers)
+            with open(answers, "rb", buffering=0) as answer:
+                with open(stdout, "wb", buffering=0):
+                    argv = [sys.executable, "-I", "-S", SCRIPT, *words, *self.spare]
+                    actions = [(os.POSIX_SPAWN_DUP2, stdout, 1)]
+                    pid = os.posix_spawn(
+                        argv[0], argv, env | {MARKER: b"warden"}, file_actions=actions
+                    )
+                poller = select.poll()
+                poller.register(answer, select.POLLIN)
+                if poller.poll(START_TIMEOUT * 1000) and answer.read(64) == READY:
+                    self.warden = identify(pid) or ""
         return bool(self.warden)
 
 
@@ -189,7 +175,7 @@ class Wardens:
     def __init__(self) -> None:
         self._first_seen: dict[int, float] = {}
         self._settled: set[int] = set()
-        self._assignments: dict[int, Assignment] = {}
+        self._by_pid: dict[int, Assignment] = {}
         self._is_fresh = False
 
     def look_again(self) -> None:
@@ -201,16 +187,14 @@ class Wardens:
             now = time.monotonic()
             self._first_seen = {pid: self._first_seen.get(pid, now) for pid in system.pids()}
             self._settled &= self._first_seen.keys()
-            self._assignments = {
-                pid: a for pid, a in self._assignments.items() if is_alive(a.warden)
-            }
-            for pid in self._first_seen.keys() - self._settled - self._assignments.keys():
+            self._by_pid = {pid: a for pid, a in self._by_pid.items() if is_alive(a.warden)}
+            for pid in self._first_seen.keys() - self._settled - self._by_pid.keys():
                 if assignment := Assignment.of_warden(pid):
-                    self._assignments[pid] = assignment
+                    self._by_pid[pid] = assignment
                 elif now - self._first_seen[pid] > SETTLED_AFTER:
                     self._settled.add(pid)
             self._is_fresh = True
-        return list(self._assignments.values())
+        return list(self._by_pid.values())
 
     def is_leftover(self, pid: int) -> bool:
         """True if the process's generation is over, and it stays only for being in use."""
@@ -225,9 +209,7 @@ class Wardens:
 
         The marker then proves nothing, since whatever the user starts from the job inherits it.
         """
-        return any(
-            assignment.left is not None and assignment.marker == marker for assignment in self.all()
-        )
+        return any(each.left is not None and each.marker == marker for each in self.all())
 
     def without(self, members: list[str]) -> list[str]:
         """Returns the members that are neither wardens nor in a warden's care.
@@ -244,9 +226,7 @@ class Wardens:
 
 def _identities_and_sessions(assignments: list[Assignment]) -> tuple[set[str], set[int]]:
     """Returns the wardens and their processes, and the sessions that any of those leads."""
-    known = {
-        identity for assignment in assignments for identity in (assignment.warden, *assignment.kept)
-    }
+    known = {identity for each in assignments for identity in (each.warden, *each.kept)}
     return known, {s.pid for s in map(stat_of, known) if s and s.session == s.pid}
 
 

@@ -12,7 +12,7 @@ else:
     from mcptop.process.system import channels_linux as kernel
     from mcptop.process.system import sockets_linux as sockets
 
-__all__ = ["Channels", "kernel"]
+__all__ = ["Channels", "kernel", "sockets"]
 
 X11_FIRST_PORT = 6000
 

@@ -35,14 +35,13 @@ def ignores_hangup(pid: int) -> bool:
 def pipes_of(pid: int) -> dict[str, str]:
     """Returns the key of each end of a pipe that the process holds, with the other end's key."""
     ends = {}
-    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            link = f"/proc/{pid}/fd/{fd}"
-            with suppress(FileNotFoundError):
-                if (pipe := os.readlink(link)).startswith("pipe:"):
-                    # Both ends have one inode, and the link's mode tells which end this is.
-                    own, other = "wr" if os.lstat(link).st_mode & stat.S_IWUSR else "rw"
-                    ends[pipe + own] = pipe + other
+    for fd, pipe in (sockets_linux.fd_targets(pid) or {}).items():
+        if pipe.startswith("pipe:"):
+            with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                # Both ends have one inode, and the link's mode tells which end this is.
+                is_writer = os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & stat.S_IWUSR
+                own, other = "wr" if is_writer else "rw"
+                ends[pipe + own] = pipe + other
     return ends
 
 

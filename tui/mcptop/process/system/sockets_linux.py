@@ -7,6 +7,7 @@ is its inode number, and its *target* is the name `socket:[KEY]` in /proc/PID/fd
 import os
 import struct
 import sys
+from contextlib import suppress
 
 from mcptop.process.system.primitives import socket
 from mcptop.process.system.sockets import ESTABLISHED, LISTEN, TCP, UDP, UNIX, Endpoint, Socket
@@ -57,22 +58,26 @@ def key_of(target: str) -> str:
     return target[len(PREFIX) : -1]
 
 
-def keys_of(pid: int) -> set[str] | None:
-    """Returns the keys of the process's sockets, or None if its fds may not be read."""
-    keys = set()
+def fd_targets(pid: int) -> dict[int, str] | None:
+    """Returns what each of the process's fds leads to, or None if its fds may not be read."""
+    targets = {}
     try:
         for fd in os.listdir(f"/proc/{pid}/fd"):
-            try:
-                target = os.readlink(f"/proc/{pid}/fd/{fd}")
-            except FileNotFoundError:
-                continue
-            if target.startswith(PREFIX):
-                keys.add(key_of(target))
+            with suppress(FileNotFoundError):
+                targets[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
     except PermissionError:
         return None
     except (FileNotFoundError, ProcessLookupError):
-        return set()
-    return keys
+        return {}
+    return targets
+
+
+def keys_of(pid: int) -> set[str] | None:
+    """Returns the keys of the process's sockets, or None if its fds may not be read."""
+    targets = fd_targets(pid)
+    return (
+        None if targets is None else {key_of(t) for t in targets.values() if t.startswith(PREFIX)}
+    )
 
 
 def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
@@ -124,12 +129,8 @@ def _unix() -> list[Socket]:
 def endpoints(pid: int | str, protocol: str) -> list[Endpoint]:
     """Returns one protocol's sockets in the process's network namespace, or [] if it has gone."""
     if protocol == UNIX:
-        return [
-            Endpoint(
-                target_of(row[6]), UNIX, "".join(row[7:]), "", UNIX_STATES.get((row[3], row[5]), "")
-            )
-            for row in _rows(pid, "unix", 7)
-        ]
+        rows = [(row, UNIX_STATES.get((row[3], row[5]), "")) for row in _rows(pid, "unix", 7)]
+        return [Endpoint(target_of(r[6]), UNIX, "".join(r[7:]), "", state) for r, state in rows]
     table = protocol.lower()
     return [
         Endpoint(

@@ -372,9 +372,8 @@ class KeeperConnection(ReportHandler):
         """Ends the generation of a keeper that was killed."""
         assert self._family is not None
         timeout = self._entry.stop_timeout
-        teardown = self._teardown = self._teardown or Teardown(
-            self._context.clock.now(), 0, timeout
-        )
+        teardown = self._teardown or Teardown(self._context.clock.now(), 0, timeout)
+        self._teardown = teardown
         commands: dict[str, list[bytes]] = {}
         with suppress(OSError):
             for member in filter(is_alive, self._family.seen):
@@ -416,9 +415,8 @@ class KeeperConnection(ReportHandler):
         named = ", ".join(map(str, pids[:MAX_NAMED_PIDS]))
         more = f" and {len(pids) - MAX_NAMED_PIDS} more" if len(pids) > MAX_NAMED_PIDS else ""
         message = f"not ended: pid {named}{more} may be this server's, but nothing proves it"
-        self._context.journal.record(
-            EventKind.WARNING, message, self._entry.server, self._entry.number
-        )
+        entry = self._entry
+        self._context.journal.record(EventKind.WARNING, message, entry.server, entry.number)
 
     def _finish(self, stragglers: int) -> None:
         """Takes the empty generation out of the ledger, and tells the listener."""
