@@ -71,7 +71,7 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
     assert re.fullmatch(r"playwright +5 +10 +\d+ MB +<?\d+%", lines[3])
     largest = lines[next(n for n, line in enumerate(lines) if line.startswith("HOST")) + 1]
     assert largest.startswith(f"claude[{hosts[3].pid}] ") and largest.endswith(" ~/project-3")
-    assert "Estimate: `mcptop adopt` saves up to " in done.stdout
+    assert "Estimate: `mcptop adopt` saves about " in done.stdout
     assert "evidence" not in done.stdout
     assert said(stage, "--verbose").count("evidence: ") == 40
     assert {host["cwd"] for host in document["hosts"]} == {f"~/project-{n}" for n in range(5)}
@@ -97,9 +97,9 @@ def test_it_names_what_runs_unwrapped_since_the_last_adopt(sandbox, stage):
 
     text = said(stage)
 
-    assert re.search(r"Unwrapped since the last .* ago: new\. Run it on ~/\.claude\.json,", text)
+    assert re.search(r"Unwrapped since the last .* ago: new\. Run `mcptop adopt --yes`,", text)
     assert re.search(r"older than the last .* ago: old\. Restart their hosts", text)
-    assert "in no file that `adopt` takes: stray-mcp." in text
+    assert "not taken by `adopt`: stray-mcp." in text
     assert "Under mcptop, and not in this bill: 1 awake, 0 asleep, holding " in text
     assert sandbox.run("restore", "--yes").returncode == 0
     assert "Unwrapped" not in said(stage)

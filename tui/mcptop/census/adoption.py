@@ -1,38 +1,97 @@
-"""Adds to a scan when `mcptop adopt` last ran, and which clients' files it could still adopt."""
+"""Adds to a scan what `mcptop adopt` has done, and what it would do to each copy that was seen."""
 
-import glob
 import os
+import time
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from mcptop import home
-from mcptop.config import discovery
+from mcptop.census.recognise.configs import EITHER
+from mcptop.config.adopt import overrides, save
+from mcptop.config.adopt.coverage import Coverage, coverage
+from mcptop.config.clients import CLAUDE_CODE
+from mcptop.config.loader import load
+from mcptop.config.model import Config, ConfigError
 from mcptop.control.bill import copies_of
-from mcptop.control.machine import Machine
+from mcptop.control.machine import Copy, Host, HostServer, Machine, Unadopted
+from mcptop.measure import evidence
 from mcptop.measure.meter import without_home
+from mcptop.redaction import masked, plain_text
+
+REREAD_INTERVAL = 10
+"""A watch reads the config files again after this many seconds."""
 
 
 def with_adoption(machine: Machine) -> Machine:
-    named = {copy.config for copy in copies_of(machine.hosts) if copy.config}
-    folders = {os.path.expanduser(host.cwd) for host in machine.hosts if host.cwd}
-    files = discovery.own_files() if named else []
-    files += [path for folder in folders for path in discovery.project_files(folder)]
-    adoptable = tuple(sorted(named.intersection(map(without_home, files))))
-    return replace(machine, adopted=_last_adoption(), adoptable=adoptable)
+    adopted = max(save.adoption_times().values(), default=None)
+    if adopted is None and not any(copy.config for copy in copies_of(machine.hosts)):
+        return machine
+    covered, config = _read_files(int(time.monotonic() // REREAD_INTERVAL), adopted)
+    hosts = tuple(
+        replace(host, servers=tuple(_judged(s, host, covered, config) for s in host.servers))
+        for host in machine.hosts
+    )
+    files = {copy.config for copy in copies_of(hosts) if copy.config and not copy.left_alone}
+    return replace(
+        machine,
+        hosts=hosts,
+        adopted=adopted,
+        adoptable=tuple(sorted(files)),
+        unadopted=unadopted(covered),
+    )
 
 
-def _last_adoption() -> float | None:
-    """Returns when a client's file that is still adopted was last changed by `adopt`.
+def unadopted(covered: Coverage) -> tuple[Unadopted, ...]:
+    """Returns the servers that were added after `adopt`, in a form that is safe to show."""
+    return tuple(
+        Unadopted(masked(name), without_home(plain_text(file)) if file else None)
+        for name, file in covered.added.items()
+    )
 
-    Each change of a file leaves a backup, `NUMBER-ACTION-NAME`, in a folder of backups for that
-    file.
+
+@lru_cache(maxsize=1)
+def _read_files(_period: int, _adopted: float | None) -> tuple[Coverage, Config]:
+    """Returns the coverage and mcptop's own config. The arguments only make the cache miss."""
+    config = Config()
+    with suppress(ConfigError):
+        config = load(home.default_config())
+    return coverage(), config
+
+
+def _judged(server: HostServer, host: Host, covered: Coverage, config: Config) -> HostServer:
+    """Returns the server with each copy marked if `adopt` leaves it, or if it would not sleep."""
+    names = server.name.split(EITHER)
+
+    def judged(copy: Copy) -> Copy:
+        if not copy.config:
+            return copy
+        if not any(_is_taken(name, copy.config, host, covered) for name in names):
+            return replace(copy, left_alone=True)
+        if config.wrapped_policy(names[0]).lazy is False:
+            return replace(copy, awake_because="lazy = false")
+        pids = tuple(process.pid for process in copy.processes)
+        return replace(copy, awake_because=_holds(copy.identity, pids))
+
+    return replace(server, generations=tuple(map(judged, server.generations)))
+
+
+def _is_taken(name: str, file: str, host: Host, covered: Coverage) -> bool:
+    """True if the entry `name` in `file` is or would be wrapped, for a copy under this host."""
+    if (os.path.expanduser(file), name) in covered.entries:
+        return True
+    # Other hosts read `.mcp.json` too, and know nothing of Claude Code's overrides.
+    is_claude_code = any(kind.name == host.name for kind in CLAUDE_CODE.hosts)
+    if not is_claude_code or not host.cwd or os.path.basename(file) != ".mcp.json":
+        return False
+    return (overrides.project_key(os.path.expanduser(host.cwd)), name) in covered.overrides
+
+
+@lru_cache(maxsize=1024)
+def _holds(_identity: str, pids: tuple[int, ...]) -> str | None:
+    """Returns what a copy holds that would keep it from sleeping, or None.
+
+    A look reads every fd, so a copy is looked at again only when its processes have changed.
     """
-    times = []
-    for folder in glob.glob(f"{glob.escape(home.state_folder())}/backups/*"):
-        with suppress(OSError, ValueError):
-            backups = (name for name in os.listdir(folder) if name[0].isdecimal())
-            latest = max(backups, key=lambda name: int(name.partition("-")[0]))
-            if latest.partition("-")[2].startswith("adopt-"):
-                times.append(os.stat(os.path.join(folder, latest)).st_mtime)
-    return max(times, default=None)
+    return evidence.look(pids, pids[0]).holds

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from mcptop.config.client_row import Format
-from mcptop.config.clients import FORMATS
+from mcptop.config.clients import CLAUDE_CODE, FORMATS
 from mcptop.config.document import Document
 from mcptop.config.entries import read_entries
 from mcptop.config.formats import recognise
@@ -56,7 +57,11 @@ def known_servers(cwds: Iterable[str] = ()) -> list[ServerSpec]:
     Names can repeat, and each server's `origin` is its file. This function never raises: it skips a
     file that cannot be used. An unchanged file is not read again, and no `envFile` is opened.
     """
-    in_projects = [path for folder in dict.fromkeys(cwds) for path in project_files(folder)]
+    folders = dict.fromkeys(cwds)
+    in_projects = [path for folder in folders for path in project_files(folder)]
+    # Claude Code also reads the `.mcp.json` of each folder above its own.
+    above = {str(parent): None for folder in folders for parent in Path(folder).parents}
+    in_projects += [path for folder in above for path in files_in_project(folder, CLAUDE_CODE)]
     return _servers_of([*in_projects, *own_files(), *read_only_files()])
 
 

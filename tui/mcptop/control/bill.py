@@ -4,15 +4,18 @@ A copy is one running process tree of such a server. Memory is counted as footpr
 pages count once.
 """
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from mcptop.control.machine import REAPABLE, Copy, Host, Machine, Verdict
+from mcptop.control.machine import REAPABLE, Copy, Host, Machine, Unadopted, Verdict
 from mcptop.units import count, format_bytes, format_duration
 
 SUPERVISOR_BYTES, SHIM_BYTES = 25_000_000, 500_000
 """These are roughly what the supervisor and each shim hold while every server sleeps."""
+KEEPER_BYTES = 4_000_000
+"""This is roughly what mcptop adds to each server that stays awake."""
 MAX_NAMED = 6
 
 
@@ -85,24 +88,47 @@ def headline(machine: Machine) -> str | None:
 
 
 def saving(machine: Machine) -> int:
-    """Returns the most bytes that `adopt` could save, after mcptop's own memory."""
+    """Returns the bytes that `adopt` would save with nothing called, after mcptop's own memory."""
     copies = _adoptable(machine, copies_of(machine.hosts))
     own = SHIM_BYTES * len(copies) + (0 if machine.adopted else SUPERVISOR_BYTES)
-    return max(footprint(copies) - own, 0)
+    sleeping = [copy for copy in copies if not copy.awake_because]
+    own += KEEPER_BYTES * (len(copies) - len(sleeping))
+    return max(footprint(sleeping) - own, 0)
 
 
 def advice(machine: Machine) -> list[str]:
     """Returns sentences on what the last `adopt` missed, and on what running it would save."""
     sentences = [] if machine.adopted is None else list(_unwrapped(machine, machine.adopted))
     if size := saving(machine):
-        most = format_bytes(size)
-        sentences.append(f"Estimate: `mcptop adopt` saves up to {most}, as uncalled servers sleep.")
+        about = format_bytes(size)
+        sentences.append(
+            f"Estimate: `mcptop adopt` saves about {about}, as uncalled servers sleep."
+        )
     return sentences
 
 
+def offer_to_adopt(added: Sequence[Unadopted]) -> tuple[str, str]:
+    """Returns a phrase that names the servers added after `adopt`, and a sentence on what to do."""
+    return f"not supervised yet: {_named([server.name for server in added])}", _how_to_adopt(added)
+
+
+def _how_to_adopt(added: Sequence[Unadopted]) -> str:
+    files = sorted({server.file for server in added if server.file})
+    commands = [f"`mcptop adopt {_shell_path(file)} --yes`" for file in files]
+    if not files or not all(server.file for server in added):
+        commands.insert(0, "`mcptop adopt --yes`")
+    return f"Run {' and '.join(commands)}, then restart the clients."
+
+
+def _shell_path(path: str) -> str:
+    """Quotes a path for a shell, which must still expand a leading `~/`."""
+    return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
+
+
 def _adoptable(machine: Machine, copies: Iterable[Copy]) -> list[Copy]:
-    """Returns the copies that still have a host, and whose config file `adopt` can edit."""
-    return [c for c in copies if c.config in machine.adoptable and c.verdict is not Verdict.ORPHAN]
+    """Returns the copies that still have a host, and whose entry `adopt` takes."""
+    hosted = (copy for copy in copies if copy.verdict is not Verdict.ORPHAN)
+    return [copy for copy in hosted if copy.config in machine.adoptable and not copy.left_alone]
 
 
 def _unwrapped(machine: Machine, adopted: float) -> Iterator[str]:
@@ -110,26 +136,22 @@ def _unwrapped(machine: Machine, adopted: float) -> Iterator[str]:
 
     `adopted` is the time of the last `adopt`.
     """
-    started_since, started_before, not_adoptable, files = [], [], [], set()
+    started_since, started_before, not_adoptable = [], [], []
     for item in items(machine):
         copies = _adoptable(machine, item.copies)
-        if fresh := [copy for copy in copies if (copy.started or 0) > adopted]:
+        if any((copy.started or 0) > adopted for copy in copies):
             started_since.append(item.name)
-            files |= {copy.config or "" for copy in fresh}
         elif copies:
             started_before.append(item.name)
         elif any(copy.verdict is not Verdict.ORPHAN for copy in item.copies):
             not_adoptable.append(item.name)
     last = f"the last `mcptop adopt`, {format_duration(machine.time - adopted)} ago"
     if started_since:
-        yield (
-            f"Unwrapped since {last}: {_named(started_since)}. "
-            f"Run it on {_named(sorted(files))}, and restart their hosts."
-        )
+        yield f"Unwrapped since {last}: {_named(started_since)}. {_how_to_adopt(machine.unadopted)}"
     if started_before:
         yield f"Unwrapped, and older than {last}: {_named(started_before)}. Restart their hosts."
     if not_adoptable:
-        yield f"Unwrapped, and in no file that `adopt` takes: {_named(not_adoptable)}."
+        yield f"Unwrapped, and not taken by `adopt`: {_named(not_adoptable)}."
 
 
 def _named(names: Sequence[str]) -> str:

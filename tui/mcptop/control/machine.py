@@ -55,6 +55,10 @@ class Copy(Struct, frozen=True, kw_only=True, gc=False):
     """This is the reason why the copy may not be a leak. Such a copy is ended only by its pid."""
     config: str | None = None
     """This is the client's config file that has the server's entry, with the home folder as `~`."""
+    left_alone: bool = False
+    """True if the copy has an entry in `config`, and `adopt` does not take that entry."""
+    awake_because: str | None = None
+    """This is the reason why the copy would not sleep once it was adopted."""
 
     @property
     def is_sure_orphan(self) -> bool:
@@ -124,6 +128,14 @@ class Totals(Struct, frozen=True, kw_only=True):
     machine_memory: int | None = None
 
 
+class Unadopted(Struct, frozen=True):
+    """Names a server that was added to a client's config after `adopt`, and so runs unwrapped."""
+
+    name: str
+    file: str | None = None
+    """This is the server's file, if `adopt` takes that file only when it is named."""
+
+
 class Machine(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     time: float
@@ -139,4 +151,5 @@ class Machine(Struct, frozen=True, kw_only=True):
     adopted: float | None = None
     """This is the time when `adopt` last changed a file that has not been restored since."""
     adoptable: tuple[str, ...] = ()
-    """These are the copies' config files that `adopt` can edit."""
+    """These are the config files of the copies that `adopt` takes."""
+    unadopted: tuple[Unadopted, ...] = ()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from mcptop import __version__
+from mcptop.config.adopt.removed import removed_servers
 from mcptop.control.history_messages import Tool
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory
@@ -95,7 +96,11 @@ class Report:
             yield from ("", NOTHING_YET)
             return
         growth = [*self._each(self._growth), *others.growth()]
-        advice = [*self._each(self._advice), *others.advice(), *self._each(self._saving)]
+        # A server that the user has removed needs no mending.
+        removed = removed_servers()
+        present = [server for server in self._servers if server.name not in removed]
+        advice = [line for server in present for line in self._advice(server)]
+        advice += [*others.advice(), *(line for server in present for line in self._saving(server))]
         # mcptop sees neither the crashes nor the calls of a server that a host runs itself.
         no_crashes = "Nothing crashed." if self._servers else ""
         all_called = ALL_CALLED if self._servers else ""

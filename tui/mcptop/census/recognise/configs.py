@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
 
@@ -11,9 +12,13 @@ from mcptop.cmdline.parse import CommandLine, read_launch
 from mcptop.config.client_row import HostKind
 from mcptop.config.clients import FORMATS
 from mcptop.config.model import ServerSpec
-from mcptop.redaction import secret_values, without_certain_secrets
+from mcptop.process.system import backend
+from mcptop.redaction import masked, secret_values, without_certain_secrets
 
 PROJECT_CONFIG_FOLDERS = {os.path.dirname(name) for row in FORMATS for name in row.project_files}
+
+EITHER = " or "
+"""This joins the names of entries that a process cannot be told apart by."""
 
 Signature = tuple[str, str]
 
@@ -83,6 +88,27 @@ def likeliest(specs: Sequence[ServerSpec], host: HostKind | None) -> ServerSpec:
     """Returns the entry in the host's own file if there is one, and otherwise the first entry."""
     hints = host.configs if host else ()
     return next((spec for spec in specs if any(hint in spec.origin for hint in hints)), specs[0])
+
+
+def name_among_twins(specs: Sequence[ServerSpec], pid: int, cwd: str | None) -> str:
+    """Returns the name of the entry that a process runs, among entries with one command line.
+
+    Such entries differ in their folder or their env. The entry that fits the process best wins,
+    and the names of entries that fit equally well are joined. No variable's value is stored.
+    """
+    variables = set()
+    with suppress(OSError):
+        variables = set(map(os.fsdecode, backend.system.environment(pid)))
+
+    def fit(spec: ServerSpec) -> tuple[bool, int]:
+        folder, env = spec.definition.cwd, spec.definition.env
+        is_in_folder = not folder or f"{cwd}/".startswith(f"{folder}/")
+        # A value that only the client can expand says nothing.
+        known = [f"{name}={value}" for name, value in env.items() if "${" not in value]
+        return is_in_folder, sum(1 if each in variables else -1 for each in known)
+
+    best = max(map(fit, specs))
+    return EITHER.join(dict.fromkeys(masked(spec.name) for spec in specs if fit(spec) == best))
 
 
 def twins(specs: Iterable[ServerSpec]) -> int:

@@ -188,14 +188,17 @@ class Recogniser:
     ) -> Sighting:
         launch = chain.readings[-1].launch
         kind = self._snapshot.hosts.get(ownership.host or 0)
-        specs = chain.specs
+        specs, cwd = chain.specs, self._snapshot.cwd(chain.pids[-1])
         wanted = configs.twins(specs) if specs else 1
         name, evidence, config = launch.name, [ownership.evidence], None
         if kind:
             evidence.append(f"{kind.name} is a known host")
         if specs:
             spec = configs.likeliest(specs, kind)
-            name = masked(spec.name) if wanted == 1 else name
+            name = masked(spec.name)
+            if wanted > 1:
+                in_file = [each for each in specs if each.origin == spec.origin]
+                name = configs.name_among_twins(in_file, chain.pids[-1], cwd)
             config = without_home(plain_text(spec.origin))
             evidence.append(f"it matches an entry in {config}")
         if any(reading.launch.says_mcp for reading in chain.readings):
@@ -212,7 +215,6 @@ class Recogniser:
             is_thin = False
             evidence.append(SEEN_UNDER_A_HOST)
         script = launch.path if launch.is_script else None
-        cwd = self._snapshot.cwd(chain.pids[-1])
         return Sighting(
             name=name,
             is_configured=bool(specs),

@@ -12,7 +12,9 @@ from collections.abc import Iterator
 import msgspec
 
 from mcptop import home
-from mcptop.control import messages
+from mcptop.cli.errors import NO_SUPERVISOR, CommandError
+from mcptop.config.adopt import save
+from mcptop.control import bill, messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import (
     BreakerState,
@@ -28,6 +30,10 @@ from mcptop.control.summary import Sleep, is_asleep, is_awake, older_notice, sta
 from mcptop.units import count, format_bytes, format_duration
 
 NOTHING = "-"
+RESTART = (
+    "Restart your clients, and their adopted servers appear here. "
+    "`mcptop report` tells of earlier ones."
+)
 MAX_HOSTS = 4
 STATE_STYLES = {
     ServerState.RUNNING: "green",
@@ -40,25 +46,43 @@ SLEEP_COLUMNS = ("ASLEEP", "SAVED")
 
 
 def status(args: Namespace) -> int:
+    # Any other socket may lead to another machine, of which this one's files say nothing.
+    is_local = args.socket == home.socket_path()
     try:
         reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
-    except NoSupervisor:
-        # What tools left running outlives the supervisor, and so is listed without one. That holds
-        # only for the default socket, since another may lead to another machine.
-        if not args.json and args.socket == home.socket_path():
+    except NoSupervisor as error:
+        # What tools left running outlives the supervisor, and so is listed without one.
+        if is_local and not args.json:
             from mcptop.measure.left_running import present_jobs
 
             for job in present_jobs():
                 print(job.shown.sentence(job.server))
+            _show_unadopted()
+        if is_local and error.is_absent and save.adoption_times():
+            raise CommandError(f"{str(error).rstrip('.')}. {RESTART}", NO_SUPERVISOR) from None
         raise
     if args.json:
         print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
     else:
-        show(reply.status)
+        show(reply.status, is_adopted=is_local and bool(save.adoption_times()))
+        if is_local:
+            _show_unadopted()
     return 0
 
 
-def show(status: Status) -> None:
+def _show_unadopted() -> None:
+    """Names the servers that were added to the clients' files after `adopt`."""
+    if not save.adoption_times():
+        return
+    from mcptop.census.adoption import unadopted
+    from mcptop.config.adopt.coverage import coverage
+
+    if added := unadopted(coverage()):
+        what, advice = bill.offer_to_adopt(added)
+        print("", f"! {what}", f"  {advice}", sep="\n")
+
+
+def show(status: Status, *, is_adopted: bool = False) -> None:
     print(_headline(status))
     if status.servers:
         print(_totals(status))
@@ -66,6 +90,8 @@ def show(status: Status) -> None:
         print(_table(status), end="")
     elif status.supervisor.has_past:
         print("\nNo client is using a supervised server now. `mcptop report` tells of earlier.")
+    elif is_adopted:
+        print(f"\nNo servers yet. {RESTART}")
     else:
         print("\nNo servers yet. `mcptop adopt` puts your clients' servers under supervision.")
     # Sleeping servers get a short form, since there may be dozens with no traffic to show.

@@ -140,7 +140,7 @@ def plan_restore(source: Source, backups: Sequence[Source]) -> Plan:
     `backups` are the file as each `adopt` found it, oldest first, and may be empty. They show which
     entries the user had wrapped by hand, and whether an entry had `args`.
     """
-    earlier = [entry for backup in backups for entry in _entries_of(backup, source.path)]
+    earlier = [entry for backup in backups for entry in entries_of(backup, source.path)]
 
     document = Document(source)
 
@@ -294,7 +294,7 @@ def _repoint(document: Document, entry: Entry, program: Sequence[str]) -> _Decis
     return [*program, *entry.words[number:]], edit.replace_words(document, entry, number, program)
 
 
-def _entries_of(backup: Source, path: str) -> list[Entry]:
+def entries_of(backup: Source, path: str) -> list[Entry]:
     """Returns a backup's entries, read as if it were the file at `path`, or none on an error."""
     try:
         document = Document(replace(backup, path=path))

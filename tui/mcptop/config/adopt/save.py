@@ -110,6 +110,28 @@ def adopted_files(guesses: Iterable[str]) -> tuple[list[str], list[str]]:
     return found, lost
 
 
+def backups_by_file() -> dict[str, list[str]]:
+    """Returns the real path of each file that has backups, with their paths, oldest first.
+
+    mcptop 0.1.0 stored no path with its backups, so those are listed under a path that has no file.
+    """
+    found = {}
+    for folder in sorted(glob.glob(f"{glob.escape(_backups_folder())}/*")):
+        paths = _stored_paths(folder) or [os.path.join(folder, _PATH_FILE)]
+        found[paths[-1]] = [os.path.join(folder, name) for _, name in _numbered(folder)]
+    return found
+
+
+def adoption_times() -> dict[str, float]:
+    """Returns when `adopt` last changed each file that has not been restored, by its real path."""
+    times = {}
+    for path, copies in backups_by_file().items():
+        if copies and _ADOPT_BACKUP.fullmatch(os.path.basename(copies[-1])):
+            with suppress(OSError):
+                times[path] = os.stat(copies[-1]).st_mtime
+    return times
+
+
 def _stored_paths(folder: str) -> list[str]:
     """Returns the paths stored in a backup folder: as the user named the file, and resolved."""
     try:

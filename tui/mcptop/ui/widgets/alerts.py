@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mcptop.control.bill import copies_of
+from mcptop.control.bill import copies_of, offer_to_adopt
 from mcptop.control.machine import REAPABLE, Machine
 from mcptop.control.status import (
     FAILING,
@@ -72,6 +72,9 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
     elif readings.machine and readings.machine.findings:
         index = 0 if machine_in_view else len(found)
         found.insert(index, _machine_alert(readings.machine, machine_in_view))
+    if readings.machine and readings.machine.unadopted:
+        what, why = offer_to_adopt(readings.machine.unadopted)
+        found.append(Alert(subject="config", what=what, why=why))
     if readings.machine and machine_in_view:
         found += [Alert(subject="machine", what=note) for note in readings.machine.notes]
     return found
