@@ -44,3 +44,10 @@ async def test_an_older_supervisor_is_in_the_banner(monkeypatch):
     monkeypatch.setattr(mcptop, "__version__", "9.0.0")
     async with showing(fleet(on_demand=True, release="0.2.0"), SMALL) as viewer:
         await viewer.sees("supervisor: older (0.2.0)", "`kill 4100`")
+
+
+async def test_a_long_reason_is_whole_and_leaves_the_breaker_column_alone(monkeypatch):
+    monkeypatch.setitem(AWAKE, "memory", "has held.log open for writing")
+    async with showing(fleet(release=mcptop.__version__), SMALL) as viewer:
+        await viewer.press("minus")
+        await viewer.sees_row("memory", "0/5", "has held.log open for writing", "70 MB")

@@ -122,7 +122,7 @@ class Columns:
         self,
         name: Line,
         state: Span,
-        tally: Span | None,
+        tally: Span,
         timeline: Line,
         usage: Usage,
         traffic: Traffic | None = None,
@@ -135,14 +135,16 @@ class Columns:
             *self._usage(usage, True, series),
         ]
 
-    def noted_row(
-        self, name: Line, state: Span, tally: Span | None, timeline: Line, note: Line
-    ) -> Line:
+    def noted_row(self, name: Line, state: Span, tally: Span, timeline: Line, note: Line) -> Line:
         """Returns a row with `note` in place of the figures, and of the timeline if need be."""
         cells = self._leading(name, state, tally)
         if width_of(cells) + self.axis.width + width_of(note) < self.width:
             cells += fit(timeline, self.axis.width)
         return spread(cells, note, self.width)
+
+    def worded_row(self, name: Line, state: Span, tally: Span, words: Line, usage: Usage) -> Line:
+        """Returns a row with `words` in place of the timeline, and of the fd columns if need be."""
+        return self.wordy_row([*self._leading(name, state, tally), *words], usage)
 
     def text_row(
         self, text: Line, usage: Usage | None = None, gauge: bool = False, series: Key | None = None
@@ -158,16 +160,13 @@ class Columns:
             return self.text_row(text, usage)
         return spread(text, self._usage(usage, False, None)[-2:], self.width)
 
-    def _leading(self, name: Line, state: Span, tally: Span | None) -> Line:
-        cells = [*fit(name, self.name), GAP, *fit([state], STATE_WIDTH)]
-        return cells if tally is None else [*cells, *fit([tally], self.tally)]
+    def _leading(self, name: Line, state: Span, tally: Span) -> Line:
+        return [*fit(name, self.name), GAP, *fit([state], STATE_WIDTH), *fit([tally], self.tally)]
 
-    def _cells(
-        self, name: Line, state: Span, tally: Span | None, timeline: Line, rates: Line
-    ) -> Line:
-        """Returns the columns left of the usage. With no tally, the timeline takes that column."""
+    def _cells(self, name: Line, state: Span, tally: Span, timeline: Line, rates: Line) -> Line:
+        """Returns the columns left of the usage."""
         cells = self._leading(name, state, tally)
-        cells += fit(timeline, self.axis.width + (0 if tally is not None else self.tally))
+        cells += fit(timeline, self.axis.width)
         cells += rates if self.traffic else []
         return fit(cells, self.text_width)
 

@@ -151,7 +151,7 @@ class ServerNode(Node):
             state = Span(f"▲ {state_word(server)}", Style.WARN)
         text = columns.short_names.get(server.name, server.name)
         name = [indent, Span(text, Style.MUTED if self.health == OFF else Style.STRONG)]
-        tally: Span | None = breaker_badge(server.breaker)
+        tally = breaker_badge(server.breaker)
         timeline = lane(lives, columns.axis, blocked)
         if self.is_asleep and not self.live:
             clients = sum(len(instance.clients) for instance in server.instances)
@@ -162,9 +162,9 @@ class ServerNode(Node):
         is_quiet = not server.breaker.crashes and not any(life.crashed for life in lives)
         if server.wrapped and indent.text.endswith(FOLDED) and is_quiet:
             why = next(filter(None, map(why_awake, server.instances)), [])
+            if width_of(why) > columns.axis.width and not server.warnings:
+                return columns.worded_row(name, state, tally, why, self.usage)
             timeline = _written_over(timeline, why, columns.axis.width)
-            if width_of(why) > columns.axis.width:
-                tally = None
         usage, traffic = self.usage, server.traffic
         return columns.table_row(name, state, tally, timeline, usage, traffic, server.name)
 
