@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from mcptop import home
 from mcptop.config.model import Config, ConfigError
-from mcptop.lifecycle.problems import ProblemKind
 from mcptop.pipes import heap
 from mcptop.shim import confinement
 from mcptop.supervisor.config_file import ConfigFile
@@ -124,9 +123,10 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
         console.say(f"supervising {count(len(config.servers), 'server')} at {options.socket}")
         for skipped in config.skipped:
             console.say(f"{skipped.name} is skipped: {skipped.reason}")
-        if problem is not None:
-            supervisor.set_problem(ProblemKind.CONFIG, problem)
-        supervisor.apply(config)
+        if problem is None:
+            supervisor.apply(config)
+        else:
+            supervisor.apply_despite(problem)
         supervisor.registry.restore()
         forget_dead_sessions(store)
         control = ControlServer(supervisor, listener)

@@ -14,7 +14,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mcptop.catalog.store import CatalogStore
-from mcptop.config.model import Config, ConfigError
+from mcptop.config.model import Config, ConfigError, Keys
+from mcptop.config.salvage import salvage
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.records import STUCK
 from mcptop.lifecycle.states import EventKind
@@ -33,7 +34,7 @@ from mcptop.supervisor.servers.slots import StartSlots
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.on_alert import Alerts, Notifications
 from mcptop.supervisor.state.problems import Problems
-from mcptop.supervisor.state.store import Store
+from mcptop.supervisor.state.store import Store, Table
 from mcptop.supervisor.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ class Supervisor:
         self.on_reload: list[Callable[[], None]] = []
         self.stopped = asyncio.Event()
         self._apps: set[object] = set()
+        self._has_good_config = False
         self._asked_to_end = asyncio.Event()
         self._alerts = Alerts(self.journal, self.problems, self.tasks, self.children.run)
         self._notifications = Notifications(
@@ -217,7 +219,22 @@ class Supervisor:
         self.journal.note_change()
 
     def apply(self, config: Config) -> str:
-        """Puts a config into effect, and returns a summary of what changed."""
+        """Puts a good config into effect, and returns a summary of what changed."""
+        self._has_good_config = True
+        keys = None if config.keys == Keys() else config.keys
+        self.store.put(Table.CONFIG_KEYS, self.file.path, keys)
+        return self._put_into_effect(config)
+
+    def apply_despite(self, error: str) -> str:
+        """Applies what is valid in a file that has this error, and returns the warning."""
+        last_good = self.store.get(Table.CONFIG_KEYS, self.file.path, Keys)
+        config, note = salvage(self.file.path, last_good)
+        warning = f"{error} {note}"
+        self.set_problem(ProblemKind.CONFIG, warning)
+        self._put_into_effect(config)
+        return warning
+
+    def _put_into_effect(self, config: Config) -> str:
         self._alerts.set_program(config.settings.on_alert)
         self._notifications.switch(config.settings.notify)
         if self.guard is not None:
@@ -235,6 +252,8 @@ class Supervisor:
                 raise ConfigError(f"{self.file.path} has gone.")
             config = self.file.read()
         except ConfigError as error:
+            if not self._has_good_config:
+                raise ConfigError(self.apply_despite(str(error))) from None
             # The file is named without its folder, so that the error fits the app's banner.
             cause = str(error).replace(self.file.path, os.path.basename(self.file.path))
             message = f"{cause} The last good config keeps running."

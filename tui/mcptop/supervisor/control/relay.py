@@ -24,6 +24,7 @@ from mcptop.gateway.session.storing import from_text
 from mcptop.gateway.stdio import checkpoint, handover
 from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.gateway.stdio.client import StdioClient
+from mcptop.lifecycle.problems import ProblemKind
 from mcptop.lifecycle.states import Cause
 from mcptop.pipes.streams import StderrWriter
 from mcptop.process.spawning.launch import MARKER
@@ -80,6 +81,8 @@ class Relay:
         saved = self._store.get(Table.SESSIONS, self._id, SavedSession)
         (stdin, stdout, stderr), control.fds = control.fds, []
         errors = StderrWriter(stderr)
+        if problem := supervisor.problems.text_of(ProblemKind.CONFIG):
+            errors.write(os.fsencode(f"mcptop: {problem}\n"))
         self._shim.set_stderr(errors)
         open_requests = Checkpoint(os.path.join(_checkpoints(), self._file_name), identity)
         client = StdioClient(host, opened, stdin, stdout, self._closed.set, open_requests)

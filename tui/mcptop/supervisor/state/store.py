@@ -33,6 +33,7 @@ class Table(StrEnum):
     SESSIONS = "sessions"
     HTTP_SESSIONS = "http_sessions"
     EVENTS = "events"
+    CONFIG_KEYS = "config_keys"
 
 
 class _NewerSchema(OSError):
