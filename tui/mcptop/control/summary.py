@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 import mcptop
-from mcptop.control.status import Instance, Server, ServerState, Supervisor
+from mcptop.control.status import Cause, Instance, Server, ServerState, Supervisor
 
 ASLEEP = "asleep"
 
@@ -49,7 +49,17 @@ def is_asleep(server: Server) -> bool:
     return is_quiet and states == {ServerState.SLEEPING}
 
 
+def has_failed_to_start(server: Server) -> bool:
+    """True if the server is idle only because its latest generation died before it was ready."""
+    if server.state != ServerState.IDLE or not server.generations or not server.breaker.crashes:
+        return False
+    latest = server.generations[-1]
+    return latest.cause == Cause.CRASHED and latest.ready is None
+
+
 def state_word(server: Server) -> str:
+    if has_failed_to_start(server):
+        return "failed"
     return ASLEEP if is_asleep(server) else server.state.value
 
 

@@ -26,7 +26,14 @@ from mcptop.control.status import (
     ServerState,
     Status,
 )
-from mcptop.control.summary import Sleep, is_asleep, is_awake, older_notice, state_word
+from mcptop.control.summary import (
+    Sleep,
+    has_failed_to_start,
+    is_asleep,
+    is_awake,
+    older_notice,
+    state_word,
+)
 from mcptop.units import count, format_bytes, format_duration
 
 NOTHING = "-"
@@ -305,6 +312,9 @@ def _trouble(server: Server, now: float) -> Iterator[str]:
             wait = breaker.retry_at - now
             when = f"In {format_duration(wait)}, a" if wait > 0 else "A"
             yield f"  {when} client's next request gets one trial."
+    elif has_failed_to_start(server):
+        crashes = count(breaker.crashes, "recent crash")
+        yield f"! {server.name}: its last start failed ({crashes}): {reason}"
     elif breaker.crashes:
         yield f"! {server.name}: {count(breaker.crashes, 'recent crash')}, the latest: {reason}"
     for warning in server.warnings:
