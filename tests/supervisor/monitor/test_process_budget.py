@@ -45,6 +45,9 @@ def test_a_wide_job_is_a_warning_until_the_user_sets_256(sandbox):
     sandbox.write_config([wide(270)])
     sandbox.serve()
     assert until(lambda: messages_of(sandbox, "warning"))[0].startswith("forking: ")
+    report = sandbox.run("report").stdout
+    assert "`s` ran many processes at once." in report and "leaked" not in report
+    assert "processes, still under max_processes (2,048)" in report
     assert (ready(sandbox, "s").number, messages_of(sandbox, "crashed")) == (1, [])
 
     sandbox.write_config([wide(270, max_processes=256)])

@@ -166,11 +166,14 @@ class Report:
         if not blamed and not warnings:
             return
         closer = self._reader.zoomed([server.name], self._now, self._now - self._since)
-        yield f"- {quoted(server.name)}{_range(closer.servers[0])}."
+        # A warning about processes does not show that any of them stayed.
+        is_burst = not blamed and set(map(_leaked_resource, warnings)) == {"processes"}
+        what = " ran many processes at once" if is_burst else _range(closer.servers[0])
+        yield f"- {quoted(server.name)}{what}."
         for tool in blamed:
             leaves = format_leaves(tool.leaves.amounts, tool.fd_type or "fd")
             yield f"  - {quoted(tool.name)} leaves {leaves} a call ({count(tool.calls, 'call')})."
-        if not blamed:
+        if not blamed and not is_burst:
             yield "  - No tool is to blame, as far as can be told."
         for event in warnings[-3:]:
             yield f"  - At {clock(event.time)}: {quoted(event.message)}"

@@ -110,7 +110,7 @@ class Forecasts:
         most = RUNAWAY_PROCESSES if policy.max_processes == "auto" else policy.max_processes
         if policy.max_processes == "auto" and totals.processes > MANY_PROCESSES:
             warnings["processes"] = (
-                f"forking: {totals.processes:,} processes, and max_processes ends it at {most:,}"
+                f"forking: {totals.processes:,} processes, still under max_processes ({most:,})"
             )
         rise = _pressing(self._forks.forecast(now, most))
         if rise and is_serious("processes", totals.processes / (most or 1)):
