@@ -6,11 +6,13 @@ defaults are left out, because some servers change those at every start.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.lenient_json import digest
 from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.session.calls import MAX_NAME
 from mcptop.gateway.session.lists import TOOLS, items_of, next_cursor
 
 MAX_TOOLS = 16384
@@ -22,7 +24,15 @@ _SETS = ("type", "required", "enum", "const", "$ref")
 
 def key_of(name: str) -> str:
     """Returns the key for a tool's name. The name itself could be long, or hold a secret."""
+    return _remembered_key(name) if len(name) <= MAX_NAME else _key(name)
+
+
+def _key(name: str) -> str:
     return digest(name)[:12]
+
+
+# Every call needs its tool's key, and hashing the name anew would take a tenth of the relay's time.
+_remembered_key = lru_cache(maxsize=256)(_key)
 
 
 def signature_of(tool: dict[str, Any]) -> str:
