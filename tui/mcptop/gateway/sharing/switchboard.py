@@ -195,6 +195,13 @@ class Switchboard:
 
     # Which session serves whom.
 
+    def add_unspoken(self, revisions: set[str]) -> None:
+        self.unspoken |= revisions
+
+    def forget_unspoken(self) -> None:
+        """Gives every revision another try, since a new generation may be another version."""
+        self.unspoken.clear()
+
     def _other_revision(self, revision: str | None) -> str | None:
         """Returns the revision of the second session that serves `revision`, or None for the
         primary.

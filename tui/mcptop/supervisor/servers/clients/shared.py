@@ -61,13 +61,13 @@ class SharedInstance(Instance):
             return
         self.tentative = False
         if self is primary:
-            self.sharing.switchboard.unspoken.clear()
+            self.sharing.switchboard.forget_unspoken()
         super().handshake_succeeded()
 
     def demand_changed(self) -> None:
         is_absent = self is self.sharing.primary and self.session.phase is Phase.ABSENT
         if is_absent and (entry := self.catalog_entry):
-            self.sharing.switchboard.unspoken.update(entry.unspoken)
+            self.sharing.switchboard.add_unspoken(entry.unspoken)
         super().demand_changed()
 
     def on_died(self, crash: Crash) -> None:
