@@ -163,5 +163,5 @@ def test_measuring_brings_neither_psutil_nor_config_readers(sandbox):
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mcptop.measure.linux" in modules
     # Hosts are rows of the clients' table, which reads no file.
-    table = {f"mcptop.config.{name}" for name in ("clients", "client_row", "places", "syntax")}
+    table = {f"mcptop.config.{name}" for name in ("clients", "client_row", "places", "layout")}
     assert {name for name in modules if name.startswith(("psutil", "mcptop.config."))} <= table

@@ -14,7 +14,7 @@ SIGNALLING = {"kill", "killpg", "pidfd_send_signal", "pthread_kill", "tgkill", "
 SIGNALLING |= {"send_signal", "terminate", "suspend"}
 KILLS_AT_TIMEOUT = {"run", "call", "check_call", "check_output"}
 PROGRAMS = {"kill", "pkill", "killall", "taskkill"}
-HARMLESS = {"orders.kill", "self.host.app.suspend"}
+HARMLESS = {"commands.kill", "self.screen.app.suspend"}
 """The app's order to the supervisor, and Textual's giving the terminal to a pager."""
 
 
