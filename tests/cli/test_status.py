@@ -5,6 +5,7 @@ from mcptop.cli import dispatch
 from mcptop.cli.running.status import show
 from mcptop.lifecycle.states import BreakerState
 from tests.support.fleet import fleet
+from tests.upgrade.installation import LATEST
 
 
 def test_forty_instances_fit_one_screen_with_who_sleeps_and_what_that_saves(capsys):
@@ -40,3 +41,8 @@ def test_failed_trials_do_not_take_the_tally_past_its_limit(capsys):
     show(replace(status, servers=(replace(status.servers[0], breaker=breaker),)))
     said = capsys.readouterr().out
     assert " 5/5 " in said and "6 crashes" in said
+
+
+def test_a_supervisor_of_the_last_release_is_called_older(capsys):
+    show(fleet(release=LATEST))
+    assert f"the supervisor is older ({LATEST})" in capsys.readouterr().out
