@@ -38,7 +38,6 @@ from mcptop.lifecycle.states import Cause
 from mcptop.measure.backend import current_system
 from mcptop.process.system.identity import pid_of
 from mcptop.redaction import Mask
-from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.budgets import broken_budget
 from mcptop.supervisor.generations.generation import Generation
 from mcptop.supervisor.isolation import isolated
@@ -49,7 +48,6 @@ from mcptop.supervisor.monitor.leak_probe import LeakProbe
 from mcptop.supervisor.monitor.liveness import Liveness
 from mcptop.supervisor.monitor.server_monitor import ServerMonitor
 from mcptop.supervisor.monitor.vitals import Vitals
-from mcptop.supervisor.tasks import Tasks
 
 
 class GenerationMonitor:
@@ -59,8 +57,6 @@ class GenerationMonitor:
         session: Session,
         instance: InstanceRecord,
         server: ServerMonitor,
-        clock: Clock,
-        tasks: Tasks,
         mask: Mask,
         activity: ActivityLog,
         catalog: CatalogWriter | None,
@@ -70,14 +66,13 @@ class GenerationMonitor:
         self.catalog = catalog
         self.vitals = Vitals(mask)
         self.liveness = Liveness(generation.record, session, mask, is_wrapped=bool(instance.scope))
-        self.idle = IdleObserver(generation, session, tasks, mask, activity)
-        self._leaks = LeakProbe(generation.keeper.members, session, clock, tasks, mask)
+        self.idle = IdleObserver(generation, session, server.tasks, mask, activity)
+        self._leaks = LeakProbe(generation.keeper, session, server, mask)
         self._history = HistoryFeed(server.logbook, instance.scope, mask)
         self._record = generation.record
         self._session = session
         self._instance = instance.id
         self._server = server
-        self._clock = clock
 
     # What happens to the generation.
 
@@ -133,7 +128,7 @@ class GenerationMonitor:
 
     def report(self, policy: Policy, clients: Sequence[Client], *, at_once: bool = False) -> None:
         """Gives the logbook what is new. With `at_once`, blame does not wait for its turn."""
-        self._leaks.judge(self._server.logbook, at_once=at_once)
+        self._leaks.judge(at_once=at_once)
         self._history.set_hosts(clients)
         if self._history.has_news:
             self._history.write(self.describe(policy))
@@ -157,7 +152,7 @@ class GenerationMonitor:
             # The lifecycle has reported this, with the pids.
             text = f"#{number} is stuck: a process outlasts KILL"
             yield Problem(ProblemKind.STUCK, text, number, message="")
-        yield from self.liveness.problems(self._clock.now())
+        yield from self.liveness.problems(self._server.clock.now())
         yield from self._leaks.problems(number)
         for resource, text in self.vitals.warnings.items():
             yield Problem(ProblemKind.LEAKING, text, number, subject=resource)
@@ -194,7 +189,7 @@ class GenerationMonitor:
         )
 
     def _unix_time(self, moment: float | None) -> float | None:
-        return None if moment is None else round(moment + self._clock.wall_offset(), 1)
+        return None if moment is None else round(moment + self._server.clock.wall_offset(), 1)
 
 
 def describe_record(record: GenerationRecord, instance: int, started: float) -> status.Generation:

@@ -17,12 +17,7 @@ from mcptop.supervisor.tasks import Tasks
 
 class IdleObserver:
     def __init__(
-        self,
-        generation: Generation,
-        session: Session,
-        tasks: Tasks,
-        mask: Mask,
-        log: ActivityLog,
+        self, generation: Generation, session: Session, tasks: Tasks, mask: Mask, log: ActivityLog
     ) -> None:
         self.has_listed = False
         """True once the start has been measured up to the list of tools."""

@@ -8,21 +8,20 @@ generation falls quiet, a few times a second at most, and once a second if it ne
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from mcptop.control.status import Process
 from mcptop.gateway.session.session import Session
-from mcptop.history.logbook import Logbook
 from mcptop.lifecycle.problems import Problem, ProblemKind
 from mcptop.measure.blame import GrowthLog, Verdicts
 from mcptop.measure.levels import Levels
 from mcptop.process.system.identity import pid_of
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.redaction import Mask
-from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.budgets import fd_rates
+from mcptop.supervisor.generations.keeper import KeeperConnection
+from mcptop.supervisor.monitor.server_monitor import ServerMonitor
 from mcptop.supervisor.monitor.vitals import WIDE_TREE, Vitals, read_ahead
-from mcptop.supervisor.tasks import Tasks
 from mcptop.units import format_leaves
 
 MIN_GAP, MAX_WAIT = 0.2, 1.0
@@ -38,18 +37,12 @@ MAX_NAMES, MAX_SHOWN_NAME = 256, 60
 
 class LeakProbe:
     def __init__(
-        self,
-        members: Callable[[Snapshot], list[str]],
-        session: Session,
-        clock: Clock,
-        tasks: Tasks,
-        mask: Mask,
+        self, keeper: KeeperConnection, session: Session, server: ServerMonitor, mask: Mask
     ) -> None:
-        """`members` lists the identities of the generation's processes."""
-        self._members = members
+        self._keeper = keeper
         self._session = session
-        self._now = clock.now
-        self._tasks = tasks
+        self._now = server.clock.now
+        self._server = server
         self._mask = mask
         self._evidence, self._levels = GrowthLog(), Levels()
         self._calls: dict[str, int] = {}
@@ -64,7 +57,7 @@ class LeakProbe:
     def count_call(self, tool: str) -> None:
         name = tool if tool in self._calls or len(self._calls) < MAX_NAMES else ""
         self._calls[name] = self._calls.get(name, 0) + 1
-        self._task = self._task or self._tasks.start(self._probe())
+        self._task = self._task or self._server.tasks.start(self._probe())
 
     def take_sample(self, vitals: Vitals, *, was_ready: bool) -> None:
         """Takes a reading if the server has run between calls, so that no tool gets that blame."""
@@ -72,9 +65,9 @@ class LeakProbe:
         if self._first_fd_types is None and was_ready:
             self._first_fd_types = _fd_types(vitals.processes)
         if vitals.has_run and self._next_at and now >= self._next_at and self._is_quiet():
-            self._task = self._task or self._tasks.start(self._probe())
+            self._task = self._task or self._server.tasks.start(self._probe())
 
-    def judge(self, logbook: Logbook, *, at_once: bool) -> None:
+    def judge(self, *, at_once: bool) -> None:
         """Brings the blame up to date with the readings, and gives the logbook what has changed."""
         if not self._is_unjudged or (self._now() - self._judged_at < JUDGE_EVERY and not at_once):
             return
@@ -82,7 +75,7 @@ class LeakProbe:
         for tool, leaves in self._evidence.verdicts().items():
             if self._verdicts.get(tool) != leaves:
                 self._verdicts[tool] = leaves
-                logbook.set_leaks({self._mask(tool): leaves}, self._leaked_fd_type())
+                self._server.logbook.set_leaks({self._mask(tool): leaves}, self._leaked_fd_type())
 
     def problems(self, generation: int) -> Iterator[Problem]:
         """Yields a problem for each tool and each resource that the tool leaks."""
@@ -132,7 +125,7 @@ class LeakProbe:
         await read_ahead(snapshot, len(self._processes))
         calls, self._calls, began = self._calls, {}, self._now()
         try:
-            pids = list(map(pid_of, self._members(snapshot)))
+            pids = list(map(pid_of, self._keeper.members(snapshot)))
             # A small tree is read in place, so that no call can begin during the reading.
             if len(pids) > WIDE_TREE:
                 reading = await asyncio.to_thread(self._levels.read, pids)

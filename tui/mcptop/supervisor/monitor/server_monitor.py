@@ -9,12 +9,14 @@ from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.monitor.failures import Failures
 from mcptop.supervisor.state.journal import Journal
 from mcptop.supervisor.state.problems import Problems
+from mcptop.supervisor.tasks import Tasks
 
 MAX_SECRETS = MAX_COMMANDS = 256
 
 
 class ServerMonitor:
-    def __init__(self, name: str, clock: Clock, journal: Journal) -> None:
+    def __init__(self, name: str, clock: Clock, journal: Journal, tasks: Tasks) -> None:
+        self.clock, self.tasks = clock, tasks
         self.calls = CallLog()
         self.logbook = Logbook(name)
         self.problems = Problems(journal, clock.now, name)
@@ -22,7 +24,6 @@ class ServerMonitor:
         """This hides the secrets of all launches, since a call outlives its instance."""
         self.fastest_starts: dict[str, float] = {}
         """These are seconds by command. One quick start shows that a slow one was bad luck."""
-        self._clock = clock
         self._failures = Failures()
 
     def learn_secrets(self, mask: Mask) -> None:
@@ -37,7 +38,7 @@ class ServerMonitor:
         """Moves the calls that have ended into the logbook, and warns if most of them fail."""
         if not self.calls.tallies and now < self._failures.expires_at:
             return
-        offset = self._clock.wall_offset()
+        offset = self.clock.wall_offset()
         for tool, tally in self.calls.tallies.items():
             use = ToolUse(tally.calls, tally.errors, tally.last_ended + offset, [*tally.durations])
             self.logbook.add_tool_use(self.mask(tool or ""), use)

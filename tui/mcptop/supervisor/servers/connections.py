@@ -86,14 +86,11 @@ class SharedConnection:
 
     own_instance = None
 
-    def __init__(
-        self, sharing: Sharing, client: Client, client_state: ClientState, remember: Remember
-    ) -> None:
+    def __init__(self, sharing: Sharing, member: Member) -> None:
         self._sharing = sharing
         self._server = sharing.driver.context
-        self._switchboard = sharing.switchboard
-        self._member = Member(client, client_state, remember)
-        self._switchboard.join(self._member)
+        self._member = member
+        self._sharing.switchboard.join(self._member)
 
     @property
     def policy(self) -> Policy:
@@ -108,10 +105,10 @@ class SharedConnection:
         return any(not route.listening for route in self._member.routes.values())
 
     def send(self, message: Message) -> None:
-        self._switchboard.from_client(self._member, message)
+        self._sharing.switchboard.from_client(self._member, message)
 
     def close(self, reason: str) -> None:
-        self._switchboard.leave(self._member)
+        self._sharing.switchboard.leave(self._member)
         self._server.services.journal.note_change()
 
 
@@ -125,7 +122,7 @@ def connect_configured(
     if server.sharing is None or not server.lifecycle.policy.share:
         return PrivateConnection(server, server.configured, client, client_state, remember)
     server.make_resident()
-    return SharedConnection(server.sharing, client, client_state, remember)
+    return SharedConnection(server.sharing, Member(client, client_state, remember))
 
 
 def connect_wrapped(
@@ -149,15 +146,7 @@ def connect_wrapped(
             pooled = launcher()
             identity = (pooled.key.digest, sandbox)
             server.show_launch(pooled)
-            return PooledConnection(
-                server.driver,
-                server.pools,
-                launcher,
-                shim,
-                identity,
-                client,
-                client_state,
-                remember,
-            )
+            member = Member(client, client_state, remember)
+            return PooledConnection(server.driver, server.pools, launcher, shim, identity, member)
         server.services.journal.record(EventKind.WARNING, f"not pooled: {why}", server.name)
     return PrivateConnection(server, wrapped, client, client_state, remember)

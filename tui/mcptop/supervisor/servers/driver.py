@@ -34,7 +34,7 @@ class Driver:
         clock = services.clock
         self.lifecycle = ServerLifecycle(name, policy, clock.now, random.random, self._advance_soon)
         saved = SavedState(name, self.lifecycle, clock, services.store, services.tasks)
-        monitor = ServerMonitor(name, clock, services.journal)
+        monitor = ServerMonitor(name, clock, services.journal, services.tasks)
         self.context = ServerContext(name, services, self.lifecycle, monitor, saved, self.advance)
         self.instances: dict[int, Instance] = {}
         self.blockers: dict[object, bool] = {}

@@ -57,10 +57,10 @@ class Instance:
         client_state: ClientState,
         client: Client | None = None,
         *,
-        first_reason: str | None = None,
+        reason: str | None = None,
         may_change_era: bool = False,
     ) -> None:
-        """Only a private instance has a `client`. `first_reason` explains the first start."""
+        """Only a private instance has a `client`. `reason` explains the first start."""
         self.server = server
         self.launcher = launcher
         self.client = client
@@ -75,7 +75,7 @@ class Instance:
             fingerprint=launcher.fingerprint,
             scope=launcher.scope,
             asleep=was_connected and not self.session.awaits_events,
-            next_reason=first_reason,
+            next_reason=reason,
         )
         self.monitor: GenerationMonitor | None = None
         self.latest: GenerationRecord | None = None
@@ -233,18 +233,10 @@ class Instance:
             spare=self.policy.spare,
             stop_timeout=self.policy.stop_timeout,
         )
-        clock, tasks, stderr = services.clock, services.tasks, server.saved.stderr
+        clock, stderr = services.clock, server.saved.stderr
         generation = Generation(clock, services.keepers, self, record, entry, stderr, tuple(mask))
         return GenerationMonitor(
-            generation,
-            self.session,
-            self.record,
-            server.monitor,
-            clock,
-            tasks,
-            mask,
-            activity,
-            catalog,
+            generation, self.session, self.record, server.monitor, mask, activity, catalog
         )
 
     def stop(self, stop: Stop) -> None:

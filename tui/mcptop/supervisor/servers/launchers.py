@@ -13,10 +13,10 @@ import asyncio
 import os
 import resource
 import signal
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Protocol
 
 from mcptop import home
 from mcptop.catalog.key import LaunchKey
@@ -47,25 +47,26 @@ CALL_IN_TIMEOUT = 1.0
 Env = dict[bytes, bytes]
 
 
-class Launcher(Protocol):
+class Launcher(ABC):
     """Starts generations of one command, and describes that command."""
 
     fingerprint: str
-    scope: str
+    scope = ""
     """This is the folder of a wrapped server, and is empty for a configured server."""
     command: str
     """This is the command line with its secrets masked."""
     mask: Mask
-    variant: str
+    variant = ""
     """This tells different servers apart that have been given one name."""
 
-    @property
-    def key(self) -> LaunchKey: ...
+    key: LaunchKey
 
+    @abstractmethod
     def start(self, keeper: KeeperConnection) -> None:
         """Raises OSError if the machine has no room for a keeper."""
 
-    def pass_on_stderr(self, data: bytes) -> None: ...
+    def pass_on_stderr(self, data: bytes) -> None:  # noqa: B027
+        """Gives stderr to the server's own host. Only a private wrapped server has such a host."""
 
 
 class Inheritance:
@@ -86,21 +87,18 @@ class Inheritance:
             self._has_a_clients_path, self.env[b"PATH"] = True, env[b"PATH"]
 
 
-class Configured:
+class Configured(Launcher):
     """Starts a server from mcptop's config, as a child of the supervisor."""
-
-    variant = ""
 
     def __init__(self, spec: ServerSpec, inheritance: Inheritance) -> None:
         self.spec = spec
-        self.scope = ""
         self.fingerprint = fingerprint(spec.definition)
         self.mask = _mask_of(spec, os.environ)
         self.command = shown_command(spec.definition.argv, self.mask)
         self._inheritance = inheritance
 
     @cached_property
-    def key(self) -> LaunchKey:
+    def key(self) -> LaunchKey:  # type: ignore[override]
         return _key_of(self.spec, _decoded(self._inheritance.env), os.getcwd())
 
     def start(self, keeper: KeeperConnection) -> None:
@@ -111,9 +109,6 @@ class Configured:
         # The keeper replaces the marker, for the server alone.
         env = {**launch.env, MARKER: OWN_MARKER}
         keeper.spawn(Launch(launch.argv, env, launch.cwd, self._inheritance.fd_limit))
-
-    def pass_on_stderr(self, data: bytes) -> None:
-        """Does nothing, since the server has no host. `mcptop logs` shows its stderr."""
 
 
 class WaitingShim:
@@ -178,7 +173,7 @@ class WaitingShim:
             )
 
 
-class Wrapped:
+class Wrapped(Launcher):
     """Starts a wrapped server through its shim, which knows the command and runs it."""
 
     def __init__(self, shim: WaitingShim, launch: Launch, name: str) -> None:
@@ -198,7 +193,7 @@ class Wrapped:
         self._shim = shim
 
     @cached_property
-    def key(self) -> LaunchKey:
+    def key(self) -> LaunchKey:  # type: ignore[override]
         argv, env = list(map(os.fsdecode, self.launch.argv)), _decoded(self.launch.env)
         return LaunchKey(self.name, argv, self._shim.cwd, env, self._shim.root)
 
@@ -210,10 +205,8 @@ class Wrapped:
             self._shim.stderr.write(data)
 
 
-class Pooled:
+class Pooled(Launcher):
     """Starts a pool's process through any client's shim, without variables such as TMUX_PANE."""
-
-    variant = ""
 
     def __init__(self, wrapped: Wrapped, shim: WaitingShim, *, anywhere: bool) -> None:
         """With `anywhere`, the process runs in an empty folder and is told of no project."""
@@ -252,17 +245,11 @@ class Pooled:
         loop = asyncio.get_running_loop()
         loop.call_later(CALL_IN_TIMEOUT, self._ask_a_shim, keeper, [*asked, shim])
 
-    def pass_on_stderr(self, data: bytes) -> None:
-        """Does nothing, since stderr may be about another client's call."""
 
-
-class ForClient:
+class ForClient(Launcher):
     """Starts an unshared configured server with its client's folder, sandbox and variables."""
 
-    variant = ""
-
     def __init__(self, configured: Configured, shim: WaitingShim, env: Env, config: str) -> None:
-        self.scope = ""
         self._shim = shim
         self._env = env
         self._config = config
@@ -284,9 +271,6 @@ class ForClient:
             keeper.on_failed(self._spec.problem)
         else:
             self._shim.start(keeper, _launch_of(self._spec.definition, self._env))
-
-    def pass_on_stderr(self, data: bytes) -> None:
-        """Does nothing. `mcptop logs` shows a configured server's stderr."""
 
 
 def _decoded(env: Env) -> dict[str, str]:

@@ -6,24 +6,18 @@ else, such as a login or the network, so it gives up its slot and goes on.
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from mcptop.units import first_few
 
 HOLD = 3.0
 MAX_NAMED = 3
 
 
-class _Waiter(Struct, frozen=True):
-    starting: int
-    wake: Callable[[], None]
-
-
 class StartSlots:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._taken: dict[str, int] = {}
-        self._queue: dict[str, _Waiter] = {}
+        self._queue: dict[str, tuple[int, Callable[[], None]]] = {}
+        """This holds, for each waiting server, its number of starts and how to wake it."""
 
     @property
     def free(self) -> int:
@@ -44,18 +38,17 @@ class StartSlots:
         if taken:
             self._taken[server] = taken
         if wake is not None:
-            self._queue[server] = _Waiter(starting, wake)
+            self._queue[server] = starting, wake
         if freed:
             self._wake_queue()
 
     def describe_wait(self) -> str:
-        names = list(self._taken)
-        named = first_few(names, MAX_NAMED)
-        verb = "is" if len(names) == 1 else "are"
+        named = first_few(list(self._taken), MAX_NAMED)
+        verb = "is" if len(self._taken) == 1 else "are"
         return f"waits for a start slot: {named} {verb} starting (max_starting is {self._limit})"
 
     def _wake_queue(self) -> None:
         queue, self._queue = self._queue, {}
         # A server whose starts all hang goes last.
-        for waiter in sorted(queue.values(), key=lambda waiter: waiter.starting):
-            waiter.wake()
+        for _, wake in sorted(queue.values(), key=lambda waiter: waiter[0]):
+            wake()

@@ -98,9 +98,7 @@ class PooledConnection:
         launcher: Callable[[], Pooled],
         shim: WaitingShim,
         identity: Hashable,
-        client: Client,
-        client_state: ClientState,
-        remember: Callable[[ClientState], None],
+        member: Member,
     ) -> None:
         """`identity` stands for the launch and the sandbox. `launcher` serves a new pool."""
         self._driver = driver
@@ -108,15 +106,15 @@ class PooledConnection:
         self._launcher = launcher
         self._shim = shim
         self._identity = identity
-        self._member = Member(client, client_state, remember)
+        self._member = member
         self._place: tuple[Hashable, PoolInstance] | None = None
         self._roots: str | None = None
         self._question: str | None = None
         """This is the id of the `roots/list` that the client has yet to answer."""
         self._held: deque[Message] = deque()
         self._timer: asyncio.TimerHandle | None = None
-        if client_state.is_settled:
-            self._join(client_state, None).resume(client_state)
+        if member.client_state.is_settled:
+            self._join(member.client_state, None).resume(member.client_state)
 
     @property
     def policy(self) -> Policy:
@@ -165,11 +163,8 @@ class PooledConnection:
             self._join(opening.state_at(message, client_state) or client_state, None)
         assert self._place is not None
         _, pool = self._place
-        if (
-            pool.board.roots is None
-            and pool.board.roots_owner is None
-            and pool.group.asks_for_roots
-        ):
+        is_unowned = pool.board.roots is None and pool.board.roots_owner is None
+        if is_unowned and pool.group.asks_for_roots:
             # The client that was asked for the roots has left without an answer.
             pool.board.give_roots_to(self._member)
         if not pool.group.asks_for_roots or pool.board.roots_owner is self._member:
@@ -214,12 +209,8 @@ class PooledConnection:
             self._member.learn(replace(self._member.client_state, loss=loss))
         if pool is None:
             # A modern server is not greeted: the client's own probe may yet be refused.
-            pool = PoolInstance(
-                self._driver,
-                group,
-                self._launcher(),
-                ClientState(initialize=client_state.initialize),
-            )
+            state = ClientState(initialize=client_state.initialize)
+            pool = PoolInstance(self._driver, group, self._launcher(), state)
             pool.board.give_roots_to(self._member if roots is not None else None)
         self._leave("its last client has moved to another pool")
         self._place = (key, pool)

@@ -24,23 +24,11 @@ PROBE_TIMEOUT = 10.0
 class SharedInstance(Instance):
     is_shared = True
 
-    def __init__(
-        self,
-        sharing: "Sharing",
-        launcher: Launcher,
-        revision: str,
-        reason: str | None = None,
-        *,
-        is_primary: bool = False,
-    ) -> None:
-        super().__init__(
-            sharing.driver.context,
-            launcher,
-            sharing.switchboard,
-            own_client_state(revision),
-            first_reason=reason,
-            may_change_era=is_primary,
-        )
+    def __init__(self, sharing: "Sharing", launcher: Launcher, revision: str) -> None:
+        is_primary, state = not sharing.instances, own_client_state(revision)
+        reason = None if is_primary else f"a client asked for {revision}"
+        server, board = sharing.driver.context, sharing.switchboard
+        super().__init__(server, launcher, board, state, reason=reason, may_change_era=is_primary)
         self.sharing = sharing
         sharing.instances.append(self)
         sharing.driver.add(self)
@@ -109,7 +97,7 @@ class Sharing:
         self.driver = driver
         self.instances: list[SharedInstance] = []
         self.switchboard = Switchboard(self._open_session)
-        self.primary = SharedInstance(self, launcher, LEGACY_REVISIONS[-1], is_primary=True)
+        self.primary = SharedInstance(self, launcher, LEGACY_REVISIONS[-1])
         self.switchboard.attach_primary(self.primary.session)
 
     @property
@@ -121,8 +109,7 @@ class Sharing:
         return generation.ready_at - generation.started
 
     def _open_session(self, revision: str) -> Session:
-        reason = f"a client asked for {revision}"
-        instance = SharedInstance(self, self.primary.launcher, revision, reason)
+        instance = SharedInstance(self, self.primary.launcher, revision)
         if self.primary.record.closed:
             self.driver.lifecycle.close(instance.record, Cause.RELEASED, "its server has gone")
         return instance.session
