@@ -16,6 +16,7 @@ from mcptop import home
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.shim.starter import START_LOCK, open_lock, try_lock
+from mcptop.supervisor.state.store import inode_of
 
 LOCK = "supervisor.lock"
 LOCK_TIMEOUT = 45.0
@@ -29,13 +30,6 @@ class CannotStart(Exception):
 
 class AlreadyRunning(CannotStart):
     """Another supervisor answers on the socket, and is not to be replaced."""
-
-
-def _inode(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except (FileNotFoundError, NotADirectoryError):
-        return None
 
 
 class SupervisorLock:
@@ -94,11 +88,11 @@ class SupervisorLock:
             raise
 
     def _has_socket(self) -> bool:
-        return self._listener is not None and _inode(self.path) == self._socket_inode
+        return self._listener is not None and inode_of(self.path) == self._socket_inode
 
     def _has_lock(self) -> bool:
         path = os.path.join(home.state_folder(), LOCK)
-        return self._lock is not None and _inode(path) == os.fstat(self._lock).st_ino
+        return self._lock is not None and inode_of(path) == os.fstat(self._lock).st_ino
 
     async def _win_lock(self, starters: int, take_over: bool) -> None:
         """Waits until this process holds the lock and no other supervisor answers.
@@ -154,7 +148,7 @@ class SupervisorLock:
         finally:
             os.umask(mask)
         listener.setblocking(False)
-        self._socket_inode = _inode(self.path)
+        self._socket_inode = inode_of(self.path)
         return listener
 
     def stop_listening(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -19,7 +18,7 @@ from mcptop.supervisor.control.listener import ControlServer
 from mcptop.supervisor.control.relay import forget_dead_sessions
 from mcptop.supervisor.http.switch import HttpSwitch
 from mcptop.supervisor.isolation import ErrorReports
-from mcptop.supervisor.lock import CannotStart, SupervisorLock
+from mcptop.supervisor.lock import SupervisorLock
 from mcptop.supervisor.pacing import pace_threads
 from mcptop.supervisor.repair import Repair
 from mcptop.supervisor.state.store import Store
@@ -46,39 +45,6 @@ class Options(Struct, frozen=True, kw_only=True):
     """True if a host's shim started it, whose folder and variables other hosts must not get."""
     takes_over: bool = False
     """True if it replaces an on-demand supervisor that runs in a tighter sandbox or limits."""
-    follows_upgrades: bool = False
-    """True if the caller starts the successor when this supervisor leaves for a new release."""
-
-
-def serve(
-    *,
-    config: str | None,
-    socket: str,
-    http: int | None = None,
-    auth: bool = True,
-    on_upgraded: Callable[[], None] | None = None,
-    under: int | None = None,
-) -> int:
-    """Runs the supervisor in the foreground, and returns the exit code.
-
-    With `on_upgraded`, the supervisor stops when a new mcptop is installed, and that function must
-    start the new one.
-    """
-    options = Options(
-        config=config,
-        socket=socket,
-        http=http,
-        auth=auth,
-        under=under,
-        follows_upgrades=bool(on_upgraded),
-    )
-    try:
-        if asyncio.run(supervise(options)) and on_upgraded is not None:
-            on_upgraded()
-    except (ConfigError, CannotStart) as error:
-        print(f"mcptop: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
-    return 0
 
 
 async def supervise(options: Options, on_listening: Callable[[], None] = lambda: None) -> bool:
@@ -138,7 +104,7 @@ async def supervise(options: Options, on_listening: Callable[[], None] = lambda:
                 lock.stop_listening()
 
         supervisor.on_ending.append(stop_listening)
-        upgrade = Upgrade(supervisor, may_leave=options.on_demand or options.follows_upgrades)
+        upgrade = Upgrade(supervisor)
         supervisor.on_tick += [Repair(supervisor, lock, control).check, upgrade.check]
         await http.start(supervisor, console.say)
         on_listening()

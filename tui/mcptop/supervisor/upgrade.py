@@ -1,8 +1,8 @@
 """Notices that another mcptop has been installed over this one, and makes way for it.
 
 The supervisor leaves once the new code has been seen to load, and no server would lose anything by
-a restart. Its shims then start the successor. Until then the supervisor must import no further
-module, because the module would come from the new release.
+a restart. Its shims, or `mcptop serve`, then start the successor. Until then the supervisor must
+import no further module, because the module would come from the new release.
 """
 
 import os
@@ -36,11 +36,9 @@ def is_outdated() -> bool:
 
 
 class Upgrade:
-    def __init__(self, supervisor: Supervisor, *, may_leave: bool) -> None:
-        """Without `may_leave`, nobody would start a successor, so the user is only warned."""
+    def __init__(self, supervisor: Supervisor) -> None:
         self.has_made_way = False
         self._supervisor = supervisor
-        self._may_leave = may_leave
         self._last_seen = self._tried = _LOADED
         self._loads = False
 
@@ -55,7 +53,7 @@ class Upgrade:
         elif self._last_seen != self._tried:
             self._tried = self._last_seen
             self._supervisor.tasks.start(self._try_loading())
-        elif self._loads and self._may_leave and not self._supervisor.holds_state:
+        elif self._loads and not self._supervisor.holds_state:
             self.has_made_way = True
             self._supervisor.end(Ending.HANDOVER, REASON)
 
@@ -72,11 +70,9 @@ class Upgrade:
         self._loads = loads
         if not loads:
             problem = "mcptop was moved or removed. Install it again, or no server can restart."
-        elif self._may_leave:
+        else:
             problem = (
                 "this supervisor is older than the installed mcptop. It hands over once no "
                 "server holds state and no app keeps it."
             )
-        else:
-            problem = "this supervisor is older than the installed mcptop. Restart it."
         supervisor.set_problem(ProblemKind.UPGRADE, problem)

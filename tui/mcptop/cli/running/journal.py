@@ -7,7 +7,6 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from typing import TypeVar
 
 import msgspec
 
@@ -16,9 +15,6 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import Event, LogLine
 
-R = TypeVar("R", bound=messages.Reply)
-Item = TypeVar("Item", Event, LogLine)
-
 WAIT_POLL = 0.5
 
 
@@ -26,27 +22,13 @@ def events(args: Namespace) -> int:
     def render(event: Event) -> str:
         return json.dumps(msgspec.to_builtins(event)) if args.json else event_line(event)
 
-    def read_stored() -> Sequence[Event]:
-        from mcptop.cli import stored
-
-        return stored.events(args.server)
-
     request = messages.GetEvents(server=args.server, follow=args.follow)
-    return asyncio.run(
-        _print(args, request, messages.Events, lambda r: r.events, render, read_stored)
-    )
+    return asyncio.run(_print(args, request, render))
 
 
 def logs(args: Namespace) -> int:
-    def read_stored() -> Sequence[LogLine]:
-        from mcptop.cli import stored
-
-        return stored.log_lines(args.server)
-
     request = messages.GetLogs(server=args.server, follow=args.follow)
-    return asyncio.run(
-        _print(args, request, messages.Logs, lambda r: r.lines, _log_line, read_stored)
-    )
+    return asyncio.run(_print(args, request, _log_line))
 
 
 def event_line(event: Event) -> str:
@@ -64,22 +46,17 @@ def _clock(moment: float) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(moment))
 
 
-async def _print(
-    args: Namespace,
-    request: messages.Request,
-    kind: type[R],
-    items_of: Callable[[R], Sequence[Item]],
-    render: Callable[[Item], str],
-    read_stored: Callable[[], Sequence[Item]],
-) -> int:
+async def _print(args: Namespace, request: messages.Request, render: Callable[..., str]) -> int:
     """Prints the items of the supervisor's replies, or the stored items if no supervisor runs.
 
     With --follow, it waits for a supervisor whenever there is none. Items no newer than the last
     stored one are then skipped, because they have been printed already.
     """
     limit, printed_until = args.lines, None
+    is_log = isinstance(request, messages.GetLogs)
+    kind: type[messages.Logs | messages.Events] = messages.Logs if is_log else messages.Events
 
-    def show(items: Sequence[Item]) -> None:
+    def show(items: Sequence[Event | LogLine]) -> None:
         nonlocal limit
         if limit is not None:
             items, limit = items[max(len(items) - limit, 0) :], None
@@ -89,7 +66,9 @@ async def _print(
         try:
             async with aclosing(ControlClient(args.socket).stream(request, kind)) as replies:
                 async for reply in replies:
-                    show([item for item in items_of(reply) if item.time > (printed_until or 0)])
+                    items: Sequence[Event | LogLine]
+                    items = reply.lines if isinstance(reply, messages.Logs) else reply.events
+                    show([item for item in items if item.time > (printed_until or 0)])
                     if not args.follow:
                         return 0
         except NoSupervisor as error:
@@ -97,7 +76,9 @@ async def _print(
             if not error.is_absent or args.socket != home.socket_path():
                 raise
         if printed_until is None:
-            items = read_stored()
+            from mcptop.cli import stored
+
+            items = stored.log_lines(args.server) if is_log else stored.events(args.server)
             show(items)
             if not args.follow:
                 return 0

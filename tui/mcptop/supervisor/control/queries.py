@@ -22,7 +22,6 @@ from mcptop.supervisor.control import commands, history_queries, processes
 from mcptop.supervisor.control.calls import describe_calls
 from mcptop.supervisor.control.connection import ControlConnection, envelope_of
 from mcptop.supervisor.control.status import describe_with_jobs
-from mcptop.supervisor.generations.children import Child
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.supervisor import Supervisor
@@ -148,7 +147,7 @@ class Conversation:
                 return await commands.perform(supervisor, request)
         return None
 
-    async def _stream(self, replies: Coroutine[Any, Any, None]) -> None:
+    async def _stream(self, replies: Coroutine[Any, Any, object]) -> None:
         """Runs a coroutine that sends replies, until it ends, the caller goes or the supervisor
         stops.
         """
@@ -253,10 +252,7 @@ class Conversation:
         worker.process.stdin.close()
         try:
             lifeline.write(messages.encode(request))
-            await self._stream(self._until_exit(worker))
+            await self._stream(worker.exited.wait())
         finally:
             lifeline.close()
         return None
-
-    async def _until_exit(self, worker: Child) -> None:
-        await worker.exited.wait()

@@ -6,6 +6,7 @@ value that is unknown is left out.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client import generate_latest
@@ -28,6 +29,7 @@ from mcptop.supervisor.guard.guard import Guard
 from mcptop.supervisor.servers.server import Server
 
 SERVER = ["server"]
+Servers = tuple[status.Server, ...]
 
 
 def render(
@@ -68,7 +70,7 @@ def _of_supervisor(own: status.Supervisor, front: HttpFront) -> Iterator[Metric]
             yield GaugeMetricFamily(f"mcptop_{name}", help, value)
 
 
-def _of_states(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
+def _of_states(servers: Servers) -> Iterator[Metric]:
     def by_state(
         name: str, help: str, states: Iterable[str], found: Callable[[status.Server], list[str]]
     ) -> Metric:
@@ -99,20 +101,13 @@ def _of_states(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
         [state for state in GenerationState if state is not GenerationState.ENDED],
         lambda server: [generation.state for generation in server.generations],
     )
-    yield _gauge(
-        "breaker_crashes",
-        "Crashes that the breaker counts now.",
-        servers,
-        lambda s: s.breaker.crashes,
+    gauge = partial(_gauge, servers)
+    yield gauge(
+        "breaker_crashes", "Crashes that the breaker counts now.", lambda s: s.breaker.crashes
     )
-    yield _gauge(
-        "calls_in_flight", "Calls without an answer yet.", servers, lambda s: s.traffic.in_flight
-    )
-    yield _gauge(
-        "server_warnings",
-        "What is wrong now, short of a crash.",
-        servers,
-        lambda s: len(s.warnings),
+    yield gauge("calls_in_flight", "Calls without an answer yet.", lambda s: s.traffic.in_flight)
+    yield gauge(
+        "server_warnings", "What is wrong now, short of a crash.", lambda s: len(s.warnings)
     )
     troubles = GaugeMetricFamily(
         "mcptop_server_trouble", "1 while the server has this trouble.", labels=[*SERVER, "kind"]
@@ -123,21 +118,21 @@ def _of_states(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
     yield troubles
 
 
-def _of_processes(servers: tuple[status.Server, ...]) -> Iterator[Metric]:
+def _of_processes(servers: Servers) -> Iterator[Metric]:
     def total(name: str, help: str, value_of: Callable[[status.Process], float | None]) -> Metric:
         def summed(server: status.Server) -> float | None:
             values = [value_of(process) for process in _processes(server)]
             known = [value for value in values if value is not None]
             return sum(known) if known or not values else None
 
-        return _gauge(name, help, servers, summed)
+        return _gauge(servers, name, help, summed)
 
     yield total("processes", "Processes in the server's live generations.", lambda p: 1)
     yield total("memory_bytes", "Their resident memory.", lambda p: p.memory)
     yield total("footprint_bytes", "Their memory, with shared pages once.", lambda p: p.size)
     yield total("open_fds", "Their open fds.", lambda p: p.fds.open)
     yield total("cpu_cores", "Their recent CPU use.", lambda p: p.cpu and p.cpu / 100)
-    yield _gauge("fd_usage_ratio", "Open fds over the limit, of the fullest.", servers, _fullest)
+    yield _gauge(servers, "fd_usage_ratio", "Open fds over the limit, of the fullest.", _fullest)
 
 
 def _of_counts(servers: Mapping[str, Server]) -> Iterator[Metric]:
@@ -196,10 +191,7 @@ def _of_guard(guard: Guard) -> Iterator[Metric]:
 
 
 def _gauge(
-    name: str,
-    help: str,
-    servers: tuple[status.Server, ...],
-    value_of: Callable[[status.Server], float | None],
+    servers: Servers, name: str, help: str, value_of: Callable[[status.Server], float | None]
 ) -> Metric:
     """Returns a gauge with one sample for each server whose value is known."""
     family = GaugeMetricFamily(f"mcptop_{name}", help, labels=SERVER)

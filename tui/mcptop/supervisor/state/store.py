@@ -40,6 +40,13 @@ class _NewerSchema(OSError):
     """The file is from a later release, and must be left untouched."""
 
 
+def inode_of(path: str) -> int | None:
+    """Returns a file's inode, by which a replaced file is noticed, or None if it is missing."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.stat(path).st_ino
+    return None
+
+
 def _version_of(database: sqlite3.Connection) -> int:
     """Returns the file's schema version, which is 0 for a new file. Raises _NewerSchema."""
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
@@ -216,13 +223,7 @@ class Store(_Rows):
                 self._rows[Table.SESSIONS].update(self._database.execute(query, (key,)))
 
     def _read_inodes(self) -> list[int | None]:
-        inodes: list[int | None] = []
-        for path in (self.path, f"{self.path}-wal"):
-            try:
-                inodes.append(os.stat(path).st_ino)
-            except (FileNotFoundError, NotADirectoryError):
-                inodes.append(None)
-        return inodes
+        return [inode_of(self.path), inode_of(f"{self.path}-wal")]
 
     def _open(self) -> None:
         os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
