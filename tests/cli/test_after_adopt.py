@@ -1,6 +1,7 @@
 """mcptop notices what the user adds and removes after `adopt`, and says what `adopt` would take."""
 
 import json
+import sys
 
 import pytest
 
@@ -10,6 +11,7 @@ from mcptop.ui.feed import Readings
 from mcptop.ui.widgets.alerts import alerts
 from tests.census.stage import Stage
 from tests.support.project import commit, decide, define, entry, write_json
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.linux
 
@@ -56,6 +58,31 @@ def test_status_and_the_app_name_the_servers_that_came_after_adopt(sandbox, user
     for command in ("adopt", "restore"):
         sandbox.run(command, "--yes")
         assert "not supervised yet" not in sandbox.run("status").stdout
+
+
+def test_a_removed_server_goes_with_its_open_circuit_and_the_reports_advice(sandbox, user_file):
+    broken = as_entry([sys.executable, "-c", "exit(3)"])
+    write_json(user_file, {"mcpServers": {"gone": broken, "stays": broken}})
+    sandbox.write_config(defaults={"max_crashes": 1})
+    sandbox.run("adopt", "--yes")
+    supervisor = sandbox.serve()
+    for name, adopted in json.loads(user_file.read_text())["mcpServers"].items():
+        client = sandbox.wire([adopted["command"], *adopted["args"]])
+        client.initialize()
+        sandbox.server_in(name, "tripped")
+        client.close()
+
+    def listed():
+        return [server.name for server in sandbox.status().servers]
+
+    change_servers(user_file, lambda servers: servers.pop("gone"))
+    until(lambda: listed() == ["stays"], "the removed server to go")
+    supervisor.terminate()
+    supervisor.wait()
+    report = sandbox.run("report").stdout
+    assert "mcptop reset stays" in report and "mcptop reset gone" not in report
+    sandbox.serve()
+    assert listed() == ["stays"]
 
 
 def test_the_estimate_counts_only_what_adopt_takes_and_what_would_sleep(sandbox, user_file):

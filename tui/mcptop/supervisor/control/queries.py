@@ -18,7 +18,7 @@ from mcptop.control.status import LogLine
 from mcptop.gateway.session.interfaces import UnknownServer
 from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
-from mcptop.supervisor.control import commands, history_queries, processes
+from mcptop.supervisor.control import commands, history_queries, processes, removed
 from mcptop.supervisor.control.calls import describe_calls
 from mcptop.supervisor.control.connection import ControlConnection, envelope_of
 from mcptop.supervisor.control.status import describe_with_jobs
@@ -104,6 +104,7 @@ class Conversation:
                     on_demand=supervisor.on_demand,
                 )
             case messages.GetStatus():
+                await removed.forget_removed(supervisor.registry)
                 return messages.Update(status=await describe_with_jobs(supervisor, MAX_STATUS_AGE))
             case messages.GetCalls():
                 supervisor.registry.check_known(request.server)
@@ -192,8 +193,11 @@ class Conversation:
         try:
             if not self._read_only and supervisor.ending is None:
                 supervisor.registry.start_configured()
-            seq = 0
+            seq, next_check = 0, 0.0
             while True:
+                if time.monotonic() >= next_check:
+                    next_check = time.monotonic() + removed.CHECK_INTERVAL
+                    await removed.forget_removed(supervisor.registry)
                 # The count is read first, so that a change during the description is not missed.
                 changes = journal.changes
                 status = await describe_with_jobs(supervisor, 0.9 * interval)

@@ -204,20 +204,33 @@ class Registry:
         server.monitor.problems.forget(marker)
         server.driver.unblock(marker)
 
-    def prune(self) -> None:
-        """Forgets servers that nothing uses. What they leave stays in the store, within bounds."""
-        idle = [
+    def idle_servers(self) -> list[Server]:
+        """Returns the servers that are not configured, and have no client and no process."""
+        return [
             server
             for server in self.servers.values()
             if not (server.configured or server.instances or server.driver.blockers)
             and not self._services.keepers.in_use.of(server.name)
         ]
+
+    def forget(self, server: Server) -> None:
+        """Drops an idle server with its crashes, so that no later supervisor lists it either."""
+        server.lifecycle.reset()
+        server.saved.save()
+        self._drop(server)
+
+    def _drop(self, server: Server) -> None:
+        self.servers.pop(server.name).retire()
+        self._earlier_names.pop(server.name, None)
+
+    def prune(self) -> None:
+        """Forgets servers that nothing uses. What they leave stays in the store, within bounds."""
+        idle = self.idle_servers()
         wrapped = [server for server in idle if not server.was_removed and not server.is_notable]
         tripped = [server for server in idle if server.is_notable and not server.lifecycle.pinned]
         removed = [server for server in idle if server.was_removed]
         for server in {*removed, *wrapped[:-MAX_IDLE_WRAPPED], *tripped[:-MAX_IDLE_TRIPPED]}:
-            self.servers.pop(server.name).retire()
-            self._earlier_names.pop(server.name, None)
+            self._drop(server)
         if self._bounds.has_grown:
             self._bounds.enforce(
                 [s.name for s in self.servers.values() if s not in idle or s.is_notable]
