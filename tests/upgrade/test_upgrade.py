@@ -146,7 +146,9 @@ def test_the_release_hands_over_by_itself_and_its_daemons_stay_while_in_use(sand
     clients["late"].close_stdin()
     until(lambda: is_new_supervisor(sandbox), "the handover", timeout=90)
 
-    assert served is None or sandbox.supervisor_pid() == served.pid
+    if served is not None:
+        # While `serve` loads the new files, a shim may start a supervisor, which `serve` replaces.
+        until(lambda: sandbox.supervisor_pid() == served.pid, "serve to answer again")
     # A client that had called nothing has lost nothing, and gets no error.
     assert unused.whoami()["initialize"]["capabilities"] == ROOTS
     for name, pid in daemons.items():
