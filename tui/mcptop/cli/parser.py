@@ -212,6 +212,14 @@ def _add_server_commands(commands: Commands) -> None:
     add_switch(kill, "--force", help="send KILL at once, with no EOF or TERM first")
     summary, details = "replace a server's generations", "Calls in flight finish first."
     add_server(commands.add("restart", "running.actions.restart", summary, details))
+    sleep = commands.add(
+        "sleep",
+        "running.actions.sleep",
+        "free the memory of every idle server now",
+        "Browsers and other helpers end too. Connections stay, and a client whose state is lost is "
+        "told at its next call.",
+    )
+    add_server(sleep, "only this one", "?")
     for name, verb in VERBS.items():
         add_server(commands.add(name, "running.actions.verb", verb.summary, verb.details))
     setter = commands.add(

@@ -197,6 +197,14 @@ class Restart(Command, frozen=True, kw_only=True, tag="restart"):
     """If true, calls in flight may finish first, for up to `drain_timeout`."""
 
 
+class Sleep(Command, frozen=True, kw_only=True, tag="sleep"):
+    """Ends the generation of each instance with no call in flight, of one server or of all."""
+
+    server: str | None = None
+    generations: dict[str, list[int]] | None = None
+    """If given, only these generations of each server are ended."""
+
+
 class Signal(Command, frozen=True, kw_only=True, tag="signal"):
     """Signals the process with this identity, provided that it is still in a tree of `server`."""
 
@@ -219,6 +227,12 @@ class SetWatch(Command, frozen=True, kw_only=True, tag="set-watch"):
 
     server: str
     globs: tuple[str, ...]
+
+
+class SetStateless(Command, frozen=True, kw_only=True, tag="set-stateless"):
+    """Writes `stateless = true` for the server into the config, and applies the config."""
+
+    server: str
 
 
 class ServerCommand(Command, frozen=True, kw_only=True):

@@ -150,6 +150,10 @@ class Instance(Struct, frozen=True, kw_only=True):
     pooled: bool = False
     saved: int | None = None
     """This is the memory that is saved now, by sleeping or by serving several clients at once."""
+    freed_by_sleep: int | None = None
+    """`mcptop sleep` would free up to this much. None means that it would leave the instance."""
+    freed_by_stateless: int | None = None
+    """This is the same for setting `stateless = true`."""
 
 
 class Breaker(Struct, frozen=True, kw_only=True):

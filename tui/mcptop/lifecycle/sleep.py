@@ -6,7 +6,7 @@
 By default an instance sleeps only on evidence that nothing is lost: nobody has called it, and it
 has been observed doing nothing. Every other sleep is a guess, made by one of these:
 
-- The user, through a timeout, `stateless`, `lazy` or `memory_budget`.
+- The user, through `mcptop sleep`, a timeout, `stateless`, `lazy` or `memory_budget`.
 - `max_instances`, as the last resort against a host that abandons its connections. Such a host
   keeps the pipes open, so the only sign is that it has opened a newer one.
 """
@@ -61,6 +61,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     call_started_process: bool = False
     call_started_thread: bool = False
     evidence: Evidence = Evidence()
+    asked: bool = False
+    """True if the user has asked, with `mcptop sleep`, that the instance sleep now."""
     over_cap: bool = False
     """True if the server has more than `max_instances` instances awake."""
     over_budget: str | None = None
@@ -84,7 +86,7 @@ class Verdict(Struct, frozen=True):
 
 def decide(facts: Facts, policy: Policy) -> Verdict:
     """Returns whether the instance sleeps now, with the reason for sleeping or staying awake."""
-    if facts.resident:
+    if facts.resident and not facts.asked:
         return Verdict(False, "configured to stay up")
     if facts.in_a_call:
         return Verdict(False, "in a call")
@@ -92,6 +94,8 @@ def decide(facts: Facts, policy: Policy) -> Verdict:
         return Verdict(True, "its host has gone, and its connection is silent")
     if facts.anchor is not None:
         return Verdict(False, facts.anchor)
+    if facts.asked:
+        return Verdict(True, "put to sleep by the user")
     rules = (_by_unused_timeout, _by_users_timeouts, _by_cap, _by_budget)
     verdicts = [verdict for rule in rules if (verdict := rule(facts, policy))]
     sleeps = (verdict for verdict in verdicts if verdict.sleeps)
@@ -108,6 +112,13 @@ def is_worth_watching(facts: Facts, policy: Policy) -> bool:
     """True if the instance would sleep after a window in which it was seen to do nothing."""
     later = replace(facts, evidence=Evidence()).later(max(window_of(policy), BUDGET_SETTLE))
     return policy.lazy is None and decide(later, policy).sleeps
+
+
+def would_sleep_if_stateless(facts: Facts, policy: Policy) -> bool:
+    """True if, of all that is known so far, only the state from calls keeps the instance awake."""
+    later = facts.later(max(WINDOW, policy.unused_timeout or 0))
+    stateless = replace(policy, stateless=True)
+    return decide(later, stateless).sleeps and not decide(later, policy).sleeps
 
 
 def superseded(connections: Sequence[tuple[int, Hashable]]) -> set[int]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mcptop.control import messages
 from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.status import Process
-from mcptop.ui import commands, keys
+from mcptop.ui import commands, keys, sleep_plans
 from mcptop.ui.commands import NothingToDo, Plan
 from mcptop.ui.draw.line import Style
 from mcptop.ui.export import save_report
@@ -59,6 +59,12 @@ class CommandScreen(MainScreen, inherit_bindings=False):
 
     def action_pin(self) -> None:
         self._execute(lambda: commands.toggle_pin(self._server()))
+
+    def action_sleep(self) -> None:
+        self._execute(lambda: sleep_plans.sleep(self.readings.status))
+
+    def action_stateless(self) -> None:
+        self._execute(lambda: sleep_plans.stateless(self.readings.status))
 
     def action_reload(self) -> None:
         self._execute(lambda: Plan("reloading", (messages.Reload(),)))

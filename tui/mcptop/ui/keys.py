@@ -39,6 +39,8 @@ COMMANDS = (
         if (key := verb.key)
     ),
     Keys("p", "pin off, or unpin", {"p": "pin"}, "Pin or unpin the server"),
+    Keys("z", "sleep all that are idle", {"z": "sleep"}, "Put idle servers to sleep"),
+    Keys("L", "mark a server stateless", {"L": "stateless"}, "Mark a server as stateless"),
     Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
 )
 """These keys send commands to the supervisor, so a read-only app does not offer them."""

@@ -25,6 +25,7 @@ from mcptop.ui.hint import HintSource
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import PANE_NAMED, Pane
 from mcptop.ui.panes.view import PaneView
+from mcptop.ui.sleep_plans import offers
 from mcptop.ui.tab import Tab
 from mcptop.ui.widgets import tiles
 from mcptop.ui.widgets.alerts import Alert, alerts
@@ -112,6 +113,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 alerts=list(map(self._usable, alerts(readings, tab == Tab.MACHINE))),
                 selected_server=origin(row)[0] if tab == Tab.SERVERS else None,
                 scanned=readings.machine is not None,
+                offers=() if self.feed.client.read_only else offers(readings.status),
                 hint=hint,
             )
         )

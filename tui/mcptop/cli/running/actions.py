@@ -31,6 +31,10 @@ def restart(args: Namespace) -> int:
     return 0
 
 
+def sleep(args: Namespace) -> int:
+    return _send(args, messages.Sleep(server=args.server))
+
+
 def verb(args: Namespace) -> int:
     """Runs a command of `VERBS`, on the stored state if no supervisor runs and the verb allows."""
     command, row = messages.server_command(args.command, args.server), VERBS[args.command]

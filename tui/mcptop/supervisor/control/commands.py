@@ -12,6 +12,7 @@ from mcptop.lifecycle.records import READY, STARTING, STUCK, GenerationRecord
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import Cause
 from mcptop.supervisor.control.calls import cancel_call
+from mcptop.supervisor.control.sleep import put_to_sleep
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
 from mcptop.supervisor.supervisor import Ending, Supervisor
@@ -36,6 +37,8 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> CommandR
             return await _end_left_running(supervisor, command)
         case messages.Restart():
             return await _restart(supervisor, command)
+        case messages.Sleep():
+            return await put_to_sleep(supervisor, command)
         case messages.Signal():
             from mcptop.supervisor.control import processes
 
@@ -44,6 +47,10 @@ async def perform(supervisor: Supervisor, command: messages.Command) -> CommandR
             from mcptop.supervisor.control import origins
 
             return await origins.set_watch(supervisor, command)
+        case messages.SetStateless():
+            from mcptop.supervisor.control import origins
+
+            return await origins.set_stateless(supervisor, command)
         case messages.Cancel():
             return cancel_call(supervisor.registry.find(command.server), command.call)
         case messages.Reload():

@@ -1,4 +1,4 @@
-"""Finds where a server is defined and where its code is, and sets `watch` for that code."""
+"""Finds where a server is defined and where its code is, and sets its keys for the app."""
 
 import asyncio
 import glob
@@ -78,26 +78,37 @@ def _within(folder: str, cwd: str) -> str:
 
 
 async def set_watch(supervisor: Supervisor, command: messages.SetWatch) -> Done | Refused:
-    """Writes the server's `watch` key into the config file, and reloads the config."""
-    # These are imported late because they load a TOML writer, which is seldom needed.
-    from mcptop.config import setting
-    from mcptop.config.adopt import save
-
     server, globs = supervisor.registry.find(command.server), list(command.globs)
     try:
         POLICY_KEYS["watch"](globs)
     except ValueError as error:
         return Refused(code=Refusal.MALFORMED, message=f"watch must be {error}")
+    effect = f"restarts when {', '.join(globs)} changes" if globs else "is no longer watched"
+    return await _set_key(supervisor, server, "watch", globs, effect)
+
+
+async def set_stateless(supervisor: Supervisor, command: messages.SetStateless) -> Done | Refused:
+    server = supervisor.registry.find(command.server)
+    return await _set_key(supervisor, server, "stateless", True, "now sleeps after calls too")
+
+
+async def _set_key(
+    supervisor: Supervisor, server: Server, key: str, value: object, effect: str
+) -> Done | Refused:
+    """Writes one of the server's keys into the config file, and reloads the config.
+
+    `effect` is the words of the reply that follow the server's name.
+    """
+    # These are imported late because they load a TOML writer, which is seldom needed.
+    from mcptop.config import setting
+    from mcptop.config.adopt import save
+
+    path, mask = supervisor.file.path, server.monitor.mask
     try:
         await asyncio.to_thread(
-            save.rewrite,
-            supervisor.file.path,
-            lambda old: setting.with_key(old, server.name, "watch", globs),
+            save.rewrite, path, lambda old: setting.with_key(old, server.name, key, value)
         )
-        supervisor.reload(f"watch was set for {server.name}")
+        supervisor.reload(f"{key} was set for {server.name}")
     except (ConfigError, save.SaveError) as error:
-        return Refused(code=Refusal.CONFIG, message=server.monitor.mask(str(error)))
-    what = f"restarts when {', '.join(globs)} changes" if globs else "is no longer watched"
-    return Done(
-        message=server.monitor.mask(f"{server.name} {what}. Saved in {supervisor.file.path}.")
-    )
+        return Refused(code=Refusal.CONFIG, message=mask(str(error)))
+    return Done(message=mask(f"{server.name} {effect}. Saved in {path}."))

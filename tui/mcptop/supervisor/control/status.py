@@ -13,6 +13,7 @@ from mcptop.lifecycle.problems import Problem
 from mcptop.lifecycle.states import BreakerState, ServerState
 from mcptop.process.system import backend
 from mcptop.supervisor.control.clients import describe_client
+from mcptop.supervisor.control.sleep import offers
 from mcptop.supervisor.pacing import paced
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
@@ -122,6 +123,7 @@ def _describe_breaker(server: Server) -> status.Breaker:
 
 
 def _describe_instance(server: Server, instance: Instance) -> status.Instance:
+    freed_by_sleep, freed_by_stateless = offers(server, instance)
     return status.Instance(
         id=instance.record.id,
         shared=instance.is_shared,
@@ -135,6 +137,8 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
         awake_because=server.sleep.why_awake(instance),
         pooled=instance.is_pooled,
         saved=memory_saved(instance),
+        freed_by_sleep=freed_by_sleep,
+        freed_by_stateless=freed_by_stateless,
     )
 
 

@@ -41,6 +41,8 @@ class Headline(Struct, frozen=True, kw_only=True):
     alerts: list[Alert]
     selected_server: str | None
     scanned: bool
+    offers: tuple[tuple[str, str], ...]
+    """Each key that would free memory, with its label."""
     hint: str
 
 
@@ -131,7 +133,7 @@ def _header(headline: Headline, width: int) -> Line:
 def _banner(headline: Headline, width: int, room: int) -> list[Line]:
     """Returns as many alerts as fit in `room` lines. The last one shown counts the rest."""
     if not headline.alerts:
-        return [_all_clear(headline)]
+        return [_with_offers(_all_clear(headline), headline.offers, width)]
     lines: list[Line] = []
     for index, alert in enumerate(headline.alerts, 1):
         left, waiting = room - len(lines), len(headline.alerts) - index
@@ -168,6 +170,14 @@ def _alert(
         lines = [spread([*subject, *first], [], width), spread([rest_of_it], tail, width)]
     action = "" if alert.server is None else f"select_server({alert.server!r})"
     return [tinted(line, Backdrop.BAD if alert.severe else Backdrop.WARN, action) for line in lines]
+
+
+def _with_offers(line: Line, offers: tuple[tuple[str, str], ...], width: int) -> Line:
+    """Returns the line with as many of the offers as fit at its right end."""
+    hints = [key_hint(key, label) for key, label in offers]
+    while hints and width_of(line) + width_of(joined(hints, WIDE_GAP)) + 3 > width:
+        hints.pop()
+    return spread(line, [*joined(hints, WIDE_GAP), GAP], width) if hints else line
 
 
 def _all_clear(headline: Headline) -> Line:
