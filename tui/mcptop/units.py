@@ -1,5 +1,6 @@
 """Formats sizes, durations, counts and names for the messages that people read."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 BYTES_PER_TOKEN = 4
@@ -71,6 +72,13 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def first_few(names: Sequence[str], most: int) -> str:
     """Joins at most `most` names with commas, and adds `…` if some were left out."""
     return ", ".join([*names[:most], "…"] if len(names) > most else names)
+
+
+def format_folder(folder: str) -> str:
+    """Returns a folder's path with the home folder as `~`."""
+    home = os.path.expanduser("~")
+    is_inside = home != "/" and f"{folder}/".startswith(f"{home}/")
+    return "~" + folder.removeprefix(home) if is_inside else folder
 
 
 def format_leaves(amounts: dict[str, float], fd_word: str = "fd") -> str:

@@ -24,6 +24,7 @@ COMMANDS = [
     *(kind(server="s") for kind in (messages.Kill, messages.Restart, messages.Reset, messages.Pin)),
     *(messages.Unpin(server="s"), messages.Reload(), messages.Shutdown()),
     messages.Reap(identities=()),
+    *(messages.Sleep(), messages.SetStateless(server="s")),
     messages.EndLeftRunning(server="s", pid=2),
     messages.Signal(server="s", identity="1:1:1", signal="TERM"),
     messages.Cancel(server="s", call="1"),

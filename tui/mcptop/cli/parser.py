@@ -154,7 +154,10 @@ def _add_viewing_commands(commands: Commands) -> None:
     add_switch(attach, "--read-only", help="have the supervisor refuse every change")
 
     status = commands.add(
-        "status", "running.status.status", "print each server's state, clients and traffic"
+        "status",
+        "running.status.status",
+        "print each server's state, clients and traffic",
+        shared="socket under",
     )
     add_switch(status, "--json", help="print everything, processes included, as JSON")
 
@@ -178,7 +181,9 @@ def _add_history_commands(commands: Commands) -> None:
         ("tools", "print each tool's calls, size and leaks"),
         ("report", "write up what happened, in Markdown that is safe to paste"),
     ):
-        parser = commands.add(name, f"history.{name}.{name}", summary, "It needs no supervisor.")
+        shared = "socket under" if name == "report" else "socket"
+        details = "It needs no supervisor."
+        parser = commands.add(name, f"history.{name}.{name}", summary, details, shared)
         add_server(parser, "only this one", "?")
         if name != "tools":
             help = "how far to look back, such as 30m or 7d (default: 12h)"

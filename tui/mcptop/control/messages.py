@@ -120,6 +120,8 @@ class GetReport(Request, frozen=True, kw_only=True, tag="report"):
 
     server: str | None = None
     span: float = 12 * 3600.0
+    unsupervised: int | None = None
+    """This is the footprint of the servers that hosts run themselves, from the caller's census."""
 
 
 class GetAllLogs(Request, frozen=True, kw_only=True, tag="all-logs"):

@@ -166,6 +166,10 @@ class Breaker(Struct, frozen=True, kw_only=True):
     """These are the seconds from the first counted crash to the latest."""
     retry_at: float | None = None
     """While the circuit is open, a client's request after this time gets one trial start."""
+    folders: tuple[str, ...] = ()
+    """A wrapped server has a circuit for each folder. These folders' circuits are not closed."""
+    advice: str | None = None
+    """This names another copy of the server that may hold a lock, and says how to share it."""
 
 
 class Traffic(Struct, frozen=True, kw_only=True):
@@ -175,6 +179,15 @@ class Traffic(Struct, frozen=True, kw_only=True):
     per_minute: float = 0.0
     latency_p50: float | None = None
     latency_p99: float | None = None
+    start_wait_p50: float | None = None
+    """Calls that found no process ready waited so long for one. No latency includes that wait."""
+
+    @property
+    def times(self) -> list[tuple[str, float]]:
+        """Returns each of the three times that is known, with its label."""
+        times = {"p50": self.latency_p50, "p99": self.latency_p99}
+        times["wait for a start"] = self.start_wait_p50
+        return [(label, seconds) for label, seconds in times.items() if seconds is not None]
 
 
 class Server(Struct, frozen=True, kw_only=True):

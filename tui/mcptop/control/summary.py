@@ -7,8 +7,10 @@ from msgspec import Struct
 
 import mcptop
 from mcptop.control.status import Cause, Instance, Server, ServerState, Supervisor
+from mcptop.units import first_few, format_folder
 
 ASLEEP = "asleep"
+MAX_FOLDERS = 2
 
 _STAGES = {"dev": 0, "a": 1, "b": 2, "rc": 3, "": 4, "post": 5}
 _VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})\.?(dev|a|b|rc|post|)(\d{0,9})")
@@ -61,6 +63,14 @@ def state_word(server: Server) -> str:
     if has_failed_to_start(server):
         return "failed"
     return ASLEEP if is_asleep(server) else server.state.value
+
+
+def tripped_in(server: Server) -> str:
+    """Returns words such as ` in ~/shop`, or "" unless the server also has clients elsewhere."""
+    folders = server.breaker.folders
+    if not folders or all(instance.cwd in folders for instance in server.instances):
+        return ""
+    return f" in {first_few([format_folder(folder) for folder in folders], MAX_FOLDERS)}"
 
 
 def older_notice(supervisor: Supervisor) -> tuple[str, str] | None:

@@ -20,6 +20,7 @@ from mcptop.history.markdown import holder, quoted, table
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figure, when
 from mcptop.history.reader import Reader
 from mcptop.history.released_events import detail_of
+from mcptop.history.report_present import Present
 from mcptop.history.report_unsupervised import Unsupervised
 from mcptop.lifecycle.problems import EventDetail, ProblemKind
 from mcptop.measure.left_running import present_jobs
@@ -37,16 +38,22 @@ MAX_LOOKED_UP = 50
 LEAST_ERRORS = 5
 NOTABLE_GROWTH = 1.1
 ALL_CALLED = "Every listed tool has been called."
+UNKNOWN = Present()
 
 
 def write_report(
-    reader: Reader, period: float, server: str | None = None, *, with_logs: bool = False
+    reader: Reader,
+    period: float,
+    server: str | None = None,
+    *,
+    with_logs: bool = False,
+    present: Present = UNKNOWN,
 ) -> str:
     """Returns the report on the last `period` seconds.
 
     Only `with_logs` quotes what servers wrote.
     """
-    lines = Report(reader, time.time(), period, server, with_logs=with_logs).lines()
+    lines = Report(reader, time.time(), period, server, with_logs=with_logs).lines(present)
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -61,6 +68,7 @@ class Report:
     ) -> None:
         names = [name for name in reader.servers if asked in (None, name)]
         self._jobs = [job for job in present_jobs() if asked in (None, job.server)]
+        self._asked = asked
         self._with_logs = with_logs
         self._reader = reader
         self._now = now
@@ -83,12 +91,14 @@ class Report:
         names = [tool.name for tool in listed.tools] if listed else []
         return replace(event, detail=detail_of(event, names))
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, present: Present) -> Iterator[str]:
         yield "# mcptop report"
         yield ""
         period = format_duration(self._now - self._since)
         span = f"{clock(self._since)} to {clock(self._now)} {time.strftime('%Z')}"
         yield f"The last {period}, {span}. mcptop {__version__}."
+        if self._asked is None:
+            yield from present.total()
         if self._has_left_out_text:
             yield "What servers wrote is left out. `mcptop report --with-logs` quotes it."
         others = self._others
@@ -98,9 +108,10 @@ class Report:
         growth = [*self._each(self._growth), *others.growth()]
         # A server that the user has removed needs no mending.
         removed = removed_servers()
-        present = [server for server in self._servers if server.name not in removed]
-        advice = [line for server in present for line in self._advice(server)]
-        advice += [*others.advice(), *(line for server in present for line in self._saving(server))]
+        in_use = [server for server in self._servers if server.name not in removed]
+        advice = [line for server in in_use for line in self._advice(server)]
+        advice += [*others.advice(), *(line for server in in_use for line in self._saving(server))]
+        advice += present.offers(self._asked)
         # mcptop sees neither the crashes nor the calls of a server that a host runs itself.
         no_crashes = "Nothing crashed." if self._servers else ""
         all_called = ALL_CALLED if self._servers else ""

@@ -55,6 +55,8 @@ def barrier(
     crashes = count(breaker.crashes(policy, now), "crash")
     reason = breaker.client_reason or Crash.from_release(breaker.reason or "").for_clients
     what = f"has its circuit open after {crashes} ({reason.rstrip('.')})."
+    if breaker.holder is not None:
+        what += f" {breaker.holder.advice(name, policy, instance.scope)}"
     reset = f"mcptop reset {shlex.quote(name)}"
     message = for_command = f"{what} Run: {reset}"
     if retry_at is not None:

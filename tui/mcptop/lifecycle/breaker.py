@@ -15,6 +15,7 @@ A breaker is immutable, and each `after_` method returns its successor. Its fiel
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mcptop.lifecycle.holder import Holder
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import Crash
 from mcptop.lifecycle.states import BreakerState
@@ -44,9 +45,11 @@ class Breaker(Struct, frozen=True, kw_only=True):
     changes: int = 0
     """Once this is over MAX_CHANGES, the definition is taken to change with every launch."""
     mended: bool = False
-    """True if, since the latest crash, files have changed or the user has asked for another try."""
+    """True if, since the latest crash, files changed, the holder went or the user retried."""
     edited: bool = False
     """True if the server's files have changed since the latest crash."""
+    holder: Holder | None = None
+    """This other copy was running when the latest start failed, and is still running."""
 
     def crashes(self, policy: Policy, now: float) -> int:
         if self.state is not BreakerState.CLOSED:
@@ -103,7 +106,14 @@ class Breaker(Struct, frozen=True, kw_only=True):
         return replace(self, doubts=self.doubts + 1)
 
     def after_crash(
-        self, policy: Policy, now: float, *, stable: bool, crash: Crash, fingerprint: str
+        self,
+        policy: Policy,
+        now: float,
+        *,
+        stable: bool,
+        crash: Crash,
+        fingerprint: str,
+        holder: Holder | None = None,
     ) -> "Breaker":
         if self.state is BreakerState.OPEN:
             return self
@@ -117,6 +127,7 @@ class Breaker(Struct, frozen=True, kw_only=True):
             doubts=0,
             mended=False,
             edited=False,
+            holder=holder,
             last_was_stable=stable,
             reason=crash.for_user,
             client_reason=crash.for_clients,
@@ -141,11 +152,14 @@ class Breaker(Struct, frozen=True, kw_only=True):
         mended = self.state is not BreakerState.CLOSED
         return replace(self, mended=mended, edited=edited or self.edited)
 
+    def after_holder_ended(self) -> "Breaker":
+        return replace(self.after_mending(edited=False), holder=None)
+
     def after_trial_start(self) -> "Breaker":
         return replace(self, state=BreakerState.HALF_OPEN)
 
     def after_ready(self) -> "Breaker":
-        return Breaker() if self.edited else replace(self, doubts=0)
+        return Breaker() if self.edited else replace(self, doubts=0, holder=None)
 
     def after_stable(self, *, trial: bool) -> "Breaker":
         if self.state is BreakerState.CLOSED:

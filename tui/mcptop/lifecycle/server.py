@@ -20,6 +20,7 @@ from mcptop.lifecycle.admission import Barrier, alone_until, barrier, must_queue
 from mcptop.lifecycle.backoff import RETRY_PAUSES, RETRY_WITHIN, backoff
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.effects import Drain, Effect, Obstacle, Refuse, Report, Spawn, Stop
+from mcptop.lifecycle.holder import find_holder
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import EventDetail
 from mcptop.lifecycle.reasons import Crash
@@ -179,6 +180,10 @@ class ServerLifecycle:
             return
         generation.become(ENDED, now)
         instance.generation = None
+        for scope, breaker in self.breakers.items():
+            if breaker.holder is not None and breaker.holder.number == generation.number:
+                self.breakers[scope] = breaker.after_holder_ended()
+                self._not_before.pop(scope, None)
         if generation.cause is not Cause.CRASHED:
             self._report(EventKind.ENDED, generation, f"{generation.cause}: {generation.reason}")
         if stragglers:
@@ -295,7 +300,9 @@ class ServerLifecycle:
         for scope, breaker in breakers.items():
             # If the wall clock was set back, the crashes would lie in the future.
             ahead = max([now, *breaker.times]) - now
-            self.breakers.setdefault(scope, breaker.shifted(-ahead))
+            # A holder has ended with the supervisor that ran it.
+            saved = breaker.after_holder_ended() if breaker.holder else breaker
+            self.breakers.setdefault(scope, saved.shifted(-ahead))
         if pinned and not self.pinned:
             # This is set first, so that `pin` does not report an old pin as news.
             self.pinned = True
@@ -444,12 +451,15 @@ class ServerLifecycle:
         may_pass: bool,
     ) -> None:
         before = self.breaker(instance.scope)
+        holder = None if generation.was_ready else find_holder(instance, self.active.values())
+        advice = f". {holder.advice(self.name, self.policy, instance.scope)}" if holder else ""
         after = self.breakers[instance.scope] = before.after_crash(
             self.policy,
             now,
             stable=generation.stable,
             crash=crash,
             fingerprint=generation.fingerprint,
+            holder=holder,
         )
         crashes = after.crashes(self.policy, now)
         # Further tries never open the circuit, and a server that has crashed lately gets none.
@@ -464,14 +474,14 @@ class ServerLifecycle:
         self._effects.append(
             Report(EventKind.CRASHED, generation.number, crash.for_user, False, detail)
         )
-        self._stop(instance, now, Cause.CRASHED, crash, retries=bool(retries))
+        self._stop(instance, now, Cause.CRASHED, crash, retries=bool(retries), advice=advice)
         instance.next_reason = f"#{generation.number} crashed"
         if retries:
             self._not_before[instance.scope] = now + RETRY_PAUSES[instance.retries]
             instance.retries += 1
             return
         if not generation.was_ready:
-            failure = f"failed to start: {crash.for_clients}"
+            failure = f"failed to start: {crash.for_clients}{advice}"
             self._effects.append(Refuse(instance.id, Obstacle.ENDED, failure))
         if after.state is not BreakerState.OPEN:
             self._back_off(instance, now, crashes)
@@ -489,6 +499,7 @@ class ServerLifecycle:
         force: bool = False,
         died_of_probe: bool = False,
         retries: bool = False,
+        advice: str = "",
     ) -> None:
         """Moves the generation to STOPPING. Its clients are not told which tools were running."""
         generation = instance.generation
@@ -496,7 +507,7 @@ class ServerLifecycle:
         generation.become(STOPPING, now)
         end = reason if isinstance(reason, Crash) else Crash(reason)
         generation.cause, generation.reason = cause, end.for_user
-        message = f"{'crashed' if cause is Cause.CRASHED else 'ended'}: {end.for_clients}"
+        message = f"{'crashed' if cause is Cause.CRASHED else 'ended'}: {end.for_clients}{advice}"
         self._effects.append(Stop(instance.id, message, force, died_of_probe, retries))
 
     def _back_off(self, instance: InstanceRecord, now: float, failures: int) -> None:

@@ -93,8 +93,10 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             self.redraw()
 
     async def _export(self) -> None:
+        machine = self.feed.readings.machine
+        request = messages.GetReport(unsupervised=machine.totals.footprint if machine else None)
         try:
-            report = await self.feed.client.ask(messages.GetReport(), messages.Report)
+            report = await self.feed.client.ask(request, messages.Report)
             path = save_report(report.text, os.path.dirname(self.feed.client.path))
         except (RefusedError, NoSupervisor) as error:
             self.say(str(error), Style.BAD)

@@ -112,7 +112,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 flags=[flag for flag, applies in flags.items() if applies],
                 alerts=list(map(self._usable, alerts(readings, tab == Tab.MACHINE))),
                 selected_server=origin(row)[0] if tab == Tab.SERVERS else None,
-                scanned=readings.machine is not None,
+                unsupervised=readings.machine.totals.footprint if readings.machine else None,
                 offers=() if self.feed.client.read_only else offers(readings.status),
                 hint=hint,
             )

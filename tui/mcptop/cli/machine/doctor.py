@@ -41,7 +41,9 @@ def doctor(args: Namespace) -> int:
     if args.json:
         print(json.dumps(msgspec.to_builtins(machine), indent=2))
     else:
-        doctor_report.show(machine, verbose=args.verbose, supervised=doctor_bill.supervised())
+        doctor_report.show(
+            machine, verbose=args.verbose, supervised=doctor_bill.supervised(machine)
+        )
     return FAILED if machine.findings or machine.notes else 0
 
 

@@ -1,19 +1,18 @@
 """Lays out the tables in `doctor` that say what hosts' own servers cost, by server and by host."""
 
-import os
 from collections.abc import Sequence
 
 from mcptop import home
 from mcptop.census import findings
 from mcptop.cli.columns import aligned, clipped
-from mcptop.control import bill, messages
+from mcptop.cli.machine.present import status_at
+from mcptop.control import bill, memory
 from mcptop.control.machine import Copy, Host, Machine
 from mcptop.control.summary import Sleep
 from mcptop.units import format_bytes
 
 NOTHING = "-"
 LONGEST_NAME, SHORTEST_FOLDER = 26, 12
-STATUS_TIMEOUT = 3.0
 HOST_TEXT_COLUMNS = (0, 1, 4)
 
 
@@ -60,26 +59,15 @@ def by_host(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     return aligned(rows, HOST_TEXT_COLUMNS) if hosts else []
 
 
-def supervised() -> str | None:
-    """Returns a sentence on the servers that mcptop runs, or None if no supervisor has any."""
-    if not os.path.exists(socket := home.socket_path()):
-        return None
-    import asyncio
-
-    from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
-
-    asking = ControlClient(socket, read_only=True).ask(messages.GetStatus(), messages.Update)
-    try:
-        status = asyncio.run(asyncio.wait_for(asking, STATUS_TIMEOUT)).status
-    except (NoSupervisor, RefusedError, TimeoutError):
-        return None
-    generations = [generation for server in status.servers for generation in server.generations]
-    size = sum(process.size or 0 for each in generations for process in each.processes)
-    sleep = Sleep.of(status.servers)
+def supervised(machine: Machine) -> str | None:
+    """Returns sentences on the servers that mcptop runs, or None if no supervisor has any."""
+    status = status_at(home.socket_path())
+    sleep = Sleep.of(status.servers if status else ())
     if not (sleep.awake or sleep.asleep):
         return None
-    held = f", holding {format_bytes(size)}" if size else ""
-    return f"Under mcptop, and not in this bill: {sleep.tally}{held}."
+    total = memory.total(status, machine.totals.footprint)
+    held = f", holding {format_bytes(total.supervised)}" if total.supervised else ""
+    return f"Under mcptop, and not in this bill: {sleep.tally}{held}. {total.sentence}"
 
 
 def _leaked(item: bill.Item) -> str:

@@ -13,8 +13,9 @@ import msgspec
 
 from mcptop import home
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
+from mcptop.cli.machine.present import unsupervised_size
 from mcptop.config.adopt import save
-from mcptop.control import bill, messages
+from mcptop.control import bill, memory, messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import (
     BreakerState,
@@ -33,6 +34,7 @@ from mcptop.control.summary import (
     is_awake,
     older_notice,
     state_word,
+    tripped_in,
 )
 from mcptop.units import count, format_bytes, format_duration
 
@@ -71,7 +73,8 @@ def status(args: Namespace) -> int:
     if args.json:
         print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
     else:
-        show(reply.status, is_adopted=is_local and bool(save.adoption_times()))
+        is_adopted = is_local and bool(save.adoption_times())
+        show(reply.status, is_adopted=is_adopted, unsupervised=unsupervised_size(args))
         if is_local:
             _show_unadopted()
     return 0
@@ -89,8 +92,11 @@ def _show_unadopted() -> None:
         print("", f"! {what}", f"  {advice}", sep="\n")
 
 
-def show(status: Status, *, is_adopted: bool = False) -> None:
+def show(status: Status, *, is_adopted: bool = False, unsupervised: int | None = None) -> None:
+    """Prints the status. `unsupervised` is the footprint of all servers outside mcptop."""
     print(_headline(status))
+    if unsupervised:
+        print(memory.total(status, unsupervised).sentence)
     if status.servers:
         print(_totals(status))
         print()
@@ -131,7 +137,7 @@ def _headline(status: Status) -> str:
 
 def _totals(status: Status) -> str:
     sleep = Sleep.of(status.servers)
-    size = sum(p.size or 0 for s in status.servers for g in _live(s) for p in g.processes)
+    size = memory.total(status, 0).supervised
     used = f"{format_bytes(size)} in use"
     if budget := status.supervisor.memory_budget:
         used = f"{format_bytes(size)} of a budget of {format_bytes(budget)} in use"
@@ -154,7 +160,8 @@ def _table(status: Status) -> str:
     for index, title in enumerate(COLUMNS + SLEEP_COLUMNS if shows_sleep else COLUMNS):
         table.add_column(title, justify="left" if index < 2 else "right", no_wrap=True)
     for server in status.servers:
-        state = Text(state_word(server), style=STATE_STYLES.get(server.state, ""))
+        where = tripped_in(server) if server.state == ServerState.TRIPPED else ""
+        state = Text(state_word(server) + where, style=STATE_STYLES.get(server.state, ""))
         figures = _figures(server, status.time)
         if shows_sleep:
             figures += _sleep_figures(server)
@@ -251,9 +258,7 @@ def _traffic(server: Server) -> Iterator[str]:
             f"{traffic.in_flight} in flight",
             count(traffic.errors, "error"),
         ]
-        for label, latency in (("p50", traffic.latency_p50), ("p99", traffic.latency_p99)):
-            if latency is not None:
-                parts.append(f"{label} {format_duration(latency)}")
+        parts += [f"{label} {format_duration(seconds)}" for label, seconds in traffic.times]
         yield f"{server.name}: {', '.join(parts)}"
 
 
@@ -306,7 +311,8 @@ def _trouble(server: Server, now: float) -> Iterator[str]:
     elif breaker.state != BreakerState.CLOSED:
         span = f" in {format_duration(breaker.span)}" if breaker.span else ""
         crashes = count(breaker.crashes, "crash")
-        yield f"! {server.name}: circuit {breaker.state} after {crashes}{span}: {reason}"
+        circuit = f"circuit {breaker.state}{tripped_in(server)}"
+        yield f"! {server.name}: {circuit} after {crashes}{span}: {reason}"
         yield f"  `mcptop logs {name}` shows its stderr; `mcptop reset {name}` tries again."
         if breaker.retry_at is not None and breaker.state == BreakerState.OPEN:
             wait = breaker.retry_at - now
@@ -317,5 +323,7 @@ def _trouble(server: Server, now: float) -> Iterator[str]:
         yield f"! {server.name}: its last start failed ({crashes}): {reason}"
     elif breaker.crashes:
         yield f"! {server.name}: {count(breaker.crashes, 'recent crash')}, the latest: {reason}"
+    if breaker.advice:
+        yield from _indented(breaker.advice)
     for warning in server.warnings:
         yield f"! {server.name}: {warning}"

@@ -39,15 +39,25 @@ class CallRecord(Struct, frozen=True, gc=False):
     host: str | None
     generation: int | None
     outcome: Outcome
+    waited: float = 0.0
+    """This part of `duration` passed before the request was sent, while its server started."""
+
+    @property
+    def latency(self) -> float:
+        """Returns the seconds that the server itself took."""
+        return self.duration - self.waited
 
 
 def record_of(
-    request: Message, began: float, now: float, generation: int | None, outcome: Outcome
+    request: Message,
+    began: float,
+    now: float,
+    generation: int | None,
+    outcome: Outcome,
+    waited: float = 0.0,
 ) -> CallRecord:
-    method, tool = request.method[:MAX_NAME], request.tool
-    return CallRecord(
-        began, now - began, method, tool and tool[:MAX_NAME], request.sender, generation, outcome
-    )
+    method, tool = request.method[:MAX_NAME], request.tool and request.tool[:MAX_NAME]
+    return CallRecord(began, now - began, method, tool, request.sender, generation, outcome, waited)
 
 
 class Tally:
@@ -130,7 +140,7 @@ class CallLog:
         tally.calls += 1
         tally.last_ended = ended = entry.began + duration
         if outcome in ANSWERED:
-            tally.durations.append(duration)
+            tally.durations.append(entry.latency)
         if outcome in FAILURES:
             tally.errors += 1
         self.outcomes[outcome] += 1
@@ -144,16 +154,15 @@ class CallLog:
 
     def traffic(self, now: float, in_flight: int) -> Traffic:
         """Returns the figures for `status`. The percentiles are of the latest answered calls."""
-        durations = sorted(
-            entry.duration
-            for entry in self.recent
-            if entry.outcome in ANSWERED and is_call(entry.method)
-        )
+        answered = [e for e in self.recent if e.outcome in ANSWERED and is_call(e.method)]
+        latencies = sorted(entry.latency for entry in answered)
+        waits = sorted(entry.waited for entry in answered if entry.waited)
         return Traffic(
             calls=self.outcomes.total(),
             errors=sum(self.outcomes[outcome] for outcome in FAILURES),
             in_flight=in_flight,
             per_minute=float(sum(n for at, n in self._per_second if now - at < RATE_WINDOW)),
-            latency_p50=durations[len(durations) // 2] if durations else None,
-            latency_p99=durations[len(durations) * 99 // 100] if durations else None,
+            latency_p50=latencies[len(latencies) // 2] if latencies else None,
+            latency_p99=latencies[len(latencies) * 99 // 100] if latencies else None,
+            start_wait_p50=waits[len(waits) // 2] if waits else None,
         )

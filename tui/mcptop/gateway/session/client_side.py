@@ -113,4 +113,4 @@ class ClientSide:
 
     def record_of(self, entry: OpenRequest, outcome: Outcome) -> CallRecord:
         now = self._upstream.now()
-        return record_of(entry.request, entry.began, now, self._generation, outcome)
+        return record_of(entry.request, entry.began, now, self._generation, outcome, entry.waited)

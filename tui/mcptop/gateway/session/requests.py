@@ -17,12 +17,14 @@ MAX_HELD_NOTIFICATIONS = 64
 
 
 class OpenRequest:
-    __slots__ = ("acknowledged", "began", "request", "was_sent")
+    __slots__ = ("acknowledged", "began", "request", "waited", "was_sent")
 
     def __init__(self, request: Message, began: float) -> None:
         self.request = request
         self.began = began
         self.was_sent = False
+        self.waited = 0.0
+        """The seconds for which the request was held, until a generation was ready for it."""
         self.acknowledged = False
         """True for a listen that the client knows to be open. It outlives generations."""
 
@@ -30,6 +32,9 @@ class OpenRequest:
     def is_work(self) -> bool:
         """True unless this is a listen, which never ends, or a ping, which some servers ignore."""
         return self.request.method not in (rpc.LISTEN, rpc.PING)
+
+    def mark_released(self, now: float) -> None:
+        self.waited = now - self.began
 
     def mark_sent(self) -> None:
         self.was_sent = True

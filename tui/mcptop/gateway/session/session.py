@@ -286,6 +286,7 @@ class Session:
         self._send_followers(check.refuse_held())
         for entry in self.requests.take_held():
             if self.phase is Phase.RELAYING:
+                entry.mark_released(self._upstream.now())
                 self._send(entry, check)
             else:
                 self.requests.hold(entry)

@@ -15,8 +15,10 @@ from mcptop.control.messages import Refusal, Refused, Reply
 from mcptop.history import reader
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
+from mcptop.history.report_present import Present
 from mcptop.redaction import masked
 from mcptop.supervisor.control.calls import tools_in_flight
+from mcptop.supervisor.control.status import describe
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.supervisor import Supervisor
 
@@ -102,6 +104,7 @@ def _tools(name: str, history: Reader) -> ServerTools:
 async def _report(supervisor: Supervisor, request: messages.GetReport) -> Reply:
     if request.server is not None:
         supervisor.registry.check_known(request.server)
-    write = partial(write_report, period=request.span, server=request.server)
+    present = Present(await describe(supervisor, 0), request.unsupervised)
+    write = partial(write_report, period=request.span, server=request.server, present=present)
     text, _ = await _read(supervisor, write)
     return messages.Report(text=text)

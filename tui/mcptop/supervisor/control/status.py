@@ -106,11 +106,13 @@ def _describe_breaker(server: Server) -> status.Breaker:
     """Describes the worst of the server's breakers. A wrapped server has one for each folder."""
     policy, clock = server.lifecycle.policy, server.services.clock
     now = clock.now()
-    worst = max(
-        server.lifecycle.breakers.values(),
-        key=lambda breaker: (BREAKER_ORDER.index(breaker.state), breaker.crashes(policy, now)),
-        default=Breaker(),
+    breakers = server.lifecycle.breakers
+    scope, worst = max(
+        breakers.items(),
+        key=lambda item: (BREAKER_ORDER.index(item[1].state), item[1].crashes(policy, now)),
+        default=("", Breaker()),
     )
+    tripped = (folder for folder, each in breakers.items() if each.state is not BreakerState.CLOSED)
     retry_at = worst.retry_at(policy, worst.fingerprint)
     return status.Breaker(
         state=worst.state,
@@ -119,6 +121,8 @@ def _describe_breaker(server: Server) -> status.Breaker:
         reason=worst.reason,
         span=worst.span(policy, now),
         retry_at=None if retry_at is None else round(retry_at + clock.wall_offset(), 1),
+        folders=tuple(filter(None, tripped)),
+        advice=worst.holder.advice(server.name, policy, scope) if worst.holder else None,
     )
 
 

@@ -5,7 +5,6 @@ state that only a newer supervisor knows is shown by its own name. A generation 
 server.
 """
 
-import os
 import time
 
 from mcptop.control.machine import Verdict
@@ -24,7 +23,7 @@ from mcptop.control.status import (
 )
 from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.draw.timeline import Life
-from mcptop.units import count, format_duration
+from mcptop.units import count, format_duration, format_folder
 
 LONG_FOLDER = 20
 
@@ -138,9 +137,7 @@ def client_name(client: Client) -> str:
 
 def client_place(client: Client) -> str:
     """Returns a client's terminal and the end of its folder, such as `pts/3 ~/shop`."""
-    folder = client.cwd or ""
-    if (home := os.path.expanduser("~")) != "/" and f"{folder}/".startswith(f"{home}/"):
-        folder = "~" + folder.removeprefix(home)
+    folder = format_folder(client.cwd or "")
     names = folder.split("/")
     while len(folder) > LONG_FOLDER and len(names) > 1:
         names = names[1:]

@@ -88,9 +88,8 @@ def _summary(traffic: Traffic) -> Line:
         [Span(f"{traffic.per_minute:.0f}/min")],
         [Span(count(traffic.errors, "error"), Style.WARN if traffic.errors else Style.PLAIN)],
     ]
-    for name, latency in (("p50", traffic.latency_p50), ("p99", traffic.latency_p99)):
-        if latency is not None:
-            parts.append([Span(f"{name} ", Style.MUTED), Span(format_duration(latency))])
+    for name, seconds in traffic.times:
+        parts.append([Span(f"{name} ", Style.MUTED), Span(format_duration(seconds))])
     if traffic.in_flight:
         parts.append([Span(f"{traffic.in_flight} in flight", Style.INFO)])
     return joined(parts)

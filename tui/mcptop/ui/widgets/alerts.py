@@ -16,7 +16,7 @@ from mcptop.control.status import (
     Server,
     ServerState,
 )
-from mcptop.control.summary import older_notice
+from mcptop.control.summary import older_notice, tripped_in
 from mcptop.ui.draw.badges import clock, crash_tally, is_live
 from mcptop.ui.feed import Readings
 from mcptop.ui.tree.servers import AILING, BROKEN, health, is_mildly_ailing
@@ -83,10 +83,10 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
 def _server_alerts(server: Server, now: float) -> list[Alert]:
     breaker, state, found = server.breaker, health(server), []
     alert = partial(Alert, subject=server.name, server=server.name)
-    tally, why = crash_tally(breaker), breaker.reason or ""
+    tally, why = crash_tally(breaker), ". ".join(filter(None, [breaker.reason, breaker.advice]))
     on_trial = breaker.state == BreakerState.HALF_OPEN
     if state == BROKEN:
-        what = f"circuit open after {tally}"
+        what = f"circuit open{tripped_in(server)} after {tally}"
         found.append(alert(what=what, why=why, severe=True, keys=AFTER_CRASHES))
     elif state == AILING and _is_crashing(server) and _has_recovered(server, now):
         what = f"running again{' on trial' if on_trial else ''}, after {tally}"

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from mcptop.control.memory import total
 from mcptop.control.status import ServerState, Status
 from mcptop.control.summary import Sleep, state_word
 from mcptop.ui.draw.badges import age
@@ -40,7 +41,8 @@ class Headline(Struct, frozen=True, kw_only=True):
     """The reasons why the screen is not live: STALE, FROZEN or both."""
     alerts: list[Alert]
     selected_server: str | None
-    scanned: bool
+    unsupervised: int | None
+    """The footprint of the servers that hosts run themselves, or None before the first scan."""
     offers: tuple[tuple[str, str], ...]
     """Each key that would free memory, with its label."""
     hint: str
@@ -94,8 +96,8 @@ class TopBar(LineView):
 def _header(headline: Headline, width: int) -> Line:
     """Returns the first line: facts about the supervisor, and as many totals as fit."""
     status, supervisor = headline.status, headline.status.supervisor
-    total = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
-    processes, memory, cpu = total.processes, total.footprint, total.cpu
+    used = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
+    processes, memory, cpu = used.processes, used.footprint, used.cpu
     facts = [[Span(headline.mode)]]
     sleep = Sleep.of(status.servers)
     if sleep.asleep:
@@ -120,11 +122,14 @@ def _header(headline: Headline, width: int) -> Line:
         plural = "" if processes == 1 else "s"
         figures["procs"] = [Span(f"{processes:,}"), Span(f" proc{plural}", Style.MUTED)]
         figures["size"] = size
+    if status.servers and headline.unsupervised:
+        in_all = format_bytes(total(status, headline.unsupervised).size)
+        figures["total"] = [Span(in_all), Span(" in all", Style.MUTED)]
     if sleep.saved:
         figures["saved"] = [Span(f"{format_bytes(sleep.saved)} saved", Style.GOOD)]
     if status.servers and width >= 100:
         figures["cpu"] = [Span(f"{cpu:.0f}%"), Span(" cpu", Style.MUTED)]
-    for least_needed in ("cpu", "procs", "fds", "size", "saved"):
+    for least_needed in ("cpu", "procs", "fds", "size", "total", "saved"):
         if width_of(left) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
             figures.pop(least_needed, None)
     return spread(left, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
@@ -185,7 +190,7 @@ def _all_clear(headline: Headline) -> Line:
     states = list(map(state_word, headline.status.servers))
     if not states:
         scanned, scanning = Span(" ✓ No findings", Style.GOOD), Span(" ◐ Scanning", Style.INFO)
-        clear = scanned if headline.scanned else scanning
+        clear = scanning if headline.unsupervised is None else scanned
         return [clear, Span(" · no server is supervised", Style.MUTED)]
     order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
     tally = ", ".join(f"{states.count(state)} {state}" for state in order)
