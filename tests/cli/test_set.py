@@ -70,3 +70,25 @@ def test_a_server_named_defaults_keeps_its_name(sandbox):
     sandbox.write_config([server_entry("defaults"), server_entry("mail")])
     assert 'the server named "defaults"' in sandbox.run("set", "defaults", "share", "false").stdout
     assert [spec.policy.share for spec in load(str(sandbox.config)).servers] == [False, True]
+
+
+def test_a_key_for_a_mistyped_name_is_not_called_applied_and_can_be_removed(sandbox):
+    sandbox.write_config([server_entry("mail", max_crashes=9)], policy={"mail": {"max_crashes": 8}})
+    sandbox.serve()
+    said = sandbox.run("set", "mial", "stateless", "true").stdout
+    assert "Applied" not in said and "`mcptop set mial stateless unset` removes it" in said
+    checked = sandbox.run("check").stdout
+    assert "policy of mail: max_crashes = 9\npolicy of mial: stateless = true" in checked
+    for name, key in (("mial", "stateless"), ("mail", "max_crashes")):
+        assert sandbox.run("set", name, key, "unset").stdout.endswith("Applied.\n")
+    assert "policy of" not in sandbox.run("check").stdout
+    assert sandbox.server("mail").breaker.max_crashes == 5
+    again = sandbox.run("set", "mial", "stateless", "unset")
+    assert (again.returncode, "mial has no stateless" in again.stderr) == (1, True)
+
+
+def test_a_key_that_shares_its_line_is_not_removed_with_its_neighbours(sandbox):
+    text = "[policy]\nmail = { lazy = false, enabled = false }\n"
+    (file := sandbox.path / "inline.toml").write_text(text)
+    done = sandbox.run("set", "mail", "lazy", "unset", "--config", file)
+    assert (done.returncode, "by hand" in done.stderr, file.read_text()) == (2, True, text)

@@ -1,7 +1,7 @@
-"""Sets one policy key in mcptop's own config, by editing the text in place.
+"""Sets or removes one policy key in mcptop's own config, by editing the text in place.
 
 No other character of the file changes. The result is parsed again, and must hold exactly the old
-data with that one value set.
+data with that one value set or removed.
 """
 
 import re
@@ -24,11 +24,15 @@ from mcptop.config.policy_keys import POLICY_KEYS, QUOTES_HINT, SUPERVISOR_KEYS
 from mcptop.config.source import Source
 from mcptop.redaction import masked
 
+UNSET = "unset"
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
 def read_value(key: str, typed: str) -> Any:
-    """Parses and checks a value typed in a shell, where `30s` has no quotes. Raises ConfigError."""
+    """Parses and checks a value typed in a shell, where `30s` has no quotes. Raises ConfigError.
+
+    Returns None for the word that removes the key.
+    """
     if key in SUPERVISOR_KEYS:
         raise ConfigError(
             f'"{key}" is not about one server. Put it under [supervisor] in the config, '
@@ -36,6 +40,8 @@ def read_value(key: str, typed: str) -> Any:
         )
     if key not in POLICY_KEYS:
         raise ConfigError(f'unknown key "{masked(key)}". {suggest(key, list(POLICY_KEYS))}')
+    if typed == UNSET:
+        return None
     if not typed.isprintable():
         raise ConfigError(f"the value of {key} must be one line of printable text.")
     try:
@@ -58,13 +64,7 @@ def with_key(source: Source, server: str | None, key: str, value: Any) -> Source
 
     With no server, the key goes into `[defaults]`.
     """
-    document = Document(source)
-    if (row := recognise(document)) is not MCPTOP:
-        raise ConfigError(
-            f"{source.path} is a client's file ({row.client}), which has no place for a policy. "
-            f"Run `mcptop adopt` on it, and the supervisor with {home.default_config()}; "
-            "then set the key again."
-        )
+    document = _own_document(source)
     path = (*_table_of(document, server), key)
     edit = _edit(document, path, as_toml(value))
     changed = replace(source, text=apply(source.text, [edit]))
@@ -72,12 +72,50 @@ def with_key(source: Source, server: str | None, key: str, value: Any) -> Source
     for part in path[:-1]:
         table = table[part] if isinstance(part, int) else table.setdefault(part, {})
     table[key] = value
-    try:
-        if Document(changed).data == document.data:
-            return changed
-    except ConfigError:
-        pass
+    if _holds(changed, document.data):
+        return changed
     raise document.error(path, f"the file's layout leaves no safe place for {key}. Add it by hand.")
+
+
+def without_key(source: Source, server: str | None, key: str) -> Source:
+    """Returns the file without the server's key, in both its entry and its `[policy.NAME]`."""
+    if server is not None:
+        source = _without(source, ("policy", server, key))
+    return _without(source, (*_table_of(_own_document(source), server), key))
+
+
+def _without(source: Source, path: KeyPath) -> Source:
+    """Returns the file without the lines of one key, which must have those lines to itself."""
+    document, text = _own_document(source), source.text
+    if document.get(path) is None:
+        return source
+    if place := document.layout.find(path):
+        start, end = text.rfind("\n", 0, place.key) + 1, text.find("\n", place.end) + 1
+        changed = replace(source, text=text[:start] + text[end or len(text) :])
+        del document.get(path[:-1])[path[-1]]
+        if _holds(changed, document.data):
+            return changed
+    raise document.error(path, f"{path[-1]} cannot be removed safely here. Remove it by hand.")
+
+
+def _own_document(source: Source) -> Document:
+    """Parses mcptop's own config. Raises ConfigError for a client's file."""
+    document = Document(source)
+    if (row := recognise(document)) is not MCPTOP:
+        raise ConfigError(
+            f"{source.path} is a client's file ({row.client}), which has no place for a policy. "
+            f"Run `mcptop adopt` on it, and the supervisor with {home.default_config()}; "
+            "then set the key again."
+        )
+    return document
+
+
+def _holds(source: Source, data: dict[str, Any]) -> bool:
+    """True if the text parses to exactly this data."""
+    try:
+        return Document(source).data == data
+    except ConfigError:
+        return False
 
 
 def _table_of(document: Document, server: str | None) -> KeyPath:

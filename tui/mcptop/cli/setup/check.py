@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,6 +21,7 @@ from mcptop.config import discovery
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
+from mcptop.config.setting import as_toml
 from mcptop.process.spawning.launch import Launch, LaunchError
 from mcptop.redaction import Mask, plain_text, redact_argv
 from mcptop.units import count, format_bytes, format_duration
@@ -103,12 +105,21 @@ def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
     if config.servers:
         print()
         _print_table(_probe_table(config, probes) if probes else _server_table(config))
-    notes = [note for spec in config.servers if (note := _note(spec, probes.get(spec.name)))]
+    notes = list(_policy_lines(config))
+    notes += [note for spec in config.servers if (note := _note(spec, probes.get(spec.name)))]
     notes += [f"- {entry.name}: skipped: {entry.reason}" for entry in config.skipped]
     if (on_alert := config.settings.on_alert) and not shutil.which(on_alert[0]):
         notes.append(f'! on_alert: command "{on_alert[0]}" not found. Give its full path.')
     if notes:
         print("", *map(plain_text, notes), sep="\n")
+
+
+def _policy_lines(config: Config) -> Iterator[str]:
+    """Yields a line with the policy keys of `[defaults]`, and one for each server that has any."""
+    for name, keys in (("[defaults]", config.keys.defaults), *config.keys.policies.items()):
+        if keys:
+            pairs = ", ".join(f"{key} = {as_toml(value)}" for key, value in keys.items())
+            yield f"policy of {name}: {pairs}"
 
 
 def _note(spec: ServerSpec, probe: "Probe | None") -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import sys
 from argparse import Namespace
 
@@ -13,6 +14,7 @@ from mcptop.config import discovery, setting
 from mcptop.config.adopt import save
 from mcptop.config.loader import load
 from mcptop.config.model import Config
+from mcptop.config.source import Source
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.control.status import Status
@@ -32,23 +34,38 @@ def set_key(args: Namespace) -> int:
     config = load(path) if os.path.exists(path) else Config()
     known = _known_names(config, status)
     server = None if args.server == DEFAULTS and DEFAULTS not in known else args.server
+    subject = server or f"[{DEFAULTS}]"
+
+    def change(old: Source) -> Source:
+        if value is not None:
+            return setting.with_key(old, server, args.key, value)
+        if (new := setting.without_key(old, server, args.key)) == old:
+            raise CommandError(f"{subject} has no {args.key} in {shorten(path)}.")
+        return new
+
     try:
-        save.rewrite(path, lambda old: setting.with_key(old, server, args.key, value))
+        save.rewrite(path, change)
     except save.SaveError as error:
         raise CommandError(str(error)) from None
-    subject = server or f"[{DEFAULTS}]"
-    print(f"{subject}: {args.key} = {setting.as_toml(value)} in {shorten(path)}", flush=True)
+    outcome = "is no longer set" if value is None else f"= {setting.as_toml(value)}"
+    print(f"{subject}: {args.key} {outcome} in {shorten(path)}", flush=True)
+    is_unseen = value is not None and server is not None and server not in known
     if server == DEFAULTS:
         print(f'That is the server named "{DEFAULTS}". For all servers, edit [{DEFAULTS}] there.')
-    elif server is not None and server not in known:
-        _warn_of_unseen(server, known)
+    elif is_unseen:
+        _warn_of_unseen(args.server, known)
     if status is None:
         print("No supervisor is running. The next one that reads this file applies it.")
     elif in_use is None or os.path.realpath(in_use) != os.path.realpath(path):
         print(f"Not applied: the running supervisor reads {shorten(in_use or 'no file')}.")
     else:
         _apply(client, status)
-        print("Applied.")
+        if not is_unseen:
+            print("Applied.")
+    if is_unseen:
+        undo = ["mcptop", "set", args.server, args.key, setting.UNSET]
+        undo += ["--config", args.config] if args.config else []
+        print(f"It holds for no known server. `{shlex.join(undo)}` removes it.")
     return 0
 
 
