@@ -1,4 +1,8 @@
-"""Answers the opening of a session that has no generation, so that the server need not start."""
+"""Answers the opening of a session that has no generation, so that the server need not start.
+
+An opening is a client's handshake and its lists, and a generation is one spawn of the server. The
+answers come from the catalog, which stores earlier openings.
+"""
 
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """Stores the catalog's entries: each in a file, and the most recently used also in memory.
 
+The catalog holds servers' answers to handshakes and lists, so that a server need not start.
+
 A file is a checksum and one line of JSON. Whatever goes wrong with a file, from a full disk to a
 flipped bit, makes a miss. An answer that holds a secret stays in memory, and is left out of the
 file.

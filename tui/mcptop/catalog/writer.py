@@ -1,5 +1,8 @@
 """Stores in the catalog what one generation says during an opening.
 
+A generation is one spawn of a server, and an opening is a client's handshake and its lists. The
+catalog answers later openings, so that the server need not start.
+
 A writer opens its entry as the generation is spawned, so the files are stamped before the server
 can have read them. The writer adds answers only while that entry stands, and only until a call has
 reached the generation. A later answer that differs from the stored one removes the stored one.

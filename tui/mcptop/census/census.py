@@ -1,5 +1,7 @@
 """Scans the machine for hosts, the MCP servers that they run themselves, and what is wrong.
 
+A host is a program that launches MCP servers, such as an editor. The scan is called the census.
+
 A *copy* is one running instance of such a server, with its launchers and helpers. A scan has these
 steps:
 

@@ -1,4 +1,8 @@
-"""Turns what the census saw into findings, each a fault with advice. This module does no I/O."""
+"""Turns what the census saw into findings, each a fault with advice. This module does no I/O.
+
+The census is the scan for servers that hosts, such as editors, run without mcptop. A copy is one
+running process tree of such a server.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial

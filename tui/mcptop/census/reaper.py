@@ -1,5 +1,7 @@
 """Ends leaked copies of other hosts' servers with TERM and then KILL.
 
+A copy is one process tree of a server that a host, such as an editor, runs without mcptop.
+
 Each signal goes to one process whose identity has just been checked, and never to a group. A
 detached process that is in use is left to a warden instead, and a spared process is simply left.
 """

@@ -1,5 +1,8 @@
 """Remembers when each copy under a host last worked, since a conversation may come back to it.
 
+A copy is one process tree of a server that a host, such as an editor, runs without mcptop. The
+census is the scan that finds these copies.
+
 A host such as Codex runs one copy for each conversation, so an older copy need not be leaked. The
 census sees no calls, and goes by their traces. One scan shows when a copy last started a process.
 Two scans also show whether its server wrote something between them, or it kept a core busy. What a

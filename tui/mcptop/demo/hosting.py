@@ -1,4 +1,8 @@
-"""Defines the demo's scenarios about hosts: three that use mcptop's shim, and one that does not."""
+"""Defines the demo's scenarios about hosts: three that use mcptop's shim, and one that does not.
+
+A host is a program that launches MCP servers. The shim, `mcptop run`, is what a host launches in
+place of a server to have that server supervised.
+"""
 
 import asyncio
 import shlex

@@ -1,5 +1,8 @@
 """Picks from each census the figures of unsupervised servers that are worth storing.
 
+A census is a scan for the servers that hosts, such as editors, run without mcptop. A copy is one
+running process tree of such a server.
+
 A holding is all copies of one server that one kind of host runs in one folder. It is stored when it
 is new, has changed or has ended. This module does no I/O, and times are Unix seconds.
 """

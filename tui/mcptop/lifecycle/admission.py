@@ -1,4 +1,8 @@
-"""Decides whether an instance may have a new generation: never, not yet, or now."""
+"""Decides whether an instance may have a new generation: never, not yet, or now.
+
+A generation is one spawn of a server, and an instance is one use of a server that outlives
+restarts.
+"""
 
 import shlex
 from collections.abc import Iterable

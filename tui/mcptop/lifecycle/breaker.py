@@ -1,5 +1,7 @@
 """Defines the circuit breaker, which counts crashes across generations so that a crash loop ends.
 
+A generation is one spawn of a server, so each restart begins a new generation.
+
 closed ──max_crashes──▶ open ──a request, after the cooldown──▶ half-open ──stable──▶ closed
                           ▲───────────────── a crash ──────────────┘
 

@@ -1,4 +1,8 @@
-"""Holds what the lifecycle knows of an instance and a generation, and the table of transitions."""
+"""Holds what the lifecycle knows of an instance and a generation, and the table of transitions.
+
+A generation is one spawn of a server with its descendants. An instance is one use of a server, by
+one client or by several, and gets a new generation at each restart.
+"""
 
 from typing import Protocol
 

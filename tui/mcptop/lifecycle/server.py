@@ -1,5 +1,8 @@
 """Decides when one server's generations start and end. It does no I/O, and is given its clock.
 
+A generation is one spawn of the server with its descendants. Each belongs to an instance, which is
+one use of the server that outlives restarts.
+
 Each event, be it something that happened or something that the user wants, is one method, which
 only records it. `advance` then compares what is alive with what is wanted, and returns the effects
 to perform. No generation begins anywhere else, which is what makes these rules hold:

@@ -1,5 +1,7 @@
 """Names the tools whose calls leave fds, memory or processes behind. Time is an argument.
 
+The figures are those of one generation, which is one spawn of a server with its descendants.
+
 A *step* lies between two readings of a generation: the calls that ended, the time that passed, and
 what changed. A least-squares fit shares the changes among the *causes*, which are the tools and
 time. A tool is blamed only if all of these hold:

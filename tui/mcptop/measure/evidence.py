@@ -1,5 +1,8 @@
 """Measures whether a generation is doing anything, which decides whether it may be put to sleep.
 
+A generation is one spawn of a server with its descendants. Sleep ends those processes until the
+next request.
+
 One look gives counters, which mean something only beside the counters of an earlier look. It also
 names the first thing that the processes hold and that sleep would lose. Whatever cannot be
 inspected counts as held.

@@ -1,5 +1,8 @@
 """Lists the jobs that tools have left running, from the wardens in the process table.
 
+A job is something that a tool has launched for the user, such as an editor. A warden is a small
+mcptop process whose command line lists the jobs that an ended server has left.
+
 No supervisor is needed, so `status`, `reap` and the report all give the same answer.
 """
 

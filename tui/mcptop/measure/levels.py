@@ -1,4 +1,7 @@
-"""Reads a generation's fds, memory and processes, cheaply enough to do it after every call."""
+"""Reads a generation's fds, memory and processes, cheaply enough to do it after every call.
+
+A generation is one spawn of a server with its descendants.
+"""
 
 from collections.abc import Iterable
 

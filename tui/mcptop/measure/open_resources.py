@@ -1,4 +1,7 @@
-"""Names what a generation's processes hold open that reaches outside the generation."""
+"""Names what a generation's processes hold open that reaches outside the generation.
+
+A generation is one spawn of a server with its descendants.
+"""
 
 import os
 from collections.abc import Collection, Iterator, Mapping

@@ -1,5 +1,8 @@
 """Records a generation's calls, so that its teardown can tell which processes a tool has launched.
 
+A generation is one spawn of a server with its descendants. Its keeper, the small process that
+parents it, performs the teardown.
+
 The process that sees the traffic fills the record: the supervisor, or a shim that runs without a
 supervisor. A copy goes to the keeper and another into the supervisor's ledger of live generations,
 because the generation may outlive that process.

@@ -1,5 +1,7 @@
 """Finds the processes of a generation that are in use, and so must outlive the generation.
 
+A generation is one spawn of a server with its descendants, which normally all end together.
+
 A server may start a daemon that other copies of the server connect to. A process is *detached* if
 it has left the server's session or process group. A detached process is in use while it holds a
 connection that it accepted from a live process outside its generation. A peer that a warden looks

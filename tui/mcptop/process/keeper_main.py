@@ -1,5 +1,7 @@
 """Starts the keeper, which parents one generation of a server and sees it to its end.
 
+A generation is one spawn of the server, with every process that descends from it.
+
 The keeper gets its *lifeline*, the socket to whoever started it, either as an fd or by connecting
 to the supervisor with a ticket. It reads the `start` order with the server's stdio, spawns the
 server, and runs the loop in `watch` until no process is left. Then it stops the server's container,

@@ -1,5 +1,8 @@
 """Leaves running what a tool has launched for the user, tracks it, and ends it on request.
 
+All else in a generation, which is one spawn of a server with its descendants, ends with the server.
+A warden is a small mcptop process that outlives the generation.
+
 A *job* is one thing that a tool has launched, such as an editor, with its descendants. One warden
 lists all the jobs of a generation in its command line, and never signals them.
 """

@@ -1,5 +1,8 @@
 """Runs a warden, the small process that looks after what an ended generation has left.
 
+A generation is one spawn of a server with its descendants. Its keeper is the process that parented
+it, and a shim is what the client launched in place of the server.
+
 The keeper cannot stay for that job, because its shim waits for it to exit. A warden's command line
 is an `Assignment`, which names its processes, and there are two kinds:
 

@@ -1,5 +1,8 @@
 """Runs the keeper's loop, from the server's start until its generation is proven empty.
 
+A generation is one spawn of a server with its descendants, and the keeper is the small process that
+parents the server.
+
 The loop sleeps until a signal arrives or an order comes on the lifeline, which is the socket to the
 supervisor. On each wake-up it reaps its children and reports the server's exit.
 

@@ -1,5 +1,8 @@
 """Runs a wrapped server under a keeper when no supervisor can be reached.
 
+The shim, `mcptop run`, wraps a server: a client launches the shim in the server's place. A keeper
+is the small process that parents the server and ends all of its descendants.
+
 The server writes straight to the client's stdout. Its stdin passes through a `CallRelay`, so that
 the keeper learns of calls. The server is contained, but is not restarted.
 """

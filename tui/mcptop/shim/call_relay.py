@@ -1,5 +1,7 @@
 """Passes a client's lines to a server that runs without a supervisor, and records its calls.
 
+The server runs under a keeper, the small process that ends all of the server's descendants.
+
 The keeper needs the times of calls, to tell a process that a tool has launched for the user from a
 helper that the server started by itself.
 """

@@ -1,5 +1,7 @@
 """Keeps one host's sandbox and limits from reaching every other host through the supervisor.
 
+A host is a program that launches MCP servers, and a shim is what it launches in a server's place.
+
 A supervisor inherits the sandbox and limits of the shim that starts it, and cannot shed them. So
 that shim writes a note of how confined it is, and a later shim that is freer starts a new
 supervisor in its place. The comparison is a strict order, so two hosts never take turns.

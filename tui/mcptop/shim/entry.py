@@ -1,5 +1,7 @@
 """Runs `mcptop run` and `mcptop connect`: hands stdio to the supervisor, then waits as a shell.
 
+This process is the shim, which a client launches in place of a server.
+
 The shim finds or starts a supervisor, and passes it stdin, stdout and stderr over the control
 socket, so traffic takes no extra hop. It then execs `/bin/sh` with the script WAIT, which needs far
 less memory than Python. The script starts a keeper whenever the supervisor asks, so that a wrapped

@@ -1,4 +1,7 @@
-"""Builds the environments that a shim passes on: its caller's, and the little that mcptop needs."""
+"""Builds the environments that a shim passes on: its caller's, and the little that mcptop needs.
+
+A shim is the small process that a client launches in place of a server.
+"""
 
 import os
 

@@ -1,5 +1,7 @@
 """Defines what a shim and a supervisor say to each other.
 
+A shim is the small process that a client launches in place of a server.
+
 The protocol may only grow, because a shim outlives upgrades.
 
 The shim sends one JSON line, with its stdin, stdout and stderr attached. The supervisor answers

@@ -1,5 +1,8 @@
 """Copies data between a shim and a stdin or stdout that is a file or a terminal.
 
+A shim is the small process that a client launches in place of a server. It hands its stdio to the
+supervisor.
+
 The supervisor cannot wait on a file, and would leave a terminal non-blocking. So the shim forks,
 and the child hands the supervisor pipes.
 """

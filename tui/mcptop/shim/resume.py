@@ -1,4 +1,8 @@
-"""Finds a new supervisor for a waiting shim. The shim's shell runs this with `python -I -S`."""
+"""Finds a new supervisor for a waiting shim. The shim's shell runs this with `python -I -S`.
+
+A shim is what a client launches in place of a server. It hands its stdio to a supervisor, and waits
+as `/bin/sh` until that supervisor dismisses it or goes away.
+"""
 
 import os
 import sys

@@ -1,4 +1,7 @@
-"""Lays out the tables in `doctor` that say what hosts' own servers cost, by server and by host."""
+"""Lays out the tables in `doctor` that say what hosts' own servers cost, by server and by host.
+
+A host is a program that launches MCP servers itself, and a copy is one process tree of a server.
+"""
 
 from collections.abc import Sequence
 

@@ -1,5 +1,7 @@
 """Implements `run` and `connect` for command lines that the shim's own parser does not accept.
 
+Both commands are the shim, which a host, such as an editor, launches in place of a server.
+
 Hosts wait for these commands, so `mcptop.shim.entry` parses their usual forms without argparse. Any
 other form is parsed by argparse, and is rewritten here into a usual one.
 """

@@ -1,5 +1,7 @@
 """Proves that a wrapped server works on this machine, before `adopt` writes anything.
 
+A wrapped server is one that its client launches through `mcptop run`.
+
 A small server is started as a client would start it, through a copy of the launcher script. It gets
 a supervisor of its own in a temporary folder, so the user's supervisor and history see nothing.
 """

@@ -1,4 +1,7 @@
-"""Imitates a leaking host: at each refresh it starts its servers again and keeps the old set."""
+"""Imitates a leaking host: at each refresh it starts its servers again and keeps the old set.
+
+A host is a program that launches MCP servers, such as an editor.
+"""
 
 import argparse
 import json

@@ -1,5 +1,7 @@
 """Routes a server's messages to the stateless requests of one host, which share one connection.
 
+A host is a client program, known here only by the name in its `clientInfo`.
+
 A process for each request would be slow, and would forget the `requestState` that it had just
 issued. Several programs may share a host's name, and their ids would collide, so requests are
 renumbered.

@@ -1,5 +1,7 @@
 """Matches ids as loosely as hosts do. No I/O.
 
+A host is the program that launches a server and is its client, such as an editor.
+
 The SDKs take an answer with the id `"1"` for the answer to request `1`. mcptop must do the same, or
 it would wait for an answer that the host has long had.
 """

@@ -1,5 +1,8 @@
 """Holds back or refuses the calls for which a generation is not what their client expects. No I/O.
 
+A generation is one spawn of a server. A new generation may lack the state or the tools that the
+client knew from the one before.
+
 `expectations.py` has the rules and the errors' texts. This module applies them to the requests of
 one session, for as long as one generation lives.
 """

@@ -1,5 +1,7 @@
 """What a client and its server have told each other, as far as that must outlive a generation.
 
+A generation is one spawn of a server, and a client stays connected from one to the next.
+
 A new generation is told the client's half again, by `replay.py`. The server's half is stored as
 digests, so that `expectations.py` can check whether a new generation is still the server that the
 client knows. The state is stored for the next supervisor, so no field may be renamed.

@@ -1,5 +1,7 @@
 """Decides whether a server is still the one that a client knows, and words the error if not.
 
+Each restart gives a connected client a new generation, which is one spawn of the server.
+
 A client knows two things that a new generation can make untrue: what its earlier calls have set up,
 and the definitions and instructions that it was given. The client's state records both. If either
 no longer holds, the call is refused with an error that a model can act on, and the state is changed

@@ -1,5 +1,7 @@
 """Collects what a session learns of one generation from the messages that pass. No I/O.
 
+A generation is one spawn of a server. The session with its clients outlives each generation.
+
 The supervisor reads these facts to decide when the generation is ready and whether it may sleep.
 `expectations.py` reads them to decide whether a call may run.
 """

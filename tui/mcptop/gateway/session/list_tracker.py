@@ -1,5 +1,7 @@
 """Follows the lists of one generation, and fetches those that no client fetches. No I/O.
 
+A generation is one spawn of a server, and its lists are the answers to `tools/list` and the like.
+
 The tracker sees each page that a client is given. It fetches a whole list itself when a client
 stops after the first page, when the server says that a list has changed, and when a new generation
 has to be compared with the one that its clients knew. Each whole list goes to `on_list`.

@@ -1,5 +1,7 @@
 """The requests that mcptop itself makes of a generation. No client sees them or their answers.
 
+A generation is one spawn of a server.
+
 The ids are integers, since some servers turn any other id into 0. They begin far above where
 clients count, and skip each id that a client has open. If a client later picks an id that is
 `taken`, `aliases.py` renames the client's request.

@@ -1,5 +1,8 @@
 """Tells a new generation what its clients had told the one before. No I/O.
 
+A generation is one spawn of a server. Clients stay connected over a restart, so they do not repeat
+their handshakes themselves.
+
 The replay sends the greeting, which is `initialize` or `server/discover`, and waits for the answer.
 It then restores the log level and the subscriptions, and asks for each list that the clients have
 had, so that a difference can be announced. No client sees any of these answers.

@@ -1,5 +1,7 @@
 """The requests of one session that have no answer yet. Each is taken out exactly once. No I/O.
 
+A session lasts over restarts, each of which brings a new generation: one spawn of the server.
+
 A request is either *held*, waiting for a generation, or *sent*. A client's notifications must reach
 the server in their place among its requests. So a notification that comes while a request is held
 waits as that request's *follower*.

@@ -1,5 +1,8 @@
 """Relays requests between an instance's clients and its generations, one answer for each. No I/O.
 
+A generation is one spawn of a server. An instance is one use of a server, by one client or by
+several, and gets a new generation at each restart.
+
 A session outlives generations. It is in one of four phases:
 
     ABSENT ──open──▶ OPENING ──the replay is done──▶ RELAYING ──hold──▶ HOLDING

@@ -1,5 +1,8 @@
 """The switchboard of a pool: several wrapped clients on one process. No I/O.
 
+A pool is a group of clients that each launched the same server through `mcptop run`, and are given
+one process between them. A switchboard joins many clients to one session.
+
 Unlike a shared server, a pool's server may send requests to its clients. Such a request goes to the
 only client with a call in flight, and is refused if there is no such client. `roots/list` also ties
 the pool to the client that is asked: from then on, the pool serves only clients with the same

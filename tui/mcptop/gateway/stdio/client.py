@@ -1,5 +1,7 @@
 """Serves one client on the stdin and stdout that its shim has handed over.
 
+The shim is the small process that a client launches in place of a server.
+
 The pipes outlive a supervisor. After SIGKILL the next supervisor has the connection's checkpoint,
 from which it ends a broken line and answers the open requests with an error. After a planned
 restart it also gets what was `Unfinished`, and goes on from the very byte.

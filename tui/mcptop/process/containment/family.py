@@ -1,5 +1,8 @@
 """Decides which processes belong to a generation. A process belongs only on positive evidence.
 
+A generation is one spawn of a server with its descendants, and its keeper is the small process that
+parents the server.
+
 Under a subreaper the members are the keeper's descendants, and no member can leave that tree.
 Without a subreaper an orphan goes to init, so three more kinds of evidence count:
 

@@ -1,5 +1,7 @@
 """Starts wardens, and finds the running wardens in the process table.
 
+A warden is a small mcptop process, and a generation is one spawn of a server with its descendants.
+
 A warden looks after processes that outlive their generation. Its *assignment* is either a daemon
 that is in use, which the warden ends once it is unused, or the jobs that tools have left running,
 which the warden only lists.

@@ -1,4 +1,7 @@
-"""Describes a server's command, encodes it for a keeper, and starts it or says why that fails."""
+"""Describes a server's command, encodes it for a keeper, and starts it or says why that fails.
+
+A keeper is the small process that parents the server, and ends all of the server's descendants.
+"""
 
 import errno
 import os

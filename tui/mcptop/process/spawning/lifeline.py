@@ -1,5 +1,7 @@
 """Starts a keeper, sends it orders, and reads its reports.
 
+A keeper is the small process that parents a server, and ends all of the server's descendants.
+
 The *lifeline* is the socket between a keeper and the process that started it, and `wire` defines
 its lines. This module does no waiting, so the socket's owner can read and write in its own way,
 blocking or on an event loop. Closing the socket is an order too: the keeper then tears down.

@@ -1,5 +1,8 @@
 """Lists the variables that differ between terminals or a host's sessions, and affect no server.
 
+A host is the program that launches a server. The catalog stores a server's handshake and lists, and
+a pool gives several clients one process.
+
 These variables stay out of a catalog's key and out of a pooled server's environment. A `*` in a
 name stands for any text.
 """

@@ -1,4 +1,8 @@
-"""Spawns a server on the stdio that came over a keeper's lifeline, and reports the outcome."""
+"""Spawns a server on the stdio that came over a keeper's lifeline, and reports the outcome.
+
+This code runs in the keeper, the small process that parents the server. The lifeline is the socket
+between the keeper and whoever started it.
+"""
 
 import errno
 import os

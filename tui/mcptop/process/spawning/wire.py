@@ -1,5 +1,8 @@
 """Defines the lines that keepers and shims exchange with the supervisor.
 
+A keeper is the small process that parents one spawn of a server, and a shim is what a client
+launches in place of a server.
+
 A line may be added but never changed, because keepers and shims outlive upgrades.
 
 A line is a verb and its fields, separated by spaces. Each field is in hex, so any bytes fit.

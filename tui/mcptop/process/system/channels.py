@@ -1,4 +1,7 @@
-"""Finds which of a generation's processes share a pipe or socket, and which use a display."""
+"""Finds which of a generation's processes share a pipe or socket, and which use a display.
+
+A generation is one spawn of a server with its descendants.
+"""
 
 import os
 import sys

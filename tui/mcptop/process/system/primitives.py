@@ -1,5 +1,7 @@
 """Gives a keeper what it needs before its server starts, at the least cost in imports.
 
+A keeper is the small process that parents a server, so each start of a server waits for it.
+
 `signal` and `socket` are the C modules behind the standard ones, which load without `enum`.
 """
 

@@ -1,4 +1,7 @@
-"""Describes a client, with the folder and the terminal that tell it from others of its host."""
+"""Describes a client, with the folder and the terminal that tell it from others of its host.
+
+A host is the program that a client belongs to, such as an editor with several windows.
+"""
 
 from weakref import WeakKeyDictionary
 

@@ -1,5 +1,7 @@
 """Keeps the supervisor from using up its fds, since it could then answer nobody.
 
+Each shim, which a client launches in place of a server, hands the supervisor several fds.
+
 A new shim is turned away while some fds are still free, and then runs its server without the
 supervisor. In case something else uses up the fds, a few spares are held for the control socket.
 """

@@ -1,5 +1,7 @@
 """Accepts connections on the control socket, and routes each one by its first line.
 
+A keeper is the process that parents a server, and a shim is what a client launches in its place.
+
 A keeper is handed to the supervisor's keepers, a shim to `serve_shim`, and anything else is taken
 for the app or a command. Only the supervisor's own user may connect.
 """

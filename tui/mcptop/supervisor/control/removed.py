@@ -1,5 +1,7 @@
 """Forgets the wrapped servers whose entries the user has removed from the clients' files.
 
+A wrapped server is one that its client launches through `mcptop run`.
+
 The files are read only when somebody asks for the status, so a supervisor at rest does no work.
 """
 

@@ -1,4 +1,8 @@
-"""Compares a generation's figures with its budgets: which is broken, and which will be."""
+"""Compares a generation's figures with its budgets: which is broken, and which will be.
+
+A generation is one spawn of a server with its descendants, and a budget is a limit in the server's
+policy, such as `max_memory`.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,5 +1,8 @@
 """Records one generation's calls, so that its teardown can tell which processes a tool launched.
 
+A generation is one spawn of a server with its descendants. Its keeper, the small process that
+parents it, performs the teardown.
+
 The keeper is told whenever a different tool begins to work, so a run of calls to one tool costs
 nothing more. After a call, or a change in the processes, the next samples also scan which processes
 share a pipe or socket with the server. The record goes to the keeper, and into the ledger of live

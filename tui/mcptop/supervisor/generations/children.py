@@ -1,5 +1,7 @@
 """Starts and reaps the supervisor's child processes, and tells which orphans it has adopted.
 
+Most children are keepers. Each parents a generation: one spawn of a server with its descendants.
+
 On Linux the supervisor is a subreaper, so it adopts the children of a killed keeper. A sweep may
 end an adopted orphan that has no generation marker only if nothing else could have left it here.
 Any other orphan is a *stranger*. Strangers come from a script that became the supervisor by `exec`,

@@ -1,5 +1,7 @@
 """Connects one spawn of a server to its session, and decides when that server has died.
 
+That spawn with its descendants is a generation, and its keeper is the process that parents it.
+
 A `Generation` owns the server's three pipes and the connection to its keeper. It passes stdout to
 the session and stderr to the log.
 

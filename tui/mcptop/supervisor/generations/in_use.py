@@ -1,5 +1,8 @@
 """Follows the daemons that ended generations have left because other processes are using them.
 
+A generation is one spawn of a server with its descendants, and a warden is a small mcptop process
+that outlives the generation.
+
 Each daemon has a warden, which ends it when it is unused, with or without a supervisor. This module
 measures the daemons for `status`, stores them in the ledger for the next supervisor, holds them to
 their server's limits, and does a warden's job if the warden is killed.

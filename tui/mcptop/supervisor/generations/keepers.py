@@ -1,4 +1,8 @@
-"""Holds the supervisor's connections to all its keepers, and what ended generations have left."""
+"""Holds the supervisor's connections to all its keepers, and what ended generations have left.
+
+A generation is one spawn of a server with its descendants, and its keeper is the small process that
+parents it.
+"""
 
 import os
 import socket

@@ -1,5 +1,8 @@
 """Lists and ends the jobs that tools have launched for the user, after their generations ended.
 
+A generation is one spawn of a server with its descendants, and a warden is a small mcptop process
+that outlives the generation.
+
 Each generation's jobs are listed in the command line of a warden, its *assignment*. The process
 table is therefore the record, and nothing here is stored. A warden that was killed is replaced.
 """

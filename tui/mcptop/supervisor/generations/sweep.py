@@ -1,5 +1,8 @@
 """Ends a generation whose keeper was killed, or that an earlier supervisor left behind.
 
+A generation is one spawn of a server with its descendants. Its keeper is the small process that
+parents it, and normally ends it.
+
 A sweep does the keeper's job without being the parent of the processes. In each round it finds the
 members by the evidence that `Family` accepts, takes out what wardens look after, sets aside the
 user's jobs and the daemons in use, and sends the rest the signal that is due. When no member is

@@ -1,5 +1,7 @@
 """Scans for other hosts' servers at the config's `scan` interval, and records the results.
 
+A host is a program that launches MCP servers itself, such as an editor.
+
 The scan runs in a worker process, so that neither its time nor its memory is the supervisor's. The
 worker stays between scans: starting one costs more than many scans, and only a series of scans
 shows a crash loop, or that an orphan once had a host. The worker starts at the first scan, does

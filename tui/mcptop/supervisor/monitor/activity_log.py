@@ -1,5 +1,7 @@
 """Works out whether one generation is doing nothing, and could be started again cheaply.
 
+A generation is one spawn of a server with its descendants.
+
 A *look* is one measurement by `measure/evidence.py`. This module compares the looks of the latest
 window. The window begins anew with every request, since work on a request is work that was asked
 for.

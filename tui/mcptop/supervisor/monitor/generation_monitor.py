@@ -1,5 +1,8 @@
 """Owns everything that observes one generation, and is dropped with that generation.
 
+A generation is one spawn of a server with its descendants. Its instance is the use of the server
+that it was spawned for, which outlives restarts.
+
 The instance tells its monitor of each request, sample and tick. The monitor passes those on to its
 parts, and returns what they have found: `problems` for the warnings, a `Crash` for a hang or a
 broken budget, `evidence` for sleep, and `describe` for a status. It never calls the instance.

@@ -1,4 +1,7 @@
-"""Writes one generation's usage, calls and description into its server's logbook."""
+"""Writes one generation's usage, calls and description into its server's logbook.
+
+A generation is one spawn of a server, and the logbook buffers what is to be written to the history.
+"""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Measures one generation for the decision on sleep: its work, and what its calls have started."""
+"""Measures one generation for the decision on sleep: its work, and what its calls have started.
+
+A generation is one spawn of a server with its descendants. Sleep ends those processes until the
+next request.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence

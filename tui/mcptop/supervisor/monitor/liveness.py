@@ -1,5 +1,8 @@
 """Tells whether one generation still responds: to its handshake, to pings and to each call.
 
+A generation is one spawn of a server. A server is wrapped if its host, such as an editor, launches
+it through `mcptop run`.
+
 A wrapped server is not pinged unless `hang_timeout` asks for that. Its host sends no pings, and
 some servers die of a ping or take it for use.
 """

@@ -1,4 +1,7 @@
-"""Collects what is observed of one server across all of its instances and generations."""
+"""Collects what is observed of one server across all of its instances and generations.
+
+An instance is one use of the server that outlives restarts, and a generation is one spawn for it.
+"""
 
 from mcptop.gateway.session.calls import CallLog
 from mcptop.history.logbook import Logbook

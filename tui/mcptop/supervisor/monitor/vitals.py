@@ -1,5 +1,7 @@
 """Holds one generation's processes as last measured, and says when to measure them again.
 
+A generation is one spawn of a server with its descendants.
+
 A generation is measured often while it changes, and ever more rarely while it rests. If none of its
 processes has run since the last measurement, that measurement is renewed at almost no cost.
 """

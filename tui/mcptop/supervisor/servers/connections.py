@@ -1,4 +1,8 @@
-"""Connects a client to a server: to an instance of its own, the shared instances or a pool."""
+"""Connects a client to a server: to an instance of its own, the shared instances or a pool.
+
+An instance is one use of a server that outlives restarts. Shared instances serve the clients of a
+server in mcptop's config, and a pool serves several clients of `mcptop run`.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress

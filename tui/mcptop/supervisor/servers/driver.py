@@ -1,5 +1,8 @@
 """Drives one server's lifecycle, and has the server's instances perform the effects.
 
+An instance is one use of the server that outlives restarts. An effect is what the lifecycle asks
+for, such as a spawn or a stop.
+
 An event is recorded at once, but what follows from it is performed when the loop next turns, since
 most callers are in the middle of something, such as relaying a message. `advance` performs it at
 once. An effect that fails is reported, and costs no other effect.

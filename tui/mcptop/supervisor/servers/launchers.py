@@ -1,5 +1,8 @@
 """Starts an instance's generations, from mcptop's config or through a host's shim.
 
+An instance is one use of a server, and a generation is one spawn for it, parented by a small
+process called its keeper. A shim is what a host, such as an editor, launches in place of a server.
+
             the command is          its keeper is started by
 Configured  in the config           the supervisor
 ForClient   in the config           the client's shim, which is sent the command

@@ -1,5 +1,7 @@
 """Holds the servers of one supervisor: those in its config, and those that hosts have wrapped.
 
+A host, such as an editor, wraps a server by launching it through `mcptop run`.
+
 A server is made when its name is first needed, and reads its own rows from the store. `apply`
 brings the servers in line with a config, `restore` takes up what the last supervisor left, and
 `prune` forgets those that nothing uses.

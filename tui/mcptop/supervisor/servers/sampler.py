@@ -1,4 +1,8 @@
-"""Measures the generations that are due, and has each instance act on its new figures."""
+"""Measures the generations that are due, and has each instance act on its new figures.
+
+A generation is one spawn of a server with its descendants. Its instance is the use of the server
+that it was spawned for.
+"""
 
 import asyncio
 import os

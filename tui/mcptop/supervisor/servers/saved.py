@@ -1,4 +1,7 @@
-"""Saves and restores what of one server outlives a supervisor: its pin, breakers and last logs."""
+"""Saves and restores what of one server outlives a supervisor: its pin, breakers and last logs.
+
+A pin keeps a server off, and a breaker counts its crashes so that a crash loop ends.
+"""
 
 import time
 from collections import deque

@@ -1,5 +1,7 @@
 """Limits how many generations start at once, across all servers.
 
+A generation is one spawn of a server.
+
 The limit spreads the CPU's work. A start that takes longer than `HOLD` is waiting for something
 else, such as a login or the network, so it gives up its slot and goes on.
 """

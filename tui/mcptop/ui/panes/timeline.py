@@ -1,5 +1,7 @@
 """The Timeline pane, which draws each run of a server as a lane on a shared time axis.
 
+A generation is one spawn by mcptop, and a host is another program that launches MCP servers.
+
 A run is a generation of a supervised server, or a copy that a host started by itself.
 """
 

@@ -1,5 +1,7 @@
 """The Machine tab's first row, with the memory of all MCP servers, and a row for each server.
 
+A copy is one process tree of a server that a host, such as an editor, runs without mcptop.
+
 `control.bill` computes the figures. A server's row sums its copies under every host.
 """
 

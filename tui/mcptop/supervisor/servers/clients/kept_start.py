@@ -1,5 +1,7 @@
 """Keeps a start that its host gave up on, for the host's next try.
 
+A host is the program that launches a server, such as an editor.
+
 A server that takes longer to start than its host waits would be thrown away at every try. So one
 such start goes on without a client. If the same host launches the same command and opens in the
 same words, it gets that instance, and the answers to the first handshake under its own ids.

@@ -1,5 +1,8 @@
 """Lets wrapped connections use one generation together.
 
+A wrapped connection comes through `mcptop run`, and normally has a generation, which is one spawn
+of the server, to itself. The connections that share a generation are a pool.
+
 Connections are of one *group* if their launch, their sandbox and what they tell a server of
 themselves are equal. That is known only with a client's first request, so a connection joins then,
 and moves if its probe is refused. A group is one pool until its server asks for roots. From then

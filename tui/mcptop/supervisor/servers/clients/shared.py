@@ -1,5 +1,7 @@
 """Runs the shared instances of one configured server: one for each protocol revision in use.
 
+A configured server is one in mcptop's config. An instance is one use of it that outlives restarts.
+
 The primary instance always exists. An instance for another revision is tentative until its
 handshake has shown that the server speaks that revision. If not, the instance is closed, and its
 clients move to the primary.
