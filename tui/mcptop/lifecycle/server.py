@@ -510,7 +510,9 @@ class ServerLifecycle:
         generation.become(STOPPING, now)
         end = reason if isinstance(reason, Crash) else Crash(reason)
         generation.cause, generation.reason = cause, end.for_user
-        message = f"{'crashed' if cause is Cause.CRASHED else 'ended'}: {end.for_clients}{advice}"
+        has_served = generation.was_ready or end.tools is not None
+        failure = "crashed" if has_served else "failed to start"
+        message = f"{failure if cause is Cause.CRASHED else 'ended'}: {end.for_clients}{advice}"
         self._effects.append(Stop(instance.id, message, force, died_of_probe, retries))
 
     def _back_off(self, instance: InstanceRecord, now: float, failures: int) -> None:
