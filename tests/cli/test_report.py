@@ -62,3 +62,12 @@ def test_a_list_of_tools_that_was_cut_is_said_to_be(sandbox):
 def test_only_mcptops_own_part_of_a_crashs_reason_is_kept(reason, own):
     crash = PastEvent(0.0, "s", 1, EventKind.CRASHED.value, reason)
     assert detail_of(crash, {"a", "b"}).own_words == own
+
+
+def test_a_tool_whose_only_call_was_refused_is_not_said_to_be_never_called(sandbox):
+    client = wrapped(sandbox, name="s").open()
+    client.request("tools/list")
+    sandbox.ask(messages.Pin(server="s"))
+    assert "error" in client.call("crash")
+    never_called = sandbox.run("report").stdout.partition("## Never called")[2]
+    assert "`echo`" in never_called and "`crash`" not in never_called

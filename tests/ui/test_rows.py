@@ -15,6 +15,7 @@ from mcptop.control.status import (
     ServerState,
     Status,
     Supervisor,
+    Traffic,
 )
 from mcptop.ui import commands
 from mcptop.ui.draw.columns import Sort
@@ -22,6 +23,7 @@ from mcptop.ui.draw.frame import boxed
 from mcptop.ui.draw.line import text_of, width_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.panes import subject
+from mcptop.ui.panes.calls import calls_page
 from mcptop.ui.panes.logs import LogView
 from mcptop.ui.panes.table import PANES
 from mcptop.ui.tab import Tab
@@ -201,3 +203,7 @@ def test_idle_servers_come_after_running_ones_and_any_sort_reverses():
         outline.set_order(Sort.TROUBLE, kinds)
         outline.show(server_tree(status, 76, Sort.TROUBLE)[0], 10)
         assert [row.node.server.name for row in outline.rows[1:]] == names.split()
+
+
+def test_an_empty_calls_pane_does_not_deny_the_calls_of_an_earlier_supervisor():
+    assert "no recent calls" in str(calls_page([], Traffic(), 200))

@@ -264,7 +264,7 @@ class Report:
         name, listed = quoted(server.name), self._tools[server.name]
         # A call is recorded only when it ends, so a tool that hung would look as if never called.
         hung = self._hung(server)
-        unused = [tool for tool in listed.tools if not tool.calls and tool.name not in hung]
+        unused = [tool for tool in listed.tools if not tool.last_call and tool.name not in hung]
         if server.last_call is None and not hung:
             tools = f", with {count(len(unused), 'tool')}" if unused else ""
             yield f"- {name}: the whole server{tools}."

@@ -33,10 +33,10 @@ def tools(args: Namespace) -> int:
         print(_headline(server))
         if server.incomplete:
             print(f"Incomplete: {server.incomplete}.")
-        shown = [tool for tool in server.tools if tool.calls or args.server]
+        shown = [tool for tool in server.tools if tool.last_call or args.server]
         if shown:
             query.print_table([HEADER, *map(_row, shown)], left=(0, 4, 6))
-    if not args.server and any(not tool.calls for each in found.servers for tool in each.tools):
+    if not args.server and any(not tool.last_call for each in found.servers for tool in each.tools):
         print("\n`mcptop tools SERVER` also lists those that were never called.")
     return 0
 
@@ -46,7 +46,7 @@ def _headline(server: ServerTools) -> str:
     if server.definition_bytes is None:
         return f"{name}: no client has listed its tools, or the list is over 4 MiB"
     listed = [tool for tool in server.tools if tool.definition_bytes is not None]
-    unused = sum(not tool.calls for tool in listed)
+    unused = sum(not tool.last_call for tool in listed)
     size = f"{format_bytes(server.definition_bytes)} of definitions"
     cost = f"about {format_tokens(server.definition_bytes)} tokens"
     return f"{name}: {count(len(listed), 'tool')}, {unused:,} never called; {size}, {cost}"

@@ -139,6 +139,9 @@ class CallLog:
         duration, outcome = entry.duration, entry.outcome
         tally.calls += 1
         tally.last_ended = ended = entry.began + duration
+        if not was_sent and entry.tool is not None and len(self.tallies) < MAX_TALLIES:
+            # The time alone is recorded, so that the tool is not listed as never called.
+            self.tallies.setdefault(entry.tool, Tally()).last_ended = ended
         if outcome in ANSWERED:
             tally.durations.append(entry.latency)
         if outcome in FAILURES:

@@ -19,7 +19,7 @@ def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Pa
         return Page()
     if not calls:
         return note(
-            "No client has called this server yet. Calls are listed with their method, tool, "
+            "There are no recent calls. Calls are listed with their method, tool, "
             "duration and outcome, never with arguments or results.",
             width,
         )

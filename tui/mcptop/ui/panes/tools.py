@@ -57,8 +57,13 @@ class ToolsView(PaneView):
 def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[str] = ()) -> Page:
     """Returns the table of tools. `in_flight` has the tool's name for each running call."""
     running = Counter(in_flight)
-    used = sorted((t for t in server.tools if t.calls or running[t.name]), key=_urgency)
-    unused = sorted((t.name for t in server.tools if not (t.calls or running[t.name])), key=natural)
+    used = sorted(
+        (t for t in server.tools if t.calls or t.last_call or running[t.name]), key=_urgency
+    )
+    unused = sorted(
+        (t.name for t in server.tools if not (t.calls or t.last_call or running[t.name])),
+        key=natural,
+    )
     if not server.tools:
         return note("No client has listed or called its tools yet.", width)
     is_wide = width >= WIDE
