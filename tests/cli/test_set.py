@@ -92,3 +92,8 @@ def test_a_key_that_shares_its_line_is_not_removed_with_its_neighbours(sandbox):
     (file := sandbox.path / "inline.toml").write_text(text)
     done = sandbox.run("set", "mail", "lazy", "unset", "--config", file)
     assert (done.returncode, "by hand" in done.stderr, file.read_text()) == (2, True, text)
+
+
+def test_the_help_of_kill_and_reap_says_that_they_end_what_was_left_running(sandbox):
+    for command in ("kill", "reap"):
+        assert "left running" in " ".join(sandbox.run(command, "--help").stdout.split())

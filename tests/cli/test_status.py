@@ -5,6 +5,7 @@ from mcptop.cli import dispatch
 from mcptop.cli.running.status import show
 from mcptop.lifecycle.states import BreakerState
 from tests.support.fleet import fleet
+from tests.support.supervised import wrapped
 from tests.upgrade.installation import LATEST
 
 
@@ -46,3 +47,21 @@ def test_failed_trials_do_not_take_the_tally_past_its_limit(capsys):
 def test_a_supervisor_of_the_last_release_is_called_older(capsys):
     show(fleet(release=LATEST))
     assert f"the supervisor is older ({LATEST})" in capsys.readouterr().out
+
+
+def test_a_server_that_cannot_start_is_said_to_have_failed_and_not_to_be_idle(sandbox):
+    sandbox.serve()
+    client = wrapped(sandbox, name="s", argv=["no-such-command"])
+    assert '"s" failed to start: command' in client.initialize()["error"]["message"]
+    sandbox.server_in("s", "idle")
+    lines = sandbox.run("status").stdout.splitlines()
+    assert ["s", "failed", "1/5"] in [line.split()[:3] for line in lines]
+    assert lines[-1].startswith("! s: its last start failed (1 recent crash): command")
+
+
+def test_stateless_is_suggested_once_and_only_where_it_would_help(sandbox):
+    sandbox.write_config(policy={"up": {"lazy": False}})
+    sandbox.serve()
+    for name, hints in (("up", 0), ("a", 1), ("b", 1)):
+        wrapped(sandbox, name=name).open().text("echo")
+        assert sandbox.run("status").stdout.count("stateless true") == hints

@@ -27,7 +27,9 @@ def test_it_is_shown_with_its_tool_although_its_server_is_idle():
     outline = Outline()
     outline.show(nodes, 30)
     screen = "\n".join(text_of(row.line(columns)) for row in outline.rows)
-    assert all(words in screen for words in ("left running by start_process", "4188 npm run dev"))
+    assert all(
+        words in screen for words in ("left running by the tool start_process", "4188 npm run dev")
+    )
     assert_drawable(Tab.SERVERS, tree, Readings(status=STATUS), 120)
 
 
@@ -42,7 +44,7 @@ async def test_x_ends_it_only_once_confirmed(sandbox):
     sandbox.serve()
     (pid,) = leave(sandbox, EDITOR)
     async with viewing(sandbox, SMALL) as viewer:
-        await viewer.sees_row("left running by launch", str(pid))
+        await viewer.sees_row("left running by the tool launch", str(pid))
         await viewer.click("left running")
         await viewer.sees_selected("left running")
         await viewer.press("x")

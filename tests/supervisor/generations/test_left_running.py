@@ -156,13 +156,22 @@ def test_it_is_listed_everywhere_until_it_exits_with_or_without_a_supervisor(san
     pid = launch(client, EDITOR, "open_editor")
     client.close()
     until(lambda: sandbox.supervisor_pid() is None and wardens(sandbox), "the supervisor to go")
-    sentence = f"s: pid {pid} was left running by open_editor: sleep 100"
+    sentence = (
+        f"s: pid {pid} was left running by the tool `open_editor`: sleep 100\n"
+        f"`mcptop reap {pid} --yes` ends it."
+    )
+    for command in (("reap", "--yes"), ("kill", "s", "--force"), ("shutdown",)):
+        assert sentence in sandbox.run(*command).stdout, command
     done = sandbox.run("status")
     assert (done.returncode, done.stdout.strip()) == (3, sentence)
     assert f"`s`: pid {pid}, `sleep`, started by `open_editor`." in sandbox.run("report").stdout
 
     supervisor = sandbox.serve()
     assert sentence in sandbox.run("status").stdout
+    assert sentence in sandbox.run("kill", "s").stdout
+    assert sentence in sandbox.run("shutdown").stdout
+    supervisor.wait(30)
+    supervisor = sandbox.serve()
     (server,) = json.loads(sandbox.run("status", "--json").stdout)["servers"]
     job = {"pid": pid, "tool": "open_editor", "command": "sleep 100", "generation": 1}
     assert server["left_running"] == [job]

@@ -214,7 +214,12 @@ def _add_server_commands(commands: Commands) -> None:
         metavar="GENERATION",
         help="its number (default: all that are alive)",
     )
-    add_switch(kill, "--force", help="send KILL at once, with no EOF or TERM first")
+    add_switch(
+        kill,
+        "--force",
+        help="send KILL at once, with no EOF or TERM first, and also end what its tools have "
+        "left running and its daemons that are in use",
+    )
     summary, details = "replace a server's generations", "Calls in flight finish first."
     add_server(commands.add("restart", "running.actions.restart", summary, details))
     sleep = commands.add(
@@ -237,7 +242,9 @@ def _add_server_commands(commands: Commands) -> None:
     )
     add_server(setter)
     setter.add_argument("key", metavar="KEY", help="such as lazy, pool or max_memory")
-    setter.add_argument("value", metavar="VALUE", help="such as false, project, 1GB or off")
+    setter.add_argument(
+        "value", metavar="VALUE", help="such as false, project, 1GB or off; unset removes the key"
+    )
 
 
 def _add_supervisor_commands(commands: Commands) -> None:
@@ -299,10 +306,17 @@ def _add_machine_commands(commands: Commands) -> None:
         "reap",
         "machine.doctor.reap",
         "end the orphaned servers that doctor finds",
-        "Without --yes it only lists them.",
+        "Without --yes it only lists them. A process that a tool has left running is ended only "
+        "if you give its PID.",
         shared="under",
     )
-    reap.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="only these")
+    reap.add_argument(
+        "pids",
+        nargs="*",
+        type=arguments.pid,
+        metavar="PID",
+        help="only these: orphans, or what tools have left running",
+    )
     add_switch(reap, "-y", "--yes", help="really end them: TERM, then KILL")
     add_switch(reap, "--superseded", help="also older copies under a live host, which may use them")
 

@@ -5,6 +5,8 @@ has instances, each of which serves one client or is shared. A generation is one
 instance, with every process that descends from it.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from mcptop.lifecycle.problems import ProblemKind as ProblemKind
@@ -123,8 +125,14 @@ class LeftRunning(Struct, frozen=True, kw_only=True):
     """This is None if the server ran without a supervisor."""
 
     def sentence(self, server: str) -> str:
-        by = f" by {self.tool}" if self.tool else ""
+        by = f" by the tool `{self.tool}`" if self.tool else ""
         return f"{server}: pid {self.pid} was left running{by}: {self.command[:120]}"
+
+
+def how_to_end(jobs: Iterable[LeftRunning]) -> str:
+    """Returns the sentence that says how to end these processes, with or without a supervisor."""
+    pids = [str(job.pid) for job in jobs]
+    return f"`mcptop reap {' '.join(pids)} --yes` ends {'it' if len(pids) == 1 else 'them'}."
 
 
 class Client(Struct, frozen=True, kw_only=True):
@@ -147,6 +155,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     awake_because: str | None = None
     """This says why the instance is not asleep, such as "in a call" or "listens on a port"."""
+    stays_for_state: bool = False
+    """True if the instance would sleep under `stateless = true`."""
     pooled: bool = False
     saved: int | None = None
     """This is the memory that is saved now, by sleeping or by serving several clients at once."""

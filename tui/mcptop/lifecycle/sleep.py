@@ -121,6 +121,13 @@ def would_sleep_if_stateless(facts: Facts, policy: Policy) -> bool:
     return decide(later, stateless).sleeps and not decide(later, policy).sleeps
 
 
+def sleeps_if_stateless(facts: Facts, policy: Policy) -> bool:
+    """True if only the state that calls may have set up keeps the instance from ever sleeping."""
+    later = facts.later((policy.unused_timeout or 0) + LONGEST_JOB_GRACE + WINDOW)
+    sleeps_then = decide(later, replace(policy, stateless=True)).sleeps
+    return sleeps_then and not decide(later, policy).sleeps
+
+
 def superseded(connections: Sequence[tuple[int, Hashable]]) -> set[int]:
     """Returns all but each host's newest instance, given (instance, host) pairs, oldest first."""
     newest = {host: instance for instance, host in connections}

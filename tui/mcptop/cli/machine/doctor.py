@@ -20,6 +20,7 @@ from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
+from mcptop.cli.left_running import show as show_left_running
 from mcptop.cli.machine import doctor_bill, doctor_report
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
@@ -49,7 +50,11 @@ def doctor(args: Namespace) -> int:
 
 def reap(args: Namespace) -> int:
     """Lists or ends leaked copies, and any named process that a supervised tool left running."""
-    jobs = [job for job in present_jobs() if job.shown.pid in args.pids] if args.pids else []
+    if not args.pids:
+        code = _reap_copies(args, set())
+        show_left_running()
+        return code
+    jobs = [job for job in present_jobs() if job.shown.pid in args.pids]
     if not jobs:
         return _reap_copies(args, set(args.pids))
     code = 0 if _reap_jobs(jobs, confirmed=args.yes) else FAILED

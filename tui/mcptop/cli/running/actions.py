@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 
 from mcptop import home
+from mcptop.cli import left_running
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, SupervisorStopped
@@ -14,8 +15,12 @@ EXIT_TIMEOUT = 30.0
 
 
 def kill(args: Namespace) -> int:
+    """Ends generations, and then lists what the server's tools have left running."""
     command = messages.Kill(server=args.server, generation=args.generation, force=args.force)
-    return _send(args, command)
+    try:
+        return _send(args, command)
+    finally:
+        left_running.show(args.socket, args.server)
 
 
 def restart(args: Namespace) -> int:
@@ -69,6 +74,7 @@ def shutdown(args: Namespace) -> int:
     except NoSupervisor as error:
         if not error.is_absent:
             raise
+        left_running.show(args.socket)
         message = f"{str(error).rstrip('.')}, so there is nothing to shut down."
         raise CommandError(message, NO_SUPERVISOR) from None
     supervisor = identity.identify(pid) if _is_mcptop(pid) else None
@@ -87,6 +93,7 @@ def shutdown(args: Namespace) -> int:
             )
         time.sleep(0.01)
     print(message)
+    left_running.show(args.socket)
     return 0
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import msgspec
 
 from mcptop import home
+from mcptop.cli import left_running
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.cli.machine.present import unsupervised_size
 from mcptop.config.adopt import save
@@ -26,6 +27,7 @@ from mcptop.control.status import (
     Server,
     ServerState,
     Status,
+    how_to_end,
 )
 from mcptop.control.summary import (
     Sleep,
@@ -62,10 +64,7 @@ def status(args: Namespace) -> int:
     except NoSupervisor as error:
         # What tools left running outlives the supervisor, and so is listed without one.
         if is_local and not args.json:
-            from mcptop.measure.left_running import present_jobs
-
-            for job in present_jobs():
-                print(job.shown.sentence(job.server))
+            left_running.show()
             _show_unadopted()
         if is_local and error.is_absent and save.adoption_times():
             raise CommandError(f"{str(error).rstrip('.')}. {RESTART}", NO_SUPERVISOR) from None
@@ -116,8 +115,14 @@ def show(status: Status, *, is_adopted: bool = False, unsupervised: int | None =
         trouble += [f"! the supervisor is {older[0]}.", *_indented(older[1])]
     trouble += [line for server in status.servers for line in _trouble(server, status.time)]
     awake = [line for server in status.servers for line in _why_awake(server)]
+    if any(each.stays_for_state for server in status.servers for each in server.instances):
+        awake.append(
+            "If a used server keeps no state, `mcptop set NAME stateless true` lets it sleep."
+        )
     in_use = [line for server in status.servers for line in _in_use(server)]
     left = [job.sentence(server.name) for server in status.servers for job in server.left_running]
+    if left:
+        left.append(how_to_end(job for server in status.servers for job in server.left_running))
     for section in filter(None, (awake, in_use, left, traffic, trouble)):
         print("", *section, sep="\n")
 

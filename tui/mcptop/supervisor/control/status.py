@@ -139,6 +139,7 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
         calls_in_flight=len(instance.session.in_flight()),
         cwd=instance.record.scope or None,
         awake_because=server.sleep.why_awake(instance),
+        stays_for_state=server.sleep.stays_for_state(instance),
         pooled=instance.is_pooled,
         saved=memory_saved(instance),
         freed_by_sleep=freed_by_sleep,

@@ -24,6 +24,7 @@ from mcptop.lifecycle.sleep import (
     Verdict,
     decide,
     is_worth_watching,
+    sleeps_if_stateless,
     superseded,
     window_of,
 )
@@ -71,6 +72,13 @@ class Sleep:
         if generation.state is not READY:
             return "starting" if generation.state is STARTING else "ending"
         return _verdict(instance, self.facts(instance)).reason
+
+    def stays_for_state(self, instance: Instance) -> bool:
+        """True if the instance is awake, and would sleep under `stateless = true`."""
+        generation = instance.record.generation
+        if generation is None or generation.state is not READY or instance.is_kept_start:
+            return False
+        return sleeps_if_stateless(self.facts(instance), instance.policy)
 
     def holds_state(self) -> bool:
         """True if replacing the supervisor now would cost a client of this server something."""

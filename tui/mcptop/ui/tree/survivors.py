@@ -49,7 +49,10 @@ class LeftRunningNode(Node):
     def line(self, indent: Span, columns: Columns) -> Line:
         job = self.job
         parts = [
-            [Span("left running", Style.INFO), Span(f" by {job.tool}" if job.tool else "")],
+            [
+                Span("left running", Style.INFO),
+                Span(f" by the tool {job.tool}" if job.tool else ""),
+            ],
             [Span(f"{job.pid} ", Style.MUTED), Span(short_command(job.command))],
         ]
         return columns.text_row([indent, *joined(parts)], Usage.of(()))
