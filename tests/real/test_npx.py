@@ -8,13 +8,14 @@ import json
 import shutil
 import signal
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 
 from tests.real import registry, tools
 from tests.real.registry import PACKAGE, Registry
-from tests.support.fixtures import mcptop_argv, records
+from tests.support.fixtures import entry, mcptop_argv, records
 from tests.support.signals import kill
 from tests.support.waiting import until
 from tests.support.wire import result_of
@@ -126,6 +127,28 @@ def test_a_first_install_and_its_server_see_what_they_see_bare(user, backend):
 
 
 @both_npms
+def test_a_wake_does_without_npm_until_latest_has_moved_or_the_cache_is_cleared(user, backend):
+    user.registry.publish("1.0.0")
+    user.serve(**SLEEPY)
+    argv = ["npx", "-y", f"{PACKAGE}@latest"]
+    client = user.wrap(argv).open()
+    first = facts(client)
+    user.registry.publish("2.0.0")
+    user.wait_for_sleep()
+    assert (facts(client), first["version"], user.npm_runs) == (first, "1.0.0", 1)
+
+    # An opening asks the registry, and npm upgrades the cached copy in place.
+    assert facts(user.wrap(argv).open()) == first | {"version": "2.0.0"}
+    user.wait_for_sleep()
+    assert (facts(client)["version"], user.npm_runs) == ("2.0.0", 3)
+
+    user.wait_for_sleep()
+    user.clear_cache()
+    assert (facts(client)["version"], user.npm_runs) == ("2.0.0", 4)
+    assert {each.cause for each in user.sandbox.server("notes").generations} <= {"slept", None}
+
+
+@both_npms
 def test_a_projects_own_copy_runs_through_the_users_script_shell(user, backend):
     user.registry.publish("1.0.0")
     copy = user.project / "node_modules" / PACKAGE
@@ -161,6 +184,29 @@ def test_a_failing_npm_gives_its_own_words_and_exit_code(user, backend):
     until(lambda: set(words) <= set(client.stderr().splitlines()), "npm's words")
 
 
+@pytest.mark.parametrize("kind", ["pooled", "shared", "private"])
+def test_every_kind_of_server_leaves_npm_and_wakes_without_it(user, kind):
+    user.registry.publish("1.0.0")
+    if kind == "pooled":
+        user.serve(pool="project", **SLEEPY)
+        connect = user.wrap
+    else:
+        # A shared server sleeps only if it is lazy.
+        keys = {"lazy": True} if kind == "shared" else {"share": False}
+        user.sandbox.write_config([entry("notes", NPX, **keys)], defaults=SLEEPY)
+        connect = partial(user.start, mcptop_argv("connect", "notes"))
+    client = connect().open()
+    first = facts(client)
+    assert user.live_npms == []
+    user.wait_for_sleep()
+    runs = user.npm_runs
+    assert (facts(client), user.npm_runs) == (first, runs)
+
+    user.wait_for_sleep()
+    user.registry.publish("2.0.0")
+    assert facts(connect().open())["version"] == "2.0.0"
+
+
 def test_npm_leaves_a_server_that_has_no_supervisor(user):
     user.registry.publish("1.0.0")
     argv = ["env", "KEY=value", "npm", "exec", "--yes", "--", PACKAGE]
@@ -173,6 +219,20 @@ def test_npm_leaves_a_server_that_has_no_supervisor(user):
     assert facts(client) == user.bare(argv, **variables)
     client.begin_call("crash")
     assert client.process.wait(30) == 7
+
+
+def test_npm_decides_again_after_a_crash_and_a_restart(user):
+    user.registry.publish("1.0.0")
+    user.serve(**SLEEPY)
+    client = user.wrap().open()
+    user.registry.publish("2.0.0")
+    assert "exit 7" in client.call("crash")["error"]["message"]
+    assert facts(client)["version"] == "2.0.0"
+
+    user.wait_for_sleep()
+    user.registry.publish("3.0.0")
+    assert user.sandbox.run("restart", "notes").returncode == 0
+    assert facts(client)["version"] == "3.0.0"
 
 
 @pytest.mark.parametrize(("folder", "npms"), [("wrappers", 1), ("shims", 0)])

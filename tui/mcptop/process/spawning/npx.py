@@ -78,6 +78,7 @@ def start_npx(
 
 
 def _with_hook(launch: Launch) -> Launch:
+    """Returns the launch with the hook in NODE_OPTIONS, from where the hook removes itself."""
     option = b'--require "%s"' % HOOK.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     users = launch.env.get(b"NODE_OPTIONS")
     options = option if users is None else option + b" " + users
@@ -85,6 +86,7 @@ def _with_hook(launch: Launch) -> Launch:
 
 
 def _start_choice(lifeline: wire.Lines, choice: NpxChoice, original: Launch) -> int | None:
+    """Starts what npm chose, and reports the choice so that a wake can use it again."""
     raise_fd_limit(NODE_FD_LIMITS)
     pid = start_server(lifeline, choice.command)
     if encoded := choice.encode(original):
@@ -103,7 +105,8 @@ class NpmRun:
         self._original = original
         self._received = b""
         self._command: Launch | None = None
-        self._folder = b""
+        self._folder: bytes | None = None
+        """This is the package's folder in npm's cache, once the hook has named one."""
         self._lock: int | None = None
         self._lock_deadline: float | None = None
         """This is set while the hook waits for the folder's lock."""
@@ -124,9 +127,10 @@ class NpmRun:
                 case ("launch", fields):
                     self._command = Launch.from_fields(fields)
                 case ("stays", _):
+                    # npm runs the server itself, and has finished with the folder.
                     self._unlock()
-        if self._lock_deadline is not None:
-            self._try_lock(self._lock_deadline)
+        if self._folder is not None and self._lock_deadline is not None:
+            self._try_lock(self._folder, self._lock_deadline)
 
     def finish(self, *, may_start: bool) -> int | None:
         """Handles npm's exit. Returns the server's pid, or None if no server is started."""
@@ -141,6 +145,7 @@ class NpmRun:
         return pid
 
     def _read(self) -> bytes:
+        """Returns what has come from the hook, without waiting for more."""
         received = b""
         while self.hook is not None:
             try:
@@ -154,9 +159,10 @@ class NpmRun:
             received += data
         return received
 
-    def _try_lock(self, deadline: float) -> None:
+    def _try_lock(self, folder: bytes, deadline: float) -> None:
+        """Lets the hook go on, unless another keeper holds the folder and the deadline is ahead."""
         try:
-            self._lock = lock_folder(self._folder, fcntl.LOCK_EX)
+            self._lock = lock_folder(folder, fcntl.LOCK_EX)
         except OSError as error:
             # On a file system without locks, npm goes on as it would without mcptop.
             if isinstance(error, BlockingIOError) and time.monotonic() < deadline:

@@ -1,7 +1,11 @@
-"""Describes the command that npm chose for a server, so that a wake can do without npm.
+"""Records the command that npm chose for `npx PACKAGE`, so that it can be run again without npm.
 
-A keeper reports the choice to its supervisor, which holds the bytes in memory without reading
-them, and hands them to the keeper that wakes the same instance.
+mcptop ends an idle server and starts it again at the next request, which is called a wake. Each
+start has a keeper, the process that parents the server. The keeper that ran npm encodes npm's
+choice, the supervisor holds those bytes in memory, and the keeper of the wake decodes them.
+
+The bytes include a checksum of the user's npx command and of the files that npm chose. If the
+checksum differs at the wake, as after an upgrade or a cleared cache, npm has to choose again.
 """
 
 import fcntl
@@ -11,15 +15,20 @@ import zlib
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.launch import MARKER, Launch, LaunchError
 
+LOCKFILE = b".package-lock.json"
+"""npm rewrites this file in a `node_modules` folder whenever it changes any package there."""
+
 
 class NpxChoice:
-    def __init__(self, command: Launch, folder: bytes) -> None:
+    """Holds the command that npm would have started, and where npm installed its package."""
+
+    def __init__(self, command: Launch, cache_folder: bytes | None) -> None:
         self.command = command
-        self.folder = folder
-        """This is the package's folder in npm's cache, or empty if it is installed elsewhere."""
+        self.cache_folder = cache_folder
+        """This is None if the package is not in npm's cache, but in the project or global."""
 
     def encode(self, original: Launch) -> bytes | None:
-        """Returns the choice with a checksum of the `original` npx command and the chosen files.
+        """Returns the bytes for a later wake. `original` is the user's own npx command.
 
         Returns None if the chosen program cannot be found, as when npm runs a line of shell.
         """
@@ -27,41 +36,51 @@ class NpxChoice:
             checksum = self._checksum(original)
         except (OSError, LaunchError):
             return None
-        return wire.encode("choice", checksum, self.folder) + self.command.encode()
+        return wire.encode("choice", checksum, self.cache_folder or b"") + self.command.encode()
 
     @staticmethod
     def if_current(encoded: bytes, original: Launch) -> "NpxChoice | None":
-        """Returns the choice, or None if the npx command or the chosen files have changed since."""
+        """Returns the encoded choice, or None if there is none or npm has to choose again."""
         try:
-            (_, (_, folder)), (_, fields) = map(wire.decode, encoded.splitlines())
-            choice = NpxChoice(Launch.from_fields(fields), folder)
-            if folder:
-                # This fails while another npm is at work in the folder.
-                os.close(lock_folder(folder, fcntl.LOCK_SH))
+            header, command = encoded.splitlines()
+            _checksum, cache_folder = wire.decode(header)[1]
+            choice = NpxChoice(Launch.from_fields(wire.decode(command)[1]), cache_folder or None)
+            if choice.cache_folder is not None:
+                # This fails while another keeper's npm is at work in the folder.
+                os.close(lock_folder(choice.cache_folder, fcntl.LOCK_SH))
         except (OSError, ValueError):
             return None
+        # Encoding takes the checksum afresh.
         return choice if choice.encode(original) == encoded else None
 
     def _checksum(self, original: Launch) -> int:
+        # The marker differs at every start.
+        variables = {name: value for name, value in original.env.items() if name != MARKER}
+        fingerprints = list(map(_fingerprint, self._chosen_files()))
+        cwd_inode = os.stat(self.command.cwd).st_ino
+        facts = (original.argv, original.cwd, variables, cwd_inode, fingerprints)
+        return zlib.crc32(repr(facts).encode())
+
+    def _chosen_files(self) -> list[bytes]:
+        """Returns the paths of the program, its trees' lockfiles and Node. Raises LaunchError."""
         env, cwd = self.command.env, self.command.cwd
         # npm 11 puts the program's name in quotes, and npm 10 does not.
         name = env.get(b"npm_lifecycle_script", b"").partition(b" ")[0].strip(b"'\"")
         program = os.path.join(cwd, Launch([name], env).find_program(cwd))
-        files = (
-            program,
-            env.get(b"npm_node_execpath", b""),
-            # npm rewrites these two whenever it changes any package in their trees.
-            os.path.join(os.path.dirname(program), b"../.package-lock.json"),
-            os.path.join(self.folder, b"node_modules/.package-lock.json"),
-        )
-        variables = {name: value for name, value in original.env.items() if name != MARKER}
-        versions = [_version(cwd, file) for file in files]
-        facts = (original.argv, original.cwd, variables, os.stat(cwd).st_ino, versions)
-        return zlib.crc32(repr(facts).encode())
+        # A package's program is a link in `node_modules/.bin`.
+        files = [program, os.path.join(os.path.dirname(program), b"..", LOCKFILE)]
+        if self.cache_folder is not None:
+            files.append(os.path.join(self.cache_folder, b"node_modules", LOCKFILE))
+        if node := env.get(b"npm_node_execpath"):
+            files.append(node)
+        return files
 
 
 def lock_folder(folder: bytes, kind: int) -> int:
-    """Returns an fd that holds the folder's lock. Raises BlockingIOError if the lock is taken."""
+    """Returns an fd that holds the folder's lock. Raises BlockingIOError if the lock is taken.
+
+    Only keepers take this lock: each holds it alone while its npm works in the folder (`npx.py`).
+    """
     fd = os.open(folder, os.O_RDONLY)
     try:
         # macOS is assumed to lock a folder as it does a file.
@@ -72,10 +91,10 @@ def lock_folder(folder: bytes, kind: int) -> int:
     return fd
 
 
-def _version(cwd: bytes, file: bytes) -> tuple[int, int] | None:
+def _fingerprint(file: bytes) -> tuple[int, int] | None:
     """Returns a value that changes when the file is written or replaced, or None if it is gone."""
     try:
-        stat = os.stat(os.path.join(cwd, file))
+        stat = os.stat(file)
     except OSError:
         return None
     return stat.st_ino, stat.st_ctime_ns

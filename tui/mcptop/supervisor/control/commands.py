@@ -207,6 +207,8 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
     lifecycle, now = server.lifecycle, server.services.clock.now()
     server.make_resident()
     server.services.catalog.forget_server(server.name)
+    for instance in server.instances.values():
+        instance.forget_npx_choice()
     instances = [i for i in server.instances.values() if i.record.generation or i.record.wanted]
     is_tried = command.trial and not lifecycle.pinned
     if is_tried:

@@ -124,6 +124,9 @@ class KeeperConnection(ReportHandler):
         """This is the pid of the server's first process."""
         self.is_expected = False
         """True if a shim has been told to start the keeper, which has not called in yet."""
+        self.npx_choice = b""
+        """This is what npm chose to run, if anything. Only a keeper can read these bytes."""
+        self._offered_choice = b""
         self._context = context
         self._listener = listener
         self._on_finish = on_finish
@@ -149,6 +152,10 @@ class KeeperConnection(ReportHandler):
         # The entry is saved with the `started` event, so that the next supervisor can record the
         # end.
         self._save(entry)
+
+    def offer(self, npx_choice: bytes) -> None:
+        """Sets an earlier choice of npm's, which the keeper may start in place of npm."""
+        self._offered_choice = npx_choice
 
     def spawn(self, launch: Launch) -> None:
         """Starts the keeper as the supervisor's child. Raises OSError on a shortage."""
@@ -181,8 +188,8 @@ class KeeperConnection(ReportHandler):
         self._context.store.flush()
         entry, self._writer = self._entry, Writer(os.dup(lifeline.fileno()))
         try:
-            policy = (entry.stop_timeout, entry.spare)
-            is_sent = self._orders.start(lifeline, self._stdio, self.marker, *policy)
+            fields = (self.marker, entry.stop_timeout, entry.spare, self._offered_choice)
+            is_sent = self._orders.start(lifeline, self._stdio, *fields)
             if not is_sent or (launch is not None and not self._orders.launch(launch)):
                 # With half an order the keeper would wait for ever, whereas at EOF it exits.
                 raise OSError(errno.EPIPE, "its keeper cannot be reached")
@@ -296,6 +303,9 @@ class KeeperConnection(ReportHandler):
 
     def on_container(self, engine: str) -> None:
         self._engine = engine
+
+    def on_npx_choice(self, choice: bytes) -> None:
+        self.npx_choice = choice
 
     def on_failed(self, reason: str) -> None:
         self._listener.fail_to_start(reason)

@@ -43,6 +43,7 @@ from mcptop.supervisor.monitor.generation_monitor import GenerationMonitor, desc
 from mcptop.supervisor.monitor.tool_lists import ToolLists
 from mcptop.supervisor.servers.context import ServerContext
 from mcptop.supervisor.servers.launchers import Launcher
+from mcptop.supervisor.servers.npx_memory import NpxMemory
 from mcptop.supervisor.state.rows import LedgerEntry
 
 
@@ -87,6 +88,7 @@ class Instance:
         self._tool_lists = ToolLists(server.monitor.logbook, launcher.scope)
         self._has_been_ready = False
         self._unfinished_stop: Stop | None = None
+        self._npx_memory: NpxMemory | None = None
 
     @property
     def policy(self) -> Policy:
@@ -206,7 +208,11 @@ class Instance:
         try:
             self.monitor = self._prepare(record)
             self._report()
-            self.launcher.start(self.monitor.generation.keeper)
+            keeper = self.monitor.generation.keeper
+            if self._npx_memory is not None and record.is_wake:
+                keeper.offer(self._npx_memory.choice_for(self.clients()))
+            self.forget_npx_choice()
+            self.launcher.start(keeper)
         except OSError as error:
             self.on_starved(error.strerror or str(error))
         except Exception:
@@ -241,10 +247,17 @@ class Instance:
 
     def stop(self, stop: Stop) -> None:
         self._unfinished_stop = stop
+        if self.generation is not None and self.generation.record.cause is Cause.SLEPT:
+            choice = self.generation.keeper.npx_choice
+            self._npx_memory = NpxMemory(choice, self.clients()) if choice else None
         if self.monitor is not None:
             with isolated():
                 self.monitor.begin_stop()
         self.finish_stop()
+
+    def forget_npx_choice(self) -> None:
+        """Makes the next start ask npm what to run, even if that start is a wake."""
+        self._npx_memory = None
 
     def finish_stop(self) -> None:
         """Performs the pending stop. Each step can be repeated, so a failed stop is tried again."""
