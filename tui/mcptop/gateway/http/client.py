@@ -22,14 +22,17 @@ MAX_WAITING = 64 * 2**20
 
 
 class Router(Protocol):
-    """Decides which open response carries each of the server's messages. Each era has a router."""
+    """Decides which open response carries each of the server's messages.
+
+    Legacy MCP, which has sessions, and modern, stateless MCP each have their own router.
+    """
 
     def deliver(self, message: Message) -> None: ...
 
     def fail_open_requests(self, text: str) -> None: ...
 
 
-def host_in(client_info: Raw | None) -> str:
+def host_name(client_info: Raw | None) -> str:
     """Returns the name in a `clientInfo`, cut short and with secrets masked."""
     name = rpc.text_of(rpc.members(client_info).get("name")) or ""
     return masked(name[:1024]).strip()[:MAX_HOST] or "http"

@@ -1,11 +1,16 @@
-"""Serves `/mcp/SERVER`: tells a request's era, checks what that era demands, and relays it."""
+"""Serves `/mcp/SERVER`: tells a request's era, checks what that era demands, and relays it.
+
+MCP has two eras. A *legacy* client opens with `initialize`, and then sends its `Mcp-Session-Id`
+with each request. A *modern* client is stateless, and names the protocol's revision in a header and
+in each request's `_meta`. A host is a client program, known here by the name in its `clientInfo`.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 from mcptop.gateway.http import envelope
-from mcptop.gateway.http.client import host_in
+from mcptop.gateway.http.client import host_name
 from mcptop.gateway.http.clients import Clients
 from mcptop.gateway.http.errors import HttpError
 from mcptop.gateway.http.exchange import Exchange, parse_body
@@ -20,6 +25,7 @@ AnyRouter = TypeVar("AnyRouter", LegacyRouter, ModernRouter)
 _REVISION = envelope.REVISION_HEADER.lower().encode()
 _MODERN = rpc.MODERN_REVISION.encode()
 _LEGACY = {None, *(revision.encode() for revision in rpc.LEGACY_REVISIONS)}
+"""The legacy values of the revision header. None stands for no header, as early clients send."""
 
 
 class Endpoint:
@@ -47,6 +53,7 @@ class Endpoint:
     async def _post(self, exchange: Exchange, server: str, policy: Policy) -> None:
         if not (exchange.accepts_json or exchange.accepts_events):
             raise HttpError(406, "send Accept: application/json, text/event-stream")
+        # `drain_timeout` limits how long a client may stall, in sending as well as in reading.
         posted = parse_body(await exchange.read_body(policy.max_message, policy.drain_timeout))
         if isinstance(posted, list):
             if exchange.headers.get(_REVISION) not in _LEGACY:
@@ -67,10 +74,12 @@ class Endpoint:
             raise
 
     async def _initialize(self, exchange: Exchange, server: str, request: Message) -> None:
-        session = self._clients.open_session(server, host_in(request.params.get("clientInfo")))
-        await session.client.respond(session.post(exchange, [request], batch=False))
-        if session.revision is None:
-            session.client.close("its handshake failed")
+        session = self._clients.open_session(server, host_name(request.params.get("clientInfo")))
+        try:
+            await session.client.respond(session.post(exchange, [request], batch=False))
+        finally:
+            if session.revision is None:
+                session.client.close("its handshake failed")
 
     async def _post_legacy(
         self, exchange: Exchange, server: str, messages: list[Message], *, batch: bool
@@ -87,7 +96,7 @@ class Endpoint:
         self, exchange: Exchange, server: str, message: Message, meta: rpc.Members
     ) -> None:
         envelope.check_modern(message, meta, exchange.headers)
-        host = host_in(meta.get(rpc.META_CLIENT_INFO))
+        host = host_name(meta.get(rpc.META_CLIENT_INFO))
         find = partial(self._clients.find_stateless, server, host)
         if message.kind is Kind.REQUEST:
             router = await _with_room(exchange, [message], find)
@@ -100,13 +109,17 @@ class Endpoint:
         await exchange.answer_empty(202)
 
     def _session(self, exchange: Exchange, server: str) -> LegacyRouter:
+        """Returns the session that the request names, or raises HttpError.
+
+        Any legacy revision passes in the header, even if the handshake settled on another.
+        """
         id = exchange.headers.get(SESSION_HEADER)
         if id is None:
             raise HttpError(400, "send initialize first, and then its Mcp-Session-Id header")
         session = self._clients.find_session(server, id)
         revision = exchange.headers.get(_REVISION)
         if revision not in _LEGACY and revision != (session.revision or "").encode():
-            text = f"the {envelope.REVISION_HEADER} header must name this session's version"
+            text = f"the {envelope.REVISION_HEADER} header names a version that this session lacks"
             raise HttpError(400, text)
         return session
 
@@ -115,9 +128,12 @@ def _is_modern(exchange: Exchange, message: Message, meta: rpc.Members) -> bool:
     """True if the request is of the stateless era, going by its headers and its `_meta`."""
     revision = exchange.headers.get(_REVISION)
     if message.method == rpc.INITIALIZE:
+        # This method is legacy, unless both the header and `_meta` say otherwise.
         return revision not in _LEGACY and rpc.META_REVISION in meta
     if SESSION_HEADER in exchange.headers:
+        # A session's id is legacy too, and an unknown header alone may be that session's revision.
         return revision == _MODERN or (revision not in _LEGACY and rpc.META_REVISION in meta)
+    # Nothing else points to the legacy era, so either sign is enough.
     return revision not in _LEGACY or rpc.META_REVISION in meta
 
 
