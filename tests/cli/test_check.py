@@ -18,6 +18,13 @@ from tests.support.fixtures import (
 from tests.support.waiting import until
 
 
+def test_a_missing_on_alert_program_is_a_warning_in_both_forms(sandbox):
+    sandbox.write_config([], supervisor={"on_alert": ["no-such-program"]})
+    [warning] = json.loads(sandbox.run("check", "--json").stdout)["warnings"]
+    assert '"no-such-program" not found' in warning
+    assert f"! {warning}" in sandbox.run("check").stdout
+
+
 def test_servers_are_listed_with_no_secret_and_no_env_value(sandbox, monkeypatch):
     monkeypatch.setenv("MAIL_KEY", "opensesame")
     args = ["--token", "swordfish", "--pin=${MAIL_KEY}", "[bold]"]

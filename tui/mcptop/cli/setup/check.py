@@ -33,6 +33,12 @@ NOTHING = "-"
 
 
 def check(args: Namespace) -> int:
+    """Prints the servers, and returns 1 if an enabled server has a problem or fails its probe.
+
+    A *problem* keeps a server from starting anywhere. A *warning* depends on this shell's PATH or
+    folder, and does not change the exit code. A *probe* starts the server once and lists its
+    tools, and its result comes with secrets already masked.
+    """
     path = args.config or home.default_config()
     is_absent = not args.config and not os.path.lexists(path)
     config = Config() if is_absent else load(path)
@@ -66,6 +72,14 @@ def launch_warning(spec: ServerSpec) -> str | None:
     return None
 
 
+def _settings_warnings(config: Config) -> list[str]:
+    """Returns the warnings that concern no server."""
+    on_alert = config.settings.on_alert
+    if on_alert and not shutil.which(on_alert[0]):
+        return [f'on_alert: command "{on_alert[0]}" not found. Give its full path.']
+    return []
+
+
 def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[str, Any]:
     servers = []
     for spec in config.servers:
@@ -83,7 +97,9 @@ def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[s
         if probed:
             server["probe"] = msgspec.to_builtins(probes.get(spec.name))
         servers.append(server)
-    return {"version": 1, "servers": servers, "skipped": msgspec.to_builtins(config.skipped)}
+    skipped = msgspec.to_builtins(config.skipped)
+    warnings = _settings_warnings(config)
+    return {"version": 1, "servers": servers, "skipped": skipped, "warnings": warnings}
 
 
 def _explain_absence(path: str, probe: bool) -> None:
@@ -108,8 +124,7 @@ def _show(path: str, config: Config, probes: "dict[str, Probe]") -> None:
     notes = list(_policy_lines(config))
     notes += [note for spec in config.servers if (note := _note(spec, probes.get(spec.name)))]
     notes += [f"- {entry.name}: skipped: {entry.reason}" for entry in config.skipped]
-    if (on_alert := config.settings.on_alert) and not shutil.which(on_alert[0]):
-        notes.append(f'! on_alert: command "{on_alert[0]}" not found. Give its full path.')
+    notes += [f"! {warning}" for warning in _settings_warnings(config)]
     if notes:
         print("", *map(plain_text, notes), sep="\n")
 
@@ -127,7 +142,7 @@ def _note(spec: ServerSpec, probe: "Probe | None") -> str | None:
     if probe and probe.ready:
         return f"{spec.name}: {', '.join(probe.tools or ()) or 'no tools'}"
     trouble = probe.reason if probe else _masked(spec, spec.problem or launch_warning(spec))
-    return trouble and f'! {spec.origin}: server "{spec.name}": {trouble}'
+    return f'! {spec.origin}: server "{spec.name}": {trouble}' if trouble else None
 
 
 def _server_table(config: Config) -> Table:
@@ -147,13 +162,14 @@ def _server_table(config: Config) -> Table:
 
 def _probe_table(config: Config, probes: "dict[str, Probe]") -> Table:
     table = Table("SERVER", "STATE", box=None, pad_edge=False)
-    for title in ("START", "PROTOCOL", "TOOLS", "PROCS", "MEM"):
+    figures = ("START", "PROTOCOL", "TOOLS", "PROCS", "MEM")
+    for title in figures:
         table.add_column(title, justify="right")
     for spec in config.servers:
         probe = probes.get(spec.name)
         if probe is None or not probe.ready:
             state = Text("failed", "bold red") if probe else Text("disabled", "dim")
-            table.add_row(Text(spec.name), state, *[NOTHING] * 5)
+            table.add_row(Text(spec.name), state, *[NOTHING] * len(figures))
             continue
         table.add_row(
             Text(spec.name),
@@ -186,4 +202,4 @@ def _shown_argv(spec: ServerSpec) -> list[str]:
 
 
 def _masked(spec: ServerSpec, text: str | None) -> str | None:
-    return text and _mask_of(spec)(text)
+    return _mask_of(spec)(text) if text else text
