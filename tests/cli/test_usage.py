@@ -36,6 +36,8 @@ def test_every_command_has_help_and_a_place_in_the_docs(command, capsys):
     ("words", "message"),
     [
         (["stauts"], "Did you mean `mcptop status`?"),
+        (["stop"], "Did you mean `mcptop shutdown`?"),
+        (["stop", "mail"], "Did you mean `mcptop pin`?"),
         (["kill"], "required: SERVER"),
         (["kill", "a", "last"], "'last' is not a generation's number"),
         (["pin", "bad\udcff"], "is not a server's name"),

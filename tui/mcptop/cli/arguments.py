@@ -85,7 +85,7 @@ def add_socket(parser: ArgumentParser) -> None:
 
 
 def add_under(parser: ArgumentParser) -> None:
-    help = "look only at this process's descendants (default: MCPTOP_UNDER, else all of yours)"
+    help = "scan only the descendants of PID (default: MCPTOP_UNDER, else all your processes)"
     parser.add_argument("--under", type=pid, metavar="PID", default=SUPPRESS, help=help)
 
 
@@ -94,7 +94,9 @@ SHARED = {"config": add_config, "socket": add_socket, "under": add_under}
 
 
 def add_server(
-    parser: ArgumentParser, help: str = "its name in `mcptop status`", nargs: str | None = None
+    parser: ArgumentParser,
+    help: str = "the server's name in `mcptop status`",
+    nargs: str | None = None,
 ) -> None:
     action = parser.add_argument(
         "server", nargs=nargs, type=server_name, metavar="SERVER", help=help

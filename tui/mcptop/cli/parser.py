@@ -27,6 +27,7 @@ top for MCP servers, with a supervisor underneath that cannot leak.
 
 EPILOGUE = """\
 `mcptop COMMAND --help` says more about each command.
+A generation is one run of a server, with every process that it starts.
 Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
 3 no supervisor answers. State is kept in MCPTOP_HOME (~/.local/state/mcptop)."""
 
@@ -103,13 +104,17 @@ def build() -> tuple[ArgumentParser, list[str]]:
 def parse(words: list[str]) -> Namespace:
     """Parses the command line, and exits with code 2 on bad usage.
 
-    The result always has the attributes `config`, `socket` and `under`.
+    The result always has the attributes `config`, `socket` and `under`. `--home` is applied here,
+    by setting MCPTOP_HOME in this process, because the default socket depends on it.
     """
     parser, names = build()
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if words and not words[0].startswith("-") and words[0] not in names:
-        hint = did_you_mean(GUESSES.get(words[0], words[0]), names, "`mcptop {}`")
+        # `stop SERVER` means one server, so `shutdown`, which stops them all, would be bad advice.
+        stops_one = words[0] == "stop" and len(words) > 1
+        guess = "pin" if stops_one else GUESSES.get(words[0], words[0])
+        hint = did_you_mean(guess, names, "`mcptop {}`")
         parser.error(f"there is no command {words[0]!r}. {hint}".rstrip())
     args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
     if args.command:
@@ -140,7 +145,9 @@ def _add_viewing_commands(commands: Commands) -> None:
         "It needs no network or config, sees only its own processes and leaves nothing behind.",
         shared="",
     )
-    demo.add_argument("scenario", nargs="?", metavar="SCENARIO", help="only this one of --list")
+    demo.add_argument(
+        "scenario", nargs="?", metavar="SCENARIO", help="run only this scenario; --list names them"
+    )
     add_switch(demo, "--list", help="name the scenarios")
     add_switch(demo, "--headless", help="print the events, and exit 0 once each outcome is seen")
 
@@ -164,7 +171,7 @@ def _add_viewing_commands(commands: Commands) -> None:
     events = commands.add(
         "events", "running.journal.events", "print every start and end, with its reason"
     )
-    add_server(events, "only this server's", "?")
+    add_server(events, "print only this server's events", "?")
     add_switch(events, "--json", help="print one JSON object a line")
     add_tail(events)
 
@@ -184,18 +191,21 @@ def _add_history_commands(commands: Commands) -> None:
         shared = "socket under" if name == "report" else "socket"
         details = "It needs no supervisor."
         parser = commands.add(name, f"history.{name}.{name}", summary, details, shared)
-        add_server(parser, "only this one", "?")
+        add_server(parser, "cover only this server", "?")
         if name != "tools":
             help = "how far to look back, such as 30m or 7d (default: 12h)"
             parser.add_argument(
                 "--since", type=arguments.period, default=12 * 3600.0, metavar="PERIOD", help=help
             )
         if name != "report":
-            add_switch(parser, "--json", help="print it as JSON")
+            add_switch(parser, "--json", help="print the figures as JSON")
     help = "also quote what servers wrote, which may be private"
     add_switch(commands.parsers["report"], "--with-logs", help=help)
     commands.parsers["history"].add_argument(
-        "--generation", type=arguments.generation, metavar="N", help="only this one of SERVER's"
+        "--generation",
+        type=arguments.generation,
+        metavar="N",
+        help="cover only generation N, which is one run of SERVER",
     )
 
 
@@ -204,7 +214,8 @@ def _add_server_commands(commands: Commands) -> None:
         "kill",
         "running.actions.kill",
         "end a server's generation, with every process in it",
-        "A server that is still wanted gets a new generation; `pin` keeps it off.",
+        "A generation is one run of the server. A server that is still wanted gets a new one; "
+        "`pin` keeps it off.",
     )
     add_server(kill)
     kill.add_argument(
@@ -212,7 +223,7 @@ def _add_server_commands(commands: Commands) -> None:
         nargs="?",
         type=arguments.generation,
         metavar="GENERATION",
-        help="its number (default: all that are alive)",
+        help="the generation's number (default: all live generations)",
     )
     add_switch(
         kill,
@@ -220,7 +231,7 @@ def _add_server_commands(commands: Commands) -> None:
         help="send KILL at once, with no EOF or TERM first, and also end what its tools have "
         "left running and its daemons that are in use",
     )
-    summary, details = "replace a server's generations", "Calls in flight finish first."
+    summary, details = "replace a server's processes with new ones", "Calls in flight finish first."
     add_server(commands.add("restart", "running.actions.restart", summary, details))
     sleep = commands.add(
         "sleep",
@@ -229,7 +240,7 @@ def _add_server_commands(commands: Commands) -> None:
         "Browsers and other helpers end too. Connections stay, and a client whose state is lost is "
         "told at its next call.",
     )
-    add_server(sleep, "only this one", "?")
+    add_server(sleep, "cover only this server", "?")
     for name, verb in VERBS.items():
         add_server(commands.add(name, "running.actions.verb", verb.summary, verb.details))
     setter = commands.add(
@@ -285,9 +296,9 @@ def _add_supervisor_commands(commands: Commands) -> None:
         "Make this the server's command in the client's config. Clients then share one process.",
         shared="config socket",
     )
-    add_server(connect, "its name in mcptop's config")
+    add_server(connect, "the server's name in mcptop's config")
     for shim in (run, connect):
-        help = "stands for MCPTOP_HOME, which some hosts strip"
+        help = "use DIR as MCPTOP_HOME, since some clients do not pass that variable on"
         shim.add_argument("--home", type=arguments.path, metavar="DIR", help=help)
 
 
@@ -300,7 +311,9 @@ def _add_machine_commands(commands: Commands) -> None:
         shared="under",
     )
     add_switch(doctor, "--json", help="print hosts and findings as JSON")
-    add_switch(doctor, "-v", "--verbose", help="also every host's servers, with the evidence")
+    add_switch(
+        doctor, "-v", "--verbose", help="also list each program's servers, with the evidence"
+    )
 
     reap = commands.add(
         "reap",
@@ -317,25 +330,33 @@ def _add_machine_commands(commands: Commands) -> None:
         metavar="PID",
         help="only these: orphans, or what tools have left running",
     )
-    add_switch(reap, "-y", "--yes", help="really end them: TERM, then KILL")
-    add_switch(reap, "--superseded", help="also older copies under a live host, which may use them")
+    add_switch(reap, "-y", "--yes", help="really end the servers: TERM, then KILL")
+    add_switch(
+        reap,
+        "--superseded",
+        help="also end older copies of a server, which their running client may still be using",
+    )
 
 
 def _add_setup_commands(commands: Commands) -> None:
     check = commands.add(
         "check", "setup.check.check", "read a config and list its servers", "", "config"
     )
-    add_switch(check, "--json", help="print them as JSON")
-    add_switch(check, "--probe", help="also start each one once and list its tools")
+    add_switch(check, "--json", help="print the servers as JSON")
+    add_switch(check, "--probe", help="also start each server once and list its tools")
 
     for name, summary, others in (
-        ("adopt", "put a client's servers behind `mcptop run`", "a project's only when named"),
-        ("restore", "undo `adopt`", "also any that `adopt` changed"),
+        (
+            "adopt",
+            "put a client's servers behind `mcptop run`",
+            "a project's file is edited only if named",
+        ),
+        ("restore", "undo `adopt`", "also every other file that `adopt` changed"),
     ):
         edit = commands.add(
             name, f"setup.adopt.{name}", summary, "Without --yes it shows the diff.", ""
         )
-        help = f"a client's config (default: all in your home; {others})"
+        help = f"a client's config (default: every config in your home; {others})"
         arguments.completes_files(
             edit.add_argument("files", nargs="*", type=arguments.path, metavar="FILE", help=help)
         )
@@ -358,7 +379,7 @@ def _add_setup_commands(commands: Commands) -> None:
         "For zsh, save it as _mcptop in a folder of your fpath.",
         shared="",
     )
-    help = "the shell that will read it; `servers` prints the names that the script offers"
+    help = "the shell that will read the script; `servers` prints the names that the script offers"
     completion.add_argument("shell", choices=("bash", "zsh", "servers"), help=help)
 
 

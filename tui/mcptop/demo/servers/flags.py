@@ -33,23 +33,30 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     def repeated(name: str, metavar: str, help: str) -> None:
         parser.add_argument(name, action="append", default=[], metavar=metavar, help=help)
 
-    parser.add_argument("--name", default="fixture", help="its name in serverInfo")
+    parser.add_argument("--name", default="fixture", help="the server's name in serverInfo")
     parser.add_argument("--token", help="unused: a place for a secret on the command line")
-    choice("--era", "legacy modern both", "`both` locks to the era of the first request", "both")
-    parser.add_argument("--revision", help="answer initialize with this, whatever is asked")
-    repeated("--alias", "NAME=TOOL", "also offer a tool under this name")
+    choice(
+        "--era",
+        "legacy modern both",
+        "speak MCP with initialize (legacy), stateless MCP (modern), or whichever comes first",
+        "both",
+    )
+    parser.add_argument(
+        "--revision", help="the protocol version with which to answer every initialize"
+    )
+    repeated("--alias", "NAME=TOOL", "also offer TOOL under NAME")
     switch("--only-aliases", "offer no tool under its own name")
     file("--log", "append a JSON line for each start, helper, received message and eof")
-    number("--lifetime", "die of SIGALRM after N seconds, as its helpers do", basics.LIFETIME)
+    number("--lifetime", "end the server and its helpers after N seconds", basics.LIFETIME)
 
     # Starting.
-    repeated("--say", "TEXT", "print this on stderr at the start")
-    repeated("--banner", "TEXT", "print this on stdout at the start")
-    file("--lock", "hold an exclusive lock on it, or crash and log `locked-out`")
-    file("--wait-for", "read nothing until it exists")
+    repeated("--say", "TEXT", "print TEXT on stderr at the start")
+    repeated("--banner", "TEXT", "print TEXT on stdout at the start")
+    file("--lock", "hold an exclusive lock on FILE, or crash and log `locked-out`")
+    file("--wait-for", "read nothing until FILE exists")
     seconds("--start-delay", "read nothing for this long")
     switch("--never-answer", "read, and never answer")
-    repeated("--helper", "TRAITS", "leave a process with these comma-separated traits")
+    repeated("--helper", "TRAITS", "start a helper process with TRAITS, separated by commas")
     repeated("--child", "COMMAND", "start this command line, without stdio")
 
     # Crashing.
@@ -63,8 +70,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         help="crash after the handshake, at once or this much later",
     )
     seconds("--exit-after", "crash this long after the start")
-    file("--crash-while", "crash whenever it exists, at the start too")
-    file("--crash-once", "when it appears, remove it and crash")
+    file("--crash-while", "crash whenever FILE exists, at the start too")
+    file("--crash-once", "when FILE appears, remove it and crash")
     switch("--die-on-discover", "crash on server/discover")
     number("--exit-code", "the exit code of a crash", 1)
     parser.add_argument(
@@ -77,12 +84,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         const=200,
         default=0,
         metavar="LINES",
-        help="precede the reason with a traceback (200 lines); alone, it crashes at the start",
+        help="print a traceback (200 lines) in a crash; with no other crash flag, crash at once",
     )
 
     # Hanging.
     switch("--ignore-pings", "never answer a ping")
-    file("--hang-while", "stop reading while it exists")
+    file("--hang-while", "stop reading while FILE exists")
     number("--hang-after-pings", "stop reading for good after answering N pings")
     switch("--close-stdout", "close stdout after the handshake, and live on")
     switch("--stop-self", "SIGSTOP after the handshake")
@@ -93,7 +100,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     switch("--ignore-term", "ignore SIGTERM")
 
     # Noise.
-    choice("--stderr", "flood endless-line hostile", "64 MB of lines, or of one; or escape codes")
+    choice(
+        "--stderr",
+        "flood endless-line hostile",
+        "write to stderr 64 MB of short lines, one line of 64 MB, or terminal escape codes",
+    )
     switch("--crlf", "end each message with CRLF")
     switch("--dribble", "write each message in three pieces")
 
@@ -101,5 +112,5 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     choice("--leak", "forks fds memory", "leak a process, a pipe or 4 MiB at each step")
     seconds("--leak-interval", "time between steps", 0.05)
     number("--leak-steps", "stop leaking after N steps", 40)
-    number("--fd-limit", "lower its own soft RLIMIT_NOFILE")
+    number("--fd-limit", "lower the server's soft limit on open files to N")
     return parser.parse_args(arguments)
