@@ -13,8 +13,17 @@ from typing import Any
 from mcptop.config.layout import KeyPath, Place, WrittenFloat
 
 _STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"?'
+"""Matches a string, so that the next two patterns skip a `//` or a comma inside of one.
+
+The closing quote is optional and nothing backtracks, so broken text is still read in linear time.
+"""
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\ufeff])")
+"""Captures a comment, or a no-break space or byte order mark, which editors take for whitespace.
+
+A `/*` that is never closed runs to the end of the text.
+"""
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+"""Captures a comma that only whitespace separates from a closing bracket."""
 _SEPARATOR = re.compile(r"[\s,:]*+")
 
 
@@ -40,12 +49,14 @@ class JsonLayout:
     def __init__(self, text: str) -> None:
         self._text = text
         self._members: dict[int, dict[str | int, Place]] = {}
+        """The members of each object or array that has been read, by the offset of its bracket."""
 
     @cached_property
     def _strict(self) -> str:
         return _blank_extensions(self._text)
 
     def find(self, path: KeyPath) -> Place | None:
+        """Returns where the value at `path` stands in the text, or None if there is none."""
         start = self._skip(0)
         place = Place(start, start, len(self._text))
         for key in path:
@@ -58,7 +69,8 @@ class JsonLayout:
 
     def _scan(self, opening: int) -> Iterator[tuple[str | int, Place]]:
         """Yields the key or index, and the place, of each member of the value at `opening`."""
-        text, read = self._strict, json.JSONDecoder().raw_decode
+        text = self._strict
+        read = json.JSONDecoder().raw_decode
         if not text.startswith(("{", "["), opening):
             return
         index, position = 0, self._skip(opening + 1)
@@ -76,6 +88,7 @@ class JsonLayout:
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Returns an object's members, as `RepeatedKeys` if a key occurs more than once."""
     members = dict(pairs)
     if len(members) == len(pairs):
         return members
@@ -86,6 +99,7 @@ def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _blank_extensions(text: str) -> str:
+    """Returns strict JSON. Comments go first, since a comment may follow a trailing comma."""
     return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
 
 
