@@ -81,9 +81,9 @@ def test_an_installation_that_will_vanish_is_refused(sandbox, monkeypatch):
     ]:
         monkeypatch.setattr(sys, "prefix", str(prefix))
         with pytest.raises(CommandError, match="throw-away"):
-            installation.require_lasting(file)
+            installation.require_permanent_install(file)
     monkeypatch.setattr(sys, "prefix", str(cache))
-    installation.require_lasting(scratch_file)
+    installation.require_permanent_install(scratch_file)
 
 
 async def test_adopted_entries_work_under_a_minimal_path_and_are_supervised(sandbox):

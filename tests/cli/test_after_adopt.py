@@ -7,6 +7,7 @@ import pytest
 
 from mcptop.control import bill
 from mcptop.control.machine import Copy, Host, HostServer, Machine, Verdict
+from mcptop.control.status import Process
 from mcptop.ui.feed import Readings
 from mcptop.ui.widgets.alerts import alerts
 from tests.census.stage import Stage
@@ -132,6 +133,8 @@ def test_a_copy_that_is_left_alone_or_stays_awake_saves_nothing():
         return bill.saving(Machine(time=0, hosts=(host,), adoptable=("file",)))
 
     assert saving(awake_because="holds a lock") < saving(left_alone=True) < 10**9 < saving()
+    npm = Process(pid=9, ppid=1, command="npm exec some-server", footprint=40)
+    assert saving(awake_because="a lock", processes=(npm,)) == saving(awake_because="a lock") + 40
 
 
 def test_doctor_calls_entries_with_one_command_by_their_own_names(sandbox, user_file):

@@ -62,6 +62,15 @@ def test_an_override_runs_only_what_claude_code_would_run(sandbox, project):
     assert name() == "user"
 
 
+def test_adopt_removes_the_override_of_a_server_that_has_gone(sandbox, project):
+    before = (sandbox.home / ".claude.json").read_bytes()
+    sandbox.run("adopt", "--yes")
+    define(project)
+    said = sandbox.run("adopt", "--yes").stdout
+    assert "1 override removed." in said and "now behind mcptop" not in said
+    assert (sandbox.home / ".claude.json").read_bytes() == before
+
+
 def test_a_plugin_is_adopted_only_if_it_is_fetched_and_has_no_hooks_or_twin(sandbox):
     plugins = sandbox.home / ".claude/plugins"
     names = ("plain@far", "hooked@far", "twin@far", "local@near")

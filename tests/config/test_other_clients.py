@@ -121,8 +121,8 @@ def test_adopt_takes_the_users_files_says_what_to_do_of_plugins_and_restore_undo
 def test_a_plugins_or_the_systems_file_is_left_alone_even_when_named(home, path):
     _, text = READ_ONLY.get(path, OWN[".codex/work.config.toml"])
     plan = plan_adopt(Source(str(home / path), text("s")), WRAPPER)
-    assert (plan.changes, [each.name for each in plan.left]) == ([], ["s"])
-    assert "To supervise such a server" in plan.left[0].reason
+    assert (plan.changes, [each.name for each in plan.left_alone]) == ([], ["s"])
+    assert "To supervise such a server" in plan.left_alone[0].reason
 
 
 def test_a_plugins_variables_are_its_folder_in_whichever_file_its_manifest_names(home):
@@ -197,7 +197,7 @@ def test_an_entry_under_a_rule_or_in_a_sandbox_is_left_alone(home, path, other, 
     write(home, other, rules)
     source = read_source(write(home, path, OWN[path][1]("s")))
     plan = plan_adopt(source, WRAPPER, root=f"{home}/root")
-    assert [reason in each.reason for each in plan.left] == [True] * bool(reason)
+    assert [reason in each.reason for each in plan.left_alone] == [True] * bool(reason)
     assert len(plan.changes) == (not reason)
 
 
@@ -209,7 +209,7 @@ def test_an_entry_under_a_rule_or_in_a_sandbox_is_left_alone(home, path, other, 
     ],
 )
 def test_goose_keeps_the_checks_that_go_by_the_command(text, reason):
-    (left,) = plan_adopt(Source("/a.yaml", text), WRAPPER).left
+    (left,) = plan_adopt(Source("/a.yaml", text), WRAPPER).left_alone
     assert reason in left.reason
 
 

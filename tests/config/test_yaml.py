@@ -142,10 +142,10 @@ def test_in_any_style_an_entry_is_adopted_and_restored_or_left_with_a_reason(ser
     original = Source("/a.yaml", yaml.safe_dump({"extensions": servers}, **style))
     plan = plan_adopt(original, WRAPPER)
     after = yaml.safe_load(plan.result.text)["extensions"]
-    for name in servers.keys() - {each.name for each in plan.left}:
+    for name in servers.keys() - {each.name for each in plan.left_alone}:
         args = ["run", "--name", name, "--", servers[name]["cmd"], *servers[name].get("args", [])]
         assert after.pop(name) == servers[name] | {"cmd": "/bin/mcptop", "args": args}
-    assert after == {each.name: servers[each.name] for each in plan.left}
+    assert after == {each.name: servers[each.name] for each in plan.left_alone}
     assert plan_restore(plan.result, [original]).result == original
 
 
@@ -180,7 +180,7 @@ def test_a_switch_is_understood_in_either_version_of_yaml(one, line, enabled):
 def test_anchors_and_merges_are_followed_and_not_adopted(one, home):
     top = "a: &a {args: [1], cmd: y}\nb: &b {args: [2], envs: {K: v}}\n"
     assert one("<<: [*a, *b]", top).definition == Definition("x", ("1",), {"K": "v"})
-    (left,) = plan_adopt(read_source(str(home / "a.yaml")), WRAPPER).left
+    (left,) = plan_adopt(read_source(str(home / "a.yaml")), WRAPPER).left_alone
     assert "YAML anchor" in left.reason
 
 

@@ -59,8 +59,8 @@ def plan(home, write, monkeypatch):
 
 
 def names(plan):
-    assert len(plan.left) + len(plan.changes) == len(SERVERS)
-    return " ".join(entry.name for entry in plan.left)
+    assert len(plan.left_alone) + len(plan.changes) == len(SERVERS)
+    return " ".join(entry.name for entry in plan.left_alone)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_an_entry_under_a_rule_is_left_and_the_rules_file_is_named(
     file = write(name, content)
     made = plan(client)
     assert names(made) == left
-    assert all(str(file) in entry.reason for entry in made.left)
+    assert all(str(file) in entry.reason for entry in made.left_alone)
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
@@ -127,7 +127,7 @@ def test_an_entry_that_an_enabled_plugin_repeats_is_left(home, plan, write, name
     write("plugin/more.json", {"m": MAIL})
     write(name, content)
     assert names(made := plan("claude")) == "mail"
-    assert "the plugin p@shop" in made.left[0].reason
+    assert "the plugin p@shop" in made.left_alone[0].reason
     write(".claude/settings.json", {"enabledPlugins": {"p@shop": False}})
     assert names(plan("claude")) == ""
 
@@ -142,7 +142,7 @@ def test_an_entry_that_an_enabled_plugin_repeats_is_left(home, plan, write, name
     ],
 )
 def test_a_command_that_its_client_must_launch_itself_is_left(plan, client, command, reason):
-    (left,) = plan(client, {"s": {"command": command}}).left
+    (left,) = plan(client, {"s": {"command": command}}).left_alone
     assert reason in left.reason
 
 
@@ -173,5 +173,5 @@ def test_what_cannot_be_known_is_a_warning(plan, write, client, warning):
 def test_an_adopted_entry_under_a_rule_keeps_its_command_and_the_rule_is_named(plan, write):
     write(".claude/settings.json", DENIED)
     entry = {"command": "/bin/mcptop", "args": ["run", "--name", "mail", "--", "npx", "mail"]}
-    (left,) = plan("claude", {"mail": entry}).left
+    (left,) = plan("claude", {"mail": entry}).left_alone
     assert "already behind mcptop, but deniedMcpServers" in left.reason

@@ -44,7 +44,7 @@ def test_restore_gives_the_same_text_after_any_series_of_changes(home, project, 
         define(project, **{name: {"command": name, "timeout": len(sources)} for name in names})
         sources.append(adopt(sources[-1], *sources[:-1]).result)
         assert overrides.overrides_in(json.loads(sources[-1].text), str(project)).keys() == {*names}
-        assert not adopt(sources[-1]).size
+        assert not adopt(sources[-1]).change_count
         assert restore(sources[-1], *sources[:-1]) == sources[0]
 
 

@@ -157,7 +157,7 @@ def test_restore_leaves_what_was_wrapped_by_hand_before_adopt():
     servers = {"a": {"command": "mcptop", "args": ["run", "--", "a"]}, "b": {"command": "b"}}
     original = Source("/p/a.json", json.dumps({"mcpServers": servers}))
     plan = plan_restore(plan_adopt(original, WRAPPER).result, [original])
-    assert (plan.result, [entry.name for entry in plan.left]) == (original, ["a"])
+    assert (plan.result, [entry.name for entry in plan.left_alone]) == (original, ["a"])
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_an_entry_that_wrapping_would_break_is_left_with_the_reason(entry, reaso
     text = json.dumps({"mcpServers": {"s": entry}})
     plan = adopted(text)
     assert plan.result.text == text
-    assert reason in plan.left[0].reason
+    assert reason in plan.left_alone[0].reason
 
 
 def test_the_state_folder_is_named_when_the_host_would_lose_it():

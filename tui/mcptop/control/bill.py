@@ -92,8 +92,12 @@ def saving(machine: Machine) -> int:
     copies = _adoptable(machine, copies_of(machine.hosts))
     own = SHIM_BYTES * len(copies) + (0 if machine.adopted else SUPERVISOR_BYTES)
     sleeping = [copy for copy in copies if not copy.awake_because]
-    own += KEEPER_BYTES * (len(copies) - len(sleeping))
-    return max(footprint(sleeping) - own, 0)
+    awake = [copy for copy in copies if copy.awake_because]
+    own += KEEPER_BYTES * len(awake)
+    # Under mcptop, npm exits once it has chosen what to run, even if its server stays awake.
+    processes = (process for copy in awake for process in copy.processes)
+    npm = sum(each.footprint or 0 for each in processes if each.command.startswith("npm exec"))
+    return max(footprint(sleeping) + npm - own, 0)
 
 
 def advice(machine: Machine) -> list[str]:

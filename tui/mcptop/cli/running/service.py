@@ -48,7 +48,7 @@ WantedBy=default.target
 
 
 def service(args: Namespace) -> int:
-    installation.require_lasting(os.path.expanduser("~"))
+    installation.require_permanent_install(os.path.expanduser("~"))
     argv = [*installation.program(), "serve"]
     if args.config:
         load(args.config)

@@ -27,7 +27,7 @@ def program() -> tuple[str, ...]:
     return (os.path.abspath(on_path if on_path and os.path.samefile(on_path, script) else script),)
 
 
-def require_lasting(user_file: str) -> None:
+def require_permanent_install(user_file: str) -> None:
     """Raises CommandError if this installation is likely to be gone before `user_file` is."""
     prefix = Path(sys.prefix).resolve()
     caches = ("~/.cache", "~/Library/Caches", "~/.local/pipx/.cache")

@@ -58,7 +58,7 @@ def _added(plan: Plan, adopted: dict[str, float]) -> Iterator[str]:
     `adopted` maps the real path of each file that is now adopted to the time of its adoption.
     """
     path = plan.document.path
-    if not plan.size or not adopted:
+    if not plan.change_count or not adopted:
         return
     backups = save.backups(path, "adopt")
     if os.path.realpath(path) in adopted:

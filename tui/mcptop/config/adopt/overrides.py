@@ -47,7 +47,7 @@ def add_to(
         return plan
     data = plan.document.data
     overrides: list[Override] = []
-    left = list(plan.left)
+    left = list(plan.left_alone)
     for project in table(data, "projects"):
         is_table = isinstance(data["projects"][project], dict)
         if not is_table or not os.path.isdir(project) or project_key(project) != project:
@@ -57,7 +57,7 @@ def add_to(
                 left.append(decision)
             else:
                 overrides.append(decision)
-    return replace(_with(plan, overrides, backups), left=left)
+    return replace(_with(plan, overrides, backups), left_alone=left)
 
 
 def remove_from(plan: Plan, backups: Sequence[Source]) -> Plan:

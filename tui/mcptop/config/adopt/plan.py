@@ -71,19 +71,19 @@ class Override(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """Holds a file's new text as `result`, the entries that change, and those that are `left`."""
+    """Holds a file's new text as `result`, the entries that change, and those left alone."""
 
     document: Document
     client: str
     result: Source
     changes: list[Change]
-    left: list[Skipped]
+    left_alone: list[Skipped]
     warnings: tuple[str, ...] = ()
     """These are risks of the changes that cannot be checked from here."""
     overrides: Sequence[Override] = ()
 
     @property
-    def size(self) -> int:
+    def change_count(self) -> int:
         """Returns the number of servers that the plan changes."""
         return len(self.changes) + len(self.overrides)
 
@@ -189,7 +189,9 @@ def _plan(document: Document, row: Format, decide: Callable[[Entry], _Decision])
     result = replace(source, text=edit.apply(source.text, edits))
     if changes and not _is_as_planned(document, row, result, changes):
         raise unsafe_layout(source)
-    return Plan(document=document, client=row.client, result=result, changes=changes, left=left)
+    return Plan(
+        document=document, client=row.client, result=result, changes=changes, left_alone=left
+    )
 
 
 def unsafe_layout(source: Source) -> ConfigError:
