@@ -17,7 +17,7 @@ MAX_SEGMENT = 24
 
 
 def derived_name(argv: Sequence[str], cwd: str | None = None) -> str:
-    """Returns the package's name, then `@` and the host and path of its first URL, if any."""
+    """Returns the package's name, then `@` and its first URL's hostname and path, if any."""
     return _with_target(read_launch(argv, cwd), keeps_keys=False)
 
 
@@ -45,17 +45,17 @@ def package_name(name: str) -> str:
 
 
 def _target(word: str, keeps_keys: bool) -> str | None:
-    """Returns a URL's host, port and first two meaningful path parts, or None for other words."""
+    """Returns a URL's hostname, port and first two meaningful path parts, or None for a non-URL."""
     try:
         url = urlsplit(redact_text(word))
-        host, port = url.hostname, url.port
+        hostname, port = url.hostname, url.port
     except ValueError:
         return None
-    if not url.scheme or not host:
+    if not url.scheme or not hostname:
         return None
     path = [part for part in url.path.split("/") if _is_meaningful(part)]
     shown = [part for part in path[:2] if keeps_keys or not looks_like_key(part)]
-    return "-".join([host, *([str(port)] if port else []), *shown])
+    return "-".join([hostname, *([str(port)] if port else []), *shown])
 
 
 def _is_meaningful(part: str) -> bool:

@@ -20,7 +20,8 @@ def load_token(path: str) -> bytes:
             os.fchmod(file.fileno(), 0o600)
         if token := file.read().strip():
             return token
-    token, draft = secrets.token_urlsafe(32).encode(), f"{path}.new"
+    token = secrets.token_urlsafe(32).encode()
+    draft = f"{path}.new"
     # The file has no newline, because some clients put it into the header as it is.
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(token)
@@ -34,12 +35,12 @@ def check_origin(headers: Headers) -> None:
     A page that rebinds its own name to 127.0.0.1 shows in the Host header, and any other page shows
     in the Origin header.
     """
-    host = _LOOPBACK.fullmatch(headers.get(b"host", b""))
-    if host is None:
+    authority = _LOOPBACK.fullmatch(headers.get(b"host", b""))
+    if authority is None:
         raise HttpError(421, "the Host header must name 127.0.0.1 or localhost")
     if (origin := headers.get(b"origin")) is not None:
         page = origin.startswith(b"http://") and _LOOPBACK.fullmatch(origin, len(b"http://"))
-        if not page or page[1] != host[1]:
+        if not page or page[1] != authority[1]:
             raise HttpError(403, "requests from web pages are refused: send no Origin header")
 
 

@@ -35,7 +35,7 @@ class Oversized(Struct, frozen=True):
         return not {"result", "error"}.isdisjoint(self._envelope())
 
     @property
-    def is_call(self) -> bool:
+    def has_method(self) -> bool:
         """True if the line is a request or a notification."""
         return not {"method", "params"}.isdisjoint(self._envelope())
 

@@ -81,7 +81,7 @@ class HalfRead:
         cut = Cut.USELESS if size else Cut.NONE
         self._checkpoint.close(_KEY)
         start = Oversized(size, head=self._framer.head, tail=b"")
-        if start.is_call:
+        if start.has_method:
             id = start.id
             if id is None:
                 cut = Cut.MAY_HOLD_ID

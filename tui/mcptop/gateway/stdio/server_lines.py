@@ -102,7 +102,7 @@ class ServerLines(Lines[Oversized]):
         # A line with words before its brace is a logged copy, and the message is yet to come.
         if frame.id is None or not is_invisible(frame.head.partition(b"{")[0]):
             self._on_strays([b"%s (%d bytes, past max_message)\n" % (frame.head[:80], frame.size)])
-        elif frame.is_response or not frame.is_call:
+        elif frame.is_response or not frame.has_method:
             # An answer does not show as one if another structure stands before its result.
             self._on_message(too_large(frame))
         else:

@@ -160,7 +160,7 @@ def _rows(pid: int | str, table: str, columns: int) -> list[list[str]]:
 def _address(field: str) -> str:
     """Returns an address from /proc as `HOST:PORT`, or "" if it has no port.
 
-    /proc gives the host as 32-bit words in the machine's byte order.
+    /proc gives the IP address as 32-bit words in the machine's byte order.
     """
     words, _, port = field.partition(":")
     if not int(port, 16):
@@ -168,12 +168,12 @@ def _address(field: str) -> str:
     parts = (int(words[at : at + 8], 16) for at in range(0, len(words), 8))
     packed = b"".join(part.to_bytes(4, sys.byteorder) for part in parts).removeprefix(IPV4_ON_IPV6)
     if not any(packed):
-        host = "*"
+        ip = "*"
     elif len(packed) == 4:
-        host = socket.inet_ntop(socket.AF_INET, packed)
+        ip = socket.inet_ntop(socket.AF_INET, packed)
     else:
-        host = f"[{socket.inet_ntop(socket.AF_INET6, packed)}]"
-    return f"{host}:{int(port, 16)}"
+        ip = f"[{socket.inet_ntop(socket.AF_INET6, packed)}]"
+    return f"{ip}:{int(port, 16)}"
 
 
 def unix_ends() -> list[UnixEnd]:

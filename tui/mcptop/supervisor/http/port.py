@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from mcptop.shim.starter import open_lock, try_lock
 
-HOST = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 LOCK = "http.lock"
 BACKLOG = 1024
 
@@ -23,13 +23,13 @@ class Port:
         self._lock: int | None = None
         try:
             _refuse_if_answered(number)
-            self.socket = socket.create_server((HOST, number), backlog=BACKLOG)
+            self.socket = socket.create_server((LOOPBACK, number), backlog=BACKLOG)
         except OSError as error:
             why = os.strerror(error.errno).lower() if error.errno else str(error)
             if error.errno == errno.EADDRINUSE:
                 why = f"the port is in use (`lsof -i :{number}` shows by what)"
             raise PortError(
-                f"cannot serve HTTP on {HOST}:{number}: {why}. "
+                f"cannot serve HTTP on {LOOPBACK}:{number}: {why}. "
                 "Choose another port with --http, or with `http` under [supervisor]."
             ) from None
 
@@ -76,5 +76,5 @@ def _refuse_if_answered(number: int) -> None:
     """
     with closing(socket.socket()) as probe:
         probe.settimeout(0.2)
-        if probe.connect_ex((HOST, number)) == 0:
+        if probe.connect_ex((LOOPBACK, number)) == 0:
             raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from mcptop import home
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.supervisor.http.port import HOST, Port, PortError, is_held_by_a_supervisor
+from mcptop.supervisor.http.port import LOOPBACK, Port, PortError, is_held_by_a_supervisor
 from mcptop.supervisor.lock import CannotStart
 from mcptop.supervisor.supervisor import Supervisor
 from mcptop.supervisor.upgrade import is_outdated
@@ -95,7 +95,7 @@ class HttpSwitch:
         if supervisor.problems.clear(ProblemKind.HTTP) or number != before:
             access = f"with the token in {_token_path()}" if self._auth else "without a token"
             say(
-                f"serving HTTP at http://{HOST}:{number}/mcp/SERVER, {access}"
+                f"serving HTTP at http://{LOOPBACK}:{number}/mcp/SERVER, {access}"
                 if number
                 else "HTTP is off"
             )

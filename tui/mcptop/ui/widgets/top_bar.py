@@ -30,6 +30,11 @@ TALL = 32
 """A terminal of this many lines gets a taller banner."""
 SHRINK_AFTER = 10.0
 """The banner gives up unused lines after this many seconds."""
+WIDTH_FOR_CPU = 100
+"""From this many columns on, the header has the CPU and a longer gauge of fds."""
+WIDTH_FOR_PID = 110
+WIDTH_FOR_ALL_FACTS = 130
+"""Below this many columns, the tally of sleeping servers displaces the uptime and the pid."""
 
 
 class Headline(Struct, frozen=True, kw_only=True):
@@ -37,6 +42,7 @@ class Headline(Struct, frozen=True, kw_only=True):
 
     status: Status
     mode: str
+    """How the app is connected: embedded, attached or read-only."""
     flags: list[str]
     """The reasons why the screen is not live: STALE, FROZEN or both."""
     alerts: list[Alert]
@@ -50,28 +56,29 @@ class Headline(Struct, frozen=True, kw_only=True):
 
 class TopBar(LineView):
     lines_wanted = 2
-    _shown_at = (0, 0)
+    _terminal_size = (0, 0)
     _headline: Headline | None = None
     _banner_height = (0, 0.0)
+    """The banner's height in lines, and the time at which that height was last needed."""
 
     def show(self, headline: Headline) -> None:
-        if (headline, self.app.size) == (self._headline, self._shown_at):
+        if (headline, self.app.size) == (self._headline, self._terminal_size):
             return
-        self._headline, self._shown_at = headline, self.app.size
+        self._headline, self._terminal_size = headline, self.app.size
         if not self.size:
             # Drawing sets the widget's height, which spares Textual a second layout at the start.
             self.draw(self.app.size.width, 0)
         self.repaint()
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Returns the lines, and resizes the widget to fit them, which changes the layout."""
         if (headline := self._headline) is None:
             return []
         tall = self.app.size.height >= TALL
-        room = 3 if tall else 2
-        banner = _banner(headline, width, room)
-        banner += [[]] * (
-            min(self._damped_height(len(banner), headline.status.time), room) - len(banner)
-        )
+        max_lines = 3 if tall else 2
+        banner = _banner(headline, width, max_lines)
+        banner_height = min(self._damped_height(len(banner), headline.status.time), max_lines)
+        banner += [[]] * (banner_height - len(banner))
         lines = [_header(headline, width), *banner]
         if headline.hint:
             hint = wrap(headline.hint, width - 4, Style.INFO)[:2]
@@ -97,60 +104,60 @@ def _header(headline: Headline, width: int) -> Line:
     """Returns the first line: facts about the supervisor, and as many totals as fit."""
     status, supervisor = headline.status, headline.status.supervisor
     used = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
-    processes, memory, cpu = used.processes, used.footprint, used.cpu
     facts = [[Span(headline.mode)]]
     sleep = Sleep.of(status.servers)
     if sleep.asleep:
         facts.append([Span(sleep.tally)])
-    has_room = width >= 130 or not sleep.asleep
+    has_room = width >= WIDTH_FOR_ALL_FACTS or not sleep.asleep
     if supervisor.started is not None and not headline.flags and has_room:
         facts.append([Span(f"up {age(status.time - supervisor.started)}", Style.MUTED)])
-    if width >= 110 and has_room:
+    if width >= WIDTH_FOR_PID and has_room:
         facts.append([Span(f"pid {supervisor.pid}", Style.MUTED)])
         facts.append([Span(f"http :{supervisor.http}", Style.MUTED)] if supervisor.http else [])
-    left = [Span(" mcptop ", Style.CHIP), GAP]
+    left_side = [Span(" mcptop ", Style.CHIP), GAP]
     for flag in headline.flags:
-        left += [Span(f" {flag} ", Style.WARN_CHIP), GAP]
-    left += joined(facts)
+        left_side += [Span(f" {flag} ", Style.WARN_CHIP), GAP]
+    left_side += joined(facts)
     fds = supervisor.fds
-    gauge = [*fd_gauge(fds, 8 if width >= 100 else 5), GAP] if fds.limit else []
-    size = [Span(format_bytes(memory))]
+    gauge = [*fd_gauge(fds, 8 if width >= WIDTH_FOR_CPU else 5), GAP] if fds.limit else []
+    memory = [Span(format_bytes(used.footprint))]
     if supervisor.memory_budget:
-        size.append(Span(f"/{format_bytes(supervisor.memory_budget)}", Style.MUTED))
+        memory.append(Span(f"/{format_bytes(supervisor.memory_budget)}", Style.MUTED))
     figures = {"fds": [Span("fds ", Style.MUTED), *gauge, fd_count(fds), fd_limit(fds)]}
     if status.servers:
-        plural = "" if processes == 1 else "s"
-        figures["procs"] = [Span(f"{processes:,}"), Span(f" proc{plural}", Style.MUTED)]
-        figures["size"] = size
+        plural = "" if used.processes == 1 else "s"
+        figures["procs"] = [Span(f"{used.processes:,}"), Span(f" proc{plural}", Style.MUTED)]
+        figures["memory"] = memory
     if status.servers and headline.unsupervised:
         in_all = format_bytes(total(status, headline.unsupervised).size)
         figures["total"] = [Span(in_all), Span(" in all", Style.MUTED)]
     if sleep.saved:
         figures["saved"] = [Span(f"{format_bytes(sleep.saved)} saved", Style.GOOD)]
-    if status.servers and width >= 100:
-        figures["cpu"] = [Span(f"{cpu:.0f}%"), Span(" cpu", Style.MUTED)]
-    for least_needed in ("cpu", "procs", "fds", "size", "total", "saved"):
-        if width_of(left) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
+    if status.servers and width >= WIDTH_FOR_CPU:
+        figures["cpu"] = [Span(f"{used.cpu:.0f}%"), Span(" cpu", Style.MUTED)]
+    for least_needed in ("cpu", "procs", "fds", "memory", "total", "saved"):
+        if width_of(left_side) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
             figures.pop(least_needed, None)
-    return spread(left, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
+    return spread(left_side, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
 
 
-def _banner(headline: Headline, width: int, room: int) -> list[Line]:
-    """Returns as many alerts as fit in `room` lines. The last one shown counts the rest."""
+def _banner(headline: Headline, width: int, max_lines: int) -> list[Line]:
+    """Returns as many alerts as fit in `max_lines` lines. The last one shown counts the rest."""
     if not headline.alerts:
         return [_with_offers(_all_clear(headline), headline.offers, width)]
     lines: list[Line] = []
     for index, alert in enumerate(headline.alerts, 1):
-        left, waiting = room - len(lines), len(headline.alerts) - index
-        drawn = _alert(alert, headline.selected_server, 0, width, left)
-        if len(drawn) == left:
-            return lines + _alert(alert, headline.selected_server, waiting, width, left)
+        free_lines = max_lines - len(lines)
+        waiting = len(headline.alerts) - index
+        drawn = _alert(alert, headline.selected_server, 0, width, free_lines)
+        if len(drawn) == free_lines:
+            return lines + _alert(alert, headline.selected_server, waiting, width, free_lines)
         lines += drawn
     return lines
 
 
 def _alert(
-    alert: Alert, selected_server: str | None, hidden: int, width: int, room: int
+    alert: Alert, selected_server: str | None, hidden: int, width: int, max_lines: int
 ) -> list[Line]:
     """Returns one or two lines for an alert. `hidden` is the number of alerts left out after it."""
     glyph, style = ("✖", Style.ALARM) if alert.severe else ("▲", Style.WARN)
@@ -165,7 +172,7 @@ def _alert(
     more = [Span(f"+{hidden} more ", Style.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
     tail = joined([more, hints], GAP)
-    if room == 1 or alert.brief or width_of(whole) + width_of(tail) < width:
+    if max_lines == 1 or alert.brief or width_of(whole) + width_of(tail) < width:
         lines = [spread(whole, tail, width)]
     elif alert.why:
         lines = [spread(what, hints, width), spread([Span(f"   {alert.why}")], more, width)]
@@ -186,7 +193,7 @@ def _with_offers(line: Line, offers: tuple[tuple[str, str], ...], width: int) ->
 
 
 def _all_clear(headline: Headline) -> Line:
-    """Returns the banner's line for when there is no alert."""
+    """Returns the banner's line for when there is no alert. Stale data always has an alert."""
     states = list(map(state_word, headline.status.servers))
     if not states:
         scanned, scanning = Span(" ✓ No findings", Style.GOOD), Span(" ◐ Scanning", Style.INFO)
