@@ -48,6 +48,7 @@ _IDENTIFIERS = _HARMLESS_LAST - _words("url uri endpoint") | _words(
     "branch commit digest from hash project ref rev revision sha tag tenant uuid version"
 )
 _HARMLESS_NAME = re.compile(r"PWD|DESKTOP_SESSION|SESSION_MANAGER|GIT_CONFIG_KEY_\d+")
+"""Matches common variables whose names only look secret."""
 _SWITCH_VALUES = _words("0 1 true false yes no on off none null nil undefined")
 # A secret with one of these values is masked where it is assigned, but not wherever it occurs.
 _COMMON_VALUES = _SWITCH_VALUES | _words(
@@ -66,15 +67,19 @@ _ESCAPE = re.compile(
     r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c]*+(?:\x07|\x9c|\x1b\\)?"
     r"|\x1b[ -/]*+[0-~]?"
 )
+"""Matches a terminal's escape sequence, even if cut short: CSI, a string such as OSC, or other."""
 _BREAK = re.compile(r"[\t-\r\x85\u2028\u2029]+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff]")
+"""Matches a control character, a mark that reorders text, or a byte order mark."""
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+"""Matches one word of a name in any style, as in `apiKey` or `API_KEY`."""
 _NAMED = re.compile(
     r"(?<![\w.-])(?:(?P<name>[\w.-]{2,100}+)(?>\\?[\"']|) {0,4}+(?P<sign>=>|[=:]) {0,4}+"
     r"|(?P<flag>--[\w.-]{2,100}+)(?>\\?[\"'],|) {1,4}+)"
 )
+"""Matches what stands before a value: `name=`, `"name": `, `name => ` or `--flag `."""
 _SCHEME = r"(?>(?i:bearer|basic|token|bot|apikey) ++|)"
 _VALUE = re.compile(
     rf'\\"{_SCHEME}(?P<escaped>(?>(?:[^\\]|\\[^"])*))'
@@ -82,24 +87,35 @@ _VALUE = re.compile(
     rf"|'{_SCHEME}(?P<single>[^']*+)"
     rf"|{_SCHEME}(?P<bare>(?>(?:[^\s\"'&,;)}}]|[&,;)}}](?![\s\"',;)}}]|[\w-]{{1,40}}+=|\Z))*))"
 )
+r"""Matches a value after an optional scheme such as `Bearer`, in `\"`, `"`, `'` or no quotes.
+
+A bare value ends at a space, a quote, or punctuation that closes it or begins the next `name=`.
+"""
 _ASSIGNMENT = re.compile(rf"(?:--?[\w-]++=(?=[\w-]++[=:]))?([\w.-]++)(?:=|:(?!//) *+){_SCHEME}")
+"""Matches the start of an argument such as `NAME=`, `--env=NAME=` or `Name: Bearer `."""
 _LEADING_SCHEME = re.compile(_SCHEME)
 _REFERENCE = re.compile(
     r"\$\{[\w:.-]++\}?|\$[A-Z_][A-Z0-9_]*+|\{(?:env|file):[^}]*+\}?|<[\w -]*+>?|\*++"
 )
+"""Matches what only stands for a secret: `${NAME}`, `$NAME`, `{env:NAME}`, `<name>` or `***`."""
 _STRUCTURE = re.compile(r"[{\[]++(?![\w!#%*+])|--|//|[=:]")
 _PATH = re.compile(r"(?:~|\.\.?)/.*|/(?=.*\.[a-z][a-z0-9_-]*+(?:/|[.:]?\Z))[\w ./@:-]*+")
+"""Matches a path that begins with `~/`, `./` or `../`, or an absolute path with a `.suffix`."""
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]{0,19}(?>(?:[ _-][a-z]{1,19})*)|[A-Z]++(?>(?:_[A-Z]++)*)")
+"""Matches ordinary words such as `Not found`, or a constant's name such as `NOT_FOUND`."""
 _URL_USER = re.compile(r"://([^\s/:@\"\[]*+)(:[^\s/\"]*|:(?!\d++/)[^\s\"]{1,100}|)@")
+"""Captures the user and the `:password` of `://user:password@`."""
 _WEB_URL = re.compile(r"https?://[^\s\"'?]++")
 # Hosted servers are often reached by a URL whose path is the key.
 _KEY_IN_PATH = re.compile(r"(?<=/)(?=[^/]*?[A-Z])(?=[^/]*?[a-z])(?=[^/]*?\d)[\w=]{32,}+")
 _SHELL_WORD = re.compile(r"[^\s\"',;]++")
 _WORD_NAME = re.compile(r"(?:--?[\w-]++=(?=\w++=[^=]))?([\w.-]++)=(?=[^=])")
+"""Captures the name of `NAME=value` or `--flag=NAME=value`. The `==` of base64 does not count."""
 _BEARER = re.compile(
     r"\b(?:[Bb]earer ++|Basic ++|(?:token|password|secret) ++(?=[\w-]{0,40}?\d))"
     r"([\w.~+/=-]{8,}+)"
 )
+"""Captures what follows `Bearer` or `Basic`, or a word with a digit after `token` and the like."""
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9_-])(?:"
     r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|[sr]k_(?:live|test)_|whsec_|sk-|AIza|ya29\."
@@ -113,6 +129,7 @@ _TOKEN = re.compile(
     r"|(?<=hooks\.slack\.com/services/)[\w/]++"
     r"|(?<=PRIVATE KEY-----)[^-]{16,}+"
 )
+"""Matches a key by its vendor's prefix or shape, a JWT, a Slack webhook or a PEM private key."""
 
 
 def plain_text(data: bytes | str) -> str:

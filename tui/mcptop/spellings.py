@@ -32,6 +32,7 @@ _ESCAPE = re.compile(
     r"|(?P<entity>&(?:amp|lt|gt|quot|apos);)"
     r"|\\(?P<after_backslash>[bfnrt -/:-@\[-`{-~])"
 )
+"""Matches one escaped character, as in a URL, JSON, a string literal or HTML."""
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _REPLACEMENTS = ((" ", "+"), ("'", "'\\''"), ("'", "'\"'\"'"))
 """A web form writes a space as `+`, and shells have two ways to write a quote inside quotes."""

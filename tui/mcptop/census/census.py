@@ -2,7 +2,7 @@
 
 A host is a program that launches MCP servers, such as an editor. The scan is called the census.
 
-A *copy* is one running instance of such a server, with its launchers and helpers. A scan has these
+A *copy* is one process tree of such a server, with its launchers and helpers. A scan has these
 steps:
 
 - `ProcessTable` reads the processes.

@@ -206,6 +206,7 @@ def _doubtful(host: Host, server: HostServer, kind: FindingKind, copies: list[Co
 
 
 def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[Finding]:
+    """Yields a finding if the host keeps restarting the server, and another if the server spins."""
     finding = partial(Finding, host=host.pid, server=server.name)
     timeline = symptoms.timelines.get((host.pid or 0, server.name))
     if timeline and timeline.is_crash_loop(symptoms.now):

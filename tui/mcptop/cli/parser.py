@@ -240,7 +240,7 @@ def _add_server_commands(commands: Commands) -> None:
         "Browsers and other helpers end too. Connections stay, and a client whose state is lost is "
         "told at its next call.",
     )
-    add_server(sleep, "cover only this server", "?")
+    add_server(sleep, "put only this server to sleep", "?")
     for name, verb in VERBS.items():
         add_server(commands.add(name, "running.actions.verb", verb.summary, verb.details))
     setter = commands.add(
@@ -328,7 +328,7 @@ def _add_machine_commands(commands: Commands) -> None:
         nargs="*",
         type=arguments.pid,
         metavar="PID",
-        help="only these: orphans, or what tools have left running",
+        help="end only these processes: orphans, or what tools have left running",
     )
     add_switch(reap, "-y", "--yes", help="really end the servers: TERM, then KILL")
     add_switch(

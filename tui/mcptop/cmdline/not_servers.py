@@ -41,10 +41,13 @@ _NETWORK_ARGUMENT = re.compile(
     r"|(?:--)?daemon)(?: |$)",
     re.I,
 )
+"""Matches arguments such as `--transport sse`, `--http` or `daemon`, joined by spaces."""
 _PLAIN_SERVER = re.compile(
     r"(?:mcp[-_]server[-_].+|.+-mcp|.+[-_]mcp[-_]server)(?:[-_]v?\d[\d.]*)?(?:\.[a-z]+)?", re.I
 )
+"""Matches `mcp-server-X`, `X-mcp` or `X-mcp-server`, with an optional version and extension."""
 _PLAIN_PACKAGE = re.compile(r"@[^/]+/mcp(?:-server)?(?:[@/]|$)|@modelcontextprotocol/server-")
+"""Matches the npm packages `@X/mcp`, `@X/mcp-server` and `@modelcontextprotocol/server-X`."""
 # `--mcp` does not count before a file, a URL or JSON, since that is how clients use the flag.
 _MCP_ARGUMENT = re.compile(
     r"(?:^| )(?:--mcp(?:-server|-stdio|-mode)?(?! [^ -]\S*[/.{:]| [/.{])"

@@ -38,6 +38,7 @@ NOT_SERVERS = words(
 
 _SCRIPT = re.compile(r"\.(?:[cm]?[jt]s|pyz?|sh|bash|rb|php|pl|jar|dll|exe|go)$")
 _VERSION = re.compile(r"(?:^|[-_@])v?\d+(?:\.\d+)+.*$|^[0-9a-f]{12,}$|^v?\d+$")
+"""Matches a version at a name's end, such as `-v1.2.3`, or a name that is only a hash or number."""
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[tw]?", re.IGNORECASE)
 _VERSIONED = re.compile(r"(php|ruby|perl|node|nodejs)-?\d[\d.]*")
 # The name of a worktree or of a home folder says nothing about a server.

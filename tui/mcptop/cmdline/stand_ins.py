@@ -17,6 +17,7 @@ from mcptop.redaction import is_secret_name
 _BUNDLED = re.compile(
     r"\.app/Contents(?:/(?:MacOS|Resources|Helpers|SharedSupport)(?:/app)?)?(?=/)"
 )
+"""Matches the fixed folders in a macOS app's bundle, which say nothing of the program."""
 _COLLECTIONS = words("servers mcp-servers mcp_servers packages libexec")
 _BASE_IMAGES = words("node python uv bun deno php ruby alpine debian ubuntu")
 _TASK_VERBS = words("mcp mcp-server mcp_server server serve start run stdio runmcp")

@@ -29,6 +29,7 @@ _BYTES = {
     for suffix, base in (("b", 1000), ("ib", 1024))
 } | {"b": 1}
 _AMOUNT = re.compile(r"(\d++(?:\.\d++)?|\.\d++)\s*+([a-z]*+)\s*+")
+"""Captures a number and its unit, as in `1.5 gb`."""
 
 
 def _word(value: Any) -> str:

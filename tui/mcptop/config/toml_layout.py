@@ -21,6 +21,7 @@ _SCALAR = re.compile(
     r"|(?>(?: ?[^\s,\]}#])+)",
     re.DOTALL,
 )
+"""Matches a TOML string of any of the four kinds, or a bare value. A date may hold a space."""
 _GAP = re.compile(r"(?>(?:[\s,=]|#[^\n]*+)*)")
 _OPENING = re.compile(r"\[+")
 _CLOSING = re.compile(r"[ \t]*\]+")

@@ -16,14 +16,17 @@ _REFERENCE = re.compile(
     r"|\$(?P<bare>[A-Za-z_]\w*+)"
     r"|\{(?P<kind>env|file):(?P<target>[^{}]++)\}"
 )
+"""Matches the escape `$${`, or `${{ name }}`, `${NAME}`, `$NAME`, `{env:NAME}` or `{file:PATH}`."""
 _SHELL = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _EDITOR_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):.*|[a-z]+[A-Z][A-Za-z]*|cwd")
+"""Matches the names that an editor fills in, such as `input:key`, `userHome` or `cwd`."""
 _PLUGIN_ROOT = re.compile(r"(?:CLAUDE_|COPILOT_)?PLUGIN_ROOT|extensionPath|__dirname")
 _DOTENV = re.compile(
     r"""^[^\S\n]*(?:export[^\S\n]+)?([\w.-]+)[^\S\n]*=[^\S\n]*"""
     r"""(?:"((?>(?:[^"\\]|\\.)*))"|'([^']*+)'|(.*))""",
     re.MULTILINE,
 )
+"""Captures the name of a `.env` line, and its value in double, single or no quotes."""
 
 
 class Expansion:

@@ -14,6 +14,7 @@ MAX_FOLDERS = 2
 
 _STAGES = {"dev": 0, "a": 1, "b": 2, "rc": 3, "": 4, "post": 5}
 _VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})\.?(dev|a|b|rc|post|)(\d{0,9})")
+"""Captures a version's three numbers, and the kind and number of a suffix such as `.dev0`."""
 
 
 class Sleep(Struct, frozen=True):

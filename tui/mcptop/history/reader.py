@@ -223,7 +223,9 @@ class Reader:
                 points.append(_resting(gap_from, resting))
             cpu = round(cpu_ms / 10 / max(min(step, now - time), schema.FINEST), 1)
             points.append(Point(time, kb * KILOBYTE, fds, cpu, processes, calls, errors, copies))
-            shown, resting, gap_from = row[:4], row[4:8], time + step
+            # A row begins with four figures for its step, then the same four for the gap after it.
+            shown, resting = row[:4], row[4:8]
+            gap_from = time + step
         resting = resting if self._is_live else nothing
         if gap_from <= now and (resting != shown or (points and points[-1].cpu)):
             points.append(_resting(gap_from, resting))
@@ -312,7 +314,9 @@ def read(folder: str, question: Callable[[Reader], T], *, is_live: bool) -> tupl
                 database.execute("BEGIN")
                 if schema.version_of(database):
                     answer = question(Reader(database, is_live=is_live))
-                    return answer, warning and f"{warning} This is from its older spare copy."
+                    if warning:
+                        warning += " This is from its older spare copy."
+                    return answer, warning
                 if os.path.exists(spare):
                     raise sqlite3.DatabaseError("it is empty")
         except (sqlite3.Error, ValueError, TypeError, schema.NewerFile) as error:

@@ -276,6 +276,7 @@ class Report:
             yield f"- {name}: {listed.incomplete}."
 
     def _advice(self, server: ServerHistory) -> Iterator[str]:
+        """Yields what to do about a server's crashes, failing tools and leaks, as list items."""
         name, word = quoted(server.name), shlex.quote(server.name)
         if self._events_of(server, EventKind.TRIPPED):
             logs, reset = quoted(f"mcptop logs {word}"), quoted(f"mcptop reset {word}")

@@ -20,6 +20,7 @@ _NOISE = re.compile(
     re.VERBOSE,
 )
 _NAMED_ERROR = re.compile(r"^[\s|│]*([\w.$]*(Error|Exception)\b[^:]{0,40}:|panic:|fatal error:)")
+"""Matches a line such as `ValueError:` or `panic:`, even inside the frame of a traceback."""
 _GROUP_MARGIN = " |│"
 _WHILE_RUNNING = " (while running "
 LOOK_BACK = 40

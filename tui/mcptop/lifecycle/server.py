@@ -363,6 +363,7 @@ class ServerLifecycle:
         return barrier(self.name, self.policy, self.pinned, breaker, instance, now)
 
     def state_of(self, instance: InstanceRecord) -> ServerState:
+        """Returns the state that users see for an instance. The first rule that applies decides."""
         generation = instance.generation
         if self.pinned or not self.policy.enabled:
             return ServerState.PINNED if self.pinned else ServerState.DISABLED
@@ -386,6 +387,10 @@ class ServerLifecycle:
         return not must_queue(siblings, after_crash=not clean)
 
     def _start(self, instance: InstanceRecord, now: float) -> None:
+        """Asks for the spawn of a new generation, and reports why it starts.
+
+        A start while the circuit is open is the one trial, which makes the circuit half-open.
+        """
         breaker = self.breaker(instance.scope)
         reason = instance.next_reason or ("configured" if instance.resident else "a client asked")
         if breaker.state is BreakerState.OPEN:

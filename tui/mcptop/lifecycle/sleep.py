@@ -1,5 +1,8 @@
 """Decides whether an instance sleeps, which ends its generation until its next request.
 
+An instance is one use of a server, whose clients stay connected while it sleeps. Its generation is
+the current spawn of the server, and a wake is the spawn that ends a sleep.
+
 `decide` is the only place that answers this, and it does no I/O. The tick, `max_instances`,
 `memory_budget` and `status` all describe an instance as `Facts`, and use the one verdict.
 

@@ -35,6 +35,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
     BINDINGS = keys.BINDINGS
 
     def action_kill(self, force: bool) -> None:
+        """Ends what the selected row stands for. On the Machine tab, `force` reaps in every row."""
         row, machine = self.tree_view.outline.selected, self.readings.machine
         if self.tree_view.tab == Tab.MACHINE and machine:
             node = row.within(CopiesNode) if row else None

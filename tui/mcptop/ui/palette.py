@@ -66,6 +66,10 @@ def own_theme(light: bool) -> str:
 
 
 def palette_of(theme: Theme, no_color: bool) -> Palette:
+    """Returns the Rich style for each pair of a text style and a backdrop, in this theme.
+
+    Muted text and backdrops are blends, whose numbers are the share of colour over the background.
+    """
     if no_color or theme.ansi:
         return _terminal_palette(no_color)
     variables = theme.to_color_system().generate()

@@ -63,6 +63,12 @@ class ChainFinder:
         return max(chains, key=lambda c: (c.is_telling, not c.readings[-1].is_ordinary))
 
     def _from(self, root: int) -> Chain:
+        """Returns the chain of the server at or below `root`: that process and its launchers.
+
+        The walk goes down from heir to heir. A process becomes the server if the server so far only
+        wraps it, or if its command line is telling while that of the server so far does not name
+        MCP.
+        """
         if root not in self._snapshot.children:
             reading = self._read(root)
             return Chain((root,), (reading,), reading.specs, reading.is_telling)

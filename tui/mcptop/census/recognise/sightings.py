@@ -186,6 +186,11 @@ class Recogniser:
     def _describe(
         self, chain: Chain, ownership: _Ownership, pids: tuple[int, ...], ends: Ends
     ) -> Sighting:
+        """Returns the sighting of one copy, with its name and the evidence that it is a server.
+
+        An orphan's evidence is *thin*, which makes the orphan doubtful, if it is in no config, has
+        no name that plainly is a server's, and is not known to have run under a host.
+        """
         launch = chain.readings[-1].launch
         kind = self._snapshot.hosts.get(ownership.host or 0)
         specs, cwd = chain.specs, self._snapshot.cwd(chain.pids[-1])

@@ -30,6 +30,7 @@ LEAST_CPU_TOP = 10.0
 
 
 def history(args: Namespace) -> int:
+    """Prints a summary of all servers, or the history of one server or one generation."""
     if args.generation is not None and args.server is None:
         raise CommandError("--generation needs the name of its server", BAD_USAGE)
     now = time.time()

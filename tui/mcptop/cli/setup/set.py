@@ -26,6 +26,11 @@ DEFAULTS = "defaults"
 
 
 def set_key(args: Namespace) -> int:
+    """Writes or removes one key in the config, and has a supervisor that reads the file apply it.
+
+    The name `defaults` stands for the `[defaults]` table, unless a server has that name. The key is
+    written even for an unknown server, with a warning.
+    """
     value = setting.read_value(args.key, args.value)
     client = ControlClient(args.socket)
     status = _status_if_running(client)

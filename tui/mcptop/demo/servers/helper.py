@@ -77,6 +77,7 @@ def hop(*_: object) -> None:
 
 
 def main(arguments: list[str]) -> None:
+    """Takes on the traits, writes the final pid to the `--ready` fd, and stays alive."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traits", help="; ".join(f"{k}: {v}" for k, v in TRAITS.items()))
     parser.add_argument("--ready", type=int, metavar="FD", help="write the final pid here")

@@ -38,6 +38,7 @@ _ODDITIES = {b"NaN": b"111", b"Infinity": b"11111111", rb"\ud": rb"\u0", rb"\uD"
 _PLAIN = b" " * 10 + b"\n" + b" " * 21 + bytes(range(32, 128)) + b"?" * 128
 """A translation table that replaces control characters and bytes outside ASCII."""
 _BEFORE_MEMBER = re.compile(rb'\s*+[{,]\s*+"(?>(?:[^"\\]++|\\.)*)"\s*+:\s*+')
+"""Matches from a `{` or a comma, over the member's name and colon, up to its value."""
 _BEFORE_ITEM = re.compile(rb"\s*+[\[,]\s*+")
 
 _STRING = rb'"(?>(?:[^"\\]|\\.)*)"'
@@ -52,6 +53,7 @@ SHALLOW = 200
 """Text with fewer opening brackets than this cannot be nested too deeply."""
 MAX_BRACKET_RUNS = 50_000
 _NEXT_BRACKETS = re.compile(rb'(?>(?:[^"\[\]{}]++|"(?>(?:[^"\\]++|\\.)*)")*)([\[{]++|[\]}]++)')
+"""Skips strings and other text, and captures the next run of opening or of closing brackets."""
 
 _decode_members = msgspec.json.Decoder(Members).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode

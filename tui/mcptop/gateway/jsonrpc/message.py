@@ -74,6 +74,7 @@ class Kind(Enum):
 _ABSENT = Raw()
 _PLAIN_ID = rb'"id": ?(-?\d+|"[^"\\]*")'
 _FIRST_ID = re.compile(rb'\{(?:"jsonrpc": ?"2\.0", ?)?' + _PLAIN_ID + rb",")
+"""Matches an id that is a message's first member, or follows only `jsonrpc`."""
 _LAST_ID = re.compile(rb", ?" + _PLAIN_ID + rb"\}\s*\Z")
 
 

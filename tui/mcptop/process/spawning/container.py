@@ -204,7 +204,8 @@ class Container:
             with contextlib.suppress(OSError):
                 os.unlink(self._file)
         name = container.decode(errors="replace")
-        return why and f"container {name} may be left running: its engine's `stop` {why}."
+        warning = f"container {name} may be left running: its engine's `stop` {why}."
+        return warning if why else None
 
     def _ask_engine(self, container: bytes, grace: float) -> str | None:
         """Runs the engine's `stop`. Returns how that failed, or None if it worked."""

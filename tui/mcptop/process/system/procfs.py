@@ -75,7 +75,7 @@ def terminal(pid: int) -> str | None:
     fields = _split_stat(_read(f"/proc/{pid}/stat"))[1]
     device = int(fields[4]) if len(fields) > 4 else 0
     kind = TERMINALS.get(os.major(device))
-    return kind and f"{kind}{os.minor(device)}"
+    return f"{kind}{os.minor(device)}" if kind else None
 
 
 def parse_stat(line: bytes) -> tuple[bytes, bytes, bool, int, int, int, int, int] | None:

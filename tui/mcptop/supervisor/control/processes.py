@@ -42,6 +42,11 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
 
 
 async def _answer(supervisor: Supervisor, server: Server | None, request: Question) -> Reply:
+    """Answers a question about processes: their fds, or one process's details.
+
+    If a server is named, only that server's own processes are described, and only then are a
+    process's variables included.
+    """
     system, mask = current_system(), server.monitor.mask if server else masked
     pids = request.pids if isinstance(request, messages.GetFds) else (request.pid or 0,)
     members = None

@@ -139,6 +139,10 @@ class Forecasts:
         return warnings
 
     def _memory_warning(self, now: float, totals: Totals, budget: int | None) -> str | None:
+        """Records the memory, and returns a warning if it climbs steadily or nears the budget.
+
+        A new process restarts the forecast after a pause, since its start is growth but no leak.
+        """
         if self._processes and totals.processes > self._processes:
             self._memory, self._settled_at = Trend(), now + SETTLING
         self._processes = totals.processes

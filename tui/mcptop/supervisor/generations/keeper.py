@@ -1,5 +1,8 @@
 """Holds the supervisor's end of one keeper, the process that parents a generation.
 
+A generation is one spawn of a server with its descendants. A server is wrapped if its client
+launches a shim, `mcptop run`, in its place.
+
 For a configured server the supervisor spawns the keeper. For a wrapped server a shim does, and the
 keeper then connects and shows a ticket. The socket to the keeper is its *lifeline*.
 

@@ -114,6 +114,10 @@ class Recorder:
                 await self._write([], is_last)
 
     async def _write(self, news: list[ServerChanges], is_last: bool) -> None:
+        """Adds what is new to the waiting batches, and writes them all in the history's thread.
+
+        Batches that cannot be saved wait for the next try. With the history off, they are dropped.
+        """
         censuses, self._censuses = self._censuses, []
         if news or censuses or self._events or (is_last and self._has_written):
             events = [event for event, _ in self._events]

@@ -1,5 +1,8 @@
 """Joins one session to each of its generations in turn.
 
+A generation is one spawn of a server, and the session is the MCP state of the clients, which lasts
+over restarts. An instance is one such use of a server.
+
 An instance decides nothing. What its session and its generation report goes to the lifecycle as an
 event, and the lifecycle's effects come back as calls of `spawn`, `stop` and `refuse`. All that
 lives only as long as a generation belongs to `monitor`, which is dropped when the generation ends.

@@ -1,5 +1,8 @@
 """Asks `lifecycle.sleep.decide` about each instance, and ends the generations that are to sleep.
 
+An instance is one use of a server, whose clients stay connected while it sleeps. Its generation is
+the current spawn of the server. A host is the program that launched it, such as an editor.
+
 `Sleep` checks one server at every tick. It finds out which connections a host has superseded with a
 newer one and which hosts have gone, has generations measured that could soon sleep, and holds
 `max_instances`. `hold_memory_budget` does the same for the limit on all servers together.

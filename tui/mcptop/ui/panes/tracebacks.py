@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 
 _PYTHON_FRAME = re.compile(r'[\s|]+File "').match
 _FRAME = re.compile(r'[\s|]+(File "|at \S|\d+: \S|\S+\.go:\d+)').match
+"""Matches a stack frame's line in Python, in Node or Java, in Rust, or in Go."""
 _GLUE = re.compile(
     r"\s*$|Traceback \(|During handling of|The above exception|goroutine \d|stack backtrace:"
 ).match
+"""Matches a blank line or a heading that belongs to a traceback without being a frame."""
 _OPENER = re.compile(r"^panic: | panicked at ").search
 OPENER_REACH = 5
 """The line that announces a Go or Rust panic is sought this many lines above the frames."""
