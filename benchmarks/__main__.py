@@ -20,6 +20,7 @@ from benchmarks import (
     app,
     bystander,
     calls,
+    day,
     faults,
     fleet,
     fleet_figures,
@@ -30,6 +31,7 @@ from benchmarks import (
     installs,
     keys,
     launch,
+    npx,
     rivals,
     sleep,
     watched,
@@ -49,6 +51,8 @@ SECTIONS = {
     "launch": (launch.launch, GATEWAYS),
     "memory": (footprint.memory, GATEWAYS + rivals.NAMES),
     "fleet": (fleet.fleet, rivals.NAMES),
+    "day": (day.day, rivals.NAMES),
+    "npx": (npx.npx, ()),
     "sleep": (sleep.sleep, ()),
     "faults": (faults.faults, rivals.NAMES),
     "idle": (footprint.idle, ()),
@@ -61,6 +65,13 @@ SECTIONS = {
     "guard": (guard.guard, ()),
     "history": (history.month, ()),
 }
+REAL_SERVERS = {
+    "fleet": fleet_figures.SERVERS,
+    "day": fleet_figures.SERVERS,
+    "npx": npx.SERVERS,
+    "sleep": sleep.SERVERS,
+}
+"""These sections run published servers, which have to be installed first."""
 SECTION_TIMEOUT = 600
 
 
@@ -118,11 +129,10 @@ def run(names, options):
     peers = sorted({peer for name in names for peer in SECTIONS[name][1] if options.peers})
     for program in (*peers, "mcptop"):
         installs.install(program)
-    if "fleet" in names:
-        installs.install_real(fleet_figures.SERVERS)
-    if "sleep" in names:
-        installs.install_real(sleep.SERVERS)
-    if peers or "fleet" in names or "sleep" in names:
+    servers = sorted({server for name in names for server in REAL_SERVERS.get(name, ())})
+    if servers:
+        installs.install_real(servers)
+    if peers or servers:
         leave_the_network()
     versions = ", ".join(map(installs.version, ("mcptop", *peers)))
     heading = f"{describe_machine()}\n{versions}.{' A quick run.' * options.quick}"

@@ -44,11 +44,11 @@ class Bench:
         self._log = cleanup.enter_context((folder / "log").open("ab"))
         self._children = []
 
-    def spawn(self, argv, **streams):
+    def spawn(self, argv, cwd=None, **streams):
         """For a process that ends by itself when the pipe or terminal that it is given closes."""
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._log, "stderr": self._log} | streams
         child = subprocess.Popen(
-            argv, env=self.env, cwd=self.folder, start_new_session=True, **streams
+            argv, env=self.env, cwd=cwd or self.folder, start_new_session=True, **streams
         )
         self._children.append(child)
         return child
@@ -57,6 +57,14 @@ class Bench:
         """For one that would run for ever: the kernel ends it if the benchmark is killed."""
         ask = partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
         return self.spawn(argv, preexec_fn=ask, **streams)
+
+    def mcptop(self, *words):
+        """Runs a command of mcptop that has to succeed, and returns its output."""
+        command = self.spawn([MCPTOP, *words], stdout=subprocess.PIPE, text=True)
+        output, _ = command.communicate()
+        if command.returncode:
+            raise BenchmarkError(f"`mcptop {words[0]}` exited {command.returncode}: {output}")
+        return output
 
     def processes(self):
         """The command line of each that runs in this home, by pid."""

@@ -30,9 +30,16 @@ REST = 15
 REST_WITHOUT_NODE = 3
 PORT = 8098
 REMOTE = f"http://127.0.0.1:{PORT}"
+CHROMIUM = "/usr/bin/chromium"
 FASTMCP_SERVER = '''from fastmcp import FastMCP
+from starlette.responses import HTMLResponse
 
 mcp = FastMCP("sums")
+
+
+@mcp.custom_route("/page", methods=["GET"])
+async def page(request):
+    return HTMLResponse("<title>Opening hours</title>")
 
 
 @mcp.tool
@@ -42,12 +49,19 @@ def add(a: int, b: int) -> int:
 '''
 THOUGHT = {"thought": "One.", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": False}
 CALLS = {
-    "memory": ("read_graph", {}, "entities"),
-    "thinking": ("sequentialthinking", THOUGHT, "thoughtNumber"),
+    "memory": ("read_graph", {}, "relations"),
+    "thinking": ("sequentialthinking", THOUGHT, "thoughtHistoryLength"),
     "remote": ("add", {"a": 20, "b": 22}, "42"),
     "fastmcp": ("add", {"a": 20, "b": 22}, "42"),
+    "playwright": ("browser_navigate", {"url": f"{REMOTE}/page"}, "Opening hours"),
+    "devtools": ("new_page", {"url": f"{REMOTE}/page"}, "Opening hours"),
+    # With no internet, these two can only answer with their own errors.
+    "context7": ("resolve-library-id", {"query": "hooks", "libraryName": "react"}, "fetch failed"),
+    "fetch": ("fetch", {"url": f"{REMOTE}/page"}, "not a public address"),
+    "everything": ("echo", {"message": "hello"}, "hello"),
+    "filesystem": ("list_directory", {"path": "."}, "sums.py"),
 }
-"""For those that work with no browser and no internet: a tool, arguments, part of the answer."""
+"""This gives each server's call: a tool, its arguments, and a part of the right answer."""
 TIMED = "memory"
 OWN_MARKS = ("mcptop-shim", "mcptop.supervisor", "mcptop/process/keeper.py", *fleet_rivals.MARKS)
 
@@ -59,9 +73,18 @@ def furnish(bench):
     script = bench.folder / "sums.py"
     script.write_text(FASTMCP_SERVER)
     quiet = ("--no-usage-statistics", "--no-performance-crux")
+    # Chromium's own sandbox cannot run as root, or in the benchmark's user namespace.
+    playwright = ("--headless", "--isolated", "--executable-path", CHROMIUM, "--no-sandbox")
+    devtools = (
+        "--headless",
+        "--isolated",
+        "--executablePath",
+        CHROMIUM,
+        "--chromeArg=--no-sandbox",
+    )
     return {
-        "playwright": tools.server("playwright", "--headless", "--isolated"),
-        "devtools": tools.server("chrome-devtools", *quiet),
+        "playwright": tools.server("playwright", *playwright),
+        "devtools": tools.server("chrome-devtools", *quiet, *devtools),
         "context7": tools.server("context7"),
         "memory": tools.server("server-memory"),
         "thinking": tools.server("server-sequential-thinking"),
@@ -85,14 +108,22 @@ def serve_remote(bench, fastmcp):
 class Terminal:
     """A host process that has opened these servers."""
 
-    def __init__(self, bench, commands):
+    def __init__(self, bench, commands, cwd=None):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = bench.spawn([sys.executable, "-I", HOST_SCRIPT], text=True, **pipes)
+        self._process = bench.spawn([sys.executable, "-I", HOST_SCRIPT], cwd, text=True, **pipes)
+        self.open_thread(commands)
+
+    def open_thread(self, commands):
+        """Opens another copy of each server, as Codex does for each of its threads."""
         self.tools, self.opening_ms = self._order("open", commands, OPENED_AT_ONCE)
 
-    def call(self, server):
-        """The milliseconds that it took."""
-        return self._order("call", server, *CALLS[server])[1]
+    def call(self, server, thread=0):
+        """Makes the server's call in CALLS, and returns the milliseconds that it took."""
+        return self._order("call", thread, server, *CALLS[server])[1]
+
+    def list_tools(self, server):
+        """Lists the server's tools again, and returns the milliseconds that it took."""
+        return self._order("list_tools", server)[1]
 
     def close(self):
         self._process.communicate()
@@ -119,8 +150,7 @@ class Fleet:
         path = self.bench.folder / ".claude.json"
         entries = {name: {"command": c, "args": args} for name, (c, *args) in self.direct.items()}
         path.write_text(json.dumps({"mcpServers": entries}))
-        if self.bench.spawn([MCPTOP, "adopt", "--yes"]).wait():
-            raise BenchmarkError("`mcptop adopt` failed")
+        self.bench.mcptop("adopt", "--yes")
         entries = json.loads(path.read_text())["mcpServers"]
         self.commands = {name: [each["command"], *each["args"]] for name, each in entries.items()}
         self.bench.configure([], **defaults)
@@ -238,7 +268,8 @@ def _measure(options):
             figures["same"] = fleet.weigh_after_calls(hosts, same)
         fleet.bench.configure([], **short)
         with fleet.opened(listing) as hosts:
-            figures["varied"] = fleet.weigh_after_calls(hosts, [*CALLS, TIMED])
+            varied = ["memory", "thinking", "remote", "fastmcp", TIMED]
+            figures["varied"] = fleet.weigh_after_calls(hosts, varied)
         fleet.bench.configure([], pool="project", **short)
         with fleet.opened(listing) as hosts:
             figures["pooled"] = fleet.weigh_after_calls(hosts, same)

@@ -35,7 +35,8 @@ class Failed(Exception):
 
 class Host:
     def __init__(self):
-        self._connections = {}
+        self._threads = []
+        """Each thread, in Codex's sense of a conversation, has its own connections by name."""
         folder, number, session = os.getcwd(), os.getpid(), str(uuid.uuid4())
         self._env = os.environ | {
             "PWD": folder,
@@ -51,14 +52,17 @@ class Host:
         }
 
     def open(self, commands, at_once):
-        """The tools of each server."""
+        """Opens the servers for a new thread, and returns the tools of each."""
         with ThreadPoolExecutor(at_once) as pool:
             opened = pool.map(lambda argv: Connection(argv, self._env).open(), commands.values())
-            self._connections = dict(zip(commands, opened, strict=True))
-        return {name: connection.tools for name, connection in self._connections.items()}
+            self._threads.append(dict(zip(commands, opened, strict=True)))
+        return {name: connection.tools for name, connection in self._threads[-1].items()}
 
-    def call(self, server, *call):
-        self._connections[server].call(*call)
+    def call(self, thread, server, *call):
+        self._threads[thread][server].call(*call)
+
+    def list_tools(self, server):
+        self._threads[0][server].list_tools()
 
 
 class Connection:
@@ -91,9 +95,12 @@ class Connection:
         self.tools = listed["tools"]
         return self
 
+    def list_tools(self):
+        self._ask("tools/list")
+
     def call(self, tool, arguments, expected):
         result = self._ask("tools/call", name=tool, arguments=arguments)
-        if result.get("isError") or expected not in json.dumps(result):
+        if expected not in json.dumps(result):
             raise Failed(f"{tool} gave the wrong answer: {str(result)[:300]}")
 
     def _ask(self, method, **params):

@@ -1,8 +1,12 @@
 """The benchmark's arithmetic and parsing. Nothing here is timed."""
 
+import subprocess
+import sys
+
 import pytest
 
 from benchmarks.clients import Response
+from benchmarks.day_arms import planned_calls
 from benchmarks.errors import BenchmarkError
 from benchmarks.growth import growth_rows
 from benchmarks.report import (
@@ -14,6 +18,7 @@ from benchmarks.report import (
     speed_up_row,
 )
 from benchmarks.rounds import interleave
+from benchmarks.usage import MIB, pss, pss_alone
 from benchmarks.watched import with_waits
 
 ANSWER = b'{"id":1,"result":{"ok":true}}'
@@ -89,3 +94,25 @@ def test_an_answer_is_found_however_it_is_framed(kind, body):
 def test_a_refusal_never_counts_as_an_answer(status, body):
     with pytest.raises(BenchmarkError):
         receive(status, "application/json", body)
+
+
+def test_two_fifths_of_the_days_48_copies_are_called_and_every_server_is_among_them():
+    servers = ["playwright", "devtools", "context7", "memory", "a", "b", "c", "d"]
+    calls = planned_calls(servers)
+    assert len(set(calls)) == round(48 * 2 / 5)
+    assert {server for _, server in calls} == set(servers)
+
+
+@pytest.mark.linux
+def test_a_shared_file_counts_once_in_a_weight_whoever_else_has_mapped_it(sandbox):
+    (path := sandbox.home / "shared").write_bytes(b"x" * 64 * MIB)
+    program = (
+        "import mmap, signal, sys; signal.alarm(60); file = open(sys.argv[1], 'r+b'); "
+        "pages = mmap.mmap(file.fileno(), 0); pages.find(b'y'); print(flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    readers = [sandbox.spawn([sys.executable, "-c", program, path], **pipes) for _ in range(4)]
+    for reader in readers:
+        reader.stdout.readline()
+    one, two = (pss_alone(reader.pid for reader in readers[:number]) for number in (1, 2))
+    assert pss(readers[0].pid) < 32 and one > 64 and one < two < one + 16
