@@ -128,7 +128,10 @@ class Census:
         return snapshot
 
     def describe(self, snapshot: ProcessTable) -> Machine:
-        """Turns one reading of the process table into hosts, copies and findings."""
+        """Turns one reading of the process table into hosts, copies and findings.
+
+        What this scan has seen is remembered, and is evidence in the next scan.
+        """
         recogniser = Recogniser(snapshot, self._known_servers, self._hosted)
         sightings = verdicts.share_names(recogniser.sightings())
         self._hosted = {snapshot.id_of(pid) for s in sightings if s.was_hosted for pid in s.chain}

@@ -1,4 +1,7 @@
-"""Reads the user's `spare` globs, which protect the processes of other hosts' servers too."""
+"""Reads the user's `spare` globs, which protect the processes of other hosts' servers too.
+
+A host is a program that launches MCP servers itself, such as an editor.
+"""
 
 import os
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """Tells a leaked copy of a server that is working from a copy that a timer merely wakes.
 
+A copy is one process tree of a server that another program runs without mcptop.
+
 Work shows only between two scans, as a share of a core or as writes. An event loop wakes itself by
 writing a few bytes to an fd of its own. So such small writes count only if a file changed with
 them, or if the process has no fd by which it could wake itself.

@@ -1,5 +1,7 @@
 """Writes the report's lines on unsupervised servers, which hosts ran without mcptop.
 
+A host is a program that launches MCP servers itself, such as an editor.
+
 Their figures come from the guard, the census of the machine that the supervisor repeats unattended.
 """
 

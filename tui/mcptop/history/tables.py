@@ -63,8 +63,9 @@ def _add_slots(database: sqlite3.Connection, server: int, news: ServerChanges, n
     whole: list[tuple[int, ...]] = []
     single: list[tuple[int, ...]] = []
     for (generation, time), slot in sorted(news.slots.items()):
-        (highest, *peaks), (last, *rest) = slot.highest, slot.last
-        figures = (highest // KILOBYTE, *peaks, last // KILOBYTE, *rest)
+        peak_memory, *peak_counts = slot.highest
+        last_memory, *last_counts = slot.last
+        figures = (peak_memory // KILOBYTE, *peak_counts, last_memory // KILOBYTE, *last_counts)
         figures += (round(slot.cpu_seconds * 1000), slot.calls, slot.errors)
         for step, retention in TIERS:
             if now - time > retention:

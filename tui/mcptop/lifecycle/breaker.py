@@ -101,8 +101,8 @@ class Breaker(Struct, frozen=True, kw_only=True):
         if self.state is not BreakerState.CLOSED:
             return self.doubts == 0
         crashes = self.crashes(policy, now)
-        room = policy.max_crashes - crashes if crashes else 2 * policy.max_crashes
-        return self.doubts + 1 < room
+        allowed_doubts = policy.max_crashes - crashes if crashes else 2 * policy.max_crashes
+        return self.doubts + 1 < allowed_doubts
 
     def after_probe_death(self) -> "Breaker":
         return replace(self, doubts=self.doubts + 1)

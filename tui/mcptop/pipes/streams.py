@@ -98,10 +98,10 @@ class Reader:
 
         Later bytes are left unread, because a surviving child process may write for ever.
         """
-        left = _unread_bytes(self._fd) if self._fd >= 0 else -1
+        remaining = _unread_bytes(self._fd) if self._fd >= 0 else -1
         self._finish_work()
-        while self._fd >= 0 and left >= 0 and (data := self._read()):
-            left -= len(data)
+        while self._fd >= 0 and remaining >= 0 and (data := self._read()):
+            remaining -= len(data)
             self._on_data(data)
             self._finish_work()
 

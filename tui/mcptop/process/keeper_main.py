@@ -35,7 +35,8 @@ def main(arguments: list[str]) -> int:
         os.set_inheritable(lifeline.fileno(), False)
         lifeline.setblocking(True)
         return _keep(wire.Lines(lifeline), None)
-    path, (ticket, *options) = arguments[0], arguments[1].split("+")
+    path = arguments[0]
+    ticket, *options = arguments[1].split("+")
     if wire.DETACHED in options:
         options.remove(wire.DETACHED)
         # A host may end whatever descends from its shim. So this process starts the real keeper and
@@ -100,8 +101,8 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
     loop.set_policy(policy)
     if server is not None:
         loop.until_empty()
-    left = [container.stop(loop.grace_left)] if container else []
-    for message in filter(None, [*left, *unstopped(loop.signalled_runs, container)]):
+    stop_warnings = [container.stop(loop.grace_left)] if container else []
+    for message in filter(None, [*stop_warnings, *unstopped(loop.signalled_runs, container)]):
         lifeline.report("left", message)
     lifeline.report("empty", len(loop.stragglers))
     return 0

@@ -74,11 +74,11 @@ class JobTracker:
 
     def start_warden(self) -> str | None:
         """Returns a new warden for what lives now, or None if nothing lives or none can start."""
-        left = JobList(self._left.home, self._left.server, self._left.number, self._present())
-        if not left.launched:
+        jobs = JobList(self._left.home, self._left.server, self._left.number, self._present())
+        if not jobs.launched:
             return None
-        assignment = Assignment(self._generation, left.roots, 0)
-        assignment.left = left
+        assignment = Assignment(self._generation, jobs.roots, 0)
+        assignment.left = jobs
         return assignment.warden if assignment.start_warden() else None
 
 

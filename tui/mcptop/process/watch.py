@@ -95,7 +95,7 @@ class Watch:
         """Returns once the generation has no process left, but for those that are meant to stay."""
         while True:
             try:
-                if self._is_empty():
+                if self._advance_teardown():
                     return
             except OSError:
                 # A failed read proves nothing, so look again. If no look ever succeeds, this
@@ -197,11 +197,8 @@ class Watch:
         family.seen = {member for member in family.seen if start_of(member) >= family.born}
         return family.members(Snapshot(), by_session=search, by_marker=search)
 
-    def _is_empty(self) -> bool:
-        """True if the generation is over.
-
-        Otherwise this takes the teardown's next step, if one is due.
-        """
+    def _advance_teardown(self) -> bool:
+        """Takes the teardown's next step if one is due. Returns True if the generation is over."""
         reaped, has_children = self._reap()
         if self._adopts_orphans and not has_children:
             return True
@@ -215,12 +212,12 @@ class Watch:
         now = time.monotonic()
         is_due = self._teardown is not None and now >= self._teardown.term_at
         if self._may_leave and is_due:
-            self._find_launched(members)
+            self._set_aside_jobs(members)
             self._may_leave = False
         if self._leaving is not None:
             members = self._leaving.without(members)
         if self._may_keep and is_due:
-            self._find_in_use(members)
+            self._set_aside_daemons(members)
             self._may_keep = False
         if self._in_use is not None:
             members = self._in_use.without(members)
@@ -240,7 +237,7 @@ class Watch:
         children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
         return bool(children) and all(child.pid in spared for child in children)
 
-    def _find_launched(self, members: list[str]) -> None:
+    def _set_aside_jobs(self, members: list[str]) -> None:
         """Sets aside the jobs that tools have launched.
 
         A lone server skips the imports for this.
@@ -258,7 +255,7 @@ class Watch:
             calls.add(int(start), int(pid), tool.decode())
         self._leaving = JobsToLeave(calls, self._family, members)
 
-    def _find_in_use(self, members: list[str]) -> None:
+    def _set_aside_daemons(self, members: list[str]) -> None:
         """Sets aside the daemons that are in use. Only a detached process can be such a daemon."""
         session, group = self._family.keeper_session, self._family.first_pid
         stats = (system.stat(pid) for pid in map(pid_of, members) if pid != group)

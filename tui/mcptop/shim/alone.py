@@ -39,7 +39,8 @@ def run(launch: Launch, name: str = "") -> int:
     keeper, lifeline = start_keeper(partial(detached, stderr=None))
     with lifeline:
         orders = Orders(lifeline.sendall)
-        marker, (stdin, to_server) = os.urandom(8).hex(), os.pipe()
+        marker = os.urandom(8).hex()
+        stdin, to_server = os.pipe()
         orders.start(lifeline, [stdin, 1, 2], marker, STOP_TIMEOUT)
         os.close(stdin)
         orders.launch(launch)

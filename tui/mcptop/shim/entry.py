@@ -55,7 +55,8 @@ WAIT = (
 def parse(arguments: list[str]) -> Invocation | None:
     """Parses the usual spellings of the two commands.
 
-    Returns None to leave others to `argparse`.
+    Returns None to leave other spellings to `argparse`. `--home` is applied here, by setting
+    MCPTOP_HOME in this process.
     """
     command, *rest = arguments
     options: dict[str, str] = {}

@@ -1,5 +1,7 @@
 """Finds what servers have left behind: browsers, workers and other helpers with no stdio to go by.
 
+The census is mcptop's scan for servers that other programs run without it.
+
 A census that keeps scanning knows a helper from having seen it among a server's processes. A single
 scan has only hints. Either way somebody may still want the process, so each is doubtful.
 """

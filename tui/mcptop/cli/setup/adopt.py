@@ -37,9 +37,9 @@ from mcptop.redaction import plain_text, visible
 from mcptop.units import count
 
 WHAT_CHANGES = """\
-Each server still starts with its client. One that nobody calls, and that is seen
-to do nothing, sleeps after a minute, and the call that wakes it waits for its
-start. `mcptop set NAME lazy false` keeps one up."""
+Each server still starts with its client. An idle server that gets no calls is
+stopped after a minute, and started again by its next call, which waits for that.
+`mcptop set NAME lazy false` keeps a server running."""
 
 OUTCOMES = {
     "adopt": "now behind mcptop. Restart your clients, then run `mcptop` to watch. "
@@ -152,7 +152,7 @@ def _renew_launcher(program: tuple[str, ...], yes: bool) -> None:
         return
     installation.require_permanent_install(launcher.path())
     if not yes:
-        print(f"{launcher.PLACE} is for another installation. With --yes, it gets this one.\n")
+        print(f"{launcher.PLACE} is for another installation. --yes points it at this one.\n")
         return
     try:
         launcher.write(program)

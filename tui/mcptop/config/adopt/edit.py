@@ -22,6 +22,7 @@ from mcptop.config.layout import KeyPath, Place, Syntax
 _COMMA = re.compile(r"\s*,\s*")
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=\r?\n|\Z)")
 _MOVABLE = re.compile(r"""["'][^\r\n]*|[^!|>\[\]{},?\r\n][^\[\]{},?\r\n]*""")
+"""Matches a value on one line that is quoted, or would mean the same inside a YAML `[list]`."""
 
 
 class Edit(Struct, frozen=True, order=True):

@@ -28,6 +28,7 @@ FLAG = "--follow"
 SYSTEM_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+"""Captures the name and the default of `${NAME}` or `${NAME:-default}`."""
 # Claude Code sets these for a server only after it has expanded the server's entry.
 _SET_LATER = ("CLAUDE_PROJECT_DIR", "CLAUDE_CODE_SESSION_ID", "CLAUDECODE")
 _INTERNAL_ERROR = -32603

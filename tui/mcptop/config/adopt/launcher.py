@@ -64,6 +64,7 @@ _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHELLS_OWN = re.compile(
     r"_|PWD|OLDPWD|SHLVL|IFS|OPTIND|OPTERR|PPID|LINENO|PS[1-4]|RANDOM|SECONDS|SHELLOPTS|BASH\w*"
 )
+"""Matches the variables that a shell sets itself, so that a given value would be lost."""
 
 
 def path() -> str:

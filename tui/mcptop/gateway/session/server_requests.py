@@ -1,5 +1,7 @@
 """Tracks what a server has asked of its client and still waits for. No I/O.
 
+Legacy MCP opens with `initialize`, and modern MCP is stateless.
+
 A legacy server sends a request. A modern server answers a call with `input_required`, and waits for
 the client to retry the call with the input.
 

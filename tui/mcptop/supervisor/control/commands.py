@@ -270,11 +270,11 @@ async def _shutdown(supervisor: Supervisor, command: messages.Shutdown) -> Comma
     if stuck := sorted({i.server.name for i in supervisor.registry.instances()}):
         message = f"the supervisor has stopped, but a process of {', '.join(stuck)} outlasts KILL"
         return Refused(code=Refusal.FAILED, message=message)
-    left = []
+    remarks = []
     if daemon := len(supervisor.keepers.in_use):
-        left.append(f"{count(daemon, 'process')} in use will end when the last peer has gone")
+        remarks.append(f"{count(daemon, 'process')} in use will end when the last peer has gone")
     if jobs := len(supervisor.keepers.left_running):
-        left.append(f"its servers' tools have left {count(jobs, 'process')} running")
-    if left:
-        return Done(message="; ".join(["the supervisor has stopped", *left]))
+        remarks.append(f"its servers' tools have left {count(jobs, 'process')} running")
+    if remarks:
+        return Done(message="; ".join(["the supervisor has stopped", *remarks]))
     return Done(message="the supervisor has stopped, and no process is left")

@@ -207,8 +207,8 @@ class Generation:
 
     def _time_repair(self) -> None:
         if self._relaying and self._repair_timer is None and self._repair.deadline is not None:
-            left = self._repair.deadline - self._clock.now()
-            self._repair_timer = asyncio.get_running_loop().call_later(left, self._settle_repair)
+            delay = self._repair.deadline - self._clock.now()
+            self._repair_timer = asyncio.get_running_loop().call_later(delay, self._settle_repair)
 
     def _on_noise(self, lines: list[bytes]) -> None:
         """Logs lines of stdout that are not MCP, and warns the first time."""

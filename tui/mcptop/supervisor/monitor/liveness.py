@@ -119,6 +119,10 @@ class Liveness:
         return None
 
     def _find_silent_call(self, limit: float | None, now: float) -> tuple[str, float] | None:
+        """Returns the name of a call that has been silent for `limit`, and when it was last heard.
+
+        While the server waits for its client, this also restarts the count of every call's silence.
+        """
         if limit is None or self._record.state not in (READY, DRAINING):
             return None
         if self._session.server_requests.any_open(now):

@@ -238,10 +238,10 @@ class Pooled(Launcher):
         if asked and not keeper.is_expected:
             return
         # The newest is the likeliest to be there still.
-        left = [shim for shim in reversed(self.shims) if shim not in asked]
-        if not left:
+        unasked = [shim for shim in reversed(self.shims) if shim not in asked]
+        if not unasked:
             return
-        shim = next((shim for shim in left if not shim.is_stopped), left[0])
+        shim = next((shim for shim in unasked if not shim.is_stopped), unasked[0])
         # A shim that has just gone is passed over like one that does not react.
         with suppress(OSError):
             shim.start(keeper, self._launch, detached=True)

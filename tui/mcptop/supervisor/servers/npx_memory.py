@@ -1,5 +1,8 @@
 """Holds what npm chose for an instance while that instance sleeps, so that its wake needs no npm.
 
+An instance is one use of a server, whose clients stay connected while it sleeps. A wake is the
+start that ends a sleep.
+
 A wake continues a server that would still be running without mcptop. Every other start asks npm
 again, as a host would: an opening, a start after a crash, and a restart. The choice holds the
 server's secrets, so it is never stored, and a new supervisor asks npm again too.

@@ -93,7 +93,8 @@ class LogReader:
 
     def rows(self) -> tuple[list[Line], int | None]:
         """Returns the rows in view, and the index of the current match's row among them."""
-        (index, skipped), cursor = self._shown_top(), None
+        index, skipped = self._shown_top()
+        cursor = None
         rows: list[Line] = []
         while index < len(self.entries) and len(rows) < self.height:
             if index == self.match and not skipped:

@@ -189,19 +189,20 @@ class PaneView:
             self.selected, self._has_moved = self._page.keys[index], True
 
     def draw(self, width: int, height: int) -> Drawn:
+        """Returns the lines in view, after scrolling so that the cursor is among them."""
         self._page = page = self.page(self.row, width) if self.row else Page()
-        room = max(height - len(page.head), 0)
-        self._last_top = max(len(page.body) - room, 0)
+        body_height = max(height - len(page.head), 0)
+        self._last_top = max(len(page.body) - body_height, 0)
         if page.from_end and self._top is not None and self._top >= self._last_top:
             self._top = None
         start = self._last_top if page.from_end else 0
         top = start if self._top is None else self._top
         if (cursor := self._find_cursor(page)) is not None:
-            top = min(max(top, cursor - room + 1), cursor)
+            top = min(max(top, cursor - body_height + 1), cursor)
         self._shown_top = top = min(top, self._last_top)
-        thumb, head = thumb_lines(top, room, len(page.body)), len(page.head)
+        thumb, head = thumb_lines(top, body_height, len(page.body)), len(page.head)
         return Drawn(
-            [*page.head, *page.body[top : top + room]],
+            [*page.head, *page.body[top : top + body_height]],
             range(thumb.start + head, thumb.stop + head),
             None if cursor is None else cursor - top + head,
         )

@@ -44,6 +44,7 @@ class DialogBox(LineView):
         self.repaint()
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Returns the dialog's lines, after scrolling so that the chosen item is among them."""
         room, total = max(height - 2 - len(self._notes), 1), len(self._items)
         if self.chosen is not None:
             self._top = min(max(self._top, self.chosen - room + 1), self.chosen)

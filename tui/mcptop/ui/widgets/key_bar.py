@@ -94,6 +94,7 @@ class KeyBar(LineView):
         self.repaint()
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Returns the lines, and resizes the widget to fit them, which changes the layout."""
         always = [] if self._typing else ALWAYS
         hints = list(self._hints)
         room = width - MARGINS - width_of(always) - 5

@@ -110,6 +110,7 @@ class TreeView(LineView):
         outline.show(nodes, height)
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Builds the rows, returns the lines in view, and records which rows those lines show."""
         self.build()
         outline, room = self.outline, height - 1
         lines = [rule("╭╮", self._tabs(), self._remarks(), width)]
