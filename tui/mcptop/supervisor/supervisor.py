@@ -196,10 +196,8 @@ class Supervisor:
             self.end(Ending.RESTART, "its last user has gone")
 
     def _check_memory_budget(self) -> None:
-        servers, budget = (
-            self.registry.servers.values(),
-            self.registry.config.settings.memory_budget,
-        )
+        servers = self.registry.servers.values()
+        budget = self.registry.config.settings.memory_budget
         instances = ((each, s.sleep) for s in servers for each in s.driver.active_instances())
         self.problems.set(ProblemKind.MEMORY_BUDGET, hold_memory_budget(budget, instances))
 

@@ -9,9 +9,7 @@ from mcptop.catalog.key import LaunchKey
 from mcptop.catalog.lookup import Hit, Miss, lookup
 from mcptop.catalog.store import CatalogStore
 from mcptop.gateway.session.opening import ClientIdentity
-from mcptop.lifecycle.records import (
-    InstanceRecord,
-)
+from mcptop.lifecycle.records import InstanceRecord
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.keepers import Keepers

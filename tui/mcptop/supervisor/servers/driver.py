@@ -16,9 +16,7 @@ from collections.abc import Callable
 
 from mcptop.lifecycle.effects import Drain, Effect, Refuse, Report, Spawn, Stop
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.records import (
-    STARTING,
-)
+from mcptop.lifecycle.records import STARTING
 from mcptop.lifecycle.server import ServerLifecycle
 from mcptop.lifecycle.states import EventKind
 from mcptop.supervisor.isolation import isolated

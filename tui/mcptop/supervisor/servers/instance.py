@@ -30,12 +30,7 @@ from mcptop.lifecycle.effects import Refuse, Stop
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.problems import EventDetail
 from mcptop.lifecycle.reasons import Crash
-from mcptop.lifecycle.records import (
-    READY,
-    STARTING,
-    GenerationRecord,
-    InstanceRecord,
-)
+from mcptop.lifecycle.records import READY, STARTING, GenerationRecord, InstanceRecord
 from mcptop.lifecycle.states import Cause, EventKind
 from mcptop.pipes import heap
 from mcptop.pipes.streams import HIGH_WATER

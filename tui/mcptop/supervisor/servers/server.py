@@ -55,11 +55,9 @@ class Server:
 
     def current_problems(self) -> list[Problem]:
         """Returns all problems, with a long wait for a start slot, which needs no event."""
-        now, slots, problems = (
-            self.services.clock.now(),
-            self.services.slots,
-            [*self.monitor.problems],
-        )
+        now = self.services.clock.now()
+        slots = self.services.slots
+        problems = [*self.monitor.problems]
         waits = (record.queued_at for record in self.lifecycle.active.values())
         if slots.free <= 0 and any(at is not None and now - at >= NOTABLE_WAIT for at in waits):
             problems.append(Problem(ProblemKind.START_SLOT, slots.describe_wait()))

@@ -17,11 +17,7 @@ from msgspec.structs import replace
 
 from mcptop.gateway.session.session import SUBSCRIBED
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.lifecycle.records import (
-    READY,
-    STARTING,
-    STOPPING,
-)
+from mcptop.lifecycle.records import READY, STARTING, STOPPING
 from mcptop.lifecycle.sleep import (
     Facts,
     Verdict,
@@ -96,12 +92,10 @@ class Sleep:
 
     def facts(self, instance: Instance) -> Facts:
         """Describes an instance that has a generation, from what was last measured."""
-        session, monitor, now, id = (
-            instance.session,
-            instance.monitor,
-            self._now(),
-            instance.record.id,
-        )
+        session = instance.session
+        monitor = instance.monitor
+        now = self._now()
+        id = instance.record.id
         assert monitor is not None
         idle, used = now - session.last_active, _is_used(instance)
         superseded_for = now - self._superseded_at[id] if id in self._superseded_at else None

@@ -88,10 +88,8 @@ class GraphsView(PaneView):
         return self.server and (self.server, self.span, self.readings.samples.since)
 
     async def follow(self) -> None:
-        about, request = (
-            self.follow_target(),
-            messages.GetHistory(server=self.server or "", span=self.span),
-        )
+        about = self.follow_target()
+        request = messages.GetHistory(server=self.server or "", span=self.span)
 
         def take(past: messages.Past) -> None:
             self._past = about, past
