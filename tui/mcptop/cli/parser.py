@@ -145,9 +145,7 @@ def _add_viewing_commands(commands: Commands) -> None:
         "It needs no network or config, sees only its own processes and leaves nothing behind.",
         shared="",
     )
-    demo.add_argument(
-        "scenario", nargs="?", metavar="SCENARIO", help="run only this scenario; --list names them"
-    )
+    demo.add_argument("scenario", nargs="?", metavar="SCENARIO", help="the only scenario to run")
     add_switch(demo, "--list", help="name the scenarios")
     add_switch(demo, "--headless", help="print the events, and exit 0 once each outcome is seen")
 
@@ -202,10 +200,7 @@ def _add_history_commands(commands: Commands) -> None:
     help = "also quote what servers wrote, which may be private"
     add_switch(commands.parsers["report"], "--with-logs", help=help)
     commands.parsers["history"].add_argument(
-        "--generation",
-        type=arguments.generation,
-        metavar="N",
-        help="cover only generation N, which is one run of SERVER",
+        "--generation", type=arguments.generation, metavar="N", help="only run number N of SERVER"
     )
 
 
@@ -311,9 +306,7 @@ def _add_machine_commands(commands: Commands) -> None:
         shared="under",
     )
     add_switch(doctor, "--json", help="print hosts and findings as JSON")
-    add_switch(
-        doctor, "-v", "--verbose", help="also list each program's servers, with the evidence"
-    )
+    add_switch(doctor, "-v", "--verbose", help="also list all servers, with the evidence")
 
     reap = commands.add(
         "reap",
@@ -331,11 +324,7 @@ def _add_machine_commands(commands: Commands) -> None:
         help="end only these processes: orphans, or what tools have left running",
     )
     add_switch(reap, "-y", "--yes", help="really end the servers: TERM, then KILL")
-    add_switch(
-        reap,
-        "--superseded",
-        help="also end older copies of a server, which their running client may still be using",
-    )
+    add_switch(reap, "--superseded", help="also end older copies, which a client may still use")
 
 
 def _add_setup_commands(commands: Commands) -> None:
@@ -346,11 +335,7 @@ def _add_setup_commands(commands: Commands) -> None:
     add_switch(check, "--probe", help="also start each server once and list its tools")
 
     for name, summary, others in (
-        (
-            "adopt",
-            "put a client's servers behind `mcptop run`",
-            "a project's file is edited only if named",
-        ),
+        ("adopt", "put a client's servers behind `mcptop run`", "name a project's file yourself"),
         ("restore", "undo `adopt`", "also every other file that `adopt` changed"),
     ):
         edit = commands.add(

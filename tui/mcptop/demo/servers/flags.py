@@ -35,15 +35,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     parser.add_argument("--name", default="fixture", help="the server's name in serverInfo")
     parser.add_argument("--token", help="unused: a place for a secret on the command line")
-    choice(
-        "--era",
-        "legacy modern both",
-        "speak MCP with initialize (legacy), stateless MCP (modern), or whichever comes first",
-        "both",
-    )
-    parser.add_argument(
-        "--revision", help="the protocol version with which to answer every initialize"
-    )
+    choice("--era", "legacy modern both", "MCP with initialize, stateless MCP, or either", "both")
+    parser.add_argument("--revision", help="the protocol version that answers every initialize")
     repeated("--alias", "NAME=TOOL", "also offer TOOL under NAME")
     switch("--only-aliases", "offer no tool under its own name")
     file("--log", "append a JSON line for each start, helper, received message and eof")
@@ -101,9 +94,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     # Noise.
     choice(
-        "--stderr",
-        "flood endless-line hostile",
-        "write to stderr 64 MB of short lines, one line of 64 MB, or terminal escape codes",
+        "--stderr", "flood endless-line hostile", "write 64 MB of lines, a 64 MB line or escapes"
     )
     switch("--crlf", "end each message with CRLF")
     switch("--dribble", "write each message in three pieces")
