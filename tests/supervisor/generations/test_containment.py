@@ -354,3 +354,12 @@ def test_a_process_that_outlasts_kill_is_stuck_and_not_replaced(sandbox):
         while os.WIFSTOPPED(os.waitpid(pid, 0)[1]):
             ptrace(proceed, pid, 0, 0)
     assert ready(sandbox, "s").number == 2
+
+
+def test_the_event_about_stragglers_names_their_programs(sandbox, backend):
+    argv = ["/bin/sh", "-c", 'sleep 100 & sleep 101 & exec "$@"', "sh", *server_argv()]
+    sandbox.write_config([entry("s", argv)])
+    sandbox.serve()
+    ready(sandbox, "s")
+    sandbox.ask(messages.Pin(server="s"))
+    assert messages_of(sandbox, "warning") == ["2 stragglers ended: sleep"]

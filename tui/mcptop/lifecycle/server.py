@@ -15,7 +15,7 @@ to perform. No generation begins anywhere else, which is what makes these rules 
 - Every start and every end is reported, with its reason.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -39,7 +39,7 @@ from mcptop.lifecycle.records import (
     InstanceRecord,
 )
 from mcptop.lifecycle.states import BreakerState, Cause, EventKind, ServerState
-from mcptop.units import count, format_duration
+from mcptop.units import count, first_few, format_duration
 
 _CLEAN = Breaker()
 MAX_BREAKERS = 256
@@ -176,7 +176,9 @@ class ServerLifecycle:
             generation.become(STUCK, now)
             self._report(EventKind.WARNING, generation, f"stuck: {what}", alert=True)
 
-    def emptied(self, instance: InstanceRecord, stragglers: int) -> None:
+    def emptied(
+        self, instance: InstanceRecord, stragglers: int, programs: Sequence[str] = ()
+    ) -> None:
         """Records that no process of the generation is left. A crash was reported before."""
         now, generation = self._begin_event(), instance.generation
         if generation is None:
@@ -190,7 +192,9 @@ class ServerLifecycle:
         if generation.cause is not Cause.CRASHED:
             self._report(EventKind.ENDED, generation, f"{generation.cause}: {generation.reason}")
         if stragglers:
-            self._report(EventKind.WARNING, generation, f"{count(stragglers, 'straggler')} ended")
+            named = f": {first_few(programs, 3)}" if programs else ""
+            message = f"{count(stragglers, 'straggler')} ended{named}"
+            self._report(EventKind.WARNING, generation, message)
 
     # What the user, the config or a client wants.
 

@@ -104,6 +104,8 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
     stop_warnings = [container.stop(loop.grace_left)] if container else []
     for message in filter(None, [*stop_warnings, *unstopped(loop.signalled_runs, container)]):
         lifeline.report("left", message)
+    if programs := {loop.programs.get(member, b"") for member in loop.stragglers} - {b""}:
+        lifeline.report("stragglers", *sorted(programs))
     lifeline.report("empty", len(loop.stragglers))
     return 0
 

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from mcptop.process.left_running import JobsToLeave
     from mcptop.process.spawning.npx import NpmRun
 
+MAX_NAMED = 16
 MAX_RUNS = 32
 MAX_CALLS = 256
 
@@ -57,6 +58,8 @@ class Watch:
     ) -> None:
         self.stragglers: set[str] = set()
         """These processes outlived the server, or needed KILL."""
+        self.programs: dict[str, bytes] = {}
+        """These are the program names of the first few stragglers, read while they lived."""
         self.signalled_runs: list[list[bytes]] = []
         """These signalled command lines have the word `run`, so each may have left a container."""
         self._lifeline = lifeline
@@ -300,6 +303,10 @@ class Watch:
         if self._server is None:
             # A process that got TERM together with the server, and then exits, is no straggler.
             self.stragglers.update(set(members) - teardown.signalled)
+            for member in sorted(self.stragglers - self.programs.keys())[
+                : MAX_NAMED - len(self.programs)
+            ]:
+                self.programs[member] = _program_of(member)
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
         if not members and self._server is not None and now >= teardown.term_at:
@@ -315,3 +322,9 @@ class Watch:
         """
         if system.stat(system.own_pid()) is None:
             send_signal(OwnChild(server, group=True), signal.SIGKILL if force else signal.SIGTERM)
+
+
+def _program_of(member: str) -> bytes:
+    """Returns a process's program name, without its folder or any argument in its title."""
+    command = b"".join(system.arguments(pid_of(member))[:1])
+    return os.path.basename(command).partition(b" ")[0][:40]

@@ -131,6 +131,8 @@ class ReportHandler:
                 self.on_warden(warden.decode())
             case "left", [message]:
                 self.on_left(message.decode(errors="replace"))
+            case "stragglers", programs:
+                self.on_stragglers([program.decode(errors="replace") for program in programs])
             case "empty", [stragglers]:
                 self.on_empty(int(stragglers))
 
@@ -161,6 +163,9 @@ class ReportHandler:
 
     def on_left(self, message: str) -> None:
         """Handles the warning that a container may still run."""
+
+    def on_stragglers(self, programs: list[str]) -> None:
+        """Handles the program names of some processes that had outlived the server."""
 
     def on_empty(self, stragglers: int) -> None:
         """Handles the last report, which says that no process is left."""

@@ -15,7 +15,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from mcptop.gateway.jsonrpc.message import Message
@@ -62,7 +62,7 @@ class Owner(Protocol):
 
     def on_stuck(self, pids: list[int]) -> None: ...
 
-    def on_empty(self, stragglers: int) -> None: ...
+    def on_empty(self, stragglers: int, programs: Sequence[str] = ()) -> None: ...
 
 
 def open_pipes() -> list[tuple[int, int]]:
@@ -265,7 +265,7 @@ class Generation:
         self._tap.flush()
         for pipe in (self._stdin, self._stdout, self._stderr):
             pipe.close()
-        self._owner.on_empty(stragglers)
+        self._owner.on_empty(stragglers, self.keeper.straggler_programs)
 
     # These methods decide whether the server is dead.
 

@@ -40,7 +40,7 @@ from mcptop.process.system.identity import identify_local, identity_of, is_alive
 from mcptop.process.system.primitives import signal
 from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
-from mcptop.redaction import Mask
+from mcptop.redaction import Mask, plain_text
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.call_tracker import CallTracker
 from mcptop.supervisor.generations.children import Children
@@ -146,6 +146,9 @@ class KeeperConnection(ReportHandler):
         self.call_tracker = CallTracker(calls, Mask(secrets), context.tasks)
         self._framer = Framer()
         self._teardown: Teardown | None = None
+        self.straggler_programs: list[str] = []
+        """These name some of the processes that outlived the server, if the keeper reports any."""
+        self._mask = Mask(secrets)
         self._stragglers: int | None = None
         """This count is None until the generation is empty."""
         self._container: Container | None = None
@@ -335,6 +338,9 @@ class KeeperConnection(ReportHandler):
 
     def on_left(self, message: str) -> None:
         self._context.journal.alert(message, self._entry.server, self._entry.number)
+
+    def on_stragglers(self, programs: list[str]) -> None:
+        self.straggler_programs = [plain_text(self._mask(program)) for program in programs]
 
     def on_empty(self, stragglers: int) -> None:
         self._stragglers = stragglers

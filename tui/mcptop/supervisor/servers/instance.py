@@ -10,7 +10,7 @@ lives only as long as a generation belongs to `monitor`, which is dropped when t
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -407,7 +407,7 @@ class Instance:
         self.server.lifecycle.stuck(self.record, describe_stuck(pids))
         self._report()
 
-    def on_empty(self, stragglers: int) -> None:
+    def on_empty(self, stragglers: int, programs: Sequence[str] = ()) -> None:
         # What the death calls for is done first, before a successor can be considered.
         self.server.advance()
         self.flush()
@@ -415,7 +415,7 @@ class Instance:
         assert record is not None
         self.monitor = self._unfinished_stop = None
         server.monitor.problems.forget(record.number)
-        server.lifecycle.emptied(self.record, stragglers)
+        server.lifecycle.emptied(self.record, stragglers, programs)
         if monitor is not None:
             ended = monitor.close(stragglers)
         else:
