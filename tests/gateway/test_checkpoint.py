@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.framing import Cut, HalfLine
 from mcptop.gateway.stdio.checkpoint import Checkpoint
-from mcptop.gateway.stdio.client_lines import ClientLines
 from mcptop.gateway.stdio.handover import Unfinished
+from tests.gateway.lines import client_lines
 
 ids = st.integers(0, 5) | st.text(max_size=80)
 
@@ -39,9 +39,9 @@ def test_a_line_cut_anywhere_is_served_whole_or_costs_only_itself(order, data):
     line = json.dumps({name: fields[name] for name in order}).encode() + b"\n"
     at, is_planned = data.draw(st.integers(1, len(line) - 1)), data.draw(st.booleans())
     sent, written, checkpoint = [], [], Checkpoint()
-    before = ClientLines(sent.append, written.append, checkpoint=checkpoint)
+    before = client_lines(sent.append, written.append, checkpoint=checkpoint)
     before.feed(line[:at], None)
-    after = ClientLines(sent.append, written.append, checkpoint=checkpoint)
+    after = client_lines(sent.append, written.append, checkpoint=checkpoint)
     after.resume(before.half_line() if is_planned else None)
     after.feed(line[at:] + rpc.request(13, "m").line, None)
     assert [message.key for message in sent] == ([12, 13] if is_planned else [13])

@@ -18,9 +18,8 @@ from mcptop.gateway.session.client_state import ClientState, own_client_state
 from mcptop.gateway.session.own_requests import FIRST_ID
 from mcptop.gateway.session.session import Session
 from mcptop.gateway.sharing.switchboard import Member, Switchboard
-from mcptop.gateway.stdio.client_lines import ClientLines
-from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.supervisor.state.rows import SavedSession
+from tests.gateway.lines import client_lines, server_lines
 from tests.support.junk import json_values, junk_lines
 
 METHODS = [
@@ -49,7 +48,7 @@ def test_lines_come_out_whole_however_the_stream_is_cut(parts, cuts, limit):
     framer, frames = Framer(), []
     for start, end in pairwise([0, *sorted(cuts), len(stream) + 400]):
         frames += framer.feed(stream[start:end], limit)
-        assert framer.buffered <= max(limit, EDGE)
+        assert len(framer.half_line().kept) <= max(limit, EDGE)
     expected = [line + b"\n" for line in stream.split(b"\n")[:-1]]
     sized = [frame.size if isinstance(frame, Oversized) else frame for frame in frames]
     assert sized == [line if len(line) <= limit else len(line) for line in expected]
@@ -62,7 +61,7 @@ def test_an_oversized_message_keeps_its_own_id_and_nothing_else(id, order):
     framer, frames = Framer(), []
     for start in range(0, len(line), 5000):
         frames += framer.feed(line[start : start + 5000], 10_000)
-        assert framer.buffered <= 10_000
+        assert len(framer.half_line().kept) <= 10_000
     (frame,) = frames
     assert (rpc.decode(frame.id), frame.is_response) == (id, True)
 
@@ -145,12 +144,12 @@ def test_no_bytes_from_either_side_break_a_session(shared, steps):
         session = Session(peer, board, CallLog(), own_client_state("2025-11-25"))
         board.attach_primary(session)
         board.join(member := Member(peer, ClientState(), peer.remember))
-        client = ClientLines(lambda message: board.from_client(member, message), peer.send)
+        client = client_lines(lambda message: board.from_client(member, message), peer.send)
     else:
         session = Session(peer, peer, CallLog(), ClientState())
-        client = ClientLines(session.from_client, peer.send)
+        client = client_lines(session.from_client, peer.send)
     peer.deliver = client.deliver
-    server = ServerLines(session.from_server, peer.send)
+    server = server_lines(session.from_server, peer.send)
     session.open(1)
     if shared:
         server.feed(rpc.result(FIRST_ID, {"protocolVersion": "2025-11-25"}).line, None)

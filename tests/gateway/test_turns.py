@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.gateway.jsonrpc import message as rpc
+from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.gateway.stdio.client import StdioClient
-from mcptop.gateway.stdio.client_lines import ClientLines
-from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.pipes.streams import Reader
 from mcptop.pipes.turns import BURST, SHARE, Debt
+from tests.gateway.lines import client_lines, server_lines
 from tests.support.waiting import until_async
 
 
@@ -43,7 +43,7 @@ async def test_another_peer_is_served_in_the_middle_of_one_read():
             os.write(bystander, b"x")
         heard.append(sum(range(20_000)))
 
-    lines = ServerLines(on_message, print)
+    lines = server_lines(on_message, print)
     readers = [
         Reader(flood, lambda data: lines.take(data, None), print, work=lines),
         Reader(quiet, heard.append, print),
@@ -65,7 +65,7 @@ def test_a_request_that_raises_is_answered_once_and_the_others_go_on(batch):
         if message.key == 2:
             raise KeyError("a secret")
 
-    lines = ClientLines(send, written.append, errors.append)
+    lines = client_lines(send, written.append, errors.append)
     requests = [rpc.request(id, "m").line.strip() for id in (1, 2, 3)]
     lines.feed((b"[%s]" % b",".join(requests) if batch else b"\n".join(requests)) + b"\n", None)
     assert [message.key or message.method for message in sent] == [1, 2, rpc.CANCELLED, 3]
@@ -79,7 +79,7 @@ def test_a_request_that_raises_is_answered_once_and_the_others_go_on(batch):
 @pytest.mark.parametrize("was_delivered", [False, True])
 def test_an_answer_that_raises_leaves_its_request_with_exactly_one(was_delivered):
     written, errors = [], []
-    client = ClientLines(lambda message: None, written.append)
+    client = client_lines(lambda message: None, written.append)
     client.feed(rpc.request(1, "m").line + rpc.request(2, "m").line, None)
 
     def receive(message):
@@ -89,14 +89,14 @@ def test_an_answer_that_raises_leaves_its_request_with_exactly_one(was_delivered
         if is_doomed:
             raise OSError
 
-    server = ServerLines(receive, print, report=errors.append)
+    server = server_lines(receive, print, report=errors.append)
     server.feed(rpc.result(1, {}).line + rpc.result(2, {}).line, None)
     answers = [(a["id"], "result" in a) for a in map(json.loads, written)]
     assert (answers, len(errors)) == ([(1, was_delivered), (2, True)], 1)
 
 
 async def test_a_closed_client_is_freed_without_the_cycle_collector(sandbox):
-    client = StdioClient(("host", None), 0.0, *os.pipe(), lambda: None)
+    client = StdioClient(("host", None), 0.0, *os.pipe(), lambda: None, Checkpoint())
     alive = weakref.ref(client)
     gc.disable()
     try:

@@ -80,10 +80,6 @@ class Framer:
         """The start of an oversized line, while the rest of that line is being skipped."""
 
     @property
-    def buffered(self) -> int:
-        return self._parts.tell()
-
-    @property
     def head(self) -> bytes:
         """The first bytes of the unfinished line."""
         if self._head is not None:

@@ -38,7 +38,7 @@ class StdioClient:
         stdin: int,
         stdout: int,
         on_closed: Callable[[], None],
-        checkpoint: Checkpoint | None = None,
+        checkpoint: Checkpoint,
     ) -> None:
         self.host, self.pid = host
         self.opened = opened
@@ -50,8 +50,8 @@ class StdioClient:
         """The half-read and unwritten lines at the time of the close, for the next supervisor."""
         self._unstored: ClientState | None = None
         """The client's whole state, if the store has only a part of it."""
-        self._checkpoint = checkpoint = checkpoint or Checkpoint()
-        self._lines = ClientLines(self._send, self._write, report, checkpoint, self._write)
+        self._checkpoint = checkpoint
+        self._lines = ClientLines(self._send, self._write, report, checkpoint)
         self._writer = AnswerWriter(stdout, checkpoint)
         self._reader = Reader(stdin, self._on_data, self._on_eof, self._should_rest, self._lines)
         self._timer: asyncio.Handle | None = None

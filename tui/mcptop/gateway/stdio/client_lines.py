@@ -19,19 +19,14 @@ from mcptop.gateway.jsonrpc.lenient_json import TooMany
 from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.stdio.checkpoint import Checkpoint
 from mcptop.gateway.stdio.half_read import HalfRead
-from mcptop.gateway.stdio.lines import (
-    MAX_BATCH,
-    Lines,
-    Report,
-    ignore,
-    is_batch,
-    reraise,
-    too_large,
-)
+from mcptop.gateway.stdio.lines import MAX_BATCH, Lines, Report, ignore, is_batch, too_large
 from mcptop.lifecycle.effects import Obstacle
 
 MAX_OPEN_IN_BATCHES = 4096
 _NOT_JSON = rpc.error(rpc.NULL, rpc.PARSE_ERROR, "the line is not JSON")
+
+Write = Callable[[bytes, Sequence[Hashable]], object]
+"""This writes a line to the client, and closes the checkpoint's slots for the ids it answers."""
 
 
 def _interrupted(id: Raw) -> Message:
@@ -59,17 +54,11 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
     """
 
     def __init__(
-        self,
-        send: Callable[[Message], None],
-        write: Callable[[bytes], object],
-        report: Report = reraise,
-        checkpoint: Checkpoint | None = None,
-        answer: Callable[[bytes, Sequence[Hashable]], object] | None = None,
+        self, send: Callable[[Message], None], write: Write, report: Report, checkpoint: Checkpoint
     ) -> None:
         super().__init__(report)
-        self._checkpoint = checkpoint or Checkpoint()
+        self._checkpoint = checkpoint
         self._half_read = HalfRead(self.framer, self._checkpoint)
-        self._answer = answer or self._write_and_close
         self._is_mid_line = False
         self._batch_numbers = count(1)
         self._listens: set[Hashable] = set()
@@ -111,16 +100,16 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
         """Answers requests that the last supervisor had read with an error."""
         errors = [_interrupted(Raw(id)) for id in ids]
         if as_batch:
-            self._answer(_joined([error.line for error in errors]), [e.key for e in errors])
+            self._write(_joined([error.line for error in errors]), [e.key for e in errors])
         else:
             for error in errors:
-                self._answer(error.line, (error.key,))
+                self._write(error.line, (error.key,))
 
     def deliver(self, message: Message) -> None:
         if message.kind is not Kind.RESPONSE:
             if message.method == rpc.CANCELLED and message.cancelled_key in self._listens:
                 self._forget(message.cancelled_key)
-            self._write(message.line)
+            self._write(message.line, ())
             return
         key = message.key
         if key in self._unanswered:
@@ -133,16 +122,11 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
             batch.answered.append(key)
             self._close_one(batch)
         else:
-            self._answer(message.line, (key,))
+            self._write(message.line, (key,))
 
     def close(self) -> None:
         self._queue.clear()
-        self._send = self._write = self._answer = ignore
-
-    def _write_and_close(self, line: bytes, answered: Sequence[Hashable]) -> None:
-        for key in answered:
-            self._checkpoint.close(key)
-        self._write(line)
+        self._send = self._write = ignore
 
     def _record(self, message: Message, batch: int = 0) -> None:
         if message.key not in self._checkpoint.slots:
@@ -163,10 +147,10 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
     def _refuse(self, error: Message) -> None:
         """Answers a line that was not passed on."""
         if error.key is None or error.key in self._unanswered:
-            self._write(error.line)
+            self._write(error.line, ())
         else:
             self._record(error)
-            self._answer(error.line, (error.key,))
+            self._write(error.line, (error.key,))
 
     def _on_item(self, item: Oversized | tuple[_Batch, Message | bytes] | _Batch) -> None:
         if isinstance(item, Oversized):
@@ -226,7 +210,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
                 raise TooMany
         except TooMany:
             text = f"batches may hold {MAX_OPEN_IN_BATCHES} open requests at most"
-            self._write(rpc.error(rpc.NULL, rpc.OVERLOADED, text).line)
+            self._write(rpc.error(rpc.NULL, rpc.OVERLOADED, text).line, ())
             return
         if parts:
             self._queue_batch([rpc.parse(part) or part for part in parts])
@@ -260,7 +244,7 @@ class ClientLines(Lines[Oversized | tuple[_Batch, Message | bytes] | _Batch]):
     def _close_one(self, batch: _Batch) -> None:
         batch.open -= 1
         if batch.open == 0 and batch.answers:
-            self._answer(_joined(batch.answers), batch.answered)
+            self._write(_joined(batch.answers), batch.answered)
 
 
 def _joined(lines: list[bytes]) -> bytes:

@@ -39,10 +39,6 @@ def ignore(*_: object) -> None:
     pass
 
 
-def reraise(error: Exception) -> None:
-    raise error
-
-
 class Lines(Generic[Item]):
     """The queue of one peer. `Item` is whatever a subclass queues beside lines and messages."""
 

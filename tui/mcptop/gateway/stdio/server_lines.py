@@ -14,7 +14,6 @@ from mcptop.gateway.stdio.lines import (
     Report,
     ignore,
     is_batch,
-    reraise,
     too_large,
 )
 from mcptop.gateway.stdio.stdout_repair import is_invisible
@@ -38,8 +37,8 @@ class ServerLines(Lines[Oversized]):
         self,
         receive: Callable[[Message], None],
         reply: Callable[[bytes], object],
-        report: Report = reraise,
-        strays: Callable[[list[bytes]], None] = ignore,
+        report: Report,
+        strays: Callable[[list[bytes]], None],
     ) -> None:
         super().__init__(report)
         self._receive = receive
