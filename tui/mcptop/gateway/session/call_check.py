@@ -9,6 +9,7 @@ one session, for as long as one generation lives.
 
 from collections.abc import Callable, Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mcptop.gateway.jsonrpc.message import Message
@@ -26,25 +27,17 @@ LIST_TIMEOUT = 30.0
 """A call waits for at most this many seconds for the list of tools that it is checked against."""
 
 
-class CallCheck:
+class CallCheck(Struct, eq=False):
     """`holder_of` finds a request's sender. `on_timeout` runs if no tools are listed in time."""
 
-    def __init__(
-        self,
-        generation: GenerationFacts,
-        requests: OpenRequests,
-        client: ClientSide,
-        upstream: Upstream,
-        holder_of: Callable[[Message], StateHolder | None],
-        on_timeout: Callable[[], None],
-    ) -> None:
-        self._generation = generation
-        self._requests = requests
-        self._client = client
-        self._upstream = upstream
-        self._holder_of = holder_of
-        self._on_timeout = on_timeout
-        self._has_timer = self._ends_untold = False
+    generation: GenerationFacts
+    requests: OpenRequests
+    client: ClientSide
+    upstream: Upstream
+    holder_of: Callable[[Message], StateHolder | None]
+    on_timeout: Callable[[], None]
+    _has_timer: bool = False
+    _ends_untold: bool = False
 
     def passes(self, request: Message) -> bool:
         """True if the request may be sent at once."""
@@ -52,26 +45,26 @@ class CallCheck:
 
     def awaits_tools(self, request: Message) -> bool:
         """True if a call must wait for the generation's list of tools, which is then fetched."""
-        caller, lists = self._caller_of(request), self._generation.lists
+        caller, lists = self._caller_of(request), self.generation.lists
         if caller is None or not expectations.needs_tools(caller.client_state, request, lists):
             return False
         if not lists.is_fetching_tools:
-            initialize = self._client.client_state.initialize
+            initialize = self.client.client_state.initialize
             asker = ClientState(initialize=initialize, meta=essential_meta(request) or None)
             lists.fetch(TOOLS, asker, announces=False)
         if not self._has_timer:
             self._has_timer = True
-            self._upstream.call_later(LIST_TIMEOUT, self._give_up_list)
+            self.upstream.call_later(LIST_TIMEOUT, self._give_up_list)
         return True
 
     def record_sent(self, request: Message) -> None:
         """Records in the caller's state that this generation holds what the call sets up."""
-        caller, number = self._caller_of(request), self._generation.number
-        if caller and caller.client_state.called != number and not self._upstream.is_stateless:
+        caller, number = self._caller_of(request), self.generation.number
+        if caller and caller.client_state.called != number and not self.upstream.is_stateless:
             caller.learn(replace(caller.client_state, called=number, loss=None))
         if caller and caller.client_state.quoted:
             # A call that was sent despite a change has shown that its client read the quote.
-            change = expectations.change_of(caller.client_state, request, self._generation)
+            change = expectations.change_of(caller.client_state, request, self.generation)
             if change is not None:
                 caller.learn(change.learnt(caller.client_state))
 
@@ -91,14 +84,14 @@ class CallCheck:
         A client whose call was cut off learns of the loss from that call's error. Any other client
         that had called is told at its next call. Returns the held calls that were refused.
         """
-        tells = not (self._ends_untold or self._upstream.is_stateless)
+        tells = not (self._ends_untold or self.upstream.is_stateless)
         told = []
         for entry in cut_off:
             caller = self._caller_of(entry.request) if tells else None
             if caller is not None:
                 told.append(caller)
             words = predicate if caller is None else expectations.cut_off(predicate)
-            self._client.fail(entry, Obstacle.ENDED, self._upstream.describe(words))
+            self.client.fail(entry, Obstacle.ENDED, self.upstream.describe(words))
         # A held call was sent before its client could read that error.
         refusal = expectations.lost_state(predicate)
         refused = self._refuse_held(
@@ -106,39 +99,39 @@ class CallCheck:
         )
         for holder in holders:
             state = holder.client_state
-            if state.called == self._generation.number:
+            if state.called == self.generation.number:
                 is_owed = tells and holder not in told
                 holder.learn(replace(state, loss=predicate) if is_owed else state.without_calls())
         return refused
 
     def _caller_of(self, request: Message) -> StateHolder | None:
         """Returns who sent a call that may act on the server's state, or else None."""
-        return self._holder_of(request) if expectations.acts_on_state(request) else None
+        return self.holder_of(request) if expectations.acts_on_state(request) else None
 
     def _refusal_of(self, request: Message) -> Refusal | None:
         caller = self._caller_of(request)
         if caller is None:
             return None
         state = caller.client_state
-        change = expectations.change_of(state, request, self._generation)
-        if state.called in (None, self._generation.number) or self._upstream.is_stateless:
+        change = expectations.change_of(state, request, self.generation)
+        if state.called in (None, self.generation.number) or self.upstream.is_stateless:
             return expectations.changed_definition(state, change)
         return expectations.lost_state(state.loss, change)
 
     def _refuse_held(self, refusal_of: Callable[[Message], Refusal | None]) -> list[OpenRequest]:
         # All are judged before any client is told, because all were sent before any refusal.
-        held, refused = self._requests.held_requests, []
-        judged = [(request, self._holder_of(request), refusal_of(request)) for request in held]
+        held, refused = self.requests.held_requests, []
+        judged = [(request, self.holder_of(request), refusal_of(request)) for request in held]
         for request, holder, refusal in judged:
-            if holder and refusal and (entry := self._requests.take(request.key)):
-                text = self._upstream.describe(refusal.predicate)
-                self._client.fail(entry, refusal.code, text, refusal.data)
+            if holder and refusal and (entry := self.requests.take(request.key)):
+                text = self.upstream.describe(refusal.predicate)
+                self.client.fail(entry, refusal.code, text, refusal.data)
                 # The error goes first, so that a kill here tells the client twice and not never.
                 holder.learn(refusal.told(holder.client_state))
                 refused.append(entry)
         return refused
 
     def _give_up_list(self) -> None:
-        if self._generation.number is not None:
-            self._generation.lists.give_up_tools()
-            self._on_timeout()
+        if self.generation.number is not None:
+            self.generation.lists.give_up_tools()
+            self.on_timeout()

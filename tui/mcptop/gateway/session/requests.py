@@ -10,6 +10,8 @@ waits as that request's *follower*.
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
+from msgspec import Struct
+
 from mcptop.gateway.jsonrpc import ids
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
@@ -18,17 +20,14 @@ MAX_OPEN = 16384
 MAX_HELD_NOTIFICATIONS = 64
 
 
-class OpenRequest:
-    __slots__ = ("acknowledged", "began", "request", "waited", "was_sent")
-
-    def __init__(self, request: Message, began: float) -> None:
-        self.request = request
-        self.began = began
-        self.was_sent = False
-        self.waited = 0.0
-        """The seconds for which the request was held, until a generation was ready for it."""
-        self.acknowledged = False
-        """True for a listen that the client knows to be open. It outlives generations."""
+class OpenRequest(Struct, eq=False):
+    request: Message
+    began: float
+    was_sent: bool = False
+    waited: float = 0.0
+    """The seconds for which the request was held, until a generation was ready for it."""
+    acknowledged: bool = False
+    """True for a listen that the client knows to be open. It outlives generations."""
 
     @property
     def is_work(self) -> bool:

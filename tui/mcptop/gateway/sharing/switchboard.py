@@ -13,6 +13,8 @@ revision.
 from collections.abc import Callable, Hashable
 from itertools import count
 
+from msgspec import Struct
+
 from mcptop.gateway.jsonrpc import ids, renumbering
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Kind, Message
@@ -62,18 +64,15 @@ class Member:
             self.client.deliver(message)
 
 
-class Route:
+class Route(Struct, eq=False):
     """One open request. Its `number` is the id and the progress token that the server sees."""
 
-    __slots__ = ("listening", "member", "number", "request", "session")
-
-    def __init__(self, number: int, member: Member, request: Message, session: Session) -> None:
-        self.number = number
-        self.member = member
-        self.request = request
-        self.session = session
-        self.listening = False
-        """True once the client knows that this listen is open."""
+    number: int
+    member: Member
+    request: Message
+    session: Session
+    listening: bool
+    """True once the client knows that this listen is open."""
 
 
 class Switchboard:
@@ -158,8 +157,7 @@ class Switchboard:
             text = "this client has no task with that id"
             member.client.deliver(rpc.error(request.id, tasks.NO_SUCH_TASK, text))
             return
-        route = Route(next(self._numbers), member, admitted, session)
-        route.listening = listening
+        route = Route(next(self._numbers), member, admitted, session, listening)
         self._routes[route.number] = member.routes[request.key] = route
         renamed = renumbering.numbered(admitted, route.number)
         if request.method == rpc.SET_LEVEL:
