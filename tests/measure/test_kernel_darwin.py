@@ -8,7 +8,7 @@ from ctypes import c_int, c_int16, c_uint8, c_uint16, c_uint32, c_uint64
 import pytest
 
 from mcptop.measure import kernel_darwin
-from mcptop.measure.fd_use import FdUse
+from mcptop.measure.system import FdUse
 from tests.process.test_sockets_darwin import INFO, record
 
 USAGE = record(

@@ -109,7 +109,6 @@ def test_a_footprint_counts_shared_pages_once_and_is_read_only_when_due(
     monkeypatch.setattr(system, "unshared_memory", lambda pid: reads.append(pid) or read(pid))
     monkeypatch.setattr(meter_module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     meter, pids = Meter(system=system), [process.pid]
-    assert Meter(system=system, footprints=False).measure(pids)[process.pid].footprint is None
     assert meter.measure(pids)[process.pid].footprint < 20e6 and reads == pids
 
     process.stdin.write(b"\n")

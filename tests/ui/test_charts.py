@@ -11,12 +11,12 @@ from rich.cells import cell_len
 
 import mcptop.ui
 from mcptop.control.status import Fds
+from mcptop.ui.command_screen import save_report
 from mcptop.ui.draw.chart import BARS, bars, round_top
 from mcptop.ui.draw.glyphs import showable
 from mcptop.ui.draw.line import Style, text_of
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.draw.sparklines import Sparklines
-from mcptop.ui.export import save_report
 from mcptop.ui.recent_samples import SPAN, RecentSamples
 from tests.support.fleet import NOW, fleet
 

@@ -8,7 +8,7 @@ import pytest
 
 from mcptop.control import messages
 from mcptop.control.client import TOO_OLD
-from mcptop.ui.clipboard import copy_with_pbcopy
+from mcptop.ui.panes.logs import copy_with_pbcopy
 from tests.support.editable import EditableServer
 from tests.support.fixtures import entry, mcptop_argv, server_entry
 from tests.support.pipes import READ_END

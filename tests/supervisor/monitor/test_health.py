@@ -10,7 +10,7 @@ import pytest
 from mcptop.control import messages
 from mcptop.control.status import Outcome
 from mcptop.gateway.session.calls import CallRecord
-from mcptop.supervisor.monitor.failures import RECENT_SECONDS, Failures
+from mcptop.supervisor.monitor.server_monitor import RECENT_SECONDS, Failures
 from tests.support.fixtures import records, server_entry
 from tests.support.supervised import connected, ended, messages_of, ready, wrapped
 from tests.support.waiting import until

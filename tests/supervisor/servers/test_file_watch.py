@@ -8,8 +8,8 @@ import pytest
 from mcptop.control import messages
 from mcptop.control.client import RefusedError
 from mcptop.supervisor.servers.watch import file_globs
-from mcptop.supervisor.servers.watch.file_echoes import MAX_ECHOES, STILL_PAUSES, Echoes
 from mcptop.supervisor.servers.watch.file_globs import TooManyFiles, stamp_files
+from mcptop.supervisor.servers.watch.file_watch import MAX_ECHOES, STILL_PAUSES, Echoes
 from tests.support.editable import EditableServer
 from tests.support.fixtures import entry, server_argv, server_entry
 from tests.support.supervised import connected, ended, generations, messages_of, ready, wrapped
@@ -96,8 +96,8 @@ def test_a_save_that_starts_cleanly_clears_a_typos_crashes(sandbox, max_crashes)
 def serve_with_early_suspicion(sandbox, pause):
     """Every change is an echo to this supervisor, and the first one calls for a pause."""
     code = f"""import sys
-from mcptop.supervisor.servers.watch import file_echoes, file_watch
-file_echoes.MAX_ECHOES, file_echoes.STILL_PAUSES = 1, 1
+from mcptop.supervisor.servers.watch import file_watch
+file_watch.MAX_ECHOES, file_watch.STILL_PAUSES = 1, 1
 file_watch.ECHO, file_watch.PAUSE = 1e12, {pause}
 from mcptop.__main__ import main
 sys.exit(main())"""

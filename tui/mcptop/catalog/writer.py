@@ -8,13 +8,13 @@ can have read them. The writer adds answers only while that entry stands, and on
 reached the generation. A later answer that differs from the stored one removes the stored one.
 """
 
+import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from mcptop.catalog import secrets
 from mcptop.catalog.key import LaunchKey, Stamps
 from mcptop.catalog.store import Answer, CatalogEntry, CatalogStore, identity_key
 from mcptop.gateway.jsonrpc import message as rpc
@@ -31,7 +31,8 @@ from mcptop.gateway.session.lists import (
     items_of,
 )
 from mcptop.gateway.session.opening import GREETINGS, identity_of
-from mcptop.redaction import Mask
+from mcptop.redaction import Mask, shows_secret
+from mcptop.spellings import Spellings
 
 MAX_CALLERS = 8
 MAX_QUESTIONS = 32
@@ -43,6 +44,10 @@ NO_HANDSHAKE = (
     rpc.INVALID_PARAMS,
     rpc.UNSUPPORTED_REVISION,
 )
+MAX_SEARCHED = 256 * 1024
+"""An answer of more bytes counts as secret, since searching it would hold up other calls."""
+MIN_TELLING = 8
+"""A value of fewer characters could occur in an answer by chance."""
 
 
 class CatalogWriter:
@@ -115,14 +120,14 @@ class CatalogWriter:
 
     def _to_store(self, question: str, answers: Sequence[Message], content: str) -> Answer | None:
         """Returns the answer in its stored form, or None if no other client may be given it."""
-        if secrets.repeats_any(answers, self._key.session_values):
+        if repeats_any(answers, self._key.session_values):
             return None
         try:
             lines = tuple(answer.line.decode() for answer in answers)
         except UnicodeDecodeError:
             return None
         has_items = question in LISTS and bool(items_of(question, answers))
-        is_secret = secrets.holds_secret(answers, self._mask)
+        is_secret = holds_secret(answers, self._mask)
         return Answer(lines, content, time.time(), has_items, is_secret)
 
     # Other facts about the server.
@@ -185,3 +190,20 @@ def _is_lasting_refusal(question: str, error: Message) -> bool:
         return rpc.error_code(error) in NO_HANDSHAKE
     # Legacy servers refuse a probe with any code. Servers on the Go SDK use 0.
     return question == rpc.DISCOVER or is_unoffered(error)
+
+
+def holds_secret(answers: Sequence[Message], secrets: Iterable[str]) -> bool:
+    """True if the answers show one of `secrets`, or anything that looks like a secret."""
+    text = _plain_text_of(answers)
+    return len(text) > MAX_SEARCHED or shows_secret(text, secrets)
+
+
+def repeats_any(answers: Sequence[Message], values: Iterable[str]) -> bool:
+    """True if the answers quote one of `values`."""
+    telling = Spellings(value for value in values if len(value) >= MIN_TELLING)
+    return bool(telling.find(_plain_text_of(answers)))
+
+
+def _plain_text_of(answers: Sequence[Message]) -> str:
+    """Returns the answers as text in one spelling, whichever escapes the server chose."""
+    return "\n".join(json.dumps(rpc.decode(answer.line), ensure_ascii=False) for answer in answers)

@@ -23,7 +23,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from mcptop.census import blind_spots, findings, verdicts, zombies
+from mcptop.census import blind_spots, findings, verdicts
 from mcptop.census.doubts import Doubts
 from mcptop.census.hosts import is_shim
 from mcptop.census.recent_work import RecentWork
@@ -31,9 +31,10 @@ from mcptop.census.recognise.helpers import Helpers
 from mcptop.census.recognise.sightings import KnownServers, Recogniser, Sighting
 from mcptop.census.recognise.table import NoSuchProcess, ProcessId, ProcessTable
 from mcptop.census.spare import Spare, read_spare
-from mcptop.census.timelines import LASTING, Endings, Lasting, is_busy
+from mcptop.census.timelines import LASTING, Endings, Lasting, is_busy, suspect_zombies
 from mcptop.census.work import Work
 from mcptop.config import discovery
+from mcptop.control.bill import copies_of
 from mcptop.control.machine import (
     NO_HOST,
     Copy,
@@ -176,9 +177,7 @@ class Census:
             time=snapshot.time,
             hosts=tuple(hosts),
             findings=tuple(findings.find(hosts, symptoms)),
-            reclaimable=surely_reclaimable(
-                copy for host in hosts for server in host.servers for copy in server.generations
-            ),
+            reclaimable=surely_reclaimable(copies_of(hosts)),
             scanned=len(snapshot.scope),
             under=self._under,
             notes=blind_spots.notes(snapshot),
@@ -199,7 +198,7 @@ class Census:
 
     def _find_zombies(self, snapshot: ProcessTable, hosts: set[int]) -> dict[int, list[int]]:
         """Returns by parent the zombies that have lasted for LASTING seconds."""
-        suspects = zombies.suspects(snapshot, hosts)
+        suspects = suspect_zombies(snapshot, hosts)
         self._zombies.update(suspects, snapshot.monotonic, snapshot.monotonic)
         by_host: dict[int, list[int]] = {}
         for pid in sorted(self._zombies.confirmed):
@@ -262,7 +261,7 @@ def _footprint(pids: Sequence[int], processes: Mapping[int, Process]) -> int | N
 
 
 def _totals(hosts: Sequence[Host]) -> Totals:
-    copies = [copy for host in hosts for server in host.servers for copy in server.generations]
+    copies = list(copies_of(hosts))
     return Totals(
         hosts=sum(h.pid is not None and any(s.generations for s in h.servers) for h in hosts),
         generations=len(copies),

@@ -1,12 +1,16 @@
 """Finds what only a series of scans shows: ended copies of servers, and lasting trouble."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+import os
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
 from mcptop.census.recognise.sightings import Sighting
 from mcptop.census.recognise.table import ProcessId, ProcessTable
+from mcptop.cmdline.launchers import SHELLS, words
+from mcptop.cmdline.not_servers import INTERPRETERS
+from mcptop.cmdline.parse import mentions_mcp, program_name
 from mcptop.control.machine import EndedCopy
 from mcptop.measure.system import ProcessEntry
 
@@ -19,6 +23,9 @@ SHORT_LIFE = 60.0
 CRASH_WINDOW = 300.0
 MIN_CRASHES = 3
 MAX_SPANS = 100
+# Node calls its first thread MainThread.
+RUNTIMES = (INTERPRETERS - SHELLS) | words("npm npx pnpm bunx uv uvx pipx docker java MainThread")
+MIN_NAMELESS = 3
 
 
 class Lasting:
@@ -129,3 +136,26 @@ class Endings:
             for sighting in sightings
             if sighting.host is not None and not sighting.is_orphan
         ]
+
+
+def suspect_zombies(snapshot: ProcessTable, hosts: Collection[int]) -> list[ProcessEntry]:
+    """Returns the zombies that may have been servers: all of a host's, and some of other parents'.
+
+    A zombie has only a short name to go by. Another parent's zombies count if their names mention
+    MCP, or if that parent has MIN_NAMELESS or more zombies of runtimes such as `node`.
+    """
+    by_parent: defaultdict[int, list[ProcessEntry]] = defaultdict(list)
+    for entry in snapshot.entries.values():
+        if entry.zombie and entry.ppid in snapshot.scope and snapshot.parent(entry.pid):
+            by_parent[entry.ppid].append(entry)
+    # A process that is waiting for this census cannot reap its other children meanwhile.
+    busy = {os.getpid(), *snapshot.ancestors(os.getpid())} - {1}
+    found = []
+    for parent, zombies in by_parent.items():
+        if parent in hosts:
+            found += zombies
+        elif parent not in busy and parent not in snapshot.supervised:
+            named = [each for each in zombies if mentions_mcp(each.name)]
+            runtimes = [z for z in zombies if program_name(z.name.partition(" ")[0]) in RUNTIMES]
+            found += {*named, *(runtimes if len(runtimes) >= MIN_NAMELESS else ())}
+    return found

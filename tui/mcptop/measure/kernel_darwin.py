@@ -11,8 +11,7 @@ import struct
 from collections.abc import Mapping
 from functools import cache
 
-from mcptop.measure.fd_use import FdUse
-from mcptop.measure.system import EVENT
+from mcptop.measure.system import EVENT, FdUse
 from mcptop.process.system import sockets_darwin
 
 RUSAGE_INFO_V4 = 4

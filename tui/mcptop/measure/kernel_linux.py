@@ -9,8 +9,7 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 
-from mcptop.measure.fd_use import FdUse
-from mcptop.measure.system import EVENT
+from mcptop.measure.system import EVENT, FdUse
 from mcptop.process.system import sockets_linux
 from mcptop.process.system.sockets import UNIX
 

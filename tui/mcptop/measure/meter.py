@@ -113,11 +113,9 @@ class Meter:
         system: System | None = None,
         *,
         hide_home: bool = False,
-        footprints: bool = True,
         max_footprint_age: float | None = None,
     ) -> None:
         self._max_footprint_age = max_footprint_age or MAX_FOOTPRINT_AGE
-        self._footprints = footprints
         self._hide_home = hide_home
         self._mask = Mask(secrets)
         self._system = system or current_system()
@@ -203,8 +201,7 @@ class Meter:
                 # A process execs, takes a title and raises its limit while it is young.
                 track.stale_at = now + min(now - track.first_seen, MAX_DETAILS_AGE)
             track.update_cpu(entry, now)
-            if self._footprints:
-                track.update_footprint(entry, self._system, cache, now, self._max_footprint_age)
+            track.update_footprint(entry, self._system, cache, now, self._max_footprint_age)
             processes[entry.pid] = Process(
                 pid=entry.pid,
                 ppid=entry.ppid,

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from mcptop.cmdline.launchers import words
 from mcptop.measure.backend import kernel
-from mcptop.measure.fd_use import FdUse
-from mcptop.measure.system import OpenFiles
+from mcptop.measure.system import FdUse, OpenFiles
 from mcptop.process.system.sockets import ESTABLISHED, LISTEN, UDP, UNIX, Endpoint
 
 STATELESS_DEVICES = words("/dev/null /dev/zero /dev/random /dev/urandom /dev/tty /dev/dtracehelper")

@@ -5,6 +5,7 @@ empty answer. No question reads a process's environment.
 """
 
 from collections.abc import Collection, Mapping
+from enum import Flag, auto
 from typing import Protocol
 
 from msgspec import Struct
@@ -24,6 +25,16 @@ WAKE_UP_BYTES = 8
 
 Written = tuple[int, int]
 """This is a number of bytes, and the number of system calls that wrote them."""
+
+
+class FdUse(Flag):
+    """Describes what a process does with an fd, beyond what the fd's name tells."""
+
+    WRITES = auto()
+    LOCKS = auto()
+    WATCHES = auto()
+    """The fd is an inotify, fanotify or kqueue instance with at least one file watch."""
+    FIFO = auto()
 
 
 class ProcessEntry(Struct, frozen=True, gc=False):

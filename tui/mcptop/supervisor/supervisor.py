@@ -280,9 +280,9 @@ class Supervisor:
         """Raises a problem of the supervisor, which is announced again if its text changes."""
         self.problems.set(kind, text, subject=text)
 
-    async def list_left_running(self, max_age: float | None = None) -> None:
+    async def list_left_running(self) -> None:
         """Refreshes the list of processes that tools left running, and loads their servers."""
-        await self.keepers.left_running.refresh(max_age)
+        await self.keepers.left_running.refresh()
         for name in self.keepers.left_running.servers():
             self.registry.get(name)
 

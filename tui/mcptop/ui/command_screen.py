@@ -5,7 +5,9 @@ sends its requests in the background, and shows the outcome as a notice.
 """
 
 import asyncio
+import itertools
 import os
+import time
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -16,7 +18,6 @@ from mcptop.control.status import Process
 from mcptop.ui import commands, keys, sleep_plans
 from mcptop.ui.commands import NothingToDo, Plan
 from mcptop.ui.draw.line import Style
-from mcptop.ui.export import save_report
 from mcptop.ui.main_screen import MainScreen
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
@@ -202,3 +203,26 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             return True, (await self.feed.client.ask(request, messages.Done)).message
         except (RefusedError, NoSupervisor) as error:
             return False, str(error)
+
+
+def save_report(text: str, fallback: str) -> str:
+    """Saves the report in the working folder, or failing that in `fallback`. Returns the path."""
+    try:
+        return _write_new_file(text, os.getcwd())
+    except OSError:
+        return _write_new_file(text, fallback)
+
+
+def _write_new_file(text: str, folder: str) -> str:
+    """Writes `text` to a new file named for the time. A file that fails halfway is removed."""
+    stem = os.path.join(folder, time.strftime("mcptop-report-%Y%m%d-%H%M%S"))
+    names = (f"{stem}-{number}.md" if number > 1 else f"{stem}.md" for number in itertools.count(1))
+    path = next(name for name in names if not os.path.lexists(name))
+    with open(path, "x", encoding="utf-8") as file:
+        try:
+            file.write(text)
+            file.flush()
+        except OSError as error:
+            os.unlink(path)
+            raise OSError(error.errno, error.strerror, path) from None
+    return path

@@ -24,7 +24,7 @@ from mcptop.ui.feed import Feed
 from mcptop.ui.hint import HintSource
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import PANE_NAMED, Pane
-from mcptop.ui.panes.view import PaneView
+from mcptop.ui.panes.view import PaneView, TextRequest
 from mcptop.ui.sleep_plans import offers
 from mcptop.ui.tab import Tab
 from mcptop.ui.widgets import tiles
@@ -118,7 +118,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             )
         )
         if self._prompt and self._prompt.is_open:
-            self.key_bar.show_filter(self._prompt.label, self._prompt.question)
+            self.key_bar.show_filter(self._prompt.request.label, self._prompt.request.question)
         else:
             self.key_bar.show_keys(tab, row, self.detail.focused, self.busy, self.detail.hints())
 
@@ -201,20 +201,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
                     view.changed()
         self.redraw()
 
-    def ask(
-        self,
-        label: str,
-        typed: Callable[[str], None],
-        done: Callable[[bool], None],
-        question: str = "",
-    ) -> None:
-        """Opens the prompt on the bottom edge. `PaneScreen.ask` describes the arguments."""
+    def ask(self, request: TextRequest) -> None:
+        """Opens the prompt on the bottom edge."""
         if self._prompt is None:
             # The import is late because Textual's Input takes as long to load as a frame to draw.
             from mcptop.ui.widgets.prompt import Prompt
 
             self._prompt = Prompt(self, self.redraw)
-        self._prompt.open(label, typed, done, question)
+        self._prompt.open(request)
 
     def say(self, text: str, style: Style = Style.GOOD) -> None:
         self.key_bar.say(text, style)
@@ -225,7 +219,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         outline = self.tree_view.outline
         self._set_zoom(False)
         outline.search("")
-        self.ask("/", outline.search, lambda accepted: None if accepted else outline.search(""))
+        self.ask(TextRequest.search(outline.search))
 
     def action_move(self, lines: int) -> None:
         (self.detail if self.detail.focused else self.tree_view.outline).move(lines)

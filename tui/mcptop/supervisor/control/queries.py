@@ -129,14 +129,9 @@ class Conversation:
                 return messages.Done(message=supervisor.recorder.notice)
             case messages.GetAllLogs():
                 return messages.AllLogs(lines=await _all_logs(supervisor, request.after))
-            case (
-                messages.GetHistory()
-                | messages.GetTrends()
-                | messages.GetTools()
-                | messages.GetReport()
-            ):
+            case _ if isinstance(request, history_queries.Question):
                 return await history_queries.answer(supervisor, request)
-            case messages.GetFds() | messages.GetProcess() | messages.GetInfo():
+            case _ if isinstance(request, processes.Question):
                 return await processes.answer(supervisor, request)
             case messages.Watch():
                 await self._stream(self._stream_status(request))

@@ -14,7 +14,7 @@ from mcptop.ui.draw.badges import age, client_name
 from mcptop.ui.draw.line import Line, Span, Style, flow, joined, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.subject import UNFOLD
-from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView
+from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView, TextRequest
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
@@ -131,7 +131,7 @@ class InfoView(PaneView):
 
         offer = f" Enter alone means {default}." if default else ""
         question = f"Which files restart {server}? Globs from {origin.cwd}.{offer}"
-        self.screen.ask("watch: ", typed.append, done, question)
+        self.screen.ask(TextRequest("watch: ", typed.append, done, question))
 
     async def _set_watch(self, server: str, text: str) -> None:
         try:

@@ -11,19 +11,19 @@ from textual.app import SuspendNotSupported
 
 from mcptop.control import messages
 from mcptop.control.status import LogLine
-from mcptop.ui.clipboard import copy_with_pbcopy
 from mcptop.ui.draw.badges import dated
 from mcptop.ui.draw.frame import thumb_lines
 from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, joined, wrap
 from mcptop.ui.panes.log_reader import LogReader
 from mcptop.ui.panes.log_text import Entry, entries_of
-from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
+from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView, TextRequest
 from mcptop.units import count
 
 MERGED_LINES, SERVER_LINES, LEAST_LINES = 5000, 1000, 20
 MAX_NAME_WIDTH = 20
 PAUSE = 0.5
 COMMAND_NOT_FOUND = 127
+PBCOPY_TIMEOUT = 2
 
 
 class LogView(PaneView):
@@ -98,7 +98,7 @@ class LogView(PaneView):
 
         self.reader.clear_search()
         self.reader.begin_search()
-        self.screen.ask("/", typed, lambda accepted: None if accepted else typed(""))
+        self.screen.ask(TextRequest.search(typed))
 
     def _copy_traceback(self) -> None:
         reader = self.reader
@@ -226,3 +226,26 @@ class LogsView(LogView):
         merged = (entry for entries in self._by_server.values() for entry in entries)
         self._merged = sorted(merged, key=lambda entry: entry.line.time)
         self._name_width = min(max(map(len, self._by_server)), MAX_NAME_WIDTH) + 1
+
+
+def copy_with_pbcopy(text: str) -> bool:
+    """True if pbcopy took the text. Over SSH nothing is tried: the user is at another machine.
+
+    pbcopy is needed because Terminal.app ignores the OSC 52 escape sequence for copying.
+    """
+    if os.environ.get("SSH_CONNECTION"):
+        return False
+    try:
+        subprocess.run(
+            ["pbcopy"],
+            input=text.encode(errors="replace"),
+            # pbcopy reads its input in the locale's encoding.
+            env=os.environ | {"LANG": "en_US.UTF-8", "LC_ALL": "en_US.UTF-8"},
+            capture_output=True,
+            # The timer survives the exec, so a pbcopy that hangs ends with no signal from the app.
+            preexec_fn=partial(signal.alarm, PBCOPY_TIMEOUT),
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True

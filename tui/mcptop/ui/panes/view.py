@@ -31,6 +31,23 @@ SETTLE = 0.05
 """A pane waits this many seconds before it asks, so rows that the cursor passes cost nothing."""
 
 
+class TextRequest(Struct, frozen=True):
+    """Asks the user to type a line of text after `label`."""
+
+    label: str
+    typed: Callable[[str], None]
+    """This gets the text after each edit."""
+    done: Callable[[bool], None]
+    """This gets True for Enter, or False for Esc."""
+    question: str = ""
+    """This is shown above the prompt."""
+
+    @classmethod
+    def search(cls, typed: Callable[[str], None]) -> "TextRequest":
+        """Returns a request for a search, which Esc clears."""
+        return cls("/", typed, lambda accepted: None if accepted else typed(""))
+
+
 class PaneScreen(Protocol):
     """The services that the screen offers a pane."""
 
@@ -45,17 +62,8 @@ class PaneScreen(Protocol):
     def say(self, text: str, style: Style = Style.GOOD) -> None:
         """Shows a notice above the key bar. `style` is GOOD, WARN or BAD."""
 
-    def ask(
-        self,
-        label: str,
-        typed: Callable[[str], None],
-        done: Callable[[bool], None],
-        question: str = "",
-    ) -> None:
-        """Prompts for a line of text, with `question` shown above the prompt.
-
-        `typed` gets the text after each edit. `done` gets True for Enter, or False for Esc.
-        """
+    def ask(self, request: TextRequest) -> None:
+        """Prompts for a line of text on the bottom edge."""
 
 
 class PaneKey(Struct, frozen=True):

@@ -7,6 +7,7 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import Input
 
+from mcptop.ui.panes.view import TextRequest
 from mcptop.ui.widgets.key_bar import FIELD_WIDTH
 
 MAX_LENGTH = 500
@@ -18,24 +19,18 @@ class Prompt:
 
     def __init__(self, screen: Screen[None], redraw: Callable[[], None]) -> None:
         self.is_open = False
-        self.label = self.question = ""
+        self.request: TextRequest
         self._redraw = redraw
         self._field = field = Input(select_on_focus=False)
         field.can_focus = field.cursor_blink = False
         field.styles.width = FIELD_WIDTH
         self._mounted = screen.mount(field)
 
-    def open(
-        self,
-        label: str,
-        typed: Callable[[str], None],
-        done: Callable[[bool], None],
-        question: str = "",
-    ) -> None:
-        """Shows an empty field. `typed` gets each edit, and `done` is told True for Enter."""
-        self.label, self.question, self._typed, self._done = label, question, typed, done
+    def open(self, request: TextRequest) -> None:
+        """Shows an empty field."""
+        self.request = request
         self._field.value = ""
-        self._field.styles.offset = (len(label) + 3, 0)
+        self._field.styles.offset = (len(request.label) + 3, 0)
         self._show(True)
 
     async def take(self, event: events.Key | events.Paste) -> None:
@@ -45,14 +40,14 @@ class Prompt:
         if isinstance(event, events.Paste):
             self._insert(" ".join(event.text.split()))
         elif event.key in ("enter", "escape"):
-            self._done(event.key == "enter")
+            self.request.done(event.key == "enter")
             self._show(False)
         elif event.is_printable and event.character:
             self._insert(event.character)
         elif event.key in EDITS:
             await field.run_action(EDITS[event.key])
         if field.value != before:
-            self._typed(field.value)
+            self.request.typed(field.value)
             self._redraw()
 
     def _insert(self, text: str) -> None:
