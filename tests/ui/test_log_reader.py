@@ -134,3 +134,11 @@ def test_fds_that_are_alike_are_one_line_and_only_those_since_the_mark_are_new()
         ("/a/other", 1, 1),
     ]
     assert any("page-2.pdf" in text_of(line) for line in bundle_lines(bundles, 76, whole=True))
+
+
+def test_an_fd_is_known_by_its_target_however_its_state_is_worded():
+    old = [FdGroup("pipe", "read end, held by a", (3,), "read end")]
+    old += [FdGroup("file", "/a (1).pdf", (4,), "/a (1).pdf")]
+    now = [FdGroup("pipe", "read end, held by nobody", (3,), "read end")]
+    now += [FdGroup("file", "/a (2).pdf", (4,), "/a (2).pdf")]
+    assert {b.kind: b.new for b in bundles_of(now, mark_of(old))} == {"pipe": 0, "file": 1}

@@ -93,6 +93,9 @@ def test_fds_are_named_and_a_process_is_described_without_its_secrets(sandbox, a
         (("socket", "unix to own.sock, other end in itself"), 1),
         (("pipe", f"{READ_END}, other end closed"), 1),
     }
+    targets = {group.name: group.target for group in process.groups}
+    assert targets[f"TCP to {address} (CLOSE_WAIT)"] == f"TCP to {address}"
+    assert targets[f"{READ_END}, other end closed"] == READ_END
     assert any(name.startswith("unix") and name.endswith("own.sock") for _, name in counts)
     assert any(name.startswith("stdin: ") and "mcptop" in name for _, name in counts)
 

@@ -41,6 +41,8 @@ class FdGroup(Struct, frozen=True, array_like=True):
     name: str
     """This is a path, a peer's address, or who holds a pipe's other end."""
     fds: tuple[int, ...]
+    target: str | None = None
+    """This is `name` without what can change, such as a state. A supervisor of 0.2.0 sends none."""
 
 
 class ProcessFds(Struct, frozen=True, kw_only=True):

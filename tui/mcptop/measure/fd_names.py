@@ -6,8 +6,10 @@ lsof on the portable back end. The holder of a far end is looked for among the g
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from mcptop.control.details import FdGroup, ProcessFds
+from mcptop.measure.open_resources import UNLINKED
 from mcptop.measure.system import (
     EVENT,
     PIPE,
@@ -22,6 +24,13 @@ from mcptop.redaction import Mask
 
 MAX_GROUPS, MAX_NAME, MAX_HOLDERS = 2000, 500, 3
 STREAMS = ("stdin", "stdout", "stderr")
+
+
+class _Name(NamedTuple):
+    """Holds the two parts of an fd's name. Only `state` can change while the fd is open."""
+
+    target: str
+    state: str = ""
 
 
 def name_fds(
@@ -43,21 +52,23 @@ def name_fds(
         if (targets := files.targets(entry.pid)) is None:
             continue
         namer = _Namer(entry.pid, files, holders, names)
-        groups = defaultdict[tuple[str, str], list[int]](list)
+        groups = defaultdict[tuple[str, _Name], list[int]](list)
         for fd, target in sorted(targets.items()):
             [kind] = count_by_type({fd: target})
             stream = f"{STREAMS[fd]}: " if fd < len(STREAMS) else ""
-            groups[kind, stream + namer.name(fd, target)].append(fd)
+            name = namer.name(fd, target)
+            groups[kind, _Name(stream + name.target, name.state)].append(fd)
         bounded = tuple(_bounded(groups, mask))
         named.append(ProcessFds(pid=entry.pid, identity=entry.identity, groups=bounded))
     return tuple(named)
 
 
-def _bounded(groups: Mapping[tuple[str, str], list[int]], mask: Mask) -> Iterator[FdGroup]:
+def _bounded(groups: Mapping[tuple[str, _Name], list[int]], mask: Mask) -> Iterator[FdGroup]:
     """Yields the largest groups by name, and the remaining fds as one group for each type."""
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
     for (kind, name), fds in ordered[:MAX_GROUPS]:
-        yield FdGroup(kind, mask(name)[:MAX_NAME], tuple(fds))
+        whole, target = mask(name.target + name.state), mask(name.target)
+        yield FdGroup(kind, whole[:MAX_NAME], tuple(fds), target[:MAX_NAME])
     rest = defaultdict[str, list[int]](list)
     for (kind, _), fds in ordered[MAX_GROUPS:]:
         rest[kind] += fds
@@ -81,22 +92,29 @@ class _Namer:
         self._names = names
         self._addresses = _named(files.endpoints(pid).values())
 
-    def name(self, fd: int, target: str) -> str:
+    def name(self, fd: int, target: str) -> _Name:
         if target.startswith(PIPE):
             writes = self._files.writes(self._pid, fd)
             end = {True: "write end", False: "read end", None: "pipe"}[writes]
-            return f"{end}, {self._far_end(fd, target, writes) or 'other end elsewhere'}"
+            return _Name(end, f", {self._far_end(fd, target, writes) or 'other end elsewhere'}")
         if target.startswith(SOCKET):
-            address = self._addresses.get(target)
-            if address is not None and not address.startswith("unix"):
-                return address
-            # Only the accepted end of a Unix connection has the path.
-            peer = self._addresses.get(self._files.far_end(target) or "", "")
-            if address in (None, "unix") and (path := peer.partition(" ")[2]):
-                address = f"unix to {path}"
-            far_end = self._far_end(fd, target, None)
-            return ", ".join(filter(None, (address or ("unix" if far_end else "socket"), far_end)))
-        return target.removeprefix(EVENT).strip("[]") if target.startswith(EVENT) else target
+            return self._name_socket(fd, target)
+        if target.startswith(EVENT):
+            return _Name(target.removeprefix(EVENT).strip("[]"))
+        return _Name(target.removesuffix(UNLINKED), UNLINKED if target.endswith(UNLINKED) else "")
+
+    def _name_socket(self, fd: int, target: str) -> _Name:
+        name = self._addresses.get(target, _Name(""))
+        address = name.target
+        if address and not address.startswith("unix"):
+            return name
+        # Only the accepted end of a Unix connection has the path.
+        peer = self._addresses.get(self._files.far_end(target) or "", _Name(""))
+        if address in ("", "unix") and (path := peer.target.partition(" ")[2]):
+            address = f"unix to {path}"
+        if far_end := self._far_end(fd, target, None):
+            return _Name(address or "unix", f", {far_end}")
+        return _Name(address or "socket")
 
     def _far_end(self, fd: int, target: str, writes: bool | None) -> str | None:
         """Says who holds the other end of a pipe or socket, or returns None if that is unknown."""
@@ -113,20 +131,21 @@ class _Namer:
         return "other end closed" if is_closed else None
 
 
-def _named(endpoints: Collection[Endpoint]) -> dict[str, str]:
+def _named(endpoints: Collection[Endpoint]) -> dict[str, _Name]:
     """Names each socket, without ports that the system picked, so that one peer is one group."""
     ports = {end.own.rpartition(":")[2] for end in endpoints if end.state == LISTEN}
     return {end.target: _name(end, ports) for end in endpoints}
 
 
-def _name(end: Endpoint, listening_ports: Collection[str]) -> str:
+def _name(end: Endpoint, listening_ports: Collection[str]) -> _Name:
     if end.state == LISTEN:
-        return f"{end.protocol} listening on {end.own}"
+        return _Name(f"{end.protocol} listening on {end.own}")
     if end.protocol == UNIX:
-        return f"unix {end.own}".rstrip()
+        return _Name(f"unix {end.own}".rstrip())
     if not end.peer:
-        return f"{end.protocol} on {end.own}" if end.own else f"{end.protocol}, not connected"
+        where = f" on {end.own}" if end.own else ", not connected"
+        return _Name(end.protocol + where)
     note = f" ({end.state})" if end.state not in ("", ESTABLISHED) else ""
     if end.own.rpartition(":")[2] in listening_ports:
-        return f"{end.protocol} from {end.peer.rpartition(':')[0]} to {end.own}{note}"
-    return f"{end.protocol} to {end.peer}{note}"
+        return _Name(f"{end.protocol} from {end.peer.rpartition(':')[0]} to {end.own}", note)
+    return _Name(f"{end.protocol} to {end.peer}", note)

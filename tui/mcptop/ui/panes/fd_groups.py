@@ -34,7 +34,7 @@ class Bundle(Struct, frozen=True):
 
 
 def mark_of(groups: Sequence[FdGroup]) -> Mark:
-    return frozenset((fd, _lasting(group.name)) for group in groups for fd in group.fds)
+    return frozenset((fd, _lasting(group)) for group in groups for fd in group.fds)
 
 
 def bundles_of(groups: Sequence[FdGroup], mark: Mark) -> list[Bundle]:
@@ -47,7 +47,7 @@ def bundles_of(groups: Sequence[FdGroup], mark: Mark) -> list[Bundle]:
             name,
             members,
             sum(len(group.fds) for group in members),
-            sum((fd, _lasting(group.name)) not in mark for group in members for fd in group.fds),
+            sum((fd, _lasting(group)) not in mark for group in members for fd in group.fds),
         )
         for name, members in [*found, *((group.name, [group]) for group in rest)]
     ]
@@ -111,6 +111,9 @@ def _folder(group: FdGroup) -> str:
     return os.path.join(os.path.dirname(group.name), "*") if group.kind == "file" else group.name
 
 
-def _lasting(name: str) -> str:
-    """Returns an fd's name without the parts that can change: its state and its peer."""
-    return name.partition(", other end")[0].partition(" (")[0]
+def _lasting(group: FdGroup) -> str:
+    """Returns a group's name without the parts that can change: its state and its peer."""
+    if group.target is not None:
+        return group.target
+    # A supervisor of 0.2.0 sends only the name, whose wording is fixed for that release.
+    return group.name.partition(", other end")[0].partition(" (")[0]
