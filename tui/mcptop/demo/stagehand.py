@@ -69,7 +69,7 @@ def _members(family: Family, folder: str) -> list[str]:
     A supervisor that a shim has started can be known only by HOME, where orphans go to init.
     """
     snapshot, home = Snapshot(), b"HOME=" + os.fsencode(folder)
-    family.seen.update(
+    family.remember(
         identity_of(stat)
         for stat in family.candidates(snapshot)
         if home in system.environment(stat.pid)

@@ -118,12 +118,12 @@ class Warden:
     def _members(self) -> list[str]:
         """Returns the processes to end, leaving out this warden and other wardens' processes."""
         family = self._family
-        family.sessions = {pid_of(identity) for identity in (*self._assignment.kept, *family.seen)}
+        family.set_sessions({pid_of(each) for each in (*self._assignment.kept, *family.seen)})
         self._wardens.look_again()
         by_marker = not self._wardens.has_left(family.marker)
         found = family.members(Snapshot(), by_session=True, by_marker=by_marker)
         members = self._wardens.without(found)
-        family.seen = {member for member in members if pid_of(member) != system.own_pid()}
+        family.keep_only(member for member in members if pid_of(member) != system.own_pid())
         return [member for member in members if member in family.seen]
 
     def _pause(self, seconds: float) -> None:

@@ -67,7 +67,8 @@ class Watch:
         self._signals = signals
         self._adopts_orphans = adopts_orphans
         self._family = Family(None, marker, [])
-        self._server = self._family.first_pid = server
+        self._family.set_first_pid(server)
+        self._server: int | None = server
         """This is the pid of the server's first process, until that process is reaped."""
         self._npm = npm
         """This is set while the first process is an npm that is to make way for the server."""
@@ -92,7 +93,7 @@ class Watch:
     def set_policy(self, fields: list[bytes]) -> None:
         """Takes the stop timeout and the `spare` globs from the fields of an order."""
         self._stop_timeout = float(fields[0])
-        self._family.spare = [os.fsdecode(glob) for glob in fields[1:]]
+        self._family.set_spare([os.fsdecode(glob) for glob in fields[1:]])
 
     def until_empty(self) -> None:
         """Returns once the generation has no process left, but for those that are meant to stay."""
@@ -154,7 +155,7 @@ class Watch:
             case ("policy", fields):
                 self.set_policy(fields)
             case ("watch", identities):
-                self._family.seen.update(identity.decode() for identity in identities)
+                self._family.remember(identity.decode() for identity in identities)
 
     def _stop(self, term_after: float, kill_after: float) -> None:
         if self._teardown is None:
@@ -187,17 +188,18 @@ class Watch:
         npm, self._npm = self._npm, None
         server = npm.finish(may_start=status == 0 and self._teardown is None) if npm else None
         if server is not None:
-            self._server = self._family.first_pid = server
+            self._server = server
+            self._family.set_first_pid(server)
         return server is not None
 
     def _members(self) -> list[str]:
         family, search = self._family, not self._adopts_orphans
-        family.keeper = family.keeper or identify(system.own_pid())
+        family.set_keeper(family.keeper or identify(system.own_pid()))
         if family.keeper is None:
             return []
         # A supervisor of 0.2.0 that could not identify this keeper names all of session 0 as
         # members. No real member is older than the keeper.
-        family.seen = {member for member in family.seen if start_of(member) >= family.born}
+        family.keep_only(member for member in family.seen if start_of(member) >= family.born)
         return family.members(Snapshot(), by_session=search, by_marker=search)
 
     def _advance_teardown(self) -> bool:

@@ -62,7 +62,7 @@ class _ExitTracker(ReportHandler):
         self._family = family
 
     def on_started(self, pid: int, keeper_pid: int) -> None:
-        self._family.first_pid = pid
+        self._family.set_first_pid(pid)
 
     def on_failed(self, reason: str) -> None:
         print(f"mcptop: {reason}", file=sys.stderr)

@@ -24,6 +24,10 @@ from mcptop.process.system.identity import identity_of, pid_of, start_of, stat_o
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.process.system.stat import Stat
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 
 def marker_of(pid: int) -> bytes | None:
     """Returns the generation marker in the process's environment, if there is one."""
@@ -75,6 +79,27 @@ class Family:
     @property
     def keeper_session(self) -> int | None:
         return pid_of(self.keeper) if self.keeper else None
+
+    def set_keeper(self, keeper: str | None) -> None:
+        self.keeper = keeper
+
+    def set_first_pid(self, pid: int | None) -> None:
+        self.first_pid = pid
+
+    def set_spare(self, globs: list[str]) -> None:
+        self.spare = globs
+
+    def set_sessions(self, sessions: set[int]) -> None:
+        self.sessions = sessions
+
+    def remember(self, members: "Iterable[str]", spared: "Iterable[str]" = ()) -> None:
+        """Adds identities that are known from elsewhere to be members, or to be spared."""
+        self.seen.update(members)
+        self.spared.update(spared)
+
+    def keep_only(self, members: "Iterable[str]") -> None:
+        """Forgets every member that was seen but these."""
+        self.seen = self.seen.intersection(members)
 
     def members(
         self, snapshot: Snapshot, *, by_session: bool = False, by_marker: bool = False

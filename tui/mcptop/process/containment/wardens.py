@@ -58,8 +58,8 @@ class Job:
         """Returns a family that finds the job's processes, sparing what the generation spares."""
         born = min(map(start_of, self.roots))
         family = Family(None, generation.marker, generation.spare, born)
-        family.seen, family.sessions = set(self.roots), set(self.sessions)
-        family.spared = set(generation.spared)
+        family.remember(self.roots, generation.spared)
+        family.set_sessions(set(self.sessions))
         return family
 
 
@@ -144,7 +144,7 @@ class Assignment:
     def family(self) -> Family:
         """Returns a family with no keeper, which finds these processes and their descendants."""
         family = Family(None, self.marker, list(self.spare), self.born)
-        family.seen, family.spared = set(self.kept), set(self.spared)
+        family.remember(self.kept, self.spared)
         return family
 
     def start_warden(self) -> bool:

@@ -48,8 +48,7 @@ class SharedDaemon:
         self.pid = pid_of(entry.in_use)
         self.marker = key.partition(".")[0]
         self.family = Family(None, self.marker.encode(), list(entry.spare), entry.born)
-        self.family.seen.update(entry.seen)
-        self.family.spared.update(entry.spared)
+        self.family.remember(entry.seen, entry.spared)
         self.processes: tuple[status.Process, ...] = ()
         self.reason: str | None = None
         """This says why the daemon is being ended although it is in use."""

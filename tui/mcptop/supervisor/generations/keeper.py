@@ -213,7 +213,7 @@ class KeeperConnection(ReportHandler):
         self._entry = replace(self._entry, stop_timeout=policy.stop_timeout, spare=policy.spare)
         if self._family is not None:
             self._save(self._entry)
-            self._family.spare = list(policy.spare)
+            self._family.set_spare(list(policy.spare))
             self._expect_spared_daemons()
             self._orders.policy(policy.stop_timeout, policy.spare)
 
@@ -351,9 +351,10 @@ class KeeperConnection(ReportHandler):
             # A sandboxed keeper counts pids in a namespace of its own.
             pid = next(map(pid_of, self.members()), 0)
         elif (stat := backend.system.stat(pid)) and stat.ppid == keeper_pid:
-            self._family.seen.add(identity_of(stat))
+            self._family.remember([identity_of(stat)])
             self._save(replace(self._entry, seen=tuple(sorted(self._family.seen))))
-        self.pid = self._family.first_pid = pid or None
+        self.pid = pid or None
+        self._family.set_first_pid(self.pid)
         self._listener.on_started()
 
     def _on_eof(self) -> None:

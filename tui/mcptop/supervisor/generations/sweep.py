@@ -69,7 +69,7 @@ async def sweep(
     def members() -> list[str]:
         orphans, are_members = children.unmarked_orphans(family.born) if adopted else ([], False)
         if are_members:
-            family.seen.update(orphans)
+            family.remember(orphans)
         wardens.look_again()
         snapshot, by_marker = Snapshot(), not wardens.has_left(family.marker)
         found = family.members(snapshot, by_session=recent, by_marker=by_marker)
@@ -139,7 +139,7 @@ async def sweep_leftover(
     family = Family(keeper, marker.encode(), list(entry.spare))
     # Under that placeholder, 0.2.0 took every process of session 0 for a member.
     if entry.keeper != UNIDENTIFIED:
-        family.seen.update(entry.seen)
+        family.remember(entry.seen)
     if keeper is not None:
         send_signal(keeper, signal.SIGCONT)
         deadline = clock.now() + entry.stop_timeout + STUCK_AFTER
