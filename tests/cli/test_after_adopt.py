@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mcptop.control import bill
+from mcptop.control import costs
 from mcptop.control.machine import Copy, Host, HostServer, Machine, Verdict
 from mcptop.control.status import Process
 from mcptop.ui.feed import Readings
@@ -130,7 +130,7 @@ def test_a_copy_that_is_left_alone_or_stays_awake_saves_nothing():
         fields = {"pid": 9, "identity": "9:1", "verdict": Verdict.LIVE, "config": "file"}
         copies = (Copy(footprint=10**9, **fields), Copy(footprint=10**9, **fields, **marks))
         host = Host(pid=1, name="claude", servers=(HostServer(name="s", generations=copies),))
-        return bill.saving(Machine(time=0, hosts=(host,), adoptable=("file",)))
+        return costs.saving(Machine(time=0, hosts=(host,), adoptable=("file",)))
 
     assert saving(awake_because="holds a lock") < saving(left_alone=True) < 10**9 < saving()
     npm = Process(pid=9, ppid=1, command="npm exec some-server", footprint=40)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from benchmarks.usage import MIB, pss
-from mcptop.cli.machine import doctor_bill, doctor_report
-from mcptop.control import bill
+from mcptop.cli.machine import doctor_costs, doctor_report
+from mcptop.control import costs
 from mcptop.control.machine import (
     Copy,
     Finding,
@@ -112,11 +112,11 @@ def copy(size, verdict=Verdict.LIVE, config="~/.claude.json", **fields):
 
 
 def machine_of(*hosts, **fields):
-    copies = list(bill.copies_of(hosts))
+    copies = list(costs.copies_of(hosts))
     totals = Totals(
         hosts=sum(host.pid is not None for host in hosts),
         generations=len(copies),
-        footprint=bill.footprint(copies),
+        footprint=costs.footprint(copies),
         machine_memory=16_000 * MB,
     )
     return Machine(time=99, hosts=hosts, totals=totals, adoptable=("~/.claude.json",), **fields)
@@ -130,10 +130,10 @@ def test_the_estimate_leaves_out_what_adopt_cannot_wrap_and_what_mcptop_costs():
     wrappable = host_of(1, copy(400 * MB), copy(100 * MB, Verdict.SUPERSEDED))
     beyond = host_of(2, copy(900 * MB, config=None), copy(900 * MB, config="~/plugin/.mcp.json"))
     orphan = host_of(None, copy(900 * MB, Verdict.ORPHAN))
-    assert bill.saving(machine_of(wrappable, beyond, orphan)) == 474 * MB
-    assert bill.advice(machine_of(host_of(1, copy(5 * MB)), beyond)) == []
+    assert costs.saving(machine_of(wrappable, beyond, orphan)) == 474 * MB
+    assert costs.advice(machine_of(host_of(1, copy(5 * MB)), beyond)) == []
     headline = "5 servers (1 with no host) in 2 hosts hold 3.2 GB, 20% of this machine's memory"
-    assert bill.headline(machine_of(wrappable, beyond, orphan)) == headline
+    assert costs.headline(machine_of(wrappable, beyond, orphan)) == headline
 
 
 def test_doubts_and_what_could_not_be_seen_are_said(capsys):
@@ -151,7 +151,7 @@ def test_doubts_and_what_could_not_be_seen_are_said(capsys):
 @pytest.mark.parametrize(("sure", "doubtful", "cell"), [(2, 0, "2"), (0, 1, "1?"), (2, 1, "2+1?")])
 def test_a_doubtful_copy_is_not_billed_as_leaked(sure, doubtful, cell):
     copies = [copy(MB, Verdict.ORPHAN, doubt=doubt) for doubt in [None] * sure + ["x"] * doubtful]
-    header, row = doctor_bill.by_server(machine_of(host_of(None, *copies)), 8)
+    header, row = doctor_costs.by_server(machine_of(host_of(None, *copies)), 8)
     assert (header.split()[-1], row.split()[-1]) == ("LEAKED", cell)
 
 
@@ -180,7 +180,7 @@ def test_the_tables_fit_whatever_the_names_and_add_up_to_every_copy(rows):
         for pid, (name, server, cwd, size) in enumerate(rows)
     ]
     machine = machine_of(*hosts)
-    by_server, by_host = doctor_bill.by_server(machine, 8), doctor_bill.by_host(machine, 8, 80)
+    by_server, by_host = doctor_costs.by_server(machine, 8), doctor_costs.by_host(machine, 8, 80)
     assert max(map(cell_len, by_server + by_host)) <= 80
     assert len(by_server) <= 9 and len(by_host) <= 9
     assert sum(int(line.split()[-1]) for line in by_server[1:]) == len(rows)

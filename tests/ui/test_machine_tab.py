@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mcptop.control import messages
-from mcptop.control.bill import Item
+from mcptop.control.costs import Item
 from mcptop.control.machine import Copy, Totals, Verdict
 from mcptop.ui import feed
 from mcptop.ui.draw.columns import Columns, Sort

@@ -14,7 +14,7 @@ from mcptop.config.adopt.coverage import Coverage, coverage
 from mcptop.config.clients import CLAUDE_CODE
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ConfigError
-from mcptop.control.bill import copies_of
+from mcptop.control.costs import copies_of
 from mcptop.control.machine import Copy, Host, HostServer, Machine, Unadopted
 from mcptop.measure import evidence
 from mcptop.measure.meter import without_home

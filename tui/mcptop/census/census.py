@@ -34,7 +34,7 @@ from mcptop.census.spare import Spare, read_spare
 from mcptop.census.timelines import LASTING, Endings, Lasting, is_busy, suspect_zombies
 from mcptop.census.work import Work
 from mcptop.config import discovery
-from mcptop.control.bill import copies_of
+from mcptop.control.costs import copies_of
 from mcptop.control.machine import (
     NO_HOST,
     Copy,

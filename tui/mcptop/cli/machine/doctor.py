@@ -21,7 +21,7 @@ from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.cli.left_running import show as show_left_running
-from mcptop.cli.machine import doctor_bill, doctor_report
+from mcptop.cli.machine import doctor_costs, doctor_report
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
 from mcptop.measure.left_running import ListedJob, present_jobs
@@ -43,7 +43,7 @@ def doctor(args: Namespace) -> int:
         print(json.dumps(msgspec.to_builtins(machine), indent=2))
     else:
         doctor_report.show(
-            machine, verbose=args.verbose, supervised=doctor_bill.supervised(machine)
+            machine, verbose=args.verbose, supervised=doctor_costs.supervised(machine)
         )
     return FAILED if machine.findings or machine.notes else 0
 

@@ -18,8 +18,8 @@ from mcptop import __version__
 from mcptop.census import findings
 from mcptop.census.reaper import Target
 from mcptop.cli.columns import aligned, clipped
-from mcptop.cli.machine.doctor_bill import by_host, by_server
-from mcptop.control import bill
+from mcptop.cli.machine.doctor_costs import by_host, by_server
+from mcptop.control import costs
 from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
 from mcptop.process.system import backend
 from mcptop.units import count, format_bytes, format_duration
@@ -43,14 +43,14 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     `supervised` is a sentence on the servers that mcptop runs, which `machine` leaves out.
     """
     max_rows = None if verbose else MAX_ROWS
-    headline = bill.headline(machine)
+    headline = costs.headline(machine)
     summary = [_bold(_wrapped(f"{headline}.", 0))] if headline else []
     if supervised:
         summary.append(_wrapped(supervised, 0))
     summary += ["!" + _wrapped(note, 2)[1:] for note in machine.notes]
-    verdict = [_wrapped(sentence, 0) for sentence in bill.advice(machine)]
+    verdict = [_wrapped(sentence, 0) for sentence in costs.advice(machine)]
     verdict.append(_bold(_verdict(machine)))
-    if not machine.findings and any(_is_young(c, machine) for c in bill.copies_of(machine.hosts)):
+    if not machine.findings and any(_is_young(c, machine) for c in costs.copies_of(machine.hosts)):
         verdict.append("A server has only just started. If it keeps restarting, `mcptop` shows it.")
     blocks = [summary, by_server(machine, max_rows), by_host(machine, max_rows, _width()), verdict]
     blocks += _findings(machine.findings)
@@ -90,7 +90,7 @@ def show_targets(targets: Sequence[Target]) -> None:
 
 def _verdict(machine: Machine) -> str:
     if machine.findings:
-        size = surely_reclaimable(bill.copies_of(machine.hosts))
+        size = surely_reclaimable(costs.copies_of(machine.hosts))
         freed = f", {format_bytes(size)} to reclaim" if size else ""
         doubtful = sum(finding.doubtful for finding in machine.findings)
         doubts = f" ({doubtful:,} doubtful)" if doubtful else ""
@@ -151,7 +151,7 @@ def _server(server: HostServer, now: float) -> tuple[str, ...]:
         return server.name, "ended", "", "", ""
     verdicts = Counter(map(_verdict_of, copies))
     processes = [process for copy in copies for process in copy.processes]
-    memory = bill.footprint(copies)
+    memory = costs.footprint(copies)
     return (
         server.name,
         ", ".join(f"{number:,} {verdict}" for verdict, number in sorted(verdicts.items())),

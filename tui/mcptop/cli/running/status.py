@@ -16,7 +16,7 @@ from mcptop.cli import left_running
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.cli.machine.present import unsupervised_size
 from mcptop.config.adopt import save
-from mcptop.control import bill, memory, messages
+from mcptop.control import costs, memory, messages
 from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import (
     BreakerState,
@@ -87,7 +87,7 @@ def _show_unadopted() -> None:
     from mcptop.config.adopt.coverage import coverage
 
     if added := unadopted(coverage()):
-        what, advice = bill.offer_to_adopt(added)
+        what, advice = costs.offer_to_adopt(added)
         print("", f"! {what}", f"  {advice}", sep="\n")
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Set
 
 from mcptop.census.findings import label
-from mcptop.control.bill import copies_of
+from mcptop.control.costs import copies_of
 from mcptop.control.machine import REAPABLE, Copy, Finding, Machine
 from mcptop.control.status import EventKind
 from mcptop.history.rows import Holding

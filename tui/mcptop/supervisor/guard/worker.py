@@ -16,7 +16,7 @@ from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.census.worker import NICENESS
-from mcptop.control.bill import copies_of
+from mcptop.control.costs import copies_of
 from mcptop.control.machine import Machine
 from mcptop.control.status import EventKind
 from mcptop.process.system.identity import start_of

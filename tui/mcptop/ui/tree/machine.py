@@ -11,7 +11,7 @@ from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from mcptop.control import bill
+from mcptop.control import costs
 from mcptop.control.machine import (
     REAPABLE,
     Copy,
@@ -71,7 +71,7 @@ def machine_tree(
     nodes, taken = _findings(machine, hosts, width, height)
     # Lines go first to every host and to the servers of hosts in trouble. The totals get the rest.
     taken += 1 + len(hosts) + sum(len(host.servers) for host in hosts if host.trouble)
-    if headline := bill.headline(machine):
+    if headline := costs.headline(machine):
         gap = [Prose("gap after the bill", [[]])] if height >= TALL else []
         first = TotalsNode(machine, headline, width, height - taken - len(gap))
         nodes[:0] = [first, *gap]

@@ -2,12 +2,12 @@
 
 A copy is one process tree of a server that a host, such as an editor, runs without mcptop.
 
-`control.bill` computes the figures. A server's row sums its copies under every host.
+`control.costs` computes the figures. A server's row sums its copies under every host.
 """
 
 from collections.abc import Sequence
 
-from mcptop.control import bill
+from mcptop.control import costs
 from mcptop.control.machine import Machine
 from mcptop.ui.draw.columns import Columns
 from mcptop.ui.draw.gauge import bar
@@ -28,10 +28,10 @@ class TotalsNode(CopiesNode):
 
     def __init__(self, machine: Machine, headline: str, width: int, room: int) -> None:
         """Fits into `room` lines. If a row for each server is too much, servers share lines."""
-        self.copies = list(bill.copies_of(machine.hosts))
+        self.copies = list(costs.copies_of(machine.hosts))
         self._headline = headline
-        self._items = bill.items(machine)
-        sentences = (wrap(each, width - INDENT, Style.MUTED) for each in bill.advice(machine))
+        self._items = costs.items(machine)
+        sentences = (wrap(each, width - INDENT, Style.MUTED) for each in costs.advice(machine))
         self._advice = [line for lines in sentences for line in lines]
         if 1 + len(self._items) + len(self._advice) <= room:
             self.unfolds = ALWAYS
@@ -81,7 +81,7 @@ class ServerTotalNode(CopiesNode):
 
     foldable = False
 
-    def __init__(self, item: bill.Item, name_width: int, top: int) -> None:
+    def __init__(self, item: costs.Item, name_width: int, top: int) -> None:
         self.key = ("server", item.name)
         self.name = item.name
         self.copies = item.copies
@@ -92,7 +92,7 @@ class ServerTotalNode(CopiesNode):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         item = self._item
-        launchers = f"{bill.percent(item.launchers_share)} in launchers"
+        launchers = f"{costs.percent(item.launchers_share)} in launchers"
         facts = [
             [Span(count(len(item.copies), "copy", "copies"), Style.MUTED)],
             [Span(f"{item.leaked:,} leaked", Style.WARN)] if item.leaked else [],
@@ -109,5 +109,5 @@ class ServerTotalNode(CopiesNode):
         ]
 
 
-def _size(item: bill.Item) -> str:
+def _size(item: costs.Item) -> str:
     return format_bytes(item.footprint) if item.footprint else "?"

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mcptop.control.bill import copies_of, offer_to_adopt
+from mcptop.control.costs import copies_of, offer_to_adopt
 from mcptop.control.machine import REAPABLE, Machine
 from mcptop.control.status import (
     FAILING,

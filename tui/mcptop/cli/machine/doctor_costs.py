@@ -9,7 +9,7 @@ from mcptop import home
 from mcptop.census import findings
 from mcptop.cli.columns import aligned, clipped
 from mcptop.cli.machine.present import status_at
-from mcptop.control import bill, memory
+from mcptop.control import costs, memory
 from mcptop.control.machine import Copy, Host, Machine
 from mcptop.control.summary import Sleep
 from mcptop.units import format_bytes
@@ -21,10 +21,10 @@ HOST_TEXT_COLUMNS = (0, 1, 4)
 
 def by_server(machine: Machine, max_rows: int | None) -> list[str]:
     """Returns the table's lines, largest first. Servers beyond `max_rows` share the last row."""
-    items = bill.items(machine)
+    items = costs.items(machine)
     if max_rows and len(items) > max_rows:
         rest = items[max_rows - 1 :]
-        items[max_rows - 1 :] = [bill.Item(_more(rest), [c for item in rest for c in item.copies])]
+        items[max_rows - 1 :] = [costs.Item(_more(rest), [c for item in rest for c in item.copies])]
     leaked = "LEAKED" if any(map(_leaked, items)) else ""
     rows = [("SERVER", "COPIES", "PROCESSES", "MEMORY", "IN LAUNCHERS", leaked)]
     rows += [
@@ -33,7 +33,7 @@ def by_server(machine: Machine, max_rows: int | None) -> list[str]:
             f"{len(item.copies):,}",
             f"{sum(len(copy.processes) for copy in item.copies):,}",
             _memory(item.copies),
-            bill.percent(item.launchers_share) if item.launchers_share else NOTHING,
+            costs.percent(item.launchers_share) if item.launchers_share else NOTHING,
             _leaked(item),
         )
         for item in items
@@ -47,7 +47,7 @@ def by_host(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     With `max_rows`, the remaining hosts share the last row, and folders are shortened to fit
     `width`.
     """
-    hosts = sorted(machine.hosts, key=lambda host: -bill.footprint(bill.copies_of([host])))
+    hosts = sorted(machine.hosts, key=lambda host: -costs.footprint(costs.copies_of([host])))
     rows = [["HOST", "TERMINAL", "SERVERS", "MEMORY", "FOLDER"]]
     for host in hosts:
         label = clipped(findings.label(host), LONGEST_NAME, keep_end=True)
@@ -73,7 +73,7 @@ def supervised(machine: Machine) -> str | None:
     return f"Under mcptop, and not in this bill: {sleep.tally}{held}. {total.sentence}"
 
 
-def _leaked(item: bill.Item) -> str:
+def _leaked(item: costs.Item) -> str:
     """Returns the number of leaked copies as `2`, `1?` or `2+1?`, where `?` marks doubtful ones."""
     parts = ((item.leaked, ""), (item.doubtful, "?"))
     return "+".join(f"{number:,}{mark}" for number, mark in parts if number)
@@ -84,11 +84,11 @@ def _more(rest: Sequence[object]) -> str:
 
 
 def _figures(hosts: Sequence[Host]) -> tuple[str, str]:
-    copies = list(bill.copies_of(hosts))
+    copies = list(costs.copies_of(hosts))
     return f"{len(copies):,}", _memory(copies)
 
 
 def _memory(copies: Sequence[Copy]) -> str:
-    if size := bill.footprint(copies):
+    if size := costs.footprint(copies):
         return format_bytes(size)
     return "unknown" if copies else NOTHING
