@@ -130,7 +130,7 @@ def test_the_tour_waits_for_each_highlight_and_then_visits_every_scenario():
     tour, stops = Tour(scenarios), {}
     for now in range(100):
         seen = {"crash-loop"} if now >= 10 else set()
-        tip = tour.tip(status, seen | {"leaky-tool"}, now)
+        tip = tour.hint(status, seen | {"leaky-tool"}, now)
         stops.setdefault(tip.server or tip.tab, now)
     woken = 9 + SECONDS_PER_HINT
     given_up = woken + HIGHLIGHT_TIMEOUT - 1 + SECONDS_PER_HINT

@@ -26,7 +26,7 @@ METHODS = [
     *(rpc.INITIALIZE, rpc.INITIALIZED, rpc.DISCOVER, rpc.PING, rpc.CANCELLED, rpc.LISTEN),
     *(rpc.LISTENING, rpc.SET_LEVEL, rpc.SUBSCRIBE, rpc.UNSUBSCRIBE, "tools/call"),
     *("notifications/progress", "notifications/message", "notifications/resources/updated"),
-    *(*tasks.ABOUT_ONE, tasks.LIST, *tasks.NOTIFICATIONS),
+    *(*tasks.SINGLE_TASK_METHODS, tasks.LIST, *tasks.NOTIFICATIONS),
 ]
 KEYS = [
     *("_meta", "requestId", "progressToken", "uri", "level", "name", "protocolVersion"),

@@ -53,7 +53,7 @@ def statuses(client):
 
 def test_a_legacy_task_is_its_clients_alone_and_ends_with_it(sandbox, sharing):
     first, second = two_clients_with_a_task_each(sandbox, "legacy", sharing)
-    for method in tasks.ABOUT_ONE:
+    for method in tasks.SINGLE_TASK_METHODS:
         assert second.request(method, {"taskId": "task-1"})["error"]["code"] == -32602
     assert statuses(second) == ["working", "working"]
     for client, id in ((first, "task-1"), (second, "task-2")):
@@ -68,7 +68,7 @@ def test_a_legacy_task_is_its_clients_alone_and_ends_with_it(sandbox, sharing):
 
 def test_a_modern_task_is_its_clients_alone_and_outlives_it(sandbox, sharing):
     first, second = two_clients_with_a_task_each(sandbox, "modern", sharing)
-    for method in tasks.ABOUT_ONE:
+    for method in tasks.SINGLE_TASK_METHODS:
         assert second.request(method, {"taskId": "task-1"})["error"]["code"] == -32602
     second.begin(rpc.LISTEN, {"notifications": {"taskIds": ["task-1", "task-2"]}})
     assert second.incoming(rpc.LISTENING)["params"]["notifications"] == {"taskIds": ["task-2"]}

@@ -79,7 +79,7 @@ def test_an_assumed_limit_is_marked_and_an_unknown_count_is_not_zero():
 
 @given(lives, widths, st.sampled_from(timeline.WINDOWS), st.none() | moments)
 def test_a_lane_shows_every_crash_in_its_window(lives, width, window, blocked):
-    axis = Axis.ending(NOW, window, width)
+    axis = Axis.up_to(NOW, window, width)
     text = text_of(timeline.lane(lives, axis, blocked))
     assert len(text) == len(text_of(timeline.count_chart(lives, axis))) == width
     assert crashes_in(text) == sum(life.crashed and life.ended >= axis.start for life in lives)
@@ -87,7 +87,7 @@ def test_a_lane_shows_every_crash_in_its_window(lives, width, window, blocked):
 
 @given(lives, st.integers(5, 60))
 def test_the_detail_axis_holds_the_end_of_every_generation(lives, width):
-    axis = Axis.around(lives, NOW, width)
+    axis = Axis.covering(lives, NOW, width)
     for life in lives:
         text = text_of(timeline.lane([life], axis))
         assert text.strip()
@@ -103,4 +103,4 @@ def test_the_window_holds_recent_crashes_and_little_more(ages, uptime):
 def test_a_young_crash_loop_is_legible_on_an_old_supervisor():
     loop = [Life(NOW - age - 1, NOW - age - 0.8, NOW - age, True) for age in (11, 9, 7, 4, 0)]
     window = timeline.choose_window(NOW, [life.ended for life in loop], NOW - 86_400, 300)
-    assert text_of(timeline.lane(loop, Axis.ending(NOW, window, 16))).count(timeline.CRASH) == 5
+    assert text_of(timeline.lane(loop, Axis.up_to(NOW, window, 16))).count(timeline.CRASH) == 5

@@ -59,14 +59,14 @@ def test_a_steady_server_is_drawn_level_to_the_present_with_no_hole(figure, span
     points = [Point(time, 7 * 10**6, 7, 7, 1, calls=step, errors=0) for time in times]
     for width in (34, 71, 170):
         series = graphs.Series(points[:: 1 if figure.field == "calls" else 10], [], 10, now, span)
-        [line], _ = graphs._chart(figure, series, Axis.ending(now, span, width), 1)
+        [line], _ = graphs._chart(figure, series, Axis.up_to(now, span, width), 1)
         assert set(text_of(line)[-width:]) <= set("▆▇█")
 
 
 def test_the_peak_of_a_week_is_no_less_than_the_present_rate():
     span, point = 7 * 86400, Point(int(NOW), 0, 0, 0, 1, calls=30, errors=0)
     series = graphs.Series([point], [], 10, NOW, span, per_minute=30)
-    assert graphs._chart(graphs.FIGURES[-1], series, Axis.ending(NOW, span, 40), 4)[1] == "30"
+    assert graphs._chart(graphs.FIGURES[-1], series, Axis.up_to(NOW, span, 40), 4)[1] == "30"
 
 
 def test_a_wide_row_has_room_for_why_it_is_awake_and_for_its_timeline():
@@ -111,7 +111,7 @@ def test_a_warning_from_a_supervisor_that_sends_no_problems_gets_its_troubles_ke
 def test_a_crash_loop_on_a_graphs_axis_does_not_read_as_a_time():
     marks = [Mark(NOW - 3, Cause.CRASHED, number) for number in range(6)]
     series = graphs.Series([], marks, 10, NOW, 300)
-    end = text_of(graphs._time_line(series, Axis.ending(NOW, 300, 51)))[-4:]
+    end = text_of(graphs._time_line(series, Axis.up_to(NOW, 300, 51)))[-4:]
     assert set(end) == {"╌", "✕"}
 
 

@@ -53,8 +53,8 @@ class Show:
 
     def tip(self, status: Status) -> Hint:
         """Returns the hint to show now, with the server, tab and pane that it is about."""
-        seen = {name for name, outcome in self.outcomes.items() if outcome.done()}
-        return self._tour.tip(status, seen, time.monotonic())
+        finished = {name for name, outcome in self.outcomes.items() if outcome.done()}
+        return self._tour.hint(status, finished, time.monotonic())
 
 
 @asynccontextmanager

@@ -14,7 +14,10 @@ from mcptop.ui.hint import Hint
 HIGHLIGHTS = ("crash-loop", "many-terminals", "leaky-tool")
 SECONDS_PER_HINT = 4.0
 HIGHLIGHT_TIMEOUT = 20.0
-"""The tour waits this many seconds for a highlight's outcome, and then shows it for a while."""
+"""A highlight's hint stays up until its outcome has happened, or for at most this many seconds.
+
+In either case the hint then stays for another `SECONDS_PER_HINT`.
+"""
 
 
 class Tour:
@@ -22,26 +25,29 @@ class Tour:
 
     def __init__(self, scenarios: Sequence[Scenario]) -> None:
         first = [each for name in HIGHLIGHTS for each in scenarios if each.name == name]
-        self._stops = [*first, *(each for each in scenarios if each not in first)]
+        self._queue = [*first, *(each for each in scenarios if each not in first)]
         self._shown_since: float | None = None
         self._shown_until = 0.0
 
-    def tip(self, status: Status, seen: Container[str], now: float) -> Hint:
-        """Returns the hint to show at `now`. `seen` names the scenarios whose outcome has come."""
-        for _ in range(len(self._stops) + 1):
-            scenario = self._stops[0]
+    def hint(self, status: Status, finished: Container[str], now: float) -> Hint:
+        """Returns the hint to show at `now`. `finished` names the scenarios with an outcome."""
+        # A scenario with no text is skipped. The extra round comes back to the first scenario,
+        # whose time may have run out when it is the only one with a text.
+        for _ in range(len(self._queue) + 1):
+            scenario = self._queue[0]
             if self._shown_since is None:
                 self._shown_since, self._shown_until = now, now + SECONDS_PER_HINT
-            is_awaited = scenario.name in HIGHLIGHTS and scenario.name not in seen
+            is_awaited = scenario.name in HIGHLIGHTS and scenario.name not in finished
             if is_awaited and now - self._shown_since < HIGHLIGHT_TIMEOUT:
                 self._shown_until = now + SECONDS_PER_HINT
-            if now < self._shown_until and (text := _hint(scenario, status)):
+            if now < self._shown_until and (text := _hint_text(scenario, status)):
                 return Hint(text, scenario.server or None, scenario.tab, scenario.pane)
-            self._stops, self._shown_since = [*self._stops[1:], scenario], None
+            self._queue, self._shown_since = [*self._queue[1:], scenario], None
         return Hint("Press ? for the keys, and q to quit.")
 
 
-def _hint(scenario: Scenario, status: Status) -> str | None:
+def _hint_text(scenario: Scenario, status: Status) -> str | None:
+    """Returns the text of a scenario's hint, or None if the scenario has nothing to say now."""
     server = find(status, scenario.server)
     if server and server.state == ServerState.PINNED:
         return f"{server.name} is pinned off. Press p on it to let it run again."

@@ -22,7 +22,7 @@ def detail_of(event: PastEvent, tools: Collection[str]) -> EventDetail:
     """Returns the detail that the event would have today. `tools` names its server's tools."""
     message = event.message
     if event.kind == EventKind.CRASHED:
-        crash = Crash.from_release(message)
+        crash = Crash.from_old_reason(message)
         # A server's line can end in "(while running ...)" too, so only known names are kept.
         known = ", ".join(name for name in (crash.tools or "").split(", ") if name in tools)
         budget = re.search(r", over max_(\w+) \(", crash.cause)

@@ -57,7 +57,7 @@ def barrier(
     elif retry_at is not None and now >= retry_at and instance.demand.waiting:
         return None
     crashes = count(breaker.crashes(policy, now), "crash")
-    reason = breaker.client_reason or Crash.from_release(breaker.reason or "").for_clients
+    reason = breaker.client_reason or Crash.from_old_reason(breaker.reason or "").for_clients
     what = f"has its circuit open after {crashes} ({reason.rstrip('.')})."
     if breaker.holder is not None:
         what += f" {breaker.holder.advice(name, policy, instance.scope)}"

@@ -1,7 +1,8 @@
-"""Tells a steady climb from steps and sawteeth, over minutes and hours. Time is an argument.
+"""Tells a steady climb from steps and sawteeth, over minutes and hours.
 
 Time is cut into slices. Of each slice only the lowest value is stored, which is what a garbage
 collector could not free. The value climbs if each of the latest slices lies above the slice before.
+The caller supplies the time.
 """
 
 from collections import deque

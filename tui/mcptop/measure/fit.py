@@ -5,16 +5,22 @@ is read once, and taking a cause in or out is one pass of the sweep operator ove
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-Row = tuple[Mapping[int, float], float]
-"""A row holds how much of each cause there was, by its index, and the change that followed."""
 Matrix = list[list[float]]
 
 MAX_CHOSEN = 8
 WORTH_A_CAUSE = 9.0
 """A cause has to explain this many variances of the remaining error: three standard errors."""
+
+
+class Row(NamedTuple):
+    """Holds how much of each cause there was, by its index, and the change that followed."""
+
+    causes: Mapping[int, float]
+    change: float
 
 
 class Fit(Struct, frozen=True):
@@ -33,11 +39,11 @@ class Fit(Struct, frozen=True):
 class Problem:
     """Holds the sums of products of a set of rows, from which several fits can be made."""
 
-    def __init__(self, rows: Sequence[Row], causes: int, least_noise: float) -> None:
-        self._rows, self._causes, self._least_variance = len(rows), causes, least_noise**2
-        self._sums = [[0.0] * (causes + 1) for _ in range(causes + 1)]
+    def __init__(self, rows: Sequence[Row], cause_count: int, least_noise: float) -> None:
+        self._rows, self._causes, self._least_variance = len(rows), cause_count, least_noise**2
+        self._sums = [[0.0] * (cause_count + 1) for _ in range(cause_count + 1)]
         for present, change in rows:
-            terms = [*present.items(), (causes, change)]
+            terms = [*present.items(), (cause_count, change)]
             for i, a in terms:
                 line = self._sums[i]
                 for j, b in terms:

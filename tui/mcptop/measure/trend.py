@@ -1,6 +1,6 @@
 """Tells a leak of fds from a burst, and says when a leak will reach the limit.
 
-Time is an argument.
+The caller supplies the time.
 """
 
 from collections import Counter

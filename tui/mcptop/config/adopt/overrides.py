@@ -3,6 +3,9 @@
 An override is an entry under `projects.FOLDER.mcpServers` in `~/.claude.json`. It has the name of a
 server in the project's `.mcp.json`, and no command of that server: `follow.py` reads the command at
 each launch. Adding and removing an override are exact inverses in the file's text.
+
+An `Override` describes one change: it writes its `entry`, or removes the override if that is None.
+`table(data, *keys)` gives the JSON object under those keys, and {} for anything else.
 """
 
 import json
@@ -41,34 +44,34 @@ def add_to(
     """Extends the plan for Claude Code's user file, so that its overrides match the projects.
 
     An override whose server has gone, or may no longer be adopted, is removed. A plan for any other
-    file is returned as it is.
+    file is returned as it is. System-wide settings are looked for under `root`.
     """
     if os.path.realpath(plan.document.path) != os.path.realpath(follow.user_config_path()):
         return plan
     data = plan.document.data
     overrides: list[Override] = []
-    left = list(plan.left_alone)
+    left_alone = list(plan.left_alone)
     for project in table(data, "projects"):
         is_table = isinstance(data["projects"][project], dict)
         if not is_table or not os.path.isdir(project) or project_key(project) != project:
             continue
         for decision in _decisions(data, project, wrapper, root):
             if isinstance(decision, Skipped):
-                left.append(decision)
+                left_alone.append(decision)
             else:
                 overrides.append(decision)
-    return replace(_with(plan, overrides, backups), left_alone=left)
+    return replace(_with_changes(plan, overrides, backups), left_alone=left_alone)
 
 
 def remove_from(plan: Plan, backups: Sequence[Source]) -> Plan:
     """Extends a plan of `restore`, so that it removes every override."""
     data = plan.document.data
     overrides = [
-        Override(name, project)
+        Override(name, project, entry=None)
         for project in table(data, "projects")
         for name in overrides_in(data, project)
     ]
-    return _with(plan, overrides, backups)
+    return _with_changes(plan, overrides, backups)
 
 
 def overrides_in(user_config: dict[str, Any], project: str) -> dict[str, dict[str, Any]]:
@@ -89,15 +92,15 @@ def project_key(folder: str) -> str:
 
     Inside a repository or one of its worktrees, that is the root of the main checkout.
     """
-    for root in follow.folder_and_parents(folder):
-        if not os.path.exists(f"{root}/.git"):
+    for checkout in follow.folder_and_parents(folder):
+        if not os.path.exists(f"{checkout}/.git"):
             continue
         # In a worktree, `.git` is a file that names a folder, whose `commondir` is the main `.git`.
         with suppress(ConfigError):
-            own = read_source(f"{root}/.git").text.removeprefix("gitdir:").strip()
-            common = read_source(os.path.join(root, own, "commondir")).text.strip()
-            return os.path.realpath(os.path.join(root, own, common)).removesuffix("/.git")
-        return root
+            own = read_source(f"{checkout}/.git").text.removeprefix("gitdir:").strip()
+            common = read_source(os.path.join(checkout, own, "commondir")).text.strip()
+            return os.path.realpath(os.path.join(checkout, own, common)).removesuffix("/.git")
+        return checkout
     return folder
 
 
@@ -111,7 +114,7 @@ def _decisions(
     user_config: dict[str, Any], project: str, wrapper: Wrapper, root: str
 ) -> Iterator[Override | Skipped]:
     """Yields the change to each of a project's overrides, or why its server is left alone."""
-    checkout = Checkout(project, project, user_config)
+    checkout = Checkout(folder=project, project=project, user_config=user_config)
     servers, present = checkout.servers(), overrides_in(user_config, project)
     private = table(user_config, "projects", project).get("mcpServers", {})
     if not isinstance(private, dict):
@@ -121,9 +124,10 @@ def _decisions(
             # The user's own private entry hides the team's already, and is adopted in place.
             continue
         label = f"{name} in {project}"
+        # `why_not_used` gives a reason for any name that `servers` lacks, so the lookup is safe.
         reason = checkout.why_not_used(name) or _obstacle(name, *servers[name], project, root)
         if reason and name in present:
-            yield Override(name, project, reason=reason)
+            yield Override(name, project, entry=None, reason=reason)
         elif reason:
             yield Skipped(label, reason)
         elif not wrapper.launcher:
@@ -160,17 +164,18 @@ def _obstacle(name: str, file: str, team_entry: Any, project: str, root: str) ->
 
 def _override(name: str, project: str, team_entry: Any, wrapper: Wrapper) -> dict[str, Any]:
     """Returns the entry to write. It repeats the keys, such as `timeout`, that the client uses."""
-    # The state folder is always named, because the team's entry may come to set HOME.
+    # `--home` is always given. The default state folder depends on HOME, which a later edit of the
+    # team's entry could set.
     args = ["run", follow.FLAG, project, "--name", name, "--home", wrapper.home]
     for_client = {key: team_entry[key] for key in team_entry if key not in _READ_AT_LAUNCH}
     return {"type": "stdio", "command": wrapper.launcher, "args": args, **for_client}
 
 
-def _with(plan: Plan, overrides: list[Override], backups: Sequence[Source]) -> Plan:
+def _with_changes(plan: Plan, overrides: list[Override], backups: Sequence[Source]) -> Plan:
     """Returns the plan with these changes made in its result. Raises ConfigError.
 
     `backups` are the file as each `adopt` found it, oldest first. They show whether `adopt` had to
-    add a project's `mcpServers`, which then goes with the last override.
+    add a project's `mcpServers`. If so, removing the project's last override removes that key too.
     """
     if not overrides:
         return plan

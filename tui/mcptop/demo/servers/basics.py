@@ -29,7 +29,7 @@ def fork() -> int:
     return pid
 
 
-def linger() -> None:
+def sleep_forever() -> None:
     """Sleeps until the process is killed."""
     while True:
         time.sleep(3600)

@@ -39,9 +39,10 @@ class Channel:
     def __init__(self, options: Namespace) -> None:
         self.options = options
         self.era: str | None = None if options.era == "both" else options.era
-        self.initialize: Json | None = None
+        self.initialize_params: Json | None = None
         self.handshakes = 0
-        self.initialized = False
+        self.got_initialized = False
+        """True once `notifications/initialized` has followed an `initialize` request."""
         self.log_level: str | None = None
         self.subscriptions: set[str] = set()
         self.listens: dict[Any, Json] = {}

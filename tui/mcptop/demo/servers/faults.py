@@ -66,7 +66,7 @@ def at_eof(options: Namespace) -> None:
     if options.on_eof == "spin":
         _spin()
     if options.on_eof == "ignore":
-        basics.linger()
+        basics.sleep_forever()
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
@@ -142,7 +142,7 @@ def _leak(options: Namespace) -> None:
                 leaked.append(b"x" * (4 * 2**20))
             elif basics.fork() == 0:
                 os.closerange(0, 256)
-                basics.linger()
+                basics.sleep_forever()
         except OSError as error:
             basics.say(f"{type(error).__name__}: {error}")
             return

@@ -63,7 +63,7 @@ def multiply(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for _round in range(40):
         if basics.fork() == 0:
-            basics.linger()
+            basics.sleep_forever()
         time.sleep(0.02)
 
 
@@ -105,7 +105,7 @@ def main(arguments: list[str]) -> None:
         os.close(options.ready)
     if "stopped" in traits:
         basics.stop_self()
-    basics.linger()
+    basics.sleep_forever()
 
 
 if __name__ == "__main__":

@@ -23,12 +23,17 @@ LISTS: dict[str, Json] = {
     "resources/list": {"resources": [{"uri": "note://first", "name": "first"}]},
     "resources/templates/list": {"resourceTemplates": []},
 }
-CACHE = {"cacheScope": "private", "ttlMs": 0}
+CACHE_FIELDS = {"cacheScope": "private", "ttlMs": 0}
+"""A cacheable result of the modern era carries these fields. They tell the client not to cache."""
 BLOCKING = (tools.slow, tools.wait, tools.ask)
 
 
 class Protocol:
-    """Handles the messages of one connection. Tools that block run in threads of their own."""
+    """Handles the messages of one connection.
+
+    A call of a `BLOCKING` tool runs in a thread of its own, unless it is part of a batch. A batch
+    is handled in order on the calling thread, because its responses are sent together.
+    """
 
     def __init__(self, options: Namespace) -> None:
         self.options = options
@@ -59,14 +64,14 @@ class Protocol:
         else:
             self._answer(message)
         if self.pings == self.options.hang_after_pings and self.is_handshake_done:
-            basics.linger()
+            basics.sleep_forever()
 
     def _answer(self, message: Json) -> None:
         """Answers a message. Once the handshake is done, this starts the faults that await it."""
         if response := self._handle(message):
             self.channel.send(response)
         discovered = self.channel.era == "modern" and "result" in (response or {})
-        if not self.is_handshake_done and (self.channel.initialized or discovered):
+        if not self.is_handshake_done and (self.channel.got_initialized or discovered):
             self.is_handshake_done = True
             faults.after_handshake(self.options)
 
@@ -99,7 +104,7 @@ class Protocol:
 
     def _notification(self, method: str, params: Json) -> None:
         if method == "notifications/initialized":
-            self.channel.initialized = self.channel.initialize is not None
+            self.channel.got_initialized = self.channel.initialize_params is not None
         elif method == "notifications/cancelled":
             self.channel.listens.pop(params.get("requestId"), None)
             if call := self.calls.get(params.get("requestId")):
@@ -117,6 +122,8 @@ class Protocol:
         self.channel.era = self.channel.era or ("modern" if version else "legacy")
         if self.channel.era == "modern":
             return self._modern(id, method, params, version)
+        # The first request has made this connection legacy. A server of both eras recognises a
+        # modern request and refuses it. A legacy-only server ignores the version in `_meta`.
         if version and self.options.era == "both":
             raise RpcError(-32600, "this connection speaks the legacy protocol")
         return self._legacy(id, method, params)
@@ -124,7 +131,7 @@ class Protocol:
     def _legacy(self, id: object, method: str, params: Json) -> Json | None:
         channel = self.channel
         if method == "initialize":
-            channel.initialize = params
+            channel.initialize_params = params
             channel.handshakes += 1
             asked = params.get("protocolVersion")
             version = self.options.revision or (asked if asked in LEGACY else LEGACY[-1])
@@ -135,7 +142,7 @@ class Protocol:
             }
         if method == "ping":
             return {}
-        if channel.initialize is None and method != "server/discover":
+        if channel.initialize_params is None and method != "server/discover":
             raise RpcError(-32602, f"{method} arrived before initialize")
         if method == "logging/setLevel":
             channel.log_level = params.get("level")
@@ -155,7 +162,7 @@ class Protocol:
             raise RpcError(-32022, "Unsupported protocol version", data)
         if method == "server/discover":
             meta = {"io.modelcontextprotocol/serverInfo": self.info}
-            return CACHE | {
+            return CACHE_FIELDS | {
                 "supportedVersions": [MODERN],
                 "capabilities": CAPABILITIES,
                 "_meta": meta,
@@ -165,7 +172,7 @@ class Protocol:
             acknowledged = {"notifications": wanted, "_meta": {SUBSCRIPTION_KEY: id}}
             self.channel.notify("notifications/subscriptions/acknowledged", acknowledged)
             return None
-        return self._either_era(id, method, params, CACHE)
+        return self._either_era(id, method, params, CACHE_FIELDS)
 
     def _either_era(self, id: object, method: str, params: Json, cache: Json) -> Json | None:
         """Answers the methods that both eras share. `cache` is added to cacheable results."""

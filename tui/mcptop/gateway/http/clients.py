@@ -1,11 +1,16 @@
 """Opens and finds the connections of HTTP clients, and bounds their number.
 
 A legacy client's connection is one `Mcp-Session-Id`. A modern client has no session, so all
-stateless requests of one host to one server share one connection.
+stateless requests of one host to one server share one connection. A *host* is a client program,
+known here only by the name in its `clientInfo`.
 
-An HTTP client that dies says nothing. So a connection is released once it has had no open response
-for twice `superseded_timeout`. The connection is then *dormant*: only its client's state remains,
-in the store, until the client returns or the state expires. The next supervisor finds it there too.
+An HTTP client that dies says nothing. So a connection is closed once it has had no open response
+for twice the policy's `superseded_limit`, which is the setting `superseded_timeout` with "auto"
+turned into seconds. The connection is then *dormant*: only its client's state remains, in the
+store, until the client returns or `EXPIRY` has passed.
+
+The next supervisor finds that state in the store too, but does not know when it would have expired.
+Such states do not expire by age: at its start the backend deletes all but the latest `MAX_CLIENTS`.
 """
 
 import secrets
@@ -25,7 +30,7 @@ from mcptop.gateway.session.interfaces import Connection
 from mcptop.units import format_duration
 
 MAX_CLIENTS = 512
-RELEASE_FACTOR = 2
+SILENCE_FACTOR = 2
 EXPIRY = 24 * 3600.0
 
 Key = tuple[str, bytes]
@@ -60,6 +65,7 @@ class Clients:
             raise HttpError(404, "this session has ended or expired. Send initialize again.")
         notice = notice_of_loss(stored.client_state)
         client, state = self._revive((server, session_id), stored)
+        # None would mean a pending handshake. "" means a finished one that named no revision.
         router = self._as_session(client, session_id, state.protocol or "", stored.opened)
         if notice is not None:
             self._remember(client, state)
@@ -81,13 +87,14 @@ class Clients:
         return router
 
     def tick(self, now: float) -> None:
+        """Closes silent connections and expires dormant ones. `now` is from `time.monotonic`."""
         for client in list(self._all):
             for stream in client.streams:
                 stream.tick(now)
             timeout = client.connection.policy.superseded_limit
             if client.streams or timeout is None:
                 continue
-            silence = RELEASE_FACTOR * timeout
+            silence = SILENCE_FACTOR * timeout
             if now - client.last_seen >= silence:
                 self._dormant[_key_of(client)] = now + EXPIRY
                 client.close(f"its HTTP client was silent for {format_duration(silence)}")
@@ -111,7 +118,10 @@ class Clients:
 
     def _revive(self, key: Key, stored: StoredSession) -> tuple[HttpClient, ClientState]:
         """Connects a client again whose connection is dormant, or was an earlier supervisor's."""
+        # `withheld` names the secret parts that were not stored, which `find_session` reports once.
         state = replace(stored.client_state, withheld=())
+        # `called` is set if the client's calls may have set something up in a process. `loss` is
+        # then the explanation that the client gets for that process having ended.
         if key in self._dormant and state.called is not None and state.loss is None:
             state = replace(state, loss="ended: this session had been silent for too long")
         client = self._connect(key[0], stored.host, state, stored.opened)
@@ -132,6 +142,7 @@ class Clients:
         return client
 
     def _remember(self, client: HttpClient, state: ClientState) -> None:
+        """Stores a client's state once it has a legacy `initialize` or a modern `meta`."""
         if client.session_id is None:
             # A listen ends with its response, and only a later request can wake the server.
             state = replace(state, listens=(), lists=(), asleep=True)

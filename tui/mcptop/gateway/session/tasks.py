@@ -14,7 +14,7 @@ from mcptop.gateway.jsonrpc.message import Members, Message
 
 GET, RESULT, UPDATE, CANCEL = "tasks/get", "tasks/result", "tasks/update", "tasks/cancel"
 LIST = "tasks/list"
-ABOUT_ONE = (GET, RESULT, UPDATE, CANCEL)
+SINGLE_TASK_METHODS = (GET, RESULT, UPDATE, CANCEL)
 NOTIFICATIONS = ("notifications/tasks/status", "notifications/tasks")
 META_RELATED = rpc.META_PREFIX + "related-task"
 NO_SUCH_TASK = rpc.INVALID_PARAMS
@@ -54,7 +54,7 @@ def id_in(fields: Members) -> str | None:
 
 def subject_of(message: Message) -> str | None:
     """Returns the id of the task that a request or a notification is about, or belongs to."""
-    if message.method in ABOUT_ONE or message.method in NOTIFICATIONS:
+    if message.method in SINGLE_TASK_METHODS or message.method in NOTIFICATIONS:
         return id_in(message.params)
     return id_in(rpc.members(message.meta.get(META_RELATED)))
 
@@ -77,7 +77,7 @@ class OpenTasks:
         """When each task was first seen and when it expires, oldest first."""
 
     def record_answer(self, request: Message, answer: Message, now: float) -> None:
-        if request.method not in ABOUT_ONE:
+        if request.method not in SINGLE_TASK_METHODS:
             if task := created_by(answer):
                 self._open.pop(task.id, None)
                 self._update(task, now)

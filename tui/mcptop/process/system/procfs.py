@@ -1,6 +1,9 @@
 """Reads facts about processes on Linux, from /proc.
 
-A process that has gone gives None or nothing.
+A process that has gone, or may not be read, raises no error. Its files read as empty, so most
+functions return None or an empty list. `arguments` and `environment` return `[b""]`.
+
+A running keeper of an older release may import this file late, so the public names cannot change.
 """
 
 import os
@@ -25,7 +28,7 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def _numbered(folder: str) -> list[int]:
+def _numeric_names(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdigit()]
     except (FileNotFoundError, ProcessLookupError, PermissionError):
@@ -61,7 +64,7 @@ def run_time(pid: int) -> int | None:
 
 
 def pids() -> list[int]:
-    return _numbered("/proc")
+    return _numeric_names("/proc")
 
 
 def _split_stat(line: bytes) -> tuple[bytes, list[bytes]]:
@@ -73,6 +76,7 @@ def _split_stat(line: bytes) -> tuple[bytes, list[bytes]]:
 def terminal(pid: int) -> str | None:
     """Returns the name of the process's controlling terminal, as `ps` shows it."""
     fields = _split_stat(_read(f"/proc/{pid}/stat"))[1]
+    # `fields[4]` is tty_nr.
     device = int(fields[4]) if len(fields) > 4 else 0
     kind = TERMINALS.get(os.major(device))
     return f"{kind}{os.minor(device)}" if kind else None
@@ -81,22 +85,22 @@ def terminal(pid: int) -> str | None:
 def parse_stat(line: bytes) -> tuple[bytes, bytes, bool, int, int, int, int, int] | None:
     """Parses /proc/PID/stat.
 
-    The fields are the name, state, whether it is a zombie, parent, session, start time, CPU ticks
-    and resident pages. They come as a plain tuple, because a scan of the machine makes thousands.
+    The result is a plain tuple, because a scan of the machine makes thousands. It is None for an
+    empty or short line. `fields[n]` is the field that proc(5) numbers n + 3.
     """
     name, fields = _split_stat(line)
     if len(fields) < 23:
         return None
     return (
         name,
-        fields[0],
+        fields[0],  # state
         # A process whose first thread has exited shows as a zombie while the others still run.
-        fields[0] in b"ZX" and int(fields[17]) <= 1,
-        int(fields[1]),
-        int(fields[3]),
-        int(fields[19]),
-        int(fields[11]) + int(fields[12]),
-        int(fields[21]),
+        fields[0] in b"ZX" and int(fields[17]) <= 1,  # is a zombie, by state and num_threads
+        int(fields[1]),  # ppid
+        int(fields[3]),  # session
+        int(fields[19]),  # starttime, in clock ticks since the boot
+        int(fields[11]) + int(fields[12]),  # utime + stime, in clock ticks
+        int(fields[21]),  # rss, in pages
     )
 
 
@@ -111,15 +115,17 @@ def children(pid: int) -> list[int] | None:
     """Returns the pids of the process's children, or None if this kernel does not list children."""
     if not _LISTS_CHILDREN:
         return None
-    threads = _numbered(f"/proc/{pid}/task")
+    threads = _numeric_names(f"/proc/{pid}/task")
     return [int(c) for tid in threads for c in _read(f"/proc/{pid}/task/{tid}/children").split()]
 
 
 def arguments(pid: int) -> list[bytes]:
+    """Returns the argv. A zombie or an unreadable process gives `[b""]`, so test with `any`."""
     return _read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
 
 
 def environment(pid: int) -> list[bytes]:
+    """Returns the `NAME=value` entries as of the exec, and a last empty one. Test with `any`."""
     return _read(f"/proc/{pid}/environ").split(b"\0")
 
 
@@ -146,7 +152,8 @@ def is_filtered(pid: int) -> bool:
 def sandbox_of(pid: int) -> str | None:
     """Returns a value that is equal for processes with the same rights, or None if that is unknown.
 
-    Neither a seccomp filter nor Landlock can be read. Both need NoNewPrivs, so that gives None.
+    The rules of a seccomp filter or of Landlock cannot be read. An unprivileged process must set
+    NoNewPrivs before it installs either, so the rights of a process with that flag are unknown.
     """
     status = _read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
     if "NoNewPrivs:\t0" not in status:
@@ -154,7 +161,8 @@ def sandbox_of(pid: int) -> str | None:
     rights = ("Uid:", "Gid:", "Groups:", "CapBnd:", "CapEff:", "Seccomp", "Umask:")
     try:
         kinds = sorted(os.listdir(f"/proc/{pid}/ns"))
-        places = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in kinds if "_" not in kind]
+        # `pid_for_children` and `time_for_children` are skipped: the process is not in those.
+        namespaces = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in kinds if "_" not in kind]
         root = os.stat(f"/proc/{pid}/root")
     except OSError:
         return None
@@ -164,4 +172,4 @@ def sandbox_of(pid: int) -> str | None:
         # The kernel has neither AppArmor nor SELinux.
         label = b""
     lines = [line for line in status if line.startswith(rights)]
-    return repr((lines, places, root.st_dev, root.st_ino, label))
+    return repr((lines, namespaces, root.st_dev, root.st_ino, label))

@@ -1,4 +1,7 @@
-"""Reads stream sockets on macOS, from libproc. `sockets_linux` has the same main functions."""
+"""Reads stream sockets on macOS, from libproc. `sockets_linux` has the same main functions.
+
+The constants and layouts are those of xnu's <sys/proc_info.h>. In a format, `Nx` skips N bytes.
+"""
 
 import ctypes
 import struct
@@ -6,15 +9,20 @@ import struct
 from mcptop.process.system.primitives import socket
 from mcptop.process.system.sockets import Socket
 
-PROC_PIDLISTFDS, PROC_PIDFDSOCKETINFO, PROX_FDTYPE_SOCKET = 1, 3, 2
+PROC_PIDLISTFDS = 1
+PROC_PIDFDSOCKETINFO = 3
+PROX_FDTYPE_SOCKET = 2
 SOCKINFO_TCP, SOCKINFO_UN = 2, 3
-SOCK_STREAM, SO_ACCEPTCONN, INI_IPV4, TSI_S_ESTABLISHED = 1, 2, 1, 4
-INFO_SIZE = 792
-# These are soi_so, soi_type, soi_options and soi_kind of struct socket_fdinfo. soi_proto follows.
+SOCK_STREAM, SO_ACCEPTCONN = 1, 2
+INI_IPV4, TSI_S_ESTABLISHED = 1, 4
+INFO_SIZE = 792  # sizeof(struct socket_fdinfo)
+# struct socket_fdinfo has soi_so at byte 160, soi_type at 176, soi_options at 188 and soi_kind at
+# 256. The union soi_proto follows at 264, and the offsets below count from there.
 COMMON = struct.Struct("=160xQ8xi8xh66xi4x")
-# For a Unix socket, soi_proto has unsi_conn_so and the paths in unsi_addr and unsi_caddr.
+# For a Unix socket, unsi_conn_so is at 0, and the paths of unsi_addr and unsi_caddr at 18 and 273.
 UNIX = struct.Struct("=Q8x2x253s2x253s")
-# For TCP it has insi_fport, insi_lport, insi_vflag, insi_faddr, insi_laddr and tcpsi_state.
+# For TCP, insi_fport is at 0, insi_lport at 4, insi_vflag at 24, insi_faddr at 32, insi_laddr at 48
+# and tcpsi_state at 80.
 TCP = struct.Struct("=ii16xB7x16s16s16xi")
 LOOPBACK_6 = bytes(15) + b"\1"
 
@@ -22,13 +30,17 @@ _system = ctypes.CDLL(None)
 
 
 def keys_of(pid: int) -> set[str] | None:
-    """Returns the keys of the process's sockets, or None if its fds may not be read."""
+    """Returns the keys of the process's stream sockets, or None if its fds may not be read."""
     sockets = _sockets_of(pid)
     return None if sockets is None else {each.key for each in sockets}
 
 
 def describe(held: dict[int, set[str]]) -> dict[str, Socket]:
-    """Returns the stream sockets of the given processes, by key."""
+    """Returns the stream sockets of some processes, by key.
+
+    `held` maps each pid to its result of `keys_of`. Here that only spares reading a process that
+    has no sockets.
+    """
     return {each.key: each for pid in held if held[pid] for each in _sockets_of(pid) or ()}
 
 
@@ -70,18 +82,21 @@ def parse(info: bytes) -> Socket | None:
     if socket_type == SOCK_STREAM and kind == SOCKINFO_UN:
         # A connected socket has its peer's handle, and an accepted socket has its listener's path.
         peer, *paths = UNIX.unpack_from(info, COMMON.size)
-        own, far = (path.partition(b"\0")[0].hex() for path in paths)
-        was_dialled = bool(peer and own and not far)
+        local, remote = (path.partition(b"\0")[0].hex() for path in paths)
+        # `was_dialled` marks the end that a listener accepted, not the end that connected.
+        was_dialled = bool(peer and local and not remote)
         peer_key = str(peer) if peer else None
-        return Socket(str(handle), peer_key, own, listens=listens, was_dialled=was_dialled)
+        return Socket(str(handle), peer_key, local, listens=listens, was_dialled=was_dialled)
     if kind != SOCKINFO_TCP:
         return None
-    far_port, port, version, far, own, state = TCP.unpack_from(info, COMMON.size)
+    remote_port, port, version, remote, local, state = TCP.unpack_from(info, COMMON.size)
     if version & INI_IPV4:
-        far, own = far[12:], own[12:]
-    is_local = far in (own, LOOPBACK_6) or (len(far) == 4 and far[0] == 127)
-    here, there = f"{own.hex()}:{port}", f"{far.hex()}:{far_port}"
-    peer_key = f"{there} {here}" if is_local and state == TSI_S_ESTABLISHED else None
-    # libproc gives a port in network byte order.
-    peer_port = socket.ntohs(far_port & 0xFFFF)
+        # An IPv4 address fills the last 4 of the 16 bytes.
+        remote, local = remote[12:], local[12:]
+    is_this_host = remote in (local, LOOPBACK_6) or (len(remote) == 4 and remote[0] == 127)
+    here, there = f"{local.hex()}:{port}", f"{remote.hex()}:{remote_port}"
+    peer_key = f"{there} {here}" if is_this_host and state == TSI_S_ESTABLISHED else None
+    # libproc gives ports in network byte order. Keys and addresses are only compared with each
+    # other, so they keep that order. `peer_port` is used as a number, so it is converted.
+    peer_port = socket.ntohs(remote_port & 0xFFFF)
     return Socket(f"{here} {there}", peer_key, f"port {port}", listens=listens, peer_port=peer_port)

@@ -92,7 +92,7 @@ class Columns:
         self.usage_width = self._fds_width + 15 + spark_and_gap
         self.text_width = max(width - self.usage_width, 0)
         self.name = max(min(max(longest, free // 4, 12), free - least_axis), 10)
-        self.axis = Axis.ending(now, window, max(free - self.name, 0))
+        self.axis = Axis.up_to(now, window, max(free - self.name, 0))
         self.short_names = shortened(names, self.name - 2)
         """An abbreviation for each of `names` that is wider than the name column."""
 

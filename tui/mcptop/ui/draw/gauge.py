@@ -48,13 +48,17 @@ def forecast(fds: Fds) -> str:
     """Returns text such as `pipes +3/min: limit in 14 min`, or "" if the count is steady."""
     if fds.forecast is None:
         return ""
-    rate, left = fds.forecast.per_minute, fds.forecast.seconds_to_limit
+    rate, seconds = fds.forecast.per_minute, fds.forecast.seconds_to_limit
     kinds = count(2, fds.forecast.fd_type).removeprefix("2 ")
     text = f"{kinds} +{rate:.{0 if rate >= 9.5 else 1}f}/min".replace(".0/", "/")
-    if left is None:
+    if seconds is None:
         return text
     limit = "assumed limit" if fds.limit_assumed else "limit"
-    return f"{text}: {limit} in {format_duration(left)}" if left >= 1 else f"{text}: at its {limit}"
+    return (
+        f"{text}: {limit} in {format_duration(seconds)}"
+        if seconds >= 1
+        else f"{text}: at its {limit}"
+    )
 
 
 def compact(number: int | None) -> str:

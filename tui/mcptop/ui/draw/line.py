@@ -81,14 +81,14 @@ def clip(line: Line, width: int) -> Line:
     if width <= 0:
         return []
     clipped: Line = []
-    room = width - 1
+    free_cells = width - 1
     for span in line:
         cells = _cells(span.text)
-        if cells > room:
-            text = set_cell_size(span.text[: 4 * room], room) + "…"
+        if cells > free_cells:
+            text = set_cell_size(span.text[: 4 * free_cells], free_cells) + "…"
             return [*clipped, Span(text, span.style, span.action, span.backdrop)]
         clipped.append(span)
-        room -= cells
+        free_cells -= cells
     return clipped
 
 
@@ -104,9 +104,9 @@ def fit(line: Line, width: int) -> Line:
 def spread(left: Line, right: Line, width: int, fill: Span = GAP) -> Line:
     """Returns `left` and `right` at the two ends of `width` cells. `left` is cut first."""
     right = clip(right, width)
-    room = width - width_of(right)
-    left = clip(left, room - 1 if right else room)
-    return [*left, Span(fill.text * (room - width_of(left)), fill.style), *right]
+    free_cells = width - width_of(right)
+    left = clip(left, free_cells - 1 if right else free_cells)
+    return [*left, Span(fill.text * (free_cells - width_of(left)), fill.style), *right]
 
 
 def joined(parts: list[Line], separator: Span = DOT) -> Line:

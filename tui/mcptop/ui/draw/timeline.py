@@ -15,7 +15,10 @@ from mcptop.ui.draw.line import Line, Style
 from mcptop.units import format_duration
 
 WINDOWS = (15, 20, 30, 45, 60, 90, 120, 180, 300, 900, 3600, 4 * 3600, 24 * 3600)
-USUAL_WINDOW = 300
+DEFAULT_WINDOW = 300
+"""A timeline normally covers this many seconds, and a crash within them counts as recent."""
+MARGIN = 1.1
+"""A window is this much longer than its oldest crash's age, so that the mark is off the edge."""
 
 Cell = tuple[str, Style]
 NOTHING: Cell = (" ", Style.FAINT)
@@ -45,7 +48,7 @@ class Axis(Struct, frozen=True):
     width: int
 
     @classmethod
-    def ending(cls, now: float, window: float, width: int) -> "Axis":
+    def up_to(cls, now: float, window: float, width: int) -> "Axis":
         """Returns an axis for the `window` seconds up to `now`.
 
         The cells' boundaries are fixed in time, so marks move left together instead of jittering.
@@ -54,13 +57,18 @@ class Axis(Struct, frozen=True):
         return cls((floor(now / step) + 1 - width) * step, step, width)
 
     @classmethod
-    def around(cls, lives: Sequence[Life], now: float, width: int) -> "Axis":
-        """Returns an axis that covers the lives' ends, cutting a long first life short."""
+    def covering(cls, lives: Sequence[Life], now: float, width: int) -> "Axis":
+        """Returns an axis that runs from the first start to the last end, or to `now` if one lives.
+
+        With several lives, a long first one would squeeze the rest into a few cells. So the time
+        before the first end gets at most a third of the axis, or 5 seconds if that is more.
+        """
         ends = [life.ended for life in lives if life.ended is not None]
         last = max(ends) if ends and len(ends) == len(lives) else now
         start = min((life.started for life in lives), default=now)
         if len(lives) > 1 and ends:
             start = max(start, min(ends) - max((last - min(ends)) / 2, 5))
+        # The last moment falls in the middle of the last cell. Neither term may be zero.
         return cls(start, max(last - start, 0.5) / max(width - 0.5, 0.5), width)
 
     def cell(self, time: float) -> int:
@@ -68,23 +76,26 @@ class Axis(Struct, frozen=True):
         return min(floor((time - self.start) / self.step), self.width - 1)
 
 
-def choose_window(now: float, crashes: Iterable[float], oldest: float, usual: float) -> int:
+def choose_window(now: float, crashes: Iterable[float], oldest: float, quiet_limit: float) -> int:
     """Returns the shortest of `WINDOWS` that covers the crashes of the last five minutes.
 
     With no such crash the window covers the older crashes. With no crash at all it reaches back to
-    `oldest`, but by at most `usual` seconds.
+    `oldest`, but by at most `quiet_limit` seconds.
     """
     ages = [now - crash for crash in crashes]
-    recent = [age for age in ages if age <= USUAL_WINDOW]
+    recent = [age for age in ages if age <= DEFAULT_WINDOW]
     if recent:
-        needed = min(max(recent) * 1.1 + 2, USUAL_WINDOW)
+        # Two more seconds give a margin to a crash that has only just happened.
+        needed = min(max(recent) * MARGIN + 2, DEFAULT_WINDOW)
     else:
-        needed = max(ages) * 1.1 if ages else min(now - oldest, usual)
+        needed = max(ages) * MARGIN if ages else min(now - oldest, quiet_limit)
     return next((window for window in WINDOWS if window >= needed), WINDOWS[-1])
 
 
 def window_label(window: int, width: int) -> str:
-    span = format_duration(window).upper().replace("60 S", "1 MIN")
+    """Returns a heading such as `LAST 5 MIN`, without `LAST` if `width` is too small."""
+    # `format_duration` uses seconds below two minutes, which suits 90 s but not a whole minute.
+    span = "1 MIN" if window == 60 else format_duration(window).upper()
     return f"LAST {span}" if len(span) + 5 <= width else span.rjust(width)
 
 
@@ -102,15 +113,16 @@ def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) 
 
     if blocked_since is not None:
         paint(axis.cell(blocked_since), axis.width - 1, BLOCKED)
-    ends: dict[int, int] = {}
+    # Each cell in which a life ends has an entry, which is 0 if none of those lives crashed.
+    crash_counts: dict[int, int] = {}
     for life in lives:
         last = axis.width - 1 if life.ended is None else axis.cell(life.ended)
         paint(axis.cell(life.started), last, STARTING)
         if life.ready is not None:
             paint(axis.cell(life.ready), last, ALIVE)
         if life.ended is not None and last >= 0:
-            ends[last] = ends.get(last, 0) + life.crashed
-    for index, crashes in ends.items():
+            crash_counts[last] = crash_counts.get(last, 0) + life.crashed
+    for index, crashes in crash_counts.items():
         cells[index] = crash_mark(crashes) if crashes else ENDED
     return merged(cells)
 

@@ -152,7 +152,7 @@ class GraphsView(PaneView):
 
 def _stacked(series: Series, server: Server, width: int, height: int) -> list[Line]:
     """Returns the charts one above another, over one time axis."""
-    axis = Axis.ending(series.now, series.span, max(width - NAME_WIDTH - SCALE_WIDTH - 1, 1))
+    axis = Axis.up_to(series.now, series.span, max(width - NAME_WIDTH - SCALE_WIDTH - 1, 1))
     each, spare = divmod(max(height - 1, len(FIGURES)), len(FIGURES))
     lines = []
     for index, figure in enumerate(FIGURES):
@@ -169,7 +169,7 @@ def _stacked(series: Series, server: Server, width: int, height: int) -> list[Li
 
 def _side_by_side(series: Series, server: Server, width: int, height: int) -> list[Line]:
     each = (width + 2) // len(FIGURES) - 2
-    axis = Axis.ending(series.now, series.span, each - SCALE_WIDTH - 1)
+    axis = Axis.up_to(series.now, series.span, each - SCALE_WIDTH - 1)
     time_line, blocks = _time_line(series, axis), []
     for figure in FIGURES:
         chart, peak = _chart(figure, series, axis, height - 2)

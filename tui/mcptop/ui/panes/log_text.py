@@ -59,17 +59,17 @@ def rows_of(entry: Entry, width: int, name_width: int, pattern: Pattern | None) 
     if name_width:
         margin += [*fit([Span(entry.server, Style.INFO)], name_width - 1), GAP]
     found = [match.span() for match in pattern.finditer(line.text)] if pattern else []
-    room, at, style = max(width - CLOCK_WIDTH - name_width, 2), 0, _style_of(line)
-    for piece in _pieces(line.text, room):
+    text_width, at, style = max(width - CLOCK_WIDTH - name_width, 2), 0, _style_of(line)
+    for piece in _pieces(line.text, text_width):
         rows.append([*margin, *_marked(piece, [(a - at, b - at) for a, b in found], style)])
         margin, at = [Span(" " * (CLOCK_WIDTH + name_width))], at + len(piece)
     return rows
 
 
-def _pieces(text: str, room: int) -> list[str]:
+def _pieces(text: str, text_width: int) -> list[str]:
     if text.isascii():
-        return [text[at : at + room] for at in range(0, len(text) or 1, room)]
-    return chop_cells(text, room) or [""]
+        return [text[at : at + text_width] for at in range(0, len(text) or 1, text_width)]
+    return chop_cells(text, text_width) or [""]
 
 
 def _style_of(line: LogLine) -> Style:

@@ -95,7 +95,7 @@ def _outcome(generation: Generation, now: float) -> Line:
 def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, width: int) -> Page:
     lives = [each.life for each in lanes]
     label_width = max((len(each.label.text) for each in lanes), default=0) + 1
-    axis = Axis.around(lives, now, max(width // (4 if width < 130 else 3), 10))
+    axis = Axis.covering(lives, now, max(width // (4 if width < 130 else 3), 10))
     ends = [life.ended for life in lives if life.ended is not None]
     last = clock(max(ends)) if ends and len(ends) == len(lives) else "now"
     times = [Span(clock(axis.start), Style.MUTED)], [Span(last, Style.MUTED)]

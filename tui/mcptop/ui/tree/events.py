@@ -6,14 +6,14 @@ from mcptop.control.status import Event
 from mcptop.ui.draw.badges import badge, dated
 from mcptop.ui.draw.columns import Columns
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit
-from mcptop.ui.draw.timeline import USUAL_WINDOW
+from mcptop.ui.draw.timeline import DEFAULT_WINDOW
 from mcptop.ui.tree.outline import Heading, Node
 
 KIND_WIDTH = 11
 
 
 def event_list(events: Sequence[Event], width: int) -> tuple[list[Node], Columns]:
-    columns = Columns(width, 0, 0, USUAL_WINDOW, traffic=False)
+    columns = Columns(width, 0, 0, DEFAULT_WINDOW, traffic=False)
     if not events:
         return [], columns
     longest = max(len(event.server or "") for event in events)

@@ -38,7 +38,7 @@ from mcptop.ui.draw.columns import Columns, Sort, Usage
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.draw.names import natural
 from mcptop.ui.draw.sparklines import Sparklines
-from mcptop.ui.draw.timeline import USUAL_WINDOW, choose_window, lane
+from mcptop.ui.draw.timeline import DEFAULT_WINDOW, choose_window, lane
 from mcptop.ui.recent_samples import RecentSamples
 from mcptop.ui.tree.outline import (
     ALWAYS,
@@ -289,4 +289,4 @@ def _window(status: Status) -> int:
         if generation.cause == Cause.CRASHED and generation.ended is not None
     ]
     starts = (generation.started for server in status.servers for generation in server.generations)
-    return choose_window(status.time, crashes, min(starts, default=status.time), USUAL_WINDOW)
+    return choose_window(status.time, crashes, min(starts, default=status.time), DEFAULT_WINDOW)

@@ -181,10 +181,10 @@ class DetailPane(LineView):
                 right = view.remark()
             else:
                 right = key_hint(*zoom)
-        room = width - MARGINS - width_of(left) - width_of(right) - 7
-        if room >= 4:
+        title_width = width - MARGINS - width_of(left) - width_of(right) - 7
+        if title_width >= 4:
             title = subject.title(self._row, self.pane in WHOLE_SERVER)
-            left += [DASH, DASH, GAP, *clip(title, room), GAP]
+            left += [DASH, DASH, GAP, *clip(title, title_width), GAP]
         return rule("╭╮" if self.zoomed else "├┤", left, right, width)
 
 

@@ -45,13 +45,13 @@ class DialogBox(LineView):
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Returns the dialog's lines, after scrolling so that the chosen item is among them."""
-        room, total = max(height - 2 - len(self._notes), 1), len(self._items)
+        page_size, total = max(height - 2 - len(self._notes), 1), len(self._items)
         if self.chosen is not None:
-            self._top = min(max(self._top, self.chosen - room + 1), self.chosen)
-        self._top = top = max(0, min(self._top, total - room))
-        thumb = thumb_lines(top, room, total)
-        place = [Span(f"↑↓ {top + 1}–{top + room} of {total:,}", Style.MUTED)] if thumb else []
-        items = self._items[top : top + room]
+            self._top = min(max(self._top, self.chosen - page_size + 1), self.chosen)
+        self._top = top = max(0, min(self._top, total - page_size))
+        thumb = thumb_lines(top, page_size, total)
+        place = [Span(f"↑↓ {top + 1}–{top + page_size} of {total:,}", Style.MUTED)] if thumb else []
+        items = self._items[top : top + page_size]
         lines = [
             rule("╭╮", [GAP, self._heading, GAP], place, width),
             *(

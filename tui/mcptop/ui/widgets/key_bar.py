@@ -97,8 +97,8 @@ class KeyBar(LineView):
         """Returns the lines, and resizes the widget to fit them, which changes the layout."""
         always = [] if self._typing else ALWAYS
         hints = list(self._hints)
-        room = width - MARGINS - width_of(always) - 5
-        while len(hints) > 1 and width_of(joined(hints, WIDE_GAP)) > room:
+        hints_width = width - MARGINS - width_of(always) - 5
+        while len(hints) > 1 and width_of(joined(hints, WIDE_GAP)) > hints_width:
             hints.pop()
         lines = self._notice_lines(width)
         lines.append(rule("╰╯", [GAP, *joined(hints, WIDE_GAP), GAP], always, width))

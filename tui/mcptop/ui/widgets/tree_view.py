@@ -112,12 +112,12 @@ class TreeView(LineView):
     def draw(self, width: int, height: int) -> list[Line]:
         """Builds the rows, returns the lines in view, and records which rows those lines show."""
         self.build()
-        outline, room = self.outline, height - 1
+        outline, body_height = self.outline, height - 1
         lines = [rule("╭╮", self._tabs(), self._remarks(), width)]
         self._in_view = []
         if outline.selected and self._columns:
-            self._in_view = outline.in_view(room)
-            thumb = thumb_lines(outline.top, room, len(outline.rows))
+            self._in_view = outline.in_view(body_height)
+            thumb = thumb_lines(outline.top, body_height, len(outline.rows))
             chosen = outline.selected.node
             for y, row in enumerate(self._in_view):
                 line = self._line(row, self._columns)
@@ -125,7 +125,7 @@ class TreeView(LineView):
         elif self.tab.has_rows:
             words = self._empty(min(width - 2 * MARGINS, 66))
             margin = Span(" " * max((width - MARGINS - max(map(width_of, words))) // 2, 0))
-            lines += [boxed([], width)] * ((room - len(words)) * 2 // 5)
+            lines += [boxed([], width)] * ((body_height - len(words)) * 2 // 5)
             lines += [boxed([margin, *line], width) for line in words]
         return lines + [boxed([], width)] * (height - len(lines))
 
