@@ -221,6 +221,15 @@ class Server(Struct, frozen=True, kw_only=True):
     last_log: int | None = None
     """This is the `seq` of the server's latest log line."""
 
+    @property
+    def live(self) -> list[Generation]:
+        """Returns the generations that have not ended, the oldest first."""
+        return [each for each in self.generations if each.state != GenerationState.ENDED]
+
+    @property
+    def processes(self) -> list[Process]:
+        return [process for generation in self.generations for process in generation.processes]
+
 
 class Supervisor(Struct, frozen=True, kw_only=True):
     pid: int

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from mcptop.control.history_messages import Point, Trend
-from mcptop.control.status import Process, Server, Status
+from mcptop.control.status import Process, Status
 
 SPAN = 300
 """Samples are dropped after this many seconds."""
@@ -53,7 +53,7 @@ class RecentSamples:
                     points.popleft()
 
         for server in status.servers:
-            processes = server_processes(server)
+            processes = server.processes
             now = self._totals[server.name] = server.traffic.calls, server.traffic.errors
             calls, errors = totals.get(server.name, now)
             increase = max(now[0] - calls, 0), max(now[1] - errors, 0)
@@ -71,10 +71,6 @@ class RecentSamples:
                 point = Point(int(until - SPAN + index * step), int(size), int(fds), 0, 0, 0, 0)
                 if point.time < self.since and (not points or _differs_visibly(point, points[-1])):
                     points.append(point)
-
-
-def server_processes(server: Server) -> list[Process]:
-    return [process for generation in server.generations for process in generation.processes]
 
 
 def point_of(time: float, processes: Sequence[Process], calls: int = 0, errors: int = 0) -> Point:

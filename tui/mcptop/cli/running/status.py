@@ -21,8 +21,6 @@ from mcptop.control.client import ControlClient, NoSupervisor
 from mcptop.control.status import (
     BreakerState,
     Fds,
-    Generation,
-    GenerationState,
     Process,
     Server,
     ServerState,
@@ -183,7 +181,7 @@ def _figures(server: Server, now: float) -> list[str]:
 
     FDS is that of the process nearest its limit.
     """
-    live = _live(server)
+    live = server.live
     processes = [process for generation in live for process in generation.processes]
     memory = [process.size for process in processes if process.size is not None]
     cpu = [process.cpu for process in processes if process.cpu is not None]
@@ -210,7 +208,7 @@ def _sleep_figures(server: Server) -> list[str]:
 
 def _why_awake(server: Server) -> Iterator[str]:
     """Yields a line for each reason why generations of the server are not asleep."""
-    numbers = {generation.instance: generation.number for generation in _live(server)}
+    numbers = {generation.instance: generation.number for generation in server.live}
     by_reason: dict[str, list[str]] = {}
     for instance in filter(is_awake, server.instances):
         if instance.awake_because and instance.id in numbers:
@@ -233,10 +231,6 @@ def _in_use(server: Server) -> Iterator[str]:
             f"{server.name}: pid {each.pid} of #{each.generation} is in use{figures}, "
             "and ends when its last peer has gone"
         )
-
-
-def _live(server: Server) -> list[Generation]:
-    return [each for each in server.generations if each.state != GenerationState.ENDED]
 
 
 def _fullness(process: Process) -> float:

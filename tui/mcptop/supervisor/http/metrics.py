@@ -121,7 +121,7 @@ def _of_states(servers: Servers) -> Iterator[Metric]:
 def _of_processes(servers: Servers) -> Iterator[Metric]:
     def total(name: str, help: str, value_of: Callable[[status.Process], float | None]) -> Metric:
         def summed(server: status.Server) -> float | None:
-            values = [value_of(process) for process in _processes(server)]
+            values = [value_of(process) for process in server.processes]
             known = [value for value in values if value is not None]
             return sum(known) if known or not values else None
 
@@ -201,11 +201,7 @@ def _gauge(
     return family
 
 
-def _processes(server: status.Server) -> list[status.Process]:
-    return [process for generation in server.generations for process in generation.processes]
-
-
 def _fullest(server: status.Server) -> float | None:
     """Returns the highest ratio of open fds to their limit among the server's processes."""
-    all_fds = (process.fds for process in _processes(server))
+    all_fds = (process.fds for process in server.processes)
     return max((f.open / f.limit for f in all_fds if f.open is not None and f.limit), default=None)

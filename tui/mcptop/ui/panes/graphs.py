@@ -19,7 +19,7 @@ from mcptop.ui.draw.gauge import compact
 from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, fit, joined, spread
 from mcptop.ui.draw.timeline import CRASH, Axis
 from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
-from mcptop.ui.recent_samples import SPAN, point_of, server_processes
+from mcptop.ui.recent_samples import SPAN, point_of
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes
 
@@ -182,7 +182,7 @@ def _side_by_side(series: Series, server: Server, width: int, height: int) -> li
 def _latest(figure: Figure, series: Series, server: Server) -> str:
     if figure.field == "calls":
         return figure.text(server.traffic.per_minute)
-    point = point_of(series.now, server_processes(server))
+    point = point_of(series.now, server.processes)
     return figure.text(getattr(point, figure.field)) if point.processes else "–"
 
 

@@ -98,7 +98,7 @@ class ServerNode(Node):
         self.key = ("server", server.name)
         self.server = server
         self.health = health(server)
-        self.live = [generation for generation in server.generations if is_live(generation)]
+        self.live = server.live
         has_survivors = bool(server.in_use or server.left_running)
         has_clients = any(instance.clients for instance in server.instances)
         self.foldable = bool(server.generations) or has_survivors or has_clients

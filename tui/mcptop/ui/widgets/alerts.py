@@ -17,7 +17,7 @@ from mcptop.control.status import (
     ServerState,
 )
 from mcptop.control.summary import older_notice, tripped_in
-from mcptop.ui.draw.badges import clock, crash_tally, is_live
+from mcptop.ui.draw.badges import clock, crash_tally
 from mcptop.ui.feed import Readings
 from mcptop.ui.tree.servers import AILING, BROKEN, health, is_mildly_ailing
 from mcptop.units import count, format_bytes
@@ -110,7 +110,7 @@ def _remedies(server: Server, warning: str) -> tuple[tuple[str, str], ...]:
         each.kind for each in server.problems if each.text == warning and each.kind in REMEDIES
     ]
     keys = [key for kind in kinds or server.troubles for key in REMEDIES.get(kind, ())]
-    if any(map(is_live, server.generations)):
+    if server.live:
         keys.append(("r", "restart"))
     return tuple(dict.fromkeys(keys))[:2]
 

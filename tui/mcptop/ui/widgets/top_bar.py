@@ -21,7 +21,7 @@ from mcptop.ui.draw.line import (
     width_of,
     wrap,
 )
-from mcptop.ui.recent_samples import point_of, server_processes
+from mcptop.ui.recent_samples import point_of
 from mcptop.ui.widgets.alerts import Alert
 from mcptop.ui.widgets.line_view import LineView
 from mcptop.units import count, format_bytes
@@ -103,7 +103,7 @@ class TopBar(LineView):
 def _header(headline: Headline, width: int) -> Line:
     """Returns the first line: facts about the supervisor, and as many totals as fit."""
     status, supervisor = headline.status, headline.status.supervisor
-    used = point_of(status.time, [p for each in status.servers for p in server_processes(each)])
+    used = point_of(status.time, [p for each in status.servers for p in each.processes])
     facts = [[Span(headline.mode)]]
     sleep = Sleep.of(status.servers)
     if sleep.asleep:
