@@ -29,7 +29,7 @@ async def test_the_file_holds_exactly_the_open_requests(steps):
                 assert checkpoint.id_of(id) == expected.pop(id, [None])[0]
                 checkpoint.close(id)
         assert sorted(Checkpoint(path).load()) == sorted(expected.values())
-        checkpoint.release(keep_file=False)
+        checkpoint.detach(keep_file=False)
         assert os.listdir(folder) == []
 
 

@@ -29,7 +29,7 @@ class Notes:
         self.remember[client], self.given = remember, state
         return SimpleNamespace(policy=Policy(), close=lambda reason: None)
 
-    def release(self, client):
+    def disconnect(self, client):
         del self.remember[client]
 
     def store(self, server, session, stored):

@@ -9,7 +9,7 @@ steps:
 - `Recogniser` finds the copies from their stdio, and `Helpers` finds what ended copies have left.
 - `Meter` measures the copies and their hosts.
 - `verdicts` calls each copy live, superseded or an orphan, and `Doubts` finds the reasons not to
-  end a leaked copy unasked.
+  end a leaked copy without a user's command.
 - `findings` turns all of that into advice.
 
 Crash loops, busy processes, zombies and work show only over several scans, so a `Census` remembers

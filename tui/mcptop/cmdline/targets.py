@@ -28,8 +28,8 @@ def earlier_names(argv: Sequence[str], cwd: str | None = None) -> tuple[str, ...
     """
     name = derived_name(argv, cwd)
     launches = (read_launch(argv, cwd), read_literally(argv, cwd))
-    released = [_with_target(launch, keeps_keys=True) for launch in launches]
-    names = dict.fromkeys((*released, *map(package_name, released)))
+    old_names = [_with_target(launch, keeps_keys=True) for launch in launches]
+    names = dict.fromkeys((*old_names, *map(package_name, old_names)))
     return tuple(each for each in names if each != name)
 
 

@@ -131,7 +131,7 @@ class ServerLifecycle:
         on_probe: bool = False,
         may_pass: bool = False,
     ) -> None:
-        """Records that the generation exited unasked, failed to spawn, timed out or broke a budget.
+        """Records that the generation crashed, failed to spawn, timed out or broke a budget.
 
         `on_probe` says that it had been sent only a version probe. `may_pass` says that this was a
         wrapped server's first start, whose cause of death may be gone in a moment.

@@ -60,7 +60,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     deserted_for: float | None = None
     """This counts from the host's exit, if no request has come after that."""
     pushes: str | None = None
-    """This says what the server has sent unasked, which its client would miss."""
+    """This says which unsolicited messages the server sends, which its client would miss."""
     call_started_process: bool = False
     call_started_thread: bool = False
     evidence: Evidence = Evidence()

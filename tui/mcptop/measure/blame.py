@@ -18,7 +18,7 @@ Neither kind of step counts.
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -64,6 +64,10 @@ class _Scale(Struct, frozen=True):
     least_total: float
     sure_total: float
     """So much growth is a leak however little each call adds."""
+
+    def total_to_suspect(self, amount: float) -> float:
+        """Returns the total growth at which a cause that leaves `amount` per call is suspect."""
+        return self.least_total if amount >= self.least_amount else self.sure_total
 
 
 _SCALES = {
@@ -138,10 +142,7 @@ class GrowthLog:
 
 def _rise_from_lowest(changes: Sequence[float]) -> float:
     """Returns how far the running total of the changes ends above its lowest point."""
-    rise = 0.0
-    for change in changes:
-        rise = max(rise + change, 0)
-    return rise
+    return max(accumulate(reversed(changes), initial=0))
 
 
 def _causes_in(step: _Step, cause_of: Mapping[str, int]) -> dict[int, float]:
@@ -160,12 +161,7 @@ def _blame(rows: Sequence[Row], cause_count: int, scale: _Scale) -> dict[int, fl
     # No tool is blamed if time alone explains over 30% of the growth.
     if totals.get(TIME, 0) > max(scale.least_total, 0.3 * sum(totals.values())):
         return {}
-    suspects = {
-        cause: amount
-        for cause, amount in fit.amounts.items()
-        if totals[cause]
-        >= (scale.least_total if amount >= scale.least_amount else scale.sure_total)
-    }
+    suspects = {c: a for c, a in fit.amounts.items() if totals[c] >= scale.total_to_suspect(a)}
     return {
         cause: suspects[cause]
         for cause in _lasting_suspects(_spans_between_falls(rows, usual, scale), suspects, scale)

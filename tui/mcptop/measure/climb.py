@@ -54,7 +54,8 @@ class Climb:
             rises = sorted(later - earlier for earlier, later in pairwise(lows))
             # The largest rise counts for at most twice the median, so that one jump is no climb.
             rises[-1] = min(rises[-1], 2 * rises[len(rises) // 2])
-            usual = sum(rises) / len(rises)
-            if rises[0] >= usual / 4 and sum(rises) >= max(self._least_rise, share * lows[0]):
-                rates.append(usual * 60 / floors.seconds)
+            mean = sum(rises) / len(rises)
+            # Even the smallest rise has to be a quarter of the mean, which rules out a plateau.
+            if rises[0] >= mean / 4 and sum(rises) >= max(self._least_rise, share * lows[0]):
+                rates.append(mean * 60 / floors.seconds)
         return rates[0] if rates else None

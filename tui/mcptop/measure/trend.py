@@ -12,7 +12,9 @@ from mcptop.control.status import Forecast
 MIN_POINTS = 5
 MAX_POINTS = 24
 MIN_RISE = 6
+"""A leak has to have added this many fds, over at least `MIN_POINTS` highs."""
 MIN_GAP = 0.5
+"""Highs are recorded at least this many seconds apart, so that a burst counts as one."""
 
 
 class _High(Struct, frozen=True, gc=False):
@@ -29,6 +31,7 @@ class Trend:
 
     def add(self, now: float, by_type: dict[str, int]) -> None:
         highs, count = self._highs, sum(by_type.values())
+        # A high that the count has fallen below was not leaked.
         while highs and highs[-1].count > count:
             highs.pop()
         if not highs or (count > highs[-1].count and now - highs[-1].time >= MIN_GAP):
@@ -58,7 +61,11 @@ class Trend:
 
 
 def _is_steady(run: list[_High], now: float) -> bool:
-    """True if the highs rise far enough, are still coming, and keep about the same pace."""
+    """True if the highs rise far enough, are still coming, and keep about the same pace.
+
+    The next high may be late by a factor of 2.5. The run's second half may be half as fast as its
+    first, but no slower, since a pool that fills up slows down. It may be 2.5 times as fast.
+    """
     first, middle, last = run[0], run[len(run) // 2], run[-1]
     usual_gap = (last.time - first.time) / (len(run) - 1)
     return (

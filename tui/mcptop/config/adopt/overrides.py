@@ -36,6 +36,7 @@ from mcptop.config.model import ConfigError, Skipped
 from mcptop.config.source import Source, read_source
 
 _READ_AT_LAUNCH = ("type", "command", "args", "env", "cwd")
+_NO_LAUNCHER = "its override would need the launcher script, which cannot be used"
 
 
 def add_to(
@@ -82,9 +83,8 @@ def overrides_in(user_config: dict[str, Any], project: str) -> dict[str, dict[st
 
 def is_known_project(folder: str) -> bool:
     """True if Claude Code's user file has a table for the project that `folder` belongs to."""
-    return project_key(folder) in table(
-        ClientSettings().read(follow.user_config_path()), "projects"
-    )
+    user_config = ClientSettings().read(follow.user_config_path())
+    return project_key(folder) in table(user_config, "projects")
 
 
 def project_key(folder: str) -> str:
@@ -131,9 +131,7 @@ def _decisions(
         elif reason:
             yield Skipped(label, reason)
         elif not wrapper.launcher:
-            yield Skipped(
-                label, "its override would need the launcher script, which cannot be used"
-            )
+            yield Skipped(label, _NO_LAUNCHER)
         else:
             file, team_entry = servers[name]
             entry = _override(name, project, team_entry, wrapper)

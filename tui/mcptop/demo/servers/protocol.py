@@ -162,11 +162,8 @@ class Protocol:
             raise RpcError(-32022, "Unsupported protocol version", data)
         if method == "server/discover":
             meta = {"io.modelcontextprotocol/serverInfo": self.info}
-            return CACHE_FIELDS | {
-                "supportedVersions": [MODERN],
-                "capabilities": CAPABILITIES,
-                "_meta": meta,
-            }
+            result = {"supportedVersions": [MODERN], "capabilities": CAPABILITIES, "_meta": meta}
+            return CACHE_FIELDS | result
         if method == "subscriptions/listen":
             self.channel.listens[id] = wanted = params.get("notifications", {})
             acknowledged = {"notifications": wanted, "_meta": {SUBSCRIPTION_KEY: id}}

@@ -165,7 +165,7 @@ class Clients:
 
     def _on_closed(self, client: HttpClient) -> None:
         self._all.remove(client)
-        self._backend.release(client)
+        self._backend.disconnect(client)
         key = _key_of(client)
         if client.session_id is None:
             del self.stateless[client.server, client.host]

@@ -11,7 +11,7 @@ from mcptop.lifecycle.policy import Policy
 
 
 class StoredSession(Struct, frozen=True, kw_only=True):
-    """What is stored of a connection, so that it outlives its release and its supervisor."""
+    """What is stored of a connection, so that it outlives its closing and its supervisor."""
 
     host: str
     opened: float
@@ -34,12 +34,12 @@ class Backend(Protocol):
         state: ClientState,
         remember: Callable[[ClientState], None],
     ) -> Connection:
-        """Connects a client, which keeps an on-demand supervisor running until `release`.
+        """Connects a client, which keeps an on-demand supervisor running until `disconnect`.
 
         Raises UnknownServer.
         """
 
-    def release(self, client: Client) -> None: ...
+    def disconnect(self, client: Client) -> None: ...
 
     def store(self, server: str, session_id: bytes, stored: StoredSession | None) -> None:
         """Stores a connection's state, or deletes the state if `stored` is None."""

@@ -50,7 +50,7 @@ class GenerationFacts:
         self.start_seconds = 0.0
         """How long clients had to wait for the handshake and the first list of tools."""
         self.pushes: str | None = None
-        """A phrase for `status` if the generation has shown that it sends messages unasked."""
+        """A phrase for `status` if the generation has shown that it sends unsolicited messages."""
         self.last_spoke: float | None = None
         """When the generation last sent something of its own accord with no call in flight."""
         self._has_listed_tools = False
@@ -108,7 +108,7 @@ class GenerationFacts:
         self._record_wait(self.opened)
         self._upstream.on_opening_answer(state, method, answer)
 
-    def record_unasked(self, message: Message) -> None:
+    def record_unsolicited(self, message: Message) -> None:
         """Takes a request or a notification that the server sent with no call in flight."""
         if message.method not in ROUTINE and not message.method.endswith("/list_changed"):
             self.pushes = "pushes messages"

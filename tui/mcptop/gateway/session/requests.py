@@ -34,7 +34,7 @@ class OpenRequest(Struct, eq=False):
         """True unless this is a listen, which never ends, or a ping, which some servers ignore."""
         return self.request.method not in (rpc.LISTEN, rpc.PING)
 
-    def mark_released(self, now: float) -> None:
+    def mark_wait_over(self, now: float) -> None:
         self.waited = now - self.began
 
     def mark_sent(self) -> None:

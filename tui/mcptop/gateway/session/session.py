@@ -289,7 +289,7 @@ class Session:
         self._send_followers(check.refuse_held())
         for entry in self.requests.take_held():
             if self.phase is Phase.RELAYING:
-                entry.mark_released(self._upstream.now())
+                entry.mark_wait_over(self._upstream.now())
                 self._send(entry, check)
             else:
                 self.requests.hold(entry)
@@ -309,7 +309,7 @@ class Session:
             self._on_response(message)
             return
         if not self.busy:
-            self.generation.record_unasked(message)
+            self.generation.record_unsolicited(message)
         if message.kind is Kind.REQUEST:
             self._client.deliver(self.server_requests.asked(message))
         elif message.method == rpc.LISTENING:
@@ -432,7 +432,7 @@ class Session:
             self.phase, self.greetings = Phase.OPENING, replay.greetings
             replay.greet(self.client_state, self.may_change_era)
         else:
-            self.release()
+            self.start_relaying()
 
     def _on_replayed(self) -> None:
         self._has_replayed_initialized = self.client_state.initialize is not None
@@ -442,7 +442,7 @@ class Session:
         self.generation.lists.compare(self.client_state)
         self.become_ready()
         if self.phase is Phase.OPENING:
-            self.release()
+            self.start_relaying()
 
     def become_ready(self) -> None:
         self.generation.become_ready()
@@ -456,7 +456,7 @@ class Session:
         if self.phase is not Phase.ABSENT:
             self.phase = Phase.HOLDING
 
-    def release(self) -> None:
+    def start_relaying(self) -> None:
         """Sends the held messages, and relays from now on."""
         self.phase = Phase.RELAYING
         for notification in self.requests.take_notifications():

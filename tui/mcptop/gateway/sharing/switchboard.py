@@ -118,7 +118,7 @@ class Switchboard:
         self.members.remove(member)
         for route in list(member.routes.values()):
             self._cancel(route, rpc.notification(rpc.CANCELLED, {"reason": "the client left"}))
-        for session, id in self.task_owners.release(member):
+        for session, id in self.task_owners.remove_owner(member):
             if session.phase is Phase.RELAYING:
                 self._send_own(session, tasks.CANCEL, {"taskId": id})
         for uri in member.client_state.subscriptions:

@@ -102,7 +102,7 @@ class TaskOwners(Generic[Process, Owner]):
             return claim.owner, event.with_param(rpc.PROGRESS_TOKEN, claim.token)
         return None
 
-    def release(self, owner: Owner) -> list[tuple[Process, str | None]]:
+    def remove_owner(self, owner: Owner) -> list[tuple[Process, str | None]]:
         """Forgets a client that has left. Returns the open tasks that nobody can ask about now."""
         abandoned = []
         for key, claim in list(self._claims.items()):

@@ -143,7 +143,7 @@ class Checkpoint:
     def id_of(self, key: Hashable) -> bytes | None:
         return self.slots[key][1].partition(b" ")[2].strip() if key in self.slots else None
 
-    def release(self, *, keep_file: bool) -> None:
+    def detach(self, *, keep_file: bool) -> None:
         """Unmaps the file. With `keep_file`, the file stays for the next supervisor."""
         if self._timer is not None:
             self._timer.cancel()

@@ -47,7 +47,7 @@ class SpareFds:
                 while len(self._fds) < SPARES:
                     self._fds.append(os.open(os.devnull, os.O_RDONLY))
 
-    def release(self) -> bool:
+    def close(self) -> bool:
         """Closes the spares, and returns whether there were any."""
         fds, self._fds = self._fds, []
         for fd in fds:

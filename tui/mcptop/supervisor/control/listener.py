@@ -50,7 +50,7 @@ class ControlServer:
 
     def close(self) -> None:
         """Stops accepting connections. Those that are open stay open."""
-        self._spares.release()
+        self._spares.close()
         if self._pause is not None:
             self._pause.cancel()
         if self._listener.fileno() >= 0:
@@ -70,7 +70,7 @@ class ControlServer:
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
-            if self._spares.release():
+            if self._spares.close():
                 # The socket is still readable, so the loop calls this again.
                 return
             self._supervisor.set_problem(

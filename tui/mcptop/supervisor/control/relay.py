@@ -140,7 +140,7 @@ class Relay:
         supervisor.
         """
         unfinished, client.unfinished = client.unfinished, None
-        open_requests.release(keep_file=not self._is_dismissed)
+        open_requests.detach(keep_file=not self._is_dismissed)
         if unfinished is not None and not self._is_dismissed:
             # If this fails, the next supervisor still has the checkpoint.
             with suppress(OSError):

@@ -275,7 +275,7 @@ class Generation:
         self.exit_code = None
         session = self._owner.session
         if session.phase is Phase.HOLDING and self.record.state is READY:
-            session.release()
+            session.start_relaying()
 
     def _expect_exit(self, otherwise: str) -> None:
         """Holds new requests and waits for an exit.

@@ -4,8 +4,8 @@ A host is a program that launches MCP servers itself, such as an editor.
 
 The scan runs in a worker process, so that neither its time nor its memory is the supervisor's. The
 worker stays between scans: starting one costs more than many scans, and only a series of scans
-shows a crash loop, or that an orphan once had a host. The worker starts at the first scan, does
-nothing unasked, and exits when its socket closes.
+shows a crash loop, or that an orphan once had a host. The worker starts at the first scan, works
+only on request, and exits when its socket closes.
 """
 
 import asyncio
@@ -138,8 +138,8 @@ class Guard:
     def _may_alert(self) -> bool:
         """True if the user has set `scan`.
 
-        Otherwise an `on_alert` that was written for supervised servers would get other alerts
-        unasked.
+        Otherwise an `on_alert` that was written for supervised servers would get alerts that
+        its author did not expect.
         """
         return self._settings.scan is not msgspec.UNSET
 

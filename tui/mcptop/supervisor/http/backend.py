@@ -63,7 +63,7 @@ class HttpBackend:
         self._supervisor.add_user(client)
         return connection
 
-    def release(self, client: Client) -> None:
+    def disconnect(self, client: Client) -> None:
         self._supervisor.remove_user(client)
 
     def store(self, server: str, session: bytes, stored: StoredSession | None) -> None:

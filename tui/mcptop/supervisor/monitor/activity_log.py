@@ -115,7 +115,8 @@ class ActivityLog:
     ) -> Evidence:
         """Returns what the looks show.
 
-        `last_spoke` is when the server last sent a message unasked. Its start took `start` seconds.
+        `last_spoke` is the time of the server's last unsolicited message. Its start took `start`
+        seconds.
         """
         if not self._looks or self._looks[0].time < last_active:
             return Evidence()

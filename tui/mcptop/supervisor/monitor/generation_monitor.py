@@ -10,7 +10,7 @@ broken budget, `evidence` for sleep, and `describe` for a status. It never calls
     Vitals        the latest measurement, with its budgets and forecasts
     Liveness      whether the server still answers, and whether a call has gone silent
     LeakProbe     which tools leave something behind
-    IdleObserver  whether the server works unasked, and what its calls have started
+    IdleObserver  whether the server works between calls, and what its calls have started
     HistoryFeed   the generation's rows in the history
 """
 

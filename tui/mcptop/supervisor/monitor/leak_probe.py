@@ -3,7 +3,7 @@
 A generation is one spawn of a server with its descendants.
 
 The probe reads the generation's totals between calls, and `measure/blame.py` works out which tools
-the growth goes with. A call itself costs only a count. A task takes the reading: soon after the
+cause the growth. A call itself costs only a count. A task takes the reading: soon after the
 generation falls quiet, a few times a second at most, and once a second if it never falls quiet.
 """
 

@@ -54,11 +54,8 @@ def forecast(fds: Fds) -> str:
     if seconds is None:
         return text
     limit = "assumed limit" if fds.limit_assumed else "limit"
-    return (
-        f"{text}: {limit} in {format_duration(seconds)}"
-        if seconds >= 1
-        else f"{text}: at its {limit}"
-    )
+    outlook = f"{limit} in {format_duration(seconds)}" if seconds >= 1 else f"at its {limit}"
+    return f"{text}: {outlook}"
 
 
 def compact(number: int | None) -> str:

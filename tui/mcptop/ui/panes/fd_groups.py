@@ -79,10 +79,10 @@ def _named(head: Line, name: str, fds: Sequence[int], width: int, whole: bool) -
     line = [*head, Span(name), Span(f"  fd {numbers}", Style.FAINT)]
     if whole:
         return flow(line, width, NAME_COLUMN)
-    room = max(width - width_of(head), 2)
-    if len(name) > room and name.startswith("/"):
+    name_width = max(width - width_of(head), 2)
+    if len(name) > name_width and name.startswith("/"):
         # The end of a path says more than its beginning.
-        return [[*head, Span(f"…{name[1 - room :]}")]]
+        return [[*head, Span(f"…{name[1 - name_width :]}")]]
     return [line if width_of(line) <= width else line[:-1]]
 
 

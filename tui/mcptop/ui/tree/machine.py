@@ -89,15 +89,15 @@ def _findings(
     machine: Machine, hosts: list["HostNode"], width: int, height: int
 ) -> tuple[list[Node], int]:
     """Returns the findings' nodes and their number of lines. Findings past a third are folded."""
-    room = max(height // 3, 2)
+    max_findings = max(height // 3, 2)
     findings = [FindingNode(finding, hosts, width) for finding in machine.findings]
     alike = Counter(node.key for node in findings)
     for index, node in enumerate(findings):
         if alike[node.key] > 1:
             node.key = (node.key, node.finding.pids[:1], index)
     nodes: list[Node] = [*findings]
-    if len(findings) > room + 1:
-        nodes[room:] = [MoreFindingsNode(findings[room:])]
+    if len(findings) > max_findings + 1:
+        nodes[max_findings:] = [MoreFindingsNode(findings[max_findings:])]
     if not findings or height < TALL:
         return nodes, len(nodes)
     findings[0].unfolds = ALWAYS
@@ -149,8 +149,8 @@ class HostNode(CopiesNode):
         ]
         if folder := host.cwd:
             taken = width_of([*name, GAP, *joined([[GAP], *facts[:2]])])
-            if len(folder) > (room := max(columns.text_width - taken, SHORTEST_FOLDER)):
-                folder = f"…{folder[1 - room :]}"
+            if len(folder) > (folder_width := max(columns.text_width - taken, SHORTEST_FOLDER)):
+                folder = f"…{folder[1 - folder_width :]}"
             name += [GAP, Span(folder)]
         while len(facts) > 1 and width_of(joined([name, *facts])) > columns.text_width:
             facts.pop()

@@ -26,18 +26,18 @@ class TotalsNode(CopiesNode):
     key = "bill"
     name = "all servers"
 
-    def __init__(self, machine: Machine, headline: str, width: int, room: int) -> None:
-        """Fits into `room` lines. If a row for each server is too much, servers share lines."""
+    def __init__(self, machine: Machine, headline: str, width: int, max_lines: int) -> None:
+        """Fits into `max_lines`. If a row for each server is too much, servers share lines."""
         self.copies = list(costs.copies_of(machine.hosts))
         self._headline = headline
         self._items = costs.items(machine)
         sentences = (wrap(each, width - INDENT, Style.MUTED) for each in costs.advice(machine))
         self._advice = [line for lines in sentences for line in lines]
-        if 1 + len(self._items) + len(self._advice) <= room:
+        if 1 + len(self._items) + len(self._advice) <= max_lines:
             self.unfolds = ALWAYS
-        elif (left := room - 1 - len(self._advice)) > 0:
-            self.more_lines, self._advice = [*self._largest(width, left), *self._advice], []
-        elif room > 1:
+        elif (item_lines := max_lines - 1 - len(self._advice)) > 0:
+            self.more_lines, self._advice = [*self._largest(width, item_lines), *self._advice], []
+        elif max_lines > 1:
             self.more_lines = self._largest(width, 1)
 
     @property

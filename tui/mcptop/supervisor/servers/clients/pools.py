@@ -178,7 +178,7 @@ class PooledConnection:
             self._ask_for_roots()
             return True
         if pool.group.pool_for(self._member, self._roots) is not pool and self._is_in_a_call:
-            self._timer = asyncio.get_running_loop().call_later(MOVE_POLL, self._release)
+            self._timer = asyncio.get_running_loop().call_later(MOVE_POLL, self._pass_on_held)
             return True
         self._join(client_state, self._roots)
         return False
@@ -193,9 +193,9 @@ class PooledConnection:
         if self._timer is not None:
             self._timer.cancel()
         self._roots, self._question = roots, None
-        self._release()
+        self._pass_on_held()
 
-    def _release(self) -> None:
+    def _pass_on_held(self) -> None:
         while self._held and not self._must_wait(self._held[0]):
             self._pass_on(self._held.popleft())
 
