@@ -20,6 +20,7 @@ from mcptop.census.work import MIN_OBSERVATION, WORKING_SHARE
 from mcptop.measure.system import Written, is_more_than_wake_ups
 
 LATELY = 30 * 60.0
+"""A copy that has worked within this many seconds may still be in use."""
 STARTING = 10.0
 """A server is taken to be starting for this many seconds."""
 WORKED_LATELY = "it has worked in the last 30 minutes, so a conversation may still use it"

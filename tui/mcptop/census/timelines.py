@@ -19,9 +19,11 @@ from mcptop.measure.system import ProcessEntry
 LASTING = 3.0
 BUSY_CPU = 60.0
 STARVED_CPU = 5.0
+"""These are percentages of one core. The lower one is for a process that is runnable."""
 SHORT_LIFE = 60.0
 CRASH_WINDOW = 300.0
 MIN_CRASHES = 3
+"""A crash loop is this many ends within `CRASH_WINDOW` seconds, each after a `SHORT_LIFE`."""
 MAX_SPANS = 100
 # Node calls its first thread MainThread.
 RUNTIMES = (INTERPRETERS - SHELLS) | words("npm npx pnpm bunx uv uvx pipx docker java MainThread")
@@ -38,7 +40,7 @@ class Lasting:
     def update(self, entries: Iterable[ProcessEntry], since: float, now: float) -> None:
         """Takes the processes that are in the state now.
 
-        A new one is taken to be so from `since` on.
+        A process that is new to the state is taken to have entered it at the time `since`.
         """
         keys = ((entry.pid, entry.birth) for entry in entries)
         self._since = {key: self._since.get(key, since) for key in keys}
@@ -63,6 +65,8 @@ def is_busy(entry: ProcessEntry, cpu: float | None) -> bool:
 
 
 class _Seen(Struct, frozen=True):
+    """Records a copy at the previous scan. A `ProcessId` is a pid with its birth time."""
+
     host: ProcessId
     sighting: Sighting
     processes: tuple[ProcessId, ...]
@@ -106,19 +110,18 @@ class Endings:
         """
         entries, now, runs = snapshot.entries, snapshot.time, snapshot.runs
         sighted = {pid for sighting in sightings for pid in sighting.pids}
-        lasting = set()
+        still_running = set()
         for seen in self._seen:
             server = (seen.host, seen.sighting.name)
             if runs(seen.processes[0]) or any(p[0] in sighted and runs(p) for p in seen.processes):
-                lasting.add(server)
+                still_running.add(server)
                 continue
             timeline = self._timelines.setdefault(server, Timeline())
-            ended = (seen.last_seen + now) / 2
-            timeline.spans.append(
-                EndedCopy(pid=seen.processes[0][0], started=seen.started, ended=ended)
-            )
+            # The copy ended at some time between the two scans, so the midpoint is the best guess.
+            pid, ended = seen.sighting.pids[0], (seen.last_seen + now) / 2
+            timeline.spans.append(EndedCopy(pid=pid, started=seen.started, ended=ended))
             # A short life beside an older copy is a probe, and copies that end together count once.
-            is_crash = seen.last_seen - seen.started < SHORT_LIFE and server not in lasting
+            is_crash = seen.last_seen - seen.started < SHORT_LIFE and server not in still_running
             if is_crash and now not in timeline.crashes:
                 timeline.crashes.append(now)
         for key, timeline in list(self._timelines.items()):

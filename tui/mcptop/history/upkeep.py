@@ -53,11 +53,13 @@ def thin(database: sqlite3.Connection, now: float, keep: float) -> None:
             limit = max(now - retention, oldest) - step
             database.execute(f"DELETE FROM {table} WHERE step = ? AND time < ?", (step, limit))
     for table, most in MAX_ROWS.items():
+        # `TIERS[-1][0]` is the longest step. A point that began so much earlier may still count.
         database.execute(f"DELETE FROM {table} WHERE time < ?", (oldest - TIERS[-1][0],))
         _keep_newest(database, table, most)
     for table in ("points", "generation_points", "generations", "tools", "lists"):
         database.execute(f"DELETE FROM {table} WHERE server NOT IN (SELECT id FROM servers)")
     database.execute("DELETE FROM holding_points WHERE server NOT IN (SELECT id FROM holdings)")
+    # A tenth of the limit is left free for the rows that come before the next thinning.
     while bytes_in_use(database) > 0.9 * MAX_BYTES:
         for table in _BULKY:
             _keep_newest(database, table, _count(database, table) * 9 // 10)
@@ -74,8 +76,8 @@ def bytes_in_use(database: sqlite3.Connection) -> int:
 def _keep_newest(database: sqlite3.Connection, table: str, most: int) -> None:
     excess = _count(database, table) - most
     if excess > 0:
-        last_to_go = f"SELECT time FROM {table} ORDER BY time LIMIT 1 OFFSET ?"
-        database.execute(f"DELETE FROM {table} WHERE time <= ({last_to_go})", (excess - 1,))
+        newest_deleted = f"SELECT time FROM {table} ORDER BY time LIMIT 1 OFFSET ?"
+        database.execute(f"DELETE FROM {table} WHERE time <= ({newest_deleted})", (excess - 1,))
 
 
 def _count(database: sqlite3.Connection, table: str) -> int:

@@ -164,7 +164,7 @@ def _blame(rows: Sequence[Row], cause_count: int, scale: _Scale) -> dict[int, fl
     suspects = {c: a for c, a in fit.amounts.items() if totals[c] >= scale.total_to_suspect(a)}
     return {
         cause: suspects[cause]
-        for cause in _lasting_suspects(_spans_between_falls(rows, usual, scale), suspects, scale)
+        for cause in _lasting_causes(_cut_at_falls(rows, usual, scale), suspects, scale)
         if cause > OTHERS
         and _repeats(cause, fit, without_falls)
         and problem.solve(cause).unexplained - fit.unexplained >= CLEARLY_BETTER * fit.variance
@@ -210,9 +210,7 @@ def _repeats(cause: int, fit: Fit, rows: Sequence[Row]) -> bool:
     return True
 
 
-def _spans_between_falls(
-    rows: Sequence[Row], usual: Sequence[Row], scale: _Scale
-) -> list[list[Row]]:
+def _cut_at_falls(rows: Sequence[Row], usual: Sequence[Row], scale: _Scale) -> list[list[Row]]:
     """Cuts the rows after each large fall, and returns the spans that show what a fall leaves.
 
     The changes +2 +2 -4 +2 +2 -3 +2 give the one span +2 +2 -3. A rise that is not among the
@@ -235,9 +233,7 @@ def _spans_between_falls(
     return (spans[1:] if is_lasting else spans[1:-1]) or spans[:1]
 
 
-def _lasting_suspects(
-    spans: Sequence[Sequence[Row]], suspects: Mapping[int, float], scale: _Scale
-) -> set[int]:
+def _lasting_causes(spans: list[list[Row]], suspects: dict[int, float], scale: _Scale) -> set[int]:
     """Returns the suspects whose growth outlasts the falls. `suspects` has each one's amount.
 
     Suppose that the calls of A add 10 MB in each span and those of B add 50 MB, but that each span

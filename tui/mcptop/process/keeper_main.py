@@ -74,6 +74,7 @@ def _call_in(path: str, ticket: str) -> socket.socket | None:
 def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
     """Runs one generation to its end. Without `launch`, the command arrives on the lifeline."""
     adopts_orphans, signals = become_subreaper(), catch_signals()
+    # Each message is a pair of its kind and its fields. A "choice" may come before the "start".
     start, choice = lifeline.read(), b""
     if start is not None and start[0] == "choice":
         choice = start[1][0]
