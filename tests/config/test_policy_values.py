@@ -5,6 +5,7 @@ import inspect
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mcptop.config import setting
 from mcptop.config.loader import load
@@ -58,7 +59,9 @@ def test_every_key_applies_at_every_value(key, tmp_path):
         for other in earlier:
             old = other.wrapped_policy("s")
             # A reload skips a config that is equal, and a server skips a policy that is equal.
-            assert (config == other) == (new == old) == (behaviour(new) == behaviour(old))
+            # `keys` is only the text that is stored for the next supervisor.
+            is_same = replace(config, keys=other.keys) == other
+            assert is_same == (new == old) == (behaviour(new) == behaviour(old))
 
     for config in earlier:
         check(config)

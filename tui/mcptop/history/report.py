@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from mcptop import __version__
-from mcptop.config.adopt.removed import removed_servers
 from mcptop.control.history_messages import Tool
 from mcptop.control.status import EventKind
 from mcptop.history.figures import PastEvent, PastGeneration, ServerHistory
@@ -106,6 +105,9 @@ class Report:
             yield from ("", NOTHING_YET)
             return
         growth = [*self._each(self._growth), *others.growth()]
+        # Loaded late, so that a supervisor that makes no report does not carry the config readers.
+        from mcptop.config.adopt.removed import removed_servers
+
         # A server that the user has removed needs no mending.
         removed = removed_servers()
         in_use = [server for server in self._servers if server.name not in removed]

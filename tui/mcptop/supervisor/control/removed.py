@@ -7,8 +7,8 @@ The files are read only when somebody asks for the status, so a supervisor at re
 
 import asyncio
 
-from mcptop.config.adopt.removed import removed_servers
 from mcptop.supervisor.servers.registry import Registry
+from mcptop.supervisor.upgrade import is_outdated
 
 CHECK_INTERVAL = 10.0
 """While the app is open, the files are read once in this many seconds."""
@@ -16,8 +16,11 @@ CHECK_INTERVAL = 10.0
 
 async def forget_removed(registry: Registry) -> None:
     """Forgets each removed server that has no client, with its crashes. A pinned server stays."""
-    if not registry.idle_servers():
+    if not registry.idle_servers() or is_outdated():
         return
+    # Loaded late, since most supervisors never need it. An outdated one would load a newer release.
+    from mcptop.config.adopt.removed import removed_servers
+
     removed = await asyncio.to_thread(removed_servers)
     for server in registry.idle_servers():
         if server.name in removed and not server.lifecycle.pinned:
