@@ -13,6 +13,10 @@ class Allowed(Enum):
     )
     STDIO = "Its stdin, stdout and stderr are pipes, even if the host gave sockets."
     VARIABLE = "Its environment also has `MCPTOP_GENERATION`."
+    NPM = (
+        "If it is started through `npx`, [npm has exited](sleep.md#npx-servers) by the time that "
+        "it runs."
+    )
     NOISE = (
         "What it prints on stdout that is not JSON-RPC goes to stderr and the log. A message that "
         "shares its line with other text, or spans several lines, is passed on as one clean line. "
