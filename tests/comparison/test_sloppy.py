@@ -31,7 +31,8 @@ def test_a_sloppy_server_differs_only_as_documented(sandbox, first):
         used, unexplained = used | rows, unexplained + differences
     assert not unexplained, "\n".join(unexplained)
     if first == 0 and len(cases) == ROUND:
-        assert used == set(Allowed), "a row that no case needs is to be removed"
+        # No drawn server is an npm package. tests/real/test_npx.py shows that difference.
+        assert used == set(Allowed) - {Allowed.NPM}, "a row that no case needs is to be removed"
 
 
 def test_the_documented_exceptions_are_exactly_those_that_are_allowed():
