@@ -55,7 +55,8 @@ EVERY_RUN = (
 )
 """The calm goes on until each of these has been counted, however slow the machine is."""
 SEARCHED = (*ORDINARY, *CHURNED, *LOOPS, *LISTED, POOLED, EXTRA)
-LONGEST_ON_RELEASE = 30.0
+LONGEST_ON_RELEASE = PATIENCE / 4
+"""The call that is never answered waits twice this long for its supervisor to end."""
 WARM_UP = 2000
 """Generations in which the bounded rings of events, lines and calls fill, and the heap settles."""
 MEASURED = 1000
