@@ -15,10 +15,11 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from mcptop.control.crashes import CrashRecord
 from mcptop.control.details import Origin, ProcessDetails, ProcessFds
 from mcptop.control.history_messages import Mark, Point, ServerTools, Trend
 from mcptop.control.machine import Machine
-from mcptop.control.status import VERSION, Call, Event, LogLine, OpenEnum, Status
+from mcptop.control.status import VERSION, Call, Event, LogLine, OpenEnum, Server, Status
 
 SIGNALS = ("TERM", "KILL", "INT", "HUP", "QUIT", "ABRT", "USR1", "USR2", "STOP", "CONT")
 
@@ -97,6 +98,8 @@ class GetHistory(Request, frozen=True, kw_only=True, tag="history"):
     server: str
     span: float
     generation: int | None = None
+    until: float | None = None
+    """If given, the span ends at this time and not now."""
 
 
 class GetTrends(Request, frozen=True, kw_only=True, tag="trends"):
@@ -107,6 +110,37 @@ class GetTrends(Request, frozen=True, kw_only=True, tag="trends"):
 
     span: float
     width: int
+    until: float | None = None
+    """If given, the span ends at this time and not now."""
+
+
+class GetCrashes(Request, frozen=True, kw_only=True, tag="crashes"):
+    """Asks for the latest crashes from `since` to `until`, in Unix seconds.
+
+    The reply is `Crashes`. Only a request that names a `generation` gets a detailed record.
+    """
+
+    server: str | None = None
+    generation: int | None = None
+    since: float = 0.0
+    until: float | None = None
+
+
+class GetStoredServers(Request, frozen=True, kw_only=True, tag="stored-servers"):
+    """Asks for the servers that ran in the last `span` seconds, and that the status does not list.
+
+    The reply is `StoredServers`.
+    """
+
+    span: float
+
+
+class GetMoment(Request, frozen=True, kw_only=True, tag="moment"):
+    """Asks for the servers as they were at `time`, in Unix seconds. The reply is `Moment`."""
+
+    time: float
+    span: float = 12 * 3600.0
+    """A server is listed if it ran in so many seconds before `time`."""
 
 
 class GetTools(Request, frozen=True, kw_only=True, tag="tools"):
@@ -333,6 +367,29 @@ class Past(Reply, frozen=True, kw_only=True, tag="past"):
 
 class Trends(Reply, frozen=True, kw_only=True, tag="trends"):
     trends: dict[str, Trend]
+
+
+class Crashes(Reply, frozen=True, kw_only=True, tag="crashes"):
+    crashes: tuple[CrashRecord, ...]
+    """The oldest crash comes first."""
+    total: int = 0
+    """This counts every crash that matches, including older ones that `crashes` leaves out."""
+    notice: str | None = None
+
+
+class StoredServers(Reply, frozen=True, kw_only=True, tag="stored-servers"):
+    servers: tuple[Server, ...]
+    notice: str | None = None
+
+
+class Moment(Reply, frozen=True, kw_only=True, tag="moment"):
+    status: Status
+    """A generation that was alive has its figures in `last`, and lists no processes."""
+    step: int
+    """The figures are the highest in a period of so many seconds around the moment."""
+    earliest: float | None = None
+    """The history's oldest generation started at this time."""
+    notice: str | None = None
 
 
 class ToolList(Reply, frozen=True, kw_only=True, tag="tool-list"):
