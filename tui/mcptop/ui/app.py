@@ -24,6 +24,7 @@ from mcptop.ui.command_screen import CommandScreen
 from mcptop.ui.feed import Feed
 from mcptop.ui.hint import HintSource
 from mcptop.ui.palette import DARK, LIGHT, Palette, opening_theme, own_theme, palette_of
+from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.tab import Tab
 from mcptop.ui.terminal import TerminalDriver, silence_if_closed
 
@@ -37,19 +38,25 @@ class McptopApp(App[None]):
     ]
 
     def __init__(
-        self, feed: Feed, *, embedded: bool = False, hint: HintSource | None = None
+        self,
+        feed: Feed,
+        *,
+        embedded: bool = False,
+        hint: HintSource | None = None,
+        preferences: PreferenceFile | None = None,
     ) -> None:
         # Under NO_COLOR, Textual would otherwise turn its own widgets black on black.
         super().__init__(TerminalDriver, ansi_color="NO_COLOR" in os.environ or None)
         self.animation_level = "none"
         self.register_theme(DARK)
         self.register_theme(LIGHT)
-        theme = opening_theme()
+        self._preferences = preferences or PreferenceFile()
+        theme = opening_theme(self._preferences.current.theme)
         self.theme = theme if theme in self.available_themes else DARK.name
         self._palettes: dict[str, Palette] = {}
         self._is_read_only = feed.client.read_only
         mode = "read-only" if feed.client.read_only else "embedded" if embedded else "attached"
-        self._make_screen = partial(CommandScreen, feed, mode, hint)
+        self._make_screen = partial(CommandScreen, feed, mode, hint, self._preferences)
 
     @property
     def palette(self) -> Palette:
@@ -63,6 +70,10 @@ class McptopApp(App[None]):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
+        self.watch(self, "theme", self._remember_theme, init=False)
+
+    def _remember_theme(self, theme: str) -> None:
+        self._preferences.update(theme=theme)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """Yields the entries of Textual's command palette, most of them from the table of keys."""
@@ -100,6 +111,7 @@ async def connect(
     embedded: bool = False,
     under: int | None = None,
     hint: HintSource | None = None,
+    preferences: PreferenceFile | None = None,
 ) -> McptopApp:
     """Returns an app that already has a status to draw in its first frame, or raises NoSupervisor.
 
@@ -108,7 +120,8 @@ async def connect(
     """
     client = ControlClient(socket, read_only=read_only)
     first = await client.ask(messages.GetStatus(), messages.Update)
-    return McptopApp(Feed(client, first.status, under), embedded=embedded, hint=hint)
+    feed = Feed(client, first.status, under)
+    return McptopApp(feed, embedded=embedded, hint=hint, preferences=preferences)
 
 
 async def run(
@@ -123,7 +136,11 @@ async def run(
 
     The arguments are those of `connect`, and the result is the exit code.
     """
-    app = await connect(socket, read_only=read_only, embedded=embedded, under=under, hint=hint)
+    # The demo's hints assume the default layout, and the demo leaves no file behind.
+    saved = None if hint else PreferenceFile.of_user()
+    app = await connect(
+        socket, read_only=read_only, embedded=embedded, under=under, hint=hint, preferences=saved
+    )
     # Imported objects are never freed, and a full collection that scans them delays a frame.
     gc.freeze()
     loop = asyncio.get_running_loop()

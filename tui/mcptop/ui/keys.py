@@ -105,6 +105,7 @@ VIEW = (
         "Sort by the next column",
     ),
     Keys("I", "reverse the sort", {"I": "reverse_sort"}, "Reverse the sort"),
+    Keys("H", "hide the pane, show all", {"H": "hide_pane"}, "Hide the pane, or show all"),
     Keys("Z", "freeze the screen", {"Z": "freeze"}, "Freeze or thaw the screen"),
     Keys("T", "light or dark", {"T": "app.toggle_light"}),
     Keys("ctrl+p", "command palette", {}),

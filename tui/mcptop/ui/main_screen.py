@@ -25,6 +25,7 @@ from mcptop.ui.hint import HintSource
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import PANE_NAMED, Pane
 from mcptop.ui.panes.view import PaneView, TextRequest
+from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.sleep_plans import offers
 from mcptop.ui.tab import Tab
 from mcptop.ui.widgets import tiles
@@ -39,27 +40,32 @@ if TYPE_CHECKING:
     from mcptop.ui.widgets.prompt import Prompt
 
 MACHINE_HINT = "These are other programs' servers. Press x on a finding to reap it."
+LEAST_PANE_HEIGHT, LEAST_TILES_HEIGHT = 7, 12
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
 
-    def __init__(self, feed: Feed, mode: str, hint: HintSource | None) -> None:
+    def __init__(
+        self, feed: Feed, mode: str, hint: HintSource | None, preferences: PreferenceFile
+    ) -> None:
         super().__init__()
-        self.feed = feed
+        self.feed, self.preferences = feed, preferences
         self.readings = feed.readings
         """The readings on screen, which are the feed's latest unless the screen is frozen."""
         self.busy: list[str] = []
         """A description of each command that is under way, for the key bar."""
         tab = Tab.SERVERS if self.readings.status.servers else Tab.MACHINE
         self.top_bar, self.key_bar = TopBar(), KeyBar(feed.client.read_only)
-        self.tree_view = TreeView(self.readings, tab)
-        self.detail = DetailPane(self, self.readings, tab)
+        self.tree_view = TreeView(self.readings, tab, preferences)
+        self.detail = DetailPane(self, self.readings, tab, preferences)
         self._mode, self._hint = mode, hint
         self.frozen = self._user_has_acted = False
         self._supervisor = self.readings.status.supervisor.pid
         self._steered_to: tuple[str | None, ...] = ()
         """The server, tab and pane to which a hint last moved the screen."""
+        self._preferences_problem: str | None = None
+        """The latest problem with the preferences file of which the user has been told."""
         self._prompt: Prompt | None = None
         self._following: dict[PaneView, tuple[Hashable, Worker[None]]] = {}
 
@@ -117,19 +123,29 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 hint=hint,
             )
         )
+        if self.preferences.problem not in (None, self._preferences_problem):
+            self._preferences_problem = self.preferences.problem
+            self.say(self.preferences.problem, Style.WARN)
         if self._prompt and self._prompt.is_open:
             self.key_bar.show_filter(self._prompt.request.label, self._prompt.request.question)
         else:
             self.key_bar.show_keys(tab, row, self.detail.focused, self.busy, self.detail.hints())
 
     def _lay_out(self, tab: Tab) -> None:
-        """Divides the height: the servers take the lines that they need, and the panes the rest."""
+        """Divides the height: the servers take the lines that they need, and the panes the rest.
+
+        Rows unfold by themselves only into their usual share of the height. Rows that cannot fold
+        any further take lines from the panes, so that every server stays in view.
+        """
         width, height = self.app.size
         is_large = width >= tiles.LEAST_WIDTH and height >= tiles.LEAST_HEIGHT
         self.detail.set_tiled(is_large and tab == Tab.SERVERS)
-        left_over = max(height * 6 // 10 if is_large else min(height * 3 // 10, 16), 7)
-        most = max(height - left_over - self.top_bar.lines_wanted - 1, 2)
-        self.set_class(self.tree_view.fit_within(most if tab == Tab.SERVERS else None), "-fitted")
+        room = height - self.top_bar.lines_wanted - 1
+        least = LEAST_TILES_HEIGHT if is_large else LEAST_PANE_HEIGHT
+        usual = max(height * 6 // 10 if is_large else min(height * 3 // 10, 16), least)
+        share = max(room - usual, 2) if tab == Tab.SERVERS and not self.detail.is_hidden else None
+        self.set_class(self.tree_view.fit_within(share, max(room - least, 2)), "-fitted")
+        self.set_class(self.detail.is_hidden, "-paneless")
         self.set_class(not tab.has_rows, "-rowless")
 
     def _apply_hint(self) -> str:
@@ -293,6 +309,13 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_open_pane(self, hotkey: str) -> None:
         self.detail.open(hotkey)
         self.redraw()
+
+    def action_hide_pane(self) -> None:
+        if self.tree_view.tab.has_rows:
+            self._set_zoom(False)
+            if notice := self.detail.hide_or_show():
+                self.say(notice)
+            self.redraw()
 
     def action_cycle_pane(self, step: int) -> None:
         self.detail.cycle(step)

@@ -44,15 +44,19 @@ AMBER = Color(255, 190, 40)
 Palette = dict[tuple[Style, Backdrop], RichStyle]
 
 
-def opening_theme() -> str:
-    """Returns the name of the theme to start with, going by the environment.
+def opening_theme(remembered: str | None) -> str:
+    """Returns the name of the theme to start with.
 
-    NO_COLOR wins, and then TEXTUAL_THEME. Otherwise COLORFGBG tells whether the terminal is light.
+    NO_COLOR wins, then TEXTUAL_THEME, and then the theme that the user last chose. Otherwise
+    COLORFGBG tells whether the terminal is light.
     """
     if "NO_COLOR" in os.environ:
         return TERMINAL_COLORS
     light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-    return os.environ.get("TEXTUAL_THEME") or own_theme(light)
+    if remembered in (DARK.name, LIGHT.name):
+        # This terminal may have fewer colours than the terminal in which the theme was chosen.
+        remembered = own_theme(remembered == LIGHT.name)
+    return os.environ.get("TEXTUAL_THEME") or remembered or own_theme(light)
 
 
 def own_theme(light: bool) -> str:

@@ -16,6 +16,7 @@ from mcptop.ui.keys import Keys
 from mcptop.ui.panes import subject
 from mcptop.ui.panes.table import PANES, WHOLE_SERVER, Pane
 from mcptop.ui.panes.view import PaneScreen, PaneView
+from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.widgets import tiles
@@ -23,9 +24,11 @@ from mcptop.ui.widgets.line_view import LineView
 
 
 class DetailPane(LineView):
-    def __init__(self, screen: PaneScreen, readings: Readings, tab: Tab) -> None:
+    def __init__(
+        self, screen: PaneScreen, readings: Readings, tab: Tab, preferences: PreferenceFile
+    ) -> None:
         super().__init__()
-        self._pane_screen = screen
+        self._pane_screen, self._preferences = screen, preferences
         self.zoomed = self.tiled = False
         self._places: dict[Pane, Region] = {}
         self._boxes: dict[Pane, tuple[tuple[object, ...], Readings, list[Line]]] = {}
@@ -35,6 +38,7 @@ class DetailPane(LineView):
         self._panes = {tab: panes[0] for tab, panes in PANES.items()}
         """The open pane of each tab."""
         self._views: dict[Pane, PaneView] = {}
+        self._panes[Tab.SERVERS] = next(iter(self._tiles()), self._panes[Tab.SERVERS])
 
     @property
     def pane(self) -> Pane:
@@ -44,6 +48,29 @@ class DetailPane(LineView):
     def focused(self) -> bool:
         """True if the open pane fills the screen, and so gets the keys that move."""
         return self.zoomed or not self._tab.has_rows
+
+    @property
+    def is_hidden(self) -> bool:
+        """True if the user has given the whole screen to the rows."""
+        return self._preferences.current.hides_panes and not self.focused
+
+    def hide_or_show(self) -> str:
+        """Hides the open tile or the last pane, or shows all panes. Returns a notice, or ""."""
+        if self.is_hidden:
+            self._preferences.update(hides_panes=False, hidden_tiles=frozenset())
+            return ""
+        pane, others = self.pane, [each for each in self._tiles() if each != self.pane]
+        if not (self.tiled and others):
+            self._preferences.update(hides_panes=True)
+            return "The panes are hidden. H shows them again."
+        self._preferences.update(hidden_tiles=self._preferences.current.hidden_tiles | {pane.value})
+        self._panes[self._tab] = others[0]
+        return f"{pane} is hidden. {pane.hotkey} shows it again."
+
+    def _tiles(self) -> list[Pane]:
+        """Returns the panes of the Servers tab that the user has not hidden."""
+        hidden = self._preferences.current.hidden_tiles
+        return [pane for pane in PANES[Tab.SERVERS] if pane not in hidden]
 
     def set_tiled(self, tiled: bool) -> None:
         self.tiled = tiled
@@ -63,9 +90,9 @@ class DetailPane(LineView):
 
     def in_view(self) -> list[tuple[Pane, PaneView]]:
         """Returns the panes that are on screen, with the open pane first."""
-        if self._row is None and self._tab.has_rows:
+        if self.is_hidden or (self._row is None and self._tab.has_rows):
             return []
-        others = PANES[self._tab] if self.tiled and not self.zoomed else ()
+        others = self._tiles() if self.tiled and not self.zoomed else []
         return [(pane, self.view(pane)) for pane in dict.fromkeys((self.pane, *others))]
 
     def key_help(self) -> list[tuple[str, list[Keys]]]:
@@ -90,15 +117,18 @@ class DetailPane(LineView):
         self.repaint()
 
     def open(self, hotkey: str, tab: Tab | None = None) -> bool:
-        """True if the tab has a pane with this hotkey, which is then its open pane."""
+        """True if the tab has a pane with this hotkey, which is then open and not hidden."""
         tab = tab or self._tab
         pane = next((pane for pane in PANES[tab] if pane.hotkey == hotkey), None)
         if pane:
             self._panes[tab] = pane
+            hidden = self._preferences.current.hidden_tiles - {pane.value}
+            self._preferences.update(hides_panes=False, hidden_tiles=hidden)
         return pane is not None
 
     def cycle(self, step: int) -> None:
-        panes = PANES[self._tab]
+        is_among_tiles = self.tiled and not self.zoomed and self.pane in self._tiles()
+        panes = self._tiles() if is_among_tiles else PANES[self._tab]
         self.open(panes[(panes.index(self.pane) + step) % len(panes)].hotkey)
 
     def move(self, lines: int, pane: Pane | None = None) -> None:
@@ -111,7 +141,8 @@ class DetailPane(LineView):
         if not (shown := self.in_view()):
             return [boxed([], width)] * height
         alone = {self.pane: Region(0, 0, width, height)}
-        self._places = tiles.tile(width, height) if len(shown) > 1 else alone
+        panes = [pane for pane, _ in shown]
+        self._places = tiles.tile(panes, width, height) if len(panes) > 1 else alone
         lines: list[Line] = [[] for _ in range(height)]
         for pane, place in self._places.items():
             for line, part in zip(lines[place.y :], self._box(pane, place), strict=False):
@@ -142,7 +173,7 @@ class DetailPane(LineView):
     def _box(self, pane: Pane, place: Region) -> list[Line]:
         """Returns a pane's framed lines. Most keys change one tile or none, so lines are reused."""
         view, is_open = self.view(pane), pane == self.pane
-        inputs = (self._tab, self._row, place, view.version, is_open, self.zoomed)
+        inputs = (self._tab, self._row, place, view.version, is_open, self.zoomed, *self._places)
         old_inputs, old_readings, old_lines = self._boxes.get(pane, (None, None, []))
         if old_inputs == inputs and old_readings is self._readings:
             return old_lines
@@ -158,9 +189,9 @@ class DetailPane(LineView):
         return lines
 
     def _tile_edge(self, pane: Pane, width: int) -> Line:
-        """Returns the top edge of a tile. Only the top tile names the selected row."""
+        """Returns the top edge of a tile. Only the first tile names the selected row."""
         name, right = _name(pane, pane == self.pane), self.view(pane).remark()
-        if self._row and not self._places[pane].y:
+        if self._row and self._places[pane].offset == (0, 0):
             name += [DASH, DASH, GAP, *subject.title(self._row), GAP]
         if pane == self.pane:
             right = joined([right, key_hint(enter_key(), "zoom", "zoom")], WIDE_GAP)

@@ -12,6 +12,7 @@ from mcptop.ui.draw.columns import Columns, Sort
 from mcptop.ui.draw.frame import DASH, MARGINS, boxed, rule, thumb_lines
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
 from mcptop.ui.feed import Readings
+from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree import empty
 from mcptop.ui.tree.events import event_list
@@ -29,13 +30,17 @@ class TreeView(LineView):
     class Changed(Message):
         """Tells the screen that the mouse or a resize has moved the cursor or the rows."""
 
-    def __init__(self, readings: Readings, tab: Tab) -> None:
+    def __init__(self, readings: Readings, tab: Tab, preferences: PreferenceFile) -> None:
         super().__init__()
         self.tab = tab
         self.outlines = {tab: Outline(follows_top=tab == Tab.EVENTS) for tab in Tab}
+        self._preferences = preferences
+        for each, outline in self.outlines.items():
+            sort, is_reversed = preferences.current.sorts.get(each.value, (Sort.TROUBLE, False))
+            outline.set_order(sort, SORTED if is_reversed else ())
         self.readings = readings
         self._room = Size(0, 0)
-        self._most: int | None = None
+        self._share: int | None = None
         self._fitted = 0
         self._built_from: tuple[object, ...] = ()
         self._columns: Columns | None = None
@@ -52,23 +57,27 @@ class TreeView(LineView):
         self.readings = readings
 
     def reverse(self) -> None:
-        self.outline.set_order(self.outline.sort, () if self.outline.reversed else SORTED)
+        self._set_order(self.outline.sort, not self.outline.reversed)
 
     def sort_by(self, sort: Sort) -> None:
         """Sorts by a column. Choosing the current column again reverses the order."""
-        reverses = sort == self.outline.sort and not self.outline.reversed
-        self.outline.set_order(sort, SORTED if reverses else ())
+        self._set_order(sort, sort == self.outline.sort and not self.outline.reversed)
 
-    def fit_within(self, most: int | None) -> bool:
+    def _set_order(self, sort: Sort, is_reversed: bool) -> None:
+        self.outline.set_order(sort, SORTED if is_reversed else ())
+        sorts = self._preferences.current.sorts | {self.tab.value: (sort, is_reversed)}
+        self._preferences.update(sorts=sorts)
+
+    def fit_within(self, share: int | None, most: int) -> bool:
         """True if the box is now sized to its rows, with at most `most` lines.
 
-        With None, or with no rows, the stylesheet decides the height. The box shrinks late, so that
-        the panes below do not jump.
+        Rows unfold by themselves into `share` lines. With None, or with no rows, the stylesheet
+        decides the height. The box shrinks late, so that the panes below do not jump.
         """
-        self._most = most
+        self._share = share
         self.build()
         outline = self.outline
-        if most is None or not (outline.rows or outline.filter):
+        if share is None or not (outline.rows or outline.filter):
             self._fitted = 0
         else:
             needed = max(len(outline.rows) + 1, LEAST_HEIGHT)
@@ -85,7 +94,7 @@ class TreeView(LineView):
         # The widget has no size before the first layout or behind a zoomed pane, but the cursor is
         # still needed then.
         self._room = self.size or self._room or self.app.size
-        width, height = self._room.width - MARGINS, (self._most or self._room.height) - 1
+        width, height = self._room.width - MARGINS, (self._share or self._room.height) - 1
         if not self.tab.has_rows:
             return
         source = {
