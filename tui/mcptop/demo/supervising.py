@@ -58,7 +58,7 @@ class CrashLoop(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and server.state == ServerState.TRIPPED:
-            return "telegram's circuit is open. On it, l shows why, c resets and p pins."
+            return "telegram has tripped. Enter on one of its crashes opens the record."
         return "telegram shakes hands, then crashes. Its fifth crash opens the circuit."
 
 

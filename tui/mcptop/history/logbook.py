@@ -6,6 +6,7 @@ server's process) and for the whole server. This module does no I/O, and times a
 
 from collections.abc import Mapping
 
+from mcptop.control.crashes import CrashRecord
 from mcptop.control.status import Usage
 from mcptop.history.rows import (
     WHOLE_SERVER,
@@ -28,7 +29,7 @@ class Logbook:
 
     def __init__(self, name: str) -> None:
         self.news: ServerChanges | None = None
-        self._name = name
+        self.name = name
         self._levels: dict[int, tuple[int, int, int]] = {}
 
     def take(self) -> ServerChanges | None:
@@ -53,6 +54,9 @@ class Logbook:
             del self._levels[number]
             self._slot(now, number)
             self._slot(now, WHOLE_SERVER)
+
+    def add_crash(self, record: CrashRecord) -> None:
+        self._pending().crashes.append(record)
 
     def add_calls(self, now: float, generation: int, calls: int, errors: int) -> None:
         slot = self._slot(now, generation)
@@ -81,7 +85,7 @@ class Logbook:
     def _pending(self) -> ServerChanges:
         """Returns the unsaved changes, creating an empty set of them if needed."""
         if self.news is None:
-            self.news = ServerChanges(self._name)
+            self.news = ServerChanges(self.name)
         return self.news
 
     def _slot(self, time: float, generation: int) -> Slot:

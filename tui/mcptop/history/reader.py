@@ -6,6 +6,7 @@ a step in which nothing changed has no row. So where the last figures differ fro
 reader adds a resting point, with the last figures and no CPU, for the gap that follows.
 """
 
+import math
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -44,16 +45,17 @@ class Reader:
 
     def __init__(self, database: sqlite3.Connection, *, is_live: bool) -> None:
         """`is_live` says that a supervisor runs. If none does, every server counts as ended."""
-        self._execute = database.execute
+        self.execute = database.execute
         self._is_live = is_live
         query = "SELECT name, id FROM servers ORDER BY name"
-        self.servers: dict[str, int] = dict(self._execute(query))
+        self.servers: dict[str, int] = dict(self.execute(query))
         self._fd_type = "fd_type" if schema.has_column(database, "tools", "fd_type") else "NULL"
         self._detail = "detail" if schema.has_column(database, "events", "detail") else "NULL"
+        self.has_crashes = schema.has_column(database, "crashes", "record")
         self._holdings: dict[str, list[tuple[int, str, str]]] = {}
         if schema.has_column(database, "holdings", "id"):
             query = "SELECT name, id, host, folder FROM holdings ORDER BY name, host, folder"
-            for name, number, host, folder in self._execute(query):
+            for name, number, host, folder in self.execute(query):
                 self._holdings.setdefault(name, []).append((number, host, folder))
 
     @property
@@ -77,15 +79,12 @@ class Reader:
 
         Each name in `unsupervised` adds an entry for every host and folder that ran that server.
         """
-        step = next(step for step, retention in TIERS if retention >= period)
+        step = schema.step_for(period)
         since, servers = now - period, []
         for name in names:
             server = self.servers[name]
-            source = f"points WHERE server = {server:d}"
-            if generation is not None:
-                source = f"generation_{source} AND generation = {generation:d}"
-            points = self._points(source, step, since, now)
-            [last_call] = self._execute("SELECT last_call FROM servers WHERE id = ?", (server,))
+            points = self.points(name, generation, step, since, now, now)
+            [last_call] = self.execute("SELECT last_call FROM servers WHERE id = ?", (server,))
             generations = self._generations(
                 server, since, "started", LATEST_GENERATIONS, generation
             )
@@ -105,6 +104,22 @@ class Reader:
             servers += self._unsupervised_history(name, step, since, now)
         return History(since=since, step=step, servers=servers)
 
+    def points(
+        self, name: str, generation: int | None, step: int, since: float, until: float, now: float
+    ) -> list[Point]:
+        """Returns the points of a server, or of one of its generations, from `since` to `until`."""
+        source = f"points WHERE server = {self.servers[name]:d}"
+        if generation is not None:
+            source = f"generation_{source} AND generation = {generation:d}"
+        return self._points(source, step, since, now, until=until if until < now else math.inf)
+
+    def point_at(
+        self, name: str, generation: int | None, moment: float, now: float
+    ) -> Point | None:
+        """Returns the finest point that covers `moment`, or None if nothing is known of it."""
+        points = self.points(name, generation, schema.step_for(now - moment), moment, moment, now)
+        return points[-1] if points else None
+
     def _unsupervised_history(
         self, name: str, step: int, since: float, now: float
     ) -> Iterator[ServerHistory]:
@@ -115,10 +130,10 @@ class Reader:
             if not any(point.copies for point in points):
                 continue
             query = f"SELECT max(leaked) FROM {source} AND step = ? AND time > ?"
-            [[leaked]] = self._execute(query, (step, since - step))
+            [[leaked]] = self.execute(query, (step, since - step))
             first = next(point for point in points if point.copies)
             query = f"SELECT first_copies, first_kb * {KILOBYTE} FROM {source} AND first_copies"
-            row = self._execute(f"{query} AND step = ? AND time = ?", (step, first.time)).fetchone()
+            row = self.execute(f"{query} AND step = ? AND time = ?", (step, first.time)).fetchone()
             first_copies, first_footprint = row or (first.copies, first.footprint)
             yield ServerHistory(
                 name=name,
@@ -170,7 +185,7 @@ class Reader:
         marks = [
             Mark(ended, cause, number)
             for cause in (Cause.CRASHED, Cause.SLEPT)
-            for ended, number in self._execute(query, (self.servers[name], cause.value, since))
+            for ended, number in self.execute(query, (self.servers[name], cause.value, since))
         ]
         return sorted(marks, key=lambda mark: mark.time)
 
@@ -183,8 +198,8 @@ class Reader:
         servers = []
         for name in names:
             server = (self.servers[name],)
-            [[size]] = self._execute("SELECT definition_bytes FROM servers WHERE id = ?", server)
-            tools = [_tool(row) for row in self._execute(query, server)]
+            [[size]] = self.execute("SELECT definition_bytes FROM servers WHERE id = ?", server)
+            tools = [_tool(row) for row in self.execute(query, server)]
             gap = _why_incomplete(size, tools)
             servers.append(
                 ServerTools(name=name, definition_bytes=size, tools=tools, incomplete=gap)
@@ -193,7 +208,7 @@ class Reader:
 
     def events(self, since: float) -> list[PastEvent]:
         query = f"SELECT time, server, generation, kind, message, {self._detail} FROM events"
-        rows = self._execute(f"{query} WHERE time >= ? ORDER BY time", (since,))
+        rows = self.execute(f"{query} WHERE time >= ? ORDER BY time", (since,))
         decode = msgspec.json.Decoder(EventDetail).decode
         return [
             PastEvent(time, server, generation, kind, message, detail and decode(detail))
@@ -201,17 +216,17 @@ class Reader:
         ]
 
     def _points(
-        self, source: str, step: int, since: float, now: float, *, has_copies: bool = False
+        self, source: str, step: int, since: float, now: float, *, until: float = math.inf, has_copies: bool = False
     ) -> list[Point]:
         """Returns the points of `source`, a table with a WHERE clause, with gaps filled."""
         highest = f"footprint_kb, fds, processes, {'copies' if has_copies else 'NULL'}"
         last = f"last_kb, last_fds, last_processes, {'last_copies' if has_copies else 'NULL'}"
         nothing: _Level = (0, 0, 0, 0 if has_copies else None)
         start = int(since // step * step)
-        rows = self._execute(
+        rows = self.execute(
             f"SELECT {highest}, {last}, time, cpu_ms, calls, errors FROM {source} "
-            "AND step = ? AND time >= ? ORDER BY time",
-            (step, start),
+            "AND step = ? AND time >= ? AND time <= ? ORDER BY time",
+            (step, start, until),
         ).fetchall()
         points: list[Point] = []
         resting = self._level_before(f"{last} FROM {source}", step, start) or nothing
@@ -227,7 +242,7 @@ class Reader:
             shown, resting = row[:4], row[4:8]
             gap_from = time + step
         resting = resting if self._is_live else nothing
-        if gap_from <= now and (resting != shown or (points and points[-1].cpu)):
+        if gap_from <= min(now, until) and (resting != shown or (points and points[-1].cpu)):
             points.append(_resting(gap_from, resting))
         return points
 
@@ -236,7 +251,7 @@ class Reader:
         query = f"SELECT {selection} AND step = ? AND time <= ? ORDER BY time DESC LIMIT 1"
         coarser_steps = [each for each, _ in TIERS if each >= step]
         for coarser in coarser_steps:
-            for kb, fds, processes, copies in self._execute(query, (coarser, start - coarser)):
+            for kb, fds, processes, copies in self.execute(query, (coarser, start - coarser)):
                 return kb, fds, processes, copies
         return None
 
@@ -246,7 +261,7 @@ class Reader:
         """Returns the generations that were alive after `since`, by the column `order`, highest
         first.
         """
-        rows = self._execute(
+        rows = self.execute(
             f"SELECT {_GENERATION} FROM generations WHERE server = ?1 AND (time >= ?2 OR "
             f"(ended IS NULL AND ?3)) AND number = coalesce(?4, number) "
             f"ORDER BY {order} DESC LIMIT ?5",
@@ -257,7 +272,9 @@ class Reader:
     def _generation(self, row: Sequence[Any]) -> PastGeneration:
         number, started, ended, cause, reason, host, cwd, calls, errors, seen, *levels = row
         if ended is None and not self._is_live:
-            ended, cause, reason = seen, "shutdown", "its supervisor was killed"
+            ended = seen
+            if cause != Cause.CRASHED:
+                cause, reason = "shutdown", schema.KILLED_SUPERVISOR
         peak, last = (None if None in part else Level(*part) for part in (levels[:3], levels[3:]))
         return PastGeneration(
             number, started, ended, cause, reason, host, cwd, calls, errors, peak, last

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from mcptop.control.crashes import CrashRecord
 from mcptop.control.status import Event, Generation
 from mcptop.lifecycle.problems import EventDetail
 
@@ -60,6 +61,7 @@ class ServerChanges(Struct):
     """For each tool that leaks, this gives the type of the leaked fds, such as `socket`."""
     lists: dict[str, dict[str, Definition]] = {}
     """The key is the client that asked, since a server may offer each client different tools."""
+    crashes: list[CrashRecord] = []
 
 
 class Holding(Struct, frozen=True, array_like=True, gc=False):

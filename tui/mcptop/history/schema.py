@@ -18,6 +18,8 @@ TIERS = ((10, 70 * 60), (120, 13 * 3600), (900, 73 * 3600), (7200, math.inf))
 """
 FINEST = TIERS[0][0]
 KILOBYTE = 1000
+KILLED_SUPERVISOR = "its supervisor was killed"
+"""This is the reason given for a generation whose row was never closed."""
 _DAMAGE_WORDS = ("no such", "unsupported file format", "Could not decode", "malformed")
 
 _POINT = """footprint_kb INT, fds INT, processes INT, last_kb INT, last_fds INT, last_processes INT,
@@ -48,8 +50,15 @@ ADDED_TABLES = {
     "holding_points": f"""(step INT, server INT, time INT, {_POINT}, copies INT, last_copies INT,
         leaked INT, first_copies INT, first_kb INT,
         PRIMARY KEY (step, server, time)) WITHOUT ROWID""",
+    "crashes": """(server INT, started REAL, number INT, time REAL, record TEXT,
+        UNIQUE (server, started, number))""",
 }
 """These tables, like the columns in `migrate`, are added to an older file when it is written."""
+
+
+def step_for(age: float) -> int:
+    """Returns the step of the finest tier that reaches back `age` seconds."""
+    return next(step for step, retention in TIERS if retention >= age)
 
 
 def migrate(database: sqlite3.Connection) -> None:

@@ -40,6 +40,10 @@ def add(database: sqlite3.Connection, batch: Batch) -> list[tuple[str, str]]:
         _add_slots(database, server, news, batch.time)
         for life in news.generations.values():
             _add_generation(database, server, life, batch.time)
+        for crash in news.crashes:
+            record = msgspec.json.encode(crash).decode()
+            row = (server, crash.started, crash.generation, crash.time, record)
+            database.execute("REPLACE INTO crashes VALUES (?, ?, ?, ?, ?)", row)
         for tool, use in news.uses.items():
             _add_use(database, server, tool, use)
         for tool, leaves in news.leaks.items():

@@ -2,14 +2,17 @@
 
 import sqlite3
 
-from mcptop.history.schema import TIERS, migrate
+from mcptop.history.schema import KILLED_SUPERVISOR, TIERS, migrate
 
-MAX_BYTES = 8_000_000
-"""The file, its spare copy and the draft of the next spare together stay under 25 MB."""
+MAX_BYTES = 12_000_000
+"""The file, its spare copy and the draft of the next spare together stay under 40 MB."""
+MAX_CRASH_BYTES, MAX_CRASHES_EACH = 3_000_000, 100
+"""Crash records vary in size, and one server's crash loop must not push out the others' records."""
 MAX_ROWS = {
     "generation_points": 30_000,
     "generations": 6000,
     "events": 4000,
+    "crashes": 2000,
     "tools": 5000,
     "lists": 400,
     "servers": 1000,
@@ -29,9 +32,11 @@ def close_open_rows(database: sqlite3.Connection) -> None:
         "WHERE step = own.step AND server = own.server AND generation = own.generation)"
     )
     database.execute(
-        "UPDATE generations SET ended = time, cause = 'shutdown', "
-        "reason = 'its supervisor was killed' WHERE ended IS NULL"
+        "UPDATE generations SET cause = 'shutdown', reason = ? "
+        "WHERE ended IS NULL AND cause IS NOT 'crashed'",
+        (KILLED_SUPERVISOR,),
     )
+    database.execute("UPDATE generations SET ended = time WHERE ended IS NULL")
     migrate(database)
     for table, owners, more in (
         ("points", "servers", ""),
@@ -52,11 +57,12 @@ def thin(database: sqlite3.Connection, now: float, keep: float) -> None:
         for step, retention in TIERS:
             limit = max(now - retention, oldest) - step
             database.execute(f"DELETE FROM {table} WHERE step = ? AND time < ?", (step, limit))
+    _thin_crashes(database)
     for table, most in MAX_ROWS.items():
         # `TIERS[-1][0]` is the longest step. A point that began so much earlier may still count.
         database.execute(f"DELETE FROM {table} WHERE time < ?", (oldest - TIERS[-1][0],))
         _keep_newest(database, table, most)
-    for table in ("points", "generation_points", "generations", "tools", "lists"):
+    for table in ("points", "generation_points", "generations", "crashes", "tools", "lists"):
         database.execute(f"DELETE FROM {table} WHERE server NOT IN (SELECT id FROM servers)")
     database.execute("DELETE FROM holding_points WHERE server NOT IN (SELECT id FROM holdings)")
     # A tenth of the limit is left free for the rows that come before the next thinning.
@@ -71,6 +77,19 @@ def bytes_in_use(database: sqlite3.Connection) -> int:
         for name in ("page_count", "freelist_count", "page_size")
     )
     return int((pages - free) * size)
+
+
+def _thin_crashes(database: sqlite3.Connection) -> None:
+    """Deletes the oldest crash records of a server that has too many, then the oldest of all."""
+    for running_total, most in (
+        ("row_number() OVER (PARTITION BY server ORDER BY time DESC)", MAX_CRASHES_EACH),
+        ("sum(length(CAST(record AS BLOB))) OVER (ORDER BY time DESC)", MAX_CRASH_BYTES),
+    ):
+        totals = f"SELECT rowid AS id, {running_total} AS total FROM crashes"
+        database.execute(
+            f"DELETE FROM crashes WHERE rowid IN (SELECT id FROM ({totals}) WHERE total > ?)",
+            (most,),
+        )
 
 
 def _keep_newest(database: sqlite3.Connection, table: str, most: int) -> None:

@@ -33,6 +33,8 @@ from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session import opening
 from mcptop.gateway.session.aliases import Aliases
 from mcptop.gateway.session.call_check import CallCheck
+from itertools import islice
+from mcptop.gateway.session.calls import LAST_CALLS, is_call
 from mcptop.gateway.session.calls import CallLog, CallRecord, Progress
 from mcptop.gateway.session.client_side import ClientSide
 from mcptop.gateway.session.client_state import ClientState
@@ -168,6 +170,13 @@ class Session:
     def in_flight(self) -> list[CallRecord]:
         work = (entry for entry in self.requests if entry.is_work)
         return [self._client.record_of(entry, Outcome.PENDING) for entry in work]
+
+    def last_calls(self, generation: int) -> list[CallRecord]:
+        """Returns the generation's latest ended calls and its oldest open ones, oldest first."""
+        ended = [call for call in self._client.last_calls if call.generation == generation]
+        sent = (entry for entry in self.requests.sent.values() if is_call(entry.request.method))
+        pending = [self._client.record_of(e, Outcome.PENDING) for e in islice(sent, LAST_CALLS)]
+        return sorted([*ended, *pending], key=lambda call: call.began)
 
     def awaits(self, answer: Message) -> bool:
         """True if the generation owes an answer with this message's id."""

@@ -9,10 +9,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from mcptop.control import messages
+from mcptop.control import messages, status
 from mcptop.control.history_messages import ServerTools, Trend, columns
 from mcptop.control.messages import Refusal, Refused, Reply
-from mcptop.history import reader
+from mcptop.history import past, reader
+from mcptop.history.schema import step_for
+from mcptop.supervisor.monitor.recorder import SAVE_EVERY
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
 from mcptop.history.report_present import Present
@@ -23,24 +25,29 @@ from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
-Question = messages.GetHistory | messages.GetTrends | messages.GetTools | messages.GetReport
+Question = (messages.GetHistory | messages.GetTrends | messages.GetCrashes | messages.GetStoredServers | messages.GetMoment | messages.GetTools | messages.GetReport)
 
 LONGEST_SPAN = 3650 * 86400.0
 MAX_WIDTH = 500
+MAX_CRASHES = 500
 
 
 async def answer(supervisor: Supervisor, request: Question) -> Reply:
-    if not isinstance(request, messages.GetTools) and not 1 <= request.span <= LONGEST_SPAN:
-        return Refused(code=Refusal.MALFORMED, message="a span is from a second to ten years")
+    if fault := _fault_in(request):
+        return Refused(code=Refusal.MALFORMED, message=fault)
     try:
         match request:
             case messages.GetHistory():
                 return await _history(supervisor, request)
-            case messages.GetTrends() if 1 <= request.width <= MAX_WIDTH:
-                trends, _ = await _read(supervisor, partial(_trends, request))
-                return messages.Trends(trends=trends)
             case messages.GetTrends():
-                return Refused(code=Refusal.MALFORMED, message=f"a width is from 1 to {MAX_WIDTH}")
+                trends, _ = await _read(supervisor, partial(_trends, request), request.until)
+                return messages.Trends(trends=trends)
+            case messages.GetCrashes():
+                return await _crashes(supervisor, request)
+            case messages.GetStoredServers():
+                return await _stored_servers(supervisor, request.span)
+            case messages.GetMoment():
+                return await _moment(supervisor, request)
             case messages.GetTools():
                 tools, notice = await _read(supervisor, partial(_tools, request.server))
                 server = supervisor.registry.servers.get(request.server)
@@ -54,45 +61,118 @@ async def answer(supervisor: Supervisor, request: Question) -> Reply:
         return Refused(code=Refusal.FAILED, message=f"cannot read the history: {error.strerror}")
 
 
-async def _read(supervisor: Supervisor, question: Callable[[Reader], T]) -> tuple[T, str | None]:
-    """Saves the history, and returns what `question` reads from it, with any warning."""
-    with isolated():
-        await supervisor.recorder.save()
+def _fault_in(request: Question) -> str | None:
+    """Says which of a request's numbers is out of range, or returns None."""
+    if not 1 <= getattr(request, "span", 1) <= LONGEST_SPAN:
+        return "a span is from a second to ten years"
+    if not 1 <= getattr(request, "width", 1) <= MAX_WIDTH:
+        return f"a width is from 1 to {MAX_WIDTH}"
+    if not 0 <= (getattr(request, "generation", None) or 0) < 2**63:
+        return "no generation has such a number"
+    if any((getattr(request, field, None) or 0) < 0 for field in ("time", "until")):
+        return "a time is in seconds since 1970"
+    return None
+
+
+async def _read(
+    supervisor: Supervisor, question: Callable[[Reader], T], until: float | None = None
+) -> tuple[T, str | None]:
+    """Returns what `question` reads from the history, with any warning.
+
+    The history is saved first, unless the question ends at a time `until` that is saved already.
+    """
+    if until is None or until > time.time() - 2 * SAVE_EVERY:
+        with isolated():
+            await supervisor.recorder.save()
     folder = os.path.dirname(supervisor.store.path)
     found, warning = await asyncio.to_thread(reader.read, folder, question, is_live=True)
     return found, warning or supervisor.recorder.notice or None
 
 
+def _period(request: messages.GetHistory | messages.GetTrends) -> tuple[int, float, float, float]:
+    """Returns the step, start and end of the period that was asked for, and the present time."""
+    now = time.time()
+    until = now if request.until is None else min(request.until, now)
+    return step_for(now - until + request.span), until - request.span, until, now
+
+
 async def _history(supervisor: Supervisor, request: messages.GetHistory) -> messages.Past:
     def ask(history: Reader) -> messages.Past:
-        now, names = time.time(), history.servers.keys() & {request.server}
-        past = history.history(list(names), now, request.span, request.generation)
-        marks = [mark for name in names for mark in history.marks(name, past.since)]
+        step, since, until, now = _period(request)
+        name, generation = request.server, request.generation
+        if name not in history.servers:
+            return messages.Past(since=since, until=until, step=step)
+        marks = history.marks(name, since)
         return messages.Past(
-            since=past.since,
-            until=now,
-            step=past.step,
-            points=tuple(point for server in past.servers for point in server.points),
-            marks=tuple(mark for mark in marks if request.generation in (None, mark.generation)),
+            since=since,
+            until=until,
+            step=step,
+            points=tuple(history.points(name, generation, step, since, until, now)),
+            marks=tuple(m for m in marks if m.time <= until and generation in (None, m.generation)),
         )
 
-    past, notice = await _read(supervisor, ask)
-    return replace(past, notice=notice)
+    found, notice = await _read(supervisor, ask, request.until)
+    return replace(found, notice=notice)
 
 
 def _trends(request: messages.GetTrends, history: Reader) -> dict[str, Trend]:
-    now = time.time()
-    past = history.history(list(history.servers), now, request.span)
-    return {
-        server.name: Trend(
-            *(
-                tuple(columns(server.points, figure, past.since, now, request.width))
-                for figure in Trend.__struct_fields__
+    step, since, until, now = _period(request)
+    trends = {}
+    for name in history.servers:
+        if points := history.points(name, None, step, since, until, now):
+            figures = Trend.__struct_fields__
+            trends[name] = Trend(
+                *(tuple(columns(points, each, since, until, request.width)) for each in figures)
             )
+    return trends
+
+
+async def _crashes(supervisor: Supervisor, request: messages.GetCrashes) -> messages.Crashes:
+    ask = partial(
+        past.crashes,
+        server=request.server,
+        generation=request.generation,
+        since=request.since,
+        until=request.until,
+        most=MAX_CRASHES,
+        detailed=request.generation is not None,
+    )
+    (records, total), notice = await _read(supervisor, ask, request.until)
+    return messages.Crashes(crashes=tuple(records), total=total, notice=notice)
+
+
+async def _stored_servers(supervisor: Supervisor, span: float) -> messages.StoredServers:
+    def ask(history: Reader) -> list[status.Server]:
+        now = time.time()
+        return past.servers_at(history, now, span, now, live_since=now)
+
+    servers, notice = await _read(supervisor, ask)
+    # A server that is pinned or tripped now is in the registry, so each of these is idle.
+    closed = status.BreakerState.CLOSED
+    stored = tuple(
+        replace(each, state=status.ServerState.IDLE, breaker=replace(each.breaker, state=closed))
+        for each in servers
+        if each.name not in supervisor.registry.servers
+    )
+    return messages.StoredServers(servers=stored, notice=notice)
+
+
+async def _moment(supervisor: Supervisor, request: messages.GetMoment) -> messages.Moment:
+    started = supervisor.started
+    own = status.Supervisor(pid=os.getpid(), fds=status.Fds(), started=started, has_past=True)
+
+    def ask(history: Reader) -> messages.Moment:
+        now = time.time()
+        moment = min(request.time, now)
+        servers = past.servers_at(history, moment, request.span, now, live_since=started)
+        return messages.Moment(
+            status=status.Status(time=moment, supervisor=own, servers=tuple(servers)),
+            step=step_for(now - moment),
+            earliest=past.earliest(history),
         )
-        for server in past.servers
-        if server.points
-    }
+
+    found, notice = await _read(supervisor, ask, request.time)
+    return replace(found, notice=notice)
 
 
 def _tools(name: str, history: Reader) -> ServerTools:

@@ -154,6 +154,9 @@ class Generation:
         quote = last_meaningful_line(self._tap.last_lines())
         return Crash(self.mask(what), quote, exit_zero=exit_zero)
 
+    def stderr_tail(self) -> list[str]:
+        return self._tap.tail()
+
     def mask(self, text: str) -> str:
         return redact_text(plain_text(text), self._secrets)
 

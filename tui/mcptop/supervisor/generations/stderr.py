@@ -23,6 +23,7 @@ LAST_WORDS_AGE = 10.0
 """Output older than this many seconds, such as a banner, does not explain a server's death."""
 LAST_WORDS_SIZE = 32_000
 """Only this many bytes are searched for the cause of a death, since calls wait meanwhile."""
+TAIL_LINES, TAIL_SIZE = 40, 6000
 
 
 class _Line(NamedTuple):
@@ -82,14 +83,17 @@ class StderrRing:
         """
         return self.since(max(seq if seq <= self.last_seq else 0, self.last_seq - most))
 
-    def last_of(self, generation: int, count: int) -> list[str]:
-        """Returns a generation's last lines of stderr, masked, without its MCP log messages."""
+    def last_of(self, generation: int, count: int, most_bytes: int, since: float = 0) -> list[str]:
+        """Returns a generation's last lines of stderr, masked, without its MCP log messages.
+
+        Lines from before the Unix time `since` are left out.
+        """
         lines = map(_Line._make, reversed(self._lines))
         own = (line for line in lines if line.generation == generation and not line.level)
         texts, size = [], 0
         for line in islice(own, count):
             size += len(line.data)
-            if size > LAST_WORDS_SIZE:
+            if size > most_bytes or line.time < since:
                 break
             texts.append(line.shown().text)
         return texts[::-1]
@@ -132,7 +136,13 @@ class StderrTap:
             self._partial = b""
 
     def last_lines(self) -> list[str]:
-        """Returns the generation's last lines of stderr, or [] if it has not written lately."""
+        """Returns the generation's last lines of stderr, but only those written lately."""
         self.flush()
-        is_recent = time.monotonic() - self._spoke_at < LAST_WORDS_AGE
-        return self._ring.last_of(self._generation, 200) if is_recent else []
+        if time.monotonic() - self._spoke_at >= LAST_WORDS_AGE:
+            return []
+        since = time.time() - LAST_WORDS_AGE
+        return self._ring.last_of(self._generation, MAX_LINES, LAST_WORDS_SIZE, since)
+
+    def tail(self) -> list[str]:
+        """Returns the end of the generation's stderr, however old, for its crash record."""
+        return self._ring.last_of(self._generation, TAIL_LINES, TAIL_SIZE)

@@ -11,6 +11,7 @@ broken budget, `evidence` for sleep, and `describe` for a status. It never calls
     Liveness      whether the server still answers, and whether a call has gone silent
     LeakProbe     which tools leave something behind
     IdleObserver  whether the server works between calls, and what its calls have started
+    CrashEvidence what a crash record needs, taken while the generation lives
     HistoryFeed   the generation's rows in the history
 """
 
@@ -45,6 +46,7 @@ from mcptop.supervisor.generations.budgets import broken_budget
 from mcptop.supervisor.generations.generation import Generation
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.monitor.activity_log import ActivityLog
+from mcptop.supervisor.monitor.crash_evidence import CrashEvidence
 from mcptop.supervisor.monitor.history_feed import HistoryFeed
 from mcptop.supervisor.monitor.idle import IdleObserver
 from mcptop.supervisor.monitor.leak_probe import LeakProbe
@@ -72,6 +74,7 @@ class GenerationMonitor:
         self.idle = IdleObserver(generation, session, server.tasks, mask, activity)
         self._leaks = LeakProbe(generation.keeper, session, server, mask)
         self._history = HistoryFeed(server.logbook, instance.scope, mask)
+        self._crash_evidence = CrashEvidence(server, mask)
         self._record = generation.record
         self._session = session
         self._instance = instance.id
@@ -111,11 +114,24 @@ class GenerationMonitor:
                 self._server.add_start(command, self._session.generation.start_seconds)
 
     def begin_stop(self) -> None:
-        """Has the catalog take what the server writes now for its own data."""
+        """Records a crash, and has the catalog take what the server writes now for its own data.
+
+        This must precede the failing of the calls in flight, which the record lists.
+        """
+        self._crash_evidence.close()
+        if self._record.cause is Cause.CRASHED:
+            with isolated():
+                self._record_crash()
         if self.catalog is not None:
             self.catalog.begin_work()
             if self._record.cause is Cause.CRASHED and not self._record.was_ready:
                 self.catalog.forget()
+
+    def _record_crash(self) -> None:
+        crashed = replace(self._describe(0), ended=None)
+        calls, stderr = self._session.last_calls(crashed.number), self.generation.stderr_tail()
+        self._history.write(crashed)
+        self._server.logbook.add_crash(self._crash_evidence.record(crashed, calls, stderr))
 
     def take_sample(self, policy: Policy) -> Crash | None:
         """Takes in the new vitals. Returns the crash if they break a budget."""
@@ -124,6 +140,9 @@ class GenerationMonitor:
             with isolated():
                 self._history.add_sample(record.number, vitals)
                 self._leaks.take_sample(vitals, was_ready=record.was_ready)
+                # After an exit, a measurement shows only what the server has left behind.
+                if self.generation.exit_code is None:
+                    self._crash_evidence.take_sample(vitals)
                 if self.catalog is not None and record.state is READY:
                     is_fresh = not self._session.was_used
                     self.catalog.store_footprint(vitals.usage.footprint, is_fresh=is_fresh)
@@ -139,6 +158,7 @@ class GenerationMonitor:
     def close(self, stragglers: int) -> status.Generation:
         """Returns the ended generation's last description, which the history gets too."""
         self._leaks.close()
+        self._crash_evidence.close()
         ended = self._describe(stragglers)
         with isolated():
             self._history.write(ended)

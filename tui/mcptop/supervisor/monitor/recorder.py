@@ -31,6 +31,9 @@ MAX_EVENTS = 1000
 NOTABLE = (
     EventKind.CRASHED,
     EventKind.TRIPPED,
+    EventKind.RESET,
+    EventKind.PINNED,
+    EventKind.UNPINNED,
     EventKind.WARNING,
     EventKind.CHANGED,
     EventKind.FINDING,
@@ -100,7 +103,9 @@ class Recorder:
             if (news := server.logbook.news) is not None:
                 self._with_news[id(server.logbook)] = server.logbook
                 # A list is compared as it is written, and a change should be told soon.
-                self._due_at = min(self._due_at, now + (0 if news.lists else SAVE_EVERY))
+                # A crash record is written at once too, unless writes are failing.
+                is_urgent = news.lists or (news.crashes and not self._waiting)
+                self._due_at = min(self._due_at, now + (0 if is_urgent else SAVE_EVERY))
 
     async def save(self, *, is_last: bool = False) -> None:
         """Writes all that is known. `is_last` says that the supervisor is ending."""
