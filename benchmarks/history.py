@@ -5,7 +5,8 @@ are busy at every step, and crash at every third. Only the points that would sti
 end are played, so every table is as full as it gets. The size is that of the file and its spare.
 
 The times are those of the whole command, `history --json`, with no supervisor, in interleaved
-rounds.
+rounds. The app's questions about the past are timed on the socket of a supervisor that has that
+history, from connecting until the reply is decoded.
 """
 
 import subprocess
@@ -16,6 +17,7 @@ from benchmarks.bench import MCPTOP, scratch
 from benchmarks.errors import BenchmarkError
 from benchmarks.report import limit_row, ratio_row
 from benchmarks.rounds import medians
+from mcptop.control import messages
 from tests.history.played import busy_month
 
 
@@ -28,9 +30,38 @@ def month(options):
         size = sum(file.stat().st_size for file in folder.iterdir())
         periods = {period: partial(_read, bench, period) for period in ("30d", "1h")}
         times = medians(periods, options.pick(7, 3))
-    yield limit_row(f"30 days of {servers} busy servers, on disk", size / 1e6, 25, "MB")
+        answers = _answer_times(bench, options.pick(15, 3))
+    yield limit_row(f"30 days of {servers} busy servers, on disk", size / 1e6, 40, "MB")
     figures = times["30d"], times["1h"], "ms"
     yield ratio_row("`history --since 30d`", *figures, "`--since 1h`", at_most=2)
+    for question, milliseconds in answers.items():
+        yield limit_row(f"The app asks for {question}", milliseconds, 50, "ms")
+
+
+def _answer_times(bench, rounds):
+    """Returns the median milliseconds in which a supervisor answers each question."""
+    bench.serve()
+    now, night = time.time(), 12 * 3600.0
+    crash = bench.ask(messages.GetCrashes()).crashes[-1]
+    questions = {
+        "the list of crashes": messages.GetCrashes(),
+        "a crash record": messages.GetCrashes(server=crash.server, generation=crash.generation),
+        "the stored servers": messages.GetStoredServers(span=night),
+        "a moment 10 minutes ago": messages.GetMoment(time=now - 600),
+        "a moment 3 hours ago": messages.GetMoment(time=now - 3 * 3600),
+        "a past graph": messages.GetHistory(server=crash.server, span=night, until=now - 600),
+        "past trends": messages.GetTrends(span=600, width=12, until=now - 600),
+    }
+    return medians({name: partial(_ask, bench, each) for name, each in questions.items()}, rounds)
+
+
+def _ask(bench, question):
+    began = time.perf_counter()
+    reply = bench.ask(question)
+    milliseconds = (time.perf_counter() - began) * 1000
+    if b"server-" not in messages.encode(reply) and not getattr(reply, "points", None):
+        raise BenchmarkError(f"the answer to {question} is empty")
+    return milliseconds
 
 
 def _read(bench, period):

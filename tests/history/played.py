@@ -2,7 +2,10 @@
 
 import random
 
-from mcptop.control.status import Cause, Event, EventKind, Generation, GenerationState, Usage
+from msgspec.structs import replace
+
+from mcptop.control.crashes import CrashRecord, OpenFds
+from mcptop.control.status import Call, Fds, Outcome, Process, Cause, Event, EventKind, Generation, GenerationState, Usage
 from mcptop.history.holdings import HoldingTracker
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import Batch, Definition, GenerationRow, ToolUse
@@ -41,6 +44,26 @@ class Play:
         self.book(name).set_generation(self.now, GenerationRow(generation, host, folder, 0, 0))
         if crash:
             self.tells(EventKind.CRASHED, crash, name, number)
+            self.book(name).add_crash(self._record(name, generation, usage))
+
+    def _record(self, name, generation, usage):
+        """Returns a record of the usual size, with three processes and full lists."""
+        fds = Fds(open=usage.fds, limit=1024, by_type={"file": usage.fds})
+        process = Process(pid=417, ppid=1, command=f"python {name}.py", footprint=usage.footprint, fds=fds)
+        call = Call(time=self.now, method="tools/call", tool="export", duration=0.3, outcome=Outcome.OK)
+        return CrashRecord(
+            server=name,
+            generation=generation.number,
+            time=self.now,
+            reason=generation.reason,
+            started=generation.started,
+            detailed=True,
+            measured=self.now - 2,
+            processes=(process, *(replace(process, pid=pid, ppid=417) for pid in (418, 419))),
+            fds=(OpenFds(name="/srv/export-*.csv", count=usage.fds, kind="file"),),
+            calls=(call,) * 20,
+            stderr=("a line of the traceback that the server printed as it died",) * 40,
+        )
 
     def calls(self, name, tool, number, errors=0):
         self.book(name).add_tool_use(

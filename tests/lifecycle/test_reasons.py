@@ -1,7 +1,8 @@
 import pytest
 
 from mcptop.lifecycle.definition import Definition, changed_fields, fingerprint
-from mcptop.lifecycle.reasons import describe_exit, last_meaningful_line
+from mcptop.lifecycle.last_words import last_meaningful_line
+from mcptop.lifecycle.reasons import describe_exit
 
 PYTHON = """Traceback (most recent call last):
   File "a.py", line 1, in <module>
@@ -47,6 +48,10 @@ note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace"""
         (RUST, "no such table"),
         ("ValueError: handled earlier\nset API_KEY first", "set API_KEY first"),
         ("\n---\n", None),
+        ("docker: no such image\n\nRun 'docker run --help' for more", "docker: no such image"),
+        ("No version is set for node\nConsider adding one:\nnodejs 22", "No version is set for node"),
+        ("Starting up\nPlease set API_KEY", "Please set API_KEY"),
+        ("Error: handled\n    at f (a.js:1:1)\nthe pool is empty", "the pool is empty"),
     ],
     ids=lambda value: (value or "nothing")[:20].strip(),
 )

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import BinaryIO
 
 from mcptop.config.model import ServerSpec
-from mcptop.lifecycle.reasons import describe_exit
+from mcptop.lifecycle.reasons import describe_exit, is_signal
 from mcptop.process.containment.family import Family
 from mcptop.process.spawning import wire
 from mcptop.process.spawning.launch import Launch
@@ -40,6 +40,7 @@ class ProbeGeneration(ReportHandler):
         """These are the latest lines, as plain text with secrets masked."""
         self.failure: str | None = None
         """This is the reason why the server could not start, or how it ended by itself."""
+        self.died_by_signal = False
         self.has_failed = asyncio.Event()
         self.stuck: list[int] = []
         """These are the pids that KILL did not end."""
@@ -62,7 +63,7 @@ class ProbeGeneration(ReportHandler):
 
     def on_exited(self, code: int) -> None:
         if not self.has_failed.is_set():
-            self.failure = describe_exit(code)
+            self.failure, self.died_by_signal = describe_exit(code), is_signal(code)
             if code:
                 asyncio.get_running_loop().call_later(SURVIVOR_TIMEOUT, self.has_failed.set)
 

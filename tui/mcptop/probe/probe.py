@@ -21,7 +21,8 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from mcptop import __version__, home
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
-from mcptop.lifecycle.reasons import MAX_LINE, with_last_words
+from mcptop.lifecycle.last_words import MAX_LINE, last_meaningful_line
+from mcptop.lifecycle.reasons import Crash
 from mcptop.measure.meter import Meter
 from mcptop.probe.generation import SURVIVOR_TIMEOUT, ProbeGeneration, contained
 from mcptop.redaction import Mask, masked, secret_values
@@ -94,7 +95,8 @@ async def _probe(spec: ServerSpec) -> Probe:
         return Probe(reason=f"stuck: KILL did not end pid {', '.join(map(str, generation.stuck))}")
     if probe.ready:
         return replace(probe, tools=tuple(map(mask, probe.tools or ())))
-    return Probe(reason=with_last_words(mask(probe.reason or ""), list(generation.stderr)))
+    quote = last_meaningful_line(generation.stderr, by_signal=generation.died_by_signal)
+    return Probe(reason=Crash(mask(probe.reason or ""), quote).for_user)
 
 
 async def _outcome(generation: ProbeGeneration, timeout: float | None) -> Probe:

@@ -22,8 +22,9 @@ from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.gateway.stdio.stdout_repair import StdoutRepair, is_invisible
+from mcptop.lifecycle.last_words import last_meaningful_line
 from mcptop.lifecycle.policy import Policy
-from mcptop.lifecycle.reasons import Crash, describe_exit, last_meaningful_line
+from mcptop.lifecycle.reasons import Crash, describe_exit, is_signal
 from mcptop.lifecycle.records import READY, GenerationRecord
 from mcptop.pipes.streams import Reader, Writer, report
 from mcptop.pipes.turns import Noise
@@ -151,7 +152,7 @@ class Generation:
     def explain(self, what: str, *, exit_zero: bool = False) -> Crash:
         """Returns the reason for a death: `what`, masked, with the last words on stderr."""
         self._stderr.drain()
-        quote = last_meaningful_line(self._tap.last_lines())
+        quote = last_meaningful_line(self._tap.last_lines(), by_signal=is_signal(self.exit_code))
         return Crash(self.mask(what), quote, exit_zero=exit_zero)
 
     def stderr_tail(self) -> list[str]:

@@ -23,6 +23,7 @@ LAST_WORDS_AGE = 10.0
 """Output older than this many seconds, such as a banner, does not explain a server's death."""
 LAST_WORDS_SIZE = 32_000
 """Only this many bytes are searched for the cause of a death, since calls wait meanwhile."""
+LAST_WORDS_LINES = 400
 TAIL_LINES, TAIL_SIZE = 40, 6000
 
 
@@ -141,7 +142,7 @@ class StderrTap:
         if time.monotonic() - self._spoke_at >= LAST_WORDS_AGE:
             return []
         since = time.time() - LAST_WORDS_AGE
-        return self._ring.last_of(self._generation, MAX_LINES, LAST_WORDS_SIZE, since)
+        return self._ring.last_of(self._generation, LAST_WORDS_LINES, LAST_WORDS_SIZE, since)
 
     def tail(self) -> list[str]:
         """Returns the end of the generation's stderr, however old, for its crash record."""
