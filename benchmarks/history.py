@@ -9,6 +9,7 @@ rounds. The app's questions about the past are timed on the socket of a supervis
 history, from connecting until the reply is decoded.
 """
 
+import socket
 import subprocess
 import time
 from functools import partial
@@ -40,9 +41,9 @@ def month(options):
 
 def _answer_times(bench, rounds):
     """Returns the median milliseconds in which a supervisor answers each question."""
-    bench.serve()
+    bench.serve([])
     now, night = time.time(), 12 * 3600.0
-    crash = bench.ask(messages.GetCrashes()).crashes[-1]
+    crash = _reply(bench, messages.GetCrashes()).crashes[-1]
     questions = {
         "the list of crashes": messages.GetCrashes(),
         "a crash record": messages.GetCrashes(server=crash.server, generation=crash.generation),
@@ -55,9 +56,17 @@ def _answer_times(bench, rounds):
     return medians({name: partial(_ask, bench, each) for name, each in questions.items()}, rounds)
 
 
+def _reply(bench, question):
+    with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as lines:
+        link.connect(str(bench.folder / "state" / "control.sock"))
+        link.sendall(messages.encode(messages.Hello()) + messages.encode(question))
+        lines.readline()
+        return messages.reply_decoder.decode(lines.readline())
+
+
 def _ask(bench, question):
     began = time.perf_counter()
-    reply = bench.ask(question)
+    reply = _reply(bench, question)
     milliseconds = (time.perf_counter() - began) * 1000
     if b"server-" not in messages.encode(reply) and not getattr(reply, "points", None):
         raise BenchmarkError(f"the answer to {question} is empty")

@@ -5,7 +5,18 @@ import random
 from msgspec.structs import replace
 
 from mcptop.control.crashes import CrashRecord, OpenFds
-from mcptop.control.status import Call, Fds, Outcome, Process, Cause, Event, EventKind, Generation, GenerationState, Usage
+from mcptop.control.status import (
+    Call,
+    Cause,
+    Event,
+    EventKind,
+    Fds,
+    Generation,
+    GenerationState,
+    Outcome,
+    Process,
+    Usage,
+)
 from mcptop.history.holdings import HoldingTracker
 from mcptop.history.logbook import Logbook
 from mcptop.history.rows import Batch, Definition, GenerationRow, ToolUse
@@ -49,8 +60,12 @@ class Play:
     def _record(self, name, generation, usage):
         """Returns a record of the usual size, with three processes and full lists."""
         fds = Fds(open=usage.fds, limit=1024, by_type={"file": usage.fds})
-        process = Process(pid=417, ppid=1, command=f"python {name}.py", footprint=usage.footprint, fds=fds)
-        call = Call(time=self.now, method="tools/call", tool="export", duration=0.3, outcome=Outcome.OK)
+        process = Process(
+            pid=417, ppid=1, command=f"python {name}.py", footprint=usage.footprint, fds=fds
+        )
+        call = Call(
+            time=self.now, method="tools/call", tool="export", duration=0.3, outcome=Outcome.OK
+        )
         return CrashRecord(
             server=name,
             generation=generation.number,

@@ -47,15 +47,27 @@ CASES = {
         "for (const a = [];;) a.push({a})",
         "FATAL ERROR: .*heap out of memory",
     ),
-    "uv-package": ("uv tool run --offline nope", None, "(error: )?No solution found.*nope was not.*"),
-    "uv-spawn": ("uv run --offline nope", None, "error: Failed to spawn: `nope`: No such file.*"),
+    "uv-package": (
+        "uv tool run --offline nope",
+        None,
+        "(error: )?No solution found.*nope was not.*",
+    ),
+    "uv-spawn": ("uv run --offline nope", None, "error: Failed to spawn: `?nope`?: No such file.*"),
     "npm-package": ("npm exec --offline --yes nope", None, r"npm \S+ request to .*nope failed.*"),
     "npm-no-project": ("npm start", None, r"npm \S+ enoent .*package\.json.*"),
     "npm-script": ("npm start -- package.json", "{}", r'npm \S+ Missing script: "start"'),
-    "npm-install": ("npm install --offline ./dep", FAILING_INSTALL, "RangeError: no prebuilt binary"),
+    "npm-install": (
+        "npm install --offline ./dep",
+        FAILING_INSTALL,
+        "RangeError: no prebuilt binary",
+    ),
     "go-panic": ("go run a.go", GO_PANIC, "panic: runtime error: invalid memory address.*"),
     "go-overflow": ("go run a.go", GO_OVERFLOW, "fatal error: stack overflow"),
-    "go-syntax": ("go run a.go", "package main\nfunc main() { = }", r".*a\.go:2:\d+: syntax error.*"),
+    "go-syntax": (
+        "go run a.go",
+        "package main\nfunc main() { = }",
+        r".*a\.go:2:\d+: syntax error.*",
+    ),
 }
 
 

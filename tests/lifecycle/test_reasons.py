@@ -49,7 +49,10 @@ note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace"""
         ("ValueError: handled earlier\nset API_KEY first", "set API_KEY first"),
         ("\n---\n", None),
         ("docker: no such image\n\nRun 'docker run --help' for more", "docker: no such image"),
-        ("No version is set for node\nConsider adding one:\nnodejs 22", "No version is set for node"),
+        (
+            "No version is set for node\nConsider adding one:\nnodejs 22",
+            "No version is set for node",
+        ),
         ("Starting up\nPlease set API_KEY", "Please set API_KEY"),
         ("Error: handled\n    at f (a.js:1:1)\nthe pool is empty", "the pool is empty"),
     ],

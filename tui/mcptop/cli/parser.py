@@ -183,6 +183,7 @@ def _add_viewing_commands(commands: Commands) -> None:
 def _add_history_commands(commands: Commands) -> None:
     for name, summary in (
         ("history", "print memory, fds, CPU and calls over time"),
+        ("crashes", "print each crash, with the server as it was then"),
         ("tools", "print each tool's calls, size and leaks"),
         ("report", "write up what happened, in Markdown that is safe to paste"),
     ):

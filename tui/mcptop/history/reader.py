@@ -216,7 +216,14 @@ class Reader:
         ]
 
     def _points(
-        self, source: str, step: int, since: float, now: float, *, until: float = math.inf, has_copies: bool = False
+        self,
+        source: str,
+        step: int,
+        since: float,
+        now: float,
+        *,
+        until: float = math.inf,
+        has_copies: bool = False,
     ) -> list[Point]:
         """Returns the points of `source`, a table with a WHERE clause, with gaps filled."""
         highest = f"footprint_kb, fds, processes, {'copies' if has_copies else 'NULL'}"

@@ -40,7 +40,7 @@ _NOISE = re.compile(
 )
 _NAMED_ERROR = re.compile(r"[\s|│]*[\w.$]*(Error|Exception)\b[^:]{0,40}:")
 """Matches a line such as `ValueError:`, even inside the frame of a traceback."""
-_HEADLINE = re.compile(r"error: |\s*× ")  # noqa: RUF001
+_HEADLINE = re.compile(r"error: |\s*× ")
 _CAUSE = re.compile(r"\s+([├╰]─▶|Caused by:|cause:)\s*")
 """uv prints a headline, and below it a chain of causes, each of which may be wrapped."""
 _FATAL = re.compile(
@@ -58,7 +58,7 @@ _FAILURE = re.compile(
 _SYNTAX_ERROR = re.compile(r"[\s|│]*(Syntax|Indentation|Tab)Error:")
 _PLACE = re.compile(r'[\s|│]*File "(.+)", line (\d+)|(?:file://)?(/.+):(\d+)$')
 """Python and Node print the place of a syntax error in one of these forms, just above it."""
-_FRAME_CHARACTERS = " |│×"  # noqa: RUF001
+_FRAME_CHARACTERS = " |│×"
 """Python draws bars to the left of an exception group, and Rich around a traceback."""
 _DETAIL_PREFIXES = (" ", "\t", "- ", "Require stack")
 """An error's details are indented, or are Node's require stack."""
@@ -129,7 +129,7 @@ def _fatal_message(lines: Sequence[str]) -> str | None:
 
 
 def _without_hints(lines: Sequence[str]) -> list[str]:
-    """Returns the lines without each `hint:` or `help:`, and the indented lines that continue it."""
+    """Returns the lines without each `hint:` or `help:`, and its indented further lines."""
     rest, is_in_hint = [], False
     for line in lines:
         is_in_hint = bool(_HINT.match(line)) or (is_in_hint and line.startswith(" "))

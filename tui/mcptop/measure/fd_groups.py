@@ -52,5 +52,6 @@ def _pattern(paths: Sequence[str], extension: str) -> str:
     """Returns a pattern such as `/tmp/export-*.csv` for paths with one folder and extension."""
     if len(paths) == 1:
         return paths[0]
-    prefix = os.path.commonprefix([path.removesuffix(extension) for path in paths])
+    stems = [path.removesuffix(extension) for path in paths]
+    prefix = os.path.commonprefix(stems)  # noqa: RUF071
     return f"{prefix.rstrip('0123456789')}*{extension}"

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from mcptop.control.status import Outcome, Traffic
+from mcptop.control.status import Call, Outcome, Traffic
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
 
 RECENT = 200
+LAST_CALLS = 20
+"""A crash record has so many ended calls, and at most as many that were in flight."""
 MAX_NAME = 200
 RATE_WINDOW = 60
 LATENCY_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
@@ -46,6 +48,18 @@ class CallRecord(Struct, frozen=True, gc=False):
     def latency(self) -> float:
         """Returns the seconds that the server itself took."""
         return self.duration - self.waited
+
+    def described(self, wall_offset: float) -> Call:
+        """Returns the call as the app is told of it, but with its names still unmasked."""
+        return Call(
+            time=self.began + wall_offset,
+            method=self.method,
+            tool=self.tool,
+            host=self.host,
+            generation=self.generation,
+            duration=self.duration,
+            outcome=self.outcome,
+        )
 
 
 def record_of(

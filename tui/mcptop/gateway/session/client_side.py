@@ -4,13 +4,14 @@ Every request ends in `ClientSide.settle`, whether the server, the catalog or mc
 it, or its client has cancelled it. So that is the one place where a call is logged.
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from mcptop.control.status import Outcome
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.aliases import Aliases
-from mcptop.gateway.session.calls import CallLog, CallRecord, record_of
+from mcptop.gateway.session.calls import LAST_CALLS, CallLog, CallRecord, is_call, record_of
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Upstream
 from mcptop.gateway.session.lists import LISTS, WholeList, notice_of_change
@@ -35,6 +36,8 @@ class ClientSide:
         self._requests = requests
         self._aliases = aliases
         self._calls = calls
+        self.last_calls = deque[CallRecord](maxlen=LAST_CALLS)
+        """These are this session's own calls, whereas the log is shared by the whole server."""
         self._upstream = upstream
         self._deliver = deliver
         self._remember = remember
@@ -109,7 +112,10 @@ class ClientSide:
         if method != rpc.DISCOVER:
             self.mark_active(self._upstream.now())
         if not entry.acknowledged:
-            self._calls.add(self.record_of(entry, outcome), was_sent=entry.was_sent)
+            record = self.record_of(entry, outcome)
+            self._calls.add(record, was_sent=entry.was_sent)
+            if entry.was_sent and is_call(method):
+                self.last_calls.append(record)
 
     def record_of(self, entry: OpenRequest, outcome: Outcome) -> CallRecord:
         now = self._upstream.now()

@@ -22,6 +22,7 @@ or the switchboard that joins many clients to a shared server.
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
+from itertools import islice
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -33,9 +34,7 @@ from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session import opening
 from mcptop.gateway.session.aliases import Aliases
 from mcptop.gateway.session.call_check import CallCheck
-from itertools import islice
-from mcptop.gateway.session.calls import LAST_CALLS, is_call
-from mcptop.gateway.session.calls import CallLog, CallRecord, Progress
+from mcptop.gateway.session.calls import LAST_CALLS, CallLog, CallRecord, Progress, is_call
 from mcptop.gateway.session.client_side import ClientSide
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.generation_facts import GenerationFacts

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mcptop.control import status
 from mcptop.control.messages import Done, Refusal, Refused
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.session.calls import CallRecord, is_call, record_of
+from mcptop.gateway.session.calls import is_call, record_of
 from mcptop.gateway.session.requests import OpenRequest
 from mcptop.supervisor.control.clients import describe_client
 from mcptop.supervisor.pacing import paced
@@ -28,7 +28,7 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
     """
     # The offset is rounded, so that a finished call has the same time in every answer.
     now, offset = server.services.clock.now(), round(server.services.clock.wall_offset(), 2)
-    calls = [_describe(record, offset) for record in server.monitor.calls.recent]
+    calls = [record.described(offset) for record in server.monitor.calls.recent]
     for instance, entry in heapq.nsmallest(
         MAX_PENDING, _open_requests(server), key=lambda e: e[1].began
     ):
@@ -42,7 +42,7 @@ async def describe_calls(server: Server) -> tuple[status.Call, ...]:
         silent, limit = now - heard, instance.policy.slow_call
         calls.append(
             replace(
-                _describe(record, offset),
+                record.described(offset),
                 id=_id_of(instance, entry) if is_call(request.method) else None,
                 client=describe_client(client) if client else None,
                 silent=silent,
@@ -102,16 +102,3 @@ def _id_of(instance: Instance, entry: OpenRequest) -> str:
     The start time is part of it, because a client may reuse a request id.
     """
     return f"{instance.record.id}:{entry.began!r}:{hash(repr(entry.request.key)):x}"
-
-
-def _describe(record: CallRecord, offset: float) -> status.Call:
-    """Returns the call with its names still unmasked."""
-    return status.Call(
-        time=record.began + offset,
-        method=record.method,
-        tool=record.tool,
-        host=record.host,
-        generation=record.generation,
-        duration=record.duration,
-        outcome=record.outcome,
-    )

@@ -13,19 +13,27 @@ from mcptop.control import messages, status
 from mcptop.control.history_messages import ServerTools, Trend, columns
 from mcptop.control.messages import Refusal, Refused, Reply
 from mcptop.history import past, reader
-from mcptop.history.schema import step_for
-from mcptop.supervisor.monitor.recorder import SAVE_EVERY
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
 from mcptop.history.report_present import Present
+from mcptop.history.schema import step_for
 from mcptop.redaction import masked
 from mcptop.supervisor.control.calls import tools_in_flight
 from mcptop.supervisor.control.status import describe
 from mcptop.supervisor.isolation import isolated
+from mcptop.supervisor.monitor.recorder import SAVE_EVERY
 from mcptop.supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
-Question = (messages.GetHistory | messages.GetTrends | messages.GetCrashes | messages.GetStoredServers | messages.GetMoment | messages.GetTools | messages.GetReport)
+Question = (
+    messages.GetHistory
+    | messages.GetTrends
+    | messages.GetCrashes
+    | messages.GetStoredServers
+    | messages.GetMoment
+    | messages.GetTools
+    | messages.GetReport
+)
 
 LONGEST_SPAN = 3650 * 86400.0
 MAX_WIDTH = 500

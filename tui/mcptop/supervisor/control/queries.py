@@ -24,6 +24,7 @@ from mcptop.supervisor.control.connection import ControlConnection, envelope_of
 from mcptop.supervisor.control.status import describe_with_jobs
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
+from mcptop.supervisor.state.store import Table
 from mcptop.supervisor.supervisor import Supervisor
 
 MAX_STATUS_AGE = 0.05
@@ -48,8 +49,14 @@ async def _all_logs(
     """Returns each server's new log lines. Masking takes time, so the servers share a limit."""
     rings = {name: server.saved.stderr for name, server in supervisor.registry.servers.items()}
     news = {name: ring for name, ring in rings.items() if ring.last_seq != after.get(name, 0)}
-    share = max(MERGED_LINES // max(len(news), 1), LEAST_SHARE)
+    # The log of a server that is only in the store does not change, so it is sent once.
+    stored = set(supervisor.store.keys(Table.HISTORY)) - rings.keys() - after.keys()
+    share = max(MERGED_LINES // max(len(news) + len(stored), 1), LEAST_SHARE)
     lines = {}
+    for name in sorted(stored):
+        if log := tuple(supervisor.registry.log_lines(name, 0))[-share:]:
+            lines[name] = log
+        await asyncio.sleep(0)
     for name, ring in news.items():
         lines[name] = await paced(ring.news_since(after.get(name, 0), share))
         await asyncio.sleep(0)
