@@ -57,7 +57,7 @@ async def main() -> None:
 async def tour(show: Show) -> Frames:
     """The demo as it plays by itself, until it has blamed the tool. Then the Machine tab."""
     async with opened(show, MEDIUM, with_hints=True) as pilot, filming(pilot.app) as frames:
-        await picture(pilot, "", "► telegram's circuit is open")
+        await picture(pilot, "", "► telegram is tripped")
         await picture(pilot, "", "► One call woke")
         await picture(pilot, "", "► orders leaks", "query .*▲ 2 sockets")
         await asyncio.sleep(LINGER)
@@ -84,7 +84,7 @@ async def small_pictures(show: Show) -> dict[str, str]:
     async with opened(show, SMALL) as pilot:
         await select(pilot, "telegram")
         pictures = {
-            "demo-80x24": await picture(pilot, "", "circuit open", "Machine .[34]"),
+            "demo-80x24": await picture(pilot, "", "tripped after", "Machine .[34]"),
             "stderr": await picture(pilot, "l", "Client not created"),
         }
         await select(pilot, "orders")
@@ -105,7 +105,9 @@ async def graph_pictures(show: Show) -> dict[str, str]:
 
 async def sleep_picture(show: Show) -> dict[str, str]:
     async with opened(show, SMALL, with_hints=True) as pilot:
-        return {"asleep": await picture(pilot, "", "1 awake, 19 asleep", r"MB +\d+%", "Nothing is")}
+        return {
+            "asleep": await picture(pilot, "", "19 connections asleep", r"MB +\d+%", "Nothing is")
+        }
 
 
 @asynccontextmanager

@@ -66,7 +66,7 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
     summed, totals = sum(map(pss, members)) * MIB, document["totals"]
     assert (totals["hosts"], totals["generations"], totals["processes"]) == (5, 40, len(members))
     assert totals["footprint"] == pytest.approx(summed, rel=0.1)
-    shown = re.fullmatch(r"40 servers in 5 hosts hold (\d+) MB, <?\d+% of this .*", lines[0])
+    shown = re.fullmatch(r"40 copies of 8 servers hold (\d+) MB, <?\d+% of this .*", lines[0])
     assert int(shown[1]) * MB == pytest.approx(summed, rel=0.1)
     assert re.fullmatch(r"playwright +5 +10 +\d+ MB +<?\d+%", lines[3])
     largest = lines[next(n for n, line in enumerate(lines) if line.startswith("HOST")) + 1]
@@ -132,7 +132,7 @@ def test_the_estimate_leaves_out_what_adopt_cannot_wrap_and_what_mcptop_costs():
     orphan = host_of(None, copy(900 * MB, Verdict.ORPHAN))
     assert costs.saving(machine_of(wrappable, beyond, orphan)) == 474 * MB
     assert costs.advice(machine_of(host_of(1, copy(5 * MB)), beyond)) == []
-    headline = "5 servers (1 with no host) in 2 hosts hold 3.2 GB, 20% of this machine's memory"
+    headline = "5 copies of 1 server hold 3.2 GB, 20% of this machine's memory"
     assert costs.headline(machine_of(wrappable, beyond, orphan)) == headline
 
 
@@ -142,7 +142,7 @@ def test_doubts_and_what_could_not_be_seen_are_said(capsys):
     orphan = copy(None, Verdict.ORPHAN, doubt=doubt, reclaimable=MB)
     doctor_report.show(machine_of(host_of(None, orphan), findings=(finding,)), verbose=True)
     text = capsys.readouterr().out
-    assert "1 server with no host, whose memory could not be read." in text
+    assert "1 server, whose memory could not be read." in text
     assert "1 finding (1 doubtful)\n" in text and f"9 is doubtful: {doubt}" in text
     doctor_report.show(machine_of(notes=("lsof failed",)))
     assert capsys.readouterr().out.startswith("! lsof failed\n\nNo findings in what could be seen.")

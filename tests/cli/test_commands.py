@@ -60,7 +60,7 @@ def test_status_says_why_a_circuit_is_open_and_reset_mends_it(sandbox):
     sandbox.serve()
     sandbox.server_in("mail", "tripped")
     text = succeeds(sandbox.run("status"))
-    assert "circuit open after 2 crashes" in text and "KeyError: [bold]id[/]" in text
+    assert "tripped after 2 crashes" in text and "KeyError: [bold]id[/]" in text
     assert "`mcptop reset mail`" in text
     (server,) = json.loads(succeeds(sandbox.run("status", "--json")))["servers"]
     assert (server["state"], server["breaker"]["state"]) == ("tripped", "open")
@@ -79,7 +79,8 @@ def test_status_shows_clients_and_their_calls(sandbox):
     wire.call("fail")
     wire.begin_call("wait", path="never")
     until(lambda: sandbox.server("mail").traffic.in_flight, "the call to arrive")
-    text = succeeds(sandbox.run("status"))
+    assert "used by" not in succeeds(sandbox.run("status"))
+    text = succeeds(sandbox.run("status", "--verbose"))
     assert "mail: used by " in text and "1 in flight, 1 error, p50 " in text
 
 
@@ -143,10 +144,10 @@ def test_a_breaker_and_a_pin_are_lifted_after_the_last_client_has_gone(sandbox):
     assert "mail: unpinned" in succeeds(sandbox.run("unpin", "mail"))
     client = wrapped(sandbox, name="mail")
     refusal = client.request("initialize", {"protocolVersion": LEGACY, "capabilities": {}})
-    assert "circuit open" in refusal["error"]["message"]
+    assert "is tripped" in refusal["error"]["message"]
     leave(client)
 
-    assert "mail: circuit reset" in succeeds(sandbox.run("reset", "mail"))
+    assert "mail: breaker reset" in succeeds(sandbox.run("reset", "mail"))
     assert not sandbox.descendants()
     assert wrapped(sandbox, name="mail").open().text("echo", text="back") == "back"
     assert [e.kind for e in sandbox.events() if "by the user" in e.message][-2:] == [

@@ -67,7 +67,7 @@ def night(sandbox):
 def test_the_report_answers_the_next_mornings_questions(sandbox, night, say):
     report = say("report")
     crashed, grew = section(report, "What crashed"), section(report, "What grew")
-    assert "`flaky` crashed 2 times, and its circuit opened" in crashed
+    assert "`flaky` crashed 2 times, and tripped" in crashed
     assert "(while running sync)`" in crashed and "held by `codex` in `~/api`" in crashed
     assert "`mine` went from at most 20 MB to 970 MB" in grew
     assert "`query` leaves 2 fds and 10 MB a call" in grew and "search" not in grew
@@ -196,6 +196,12 @@ def test_a_reaped_pile_of_orphans_is_one_line_and_hides_no_other_server(sandbox,
     assert re.fullmatch(r"- Reaped `mail` at [^,]+: `ended pid 7`", mail)
     assert re.fullmatch(r"- Reaped `fin` 20 times .*, the last: `ended pid 119`", fin)
     assert "`fin`, with no host, had 20 copies" in report and "`no host`" not in report
+
+
+def test_history_has_a_time_axis_and_marks_the_crashes(night, say):
+    text = say("history", "flaky")
+    assert re.search(r"\ncrashes +✕+ +2 crashes\n +.*\d:\d\d.* now\n", text)
+    assert re.search(r"\nflaky .* ✕+ +2\b", say("history"))
 
 
 def test_history_draws_the_growth(night, say):

@@ -10,14 +10,19 @@ from tests.upgrade.installation import LATEST
 
 
 def test_forty_instances_fit_one_screen_with_who_sleeps_and_what_that_saves(capsys):
-    show(fleet(release=mcptop.__version__))
+    show(fleet(release=mcptop.__version__), verbose=True)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert "2 awake, 38 asleep, 140 MB in use, 2.7 GB saved" in lines
+    assert "8 servers, 38 connections asleep, 140 MB in use, 2.7 GB saved" in lines
     assert "playwright #2 awake: listens on a port" in lines
-    assert "memory: used by claude[5000], claude ×4 (sleeping)" in lines
+    assert "memory: used by claude[5000], claude ×4 (asleep)" in lines
     row = next(line.split() for line in lines if line.startswith("git "))
     assert (row[1], row[-3:]) == ("asleep", ["5/5", "350", "MB"])
+
+
+def test_a_server_that_needs_nobody_is_named_only_in_the_table(capsys):
+    show(fleet(release=mcptop.__version__))
+    assert capsys.readouterr().out.count("playwright") == 1
 
 
 def test_an_older_supervisor_is_named_with_how_to_replace_it(capsys, monkeypatch):
@@ -64,4 +69,4 @@ def test_stateless_is_suggested_once_and_only_where_it_would_help(sandbox):
     sandbox.serve()
     for name, hints in (("up", 0), ("a", 1), ("b", 1)):
         wrapped(sandbox, name=name).open().text("echo")
-        assert sandbox.run("status").stdout.count("stateless true") == hints
+        assert sandbox.run("status", "-v").stdout.count("stateless true") == hints

@@ -23,6 +23,17 @@ def fails(done, code, *words):
     assert all(word in done.stderr for word in words), done.stderr
 
 
+def test_the_help_lists_each_command_once_under_its_purpose(capsys):
+    with pytest.raises(SystemExit):
+        dispatch.main(["--help"])
+    listing = capsys.readouterr().out.partition("\ncommands:\n")[2].partition("\n\n")[0]
+    words = [line.split()[0] if line.startswith("    ") else line for line in listing.splitlines()]
+    headings = ["  look", "  act", "  set up", "  for clients"]
+    assert sorted(words) == sorted([*headings, *COMMANDS])
+    order = ["  look", "doctor", "  act", "kill", "  set up", "adopt", "  for clients", "run"]
+    assert [word for word in words if word in order] == order
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_and_a_place_in_the_docs(command, capsys):
     with pytest.raises(SystemExit) as exit:

@@ -25,7 +25,7 @@ lives = st.lists(
 
 
 def crashes_in(text):
-    return text.count(timeline.CRASH) + sum(int(char) for char in text if char.isdigit())
+    return text.count(timeline.CRASH)
 
 
 @given(lines, lines, widths)
@@ -73,7 +73,7 @@ def test_an_assumed_limit_is_marked_and_an_unknown_count_is_not_zero():
     assumed = Fds(open=214, limit=256, limit_assumed=True, forecast=rise)
     assert gauge.fd_limit(assumed).text == "/~256"
     assert gauge.forecast(assumed) == "pipes +3/min: assumed limit in 14 min"
-    assert gauge.fd_count(Fds()).text == "?"
+    assert gauge.fd_count(Fds()).text == "-"
     assert text_of(gauge.fd_gauge(Fds(), 5)).isspace()
 
 
@@ -82,7 +82,9 @@ def test_a_lane_shows_every_crash_in_its_window(lives, width, window, blocked):
     axis = Axis.up_to(NOW, window, width)
     text = text_of(timeline.lane(lives, axis, blocked))
     assert len(text) == len(text_of(timeline.count_chart(lives, axis))) == width
-    assert crashes_in(text) == sum(life.crashed and life.ended >= axis.start for life in lives)
+    crashes = {axis.cell(life.ended) for life in lives if life.crashed and life.ended >= axis.start}
+    assert {at for at, char in enumerate(text) if char == timeline.CRASH} == crashes
+    assert not any(map(str.isdigit, text))
 
 
 @given(lives, st.integers(5, 60))

@@ -30,14 +30,17 @@ async def showing(status, size):
 @pytest.mark.parametrize("size", [SMALL, LARGE])
 async def test_forty_instances_show_who_sleeps_why_the_others_do_not_and_the_saving(size):
     async with showing(fleet(release=mcptop.__version__), size) as viewer:
-        assert all(w in viewer.lines[0] for w in ("2 awake, 38 asleep", "140 MB", "2.7 GB saved"))
+        assert all(
+            w in viewer.lines[0]
+            for w in ("8 servers · 38 connections asleep", "140 MB", "2.7 GB saved")
+        )
         for name in NAMES:
             words = ("running", "70 MB") if name in AWAKE else ("asleep", "350 MB saved")
             assert viewer.row(f" {name} ", *words) is not None
         assert all(viewer.row("#2", why) is not None for why in AWAKE.values())
         await viewer.press("minus")
-        for name, why in AWAKE.items():
-            await viewer.sees_row(name, why)
+        for name in AWAKE:
+            await viewer.sees_row(f"▸ {name}", "━")
 
 
 async def test_an_older_supervisor_is_in_the_banner(monkeypatch):
@@ -46,8 +49,7 @@ async def test_an_older_supervisor_is_in_the_banner(monkeypatch):
         await viewer.sees("supervisor: older (0.2.0)", "`kill 4100`")
 
 
-async def test_a_long_reason_is_whole_and_leaves_the_breaker_column_alone(monkeypatch):
+async def test_a_long_reason_is_whole_on_its_generations_row(monkeypatch):
     monkeypatch.setitem(AWAKE, "memory", "has held.log open for writing")
     async with showing(fleet(release=mcptop.__version__), SMALL) as viewer:
-        await viewer.press("minus")
-        await viewer.sees_row("memory", "0/5", "has held.log open for writing", "70 MB")
+        await viewer.sees_row("#2", "has held.log open for writing")

@@ -117,7 +117,7 @@ async def test_one_call_is_cancelled_alone_and_whatever_loses_calls_asks_first(s
         hung = client.begin_call("slow", seconds=100)
         until(lambda: sandbox.server("busy").traffic.in_flight == 2, "both calls")
         async with viewing(sandbox, size) as viewer:
-            await viewer.sees("▲ unresponsive", "C cancel")
+            await viewer.sees("▲ hung call", "C cancel")
             for key, question in (("p", "Pin busy off?"), ("r", "Restart busy now?")):
                 await viewer.press(key)
                 await viewer.sees(question, "2 calls in flight will fail")

@@ -1,5 +1,7 @@
 """The log viewer's logic, without a screen: tracebacks, the reader's place, and searches."""
 
+import textwrap
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,10 +16,13 @@ from mcptop.ui.panes.log_text import CLOCK_WIDTH, Entry
 from mcptop.ui.panes.tracebacks import tracebacks
 
 PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\nKeyError: 1'
+BOX = "╭── Traceback (most recent call last) ──╮\n│ /a.py:1 in f │\n│ ❱ 1 g() │\n╰────╯"
 TRACEBACKS = {
     "python": PYTHON,
     "chained": f"{PYTHON}\n\nDuring handling of the above exception, another occurred:\n\n{PYTHON}",
     "syntax": '  File "a.py", line 2\n    def oops(:\n             ^\nSyntaxError: invalid syntax',
+    "rich": f"{BOX}\nKeyError: 1",
+    "fastmcp": "ERROR Error calling tool 'query'\n" + textwrap.indent(f"{BOX}\nKeyError: 1", "   "),
     "node": "TypeError: x is not a function\n    at f (/a.js:1:1)\n    at node:internal/main:2:3",
     "java": "IOException\n at a.B.c(B.java:1)\nCaused by: X\n at d.E.f(E.java:2)\n ... 3 more",
     "go": "panic: boom\n\ngoroutine 1 [running]:\nmain.f()\n /a.go:5 +0x1\nmain.main()\n /a.go:9",

@@ -99,8 +99,8 @@ async def test_the_bill_comes_first_and_a_doubtful_orphan_says_why(sandbox):
         host.start(stage.program("large"), ballast=50_000_000 if number == 1 else 1)
     sandbox.serve()
     async with viewing(sandbox) as viewer:
-        await viewer.sees_selected("18 servers in 3 hosts hold ")
-        assert viewer.lines[viewer.row("18 servers") + 1].strip("│▌ ").startswith("large ")
+        await viewer.sees_selected("18 copies of 6 servers hold ")
+        assert viewer.lines[viewer.row("18 copies") + 1].strip("│▌ ").startswith("large ")
         first, *others = (viewer.row("claude[", f"~/project-{n}") for n in (1, 0, 2))
         assert first < min(others)
         await viewer.sees_row("large", "■", "3 copies")

@@ -31,7 +31,7 @@ async def test_a_tripped_server_comes_first_with_its_reason_and_the_key_that_men
     sandbox.server_in("zulu", "tripped")
     async with viewing(sandbox, size) as viewer:
         await viewer.sees_selected("zulu", "✖ tripped", "2/2")
-        for words in ("zulu: circuit open", REASON, "c reset"):
+        for words in ("zulu: tripped", REASON, "c reset"):
             assert words in " ".join(viewer.lines[1:3])
         assert viewer.row("zulu") < viewer.row("alpha", "running")
         assert "attached" in viewer.lines[0]
@@ -39,7 +39,7 @@ async def test_a_tripped_server_comes_first_with_its_reason_and_the_key_that_men
             await viewer.sees_row(lane, "✕", "exit 1")
         broken.unlink()
         await viewer.press("c")
-        await viewer.sees_selected("zulu", "● running", "0/2")
+        await viewer.sees_selected("zulu", "● running", " ok ")
         await viewer.sees("Nothing is wrong")
 
 
@@ -143,7 +143,7 @@ async def test_sorting_the_mouse_and_n_move_among_servers(sandbox):
         assert viewer.row("alpha") < viewer.row("zulu")
         await viewer.click("alpha")
         await viewer.sees_selected("alpha")
-        await viewer.sees("n select, then c reset")
+        await viewer.sees("n go to it")
         await viewer.press("n")
         await viewer.sees_selected("zulu")
         await viewer.click("Events")
@@ -174,7 +174,7 @@ async def test_help_the_palette_and_the_hint_work_at_80x24(sandbox):
     ) as viewer:
         await viewer.sees("► try alpha")
         await viewer.press("question_mark")
-        await viewer.sees("reset the circuit", "graphs", "tools", "signal", "cancel", "report")
+        await viewer.sees("reset the breaker", "graphs", "tools", "signal", "cancel", "report")
         await viewer.press("pagedown", "pagedown", "pagedown", "pagedown")
         await viewer.sees("assumed limit")
         await viewer.press("escape", "ctrl+p", *"unpin")
@@ -192,7 +192,7 @@ async def test_connections_and_calls_are_shown_without_their_arguments(sandbox):
         client.initialize()
     client.call("echo", text="private-argument")
     async with viewing(sandbox, LARGE) as viewer:
-        await viewer.sees_row("3 sleeping connections", f"[{os.getpid()}]")
+        await viewer.sees_row("asleep: 3 connections", f"[{os.getpid()}]")
         await viewer.sees_row("ready", f"[{os.getpid()}]")
         await viewer.press("a")
         await viewer.sees_row("tools/call", "echo", "✓ ok")

@@ -124,7 +124,7 @@ def test_a_closed_terminal_ends_the_app_and_leaves_the_supervisor_alone(sandbox,
 def test_an_embedded_app_leaves_no_process_however_it_ends(sandbox, ending):
     sandbox.write_config([server_entry("alpha", "--helper", "setsid")])
     terminal = Terminal(sandbox)
-    terminal.shows("embedded")
+    terminal.shows("supervised")
     terminal.shows("running")
     if ending == "closed":
         terminal.close()

@@ -69,14 +69,14 @@ def test_the_peak_of_a_week_is_no_less_than_the_present_rate():
     assert graphs._chart(graphs.FIGURES[-1], series, Axis.up_to(NOW, span, 40), 4)[1] == "30"
 
 
-def test_a_wide_row_has_room_for_why_it_is_awake_and_for_its_timeline():
+def test_a_folded_row_shows_its_timeline_at_any_width():
     why = {"awake_because": "used just now"}
     mine = server("mine", ServerState.RUNNING, alive(1, 900), instance=why)
     status = replace(STATUS, servers=(replace(mine, wrapped=True),))
-    for width, has_timeline in ((76, False), (196, True)):
+    for width in (76, 196):
         [_, node], columns = server_tree(status, width, Sort.NAME)
         row = text_of(node.line(Span(FOLDED), columns))
-        assert "used just now" in row and ("━" in row) == has_timeline
+        assert "━" * columns.axis.width in row
 
 
 def test_a_lane_says_once_that_its_generation_is_starting():

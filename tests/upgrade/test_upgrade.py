@@ -110,7 +110,7 @@ def test_clients_and_state_come_through_an_upgrade(sandbox, ending):
     assert (resumed["initialize"]["capabilities"], resumed["log_level"]) == (ROOTS, "debug")
     assert old[1].whoami()["era"] == "modern"
     assert_pinned_and_tripped(mcptop)
-    assert "circuit open" in mcptop.refused()
+    assert "is tripped" in mcptop.refused()
     assert len(sandbox.server("broken").generations) == 1
     assert released_part(plain(sandbox.events()[: len(events)]), events) == events
     assert [sandbox.server(name).breaker.crashes for name in ("legacy", "modern")] == [1, 0]

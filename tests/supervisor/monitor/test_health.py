@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -66,6 +67,17 @@ def test_a_few_cancelled_calls_and_any_number_of_cancelled_completions_are_no_wa
     assert Failures().update(2, calls("resources/read", Outcome.CANCELLED, 5), str)
 
 
+def test_the_warning_about_a_server_that_fails_half_of_its_calls_does_not_flicker():
+    failures, log, chance, warned = Failures(), [], random.Random(1), []
+    for _ in range(500):
+        outcome = chance.choice([Outcome.OK, Outcome.ERROR])
+        log.append(CallRecord(0, 1, "tools/call", "t", None, 1, outcome))
+        warned.append(bool(failures.update(2, log, str)))
+    assert 1 <= sum(now and not before for before, now in pairwise(warned)) <= 3
+    log += [CallRecord(0, 1, "tools/call", "t", None, 1, Outcome.OK)] * 20
+    assert failures.update(2, log, str) is None
+
+
 def test_old_failures_fade_and_mcptops_own_refusals_are_none():
     def calls(outcome):
         return [CallRecord(0, 1, "tools/call", "t", None, 1, outcome)] * 9
@@ -116,7 +128,7 @@ def test_an_open_circuit_does_not_tell_a_client_which_tool_another_ran(sandbox):
     first.call("crash", message="boom")
     assert sandbox.server("s").breaker.reason == "exit 1: boom (while running crash)"
     assert second.call("echo")["error"]["message"] == (
-        'mcptop: server "s" has its circuit open after 1 crash (exit 1: boom). Run: mcptop reset s'
+        'mcptop: server "s" is tripped after 1 crash (exit 1: boom). Run: mcptop reset s'
     )
 
 

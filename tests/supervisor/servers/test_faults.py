@@ -44,7 +44,7 @@ def test_a_crash_loop_behind_a_wrapper_chain_ends_loudly(sandbox):
     assert len(records(log, "start")) == 5
     assert records(log, "locked-out") == []
     assert survivors(logged_pids(log)) == []
-    assert f"ERROR telegram #5 tripped: circuit open after 5 crashes: exit 1: {CAUSE}" in (
+    assert f"ERROR telegram #5 tripped: stays off after 5 crashes: exit 1: {CAUSE}" in (
         sandbox.serve_log()
     )
     alert = json.loads(until(lambda: alerts.exists() and alerts.read_text()))

@@ -175,7 +175,7 @@ def test_a_restart_with_a_trial_gets_past_an_open_circuit_but_not_past_a_pin(san
     sandbox.write_config([entry("s", code.argv, max_crashes=1, watch=["nothing/*.py"])])
     sandbox.serve()
     sandbox.server_in("s", "tripped")
-    with pytest.raises(RefusedError, match=r"circuit open.*\)\. Run: mcptop reset s$"):
+    with pytest.raises(RefusedError, match=r"is tripped.*\)\. Run: mcptop reset s$"):
         sandbox.ask(messages.Restart(server="s"))
     with pytest.raises(RefusedError, match=r"#2 failed.*SyntaxError"):
         sandbox.ask(messages.Restart(server="s", trial=True))

@@ -20,7 +20,7 @@ def test_the_error_names_the_copy_and_pool_and_a_trial_follows_its_end(sandbox):
 
     crashed, refused = refusal(sandbox, argv), refusal(sandbox, argv)
 
-    assert "circuit open" in refused
+    assert "is tripped" in refused
     for said in (crashed, refused, " ".join(sandbox.run("status").stdout.split())):
         assert "Another copy (#1, in " in said and "mcptop set wrapped pool project" in said
     first.close()

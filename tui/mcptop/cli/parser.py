@@ -31,6 +31,13 @@ A generation is one run of a server, with every process that it starts.
 Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
 3 no supervisor answers. State is kept in MCPTOP_HOME (~/.local/state/mcptop)."""
 
+LOOK = "look"
+GROUPS = {
+    "act": ("kill", "restart", "sleep", *VERBS, "reap", "reload", "shutdown"),
+    "set up": ("adopt", "restore", "set", "check", "serve", "service", "completion"),
+    "for clients": ("run", "connect"),
+}
+"""The commands under each heading of `--help`. All others are listed first, under `LOOK`."""
 GUESSES = {"start": "serve", "stop": "shutdown", "list": "status", "ls": "status", "ps": "status"}
 """Maps the names that other tools use to mcptop's commands, for the hint after a wrong name."""
 FILE_FORMS = {
@@ -47,6 +54,19 @@ class Parser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_USAGE, f"{self.prog}: {message}\nTry `{self.prog} --help`.\n")
+
+
+class GroupedHelp(argparse.RawDescriptionHelpFormatter):
+    """Lists the commands under the headings of `GROUPS`, which argparse cannot do by itself."""
+
+    def _format_action(self, action: argparse.Action) -> str:
+        if not isinstance(action, argparse._SubParsersAction):
+            return super()._format_action(action)
+        lines: dict[str, list[str]] = {title: [] for title in (LOOK, *GROUPS)}
+        for command in action._get_subactions():
+            title = next((title for title in GROUPS if command.dest in GROUPS[title]), LOOK)
+            lines[title].append(f"    {command.dest:<12}{command.help}\n")
+        return "".join(f"  {title}\n{''.join(group)}" for title, group in lines.items())
 
 
 class Commands:
@@ -84,7 +104,7 @@ def build() -> tuple[ArgumentParser, list[str]]:
         usage="mcptop [--config FILE] [--socket PATH] [--under PID]\n       mcptop COMMAND ...",
         description=INTRODUCTION,
         epilog=EPILOGUE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=GroupedHelp,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"mcptop {__version__}")
@@ -161,9 +181,10 @@ def _add_viewing_commands(commands: Commands) -> None:
     status = commands.add(
         "status",
         "running.status.status",
-        "print each server's state, clients and traffic",
+        "print each server's state, and what is wrong",
         shared="socket under",
     )
+    add_switch(status, "-v", "--verbose", help="add why each is awake, its clients and its calls")
     add_switch(status, "--json", help="print everything, processes included, as JSON")
 
     events = commands.add(

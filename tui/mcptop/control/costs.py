@@ -66,18 +66,14 @@ def percent(share: float) -> str:
 
 
 def headline(machine: Machine) -> str | None:
-    """Returns a line such as `40 servers in 5 hosts hold 3.1 GB`, or None if there is no server."""
+    """Returns a line such as `40 copies of 8 servers hold 3.1 GB`, or None with no server."""
     totals = machine.totals
     if not totals.generations:
         return None
-    who = count(totals.generations, "server")
-    hostless = len(list(copies_of(host for host in machine.hosts if host.pid is None)))
-    if not totals.hosts:
-        who += " with no host"
-    elif hostless:
-        who += f" ({hostless:,} with no host) in {count(totals.hosts, 'host')}"
-    else:
-        who += f" in {count(totals.hosts, 'host')}"
+    servers = len(items(machine))
+    who = count(servers, "server")
+    if totals.generations > servers:
+        who = f"{totals.generations:,} copies of {who}"
     if not totals.footprint:
         return f"{who}, whose memory could not be read"
     verb = "holds" if totals.generations == 1 else "hold"

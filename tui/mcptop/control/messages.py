@@ -429,6 +429,8 @@ class Scan(Reply, frozen=True, kw_only=True, tag="scan"):
 
 class Done(Reply, frozen=True, kw_only=True, tag="done"):
     message: str
+    start_failed: bool = False
+    """True if the command took effect, but the generation that then started has failed."""
 
 
 class Refusal(OpenEnum):

@@ -95,6 +95,8 @@ class Generation(Struct, frozen=True, kw_only=True):
     unresponsive: bool = False
     silent_since: float | None = None
     """While the generation is unresponsive, this is when it was last heard."""
+    only_call_is_hung: bool = False
+    """True if the generation is `unresponsive` only in a call, and has missed no ping."""
     drains_until: float | None = None
     """While the generation is draining, this is when it ends even with calls in flight."""
     processes: tuple[Process, ...] = ()

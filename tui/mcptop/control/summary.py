@@ -1,15 +1,15 @@
 """Derives from a status what both the app and `mcptop status` show: sleep, and an old release."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 import mcptop
-from mcptop.control.status import Cause, Instance, Server, ServerState, Supervisor
-from mcptop.units import first_few, format_folder
+from mcptop.control.status import BreakerState, Cause, Instance, Server, ServerState, Supervisor
+from mcptop.units import count, first_few, format_folder
 
-ASLEEP = "asleep"
+ASLEEP, ON_TRIAL = "asleep", "on trial"
 MAX_FOLDERS = 2
 
 _STAGES = {"dev": 0, "a": 1, "b": 2, "rc": 3, "": 4, "post": 5}
@@ -41,6 +41,14 @@ class Sleep(Struct, frozen=True):
         return f"{self.awake:,} awake, {self.asleep:,} {ASLEEP}"
 
 
+def head_count(servers: Sequence[Server]) -> list[str]:
+    """Returns phrases such as `12 servers` and `22 connections asleep`."""
+    instances = (instance for server in servers for instance in server.instances)
+    asleep = sum(len(each.clients) for each in instances if each.state == ServerState.SLEEPING)
+    sleepers = [f"{count(asleep, 'connection')} {ASLEEP}"] if asleep else []
+    return [count(len(servers), "server"), *sleepers]
+
+
 def is_awake(instance: Instance) -> bool:
     return instance.state in (ServerState.STARTING, ServerState.RUNNING)
 
@@ -61,6 +69,9 @@ def has_failed_to_start(server: Server) -> bool:
 
 
 def state_word(server: Server) -> str:
+    """Returns the word by which both the app and the commands name the server's state."""
+    if server.breaker.state == BreakerState.HALF_OPEN and server.live:
+        return ON_TRIAL
     if has_failed_to_start(server):
         return "failed"
     return ASLEEP if is_asleep(server) else server.state.value

@@ -33,10 +33,10 @@ class Verb(NamedTuple):
 
 VERBS = {
     "reset": Verb(
-        "close a server's circuit",
+        "reset a server's breaker",
         "Its crashes are forgotten and it may start again.",
-        "circuit reset",
-        Key("c", "reset the circuit", "resetting"),
+        "breaker reset",
+        Key("c", "reset the breaker", "resetting"),
         works_offline=True,
     ),
     # These two share the key `p`, which the app binds itself because it asks before pinning.

@@ -33,7 +33,7 @@ class Healthy(Scenario):
 
 class CrashLoop(Scenario):
     name = "crash-loop"
-    summary = "a server behind a wrapper chain crashes until its circuit opens"
+    summary = "a server behind a wrapper chain crashes until it trips"
     server = "telegram"
 
     def prepare(self) -> None:
@@ -59,7 +59,7 @@ class CrashLoop(Scenario):
     def hint(self, server: Server | None) -> str | None:
         if server and server.state == ServerState.TRIPPED:
             return "telegram has tripped. Enter on one of its crashes opens the record."
-        return "telegram shakes hands, then crashes. Its fifth crash opens the circuit."
+        return "telegram shakes hands, then crashes. Its fifth crash trips the breaker."
 
 
 class StubbornGrandchild(Scenario):

@@ -164,7 +164,7 @@ class Report:
         if not crashes:
             return
         trips = self._events_of(server, EventKind.TRIPPED)
-        tripped = f", and its circuit opened {when(trips)}" if trips else ""
+        tripped = f", and tripped {when(trips)}" if trips else ""
         yield f"- {quoted(server.name)} crashed {count(len(crashes), 'time')}{tripped}."
         groups = grouped(crashes)
         for group in groups[-MAX_ITEMS:]:
@@ -282,7 +282,7 @@ class Report:
         name, word = quoted(server.name), shlex.quote(server.name)
         if self._events_of(server, EventKind.TRIPPED):
             logs, reset = quoted(f"mcptop logs {word}"), quoted(f"mcptop reset {word}")
-            yield f"- Read {logs} and mend the cause. If its circuit is still open, run {reset}."
+            yield f"- Read {logs} and mend the cause. If it is still tripped, run {reset}."
         elif self._events_of(server, EventKind.CRASHED):
             yield f"- {quoted(f'mcptop logs {word}')} shows what {name} said before it crashed."
         troubles = {"failed": [t.name for t in self._failing(server)], "hung": self._hung(server)}

@@ -58,7 +58,7 @@ def barrier(
         return None
     crashes = count(breaker.crashes(policy, now), "crash")
     reason = breaker.client_reason or Crash.from_old_reason(breaker.reason or "").for_clients
-    what = f"has its circuit open after {crashes} ({reason.rstrip('.')})."
+    what = f"is tripped after {crashes} ({reason.rstrip('.')})."
     if breaker.holder is not None:
         what += f" {breaker.holder.advice(name, policy, instance.scope)}"
     reset = f"mcptop reset {shlex.quote(name)}"

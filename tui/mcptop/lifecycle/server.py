@@ -115,7 +115,7 @@ class ServerLifecycle:
         after = self.breakers[instance.scope] = before.after_ready()
         self._report(EventKind.READY, generation, f"{message}, after {took}")
         if after.state is not before.state:
-            self._report(EventKind.RESET, generation, "circuit closed: the changed files started")
+            self._report(EventKind.RESET, generation, "breaker reset: the changed files started")
 
     def showed_life(self, instance: InstanceRecord, at: float) -> None:
         """Makes the `start_timeout` of a starting generation run from `at`."""
@@ -273,8 +273,8 @@ class ServerLifecycle:
         self._begin_event()
         self.breakers.clear()
         self._not_before.clear()
-        self._report(EventKind.RESET, None, "circuit reset by the user")
-        self._explain_next_start("the circuit was reset")
+        self._report(EventKind.RESET, None, "breaker reset by the user")
+        self._explain_next_start("the breaker was reset")
 
     def set_policy(self, policy: Policy) -> None:
         self._begin_event()
@@ -287,7 +287,7 @@ class ServerLifecycle:
         """Replaces the generations of an edited definition, and forgets the old one's crashes."""
         now = self._begin_event()
         if not self.breakers.pop("", _CLEAN).is_clean(self.policy, now):
-            self._report(EventKind.RESET, None, f"circuit closed: {reason}")
+            self._report(EventKind.RESET, None, f"breaker reset: {reason}")
         self._not_before.pop("", None)
         for instance in self.instances.values():
             if instance.scope == "":
@@ -451,7 +451,7 @@ class ServerLifecycle:
         before = self.breaker(instance.scope)
         after = self.breakers[instance.scope] = before.after_stable(trial=generation.trial)
         if after.state is not before.state:
-            self._report(EventKind.RESET, generation, "circuit closed: the trial ran stably")
+            self._report(EventKind.RESET, generation, "breaker reset: the trial ran stably")
 
     def _crash(
         self,
@@ -498,7 +498,7 @@ class ServerLifecycle:
         if after.state is not BreakerState.OPEN:
             self._back_off(instance, now, crashes)
         elif before.state is not BreakerState.OPEN:
-            message = f"circuit open after {count(crashes, 'crash')}: {crash.for_user}"
+            message = f"stays off after {count(crashes, 'crash')}: {crash.for_user}"
             self._report(EventKind.TRIPPED, generation, message, alert=True)
 
     def _stop(

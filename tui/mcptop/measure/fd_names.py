@@ -114,7 +114,7 @@ class _Namer:
             address = f"unix to {path}"
         if far_end := self._far_end(fd, target, None):
             return _Name(address or "unix", f", {far_end}")
-        return _Name(address or "socket")
+        return _Name(address or "no address")
 
     def _far_end(self, fd: int, target: str, writes: bool | None) -> str | None:
         """Says who holds the other end of a pipe or socket, or returns None if that is unknown."""

@@ -42,7 +42,7 @@ async def perform(command: messages.ServerCommand) -> bool:
         match command:
             case messages.Reset() if saved:
                 store.put(Table.SERVERS, name, replace(saved, breakers={}))
-                Journal(store).record(EventKind.RESET, "circuit reset by the user", name)
+                Journal(store).record(EventKind.RESET, "breaker reset by the user", name)
             case messages.Unpin() if saved and saved.pinned:
                 store.put(Table.SERVERS, name, replace(saved, pinned=False))
                 Journal(store).record(EventKind.UNPINNED, "unpinned by the user", name)

@@ -18,7 +18,7 @@ from textual.worker import WorkerFailed
 
 from mcptop.control import messages
 from mcptop.control.client import ControlClient
-from mcptop.redaction import redact_text
+from mcptop.redaction import plain_text, redact_text
 from mcptop.ui import keys
 from mcptop.ui.command_screen import CommandScreen
 from mcptop.ui.feed import Feed
@@ -55,7 +55,7 @@ class McptopApp(App[None]):
         self.theme = theme if theme in self.available_themes else DARK.name
         self._palettes: dict[str, Palette] = {}
         self._is_read_only = feed.client.read_only
-        mode = "read-only" if feed.client.read_only else "embedded" if embedded else "attached"
+        mode = "read-only" if feed.client.read_only else "" if embedded else "attached"
         self._make_screen = partial(CommandScreen, feed, mode, hint, self._preferences)
 
     @property
@@ -83,6 +83,9 @@ class McptopApp(App[None]):
         ]
         commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
         if isinstance(screen, CommandScreen):
+            for server in screen.readings.status.servers:
+                select = partial(screen.action_select_server, server.name)
+                yield SystemCommand(f"Go to {plain_text(server.name)}", "", select)
             for title, key, action in commands:
                 run = partial(self.run_action, action, screen)
                 yield SystemCommand(f"{title}  ({key})", "", run)
@@ -115,7 +118,7 @@ async def connect(
 ) -> McptopApp:
     """Returns an app that already has a status to draw in its first frame, or raises NoSupervisor.
 
-    `embedded` says that this process started the supervisor, which the top bar shows. `under`
+    `embedded` says that this process started the supervisor, and did not attach to it. `under`
     limits the Machine tab to the descendants of that pid. `hint` supplies the demo's hints.
     """
     client = ControlClient(socket, read_only=read_only)

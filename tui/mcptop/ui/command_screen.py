@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mcptop.control import messages
 from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.status import Process
-from mcptop.ui import commands, keys, sleep_plans
+from mcptop.ui import adopting, commands, keys, sleep_plans
 from mcptop.ui.commands import NothingToDo, Plan
 from mcptop.ui.draw.line import Style
 from mcptop.ui.main_screen import MainScreen
@@ -30,6 +30,7 @@ from mcptop.ui.widgets.dialog import Dialog
 
 EXPORTING = "saving the report"
 REPLY_TIMEOUT = 3.0
+WORST_FIRST = (Style.BAD, Style.WARN, Style.GOOD)
 
 
 class CommandScreen(MainScreen, inherit_bindings=False):
@@ -59,6 +60,9 @@ class CommandScreen(MainScreen, inherit_bindings=False):
     def action_verb(self, name: str) -> None:
         self._execute(lambda: commands.verb(name, self._server()))
 
+    def action_reset_all(self) -> None:
+        self._execute(lambda: commands.reset_all(self.readings.status))
+
     def action_pin(self) -> None:
         self._execute(lambda: commands.toggle_pin(self._server()))
 
@@ -87,6 +91,30 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             return commands.cancel(name, reply.calls, chosen)
 
         await self._execute_after_query(make_plan)
+
+    async def action_adopt(self) -> None:
+        """Shows the diff of `mcptop adopt`, and writes it if the user accepts."""
+        # The supervisor never sees this command, so the app itself has to refuse it.
+        if self.feed.client.read_only or self._hint is not None:
+            self.say("This app changes no file of yours. Run `mcptop adopt`.", Style.WARN)
+            return
+        try:
+            diff = await adopting.run_adopt()
+        except NothingToDo as reason:
+            self.say(str(reason), Style.BAD)
+            return
+
+        async def write() -> None:
+            try:
+                self.say(await adopting.write(diff))
+            except NothingToDo as reason:
+                self.say(str(reason), Style.BAD)
+
+        def answered(accepted: bool | None) -> None:
+            if accepted:
+                self.run_worker(write(), "adopt", "commands", "adopting")
+
+        self.app.push_screen(Dialog.asking(adopting.question(diff)), answered)
 
     def action_export(self) -> None:
         if EXPORTING not in self.busy:
@@ -188,21 +216,21 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         self.redraw()
         outcomes = await asyncio.gather(*map(self._ask, plan.requests))
         self.busy.remove(plan.doing)
-        failures = dict.fromkeys(text for succeeded, text in outcomes if not succeeded)
-        done = [text for succeeded, text in outcomes if succeeded]
-        texts = [*failures, *done]
+        outcomes.sort(key=lambda outcome: WORST_FIRST.index(outcome[0]))
+        texts = list(dict.fromkeys(text for _, text in outcomes))
         text = "; ".join(texts[:3]) + (f"; and {len(texts) - 3} more" if len(texts) > 3 else "")
-        self.say(text, Style.BAD if failures else Style.GOOD)
+        self.say(text, outcomes[0][0])
         if isinstance(plan.requests[0], messages.Reap):
             self.rescan()
         self.redraw()
 
-    async def _ask(self, request: messages.Command) -> tuple[bool, str]:
-        """Sends one request. Returns whether it succeeded, and the supervisor's message."""
+    async def _ask(self, request: messages.Command) -> tuple[Style, str]:
+        """Sends one request. Returns the style of its outcome, and the supervisor's message."""
         try:
-            return True, (await self.feed.client.ask(request, messages.Done)).message
+            done = await self.feed.client.ask(request, messages.Done)
         except (RefusedError, NoSupervisor) as error:
-            return False, str(error)
+            return Style.BAD, str(error)
+        return Style.WARN if done.start_failed else Style.GOOD, done.message
 
 
 def save_report(text: str, fallback: str) -> str:

@@ -11,10 +11,18 @@ from msgspec import Struct
 from mcptop.control import messages
 from mcptop.control.details import ProcessDetails
 from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
-from mcptop.control.status import Call, GenerationState, LeftRunning, ServerState
+from mcptop.control.status import (
+    BreakerState,
+    Call,
+    GenerationState,
+    LeftRunning,
+    ServerState,
+    Status,
+)
 from mcptop.control.verbs import VERBS
 from mcptop.ui.draw.badges import age, badge, client_name, client_place, describe
 from mcptop.ui.draw.columns import Usage
+from mcptop.ui.draw.gauge import NO_VALUE
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined
 from mcptop.ui.panes.calls import pending_calls
 from mcptop.ui.tree.processes import short_command
@@ -76,6 +84,15 @@ def verb(name: str, node: ServerNode) -> Plan:
     key, server = VERBS[name].key, node.server.name
     assert key is not None
     return Plan(f"{key.doing} {server}", (messages.server_command(name, server),))
+
+
+def reset_all(status: Status) -> Plan:
+    """Plans to reset the breaker of every server that is tripped now."""
+    names = [server.name for server in status.servers if server.breaker.state == BreakerState.OPEN]
+    if not names:
+        raise NothingToDo("No server is tripped.")
+    requests = tuple(messages.server_command("reset", name) for name in names)
+    return Plan(f"resetting {count(len(names), 'server')}", requests)
 
 
 def toggle_pin(node: ServerNode) -> Plan:
@@ -248,7 +265,7 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> P
             Span(f"{copy.pid:>7} ", Style.ACCENT),
             *fit([Span(server.name, Style.STRONG)], name_width),
             *fit([badge(copy.verdict)], 13),
-            Span(f"{format_bytes(copy.reclaimable) if copy.reclaimable else '?':>6}"),
+            Span(f"{format_bytes(copy.reclaimable) if copy.reclaimable else NO_VALUE:>6}"),
             Span(f"{age(machine.time - copy.started) if copy.started else '':>7} ", Style.MUTED),
             GAP,
             Span(host.name, Style.INFO),

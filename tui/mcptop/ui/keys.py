@@ -42,6 +42,8 @@ COMMANDS = (
     Keys("z", "sleep all that are idle", {"z": "sleep"}, "Put idle servers to sleep"),
     Keys("L", "mark a server stateless", {"L": "stateless"}, "Mark a server as stateless"),
     Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
+    Keys("A", "adopt clients' servers", {"A": "adopt"}, "Adopt your clients' servers"),
+    Keys("U", "reset all that are tripped", {"U": "reset_all"}, "Reset all tripped servers"),
 )
 """These keys send commands to the supervisor, so a read-only app does not offer them."""
 ACT = (*COMMANDS, Keys("E", "save a report to pass on", {"E": "export"}, "Save a report"))
@@ -124,18 +126,23 @@ ACTIONS = {
     for name in names.split(",")
 }
 
+GLOSSARY = (
+    ("generation", "one run of a server, such as #7, with all its processes"),
+    ("breaker", "counts crashes; once tripped, nothing starts until a trial"),
+    ("error", "the server's own answer to a call; failed: it gave none"),
+)
 LEGEND = (
     (
         ("─", Style.INFO, "starting"),
         ("━", Style.GOOD, "ready"),
         ("○", Style.MUTED, "ended"),
         ("✕", Style.ALARM, "crash"),
-        ("3", Style.ALARM, "three crashes"),
-        ("┄", Style.BAD, "circuit open"),
+        ("┄", Style.BAD, "tripped"),
+        ("-", Style.MUTED, "no value"),
     ),
     (
         ("▁▂▄", Style.MUTED, "the last minutes, or copies"),
-        ("■■·", Style.WARN, "fds near the limit"),
+        ("■■·", Style.WARN, "fds of the limit"),
         ("◌", Style.INFO, "went to sleep"),
     ),
     (
@@ -154,7 +161,10 @@ def help_lines(
     act += [] if read_only else [WATCH_HELP]
     sections = [("Look closer", (*PANE_KEYS, DETAIL[0])), ("Act", act)]
     sections += [("Move", (*MOVE, *DETAIL[1:])), ("View", VIEW), *own, ("", ())]
-    lines: list[Line] = []
+    lines: list[Line] = [
+        [Span(word.ljust(12), Style.STRONG), Span(meaning)] for word, meaning in GLOSSARY
+    ]
+    lines.append([])
     for left, right in zip(sections[::2], sections[1::2], strict=False):
         lines.append([Span(title.ljust(HELP_COLUMN), Style.STRONG) for title, _ in (left, right)])
         pairs = zip_longest(left[1], right[1], fillvalue=Keys("", "", {}))

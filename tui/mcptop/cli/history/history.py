@@ -9,6 +9,7 @@ from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.cli.history import query
 from mcptop.cli.history.query import print_table
 from mcptop.control.history_messages import columns
+from mcptop.control.status import Cause
 from mcptop.history.figures import History, PastGeneration, ServerHistory
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
@@ -69,13 +70,30 @@ def _sparkline(server: ServerHistory, figure: str, past: History, now: float, wi
     values = columns(server.points, figure, past.since, now, width)
     top = max(*values, LEAST_CPU_TOP if figure == "cpu" else 0) or 1
     line = "".join(BARS[bar_height(value / top, 8)] for value in values)
-    return line if "utf" in (sys.stdout.encoding or "").lower() else line.translate(ASCII_BARS)
+    return line if _has_glyphs() else line.translate(ASCII_BARS)
+
+
+def _has_glyphs() -> bool:
+    return "utf" in (sys.stdout.encoding or "").lower()
+
+
+def _crashes(server: ServerHistory, past: History, now: float, width: int) -> tuple[str, int]:
+    """Returns a line that marks each crash on the axis of the sparklines, and their number."""
+    ends = (each.ended for each in server.generations if each.cause == Cause.CRASHED)
+    times = [ended for ended in ends if ended is not None and ended >= past.since]
+    step = max(now - past.since, 1) / width
+    cells = {min(int((ended - past.since) / step), width - 1) for ended in times}
+    mark = "✕" if _has_glyphs() else "x"
+    return "".join(mark if cell in cells else " " for cell in range(width)), len(times)
 
 
 def _show_supervised(servers: list[ServerHistory], past: History, now: float) -> None:
     if not servers:
         return
-    rows = [("SERVER", "MEMORY", "PEAK", "FDS", "PEAK", "CPU", "CALLS", "", "ERRORS", "LAST CALL")]
+    rows: list[tuple[str, ...]] = [
+        ("SERVER", "MEMORY", "PEAK", "FDS", "PEAK", "CPU", "CALLS", "", "ERRORS", "LAST CALL")
+    ]
+    crashes = [_crashes(server, past, now, NARROW) for server in servers]
     for server in servers:
         memory, fds, cpu, calls = (
             _sparkline(server, figure, past, now, NARROW)
@@ -86,8 +104,11 @@ def _show_supervised(servers: list[ServerHistory], past: History, now: float) ->
         rows.append(
             (server.name, memory, peak, fds, str(server.peak_fds or NOTHING), cpu, calls, *counts)
         )
+    if any(number for _, number in crashes):
+        cells = [f"{marks} {number or NOTHING}" for marks, number in crashes]
+        rows = [(*row, cell) for row, cell in zip(rows, ["CRASHES", *cells], strict=True)]
     print()
-    print_table(rows, left=(0, 1, 3, 5, 6, 9))
+    print_table(rows, left=(0, 1, 3, 5, 6, 9, 10))
 
 
 def _show_unsupervised(servers: list[ServerHistory], past: History, now: float) -> None:
@@ -142,6 +163,11 @@ def _show_one(server: ServerHistory, past: History, now: float) -> None:
     lines = [
         (title, _sparkline(server, figure, past, now, WIDE), text) for title, figure, text in rows
     ]
+    marks, crashes = _crashes(server, past, now, WIDE)
+    if crashes:
+        lines.append(("crashes", marks, count(crashes, "crash")))
+    start = clock(past.since)
+    lines.append(("", start + "now".rjust(WIDE - len(start)), ""))
     print_table(lines, left=(0, 1, 2))
     if server.generations:
         print()

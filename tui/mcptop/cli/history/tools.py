@@ -17,7 +17,7 @@ from mcptop.units import (
     format_tokens,
 )
 
-HEADER = ("TOOL", "CALLS", "ERRORS", "P50", "LAST CALL", "DEFINITION", "LEAVES BEHIND, A CALL")
+HEADER = ("TOOL", "CALLS", "ERRORS", "P50", "LAST CALL", "DEFINITION", "LEAK/CALL")
 
 
 def tools(args: Namespace) -> int:

@@ -28,8 +28,10 @@ from mcptop.control.status import (
     how_to_end,
 )
 from mcptop.control.summary import (
+    ON_TRIAL,
     Sleep,
     has_failed_to_start,
+    head_count,
     is_asleep,
     is_awake,
     older_notice,
@@ -71,7 +73,12 @@ def status(args: Namespace) -> int:
         print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
     else:
         is_adopted = is_local and bool(save.adoption_times())
-        show(reply.status, is_adopted=is_adopted, unsupervised=unsupervised_size(args))
+        show(
+            reply.status,
+            is_adopted=is_adopted,
+            unsupervised=unsupervised_size(args),
+            verbose=args.verbose,
+        )
         if is_local:
             _show_unadopted()
     return 0
@@ -89,8 +96,17 @@ def _show_unadopted() -> None:
         print("", f"! {what}", f"  {advice}", sep="\n")
 
 
-def show(status: Status, *, is_adopted: bool = False, unsupervised: int | None = None) -> None:
-    """Prints the status. `unsupervised` is the footprint of all servers outside mcptop."""
+def show(
+    status: Status,
+    *,
+    is_adopted: bool = False,
+    unsupervised: int | None = None,
+    verbose: bool = False,
+) -> None:
+    """Prints the status. `unsupervised` is the footprint of all servers outside mcptop.
+
+    `verbose` adds what needs nobody's attention: why servers are awake, their clients and calls.
+    """
     print(_headline(status))
     if unsupervised:
         print(memory.total(status, unsupervised).sentence)
@@ -121,7 +137,8 @@ def show(status: Status, *, is_adopted: bool = False, unsupervised: int | None =
     left = [job.sentence(server.name) for server in status.servers for job in server.left_running]
     if left:
         left.append(how_to_end(job for server in status.servers for job in server.left_running))
-    for section in filter(None, (awake, in_use, left, traffic, trouble)):
+    sections = (awake, in_use, left, traffic, trouble) if verbose else (left, trouble)
+    for section in filter(None, sections):
         print("", *section, sep="\n")
 
 
@@ -145,7 +162,7 @@ def _totals(status: Status) -> str:
     if budget := status.supervisor.memory_budget:
         used = f"{format_bytes(size)} of a budget of {format_bytes(budget)} in use"
     saved = [f"{format_bytes(sleep.saved)} saved"] if sleep.saved else []
-    return ", ".join([sleep.tally, used, *saved])
+    return ", ".join([*head_count(status.servers), used, *saved])
 
 
 def _indented(text: str) -> list[str]:
@@ -240,7 +257,7 @@ def _fullness(process: Process) -> float:
 def _fds(fds: Fds) -> str:
     """Returns open fds and their limit, such as `12/1024`. A `~` marks a limit that is assumed."""
     if fds.open is None:
-        return "unknown"
+        return NOTHING
     if fds.limit is None:
         return str(fds.open)
     return f"{fds.open}/{'~' if fds.limit_assumed else ''}{fds.limit}"
@@ -289,7 +306,7 @@ def _hosts(server: Server) -> list[str]:
         for (name, pid), number in connections.most_common()
         if sleeping[name, pid] < number or dormant[name] == 1
     ]
-    hosts += [f"{name} ×{number} (sleeping)" for name, number in dormant.items() if number > 1]
+    hosts += [f"{name} ×{number} (asleep)" for name, number in dormant.items() if number > 1]
     others = [count(len(hosts) - MAX_HOSTS, "other host")] if hosts[MAX_HOSTS:] else []
     return hosts[:MAX_HOSTS] + others
 
@@ -297,7 +314,7 @@ def _hosts(server: Server) -> list[str]:
 def _connections(host: str, number: int, sleeping: int) -> str:
     notes = [count(number, "connection")] if number > 1 else []
     if sleeping:
-        notes.append(f"{sleeping} sleeping" if number > 1 else "sleeping")
+        notes.append(f"{sleeping} asleep" if number > 1 else "asleep")
     return f"{host} ({', '.join(notes)})" if notes else host
 
 
@@ -310,8 +327,8 @@ def _trouble(server: Server, now: float) -> Iterator[str]:
     elif breaker.state != BreakerState.CLOSED:
         span = f" in {format_duration(breaker.span)}" if breaker.span else ""
         crashes = count(breaker.crashes, "crash")
-        circuit = f"circuit {breaker.state}{tripped_in(server)}"
-        yield f"! {server.name}: {circuit} after {crashes}{span}: {reason}"
+        word = ServerState.TRIPPED if breaker.state == BreakerState.OPEN else ON_TRIAL
+        yield f"! {server.name}: {word}{tripped_in(server)} after {crashes}{span}: {reason}"
         yield f"  `mcptop logs {name}` shows its stderr; `mcptop reset {name}` tries again."
         if breaker.retry_at is not None and breaker.state == BreakerState.OPEN:
             wait = breaker.retry_at - now

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from mcptop.config.model import ConfigError
 from mcptop.control import messages
 from mcptop.control.messages import Done, Refusal, Refused
@@ -136,10 +138,11 @@ async def _pass_to_lifecycle(
 
 async def _reply_once_ended(server: Server, done: str, settling: _Settling) -> CommandReply:
     """Waits for the server to settle and for its doomed daemons to end, and returns the reply."""
-    notes, _ = await settling.wait()
+    notes, all_well = await settling.wait()
     if not (all_gone := await server.services.keepers.in_use.until_ended(server.name)):
         notes.append("a process that was in use outlasts KILL")
-    return _outcome(server, done, notes, failed=settling.is_stuck or not all_gone)
+    reply = _outcome(server, done, notes, failed=settling.is_stuck or not all_gone)
+    return replace(reply, start_failed=not all_well) if isinstance(reply, Done) else reply
 
 
 async def _kill(supervisor: Supervisor, command: messages.Kill) -> CommandReply:
@@ -225,7 +228,7 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
         return Refused(code=Refusal.FAILED, message=f"{server.name} {why}")
     if not instances and server.is_notable and not is_tried:
         mend = f"mcptop {'unpin' if lifecycle.pinned else 'reset'} {shlex.quote(server.name)}"
-        what = "is pinned off" if lifecycle.pinned else "has its circuit open"
+        what = "is pinned off" if lifecycle.pinned else "is tripped"
         return Refused(code=Refusal.FAILED, message=f"{server.name} {what}. Run: {mend}")
     # A healthy generation is left running if the breaker would allow no successor.
     instances = [i for i, barrier in zip(instances, barriers, strict=True) if barrier is None]

@@ -191,6 +191,7 @@ class GenerationMonitor:
             ended=None,
             last=None,
             unresponsive=silent_since is not None,
+            only_call_is_hung=self.liveness.only_call_is_hung,
             silent_since=self._unix_time(silent_since),
             drains_until=self._unix_time(drains_until),
             processes=self.vitals.processes + self.vitals.zombies,

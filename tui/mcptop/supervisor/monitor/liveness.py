@@ -48,6 +48,11 @@ class Liveness:
         times = (self._unanswered_since, self._silent_call[1] if self._silent_call else None)
         return min((time for time in times if time is not None), default=None)
 
+    @property
+    def only_call_is_hung(self) -> bool:
+        """True if a call has been silent for too long, but no ping has gone unanswered."""
+        return self._silent_call is not None and self._unanswered_since is None
+
     def problems(self, now: float) -> Iterator[Problem]:
         number = self._record.number
         if self._unanswered_since is not None and self._record.state is not STUCK:
@@ -57,7 +62,7 @@ class Liveness:
         if self._silent_call is not None:
             name, since = self._silent_call
             text = f"{name} has been silent for {format_duration(now - since)}"
-            yield Problem(ProblemKind.SILENT, text, number, name, message=f"unresponsive: {text}")
+            yield Problem(ProblemKind.SILENT, text, number, name, message=f"hung call: {text}")
         if self._slow_start is not None and not self._record.was_ready:
             text = f"#{number} {self._slow_start}"
             yield Problem(ProblemKind.SLOW_START, text, number, message=self._slow_start)

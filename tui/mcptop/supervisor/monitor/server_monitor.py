@@ -38,6 +38,8 @@ class Failures:
     def __init__(self) -> None:
         self.expires_at = math.inf
         """At this time a counted call grows too old, so `update` has to be called again."""
+        self._is_failing = False
+        self._good_needed = RECOVERED_AFTER
 
     def update(
         self, now: float, log: Reversible[CallRecord], mask: Callable[[str], str]
@@ -47,9 +49,7 @@ class Failures:
         latest = list(islice(calls, WINDOW))
         failed = [call for call in latest if call.outcome is not Outcome.OK]
         self.expires_at = math.inf
-        if len(failed) < LEAST_FAILURES or 2 * len(failed) <= len(latest):
-            return None
-        if all(call.outcome is Outcome.OK for call in latest[:RECOVERED_AFTER]):
+        if not self._is_still_failing(latest, len(failed)):
             return None
         names = Counter(call.tool or call.method for call in failed).most_common(3)
         tools = ", ".join(mask(name)[:60] for name, _ in names)
@@ -58,6 +58,22 @@ class Failures:
             warning += f" ({given_up} given up unanswered)"
         self.expires_at = min(map(_expiry, latest))
         return warning
+
+    def _is_still_failing(self, latest: list[CallRecord], failed: int) -> bool:
+        """True if the warning holds now. `latest` has the newest call first.
+
+        A warning begins when most calls fail, but ends only after a run of good answers. That run
+        doubles with each relapse, so that a server that fails half of its calls does not flicker.
+        """
+        was_failing = self._is_failing
+        has_recovered = all(call.outcome is Outcome.OK for call in latest[: self._good_needed])
+        begins = failed >= LEAST_FAILURES and 2 * failed > len(latest)
+        self._is_failing = (was_failing or begins) and not has_recovered
+        if not failed:
+            self._good_needed = RECOVERED_AFTER
+        elif was_failing and not self._is_failing:
+            self._good_needed = min(2 * self._good_needed, WINDOW)
+        return self._is_failing
 
 
 def _counts(call: CallRecord) -> bool:

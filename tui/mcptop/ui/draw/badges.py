@@ -19,8 +19,10 @@ from mcptop.control.status import (
     Instance,
     OpenEnum,
     Outcome,
+    Server,
     ServerState,
 )
+from mcptop.control.summary import ASLEEP
 from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.draw.timeline import Life
 from mcptop.units import count, format_duration, format_folder
@@ -66,17 +68,23 @@ LOOKS: dict[str, tuple[str, Style]] = {
 def badge(state: OpenEnum, words: str | None = None) -> Span:
     """Returns the state's glyph, followed by `words` or else by the state's name."""
     glyph, style = LOOKS.get(state, ("○", Style.MUTED))
-    return Span(f"{glyph} {words or state.value}", style)
+    name = ASLEEP if state == ServerState.SLEEPING else state.value
+    return Span(f"{glyph} {words or name}", style)
 
 
-def breaker_badge(breaker: Breaker) -> Span:
-    """Returns the circuit breaker's state as a glyph, and its crashes against its limit."""
-    tally = f"{breaker.crashes}/{breaker.max_crashes or '?'}"
-    if breaker.state == BreakerState.OPEN:
-        return Span(f"● {tally}", Style.ALARM)
-    if breaker.state == BreakerState.CLOSED:
-        return Span(f"○ {tally}", Style.WARN if breaker.crashes else Style.MUTED)
-    return Span(f"◐ {tally}", Style.WARN)
+def breaker_badge(server: Server) -> Span:
+    """Returns the crashes that the server's breaker counts against its limit, or a quiet `ok`."""
+    breaker = server.breaker
+    is_tripped = breaker.state == BreakerState.OPEN
+    if is_tripped and server.state != ServerState.TRIPPED:
+        # Healthy generations run on, so the row's state does not tell of the breaker.
+        return Span(ServerState.TRIPPED.value, Style.ALARM)
+    if breaker.state == BreakerState.CLOSED and not breaker.crashes:
+        return Span("ok", Style.MUTED)
+    # Failed trials count beyond the limit. The banner has the full number.
+    limit = breaker.max_crashes
+    tally = f"{min(breaker.crashes, limit)}/{limit}" if limit else breaker.crashes
+    return Span(f"✕ {tally}", Style.ALARM if is_tripped else Style.WARN)
 
 
 def crash_tally(breaker: Breaker) -> str:
@@ -106,7 +114,8 @@ def describe(generation: Generation, now: float) -> Line:
             left = Span(f" {age(generation.drains_until - now)} left", Style.WARN)
             return joined([[state, left], reason])
         if generation.unresponsive:
-            state, since = Span("▲ unresponsive", Style.WARN), generation.silent_since
+            word = "hung call" if generation.only_call_is_hung else "unresponsive"
+            state, since = Span(f"▲ {word}", Style.WARN), generation.silent_since
         lasted = [] if since is None else [Span(f" {age(now - since)}", Style.MUTED)]
         return joined([[state, *lasted], reason])
     cause = generation.cause or generation.state

@@ -20,10 +20,11 @@ def round_top(peak: float) -> float:
 def bars(values: Sequence[float], top: float, height: int, styles: Sequence[Style]) -> list[Line]:
     """Returns a chart of `height` lines with one column, in its own style, for each value.
 
-    The scale starts at zero, so that a steady value looks steady. Only zero is blank.
+    The scale starts at zero, so that a steady value looks steady. Only zero is blank. No bar
+    reaches the very top, so that stacked charts do not touch.
     """
     full = height * EIGHTHS
-    levels = [bar_height(value / top, full) if value else 0 for value in values]
+    levels = [min(bar_height(value / top, full), full - 1) if value else 0 for value in values]
     cells = list(zip(levels, styles, strict=True))
     return [
         merged((BARS[max(min(level - base, EIGHTHS), 0)], style) for level, style in cells)

@@ -11,8 +11,16 @@ from enum import StrEnum
 from msgspec import Struct
 
 from mcptop.control.status import Fds, Process, Traffic
-from mcptop.ui.draw.gauge import WARN_FROM, compact, fd_count, fd_gauge, fd_limit, fullness
-from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, spread, width_of
+from mcptop.ui.draw.gauge import (
+    NO_VALUE,
+    WARN_FROM,
+    compact,
+    fd_count,
+    fd_gauge,
+    fd_limit,
+    fullness,
+)
+from mcptop.ui.draw.line import GAP, Line, Span, Style, clip, fit, spread, width_of
 from mcptop.ui.draw.names import shortened
 from mcptop.ui.draw.sparklines import Sparklines
 from mcptop.ui.draw.timeline import Axis, window_label
@@ -81,7 +89,7 @@ class Columns:
         self.gauge = 12 if width >= 146 else 8 if self.limits else 5
         self.traffic = traffic and width >= 114
         self._fds_width = self.gauge + 5 + (6 if self.limits else 0)
-        least_axis = 11 if traffic else 7
+        least_axis = 11 if names else 7
         free = width - self._fds_width - 16 - STATE_WIDTH - self.tally
         free -= TRAFFIC_WIDTH if self.traffic else 0
         # The memory sparkline appears only if it takes no room from the names.
@@ -136,15 +144,9 @@ class Columns:
         ]
 
     def noted_row(self, name: Line, state: Span, tally: Span, timeline: Line, note: Line) -> Line:
-        """Returns a row with `note` in place of the figures, and of the timeline if need be."""
-        cells = self._leading(name, state, tally)
-        if width_of(cells) + self.axis.width + width_of(note) < self.width:
-            cells += fit(timeline, self.axis.width)
-        return spread(cells, note, self.width)
-
-    def worded_row(self, name: Line, state: Span, tally: Span, words: Line, usage: Usage) -> Line:
-        """Returns a row with `words` in place of the timeline, and of the fd columns if need be."""
-        return self.wordy_row([*self._leading(name, state, tally), *words], usage)
+        """Returns a row with `note` in place of the figures."""
+        cells = [*self._leading(name, state, tally), *fit(timeline, self.axis.width)]
+        return spread(cells, clip(note, max(self.width - width_of(cells) - 1, 1)), self.width)
 
     def text_row(
         self, text: Line, usage: Usage | None = None, gauge: bool = False, series: Key | None = None
@@ -176,19 +178,22 @@ class Columns:
         if not usage.processes and fds.open is None:
             return []
         number = fd_count(fds)
-        cpu = "?" if usage.cpu is None else f"{usage.cpu:.0f}%"
-        memory = "?" if usage.memory is None else format_bytes(usage.memory)
+        cpu = NO_VALUE if usage.cpu is None else f"{usage.cpu:.0f}%"
+        memory = NO_VALUE if usage.memory is None else format_bytes(usage.memory)
         if not usage.processes:
             cpu = memory = ""
         cpu_style = Style.WARN if (usage.cpu or 0) >= BUSY_CPU else Style.PLAIN
-        assumed = fds.limit_assumed and gauge and not self.limits
+        is_near_limit = fullness(fds) >= WARN_FROM
+        shows_limit = gauge and self.limits and (is_near_limit or fds.forecast is not None)
+        assumed = fds.limit_assumed and gauge and not shows_limit
         quiet = Style.PLAIN if gauge else Style.MUTED
-        fd_picture, memory_picture = [Span(" " * self.gauge)], [Span(" " * self._memory_spark)]
-        # Near the fd limit a gauge replaces the sparkline, since the room left matters most.
-        if self._sparks and series is not None and not (gauge and fullness(fds) >= WARN_FROM):
-            fd_picture = [self._sparks.draw(series, "fds", self.gauge)]
-        elif gauge:
-            fd_picture = fd_gauge(fds, self.gauge)
+        fd_picture = fd_gauge(fds, self.gauge) if gauge else [Span(" " * self.gauge)]
+        memory_picture = [Span(" " * self._memory_spark)]
+        if self._sparks and series is not None:
+            spark = self._sparks.draw(series, "fds", self.gauge)
+            # Far below the limit a gauge would hide a rise, so the sparkline then replaces it.
+            if not gauge or (spark.style == Style.WARN and not is_near_limit):
+                fd_picture = [spark]
         if self._sparks and series is not None and self._memory_spark:
             memory_picture = [self._sparks.draw(series, "footprint", self._memory_spark)]
         return [
@@ -197,17 +202,17 @@ class Columns:
             else Span(" ~" if assumed else "  ", Style.MUTED),
             *fd_picture,
             Span(f"{number.text:>5}", quiet if number.style == Style.PLAIN else number.style),
-            *(fit([fd_limit(fds)] if gauge else [], 6) if self.limits else ()),
+            *(fit([fd_limit(fds)] if shows_limit else [], 6) if self.limits else ()),
             *([GAP, *memory_picture] if self._memory_spark else ()),
             Span(f"{memory:>8}", quiet),
-            Span(f"{cpu:>5}", Style.MUTED if cpu in ("0%", "?") else cpu_style),
+            Span(f"{cpu:>5}", Style.MUTED if cpu in ("0%", NO_VALUE) else cpu_style),
         ]
 
 
 def _rates(traffic: Traffic) -> Line:
     if not traffic.calls and not traffic.in_flight:
         return []
-    latency = "?" if traffic.latency_p50 is None else format_duration(traffic.latency_p50)
+    latency = NO_VALUE if traffic.latency_p50 is None else format_duration(traffic.latency_p50)
     return [
         Span(f"{compact(round(traffic.per_minute)):>10}"),
         Span(f"{compact(traffic.errors):>5}", Style.WARN if traffic.errors else Style.MUTED),

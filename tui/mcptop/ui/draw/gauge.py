@@ -7,6 +7,7 @@ from mcptop.ui.draw.line import Line, Span, Style
 from mcptop.units import count, format_duration
 
 FILLED, EMPTY = "■", "·"
+NO_VALUE = "-"
 WARN_FROM, BAD_FROM = 0.6, 0.8
 
 
@@ -61,7 +62,7 @@ def forecast(fds: Fds) -> str:
 def compact(number: int | None) -> str:
     """Formats a number in at most four cells."""
     if number is None:
-        return "?"
+        return NO_VALUE
     if number < 10_000:
         return str(number)
     for unit in "kMG":

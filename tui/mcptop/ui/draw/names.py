@@ -5,8 +5,9 @@ from functools import lru_cache
 from itertools import pairwise
 from os.path import commonprefix
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
+LEAST_HEAD = 3
 _NUMBER = re.compile(r"([0-9]{1,18})")
 
 
@@ -21,9 +22,15 @@ def natural(name: str) -> tuple[str | int, ...]:
 def shortened(names: tuple[str, ...], width: int) -> dict[str, str]:
     """Returns an abbreviation for each name that is wider than `width`.
 
-    An abbreviation keeps the name's start, and the characters around each position at which the
-    name first differs from another name. Ellipses stand for the rest.
+    An abbreviation is the name's start and end around one ellipsis. Only if no such cut tells the
+    names apart does it keep the characters around each position at which the name first differs
+    from another name, with an ellipsis for each gap.
     """
+    long = {name for name in names if cell_len(name) > width}
+    for head in sorted(range(LEAST_HEAD, width), key=lambda head: abs(head - width // 2)):
+        cut = {name: _cut_once(name, head, width) for name in long}
+        if len(set(cut.values())) == len(long):
+            return cut
     ordered, short = sorted(names), {}
     shared = [len(commonprefix(pair)) for pair in pairwise(ordered)]  # noqa: RUF071 (not paths)
     for index, name in enumerate(ordered):
@@ -31,6 +38,12 @@ def shortened(names: tuple[str, ...], width: int) -> dict[str, str]:
             forks = {0, *_running_minima(shared[index:]), *_running_minima(shared[:index][::-1])}
             short[name] = _around(name, {min(fork, len(name) - 1) for fork in forks}, width)
     return short
+
+
+def _cut_once(name: str, head: int, width: int) -> str:
+    """Returns `head` cells of the name's start, an ellipsis, and as much of its end as fits."""
+    tail = set_cell_size(name[::-1], width - head - 1)[::-1]
+    return f"{set_cell_size(name, head)}…{tail}"
 
 
 def _running_minima(shared: list[int]) -> list[int]:

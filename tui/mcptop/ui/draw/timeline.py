@@ -1,7 +1,6 @@
 """Draws the lifetimes of processes along an axis of time, one line for each timeline.
 
-A crash is never hidden: its mark wins over everything else in a cell, and a cell with several
-crashes shows their number.
+A crash is never hidden: its mark wins over everything else in a cell.
 """
 
 from collections.abc import Iterable, Sequence
@@ -102,7 +101,7 @@ def window_label(window: int, width: int) -> str:
 def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) -> Line:
     """Returns one timeline with all of `lives` on it.
 
-    `blocked_since` is the time from which an open circuit breaker has kept the server down.
+    `blocked_since` is the time from which a tripped breaker has kept the server down.
     """
     cells = [NOTHING] * axis.width
 
@@ -123,14 +122,8 @@ def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) 
         if life.ended is not None and last >= 0:
             crash_counts[last] = crash_counts.get(last, 0) + life.crashed
     for index, crashes in crash_counts.items():
-        cells[index] = crash_mark(crashes) if crashes else ENDED
+        cells[index] = (CRASH, Style.ALARM) if crashes else ENDED
     return merged(cells)
-
-
-def crash_mark(crashes: int) -> Cell:
-    """Returns the cell for this many crashes: a cross, a digit, or a plus for ten or more."""
-    mark = str(crashes) if crashes < 10 else "+"
-    return (CRASH if crashes == 1 else mark), Style.ALARM
 
 
 def count_chart(lives: Iterable[Life], axis: Axis) -> Line:

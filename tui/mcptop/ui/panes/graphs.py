@@ -15,7 +15,7 @@ from mcptop.control import messages
 from mcptop.control.history_messages import Mark, Point, columns
 from mcptop.control.status import Cause, Server
 from mcptop.ui.draw.chart import bars, merged, round_top
-from mcptop.ui.draw.gauge import compact
+from mcptop.ui.draw.gauge import NO_VALUE, compact
 from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, fit, joined, spread
 from mcptop.ui.draw.timeline import CRASH, Axis
 from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
@@ -27,7 +27,7 @@ MINUTE = 60
 WINDOWS = {MINUTE: "1 min", SPAN: "5 min", 3600: "hour", 86400: "day", 7 * 86400: "week"}
 TIME_FORMS = {MINUTE: "%H:%M:%S", 86400: "%a %H:%M", 7 * 86400: "%b %d"}
 POLLS_PER_WINDOW = 240
-SLEEP = "◌"
+SLEEP, ERROR = "◌", "▲"
 SCALE_WIDTH, NAME_WIDTH = 7, 17
 SIDE_BY_SIDE = 140
 
@@ -44,7 +44,7 @@ class Figure(Struct, frozen=True):
 
 FIGURES = (
     Figure("Memory", "footprint", Style.ACCENT, 10_000_000, format_bytes),
-    Figure("Fds in all", "fds", Style.INFO, 10, lambda value: compact(round(value))),
+    Figure("Open fds", "fds", Style.INFO, 10, lambda value: compact(round(value))),
     Figure("CPU", "cpu", Style.GOOD, 10, lambda value: f"{value:.0f}%"),
     Figure("Calls/min", "calls", Style.MUTED, 10, lambda value: compact(ceil(value))),
 )
@@ -143,7 +143,7 @@ class GraphsView(PaneView):
         legend = [
             [Span(f"✕ {count(crashes, 'crash')}", Style.BAD)] if crashes else [],
             [Span(f"{SLEEP} {count(sleeps, 'sleep')}", Style.INFO)] if sleeps else [],
-            [Span(f"■ {count(errors, 'error')}", Style.WARN)] if errors else [],
+            [Span(f"{ERROR} {count(errors, 'error')}", Style.WARN)] if errors else [],
             [Span(f"▲ {problem}", Style.WARN)] if problem else [],
         ]
         keys = [Span("w ", Style.KEY, action), *windows, WIDE_GAP]
@@ -157,7 +157,7 @@ def _stacked(series: Series, server: Server, width: int, height: int) -> list[Li
     lines = []
     for index, figure in enumerate(FIGURES):
         chart, peak = _chart(figure, series, axis, each + (index < spare))
-        latest = [Span(_latest(figure, series, server), Style.STRONG), GAP]
+        latest = [Span(_latest(figure, series, server, axis), Style.STRONG), GAP]
         names = [
             spread([Span(figure.title, Style.STRONG)], latest, NAME_WIDTH),
             spread([Span("peak", Style.MUTED)], [Span(f"{peak} ", Style.MUTED)], NAME_WIDTH),
@@ -173,17 +173,21 @@ def _side_by_side(series: Series, server: Server, width: int, height: int) -> li
     time_line, blocks = _time_line(series, axis), []
     for figure in FIGURES:
         chart, peak = _chart(figure, series, axis, height - 2)
-        name = f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server)}"
+        name = f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server, axis)}"
         title = spread([Span(name, Style.STRONG)], [Span(f"peak {peak}", Style.MUTED)], each)
         blocks.append([title, *chart, time_line])
     return [joined(list(parts), WIDE_GAP) for parts in zip(*blocks, strict=True)]
 
 
-def _latest(figure: Figure, series: Series, server: Server) -> str:
+def _latest(figure: Figure, series: Series, server: Server, axis: Axis) -> str:
     if figure.field == "calls":
-        return figure.text(server.traffic.per_minute)
+        # The last minute's total would lag behind the bars of a short window.
+        is_short = series.span <= SPAN
+        return figure.text(
+            _per_minute(series, "calls", axis)[-1] if is_short else series.per_minute
+        )
     point = point_of(series.now, server.processes)
-    return figure.text(getattr(point, figure.field)) if point.processes else "–"
+    return figure.text(getattr(point, figure.field)) if point.processes else NO_VALUE
 
 
 def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[list[Line], str]:
@@ -192,7 +196,10 @@ def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[lis
     if figure.field == "calls":
         values = _per_minute(series, "calls", axis)
         error_rates = _per_minute(series, "errors", axis)
-        styles = [Style.WARN if rate else figure.style for rate in error_rates]
+        styles = [
+            Style.WARN if 2 * errors > calls else figure.style
+            for calls, errors in zip(values, error_rates, strict=True)
+        ]
     else:
         until = axis.start + series.span
         points = series.points[_first_within(series.points, axis.start) :]
@@ -235,9 +242,11 @@ def _per_minute(series: Series, field: str, axis: Axis) -> list[float]:
 
 
 def _time_line(series: Series, axis: Axis) -> Line:
-    """Returns the time axis: marks for crashes and sleeps, and the time labels that fit."""
+    """Returns the time axis: marks for errors, crashes and sleeps, and the time labels that fit."""
     cells = [("╌", Style.FAINT)] * axis.width
-    # A digit for several crashes would look like part of a time, so the heading has the count.
+    for point in series.points:
+        if point.errors and point.time >= axis.start:
+            cells[axis.cell(point.time)] = (ERROR, Style.WARN)
     crashes = {axis.cell(m.time) for m in series.marks if m.cause == Cause.CRASHED}
     for mark in series.marks:
         at = axis.cell(mark.time)

@@ -120,17 +120,21 @@ class InfoView(PaneView):
 
     def _ask_what_to_watch(self) -> None:
         server, origin, typed = self.server, self._info.origin, [""]
-        if server is None or origin is None:
-            self.screen.say(self.problem or "The supervisor has not answered yet.", Style.BAD)
+        if server is None or (origin is None and self.problem):
+            self.screen.say(self.problem or "No server is selected.", Style.BAD)
             return
-        default = "off" if origin.watch else shlex.quote(origin.code) if origin.code else ""
+        # The prompt never waits for the reply, since keys typed meanwhile would act as commands.
+        default, folder = "", "its working folder"
+        if origin is not None:
+            default = "off" if origin.watch else shlex.quote(origin.code) if origin.code else ""
+            folder = str(origin.cwd)
 
         def done(accepted: bool) -> None:
             if accepted and (text := typed[-1].strip() or default):
                 self.screen.app.run_worker(self._set_watch(server, text))
 
         offer = f" Enter alone means {default}." if default else ""
-        question = f"Which files restart {server}? Globs from {origin.cwd}.{offer}"
+        question = f"Which files restart {server}? Globs from {folder}.{offer}"
         self.screen.ask(TextRequest("watch: ", typed.append, done, question))
 
     async def _set_watch(self, server: str, text: str) -> None:

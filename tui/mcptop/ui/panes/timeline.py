@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from mcptop.control.machine import Copy, EndedCopy
 from mcptop.control.status import BreakerState, Cause, Generation, Server, ServerState
-from mcptop.control.summary import is_asleep
+from mcptop.control.summary import ON_TRIAL, is_asleep
 from mcptop.ui.draw.badges import (
     age,
     badge,
@@ -25,7 +25,7 @@ from mcptop.ui.draw.badges import (
 from mcptop.ui.draw.line import WIDE_GAP, Line, Span, Style, fit, flow, joined, spread
 from mcptop.ui.draw.timeline import Axis, Life, lane
 from mcptop.ui.panes.page import Page
-from mcptop.units import format_duration
+from mcptop.units import count, format_duration
 
 MAX_LANES = 200
 
@@ -115,11 +115,11 @@ def _breaker(server: Server, now: float) -> Line:
     breaker = server.breaker
     if breaker.state == BreakerState.CLOSED:
         style = Style.WARN if breaker.crashes else Style.MUTED
-        tally = f"{breaker.crashes} of {breaker.max_crashes or '?'} crashes"
-        return [Span(f"○ circuit closed: {tally}", style)]
+        limit = f", trips at {breaker.max_crashes}" if breaker.max_crashes else ""
+        return [Span(f"breaker ok: {count(breaker.crashes, 'crash')}{limit}", style)]
     if breaker.state != BreakerState.OPEN:
-        return [Span(f"◐ circuit {breaker.state}: {crash_tally(breaker)}", Style.WARN)]
-    parts = [[Span(f"● circuit open: {crash_tally(breaker)}", Style.ALARM)]]
+        return [Span(f"◐ {ON_TRIAL}: {crash_tally(breaker)}", Style.WARN)]
+    parts = [[Span(f"✖ tripped: {crash_tally(breaker)}", Style.ALARM)]]
     if breaker.retry_at is not None:
         wait = breaker.retry_at - now
         trial = f"cooldown {age(wait)}" if wait >= 1 else "trial on next call"

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from mcptop.control import messages
 from mcptop.control.history_messages import ServerTools, Tool
 from mcptop.ui.draw.badges import age
-from mcptop.ui.draw.gauge import compact
+from mcptop.ui.draw.gauge import NO_VALUE, compact
 from mcptop.ui.draw.line import Line, Span, Style, fit, joined, wrap
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.panes.page import Page, note
@@ -73,7 +73,7 @@ def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[
     titles = f"{'TOOL':<{name_width}}{'CALLS':>6}{'ERR':>6}{'P50':>8}"
     if is_wide:
         titles += f"{'LAST CALL':>12}{'DEFINITION':>12}"
-    titles += "  LEAVES BEHIND, A CALL"
+    titles += "  LEAK/CALL"
     body = [
         [
             *fit([Span(names.get(tool.name, tool.name), Style.STRONG)], name_width),
@@ -103,7 +103,7 @@ def _is_failing(tool: Tool) -> bool:
 def _figures(tool: Tool) -> Line:
     errors = f"{max(100 * tool.errors // tool.calls, 1)}%" if tool.errors else "0"
     style = Style.BAD if _is_failing(tool) else Style.WARN if tool.errors else Style.MUTED
-    latency = "?" if tool.latency_p50 is None else format_duration(tool.latency_p50)
+    latency = NO_VALUE if tool.latency_p50 is None else format_duration(tool.latency_p50)
     return [
         Span(f"{compact(tool.calls):>6}"),
         Span(f"{errors:>6}", style),
@@ -112,7 +112,7 @@ def _figures(tool: Tool) -> Line:
 
 
 def _more_figures(tool: Tool, now: float) -> Line:
-    last = "?" if tool.last_call is None else age(now - tool.last_call)
+    last = NO_VALUE if tool.last_call is None else age(now - tool.last_call)
     size = "unlisted" if tool.definition_bytes is None else format_bytes(tool.definition_bytes)
     return [Span(f"{last:>12}{size:>12}", Style.MUTED)]
 

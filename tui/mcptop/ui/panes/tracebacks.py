@@ -7,9 +7,12 @@ the line that names the error. Tracebacks that form a chain of causes are joined
 import re
 from collections.abc import Iterator, Sequence
 
-_PYTHON_FRAME = re.compile(r'[\s|]+File "').match
-_FRAME = re.compile(r'[\s|]+(File "|at \S|\d+: \S|\S+\.go:\d+)').match
-"""Matches a stack frame's line in Python, in Node or Java, in Rust, or in Go."""
+_PYTHON_FRAME = re.compile(r'[\s|]+File "|╭─+ Traceback ').match
+_FRAME = re.compile(r'[\s|]+(File "|at \S|\d+: \S|\S+\.go:\d+)|\s*╭─+ Traceback ').match
+"""Matches a stack frame's line in Python, in Node or Java, in Rust or in Go.
+
+The top edge of a box drawn by Rich, as FastMCP logs it, stands for the frames inside the box.
+"""
 _GLUE = re.compile(
     r"\s*$|Traceback \(|During handling of|The above exception|goroutine \d|stack backtrace:"
 ).match
@@ -53,7 +56,7 @@ def _continues(lines: Sequence[str], stop: int, start: int) -> bool:
 def _indented_runs(lines: Sequence[str]) -> Iterator[range]:
     start = None
     for at, line in enumerate([*lines, ""]):
-        if line[:1].isspace():
+        if line[:1].isspace() or line.startswith(("╭", "│", "╰")):
             start = at if start is None else start
         elif start is not None:
             yield range(start, at)

@@ -9,7 +9,7 @@ def no_servers(config: str | None, width: int) -> list[Line]:
     lines = [
         [Span("Nothing is supervised yet.", Style.STRONG)],
         [],
-        _step("mcptop adopt", "put your clients' servers behind mcptop"),
+        _step("mcptop adopt, or A", "put your clients' servers behind mcptop"),
         _step("mcptop run -- CMD", "do so for one, in a client's config"),
         _step("mcptop --config FILE", "run the servers of any client's file"),
         _step("mcptop demo", "watch misbehaving servers being handled"),
@@ -26,7 +26,7 @@ def none_in_use() -> list[Line]:
         [],
         _step("mcptop report", "what happened while nobody watched"),
         _step("mcptop history", "memory, fds and calls over time"),
-        _step("mcptop adopt", "put more servers behind mcptop"),
+        _step("mcptop adopt, or A", "put more servers behind mcptop"),
     ]
 
 
@@ -47,7 +47,7 @@ def no_hosts(machine: Machine | None, problem: str | None, width: int) -> list[L
         [Span("appear here, and so does whatever it leaks.")],
         [],
         _step("mcptop demo", "see what a leak looks like"),
-        _step("mcptop adopt", "put your clients' servers behind mcptop"),
+        _step("mcptop adopt, or A", "put your clients' servers behind mcptop"),
     ]
 
 

@@ -257,7 +257,9 @@ class Outline:
 
 
 def _matches(node: Node, wanted: str) -> bool:
-    return wanted in node.search_text().casefold()
+    """True if the node's text holds any of the alternatives that `|` separates in `wanted`."""
+    text = node.search_text().casefold()
+    return any(part and part in text for part in wanted.split("|"))
 
 
 def _has_match_below(node: Node, wanted: str) -> bool:

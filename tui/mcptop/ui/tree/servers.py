@@ -30,12 +30,10 @@ from mcptop.ui.draw.badges import (
     describe,
     is_live,
     life_of,
-    why_awake,
     why_awake_if_ready,
 )
-from mcptop.ui.draw.chart import merged
 from mcptop.ui.draw.columns import Columns, Sort, Usage
-from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
+from mcptop.ui.draw.line import Line, Span, Style, joined
 from mcptop.ui.draw.names import natural
 from mcptop.ui.draw.sparklines import Sparklines
 from mcptop.ui.draw.timeline import DEFAULT_WINDOW, choose_window, lane
@@ -56,7 +54,6 @@ from mcptop.units import count, format_bytes
 BROKEN, AILING, WELL, OFF = range(4)
 """The grades of a server's health, in the order in which the rows are sorted."""
 MANY_CONNECTIONS = 3
-LEAST_TIMELINE = 16
 
 
 def health(server: Server) -> int:
@@ -66,7 +63,8 @@ def health(server: Server) -> int:
     if server.state == ServerState.TRIPPED or server.breaker.state == BreakerState.OPEN:
         return BROKEN
     ailing = server.warnings or server.breaker.crashes or server.state == ServerState.BACKOFF
-    return AILING if ailing else WELL
+    is_leaking = any(process.fds.forecast for process in server.processes)
+    return AILING if ailing or is_leaking else WELL
 
 
 def is_mildly_ailing(server: Server) -> bool:
@@ -87,7 +85,8 @@ def server_tree(
     sparks = Sparklines(samples, status) if samples else None
     names = tuple(server.name for server in status.servers)
     window = _window(status)
-    columns = Columns(width, longest, status.time, window, traffic=True, sparks=sparks, names=names)
+    has_calls = any(server.traffic.calls or server.traffic.in_flight for server in status.servers)
+    columns = Columns(width, longest, status.time, window, has_calls, sparks=sparks, names=names)
     if not nodes:
         return [], columns
     return [Heading(columns.heading("SERVER", "BREAKER", sort)), *nodes], columns
@@ -151,20 +150,13 @@ class ServerNode(Node):
             state = Span(f"▲ {state_word(server)}", Style.WARN)
         text = columns.short_names.get(server.name, server.name)
         name = [indent, Span(text, Style.MUTED if self.health == OFF else Style.STRONG)]
-        tally = breaker_badge(server.breaker)
+        tally = breaker_badge(server)
         timeline = lane(lives, columns.axis, blocked)
         if self.is_asleep and not self.live:
             clients = sum(len(instance.clients) for instance in server.instances)
             connections = [Span(count(clients, "connection"), Style.MUTED)] if clients else []
             note = joined([connections, _saved(Sleep.of([server]).saved)])
             return columns.noted_row(name, state, tally, timeline, note)
-        # On a folded row, the reason for staying awake says more than an uneventful timeline.
-        is_quiet = not server.breaker.crashes and not any(life.crashed for life in lives)
-        if server.wrapped and indent.text.endswith(FOLDED) and is_quiet:
-            why = next(filter(None, map(why_awake, server.instances)), [])
-            if width_of(why) > columns.axis.width and not server.warnings:
-                return columns.worded_row(name, state, tally, why, self.usage)
-            timeline = _written_over(timeline, why, columns.axis.width)
         usage, traffic = self.usage, server.traffic
         return columns.table_row(name, state, tally, timeline, usage, traffic, server.name)
 
@@ -232,21 +224,10 @@ class ConnectionsNode(Node):
 
     def line(self, indent: Span, columns: Columns) -> Line:
         states = Counter(instance.state for instance in self.instances)
-        parts = [[badge(state, count(n, f"{state} connection"))] for state, n in states.items()]
+        parts = [[badge(state), Span(f": {count(n, 'connection')}")] for state, n in states.items()]
         hosts = dict.fromkeys(client_name(c) for i in self.instances for c in i.clients)
         parts.append(_saved(sum(instance.saved or 0 for instance in self.instances)))
         return [indent, *joined([*parts, [Span(", ".join(hosts), Style.INFO)]])]
-
-
-def _written_over(timeline: Line, words: Line, width: int) -> Line:
-    """Returns `words`, followed by the newest part of the timeline if enough room is left."""
-    if not words:
-        return timeline
-    taken = width_of(words) + 1
-    if taken + LEAST_TIMELINE > width:
-        return words
-    cells = [(char, span.style) for span in timeline for char in span.text]
-    return [*words, GAP, *merged(cells[taken:])]
 
 
 def _connection(instance: Instance) -> list[Line]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mcptop.control import costs
 from mcptop.control.machine import Machine
 from mcptop.ui.draw.columns import Columns
-from mcptop.ui.draw.gauge import bar
+from mcptop.ui.draw.gauge import NO_VALUE, bar
 from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined, width_of, wrap
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import ALWAYS, Node, Prose
@@ -110,4 +110,4 @@ class ServerTotalNode(CopiesNode):
 
 
 def _size(item: costs.Item) -> str:
-    return format_bytes(item.footprint) if item.footprint else "?"
+    return format_bytes(item.footprint) if item.footprint else NO_VALUE

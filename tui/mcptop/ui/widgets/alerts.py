@@ -86,13 +86,13 @@ def _server_alerts(server: Server, now: float) -> list[Alert]:
     tally, why = crash_tally(breaker), ". ".join(filter(None, [breaker.reason, breaker.advice]))
     on_trial = breaker.state == BreakerState.HALF_OPEN
     if state == BROKEN:
-        what = f"circuit open{tripped_in(server)} after {tally}"
+        what = f"tripped{tripped_in(server)} after {tally}"
         found.append(alert(what=what, why=why, severe=True, keys=AFTER_CRASHES))
     elif state == AILING and _is_crashing(server) and _has_recovered(server, now):
         what = f"running again{' on trial' if on_trial else ''}, after {tally}"
         found.append(alert(what=what, keys=AFTER_CRASHES))
     elif state == AILING and _is_crashing(server):
-        limit = f"; the circuit opens at {breaker.max_crashes}" if breaker.max_crashes else ""
+        limit = f"; it trips at {breaker.max_crashes}" if breaker.max_crashes else ""
         what = f"on trial after {tally}" if on_trial else tally + limit
         found.append(alert(what=what, why=why, keys=(("p", "pin off"), ("l", "stderr"))))
     # Several instances of one server often have the same warning.

@@ -29,6 +29,8 @@ FIELD_WIDTH = 40
 DONE_SHOWN, FAILURE_SHOWN = 5.0, 10.0
 """A notice stays for this many seconds, after a success and after anything else."""
 NOTICE_LINES = 4
+STEADY_COMMANDS = 3
+"""The first commands, `x`, `c` and `p`, keep their place whichever pane is open."""
 NOTICES = {
     Style.GOOD: ("✓", Backdrop.GOOD),
     Style.WARN: ("▲", Backdrop.WARN),
@@ -71,7 +73,12 @@ class KeyBar(LineView):
                 hints.append(key_hint("[ ]", "pane", "cycle_pane(1)"))
             hints += commands
         else:
-            hints += [*pane_hints, *commands, key_hint("/", "filter", "start_filter")]
+            hints += [
+                *commands[:STEADY_COMMANDS],
+                *pane_hints,
+                *commands[STEADY_COMMANDS:],
+                key_hint("/", "filter", "start_filter"),
+            ]
             if row and tab != Tab.MACHINE:
                 hints += [key_hint("l", "log", "stderr"), key_hint("E", "report", "export")]
             if row and tab != Tab.EVENTS:
@@ -119,7 +126,7 @@ class KeyBar(LineView):
 
 
 def _commands(tab: Tab, row: Row | None) -> list[Line]:
-    """Returns a hint for each command that would do something to this row."""
+    """Returns the hints for `x`, `c` and `p`, and for each other command that suits this row."""
     if row and tab == Tab.MACHINE:
         return [key_hint("x", "reap", "kill(False)"), key_hint("X", "reap all", "kill(True)")]
     if not (row and (node := row.within(ServerNode))):
@@ -127,11 +134,11 @@ def _commands(tab: Tab, row: Row | None) -> list[Line]:
     server = node.server
     is_pinned = server.state == ServerState.PINNED
     offers = (
+        (key_hint("x", "kill", "kill(False)"), True),
+        (key_hint("c", "reset", "verb('reset')"), True),
+        (key_hint("p", "unpin" if is_pinned else "pin", "pin"), True),
         (key_hint("S", "signal", "signal"), row.within(ProcessNode)),
         (key_hint("C", "cancel call", "cancel"), server.traffic.in_flight),
-        (key_hint("x", "kill", "kill(False)"), node.live),
         (key_hint("r", "restart", "restart"), not is_pinned),
-        (key_hint("c", "reset circuit", "verb('reset')"), server.breaker.crashes),
-        (key_hint("p", "unpin" if is_pinned else "pin", "pin"), True),
     )
     return [hint for hint, applies in offers if applies]

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from mcptop.control.memory import total
 from mcptop.control.status import ServerState, Status
-from mcptop.control.summary import Sleep, state_word
+from mcptop.control.summary import Sleep, head_count, state_word
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.gauge import fd_count, fd_gauge, fd_limit
@@ -42,7 +42,7 @@ class Headline(Struct, frozen=True, kw_only=True):
 
     status: Status
     mode: str
-    """How the app is connected: embedded, attached or read-only."""
+    """How the app is connected: attached, read-only, or "" if the app started the supervisor."""
     flags: list[str]
     """The reasons why the screen is not live: STALE, FROZEN or both."""
     alerts: list[Alert]
@@ -104,10 +104,10 @@ def _header(headline: Headline, width: int) -> Line:
     """Returns the first line: facts about the supervisor, and as many totals as fit."""
     status, supervisor = headline.status, headline.status.supervisor
     used = point_of(status.time, [p for each in status.servers for p in each.processes])
-    facts = [[Span(headline.mode)]]
+    facts = [[Span(headline.mode)]] if headline.mode else []
     sleep = Sleep.of(status.servers)
     if sleep.asleep:
-        facts.append([Span(sleep.tally)])
+        facts += [[Span(phrase)] for phrase in head_count(status.servers)]
     has_room = width >= WIDTH_FOR_ALL_FACTS or not sleep.asleep
     if supervisor.started is not None and not headline.flags and has_room:
         facts.append([Span(f"up {age(status.time - supervisor.started)}", Style.MUTED)])
@@ -165,10 +165,8 @@ def _alert(
     what = [*subject, Span(alert.what, style)]
     keys = [key_hint(key, label) for key, label in alert.keys]
     if alert.server not in (None, selected_server):
-        keys = [key_hint("n", "select, then" if keys else "select"), *keys[:1]]
-        hints = [*joined(keys, GAP), GAP]
-    else:
-        hints = [*joined(keys, WIDE_GAP), GAP]
+        keys = [key_hint("n", "go to it")]
+    hints = [*joined(keys, WIDE_GAP), GAP]
     more = [Span(f"+{hidden} more ", Style.MUTED)] if hidden else []
     whole = joined([what, [Span(alert.why)] if alert.why else []])
     tail = joined([more, hints], GAP)
