@@ -57,7 +57,7 @@ async def main() -> None:
 async def tour(show: Show) -> Frames:
     """The demo as it plays by itself, until it has blamed the tool. Then the Machine tab."""
     async with opened(show, MEDIUM, with_hints=True) as pilot, filming(pilot.app) as frames:
-        await picture(pilot, "", "► telegram is tripped")
+        await picture(pilot, "", "► telegram has tripped")
         await picture(pilot, "", "► One call woke")
         await picture(pilot, "", "► orders leaks", "query .*▲ 2 sockets")
         await asyncio.sleep(LINGER)

@@ -64,7 +64,8 @@ async def test_a_leak_shows_in_its_row_its_tool_and_the_saved_report(sandbox, mo
         async with viewing(sandbox, size) as viewer:
             await viewer.sees_selected("mine")
             mine, quiet = (viewer.lines[viewer.row(f" {n} ", "running")] for n in ("mine", "quiet"))
-            assert re.search("[▁-▇] ", mine)[0] > re.search("[▁-▇] ", quiet)[0]
+            assert re.search("[▁-▇] ", mine)[0] > "▁ " and "■" not in mine
+            assert "■·" in quiet
             await viewer.sees("o tools")
             await viewer.press("o")
             await viewer.sees_row("leak ", "▲ 2 ")

@@ -124,8 +124,8 @@ def test_a_closed_terminal_ends_the_app_and_leaves_the_supervisor_alone(sandbox,
 def test_an_embedded_app_leaves_no_process_however_it_ends(sandbox, ending):
     sandbox.write_config([server_entry("alpha", "--helper", "setsid")])
     terminal = Terminal(sandbox)
-    terminal.shows("supervised")
     terminal.shows("running")
+    assert b"attached" not in terminal.read()
     if ending == "closed":
         terminal.close()
     elif ending == "SIGTERM":

@@ -135,12 +135,13 @@ class Columns:
         usage: Usage,
         traffic: Traffic | None = None,
         series: Key | None = None,
+        is_leaking: bool = False,
     ) -> Line:
         """Returns a row with every column. `series` names the samples for its sparklines."""
         rates = _rates(traffic) if self.traffic and traffic else []
         return [
             *self._cells(name, state, tally, timeline, rates),
-            *self._usage(usage, True, series),
+            *self._usage(usage, True, series, is_leaking),
         ]
 
     def noted_row(self, name: Line, state: Span, tally: Span, timeline: Line, note: Line) -> Line:
@@ -172,7 +173,9 @@ class Columns:
         cells += rates if self.traffic else []
         return fit(cells, self.text_width)
 
-    def _usage(self, usage: Usage, gauge: bool, series: Key | None) -> Line:
+    def _usage(
+        self, usage: Usage, gauge: bool, series: Key | None, is_leaking: bool = False
+    ) -> Line:
         """Returns the fd, memory and CPU columns. `gauge` adds the fd limit and a gauge."""
         fds = usage.fds
         if not usage.processes and fds.open is None:
@@ -192,7 +195,8 @@ class Columns:
         if self._sparks and series is not None:
             spark = self._sparks.draw(series, "fds", self.gauge)
             # Far below the limit a gauge would hide a rise, so the sparkline then replaces it.
-            if not gauge or (spark.style == Style.WARN and not is_near_limit):
+            rises = is_leaking or spark.style == Style.WARN
+            if not gauge or (rises and not is_near_limit):
                 fd_picture = [spark]
         if self._sparks and series is not None and self._memory_spark:
             memory_picture = [self._sparks.draw(series, "footprint", self._memory_spark)]

@@ -11,6 +11,7 @@ from functools import cached_property
 from rich.cells import cell_len
 
 from mcptop.control.status import (
+    LEAKING,
     BreakerState,
     Cause,
     Client,
@@ -158,7 +159,8 @@ class ServerNode(Node):
             note = joined([connections, _saved(Sleep.of([server]).saved)])
             return columns.noted_row(name, state, tally, timeline, note)
         usage, traffic = self.usage, server.traffic
-        return columns.table_row(name, state, tally, timeline, usage, traffic, server.name)
+        leaks = LEAKING in server.troubles
+        return columns.table_row(name, state, tally, timeline, usage, traffic, server.name, leaks)
 
 
 class GenerationNode(Node):
