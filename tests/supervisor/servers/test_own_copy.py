@@ -39,7 +39,8 @@ def test_status_names_the_folder_that_is_tripped_while_another_is_served(sandbox
     assert "pool machine" in refusal(sandbox, argv, cwd=sandbox.home / "bad")
     until(lambda: sandbox.server("wrapped").state == "tripped")
 
-    [row] = [line for line in sandbox.run("status").stdout.splitlines() if "tripped" in line]
+    row, note = [line for line in sandbox.run("status").stdout.splitlines() if "tripped" in line]
+    assert note.startswith("! wrapped: tripped in ")
 
     assert "tripped in ~/bad " in row
     assert good.text("echo", text="served") == "served"
