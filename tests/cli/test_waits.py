@@ -19,4 +19,4 @@ def test_a_wake_is_no_part_of_a_tools_latency(sandbox):
     [echo] = [tool for tool in server["tools"] if tool["name"] == "echo"]
     assert traffic.start_wait_p50 >= START
     assert max(traffic.latency_p50, echo["latency_p50"]) < traffic.start_wait_p50
-    assert "wait for a start " in sandbox.run("status").stdout
+    assert "wait for a start " in sandbox.run("status", "-v").stdout

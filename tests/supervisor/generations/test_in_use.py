@@ -74,7 +74,7 @@ def test_it_is_kept_and_shown_until_its_last_peer_has_gone(sandbox, backend, kin
     _, last = dial(sandbox)
     link.close()
     until(lambda: sandbox.server("s").in_use[0].processes, "it to be measured")
-    assert f"s: pid {daemon} of #1 is in use (2 processes, " in sandbox.run("status").stdout
+    assert f"s: pid {daemon} of #1 is in use (2 processes, " in sandbox.run("status", "-v").stdout
     (shown,) = json.loads(sandbox.run("status", "--json").stdout)["servers"][0]["in_use"]
     assert [process["pid"] for process in shown["processes"]] == [daemon, child.pid]
     assert (echoes(last), ended(sandbox, "s").stragglers) == (True, 0)
