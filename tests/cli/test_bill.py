@@ -72,6 +72,7 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
     largest = lines[next(n for n, line in enumerate(lines) if line.startswith("HOST")) + 1]
     assert largest.startswith(f"claude[{hosts[3].pid}] ") and largest.endswith(" ~/project-3")
     assert "Estimate: `mcptop adopt` saves about " in done.stdout
+    assert len(re.findall(r"\d+ MB", largest)) == 2
     assert "evidence" not in done.stdout
     assert said(stage, "--verbose").count("evidence: ") == 40
     assert {host["cwd"] for host in document["hosts"]} == {f"~/project-{n}" for n in range(5)}

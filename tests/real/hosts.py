@@ -159,6 +159,16 @@ class PromptedCodex(Codex):
     def _entry(self, server):
         return super()._entry(server) | {"default_tools_approval_mode": "approve"}
 
+    def run_in_shell(self, command):
+        """Starts the host, and has its model run a command with the host's own shell tool."""
+        self.start()
+        options = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
+        thread = self.ask("thread/start", cwd=str(self.project), **options)["thread"]["id"]
+        self._model.order(namespace=None, name="exec_command", arguments={"cmd": command})
+        self.ask("turn/start", threadId=thread, input=[{"type": "text", "text": "Hello."}])
+        self.wire.receive(lambda message: message.get("method") == "turn/completed", PATIENCE)
+        return self._model.last_result('"function_call_output"')
+
     def use(self, server, tool, /, **arguments):
         self._model.order(namespace=f"mcp__{server}", name=tool, arguments=arguments)
         self.ask("turn/start", threadId=self._thread, input=[{"type": "text", "text": "Hello."}])
@@ -191,6 +201,17 @@ class PromptedHost(Host):
         self._prompt()
         return self._model.last_result(self.result_mark)
 
+    def run_in_shell(self, command):
+        """Starts the host, and has its model run a command with the host's own shell tool."""
+        self._start_with_a_shell()
+        self._model.order(name=self.shell_tool, arguments={"command": command, "description": "Go"})
+        self._prompt()
+        return self._model.last_result(self.result_mark)
+
+    def _start_with_a_shell(self):
+        self.start()
+        self._begin_conversation()
+
 
 class ClaudeCode(PromptedHost):
     """Driven with JSON lines, as its Agent SDK drives it."""
@@ -199,6 +220,7 @@ class ClaudeCode(PromptedHost):
     file = ".claude.json"
     tool_name = "mcp__{server}__{tool}"
     result_mark = '"tool_result"'
+    shell_tool = "Bash"
     key = "dummy-key"
 
     def configure(self, servers):
@@ -219,6 +241,10 @@ class ClaudeCode(PromptedHost):
             *("--print", "--verbose", "--allowedTools", self.allowed),
             *("--input-format", "stream-json", "--output-format", "stream-json"),
         )
+
+    def _start_with_a_shell(self):
+        self.allowed = self.shell_tool
+        self.start()
 
     def health(self):
         """Returns what `claude mcp list` says of each server, by name."""
@@ -281,6 +307,7 @@ class Gemini(AcpHost):
     file = ".gemini/settings.json"
     tool_name = "mcp_{server}_{tool}"
     result_mark = '"functionResponse"'
+    shell_tool = "run_shell_command"
 
     def configure(self, servers):
         settings = {
@@ -295,8 +322,14 @@ class Gemini(AcpHost):
         }
         self.config.write_text(json.dumps(settings, indent=2))
 
-    def start(self):
-        self._start_agent("--acp", "-m", "gemini-2.5-flash", GEMINI_CLI_TRUST_WORKSPACE="true")
+    def _start_with_a_shell(self):
+        self.start("--yolo")
+        self._begin_conversation()
+
+    def start(self, *flags):
+        self._start_agent(
+            "--acp", "-m", "gemini-2.5-flash", *flags, GEMINI_CLI_TRUST_WORKSPACE="true"
+        )
         self.ask("authenticate", methodId="gateway", _meta={"gateway": {"baseUrl": MODEL_URL}})
 
     def _named(self, offer):
@@ -308,6 +341,7 @@ class Opencode(AcpHost):
     name = "opencode"
     file = ".config/opencode/opencode.json"
     tool_name = "{server}_{tool}"
+    shell_tool = "bash"
     result_mark = '"tool_call_id"'
 
     def configure(self, servers):

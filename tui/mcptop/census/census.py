@@ -7,7 +7,8 @@ steps:
 
 - `ProcessTable` reads the processes.
 - `Recogniser` finds the copies from their stdio, and `Helpers` finds what ended copies have left.
-- `Meter` measures the copies and their hosts.
+- `Grouping` sorts processes into agent sessions, and finds what closed sessions have left.
+- `Meter` measures all of those, and the hosts.
 - `verdicts` calls each copy live, superseded or an orphan, and `Doubts` finds the reasons not to
   end a leaked copy without a user's command.
 - `findings` turns all of that into advice.
@@ -23,13 +24,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from mcptop.census import blind_spots, findings, verdicts
+from mcptop.census import blind_spots, findings, session_rows, verdicts
 from mcptop.census.doubts import Doubts
 from mcptop.census.hosts import is_shim
 from mcptop.census.recent_work import RecentWork
 from mcptop.census.recognise.helpers import Helpers
 from mcptop.census.recognise.sightings import KnownServers, Recogniser, Sighting
 from mcptop.census.recognise.table import NoSuchProcess, ProcessId, ProcessTable
+from mcptop.census.sessions import Grouping, Memory
 from mcptop.census.spare import Spare, read_spare
 from mcptop.census.timelines import LASTING, Endings, Lasting, is_busy, suspect_zombies
 from mcptop.census.work import Work
@@ -47,10 +49,9 @@ from mcptop.control.machine import (
 )
 from mcptop.control.status import Fds, Process
 from mcptop.measure.backend import current_system
-from mcptop.measure.meter import Meter, without_home
-from mcptop.measure.system import TERMINALS, ProcessEntry, System
+from mcptop.measure.meter import Meter
+from mcptop.measure.system import ProcessEntry, System
 from mcptop.process.system import identity
-from mcptop.redaction import plain_text
 
 SECOND_LOOK = 0.3
 # The kernel walks every page of a process to tell its footprint, so a footprint is read again only
@@ -83,6 +84,7 @@ class Census:
         self._zombies = Lasting()
         self._last_scan: float | None = None
         self._helpers = Helpers()
+        self.sessions = Memory()
         self.work = Work()
         self._recent_work = RecentWork()
         self._hosted: set[ProcessId] = set()
@@ -140,7 +142,8 @@ class Census:
         helpers = self._helpers.left_behind(snapshot, sightings, spare.matches)
         if helpers:
             sightings = sorted([*sightings, *helpers], key=lambda s: snapshot.age_order(s.pids[0]))
-        self._meter.add_secrets(recogniser.configured.secrets)
+        grouping = Grouping(snapshot, sightings, self.sessions, spare.matches)
+        self._meter.add_secrets((*recogniser.configured.secrets, *self.sessions.marks.secrets))
         self._endings.update(sightings, snapshot)
         timelines = self._endings.timelines()
 
@@ -152,7 +155,9 @@ class Census:
         mere_parents = defunct.keys() - followed
         followed |= mere_parents
         members = [snapshot.entries[pid] for sighting in sightings for pid in sighting.pids]
-        entries = [*members, *(snapshot.entries[pid] for pid in followed)]
+        others = followed.union(session_rows.pids_to_measure(grouping))
+        others.difference_update(entry.pid for entry in members)
+        entries = [*members, *(snapshot.entries[pid] for pid in others)]
         processes = self._meter.measure_scanned(
             entries, snapshot.files, snapshot.argv, snapshot.monotonic
         )
@@ -173,6 +178,7 @@ class Census:
             _host(snapshot, pid, servers, processes, symptoms) for pid, servers in copies.items()
         ]
         hosts.sort(key=lambda host: (host.pid is None, host.name, host.pid))
+        rows = session_rows.SessionRows(snapshot, processes, self.sessions.marks.secrets)
         return Machine(
             time=snapshot.time,
             hosts=tuple(hosts),
@@ -182,6 +188,8 @@ class Census:
             under=self._under,
             notes=blind_spots.notes(snapshot),
             totals=_totals(hosts),
+            sessions=rows.sessions(grouping.sessions),
+            leftovers=rows.leftovers(grouping.leftovers),
         )
 
     def _find_spinning(
@@ -300,14 +308,11 @@ def _host(
         return Host(pid=None, name=NO_HOST, fds=Fds(), servers=servers)
     role = snapshot.role(pid)
     name = role.host.name if role.host else role.launch.name
-    cwd = snapshot.cwd(pid)
-    stdio = (snapshot.files.target(pid, fd) or "" for fd in range(3))
-    terminal = next((path for path in stdio if path.startswith(TERMINALS)), None)
     return Host(
         pid=pid,
         name=name,
         fds=processes[pid].fds,
         servers=servers,
-        cwd=cwd and without_home(plain_text(cwd)),
-        terminal=terminal and plain_text(terminal).split()[0].removeprefix("/dev/"),
+        cwd=session_rows.folder(snapshot, pid),
+        terminal=snapshot.terminal(pid),
     )

@@ -9,7 +9,7 @@ detached process that is in use is left to a warden instead, and a spared proces
 import os
 import signal
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,14 +19,14 @@ from mcptop.census.census import SECOND_LOOK, Census
 from mcptop.census.doubts import SPARED
 from mcptop.census.recognise.table import ProcessTable
 from mcptop.census.spare import Spare
-from mcptop.control.machine import Copy, Host, Verdict
+from mcptop.control.machine import Copy, Host, Leftover, Verdict
 from mcptop.measure.system import ProcessEntry, System
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
 from mcptop.process.in_use import InUse
 from mcptop.process.system import identity
 from mcptop.process.system.signals import send_signal
-from mcptop.units import count
+from mcptop.units import count, format_bytes
 
 TERM_GRACE = 2.0
 KILL_TIMEOUT = 5.0
@@ -42,6 +42,15 @@ class Target(Struct, frozen=True):
     copy: Copy
     entries: tuple[ProcessEntry, ...]
     """These are the copy's processes, as seen by the scan that judged the copy."""
+
+
+class ChosenLeftover(Struct, frozen=True):
+    """Holds a leftover of a closed agent session, with the identities of its processes."""
+
+    leftover: Leftover
+    members: set[str]
+    staying: set[str]
+    """These descendants, such as an editor, are no part of the leftover."""
 
 
 class Reaping(Struct, frozen=True):
@@ -131,31 +140,8 @@ class Reaper:
         daemons = [daemon for target in targets for daemon in _leave_in_use(target, named)]
         staying = {*spared, *(process for daemon in daemons for process in daemon)}
         targets = [rest for target in targets if (rest := _without(target, staying)).entries]
-        judged = doomed = {entry.identity for target in targets for entry in target.entries}
-
-        def remaining() -> set[str]:
-            # The whole table is read: with no subreaper, a child leaves `under` when its parent
-            # ends.
-            return _with_descendants(doomed, ProcessTable(system, None), staying, spare)
-
-        teardown = Teardown(time.monotonic(), 0, TERM_GRACE)
-        killed: set[str] = set()
-        while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_TIMEOUT:
-            if now < teardown.kill_at:
-                # A process that a target starts meanwhile gets no TERM, since it may be cleaning
-                # up.
-                teardown.step(now, list(doomed & judged))
-            else:
-                try:
-                    # A stopped process cannot start a child between the last look and KILL.
-                    for process in doomed:
-                        send_signal(process, signal.SIGSTOP)
-                    doomed = remaining()
-                finally:
-                    teardown.step(now, list(doomed))
-                killed |= doomed
-            time.sleep(POLL)
-            doomed = remaining()
+        judged = {entry.identity for target in targets for entry in target.entries}
+        doomed, killed = _tear_down(judged, staying, spare, system)
         return Reaping(
             tuple(t for t in targets if doomed.isdisjoint(entry.identity for entry in t.entries)),
             len(killed - doomed),
@@ -163,6 +149,63 @@ class Reaper:
             tuple(identity.pid_of(daemon[0]) for daemon in daemons),
             tuple(sorted(map(identity.pid_of, spared))),
         )
+
+    def leftovers(self, is_chosen: Callable[[Leftover], bool]) -> list[ChosenLeftover]:
+        """Returns the chosen leftovers of closed agent sessions, as a new scan sees them."""
+        snapshot = self._census.snapshot()
+        chosen = []
+        for leftover in filter(is_chosen, self._census.describe(snapshot).leftovers):
+            members = {snapshot.entries[process.pid].identity for process in leftover.processes}
+            below = {snapshot.entries[pid].identity for pid in snapshot.tree([leftover.pid])}
+            chosen.append(ChosenLeftover(leftover, members, below - members))
+        return chosen
+
+    def end_leftovers(self, chosen: Sequence[ChosenLeftover]) -> tuple[bool, str]:
+        """Ends leftovers that the user has picked. Returns whether all have gone, and a message."""
+        members = {process for each in chosen for process in each.members}
+        staying = {process for each in chosen for process in each.staying}
+        survivors, _ = _tear_down(members, staying, self._census.spare(), self._census.system)
+        if survivors:
+            pids = " ".join(str(identity.pid_of(each)) for each in sorted(survivors))
+            return False, f"Still there after KILL: {pids}."
+        size = format_bytes(sum(each.leftover.footprint for each in chosen))
+        ended = f"{count(len(chosen), 'leftover')}: {count(len(members), 'process')}"
+        return True, f"Ended {ended}, {size} freed."
+
+
+def _tear_down(
+    judged: set[str], staying: set[str], spare: Spare, system: System
+) -> tuple[set[str], set[str]]:
+    """Ends the `judged` processes and their descendants, except those that are `staying`.
+
+    Returns the processes that have outlasted KILL, and all that were sent KILL.
+    """
+    doomed = judged
+
+    def remaining() -> set[str]:
+        # The whole table is read: with no subreaper, a child leaves `under` when its parent
+        # ends.
+        return _with_descendants(doomed, ProcessTable(system, None), staying, spare)
+
+    teardown = Teardown(time.monotonic(), 0, TERM_GRACE)
+    killed: set[str] = set()
+    while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_TIMEOUT:
+        if now < teardown.kill_at:
+            # A process that a target starts meanwhile gets no TERM, since it may be cleaning
+            # up.
+            teardown.step(now, list(doomed & judged))
+        else:
+            try:
+                # A stopped process cannot start a child between the last look and KILL.
+                for process in doomed:
+                    send_signal(process, signal.SIGSTOP)
+                doomed = remaining()
+            finally:
+                teardown.step(now, list(doomed))
+            killed |= doomed
+        time.sleep(POLL)
+        doomed = remaining()
+    return doomed, killed
 
 
 def _spared(

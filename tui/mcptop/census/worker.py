@@ -20,6 +20,7 @@ from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.control import messages
 from mcptop.control.machine import Verdict
 from mcptop.control.messages import Done, Reap, Refusal, Refused, Reply, Scan, WatchMachine
+from mcptop.process.system.identity import is_alive, pid_of, start_of
 from mcptop.redaction import redact_text
 from mcptop.units import count
 
@@ -49,7 +50,7 @@ def _answer(line: bytes) -> Reply | None:
     try:
         request = messages.request_decoder.decode(line)
         if isinstance(request, Reap):
-            return _reap(request)
+            return _end_leftover(request) if request.leftover else _reap(request)
         if isinstance(request, WatchMachine):
             _send_scans(request)
             return None
@@ -121,6 +122,21 @@ def _reap(request: Reap) -> Reply:
     if outcome.survivors:
         return Refused(code=Refusal.FAILED, message=message)
     return Done(message=message)
+
+
+def _end_leftover(request: Reap) -> Reply:
+    """Ends the one leftover that the user has picked, if a new scan still finds it."""
+    if len(request.identities) != 1:
+        return Refused(code=Refusal.MALFORMED, message="leftovers are ended one at a time")
+    census, [wanted] = Census(request.under), request.identities
+    if is_alive(wanted):
+        census.sessions.vouch_for((pid_of(wanted), start_of(wanted)))
+    reaper = Reaper(request.under, census)
+    if not (chosen := reaper.leftovers(lambda leftover: leftover.identity == wanted)):
+        message = "nothing was signalled: it has ended, or is no leftover"
+        return Refused(code=Refusal.UNKNOWN, message=message)
+    have_gone, message = reaper.end_leftovers(chosen)
+    return Done(message=message) if have_gone else Refused(code=Refusal.FAILED, message=message)
 
 
 def _send(reply: Reply) -> None:

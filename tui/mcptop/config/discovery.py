@@ -66,14 +66,34 @@ def known_servers(cwds: Iterable[str] = ()) -> list[ServerSpec]:
 
 
 def _servers_of(paths: Iterable[str]) -> list[ServerSpec]:
-    servers: list[ServerSpec] = []
+    return [spec for path, version in _versions(paths) for spec in _servers_in(path, version)]
+
+
+def remote_servers(paths: Iterable[str], folder: str | None) -> list[str]:
+    """Returns the names of the remote servers that these files give a client in `folder`."""
+    found = (each for path, version in _versions(paths) for each in _remote_in(path, version))
+    return list(dict.fromkeys(name for name, project in found if project in (None, folder)))
+
+
+@lru_cache(maxsize=256)
+def _remote_in(path: str, _version: tuple[int, ...]) -> tuple[tuple[str, str | None], ...]:
+    """Returns the name and the project of each remote server that is enabled in a file."""
+    try:
+        document = Document(read_source(path))
+        entries = read_entries(document, recognise(document))
+    except ConfigError:
+        return ()
+    return tuple((each.name, each.project) for each in entries if each.is_remote and each.enabled)
+
+
+def _versions(paths: Iterable[str]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Yields each file that exists, with a value that changes whenever the file does."""
     for path in distinct(paths):
         try:
             status = os.stat(path)
         except OSError:
             continue
-        servers += _servers_in(path, (status.st_ino, status.st_size, status.st_mtime_ns))
-    return servers
+        yield path, (status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=1024)

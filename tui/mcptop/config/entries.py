@@ -62,6 +62,11 @@ class Entry(Struct, frozen=True, kw_only=True):
         return [as_text(word) for word in words] if all(map(is_scalar, words)) else []
 
     @property
+    def is_remote(self) -> bool:
+        """True if the entry has a URL and no command."""
+        return any(map(self.fields.get, URL_KEYS)) and not self.fields.get("command")
+
+    @property
     def why_no_process(self) -> str | None:
         """Says why the entry has no local process to run, or returns None if it should have one."""
         if self.conflict:

@@ -3,9 +3,10 @@
 These structs are the JSON of `doctor --json`, and the app's Machine tab shows them too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcptop.control.status import VERSION, Fds, OpenEnum, Process
 
@@ -105,6 +106,96 @@ class Host(Struct, frozen=True, kw_only=True):
     """This is a terminal's name, such as `pts/3`."""
 
 
+class PartKind(OpenEnum):
+    """Says what a part of an agent session is."""
+
+    HOST = "host"
+    SERVER = "server"
+    WRAPPED = "wrapped"
+    SHARED = "shared"
+    REMOTE = "remote"
+    JOB = "job"
+
+
+_PART_NOTES = {
+    PartKind.HOST: " itself",
+    PartKind.WRAPPED: " (via mcptop)",
+    PartKind.SHARED: " (via mcptop, shared)",
+    PartKind.REMOTE: " (remote, no process)",
+}
+
+
+class Part(Struct, frozen=True, kw_only=True, gc=False):
+    """Describes a session's host, one of its servers, or another tree that the host has started."""
+
+    kind: PartKind
+    name: str
+    pids: tuple[int, ...] = ()
+    footprint: int = 0
+    cpu: float = 0.0
+    fds: int = 0
+    ports: tuple[int, ...] = ()
+    processes: tuple[Process, ...] = ()
+    """This is empty for a server that the host runs itself, whose `Copy` has the processes."""
+
+    @classmethod
+    def of(
+        cls, kind: PartKind, name: str, processes: Sequence[Process], ports: tuple[int, ...] = ()
+    ) -> "Part":
+        return cls(
+            kind=kind,
+            name=name,
+            pids=tuple([process.pid for process in processes]),
+            footprint=sum([process.size or 0 for process in processes]),
+            cpu=sum([process.cpu or 0.0 for process in processes], 0.0),
+            fds=sum([process.fds.open or 0 for process in processes]),
+            ports=ports,
+            processes=() if kind is PartKind.SERVER else tuple(processes),
+        )
+
+    @property
+    def label(self) -> str:
+        return self.name + _PART_NOTES.get(self.kind, "")
+
+
+class Session(Struct, frozen=True, kw_only=True):
+    """Describes one running agent host with all that it has started. No process is in two parts."""
+
+    pid: int
+    host: str
+    terminal: str | None = None
+    cwd: str | None = None
+    footprint: int = 0
+    parts: tuple[Part, ...] = ()
+    """The host's own processes are the first part."""
+
+    def with_parts(self, parts: Sequence[Part]) -> "Session":
+        return replace(self, parts=tuple(parts), footprint=sum(part.footprint for part in parts))
+
+    @property
+    def pids(self) -> list[int]:
+        return [pid for part in self.parts for pid in part.pids]
+
+
+class Leftover(Struct, frozen=True, kw_only=True):
+    """Describes a process tree that has outlived its host. It may be wanted, and is no finding."""
+
+    pid: int
+    identity: str
+    name: str
+    """This is the tree's main program, which is safe to show where a command line is not."""
+    command: str
+    host: str
+    """This names the host that has gone, or the wrapped server whose tool started the process."""
+    cwd: str | None = None
+    ports: tuple[int, ...] = ()
+    started: float
+    footprint: int = 0
+    evidence: str = ""
+    processes: tuple[Process, ...] = ()
+    """Parents come before their children."""
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     kind: FindingKind
     pids: tuple[int, ...]
@@ -153,3 +244,5 @@ class Machine(Struct, frozen=True, kw_only=True):
     adoptable: tuple[str, ...] = ()
     """These are the config files of the copies that `adopt` takes."""
     unadopted: tuple[Unadopted, ...] = ()
+    sessions: tuple[Session, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()

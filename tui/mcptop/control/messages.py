@@ -317,6 +317,8 @@ class Reap(Command, frozen=True, kw_only=True, tag="reap"):
     """True if the sender's scans, which may have seen the copies' host, left no doubt."""
     doubtful: bool = False
     """True if the user picked one doubtful copy knowingly. Otherwise such copies are spared."""
+    leftover: bool = False
+    """True if the one identity is no copy, but a closed agent session's leftover."""
 
 
 class Reply(Struct, frozen=True, kw_only=True, tag_field="type"):

@@ -200,3 +200,25 @@ class LeakyHost(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         return "pair-editor leaks servers of its own. On Machine, x reaps a finding."
+
+
+class ClosedSession(Scenario):
+    name = "closed-session"
+    summary = "an agent session has closed, and its dev server still holds a port"
+    tab, pane = "Machine", "e"
+
+    def prepare(self) -> None:
+        self._command = self.stage.program("shop-dev-server", "servers.dev_server")
+
+    async def play(self) -> str:
+        # The variable is how Claude Code marks what it starts, and no such host runs on the stage.
+        self.stage.start("env", "CLAUDE_CODE_SESSION_ID=closed", *self._command.split())
+        request = messages.WatchMachine(under=self.stage.under, interval=1.0)
+        async with aclosing(self.stage.client.stream(request, messages.Scan)) as scans:
+            while True:
+                for left in (await anext(scans)).machine.leftovers:
+                    if left.ports:
+                        return f"{left.host} has left {left.name} on port {left.ports[0]}"
+
+    def hint(self, server: Server | None) -> str | None:
+        return "A closed session has left shop-dev-server. On Machine, x on it ends it."

@@ -23,6 +23,7 @@ _IN_ORDER: tuple[type[Scenario], ...] = (
     leaking.LeakyTool,
     hosting.ManyTerminals,
     hosting.LeakyHost,
+    hosting.ClosedSession,
 )
 SCENARIOS = {scenario.name: scenario for scenario in _IN_ORDER}
 

@@ -21,6 +21,7 @@ from mcptop.control.status import Cause
 from mcptop.history import schema
 from mcptop.history.figures import History, Level, PastEvent, PastGeneration, ServerHistory, Tools
 from mcptop.history.logbook import MAX_TOOLS
+from mcptop.history.rows import SESSIONS
 from mcptop.history.schema import KILOBYTE, TIERS
 from mcptop.lifecycle.problems import EventDetail
 
@@ -64,8 +65,13 @@ class Reader:
         return list(self._holdings)
 
     def unsupervised_named(self, asked: str | None) -> list[str]:
-        """Returns the unsupervised server that was asked for, or all of them for None."""
-        return [name for name in self._holdings if asked in (None, name)]
+        """Returns the unsupervised server that was asked for, or all of them for None.
+
+        Agent sessions contain those servers, so their totals come only when asked for by name.
+        """
+        if asked is None:
+            return [name for name in self._holdings if name != SESSIONS]
+        return [asked] if asked in self._holdings else []
 
     def history(
         self,

@@ -20,7 +20,8 @@ from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, grouped, no_figu
 from mcptop.history.reader import Reader
 from mcptop.history.released_events import detail_of
 from mcptop.history.report_present import Present
-from mcptop.history.report_unsupervised import Unsupervised
+from mcptop.history.report_unsupervised import Unsupervised, session_costs
+from mcptop.history.rows import SESSIONS
 from mcptop.lifecycle.problems import EventDetail, ProblemKind
 from mcptop.measure.left_running import present_jobs
 from mcptop.units import (
@@ -81,6 +82,8 @@ class Report:
         self._has_left_out_text = self._events != stored
         others = reader.zoomed((), now, period, None, reader.unsupervised_named(asked))
         self._others = Unsupervised(others.servers, self._events)
+        sessions = [] if asked else reader.unsupervised_named(SESSIONS)
+        self._sessions = reader.history((), now, period, None, sessions).servers
 
     def _detailed(self, event: PastEvent) -> PastEvent:
         """Returns the event with a detail, which a row of an older release lacks."""
@@ -101,7 +104,7 @@ class Report:
         if self._has_left_out_text:
             yield "What servers wrote is left out. `mcptop report --with-logs` quotes it."
         others = self._others
-        if not self._servers and not self._events and not others.servers and not self._jobs:
+        if not any((self._servers, self._events, others.servers, self._jobs, self._sessions)):
             yield from ("", NOTHING_YET)
             return
         growth = [*self._each(self._growth), *others.growth()]
@@ -126,6 +129,7 @@ class Report:
             ("Other warnings and changes", self._warnings(), ""),
             ("What each server costs", self._costs(), ""),
             ("What servers outside mcptop cost", others.costs(), ""),
+            ("What whole agent sessions cost", session_costs(self._sessions), ""),
             ("Never called", self._each(self._unused), all_called),
             ("What to do", advice, "Nothing."),
         ):

@@ -75,6 +75,14 @@ class Unsupervised:
             yield "- After `mcptop adopt`, the copies that nobody calls sleep."
 
 
+def session_costs(sessions: Iterable[ServerHistory]) -> Iterator[str]:
+    """Yields a table of the largest agent sessions, each with all that its host had started."""
+    largest = sorted(sessions, key=lambda session: -(session.peak_footprint or 0))[:MAX_ROWS]
+    rows = [(_holder(each), format_bytes(each.peak_footprint or 0)) for each in largest]
+    if rows:
+        yield from table(("session", "peak memory"), rows)
+
+
 def _growth(server: ServerHistory) -> str | None:
     """Returns a line on how a server grew from first seen to its largest, or None if it did not."""
     points = [point for point in server.points if point.copies]

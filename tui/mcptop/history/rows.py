@@ -9,6 +9,9 @@ from mcptop.lifecycle.problems import EventDetail
 WHOLE_SERVER = 0
 """This stands in place of a generation's number for the sum of all generations."""
 
+SESSIONS = "(sessions)"
+"""This stands in place of a server's name in a `Holding` that sums a whole agent session."""
+
 
 class Slot(Struct):
     """Holds a few seconds of a server or a generation. Each triple is footprint, fds, processes."""

@@ -1,7 +1,7 @@
 """Defines the questions that measuring asks of the operating system, whichever back end answers.
 
 No question raises: a process that has gone, or that the system will not describe, gives None or an
-empty answer. No question reads a process's environment.
+empty answer.
 """
 
 from collections.abc import Collection, Mapping

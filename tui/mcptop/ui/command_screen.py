@@ -25,6 +25,7 @@ from mcptop.ui.tab import Tab
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
+from mcptop.ui.tree.sessions import LeftoverNode, PartNode
 from mcptop.ui.tree.survivors import InUseNode, LeftRunningNode
 from mcptop.ui.widgets.dialog import Dialog
 
@@ -39,8 +40,11 @@ class CommandScreen(MainScreen, inherit_bindings=False):
     def action_kill(self, force: bool) -> None:
         """Ends what the selected row stands for. On the Machine tab, `force` reaps in every row."""
         row, machine = self.tree_view.outline.selected, self.readings.machine
-        if self.tree_view.tab == Tab.MACHINE and machine:
-            node = row.within(CopiesNode) if row else None
+        if row and not force and (chosen := row.within(LeftoverNode)):
+            self._execute(lambda: commands.end_leftover(chosen.leftover, self.feed.under))
+        elif self.tree_view.tab == Tab.MACHINE and machine:
+            is_part = row and row.within(PartNode)
+            node = row.within(CopiesNode) if row and not is_part else None
             selected = node.copies if node else ()
             among = None if force else selected
             self._execute(lambda: commands.reap(machine, among, self.feed.under))

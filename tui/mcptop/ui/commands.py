@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mcptop.control import messages
 from mcptop.control.details import ProcessDetails
-from mcptop.control.machine import REAPABLE, Copy, Machine, Verdict, reclaimable
+from mcptop.control.machine import REAPABLE, Copy, Leftover, Machine, Verdict, reclaimable
 from mcptop.control.status import (
     BreakerState,
     Call,
@@ -234,6 +234,24 @@ def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Plan:
     question = Question(title=title, verb=verb, notes=tuple(notes), items=items)
     requests = tuple(messages.Kill(server=name, generation=g.number, force=force) for g in targets)
     return Plan(f"killing {target}", requests, question)
+
+
+def end_leftover(leftover: Leftover, under: int | None) -> Plan:
+    """Plans to end one process that a closed agent session has left, with its descendants."""
+    question = Question(
+        title=f"End {leftover.name}, which {leftover.host} left running?",
+        verb="end it",
+        notes=(
+            f"It is listed because {leftover.evidence}. Somebody may still want it.",
+            "These processes get TERM, and then KILL. Unsaved work in them is lost.",
+        ),
+        items=[
+            [Span(f"{process.pid:>7} ", Style.ACCENT), Span(short_command(process.command)[:140])]
+            for process in leftover.processes
+        ],
+    )
+    request = messages.Reap(identities=(leftover.identity,), under=under, leftover=True)
+    return Plan(f"ending pid {leftover.pid}", (request,), question)
 
 
 def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> Plan:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
 
+from mcptop.census.recognise.table import ProcessId
 from mcptop.cmdline.not_servers import INTERPRETERS
 from mcptop.cmdline.parse import CommandLine, read_launch
 from mcptop.config.client_row import HostKind
@@ -90,25 +91,31 @@ def likeliest(specs: Sequence[ServerSpec], host: HostKind | None) -> ServerSpec:
     return next((spec for spec in specs if any(hint in spec.origin for hint in hints)), specs[0])
 
 
-def name_among_twins(specs: Sequence[ServerSpec], pid: int, cwd: str | None) -> str:
+def name_among_twins(specs: Sequence[ServerSpec], process: ProcessId, cwd: str | None) -> str:
     """Returns the name of the entry that a process runs, among entries with one command line.
 
     Such entries differ in their folder or their env. The entry that fits the process best wins,
     and the names of entries that fit equally well are joined. No variable's value is stored.
     """
-    variables = set()
-    with suppress(OSError):
-        variables = set(map(os.fsdecode, backend.system.environment(pid)))
+    variables = _hashed_variables(process)
 
     def fit(spec: ServerSpec) -> tuple[bool, int]:
         folder, env = spec.definition.cwd, spec.definition.env
         is_in_folder = not folder or f"{cwd}/".startswith(f"{folder}/")
         # A value that only the client can expand says nothing.
         known = [f"{name}={value}" for name, value in env.items() if "${" not in value]
-        return is_in_folder, sum(1 if each in variables else -1 for each in known)
+        return is_in_folder, sum(1 if hash(each) in variables else -1 for each in known)
 
     best = max(map(fit, specs))
     return EITHER.join(dict.fromkeys(masked(spec.name) for spec in specs if fit(spec) == best))
+
+
+@lru_cache(maxsize=1024)
+def _hashed_variables(process: ProcessId) -> frozenset[int]:
+    """Returns a hash of each `NAME=value` of the process, so that one reading serves all scans."""
+    with suppress(OSError):
+        return frozenset(hash(os.fsdecode(each)) for each in backend.system.environment(process[0]))
+    return frozenset()
 
 
 def twins(specs: Iterable[ServerSpec]) -> int:

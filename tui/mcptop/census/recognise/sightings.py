@@ -203,7 +203,7 @@ class Recogniser:
             name = masked(spec.name)
             if wanted > 1:
                 in_file = [each for each in specs if each.origin == spec.origin]
-                name = configs.name_among_twins(in_file, chain.pids[-1], cwd)
+                name = configs.name_among_twins(in_file, self._snapshot.id_of(chain.pids[-1]), cwd)
             config = without_home(plain_text(spec.origin))
             evidence.append(f"it matches an entry in {config}")
         if any(reading.launch.says_mcp for reading in chain.readings):

@@ -12,9 +12,10 @@ from msgspec import Struct
 from mcptop.census.hosts import host_kind, is_mcptop
 from mcptop.cmdline.parse import CommandLine, program_name, read_launch
 from mcptop.config.client_row import HostKind
-from mcptop.measure.system import OpenFiles, ProcessEntry, System
+from mcptop.measure.system import TERMINALS, OpenFiles, ProcessEntry, System
 from mcptop.process.containment.wardens import Assignment
 from mcptop.process.system.identity import is_alive, pid_of
+from mcptop.redaction import plain_text
 
 ProcessId = tuple[int, int]
 """A pid and a birth together name one process."""
@@ -23,6 +24,8 @@ NO_PROCESS_LIST = (
     "The system refused to list the processes, so no server could be seen. "
     "In a sandbox, such as an agent's shell, run mcptop outside it."
 )
+ADOPTERS = frozenset({"systemd", "init", "tini", "docker-init", "dumb-init", "catatonit"})
+"""These programs become the parent of a process whose own parent has ended."""
 _ELECTRON_HELPER = re.compile(r"/[^/]+ Helper(?: \(\w+\))?$")
 
 
@@ -161,6 +164,28 @@ class ProcessTable:
             self._cwds[pid] = self.system.cwd(pid)
         return self._cwds[pid]
 
+    def terminal(self, pid: int) -> str | None:
+        """Returns the name of the terminal on the process's stdio, such as `pts/3`."""
+        stdio = (self.files.target(pid, fd) or "" for fd in range(3))
+        path = next((path for path in stdio if path.startswith(TERMINALS)), None)
+        return path and plain_text(path).split()[0].removeprefix("/dev/")
+
+    @cached_property
+    def loose(self) -> list[int]:
+        """Returns the processes in scope whose parent may have only adopted them, oldest first."""
+        adopters = {pid for pid in self.children if self.entries[pid].name in ADOPTERS}
+        parents = self.scope - adopters - {1, self.under}
+        return sorted(
+            (pid for pid in self.scope if self.entries[pid].ppid not in parents), key=self.age_order
+        )
+
+    @cached_property
+    def assignments(self) -> list[Assignment]:
+        """Returns what each warden in scope looks after."""
+        roles = self.roles.items()
+        wardens = (pid for pid, role in roles if role.is_mcptop and role.launch.program == "warden")
+        return list(filter(None, map(Assignment.of_warden, wardens)))
+
     @cached_property
     def hosts(self) -> dict[int, HostKind]:
         """Returns the known hosts in scope."""
@@ -172,9 +197,7 @@ class ProcessTable:
         own = [pid for pid, role in self.roles.items() if role.is_mcptop]
         lineage = [] if self.under is None else [self.under, *self.ancestors(self.under)]
         keepers = [pid for pid in (*own, *lineage) if self._is_keeper(pid)]
-        wardens = (pid for pid in own if self.role(pid).launch.program == "warden")
-        assignments = filter(None, map(Assignment.of_warden, wardens))
-        staying = {pid_of(each) for a in assignments for each in a.kept if is_alive(each)}
+        staying = {pid_of(each) for a in self.assignments for each in a.kept if is_alive(each)}
         return {*own, *self.tree([*keepers, *staying & self.scope])}
 
     def _is_keeper(self, pid: int) -> bool:
@@ -184,11 +207,9 @@ class ProcessTable:
     @cached_property
     def untouchable(self) -> set[int]:
         """Returns what is never part of a copy: hosts, mcptop, and whatever runs this census."""
-        return {
-            *self.hosts,
-            *self.supervised,
-            os.getpid(),
-            *self.ancestors(os.getpid()),
-            self.under or 1,
-            1,
-        }
+        return {*self.hosts, *self.protected}
+
+    @cached_property
+    def protected(self) -> set[int]:
+        """Returns mcptop's processes, and whatever runs this census."""
+        return {*self.supervised, os.getpid(), *self.ancestors(os.getpid()), self.under or 1, 1}

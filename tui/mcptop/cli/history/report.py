@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from mcptop.cli.history import query
-from mcptop.cli.machine.present import status_at, unsupervised_size
+from mcptop.cli.machine.present import unsupervised_size
+from mcptop.control.status_now import status_at
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
 from mcptop.history.report_present import Present

@@ -7,6 +7,7 @@ doubtful, and is ended only if the user gives its pid.
 
 import json
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +18,15 @@ from mcptop import home
 from mcptop.census import findings
 from mcptop.census.adoption import with_adoption
 from mcptop.census.census import Census
-from mcptop.census.reaper import Reaper, Target
+from mcptop.census.reaper import ChosenLeftover, Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.cli.left_running import show as show_left_running
-from mcptop.cli.machine import doctor_costs, doctor_report
+from mcptop.cli.machine import doctor_costs, doctor_report, doctor_sessions
 from mcptop.control import stopped
 from mcptop.control.machine import Verdict
+from mcptop.control.sessions import with_wrapped, wrapped_of
+from mcptop.control.status_now import status_at
 from mcptop.measure.left_running import ListedJob, present_jobs
 from mcptop.process import left_running
 from mcptop.process.system.identity import pid_of
@@ -39,27 +42,50 @@ def doctor(args: Namespace) -> int:
     if notice := stopped.notice_at(home.socket_path()):
         note = f"No supervised server answers: {notice}"
         machine = msgspec.structs.replace(machine, notes=(note, *machine.notes))
+    status = status_at(home.socket_path()) if machine.sessions or not args.json else None
+    sessions = with_wrapped(machine.sessions, wrapped_of(status.servers if status else ()))
+    machine = msgspec.structs.replace(machine, sessions=sessions)
     if args.json:
         print(json.dumps(msgspec.to_builtins(machine), indent=2))
     else:
         doctor_report.show(
-            machine, verbose=args.verbose, supervised=doctor_costs.supervised(machine)
+            machine, verbose=args.verbose, supervised=doctor_costs.supervised(machine, status)
         )
     return FAILED if machine.findings or machine.notes else 0
 
 
 def reap(args: Namespace) -> int:
-    """Lists or ends leaked copies, and any named process that a supervised tool left running."""
+    """Lists or ends leaked copies, and any leftover that is named by its pid."""
     if not args.pids:
         code = _reap_copies(args, set())
         show_left_running()
         return code
     jobs = [job for job in present_jobs() if job.shown.pid in args.pids]
-    if not jobs:
-        return _reap_copies(args, set(args.pids))
-    code = 0 if _reap_jobs(jobs, confirmed=args.yes) else FAILED
+    code = FAILED if jobs and not _reap_jobs(jobs, confirmed=args.yes) else 0
     others = set(args.pids) - {job.shown.pid for job in jobs}
+    if not others:
+        return code
+    reaper = Reaper(args.under)
+    with _unknown_pid_as_usage_error():
+        chosen = reaper.leftovers(lambda leftover: leftover.pid in others)
+    if chosen and not _reap_leftovers(reaper, chosen, args):
+        code = FAILED
+    others -= {process.pid for each in chosen for process in each.leftover.processes}
     return max(code, _reap_copies(args, others)) if others else code
+
+
+def _reap_leftovers(reaper: Reaper, chosen: Sequence[ChosenLeftover], args: Namespace) -> bool:
+    """Lists the leftovers, and ends them with --yes. Returns False if any process survives."""
+    leftovers = [each.leftover for each in chosen]
+    print(*doctor_sessions.leftover_table(leftovers, time.time(), whole=True), sep="\n", flush=True)
+    if not args.yes:
+        pids = " ".join(str(leftover.pid) for leftover in leftovers)
+        under = "" if args.under is None else f" --under {args.under}"
+        print(f"Nothing was signalled. To end exactly these:\n  mcptop reap {pids} --yes{under}")
+        return True
+    have_gone, message = reaper.end_leftovers(chosen)
+    print(message)
+    return have_gone
 
 
 def _reap_jobs(jobs: Sequence[ListedJob], *, confirmed: bool) -> bool:

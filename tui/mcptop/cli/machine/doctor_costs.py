@@ -5,18 +5,17 @@ A host is a program that launches MCP servers itself, and a copy is one process 
 
 from collections.abc import Sequence
 
-from mcptop import home
 from mcptop.census import findings
 from mcptop.cli.columns import aligned, clipped
-from mcptop.cli.machine.present import status_at
 from mcptop.control import costs, memory
 from mcptop.control.machine import Copy, Host, Machine
+from mcptop.control.status import Status
 from mcptop.control.summary import Sleep
 from mcptop.units import format_bytes
 
 NOTHING = "-"
 LONGEST_NAME, SHORTEST_FOLDER = 26, 12
-HOST_TEXT_COLUMNS = (0, 1, 4)
+HOST_TEXT_COLUMNS = (0, 1, 5)
 
 
 def by_server(machine: Machine, max_rows: int | None) -> list[str]:
@@ -48,13 +47,15 @@ def by_host(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     `width`.
     """
     hosts = sorted(machine.hosts, key=lambda host: -costs.footprint(costs.copies_of([host])))
-    rows = [["HOST", "TERMINAL", "SERVERS", "MEMORY", "FOLDER"]]
+    totals = {pid: each.footprint for each in machine.sessions for pid in each.parts[0].pids}
+    rows = [["HOST", "TERMINAL", "SERVERS", "MEMORY", "SESSION", "FOLDER"]]
     for host in hosts:
         label = clipped(findings.label(host), LONGEST_NAME, keep_end=True)
-        rows.append([label, host.terminal or NOTHING, *_figures([host]), host.cwd or ""])
+        total = format_bytes(totals[host.pid]) if host.pid in totals else NOTHING
+        rows.append([label, host.terminal or NOTHING, *_figures([host]), total, host.cwd or ""])
     if max_rows and len(hosts) > max_rows:
         rest = hosts[max_rows - 1 :]
-        rows[max_rows:] = [[_more(rest), "", *_figures(rest), ""]]
+        rows[max_rows:] = [[_more(rest), "", *_figures(rest), "", ""]]
     room = max(width - aligned(rows, HOST_TEXT_COLUMNS)[0].index("FOLDER"), SHORTEST_FOLDER)
     if max_rows:
         for row in rows:
@@ -62,9 +63,8 @@ def by_host(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     return aligned(rows, HOST_TEXT_COLUMNS) if hosts else []
 
 
-def supervised(machine: Machine) -> str | None:
+def supervised(machine: Machine, status: Status | None) -> str | None:
     """Returns sentences on the servers that mcptop runs, or None if no supervisor has any."""
-    status = status_at(home.socket_path())
     sleep = Sleep.of(status.servers if status else ())
     if not (sleep.awake or sleep.asleep):
         return None

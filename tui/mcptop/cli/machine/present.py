@@ -1,29 +1,8 @@
-"""Takes the two readings behind the one total that `doctor`, `status` and `report` print."""
+"""Takes the scan behind the one total that `doctor`, `status` and `report` print."""
 
-import os
 from argparse import Namespace
 
 from mcptop import home
-from mcptop.control import messages
-from mcptop.control.status import Status
-
-STATUS_TIMEOUT = 3.0
-
-
-def status_at(socket: str) -> Status | None:
-    """Returns the supervisor's status, or None if no supervisor answers in time."""
-    if not os.path.exists(socket):
-        return None
-    # These are imported late, because `doctor` usually runs with no supervisor.
-    import asyncio
-
-    from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
-
-    asking = ControlClient(socket, read_only=True).ask(messages.GetStatus(), messages.Update)
-    try:
-        return asyncio.run(asyncio.wait_for(asking, STATUS_TIMEOUT)).status
-    except (NoSupervisor, RefusedError, TimeoutError):
-        return None
 
 
 def unsupervised_size(args: Namespace) -> int | None:

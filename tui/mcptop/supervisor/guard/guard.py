@@ -125,7 +125,8 @@ class Guard:
             self.failures += 1
         else:
             seconds, self.scanned_at = max(now - (self.scanned_at or now), 0), now
-            if census := self._holdings.update(now, seconds, result.survey.holdings):
+            holdings = [*result.survey.holdings, *result.survey.sessions]
+            if census := self._holdings.update(now, seconds, holdings):
                 self._record(census)
         for event in result.news:
             self.reaped += event.kind is EventKind.REAPED

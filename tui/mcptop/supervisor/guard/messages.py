@@ -35,6 +35,8 @@ class ScanSummary(Struct, frozen=True):
     findings: dict[str, int]
     """This is the number of findings of each kind."""
     reclaimable: int | None
+    sessions: list[Holding] = []
+    """These are the totals of whole agent sessions, which overlap with `holdings`."""
 
 
 class ScanResult(Struct, frozen=True, kw_only=True):

@@ -4,21 +4,23 @@ A copy is one running process tree of a server that a host runs without mcptop.
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Set
+from collections.abc import Collection, Hashable, Iterator, Sequence, Set
 
 from mcptop.census.findings import label
 from mcptop.control.costs import copies_of
-from mcptop.control.machine import REAPABLE, Copy, Finding, Machine
+from mcptop.control.machine import REAPABLE, Copy, Finding, Leftover, Machine, Session
 from mcptop.control.status import EventKind
-from mcptop.history.rows import Holding
+from mcptop.history.rows import SESSIONS, Holding
 from mcptop.supervisor.guard.messages import ScanEvent, ScanSummary
-from mcptop.units import count
+from mcptop.units import count, format_bytes
 
 FORGET_AFTER = 10
 """A finding that has been absent for this many scans is reported again if it returns."""
 MAX_EVENTS = 20
 MAX_HOLDINGS = 100
 MAX_NAME = 200
+LEFTOVER_STAY = 3600.0
+"""A leftover is reported once it has been one for this many seconds."""
 
 
 class FindingTracker:
@@ -86,10 +88,58 @@ class OrphanTracker:
         return ages
 
 
-def survey(machine: Machine) -> ScanSummary:
+class LeftoverTracker:
+    """Reports once each leftover of a closed agent session that has stayed for over an hour."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, float] = {}
+        self._reported: set[str] = set()
+
+    def update(self, machine: Machine, now: float) -> list[ScanEvent]:
+        """Takes a scan, and returns its events. Those beyond MAX_EVENTS wait for the next scan."""
+        present = {leftover.identity: leftover for leftover in machine.leftovers}
+        self._since = {each: self._since.get(each, now) for each in present}
+        self._reported &= present.keys()
+        stayed = [each for each, since in self._since.items() if now - since > LEFTOVER_STAY]
+        due = [each for each in stayed if each not in self._reported][:MAX_EVENTS]
+        self._reported.update(due)
+        return [_leftover_event(present[each]) for each in due]
+
+
+def _leftover_event(leftover: Leftover) -> ScanEvent:
+    ports = "".join(f", port {port}" for port in leftover.ports)
+    folder = f" in {leftover.cwd}" if leftover.cwd else ""
+    message = (
+        f"leftover: {leftover.name} (pid {leftover.pid}{ports}, {format_bytes(leftover.footprint)})"
+        f", which {leftover.host} left{folder}, has stayed for over an hour"
+    )
+    return ScanEvent(EventKind.FINDING, message, needs_a_person=False)
+
+
+def survey(machine: Machine, sessions: Sequence[Session]) -> ScanSummary:
     holdings = sorted(_holdings(machine), key=lambda holding: -holding.footprint)
     findings = Counter(str(finding.kind) for finding in machine.findings)
-    return ScanSummary(holdings[:MAX_HOLDINGS], dict(findings), machine.reclaimable)
+    totals = list(_session_totals(sessions))[:MAX_HOLDINGS]
+    return ScanSummary(holdings[:MAX_HOLDINGS], dict(findings), machine.reclaimable, totals)
+
+
+def _session_totals(sessions: Sequence[Session]) -> Iterator[Holding]:
+    """Yields the totals for each host's name, terminal and folder, which name a session."""
+    groups: dict[tuple[str, str], list[Session]] = {}
+    for session in sessions:
+        host = " on ".join(filter(None, (session.host, session.terminal)))
+        groups.setdefault((host, (session.cwd or "")[-MAX_NAME:]), []).append(session)
+    for key, group in groups.items():
+        parts = [part for session in group for part in session.parts]
+        yield Holding(
+            SESSIONS,
+            *key,
+            copies=len(group),
+            processes=sum(len(part.pids) for part in parts),
+            footprint=sum(part.footprint for part in parts),
+            fds=sum(part.fds for part in parts),
+            cpu=sum(part.cpu for part in parts),
+        )
 
 
 def _holdings(machine: Machine) -> Iterator[Holding]:

@@ -11,14 +11,18 @@ from contextlib import suppress
 
 import msgspec
 
+from mcptop import home
 from mcptop.census import findings
 from mcptop.census.census import Census
 from mcptop.census.reaper import Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
+from mcptop.census.session_rows import OWN_NAME
 from mcptop.census.worker import NICENESS
 from mcptop.control.costs import copies_of
-from mcptop.control.machine import Machine
+from mcptop.control.machine import Machine, Session
+from mcptop.control.sessions import with_wrapped, wrapped_of
 from mcptop.control.status import EventKind
+from mcptop.control.status_now import status_at
 from mcptop.process.system.identity import start_of
 from mcptop.redaction import redact_text
 from mcptop.supervisor.guard import tracking
@@ -38,6 +42,7 @@ class Scanner:
         self._reaper = Reaper(first.under, self._census)
         self._findings = tracking.FindingTracker()
         self._orphans = tracking.OrphanTracker()
+        self._leftovers = tracking.LeftoverTracker()
         self._stubborn: set[str] = set()
         """These orphans have outlasted KILL, and are not tried again."""
 
@@ -60,6 +65,7 @@ class Scanner:
         if machine.notes and not machine.hosts:
             return ScanResult(problem=f"the scan failed: {machine.notes[0]}", cpu_seconds=cost)
         news += self._findings.update(machine, self._unjudged(machine))
+        news += self._leftovers.update(machine, time.monotonic())
         problem = None
         if machine.notes:
             problem = f"the scan is incomplete, so it ends nothing: {machine.notes[0]}"
@@ -68,7 +74,10 @@ class Scanner:
             due = [each for each, age in ages.items() if age >= after]
             news += self._reap([each for each in due if each not in self._stubborn], ages)
         return ScanResult(
-            survey=tracking.survey(machine), problem=problem, news=news, cpu_seconds=cost
+            survey=tracking.survey(machine, _whole_sessions(machine)),
+            problem=problem,
+            news=news,
+            cpu_seconds=cost,
         )
 
     def _unjudged(self, machine: Machine) -> set[int]:
@@ -93,6 +102,13 @@ class Scanner:
         if outcome.survivors:
             self._stubborn.update(due[:MAX_REAPED])
             yield ScanEvent(EventKind.WARNING, f"reap_orphans: {outcome.message}")
+
+
+def _whole_sessions(machine: Machine) -> tuple[Session, ...]:
+    """Returns the agent sessions with their wrapped servers, which the supervisor knows."""
+    has_shims = any(part.name == OWN_NAME for each in machine.sessions for part in each.parts)
+    status = status_at(home.socket_path()) if has_shims else None
+    return with_wrapped(machine.sessions, wrapped_of(status.servers if status else ()))
 
 
 def _describe_reap(target: Target, age: float) -> str:

@@ -19,6 +19,7 @@ from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ServerNode
+from mcptop.ui.tree.sessions import LeftoverNode, PartNode
 from mcptop.units import count
 
 LABEL_WIDTH = 9
@@ -89,7 +90,11 @@ class InfoView(PaneView):
             return None
         if selected := self.row.within(ProcessNode):
             return selected.process
-        if server := self.row.within(ServerNode):
+        if left := self.row.within(LeftoverNode):
+            trees = [left.leftover.processes]
+        elif part := self.row.within(PartNode):
+            trees = [part.part.processes]
+        elif server := self.row.within(ServerNode):
             trees = [g.processes for g in server.live_within(self.generation)]
         else:
             node = self.row.within(CopiesNode)

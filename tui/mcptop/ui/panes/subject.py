@@ -15,6 +15,7 @@ from mcptop.ui.tree.machine import FindingNode, HostNode, HostServerNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import GenerationNode, ServerNode
+from mcptop.ui.tree.sessions import LeftoverNode, PartNode
 
 UNFOLD = "Unfold this row with → and select one of them."
 
@@ -31,6 +32,8 @@ def origin(row: Row | None) -> tuple[str | None, int | None]:
 
 def title(row: Row, whole_server: bool = False) -> Line:
     """Returns the row's name for a pane's top edge. `whole_server` leaves the generation out."""
+    if left := row.within(LeftoverNode):
+        return [Span(left.leftover.name, Style.STRONG)]
     if copies := row.within(CopiesNode):
         return [Span(copies.name, Style.STRONG)]
     server, generation = origin(row)
@@ -56,6 +59,10 @@ def fd_owners(row: Row) -> list[Owner] | None:
     """Returns the processes whose fds the row covers, or None for a row that has no processes."""
     if process := row.within(ProcessNode):
         return owners_of([process.process])
+    if left := row.within(LeftoverNode):
+        return owners_of(left.leftover.processes)
+    if part := row.within(PartNode):
+        return owners_of(part.part.processes)
     if server := row.within(ServerNode):
         chosen = server.live_within(origin(row)[1])
         return owners_of(process for live in chosen for process in live.processes)
@@ -79,6 +86,10 @@ def calls(row: Row, readings: Readings, width: int) -> Page:
 
 
 def evidence(row: Row, readings: Readings, width: int) -> Page:
+    if left := row.within(LeftoverNode):
+        return note(f"It is a leftover: {left.leftover.evidence}. It may still be wanted.", width)
+    if part := row.within(PartNode):
+        return note(f"{part.part.label} is a part of this host's session.", width)
     if not (node := row.within(CopiesNode)):
         return note(UNFOLD, width)
     if isinstance(node, HostNode) and node.is_client and not node.copies:

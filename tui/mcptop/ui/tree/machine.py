@@ -3,7 +3,8 @@
 The tab lists the totals, then the findings (the problems that the census found), and then each host
 with its servers and their copies. A host is a program such as an editor that starts MCP servers,
 and a copy is one process tree of a server. A copy's verdict says whether it is live, superseded by
-a newer copy, or orphaned.
+a newer copy, or orphaned. An agent host's row stands for its whole session, and also holds the
+host's own processes and its jobs. What closed sessions have left stands above the hosts.
 """
 
 from collections import Counter
@@ -20,6 +21,8 @@ from mcptop.control.machine import (
     Host,
     HostServer,
     Machine,
+    PartKind,
+    Session,
     Verdict,
 )
 from mcptop.ui.draw.badges import age, badge
@@ -39,6 +42,7 @@ from mcptop.ui.tree.outline import (
     Prose,
 )
 from mcptop.ui.tree.processes import folded_summary, process_nodes
+from mcptop.ui.tree.sessions import LeftoversNode, PartNode
 from mcptop.ui.tree.totals import TotalsNode
 from mcptop.units import count
 
@@ -58,7 +62,10 @@ def machine_tree(
 ) -> tuple[list[Node], Columns]:
     """Returns the tab's nodes and columns. `clients` has the pids of hosts that use mcptop."""
     looping = {(f.host, f.server) for f in machine.findings if f.kind == FindingKind.CRASH_LOOP}
-    hosts = [HostNode(host, looping, sort, host.pid in clients) for host in machine.hosts]
+    hosts = [
+        HostNode(host, looping, sort, host.pid in clients, session)
+        for host, session in _with_sessions(machine)
+    ]
     servers = [server for host in hosts for server in host.servers]
     crashes = [span.ended for node in servers if node.looping for span in node.server.ended]
     starts = [copy.started for node in servers for copy in node.copies if copy.started]
@@ -71,6 +78,7 @@ def machine_tree(
     nodes, taken = _findings(machine, hosts, width, height)
     # Lines go first to every host and to the servers of hosts in trouble. The totals get the rest.
     taken += 1 + len(hosts) + sum(len(host.servers) for host in hosts if host.trouble)
+    taken += len(machine.leftovers) + bool(machine.leftovers)
     if headline := costs.headline(machine):
         gap = [Prose("gap after the bill", [[]])] if height >= TALL else []
         first = TotalsNode(machine, headline, width, height - taken - len(gap))
@@ -78,11 +86,33 @@ def machine_tree(
         taken += first.height + len(gap)
     for host in hosts:
         if len(hosts) > 1 and not host.trouble:
-            taken += len(host.servers)
+            taken += len(host.servers) + len(host.parts)
             host.unfolds = ALWAYS if taken <= height else WITH_ROOM
-    if hosts:
-        nodes += [Heading(columns.heading(TITLE, "RECLAIM", sort)), *hosts]
+    # The hosts come last, since only the last nodes can be listed backwards.
+    leftovers = [LeftoversNode(machine.leftovers)] if machine.leftovers else []
+    if hosts or leftovers:
+        nodes += [Heading(columns.heading(TITLE, "RECLAIM", sort)), *leftovers, *hosts]
     return nodes, columns
+
+
+def _with_sessions(machine: Machine) -> list[tuple[Host, Session | None]]:
+    """Pairs each host with its session, if it has one. A session with no server gets a host."""
+    hosts = {host.pid: host for host in machine.hosts}
+    pairs: list[tuple[Host, Session | None]] = []
+    for session in machine.sessions:
+        own = session.parts[0].processes
+        if serving := next((process.pid for process in own if process.pid in hosts), None):
+            host = hosts.pop(serving)
+        else:
+            host = Host(
+                pid=session.pid,
+                name=session.host,
+                fds=own[0].fds,
+                cwd=session.cwd,
+                terminal=session.terminal,
+            )
+        pairs.append((host, session))
+    return [*pairs, *((host, None) for host in hosts.values())]
 
 
 def _findings(
@@ -111,7 +141,12 @@ class HostNode(CopiesNode):
     unfolds = ALWAYS
 
     def __init__(
-        self, host: Host, looping: set[tuple[int | None, str | None]], sort: Sort, is_client: bool
+        self,
+        host: Host,
+        looping: set[tuple[int | None, str | None]],
+        sort: Sort,
+        is_client: bool,
+        session: Session | None = None,
     ) -> None:
         self.is_client = is_client
         self.key = ("host", host.pid, host.name)
@@ -119,32 +154,36 @@ class HostNode(CopiesNode):
         self.name = host.name if host.pid is None else f"{host.name}[{host.pid}]"
         self.servers = [HostServerNode(s, (host.pid, s.name) in looping) for s in host.servers]
         self.copies = [copy for server in host.servers for copy in server.generations]
-        self.foldable = bool(self.servers)
+        parts = session.parts if session else ()
+        self.parts = [part for part in parts if part.kind is not PartKind.SERVER]
+        self.foldable = bool(self.servers or self.parts)
         self._sort = sort
 
     @cached_property
     def usage(self) -> Usage:
-        servers = Usage.of(process for copy in self.copies for process in copy.processes)
-        fds = servers.fds if self.host.pid is None else self.host.fds
-        return Usage(fds, servers.memory, servers.cpu, servers.processes)
+        trees = [*(copy.processes for copy in self.copies), *(p.processes for p in self.parts)]
+        total = Usage.of(process for tree in trees for process in tree)
+        fds = total.fds if self.host.pid is None else self.host.fds
+        return Usage(fds, total.memory, total.cpu, total.processes)
 
     @property
     def trouble(self) -> int:
         return sum(node.trouble for node in self.servers) + (fullness(self.host.fds) >= BAD_FROM)
 
     def children(self) -> Sequence[Node]:
-        return _sorted(self.servers, self._sort)
+        parts = [PartNode(part, index) for index, part in enumerate(self.parts)]
+        return [*parts, *_sorted(self.servers, self._sort)]
 
     def line(self, indent: Span, columns: Columns) -> Line:
         """Returns the host's row. The folder and terminal identify a host, so they are cut last."""
         host, reclaim = self.host, self._reclaim()
         name = [indent, Span(self.name, Style.KEY)]
-        if not self.copies:
+        if not self.copies and not self.parts:
             state = VIA_MCPTOP if self.is_client else NO_COPIES
             return columns.table_row(name, state, reclaim, [], self.usage)
         facts = [
             [Span(host.terminal, Style.MUTED)] if host.terminal else [],
-            [Span(count(len(self.servers), "server"), Style.MUTED)],
+            [Span(count(len(self.servers), "server"), Style.MUTED)] if self.servers else [],
             [reclaim, Span(" to reclaim", Style.WARN)] if reclaim.text else [],
         ]
         if folder := host.cwd:

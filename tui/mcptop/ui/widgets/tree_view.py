@@ -4,10 +4,12 @@ Each tab has an `Outline`, which holds its rows, cursor, folds, filter and sort.
 the outline's nodes from the readings, and draws the rows that are in view.
 """
 
+from msgspec.structs import replace
 from textual import events
 from textual.geometry import Size
 from textual.message import Message
 
+from mcptop.control.sessions import with_wrapped, wrapped_of
 from mcptop.ui.draw.columns import Columns, Sort
 from mcptop.ui.draw.frame import DASH, MARGINS, boxed, rule, thumb_lines
 from mcptop.ui.draw.line import GAP, Line, Span, Style, joined, width_of
@@ -113,7 +115,10 @@ class TreeView(LineView):
         elif readings.machine:
             instances = (each for server in readings.status.servers for each in server.instances)
             clients = {client.pid for each in instances for client in each.clients if client.pid}
-            nodes, self._columns = machine_tree(readings.machine, width, height, sort, clients)
+            wrapped = wrapped_of(readings.status.servers)
+            sessions = with_wrapped(readings.machine.sessions, wrapped)
+            machine = replace(readings.machine, sessions=sessions)
+            nodes, self._columns = machine_tree(machine, width, height, sort, clients)
         else:
             nodes = []
         outline.show(nodes, height)

@@ -1,0 +1,41 @@
+"""Sessions and leftovers on the Machine tab, by key presses against real processes."""
+
+import pytest
+
+from tests.census.stage import Stage, alive, child
+from tests.census.test_sessions import CLOSED, loose, port_of
+from tests.support.fixtures import mcptop_argv, server_argv
+from tests.ui.viewer import LARGE, viewing
+
+pytestmark = pytest.mark.linux
+
+
+async def test_a_leftover_is_found_by_its_port_and_ends_only_when_confirmed(sandbox):
+    stage = Stage(sandbox)
+    vite, other = (loose(stage, name, CLOSED, listen="tcp") for name in ("vite", "storybook"))
+    loose(stage, "codex", {}, children=[child(stage.program("builder"), detached=True)])
+    sandbox.serve()
+    async with viewing(sandbox) as viewer:
+        await viewer.sees("2 leftovers", "codex itself", "builder", "storybook")
+        await viewer.press("slash", *f":{port_of(stage, vite)}", "enter")
+        await viewer.sees_no("storybook")
+        await viewer.press("down", "X")
+        await viewer.sees("Nothing to reap")
+        await viewer.press("x")
+        await viewer.sees("End vite, which claude left running?")
+        await viewer.press("enter")
+        await viewer.sees_no("End vite")
+        assert alive([vite, other]) == [vite, other]
+        await viewer.press("x", "y")
+        await viewer.sees("Ended 1 leftover")
+        assert alive([vite, other]) == [other]
+
+
+async def test_a_sessions_tree_has_its_wrapped_servers(sandbox):
+    sandbox.serve()
+    argv = mcptop_argv("run", "--name", "shop", "--", *server_argv())
+    Stage(sandbox).host("claude").start(argv, actors=0)
+    async with viewing(sandbox, LARGE) as viewer:
+        await viewer.sees("shop")
+        await viewer.press("2")
+        await viewer.sees("claude itself", "shop (via mcptop)")
