@@ -3,7 +3,8 @@
 A key is timed from its write until the text that only it brings has been read back. Keys come at
 random moments, so some meet the app while it takes in a status. With 2,000 rows, which are real
 processes, `g` and `G` jump between the first and the last server, which redraws every row and tile.
-With a server that floods its stderr, `enter` zooms its log and `1` leaves it.
+With a server that floods its stderr, `enter` zooms its log and `1` leaves it. With 30 days of
+history for 50 servers, `,` and `.` move the time cursor, which the supervisor answers from disk.
 """
 
 import random
@@ -14,6 +15,7 @@ from benchmarks.bench import ECHO, MCPTOP, scratch, server_names
 from benchmarks.growth import ROWS_PER_SERVER, SERVER_WITH_HELPERS
 from benchmarks.report import Row, limit_row, number, percentile
 from benchmarks.terminal import LARGE, Terminal
+from tests.history.played import busy_month
 
 LIMIT = 50
 FLOOD = (
@@ -39,6 +41,13 @@ def latency(options):
         terminal = _attach(bench).type("s").wait_for("was retried")
         zooms = _time(terminal, {"\r": "esc back", "1": "zoom"}, presses)
         yield from _rows("a log of 20,000 lines a second, zoom", zooms)
+    with scratch() as bench:
+        servers = options.pick(50, 10)
+        busy_month(bench.folder / "state", time.time(), servers).save(is_last=True)
+        bench.serve(server_names(1))
+        terminal = _attach(bench).type("(").wait_for("PAST")
+        steps = _time(terminal, {",": "PAST", ".": "PAST"}, presses)
+        yield from _rows(f"a month of {servers} servers, a step in time", steps)
 
 
 def _attach(bench):

@@ -87,6 +87,9 @@ async def small_pictures(show: Show) -> dict[str, str]:
             "demo-80x24": await picture(pilot, "", "tripped after", "Machine .[34]"),
             "stderr": await picture(pilot, "l", "Client not created"),
         }
+        await picture(pilot, "escape")
+        pictures["crash"] = await picture(pilot, "{ enter", "crashed on", "why ", "Processes")
+        await picture(pilot, "escape N")
         await select(pilot, "orders")
         return pictures | {"tools": await picture(pilot, "o", "query .*▲ 2 sockets")}
 

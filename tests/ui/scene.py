@@ -3,9 +3,12 @@
 import asyncio
 from math import sin
 
+from msgspec.structs import replace
+
 import mcptop
 from mcptop.control import details, machine, messages, status
 from mcptop.control.client import ControlClient
+from mcptop.control.crashes import CrashRecord, OpenFds
 from mcptop.control.history_messages import Leaves, Mark, Point, ServerTools, Tool, Trend
 from mcptop.control.status import (
     BreakerState,
@@ -132,7 +135,7 @@ CALLS = tuple(
     for ago, tool, more in (
         (120, "export", {"duration": 120, "outcome": Outcome.PENDING, "id": "1", "client": CLAUDE}),
         (9, "query", {"duration": 0.0005, "outcome": Outcome.OK}),
-        (4, "fetch_page", {"duration": 2.5, "outcome": Outcome.ERROR}),
+        (4, "fetch_page", {"duration": 2.5, "outcome": Outcome.ERROR, "error_code": -32603}),
     )
 )
 TOOLS = [
@@ -168,6 +171,32 @@ DETAILS = details.ProcessDetails(
 FD_GROUPS = (
     details.FdGroup("socket", "tcp to 127.0.0.1:5432", tuple(range(3, 208))),
     details.FdGroup("pipe", "pipe[4021]", (0, 1, 2)),
+)
+CRASH = CrashRecord(
+    server="mine",
+    generation=6,
+    time=NOW - 170,
+    reason="it went over max_fds",
+    started=NOW - 770,
+    host="claude",
+    cwd="/srv/shop",
+    detailed=True,
+    measured=NOW - 172,
+    processes=MINE,
+    fds_measured=NOW - 175,
+    fds=(
+        OpenFds(name="/tmp/export-*.csv", count=186, kind="file"),
+        OpenFds(name="TCP to 127.0.0.1:5432", count=12, kind="socket"),
+    ),
+    calls=tuple(replace(call, time=call.time - 170, client=None) for call in CALLS),
+    stderr=("OSError: [Errno 24] Too many open files",),
+)
+STORED = replace(
+    server("notes", ServerState.IDLE, over(4, 100, 120, Cause.RELEASED, "its client left")),
+    instances=(),
+)
+DEFINITION = messages.Definition(
+    description=("Runs a query.",), fields=("{", '  "name": "query"', "}")
 )
 COPIES = tuple(
     machine.Copy(
@@ -230,6 +259,16 @@ def trends():
     return {"mine": rising} | others
 
 
+def moment(time):
+    generation = over(6, 170, 600, reason=CRASH.reason)
+    if time < CRASH.time:
+        generation = replace(
+            alive(6, 770), last=status.Usage(footprint=88 * MB, fds=211, processes=2, cpu=3.0)
+        )
+    mine = server("mine", ServerState.RUNNING, generation, crashes=int(time >= CRASH.time))
+    return messages.Moment(status=replace(STATUS, time=time, servers=(mine,)), step=10)
+
+
 def answer(request):
     match request:
         case messages.Watch():
@@ -244,6 +283,14 @@ def answer(request):
             return messages.Calls(calls=CALLS)
         case messages.GetHistory():
             return history(request.span)
+        case messages.GetCrashes():
+            return messages.Crashes(crashes=(CRASH,), total=1)
+        case messages.GetStoredServers():
+            return messages.StoredServers(servers=(STORED,))
+        case messages.GetMoment():
+            return moment(request.time)
+        case messages.GetDefinition():
+            return DEFINITION
         case messages.GetTrends():
             return messages.Trends(trends=trends())
         case messages.GetTools():

@@ -34,7 +34,9 @@ async def test_graphs_reach_back_a_week_and_mark_each_crash_and_sleep(sandbox):
     until(lambda: any(g.cause == "slept" for g in sandbox.server("old").generations), "its sleep")
     for size in SIZES:
         async with viewing(sandbox, size) as viewer:
-            await viewer.press("h", "enter")
+            if size == SIZES[0]:
+                await viewer.sees("old crashed 2 times")
+            await viewer.press("escape", "h", "enter")
             await viewer.sees("Memory", "Fds", "CPU", "Calls/min", "◌ 1 sleep", "w window")
             assert "crash" not in viewer.text
             while viewer.row("hour ", "╌now") is None and viewer.row("hour ", "╌◌") is None:

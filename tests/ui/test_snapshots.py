@@ -53,6 +53,14 @@ def tour(size):
             yield f"{tab} tab, {pane} pane", [f"open_pane('{pane.hotkey}')", *zoom]
     week = ["pane_key('Graphs', 'w')"] * 3
     yield "a week of graphs", ["select_server('mine')", "open_pane('h')", "zoom", *week]
+    yield "the calls, zoomed", ["open_pane('a')"]
+    yield "a call", ["move(2)", "pane_key('Calls', 'enter')"]
+    yield "the tools, zoomed", ["dismiss", "open_pane('o')"]
+    yield "a tool", ["pane_key('Tools', 'enter')"]
+    yield "the moment of a crash", ["dismiss", "back", "open_pane('f')", "jump(-1)"]
+    yield "a crash", ["open"]
+    yield "a step before the crash", ["dismiss", "step(-1)"]
+    yield "the present again", ["now"]
     yield "the help", ["back", "help"]
 
 
@@ -75,7 +83,7 @@ def surroundings(monkeypatch):
 
 
 async def scene_app(**options):
-    source = feed.Feed(scene.SceneClient("/nonexistent"), scene.STATUS, None)
+    source = feed.Feed(scene.SceneClient("/nonexistent/control.sock"), scene.STATUS, None)
     source.readings.samples.begin_with(scene.trends(), scene.NOW)
     source._publish(machine=scene.MACHINE, events=scene.EVENTS)
     return McptopApp(source, **options)

@@ -38,6 +38,7 @@ def test_no_request_does_much_work_in_one_turn(sandbox):
 
     pid = ready(sandbox, "large").pid
     values = {"server": "large", "pid": pid, "pids": (pid,), "span": 3600.0, "width": 100}
+    values["tool"] = "echo"
     values |= {"under": os.getpid(), "time": time.time()}
     requests = [
         kind(**{field: values[field] for field in kind.__struct_fields__ if field in values})

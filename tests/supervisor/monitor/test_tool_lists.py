@@ -17,7 +17,9 @@ def listing(*pages):
 def recorded(tools, mask):
     """Returns the lists that reach the logbook."""
     found = []
-    lists = ToolLists(SimpleNamespace(set_tool_list=lambda _, each: found.append(each)), "")
+    lists = ToolLists(
+        SimpleNamespace(set_tool_list=lambda _, each: found.append(each)), "", lambda _: None
+    )
 
     async def add():
         lists.add(ClientState(), tools, mask)

@@ -149,6 +149,13 @@ class GetTools(Request, frozen=True, kw_only=True, tag="tools"):
     server: str
 
 
+class GetDefinition(Request, frozen=True, kw_only=True, tag="definition"):
+    """Asks for one tool as its server last listed it. The reply is `Definition`."""
+
+    server: str
+    tool: str
+
+
 class GetReport(Request, frozen=True, kw_only=True, tag="report"):
     """Asks for the text of `mcptop report`. The reply is `Report`."""
 
@@ -399,6 +406,12 @@ class ToolList(Reply, frozen=True, kw_only=True, tag="tool-list"):
     notice: str | None = None
     in_flight: tuple[str, ...] = ()
     """This lists the tool of each call that has not ended, and so is not in the history yet."""
+
+
+class Definition(Reply, frozen=True, kw_only=True, tag="definition"):
+    description: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    """These lines of JSON hold all but the description. They are empty for an unlisted tool."""
 
 
 class Report(Reply, frozen=True, kw_only=True, tag="report"):

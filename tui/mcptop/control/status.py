@@ -312,3 +312,5 @@ class Call(Struct, frozen=True, kw_only=True):
     """True if the server has been silent about the call for longer than `slow_call`."""
     progress: float | None = None
     total: float | None = None
+    error_code: int | None = None
+    """This is the code of the JSON-RPC error that answered the call, if one did."""

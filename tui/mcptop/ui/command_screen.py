@@ -18,9 +18,9 @@ from mcptop.control.status import Process
 from mcptop.ui import adopting, commands, keys, sleep_plans
 from mcptop.ui.commands import NothingToDo, Plan
 from mcptop.ui.draw.line import Style
-from mcptop.ui.main_screen import MainScreen
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import Pane
+from mcptop.ui.past_screen import REPLY_TIMEOUT, PastScreen
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.processes import ProcessNode
@@ -30,11 +30,11 @@ from mcptop.ui.tree.survivors import InUseNode, LeftRunningNode
 from mcptop.ui.widgets.dialog import Dialog
 
 EXPORTING = "saving the report"
-REPLY_TIMEOUT = 3.0
+IN_THE_PAST = "Nothing was done: this is the past. N returns to now."
 WORST_FIRST = (Style.BAD, Style.WARN, Style.GOOD)
 
 
-class CommandScreen(MainScreen, inherit_bindings=False):
+class CommandScreen(PastScreen, inherit_bindings=False):
     BINDINGS = keys.BINDINGS
 
     def action_kill(self, force: bool) -> None:
@@ -103,6 +103,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
             self.say("This app changes no file of yours. Run `mcptop adopt`.", Style.WARN)
             return
         try:
+            self._require_present()
             diff = await adopting.run_adopt()
         except NothingToDo as reason:
             self.say(str(reason), Style.BAD)
@@ -141,6 +142,11 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         self.busy.remove(EXPORTING)
         self.redraw()
 
+    def _require_present(self) -> None:
+        """Raises NothingToDo in the past, whose rows are not what a command would act on."""
+        if self.readings.is_past:
+            raise NothingToDo(IN_THE_PAST)
+
     def _process(self) -> Process:
         """Returns the selected process, or the selection's only process, or raises NothingToDo."""
         row, server = self.tree_view.outline.selected, self._server()
@@ -174,6 +180,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
         Later keys wait until the dialog is open, so that none acts on the screen behind the dialog.
         """
         try:
+            self._require_present()
             plan = await asyncio.wait_for(make_plan(), REPLY_TIMEOUT)
         except NothingToDo as reason:
             self.say(str(reason), Style.WARN)
@@ -185,6 +192,7 @@ class CommandScreen(MainScreen, inherit_bindings=False):
     def _execute(self, make_plan: Callable[[], Plan]) -> None:
         """Makes a plan, has the user confirm it if it has a question, and sends its requests."""
         try:
+            self._require_present()
             plan = make_plan()
         except NothingToDo as reason:
             self.say(str(reason), Style.WARN)

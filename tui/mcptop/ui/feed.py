@@ -6,6 +6,7 @@ server's stderr and calls are polled, but only after a status suggests that they
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
@@ -14,8 +15,18 @@ from msgspec import Struct, field, structs
 
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
+from mcptop.control.crashes import CrashRecord
 from mcptop.control.machine import Machine
-from mcptop.control.status import Call, Event, LogLine, Server, ServerState, Status
+from mcptop.control.status import (
+    Call,
+    Cause,
+    Event,
+    EventKind,
+    LogLine,
+    Server,
+    ServerState,
+    Status,
+)
 from mcptop.ui.recent_samples import SPAN, RecentSamples
 
 REFRESH = 1.5
@@ -27,6 +38,8 @@ SILENCE = 4 * REFRESH
 """After this long without a status, the data on screen is marked as stale."""
 MAX_EVENTS = 1000
 MAX_STDERR = 2000
+STORED_SPAN = 24 * 3600.0
+"""A server that the supervisor no longer lists stays on screen for this long after it last ran."""
 
 
 Stamp = Callable[[Server, float], object]
@@ -40,6 +53,20 @@ def _log_stamp(server: Server, now: float) -> object:
 def _calls_stamp(server: Server, now: float) -> object:
     # The traffic counters leave out list requests and handshakes, so also poll every 30 s.
     return now if server.traffic.in_flight else (server.traffic.calls, server.instances, now // 30)
+
+
+def _past_stamp(readings: "Readings") -> object:
+    """Returns a value that changes when a server crashes, comes or goes, and once an hour."""
+    status = readings.status
+    crashes = (event.seq for event in reversed(readings.events) if event.kind == EventKind.CRASHED)
+    names = [server.name for server in status.servers]
+    ends = [
+        each.ended
+        for s in status.servers
+        for each in s.generations[-2:]
+        if each.cause == Cause.CRASHED
+    ]
+    return status.supervisor.pid, next(crashes, None), names, ends, status.time // 3600
 
 
 def _is_calm(server: Server) -> bool:
@@ -64,6 +91,14 @@ class Readings(Struct, frozen=True, kw_only=True):
     calls: dict[str, tuple[Call, ...]] = {}
     """Both `stderr` and `calls` are keyed by server, and hold only the server last viewed."""
     samples: RecentSamples = field(default_factory=RecentSamples)
+    stored: tuple[Server, ...] = ()
+    """These servers ran lately, but the supervisor had stopped listing them when it was asked."""
+    crashes: tuple[CrashRecord, ...] = ()
+    """These are the stored crashes of all servers, without details, the oldest first."""
+    is_past: bool = False
+    """True if `status` is of the moment at the time cursor, and not of the present."""
+    crash: CrashRecord | None = None
+    """This is the whole record of the crash at the time cursor, if the cursor is on a crash."""
 
     def can_wait_after(self, shown: "Readings") -> bool:
         """True if these readings need not be drawn while `shown` is on screen.
@@ -139,6 +174,26 @@ class Feed:
             reply = await self.client.ask(request, messages.Trends)
             self.readings.samples.begin_with(reply.trends, self.readings.status.time)
 
+    async def follow_past(self) -> AsyncIterator[None]:
+        """Keeps the crashes and the stored servers current, and yields after each update."""
+        while True:
+            stamp = _past_stamp(self.readings)
+            try:
+                crashes = await self._all_crashes()
+                request = messages.GetStoredServers(span=STORED_SPAN)
+                stored = await self.client.ask(request, messages.StoredServers)
+            except NoSupervisor:
+                stamp = None
+            except RefusedError:
+                # An older supervisor, or a history that cannot be read, has no past to show.
+                pass
+            else:
+                self._publish(crashes=crashes, stored=stored.servers)
+                yield
+            await asyncio.sleep(REFRESH / 2)
+            while _past_stamp(self.readings) == stamp:
+                await self.next_status()
+
     async def scan(self, in_view: bool) -> None:
         """Streams the census: often while the Machine tab is in view, and otherwise seldom."""
         interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW
@@ -185,6 +240,19 @@ class Feed:
                 if self.readings.calls.get(server) != reply.calls:
                     self._publish(calls={server: reply.calls})
             await self._wait_for_change(stamp, server, _calls_stamp)
+
+    async def _all_crashes(self) -> tuple[CrashRecord, ...]:
+        """Returns every stored crash. A reply has only the latest, so it may take several."""
+        reply = await self.client.ask(messages.GetCrashes(), messages.Crashes)
+        crashes, total = reply.crashes, reply.total
+        while reply.crashes and len(crashes) < total:
+            oldest = crashes[0].time
+            if known := [crash for crash in self.readings.crashes if crash.time < oldest]:
+                return (*known, *crashes)[-total:]
+            request = messages.GetCrashes(until=math.nextafter(oldest, 0))
+            reply = await self.client.ask(request, messages.Crashes)
+            crashes = reply.crashes + crashes
+        return crashes
 
     def _stamp(self, name: str, of: Stamp) -> object:
         status = self.readings.status

@@ -95,8 +95,32 @@ DETAIL = (
     ),
     Keys("J K", "scroll the pane", {"J": "scroll_pane(1)", "K": "scroll_pane(-1)"}),
     Keys(
-        "enter esc", "zoom the pane, go back", {"enter": "zoom", "escape": "back"}, "Zoom the pane"
+        "enter esc",
+        "open or zoom, go back",
+        {"enter": "open", "escape": "back"},
+        "Open the row, or zoom the pane",
     ),
+)
+PAST = (
+    Keys(
+        "{ }",
+        "previous, next crash",
+        {"left_curly_bracket": "jump(-1)", "right_curly_bracket": "jump(1)"},
+        "Go to the previous crash",
+    ),
+    Keys(
+        ", .",
+        "a step earlier, later",
+        {"comma": "step(-1)", "full_stop": "step(1)"},
+        "Step into the past",
+    ),
+    Keys(
+        "( )",
+        "an hour earlier, later",
+        {"left_parenthesis": "step(-1, 3600)", "right_parenthesis": "step(1, 3600)"},
+        "Go back an hour",
+    ),
+    Keys("N", "back to now", {"N": "now"}, "Return to now"),
 )
 VIEW = (
     Keys("/", "filter: name, pid, folder", {"slash": "start_filter"}, "Filter"),
@@ -114,7 +138,7 @@ VIEW = (
     Keys("?", "this help", {"question_mark,f1": "help"}, "Help"),
     Keys("q", "quit", {"q": "app.quit"}),
 )
-ALL = (*ACT, *MOVE, *PANE_KEYS, *DETAIL, *VIEW)
+ALL = (*ACT, *MOVE, *PANE_KEYS, *DETAIL, *PAST, *VIEW)
 
 BINDINGS: list[BindingType] = [
     Binding(names, action, keys.help) for keys in ALL for names, action in keys.actions.items()
@@ -160,7 +184,7 @@ def help_lines(
     act = [keys for keys in ACT if not (read_only and keys in COMMANDS)]
     act += [] if read_only else [WATCH_HELP]
     sections = [("Look closer", (*PANE_KEYS, DETAIL[0])), ("Act", act)]
-    sections += [("Move", (*MOVE, *DETAIL[1:])), ("View", VIEW), *own, ("", ())]
+    sections += [("Move", (*MOVE, *DETAIL[1:])), ("The past", PAST), ("View", VIEW), *own, ("", ())]
     lines: list[Line] = [
         [Span(word.ljust(12), Style.STRONG), Span(meaning)] for word, meaning in GLOSSARY
     ]

@@ -2,8 +2,8 @@
 
 From top to bottom the screen has the top bar, the tree of rows, the detail pane and the key bar.
 Every key and every new reading ends in `redraw`, which hands the current state down to those four
-widgets. The `action_*` methods are bound in `keys.py`, and the subclass in `command_screen.py` adds
-the actions that send commands to the supervisor.
+widgets. The `action_*` methods are bound in `keys.py`, and the subclasses in `past_screen.py`
+and `command_screen.py` add the actions that look at the past and that send commands.
 """
 
 from collections.abc import Awaitable, Callable, Hashable
@@ -19,9 +19,10 @@ from textual.worker import Worker
 from mcptop.ui import keys
 from mcptop.ui.draw.columns import Sort
 from mcptop.ui.draw.frame import key_hint
-from mcptop.ui.draw.line import Span, Style
-from mcptop.ui.feed import Feed
+from mcptop.ui.draw.line import Line, Span, Style
+from mcptop.ui.feed import Feed, Readings
 from mcptop.ui.hint import HintSource
+from mcptop.ui.panes.page import Article
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.panes.table import PANE_NAMED, Pane
 from mcptop.ui.panes.view import PaneView, TextRequest
@@ -33,6 +34,7 @@ from mcptop.ui.widgets.alerts import Alert, alerts
 from mcptop.ui.widgets.detail_pane import DetailPane
 from mcptop.ui.widgets.dialog import Dialog, DialogBox
 from mcptop.ui.widgets.key_bar import KeyBar
+from mcptop.ui.widgets.page_screen import PageScreen, Turn
 from mcptop.ui.widgets.top_bar import Headline, TopBar
 from mcptop.ui.widgets.tree_view import TreeView
 
@@ -116,11 +118,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 status=readings.status,
                 mode=self._mode,
                 flags=[flag for flag, applies in flags.items() if applies],
-                alerts=list(map(self._usable, alerts(readings, tab == Tab.MACHINE))),
+                alerts=[
+                    *self._news_alerts(),
+                    *map(self._usable, alerts(readings, tab == Tab.MACHINE)),
+                ],
                 selected_server=origin(row)[0] if tab == Tab.SERVERS else None,
                 unsupervised=readings.machine.totals.footprint if readings.machine else None,
                 offers=() if self.feed.client.read_only else offers(readings.status),
                 hint=hint,
+                past=self._past_banner(),
             )
         )
         if self.preferences.problem not in (None, self._preferences_problem):
@@ -129,7 +135,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if self._prompt and self._prompt.is_open:
             self.key_bar.show_filter(self._prompt.request.label, self._prompt.request.question)
         else:
-            self.key_bar.show_keys(tab, row, self.detail.focused, self.busy, self.detail.hints())
+            self.key_bar.show_keys(
+                tab, row, self.detail.focused, self.busy, self.detail.hints(), readings
+            )
+
+    def _news_alerts(self) -> list[Alert]:
+        """Lets a subclass put alerts before those about the present."""
+        return []
+
+    def _past_banner(self) -> list[Line]:
+        """Lets a subclass replace the header and the alerts."""
+        return []
 
     def _lay_out(self, tab: Tab) -> None:
         """Divides the height: the servers take the lines that they need, and the panes the rest.
@@ -225,6 +241,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
             self._prompt = Prompt(self, self.redraw)
         self._prompt.open(request)
+
+    def open_page(self, article: Article, turn: Turn | None = None) -> None:
+        self.app.push_screen(PageScreen(article, self.action_help, turn))
 
     def say(self, text: str, style: Style = Style.GOOD) -> None:
         self.key_bar.say(text, style)
@@ -357,8 +376,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if (pid := latest.status.supervisor.pid) != self._supervisor:
             self._supervisor = pid
             self.say(f"A new supervisor, pid {pid}, has taken over.", Style.WARN)
-        self.readings = self.readings.filled_in_from(latest) if self.frozen else latest
+        self.readings = self._to_show(latest)
         self.redraw()
+
+    def _to_show(self, latest: Readings) -> Readings:
+        """Returns the readings to draw, now that the feed has `latest`."""
+        return self.readings.filled_in_from(latest) if self.frozen else latest
 
     def _set_zoom(self, zoomed: bool) -> None:
         self.detail.set_zoomed(zoomed)

@@ -43,6 +43,7 @@ class CallRecord(Struct, frozen=True, gc=False):
     outcome: Outcome
     waited: float = 0.0
     """This part of `duration` passed before the request was sent, while its server started."""
+    error_code: int | None = None
 
     @property
     def latency(self) -> float:
@@ -59,6 +60,7 @@ class CallRecord(Struct, frozen=True, gc=False):
             generation=self.generation,
             duration=self.duration,
             outcome=self.outcome,
+            error_code=self.error_code,
         )
 
 
@@ -69,9 +71,18 @@ def record_of(
     generation: int | None,
     outcome: Outcome,
     waited: float = 0.0,
+    error_code: int | None = None,
 ) -> CallRecord:
     method, tool = request.method[:MAX_NAME], request.tool and request.tool[:MAX_NAME]
-    return CallRecord(began, now - began, method, tool, request.sender, generation, outcome, waited)
+    return CallRecord(
+        began, now - began, method, tool, request.sender, generation, outcome, waited, error_code
+    )
+
+
+def code_of(answer: Message) -> int | None:
+    """Returns the code of a JSON-RPC error, or None for a result or a code that is no int32."""
+    code = rpc.error_code(answer) if answer.is_error else None
+    return code if isinstance(code, int) and abs(code) < 2**31 else None
 
 
 class Tally:

@@ -11,7 +11,14 @@ from mcptop.control.status import Outcome
 from mcptop.gateway.jsonrpc import message as rpc
 from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.aliases import Aliases
-from mcptop.gateway.session.calls import LAST_CALLS, CallLog, CallRecord, is_call, record_of
+from mcptop.gateway.session.calls import (
+    LAST_CALLS,
+    CallLog,
+    CallRecord,
+    code_of,
+    is_call,
+    record_of,
+)
 from mcptop.gateway.session.client_state import ClientState
 from mcptop.gateway.session.interfaces import Upstream
 from mcptop.gateway.session.lists import LISTS, WholeList, notice_of_change
@@ -82,7 +89,7 @@ class ClientSide:
             # The state is stored first, or a killed supervisor would lose a finished handshake.
             self.learn(self.client_state.after_success(entry.request, answer))
         self.deliver(answer)
-        self.settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK)
+        self.settle(entry, Outcome.ERROR if answer.has_failed else Outcome.OK, code_of(answer))
 
     def acknowledge(self, listen: OpenRequest, acknowledgement: Message) -> None:
         """Tells the client that its listen is open. The request stays open for good."""
@@ -97,10 +104,10 @@ class ClientSide:
         """Answers a request with an error of mcptop's own, and returns that error."""
         error = rpc.error(entry.request.id, code, text, data)
         self.deliver(error)
-        self.settle(entry, Outcome.FAILED)
+        self.settle(entry, Outcome.FAILED, code)
         return error
 
-    def settle(self, entry: OpenRequest, outcome: Outcome) -> None:
+    def settle(self, entry: OpenRequest, outcome: Outcome, code: int | None = None) -> None:
         """Reports and logs the end of a request. Pings and refused probes are not logged."""
         method = entry.request.method
         if entry.was_sent:
@@ -112,11 +119,15 @@ class ClientSide:
         if method != rpc.DISCOVER:
             self.mark_active(self._upstream.now())
         if not entry.acknowledged:
-            record = self.record_of(entry, outcome)
+            record = self.record_of(entry, outcome, code)
             self._calls.add(record, was_sent=entry.was_sent)
             if entry.was_sent and is_call(method):
                 self.last_calls.append(record)
 
-    def record_of(self, entry: OpenRequest, outcome: Outcome) -> CallRecord:
+    def record_of(
+        self, entry: OpenRequest, outcome: Outcome, code: int | None = None
+    ) -> CallRecord:
         now = self._upstream.now()
-        return record_of(entry.request, entry.began, now, self._generation, outcome, entry.waited)
+        return record_of(
+            entry.request, entry.began, now, self._generation, outcome, entry.waited, code
+        )

@@ -21,6 +21,7 @@ from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands, history_queries, processes, removed
 from mcptop.supervisor.control.calls import describe_calls
 from mcptop.supervisor.control.connection import ControlConnection, envelope_of
+from mcptop.supervisor.control.definitions import describe_definition
 from mcptop.supervisor.control.status import describe_with_jobs
 from mcptop.supervisor.isolation import isolated
 from mcptop.supervisor.pacing import paced
@@ -117,6 +118,9 @@ class Conversation:
                 supervisor.registry.check_known(request.server)
                 server = supervisor.registry.servers.get(request.server)
                 return messages.Calls(calls=await describe_calls(server) if server else ())
+            case messages.GetDefinition():
+                server = supervisor.registry.servers.get(request.server)
+                return await describe_definition(server, request.tool)
             case messages.GetEvents():
                 # The journal also names unsupervised servers, which the registry does not know.
                 if request.server is not None and not self._journal.since(0, request.server):

@@ -97,7 +97,12 @@ class ServerMonitor:
         """This hides the secrets of all launches, since a call outlives its instance."""
         self.fastest_starts: dict[str, float] = {}
         """These are seconds by command. One quick start shows that a slow one was bad luck."""
+        self.definitions: dict[str, bytes] = {}
+        """This is the JSON of each tool in the latest list, unmasked, by the tool's masked name."""
         self._failures = Failures()
+
+    def set_definitions(self, definitions: dict[str, bytes]) -> None:
+        self.definitions = definitions
 
     def learn_secrets(self, mask: Mask) -> None:
         self.mask = Mask([*Mask([*mask, *self.mask])][:MAX_SECRETS])

@@ -17,8 +17,14 @@ READ_DELAY = 0.5
 
 
 class ToolLists:
-    def __init__(self, logbook: Logbook, scope: str) -> None:
-        """`scope` is a wrapped server's folder, in which it may list other tools than elsewhere."""
+    def __init__(
+        self, logbook: Logbook, scope: str, on_read: Callable[[dict[str, bytes]], None]
+    ) -> None:
+        """`scope` is a wrapped server's folder, in which it may list other tools than elsewhere.
+
+        `on_read` gets the JSON of each tool of a new list, which is never written to disk.
+        """
+        self._on_read = on_read
         self._logbook = logbook
         self._scope = scope
         self._unread: tuple[ClientState, WholeList, Callable[[str], str]] | None = None
@@ -43,11 +49,13 @@ class ToolLists:
         content = hash(tuple(bytes(page.envelope.get("result", b"")) for page in pages))
         if self._last_read == (asker, content):
             return
-        self._last_read, definitions = (asker, content), {}
+        self._last_read, definitions, texts = (asker, content), {}, {}
         for tool in items_of(TOOLS, pages)[:MAX_TOOLS]:
             name = tool.get("name") if isinstance(tool, dict) else None
             if isinstance(name, str) and name:
                 text = json.dumps(tool, separators=(",", ":"), ensure_ascii=False)
-                size = len(text.encode(errors="replace"))
-                definitions[mask(name[:MAX_NAME])] = Definition(size, digest(tool)[:10])
+                name = mask(name[:MAX_NAME])
+                texts[name] = text.encode(errors="replace")
+                definitions[name] = Definition(len(texts[name]), digest(tool)[:10])
+        self._on_read(texts)
         self._logbook.set_tool_list(asker, definitions)

@@ -83,7 +83,9 @@ class Instance:
         """The newest generation started at this Unix time."""
         self.footprint: int | None = None
         """The newest generation held so many bytes when it was last measured."""
-        self._tool_lists = ToolLists(server.monitor.logbook, launcher.scope)
+        self._tool_lists = ToolLists(
+            server.monitor.logbook, launcher.scope, server.monitor.set_definitions
+        )
         self._has_been_ready = False
         self._unfinished_stop: Stop | None = None
         self._npx_memory: NpxMemory | None = None

@@ -1,6 +1,6 @@
 """The Calls pane, which lists a server's calls in flight and its latest finished calls."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from mcptop.control.status import Call, Outcome, Traffic
@@ -13,7 +13,7 @@ from mcptop.units import count, format_duration
 def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Page:
     """Returns the calls in flight, hung and oldest first, and then the rest, newest first.
 
-    `calls` is None until the supervisor has answered. Only calls in flight can be selected.
+    `calls` is None until the supervisor has answered.
     """
     if calls is None:
         return Page()
@@ -24,11 +24,18 @@ def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Pa
             width,
         )
     rows = [
-        (call.id, row) for call in pending_calls(calls) for row in flow(_in_flight(call), width, 4)
+        (key_of(call), row)
+        for call in pending_calls(calls)
+        for row in flow(_in_flight(call), width, 4)
     ]
-    finished = _table([call for call in reversed(calls) if call.outcome != Outcome.PENDING], width)
-    keys = [id for id, _ in rows] + [None] * len(finished)
-    return Page([*(row for _, row in rows), *finished], [_summary(traffic)], keys=keys)
+    if finished := [call for call in reversed(calls) if call.outcome != Outcome.PENDING]:
+        rows += zip([None, *map(key_of, finished)], _table(finished, width), strict=True)
+    return Page([row for _, row in rows], [_summary(traffic)], keys=[key for key, _ in rows])
+
+
+def key_of(call: Call) -> Hashable:
+    """Returns the value by which the pane's cursor stays on a call."""
+    return call.id or (round(call.time, 1), call.method, call.tool, call.duration)
 
 
 def pending_calls(calls: Sequence[Call]) -> list[Call]:
@@ -55,8 +62,6 @@ def _in_flight(call: Call) -> Line:
 
 
 def _table(calls: Sequence[Call], width: int) -> list[Line]:
-    if not calls:
-        return []
     wide = width >= 90
     method = min(max(len("METHOD"), *(len(call.method) for call in calls)), 26) + 2
     tool = max(min(width - method - (54 if wide else 32), 32), 4)

@@ -23,9 +23,9 @@ from mcptop.ui.recent_samples import SPAN, point_of
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes
 
-MINUTE = 60
-WINDOWS = {MINUTE: "1 min", SPAN: "5 min", 3600: "hour", 86400: "day", 7 * 86400: "week"}
-TIME_FORMS = {MINUTE: "%H:%M:%S", 86400: "%a %H:%M", 7 * 86400: "%b %d"}
+MINUTE, HOUR, DAY = 60, 3600, 86400
+WINDOWS = {MINUTE: "1 min", SPAN: "5 min", HOUR: "hour", DAY: "day", 7 * DAY: "week"}
+TIME_FORMS = {MINUTE: "%H:%M:%S", DAY: "%a %H:%M", 7 * DAY: "%b %d"}
 POLLS_PER_WINDOW = 240
 SLEEP, ERROR = "◌", "▲"
 SCALE_WIDTH, NAME_WIDTH = 7, 17
@@ -60,6 +60,7 @@ class Series(Struct, frozen=True):
     span: int
     per_minute: float = 0.0
     """The calls of the last minute, a peak that a long step of the history would average away."""
+    is_past: bool = False
 
 
 class GraphsView(PaneView):
@@ -70,10 +71,21 @@ class GraphsView(PaneView):
 
     @property
     def span(self) -> int:
-        """Returns the window in seconds. The default is 5 minutes, or 1 for a new server."""
+        """Returns the window in seconds. The default is 5 minutes, or 1 for a new server.
+
+        For the past and for a server that is not running, the default is wide enough to hold some
+        of the history's steps, which grow coarser with age.
+        """
         if self._chosen:
             return self._chosen
         node = self.row.within(ServerNode) if self.row else None
+        if self.readings.is_past:
+            age = self.screen.feed.readings.status.time - self.readings.status.time
+            return SPAN if age < HOUR else HOUR if age < DAY / 2 else DAY
+        if node and node.is_stored:
+            ends = (each.ended or 0 for each in node.server.generations)
+            age = self.readings.status.time - max(ends, default=0)
+            return next((span for span in WINDOWS if span >= 2 * age), DAY)
         first = node.server.generations[0] if node and node.server.generations else None
         is_new = first and first.number == 1 and self.readings.status.time - first.started < MINUTE
         return MINUTE if is_new else SPAN
@@ -85,11 +97,15 @@ class GraphsView(PaneView):
         )
 
     def follow_target(self) -> Hashable:
-        return self.server and (self.server, self.span, self.readings.samples.since)
+        return self.server and (self.server, self.span, self.readings.samples.since, self._until)
+
+    @property
+    def _until(self) -> float | None:
+        return self.readings.status.time if self.readings.is_past else None
 
     async def follow(self) -> None:
         about = self.follow_target()
-        request = messages.GetHistory(server=self.server or "", span=self.span)
+        request = messages.GetHistory(server=self.server or "", span=self.span, until=self._until)
 
         def take(past: messages.Past) -> None:
             self._past = about, past
@@ -129,7 +145,9 @@ class GraphsView(PaneView):
                 marks.add(Mark(each.ended, each.cause, each.number))
         within = [mark for mark in marks if now - self.span <= mark.time <= now]
         step = past.step if past else 10
-        return Series(points, within, step, now, self.span, server.traffic.per_minute)
+        return Series(
+            points, within, step, now, self.span, server.traffic.per_minute, self.readings.is_past
+        )
 
     def _heading(self, series: Series, problem: str | None, width: int) -> Line:
         action = "pane_key('Graphs', 'w')"
@@ -187,6 +205,8 @@ def _latest(figure: Figure, series: Series, server: Server, axis: Axis) -> str:
             _per_minute(series, "calls", axis)[-1] if is_short else series.per_minute
         )
     point = point_of(series.now, server.processes)
+    if series.is_past and series.points:
+        point = series.points[-1]
     return figure.text(getattr(point, figure.field)) if point.processes else NO_VALUE
 
 
@@ -252,7 +272,8 @@ def _time_line(series: Series, axis: Axis) -> Line:
         at = axis.cell(mark.time)
         cells[max(at, 0)] = (CRASH, Style.ALARM) if at in crashes else (SLEEP, Style.INFO)
     form = TIME_FORMS.get(series.span, "%H:%M")
-    labels = {axis.width - 3: "now"}
+    end = "then" if series.is_past else "now"
+    labels = {axis.width - len(end): end}
     for at in range(0, axis.width - 14, max(axis.width // 4, 18)):
         labels[at] = time.strftime(form, time.localtime(axis.start + at * axis.step))
     for at, label in labels.items():

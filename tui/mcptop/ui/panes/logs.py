@@ -189,7 +189,9 @@ class LogsView(LogView):
         self._supervisor: int | None = None
 
     def entries(self) -> Sequence[Entry]:
-        return self._merged
+        if not self.readings.is_past:
+            return self._merged
+        return [entry for entry in self._merged if entry.line.time <= self.readings.status.time]
 
     def when_empty(self, width: int) -> Sequence[Line]:
         nothing = "No server has written to stderr or sent a log message yet."

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Self
 
-from mcptop.ui.feed import Feed
-from mcptop.ui.panes import subject
+from mcptop.ui.panes import past, subject
+from mcptop.ui.panes.calls_view import CallsView
 from mcptop.ui.panes.fds_view import FdsView
 from mcptop.ui.panes.graphs import GraphsView
 from mcptop.ui.panes.info import InfoView
@@ -33,13 +33,7 @@ class Pane(StrEnum):
     GRAPHS = "Graphs", "h", (Tab.SERVERS,), GraphsView, "graphs; w for the window"
     STDERR = "Stderr", "s", (Tab.SERVERS, Tab.EVENTS), StderrView, "stderr and log messages"
     FDS = "Fds", "f", (Tab.SERVERS, Tab.MACHINE), FdsView, "fds by name; m marks"
-    CALLS = (
-        "Calls",
-        "a",
-        (Tab.SERVERS,),
-        plain(subject.calls, Feed.follow_calls),
-        "calls, hung ones first",
-    )
+    CALLS = "Calls", "a", (Tab.SERVERS,), CallsView, "calls, hung ones first"
     TOOLS = "Tools", "o", (Tab.SERVERS,), ToolsView, "tools: use, errors, leaks"
     INFO = "Info", "i", (Tab.SERVERS, Tab.MACHINE), InfoView, "command, cwd, config, env"
     LOGS = "Logs", "s", (Tab.LOGS,), LogsView
@@ -69,3 +63,5 @@ PANES = {tab: tuple(pane for pane in Pane if tab in pane.tabs) for tab in Tab}
 PANE_NAMED = {pane.value: pane for pane in Pane}
 WHOLE_SERVER = (Pane.GRAPHS, Pane.CALLS, Pane.TOOLS)
 """These panes cover all of a server's generations, whichever generation is selected."""
+PAST_VIEWS = {Pane.FDS: plain(past.fds), Pane.INFO: plain(past.info)}
+"""These views replace the panes' own while the screen shows the past."""

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from mcptop.control import messages
+from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.control.history_messages import ServerTools, Tool
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.gauge import NO_VALUE, compact
 from mcptop.ui.draw.line import Line, Span, Style, fit, joined, wrap
 from mcptop.ui.draw.names import natural, shortened
 from mcptop.ui.panes.page import Page, note
-from mcptop.ui.panes.view import PaneScreen, PaneView
+from mcptop.ui.panes.tool_page import tool_article
+from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.units import count, format_bytes, format_duration, format_leaves, format_tokens
@@ -35,9 +37,32 @@ class ToolsView(PaneView):
             return note(self.problem, width)
         if self._list is None or self._list.tools.name != self.server:
             return Page()
-        page = tools_page(self._list.tools, self.readings.status.time, width, self._list.in_flight)
+        now = (self.screen.feed.readings if self.readings.is_past else self.readings).status.time
+        page = tools_page(self._list.tools, now, width, self._list.in_flight, self.focused)
         notice = wrap(self._list.notice, width, Style.WARN) if self._list.notice else []
-        return Page([*page.body, *notice], page.head)
+        return Page([*page.body, *notice], page.head, keys=page.keys)
+
+    def remark(self) -> Line:
+        return [Span("totals up to now", Style.WARN)] if self.readings.is_past else []
+
+    def own_keys(self, focused: bool) -> Sequence[PaneKey]:
+        def open_tool() -> None:
+            self.screen.app.run_worker(self._open(self.server or "", self.selected))
+
+        can_open = focused and self.selected is not None
+        return [PaneKey("enter", "open the tool", open_tool)] if can_open else []
+
+    async def _open(self, server: str, name: Hashable) -> None:
+        tools = self._list.tools.tools if self._list else []
+        if (tool := next((tool for tool in tools if tool.name == name), None)) is None:
+            return
+        request = messages.GetDefinition(server=server, tool=tool.name)
+        try:
+            definition = await self.screen.feed.client.ask(request, messages.Definition)
+        except (RefusedError, NoSupervisor) as error:
+            self.screen.say(str(error), Style.BAD)
+        else:
+            self.screen.open_page(tool_article(server, tool, definition))
 
     def _take(self, tools: messages.ToolList) -> None:
         self._list = tools
@@ -54,8 +79,17 @@ class ToolsView(PaneView):
         return server.traffic.calls, server.traffic.in_flight, server.warnings, while_used
 
 
-def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[str] = ()) -> Page:
-    """Returns the table of tools. `in_flight` has the tool's name for each running call."""
+def tools_page(
+    server: ServerTools,
+    now: float,
+    width: int,
+    in_flight: Sequence[str] = (),
+    is_zoomed: bool = False,
+) -> Page:
+    """Returns the table of tools. `in_flight` has the tool's name for each running call.
+
+    A zoomed table has a cursor, and gives each tool that was never called a line of its own.
+    """
     running = Counter(in_flight)
     used = sorted(
         (t for t in server.tools if t.calls or t.last_call or running[t.name]), key=_urgency
@@ -85,9 +119,14 @@ def tools_page(server: ServerTools, now: float, width: int, in_flight: Sequence[
         for tool in used
     ]
     body.append(_totals(server))
-    if unused:
+    keys = [*(tool.name for tool in used), None] if is_zoomed else []
+    if unused and is_zoomed:
+        body += [[Span(f"{len(unused):,} never called:", Style.MUTED)]]
+        body += [[Span(f"  {name}")] for name in unused]
+        keys += [None, *unused]
+    elif unused:
         body += wrap(f"{len(unused):,} never called: {', '.join(unused)}", width, Style.MUTED)
-    return Page(body, [[Span(titles, Style.MUTED)]] if used else [])
+    return Page(body, [[Span(titles, Style.MUTED)]] if used else [], keys=keys)
 
 
 def _urgency(tool: Tool) -> tuple[object, ...]:

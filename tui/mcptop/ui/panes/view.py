@@ -7,7 +7,7 @@ beyond the status overrides `follow`, which runs while the pane is in view and u
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -19,13 +19,12 @@ from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.ui.draw.frame import thumb_lines
 from mcptop.ui.draw.line import Line, Style
 from mcptop.ui.feed import Feed, Readings
-from mcptop.ui.panes.page import Page
+from mcptop.ui.panes.page import Article, Page
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.tree.outline import Row
 
 R = TypeVar("R", bound=messages.Reply)
 Draw = Callable[[Row, Readings, int], Page]
-Follow = Callable[[Feed, str], Awaitable[None]]
 
 SETTLE = 0.05
 """A pane waits this many seconds before it asks, so rows that the cursor passes cost nothing."""
@@ -64,6 +63,9 @@ class PaneScreen(Protocol):
 
     def ask(self, request: TextRequest) -> None:
         """Prompts for a line of text on the bottom edge."""
+
+    def open_page(self, article: Article) -> None:
+        """Shows the article over the whole screen, until the user goes back."""
 
 
 class PaneKey(Struct, frozen=True):
@@ -223,21 +225,17 @@ class PaneView:
 
 
 class _Plain(PaneView):
-    def __init__(self, draw: Draw, follow: Follow | None, screen: PaneScreen) -> None:
+    def __init__(self, draw: Draw, screen: PaneScreen) -> None:
         super().__init__(screen)
-        self._draw, self._follow = draw, follow
+        self._draw = draw
 
     def page(self, row: Row, width: int) -> Page:
         return self._draw(row, self.readings, width)
 
     def follow_target(self) -> Hashable:
-        return self.server if self._follow else None
-
-    async def follow(self) -> None:
-        if self._follow and self.server:
-            await self._follow(self.screen.feed, self.server)
+        return None
 
 
-def plain(draw: Draw, follow: Follow | None = None) -> Callable[[PaneScreen], PaneView]:
+def plain(draw: Draw) -> Callable[[PaneScreen], PaneView]:
     """Returns the factory of a pane that depends only on the selected row and the readings."""
-    return partial(_Plain, draw, follow)
+    return partial(_Plain, draw)

@@ -121,6 +121,7 @@ class Outline:
         self._follows_top = follows_top
         self._roots: Sequence[Node] = ()
         self._selected: Id = ()
+        self._revealed: Id = ()
         self._folds: dict[Id, bool] = {}
         self._level = WITH_MUCH_ROOM
         self._level_chosen = False
@@ -165,6 +166,14 @@ class Outline:
     def select_id(self, id: Id) -> None:
         self._selected = id
         self._set_rows(self.rows)
+
+    def reveal(self, id: Id) -> None:
+        """Unfolds the node with this id and its ancestors, and selects that node.
+
+        This is no fold by the user, so the outline goes on choosing how far other nodes unfold.
+        """
+        self._revealed = self._selected = id
+        self._set_rows(self._flatten())
 
     def fold(self, unfolded: bool | None = None) -> None:
         """Unfolds or folds the selected node, or with None toggles it.
@@ -226,7 +235,8 @@ class Outline:
                 no_match = wanted and not isinstance(node, Heading) and not _matches(node, wanted)
                 if no_match and not _has_match_below(node, wanted):
                     continue
-                unfolded = self._folds.get(id, node.unfolds <= self._level) or bool(no_match)
+                by_default = node.unfolds <= self._level or id == self._revealed[: len(id)]
+                unfolded = self._folds.get(id, by_default) or bool(no_match)
                 row = Row(id, node, parent, unfolded and node.foldable, 0)
                 rows.append(row)
                 for part in range(len(node.more_lines)):

@@ -15,6 +15,7 @@ from mcptop.control.status import (
     BreakerState,
     Cause,
     Client,
+    Fds,
     Generation,
     Instance,
     Server,
@@ -74,18 +75,28 @@ def is_mildly_ailing(server: Server) -> bool:
 
 
 def server_tree(
-    status: Status, width: int, sort: Sort, samples: RecentSamples | None = None
+    status: Status,
+    width: int,
+    sort: Sort,
+    samples: RecentSamples | None = None,
+    stored: Sequence[Server] = (),
 ) -> tuple[list[Node], Columns]:
-    """Returns the tab's nodes in the order of `sort`, and the columns to draw them in."""
+    """Returns the tab's nodes in the order of `sort`, and the columns to draw them in.
+
+    The `stored` servers, which are not running now, follow those of the status.
+    """
     nodes = sorted(map(ServerNode, status.servers), key=lambda node: natural(node.server.name))
     if sort == Sort.TROUBLE:
         nodes.sort(key=lambda node: (node.health, is_mildly_ailing(node.server), node.idleness))
     elif sort != Sort.NAME:
         nodes.sort(key=lambda node: node.usage.weight(sort))
-    longest = max((cell_len(server.name) + 2 for server in status.servers), default=0)
+    listed = {server.name for server in status.servers}
+    stored = sorted((s for s in stored if s.name not in listed), key=lambda s: natural(s.name))
+    nodes += map(StoredServerNode, stored)
+    longest = max((cell_len(node.server.name) + 2 for node in nodes), default=0)
     sparks = Sparklines(samples, status) if samples else None
-    names = tuple(server.name for server in status.servers)
-    window = _window(status)
+    names = tuple(node.server.name for node in nodes)
+    window = _window(status, stored)
     has_calls = any(server.traffic.calls or server.traffic.in_flight for server in status.servers)
     columns = Columns(width, longest, status.time, window, has_calls, sparks=sparks, names=names)
     if not nodes:
@@ -94,6 +105,8 @@ def server_tree(
 
 
 class ServerNode(Node):
+    is_stored = False
+
     def __init__(self, server: Server) -> None:
         self.key = ("server", server.name)
         self.server = server
@@ -119,11 +132,13 @@ class ServerNode(Node):
 
     @cached_property
     def usage(self) -> Usage:
-        return Usage.of(process for generation in self.live for process in generation.processes)
+        return _usage_of(self.live)
 
     def children(self) -> Sequence[Node]:
         instances = {instance.id: instance for instance in self.server.instances}
-        shown = self.live or self.server.generations[-1:]
+        # In the past, the generation that has just crashed comes with its processes.
+        generations = self.server.generations
+        shown = [g for g in generations if is_live(g) or g.processes] or generations[-1:]
         nodes: list[Node] = [
             GenerationNode(generation, instances.get(generation.instance), len(shown) == 1)
             for generation in reversed(shown)
@@ -163,6 +178,28 @@ class ServerNode(Node):
         return columns.table_row(name, state, tally, timeline, usage, traffic, server.name, leaks)
 
 
+class StoredServerNode(ServerNode):
+    """A server that ran lately, and that the supervisor no longer lists. Its row is dimmed."""
+
+    is_stored = True
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        has_crashed = any(each.cause == Cause.CRASHED for each in server.generations[-1:])
+        self.unfolds = WITH_ROOM if has_crashed else ON_REQUEST
+
+    def search_text(self) -> str:
+        return f"{super().search_text()} not running"
+
+    def line(self, indent: Span, columns: Columns) -> Line:
+        server = self.server
+        name = [indent, Span(columns.short_names.get(server.name, server.name))]
+        state, tally = badge(server.state, state_word(server)), breaker_badge(server)
+        timeline = lane(map(life_of, server.generations), columns.axis)
+        line = columns.noted_row(name, state, tally, timeline, [Span("not running")])
+        return [s if s.style == Style.ALARM else Span(s.text, Style.MUTED, s.action) for s in line]
+
+
 class GenerationNode(Node):
     unfolds = WITH_MUCH_ROOM
 
@@ -192,7 +229,7 @@ class GenerationNode(Node):
             parts.append(folded_summary(self.generation.processes))
         text = [indent, Span(f"#{self.generation.number} ", Style.ACCENT), *joined(parts)]
         # The usage of a server's only generation is on the server's row already.
-        return text if self._alone else columns.wordy_row(text, Usage.of(self.generation.processes))
+        return text if self._alone else columns.wordy_row(text, _usage_of([self.generation]))
 
 
 class ConnectionNode(Node):
@@ -232,6 +269,21 @@ class ConnectionsNode(Node):
         return [indent, *joined([*parts, [Span(", ".join(hosts), Style.INFO)]])]
 
 
+def _usage_of(generations: Sequence[Generation]) -> Usage:
+    """Returns the usage of these generations, which at a past moment have only their totals."""
+    totals = [
+        each.last for each in generations if each.last and is_live(each) and not each.processes
+    ]
+    if not totals:
+        return Usage.of(process for each in generations for process in each.processes)
+    return Usage(
+        Fds(open=sum(total.fds for total in totals)),
+        sum(total.footprint for total in totals),
+        sum(total.cpu for total in totals),
+        sum(total.processes for total in totals),
+    )
+
+
 def _connection(instance: Instance) -> list[Line]:
     """Returns the phrases that say who uses an instance, and how many calls are in flight."""
     parts = [[Span(f"pool of {len(instance.clients)}")]] if instance.pooled else []
@@ -262,14 +314,24 @@ def _whereabouts(instance: Instance) -> str:
     return " ".join([_names(instance.clients), *filter(None, folders)])
 
 
-def _window(status: Status) -> int:
-    """Returns how many seconds the timelines cover: enough for the crashes that breakers count."""
+def _window(status: Status, stored: Sequence[Server]) -> int:
+    """Returns how many seconds the timelines cover: enough for the crashes that breakers count.
+
+    Without such crashes, the timelines reach back to the crashes of the `stored` servers, and to
+    their last runs too if no other server is listed.
+    """
     crashes = [
         generation.ended
         for server in status.servers
         if server.breaker.crashes and health(server) != OFF
         for generation in server.generations[-server.breaker.crashes - 1 :]
         if generation.cause == Cause.CRASHED and generation.ended is not None
+    ]
+    crashes = crashes or [
+        generation.ended
+        for server in stored
+        for generation in server.generations
+        if generation.ended and (generation.cause == Cause.CRASHED or not status.servers)
     ]
     starts = (generation.started for server in status.servers for generation in server.generations)
     return choose_window(status.time, crashes, min(starts, default=status.time), DEFAULT_WINDOW)

@@ -5,6 +5,8 @@ the screen. Each pane's content comes from a `PaneView`, and this widget draws t
 titles.
 """
 
+from collections.abc import Callable
+
 from textual import events
 from textual.geometry import Region
 
@@ -14,7 +16,8 @@ from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, clip, joined, 
 from mcptop.ui.feed import Readings
 from mcptop.ui.keys import Keys
 from mcptop.ui.panes import subject
-from mcptop.ui.panes.table import PANES, WHOLE_SERVER, Pane
+from mcptop.ui.panes.crash import crash_of
+from mcptop.ui.panes.table import PANES, PAST_VIEWS, WHOLE_SERVER, Pane
 from mcptop.ui.panes.view import PaneScreen, PaneView
 from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.tab import Tab
@@ -37,7 +40,7 @@ class DetailPane(LineView):
         self._row: Row | None = None
         self._panes = {tab: panes[0] for tab, panes in PANES.items()}
         """The open pane of each tab."""
-        self._views: dict[Pane, PaneView] = {}
+        self._views: dict[Callable[[PaneScreen], PaneView], PaneView] = {}
         self._panes[Tab.SERVERS] = next(iter(self._tiles()), self._panes[Tab.SERVERS])
 
     @property
@@ -82,9 +85,10 @@ class DetailPane(LineView):
 
     def view(self, pane: Pane) -> PaneView:
         """Returns the pane's view, made at first use and told of the current readings and row."""
-        if pane not in self._views:
-            self._views[pane] = pane.view(self._pane_screen)
-        view = self._views[pane]
+        make = PAST_VIEWS.get(pane, pane.view) if self._readings.is_past else pane.view
+        if make not in self._views:
+            self._views[make] = make(self._pane_screen)
+        view = self._views[make]
         view.show(self._readings, self._row, focused=self.focused and pane == self.pane)
         return view
 
@@ -188,20 +192,24 @@ class DetailPane(LineView):
         self._boxes[pane] = inputs, self._readings, lines
         return lines
 
+    def _enter_hint(self) -> tuple[str, str, str]:
+        """Returns the key, the label and the action of Enter on the selected row."""
+        return enter_key(), "open" if crash_of(self._row, self._readings) else "zoom", "open"
+
     def _tile_edge(self, pane: Pane, width: int) -> Line:
         """Returns the top edge of a tile. Only the first tile names the selected row."""
         name, right = _name(pane, pane == self.pane), self.view(pane).remark()
         if self._row and self._places[pane].offset == (0, 0):
             name += [DASH, DASH, GAP, *subject.title(self._row), GAP]
         if pane == self.pane:
-            right = joined([right, key_hint(enter_key(), "zoom", "zoom")], WIDE_GAP)
+            right = joined([right, key_hint(*self._enter_hint())], WIDE_GAP)
         return rule("├┤", name, right, width)
 
     def _edge(self, view: PaneView, width: int) -> Line:
         """Returns the top edge of a pane that is shown alone, with as many titles as fit."""
         if self._row is None:
             return rule("├┤", [Span(" all servers ", Style.STRONG)], view.remark(), width)
-        zoom = ("esc", "back", "back") if self.zoomed else (enter_key(), "zoom", "zoom")
+        zoom = ("esc", "back", "back") if self.zoomed else self._enter_hint()
         right = joined([view.remark(), key_hint(*zoom)], WIDE_GAP)
         # The panes' names come first, so that they do not move when the selection changes.
         left = [span for pane in PANES[self._tab] for span in _name(pane, pane == self.pane)]

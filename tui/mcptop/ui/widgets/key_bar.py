@@ -18,6 +18,7 @@ from mcptop.ui.draw.line import (
     width_of,
     wrap,
 )
+from mcptop.ui.feed import Readings
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
@@ -25,6 +26,11 @@ from mcptop.ui.tree.servers import ServerNode
 from mcptop.ui.widgets.line_view import LineView
 
 ALWAYS = joined([key_hint("?", "help", "help"), key_hint("q", "quit", "app.quit")], WIDE_GAP)
+PAST_HINTS = [
+    key_hint(", .", "earlier, later", "step(-1)"),
+    key_hint("{ }", "crashes", "jump(-1)"),
+    key_hint("N", "now", "now"),
+]
 FIELD_WIDTH = 40
 DONE_SHOWN, FAILURE_SHOWN = 5.0, 10.0
 """A notice stays for this many seconds, after a success and after anything else."""
@@ -62,11 +68,21 @@ class KeyBar(LineView):
         self.repaint()
 
     def show_keys(
-        self, tab: Tab, row: Row | None, zoomed: bool, busy: list[str], pane_hints: list[Line]
+        self,
+        tab: Tab,
+        row: Row | None,
+        zoomed: bool,
+        busy: list[str],
+        pane_hints: list[Line],
+        readings: Readings,
     ) -> None:
         """Shows the commands under way and the useful keys. The last hints go first if narrow."""
         hints = [[Span(f"◐ {doing}…", Style.INFO)] for doing in busy]
         commands = [] if self.read_only else _commands(tab, row)
+        if readings.is_past:
+            commands = PAST_HINTS
+        elif tab != Tab.MACHINE and not zoomed:
+            commands += [key_hint("{", "crashes", "jump(-1)")] if readings.crashes else []
         if zoomed:
             hints += [*pane_hints, key_hint("↑↓", "scroll")]
             if tab.has_rows:
@@ -86,6 +102,8 @@ class KeyBar(LineView):
                     key_hint("space", "fold", "toggle_fold"),
                     key_hint("<>", "sort", "cycle_sort(1)"),
                 ]
+            if not readings.is_past:
+                hints.append(key_hint(",", "past", "step(-1)"))
             hints.append(key_hint("Z", "freeze", "freeze"))
         hints.append(key_hint("tab", "next tab", "cycle_tab(1)"))
         self._hints, self._typing, self._question = hints, False, None

@@ -52,6 +52,8 @@ class Headline(Struct, frozen=True, kw_only=True):
     offers: tuple[tuple[str, str], ...]
     """Each key that would free memory, with its label."""
     hint: str
+    past: list[Line] = []
+    """While the screen shows the past, these lines replace the header and the alerts."""
 
 
 class TopBar(LineView):
@@ -79,7 +81,7 @@ class TopBar(LineView):
         banner = _banner(headline, width, max_lines)
         banner_height = min(self._damped_height(len(banner), headline.status.time), max_lines)
         banner += [[]] * (banner_height - len(banner))
-        lines = [_header(headline, width), *banner]
+        lines = list(headline.past) or [_header(headline, width), *banner]
         if headline.hint:
             hint = wrap(headline.hint, width - 4, Style.INFO)[:2]
             lines += [

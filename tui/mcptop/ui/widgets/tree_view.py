@@ -100,7 +100,7 @@ class TreeView(LineView):
         if not self.tab.has_rows:
             return
         source = {
-            Tab.SERVERS: readings.status,
+            Tab.SERVERS: (readings.status, readings.stored),
             Tab.MACHINE: readings.machine,
             Tab.EVENTS: readings.events,
         }[self.tab]
@@ -109,7 +109,9 @@ class TreeView(LineView):
             return
         self._built_from = inputs
         if self.tab == Tab.SERVERS:
-            nodes, self._columns = server_tree(readings.status, width, sort, readings.samples)
+            nodes, self._columns = server_tree(
+                readings.status, width, sort, readings.samples, readings.stored
+            )
         elif self.tab == Tab.EVENTS:
             nodes, self._columns = event_list(readings.events, width)
         elif readings.machine:
@@ -191,6 +193,8 @@ class TreeView(LineView):
         if self.outline.filter:
             return empty.no_match(self.outline.filter)
         if self.tab == Tab.SERVERS:
+            if readings.is_past:
+                return [[Span("No server had run in the hours before this moment.", Style.MUTED)]]
             if readings.status.supervisor.has_past:
                 return empty.none_in_use()
             return empty.no_servers(readings.status.supervisor.config, width)
