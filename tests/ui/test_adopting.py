@@ -1,7 +1,16 @@
 import json
 
+import pytest
+
+from mcptop.ui import adopting
+from mcptop.ui.commands import NothingToDo
 from tests.support.fixtures import server_entry
 from tests.ui.viewer import LARGE, serve, viewing
+
+
+def test_nothing_is_asked_when_there_is_nothing_to_adopt():
+    with pytest.raises(NothingToDo, match="config was found"):
+        adopting.question(["No client's config was found in your home."])
 
 
 async def test_a_adopts_only_after_y_and_never_in_a_read_only_app(sandbox):

@@ -323,7 +323,7 @@ def _add_machine_commands(commands: Commands) -> None:
     doctor = commands.add(
         "doctor",
         "machine.doctor.doctor",
-        "show what other programs' MCP servers cost, and which have leaked",
+        "show what other programs' MCP servers cost, and their leaks",
         "It needs no supervisor, changes nothing, and exits 1 if it has findings.",
         shared="under",
     )

@@ -32,6 +32,9 @@ async def run_adopt(*flags: str) -> list[str]:
 
 
 def question(diff: list[str]) -> Question:
+    """Returns the question about `diff`. Raises NothingToDo if the diff changes no line."""
+    if not any(line.lstrip().startswith(tuple(DIFF_STYLES)) for line in diff):
+        raise NothingToDo(" ".join(diff))
     spans = (Span(line, DIFF_STYLES.get(line.lstrip()[:1], Style.PLAIN)) for line in diff)
     return Question(
         title="Adopt your clients' servers?",

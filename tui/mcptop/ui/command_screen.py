@@ -105,8 +105,9 @@ class CommandScreen(PastScreen, inherit_bindings=False):
         try:
             self._require_present()
             diff = await adopting.run_adopt()
+            question = adopting.question(diff)
         except NothingToDo as reason:
-            self.say(str(reason), Style.BAD)
+            self.say(str(reason), Style.WARN)
             return
 
         async def write() -> None:
@@ -119,7 +120,7 @@ class CommandScreen(PastScreen, inherit_bindings=False):
             if accepted:
                 self.run_worker(write(), "adopt", "commands", "adopting")
 
-        self.app.push_screen(Dialog.asking(adopting.question(diff)), answered)
+        self.app.push_screen(Dialog.asking(question), answered)
 
     def action_export(self) -> None:
         if EXPORTING not in self.busy:
