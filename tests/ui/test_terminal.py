@@ -16,6 +16,7 @@ import pytest
 
 from mcptop.control.launch import REVIVE_PAUSE
 from tests.support.fixtures import mcptop_argv, server_entry
+from tests.support.leftovers import describe
 from tests.support.signals import kill
 from tests.support.waiting import until
 from tests.ui.viewer import live_numbers, serve
@@ -100,11 +101,7 @@ def test_two_terminals_show_the_same_state_and_either_may_go(sandbox, tmux):
     shows("two", "#2 ● ready")
     tmux("kill-session", "-t", "one")
     tmux("send-keys", "-t", "two", "q")
-    until(
-        lambda: (
-            not any("attach" in p.as_dict(["cmdline"])["cmdline"] for p in sandbox.descendants())
-        )
-    )
+    until(lambda: not any(" attach" in describe(process) for process in sandbox.descendants()))
     assert sandbox.supervisor_pid() == supervisor.pid
     assert live_numbers(sandbox, "alpha") == [2]
 
