@@ -79,12 +79,13 @@ async def test_keys_alone_explain_the_second_crash_of_a_night(sandbox):
         News(sandbox.socket, time.time()).save_look(time.time() - 9 * HOUR)
         async with viewing(sandbox, size) as viewer:
             await viewer.sees("9 h ago: shop crashed 3 times, 1 trip", "{ go to it")
-            await viewer.sees_row("notes", "○ ", "not running")
+            await viewer.sees_row("notes", "━", "not running")
             await viewer.press("{")
             await viewer.sees("PAST", "4 h ago", "crash 3 of 3", "{ } crashes")
             await viewer.press("{")
             await viewer.sees("6 h ago", "crash 2 of 3", " open")
             await viewer.sees_row(f"└ {helper} ")
+            assert viewer.row("shop", "failed") is None
             await viewer.press("enter")
             await viewer.sees("shop #2 crashed on")
             await viewer.sees_row("why", REASONS[1])
