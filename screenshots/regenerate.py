@@ -103,7 +103,7 @@ async def graph_pictures(show: Show) -> dict[str, str]:
         await shortest_window(pilot)
         tiled = await picture(pilot, "", r"\+\d+ +socket", "query .*▲ 2 sockets", "tools/call")
         await pilot.resize_terminal(*MEDIUM)
-        return {"tiled": tiled, "graphs": await picture(pilot, "enter", "esc back", "█{50}")}
+        return {"tiled": tiled, "graphs": await picture(pilot, "enter", "esc back", "⣿{50}")}
 
 
 async def sleep_picture(show: Show) -> dict[str, str]:

@@ -26,8 +26,13 @@ def test_a_larger_figure_is_never_a_lower_bar_and_only_zero_is_blank(values, hei
     values.sort()
     top = round_top(max([*values, 1]))
     assert values[-1] <= top <= max(1.34 * values[-1], 1)
-    lines = map(text_of, bars(values, top, height, [Style.PLAIN] * len(values)))
-    levels = [sum(map(BARS.index, column)) for column in zip(*lines, strict=True)]
+    lines = map(
+        text_of, bars([v for v in values for _ in "lr"], top, height, [Style.PLAIN] * len(values))
+    )
+    levels = [
+        sum(map((BARS if height == 1 else " ⣀⣤⣶⣿").index, column))
+        for column in zip(*lines, strict=True)
+    ]
     assert all(low <= high for low, high in pairwise(levels))
     assert [bool(level) for level in levels] == [bool(value) for value in values]
 

@@ -101,7 +101,7 @@ def test_the_rate_beside_the_bars_is_the_last_bars_and_one_error_is_only_a_mark(
 
 
 def test_a_full_bar_does_not_touch_the_chart_above():
-    assert [text_of(line) for line in bars([5], 5, 2, [Style.PLAIN])] == ["▇", "█"]
+    assert [text_of(line) for line in bars([5, 5], 5, 2, [Style.PLAIN])] == ["⣶", "⣿"]
 
 
 async def test_the_palette_finds_a_server_and_the_help_opens_with_its_words():

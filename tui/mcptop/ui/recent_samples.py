@@ -21,6 +21,12 @@ Key = str | int
 """A series of samples is keyed by a server's name or by a process's pid."""
 
 
+class Sample(Point, frozen=True, gc=False):
+    """A point that also has the median latency in seconds, which the history does not store."""
+
+    latency: float = 0.0
+
+
 class RecentSamples:
     def __init__(self) -> None:
         self.since = 0.0
@@ -57,7 +63,8 @@ class RecentSamples:
             now = self._totals[server.name] = server.traffic.calls, server.traffic.errors
             calls, errors = totals.get(server.name, now)
             increase = max(now[0] - calls, 0), max(now[1] - errors, 0)
-            record(server.name, point_of(status.time, processes, *increase))
+            latency = (server.traffic.latency_p50 or 0) if server.traffic.per_minute else 0
+            record(server.name, point_of(status.time, processes, *increase, latency))
             for process in processes:
                 size, fds = process.size or 0, process.fds.open or 0
                 record(process.pid, Point(second, size, fds, 0, 1, 0, 0))
@@ -73,7 +80,9 @@ class RecentSamples:
                     points.append(point)
 
 
-def point_of(time: float, processes: Sequence[Process], calls: int = 0, errors: int = 0) -> Point:
+def point_of(
+    time: float, processes: Sequence[Process], calls: int = 0, errors: int = 0, latency: float = 0
+) -> Sample:
     """Returns one point with the summed memory, fds and CPU of `processes`."""
     size = fds = 0
     cpu = 0.0
@@ -81,7 +90,7 @@ def point_of(time: float, processes: Sequence[Process], calls: int = 0, errors: 
         size += process.size or 0
         fds += process.fds.open or 0
         cpu += process.cpu or 0
-    return Point(int(time), size, fds, cpu, len(processes), calls, errors)
+    return Sample(int(time), size, fds, cpu, len(processes), calls, errors, latency=latency)
 
 
 def _differs_visibly(point: Point, last: Point) -> bool:
@@ -89,6 +98,9 @@ def _differs_visibly(point: Point, last: Point) -> bool:
     return bool(
         point.calls
         or point.fds != last.fds
+        or (
+            isinstance(point, Sample) and isinstance(last, Sample) and point.latency != last.latency
+        )
         or abs(point.footprint - last.footprint) > MEMORY_STEP * last.footprint
         or abs(point.cpu - last.cpu) >= CPU_STEP
         or (last.cpu and not point.cpu)

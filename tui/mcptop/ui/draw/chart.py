@@ -1,13 +1,16 @@
-"""Bar charts and sparklines, drawn with block characters that divide a cell into eighths."""
+"""Charts drawn in braille dots, and sparklines drawn in block characters."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from math import floor, log10, sqrt
 
 from mcptop.ui.draw.line import Line, Span, Style
 from mcptop.units import BARS, bar_height
 
-EIGHTHS = 8
+DOT_ROWS = 4
+BRAILLE = (" ⢀⢠⢰⢸", "⡀⣀⣠⣰⣸", "⡄⣄⣤⣴⣼", "⡆⣆⣦⣶⣾", "⡇⣇⣧⣷⣿")
+"""The cells of a chart, indexed by the height of the left column of dots and then of the right."""
 ROUND_TOPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
 
@@ -18,18 +21,29 @@ def round_top(peak: float) -> float:
 
 
 def bars(values: Sequence[float], top: float, height: int, styles: Sequence[Style]) -> list[Line]:
-    """Returns a chart of `height` lines with one column, in its own style, for each value.
+    """Returns a chart of `height` lines. Each column of cells shows two values in one style.
 
     The scale starts at zero, so that a steady value looks steady. Only zero is blank. No bar
-    reaches the very top, so that stacked charts do not touch.
+    reaches the very top, so that stacked charts do not touch. A chart of one line is drawn in
+    blocks, which have seven heights where dots would have three.
     """
-    full = height * EIGHTHS
-    levels = [min(bar_height(value / top, full), full - 1) if value else 0 for value in values]
-    cells = list(zip(levels, styles, strict=True))
-    return [
-        merged((BARS[max(min(level - base, EIGHTHS), 0)], style) for level, style in cells)
-        for base in range(full - EIGHTHS, -1, -EIGHTHS)
-    ]
+    pairs = zip(values[::2], values[1::2], strict=True)
+    if height == 1:
+        blocks = (BARS[min(bar_height(max(pair) / top, 8), 7)] for pair in pairs)
+        return [merged(zip(blocks, styles, strict=True))]
+    full = height * DOT_ROWS
+    level_of = {value: min(bar_height(value / top, full), full - 1) for value in set(values)}
+    cells = [_column(level_of[left], level_of[right], height) for left, right in pairs]
+    return [merged(zip(row, styles, strict=True)) for row in zip(*cells, strict=True)]
+
+
+@lru_cache(maxsize=1024)
+def _column(left: int, right: int, height: int) -> str:
+    """Returns the cells, from the top down, of two bars whose heights are given in dots."""
+    return "".join(
+        BRAILLE[min(max(left - base, 0), DOT_ROWS)][min(max(right - base, 0), DOT_ROWS)]
+        for base in range((height - 1) * DOT_ROWS, -1, -DOT_ROWS)
+    )
 
 
 def sparkline(values: Sequence[float], top: float, style: Style) -> Span:

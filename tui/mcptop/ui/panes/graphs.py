@@ -1,7 +1,8 @@
 """The Graphs pane: a server's memory, fds, CPU and calls over time, with crashes and sleeps.
 
 The points come from the supervisor's history database. In windows of up to five minutes, the app's
-own finer samples replace the newest points.
+own finer samples replace the newest points, and add a chart of latency. A key switches to the
+sum of all servers. In the past, the window ends at the time cursor.
 """
 
 import time
@@ -12,16 +13,16 @@ from math import ceil
 from msgspec import Struct
 
 from mcptop.control import messages
-from mcptop.control.history_messages import Mark, Point, columns
+from mcptop.control.history_messages import Mark, Point, Trend, columns
 from mcptop.control.status import Cause, Server
 from mcptop.ui.draw.chart import bars, merged, round_top
 from mcptop.ui.draw.gauge import NO_VALUE, compact
 from mcptop.ui.draw.line import GAP, WIDE_GAP, Line, Span, Style, fit, joined, spread
 from mcptop.ui.draw.timeline import CRASH, Axis
 from mcptop.ui.panes.view import Drawn, PaneKey, PaneScreen, PaneView
-from mcptop.ui.recent_samples import SPAN, point_of
+from mcptop.ui.recent_samples import SPAN, Sample, point_of
 from mcptop.ui.tree.servers import ServerNode
-from mcptop.units import count, format_bytes
+from mcptop.units import count, format_bytes, format_duration
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 WINDOWS = {MINUTE: "1 min", SPAN: "5 min", HOUR: "hour", DAY: "day", 7 * DAY: "week"}
@@ -29,11 +30,13 @@ TIME_FORMS = {MINUTE: "%H:%M:%S", DAY: "%a %H:%M", 7 * DAY: "%b %d"}
 POLLS_PER_WINDOW = 240
 SLEEP, ERROR = "◌", "▲"
 SCALE_WIDTH, NAME_WIDTH = 7, 17
-SIDE_BY_SIDE = 140
+LEAST_CHART_WIDTH = 35
+"""Charts stand side by side only if each gets this many cells."""
+TREND_PARTS = 240
 
 
 class Figure(Struct, frozen=True):
-    """One of the four charts. `field` names an attribute of `Point`, and `text` formats it."""
+    """One chart. `field` names an attribute of `Sample`, and `text` formats it."""
 
     title: str
     field: str
@@ -48,6 +51,13 @@ FIGURES = (
     Figure("CPU", "cpu", Style.GOOD, 10, lambda value: f"{value:.0f}%"),
     Figure("Calls/min", "calls", Style.MUTED, 10, lambda value: compact(ceil(value))),
 )
+LATENCY = Figure(
+    "Latency",
+    "latency",
+    Style.INFO,
+    0.01,
+    lambda value: format_duration(value) if value else NO_VALUE,
+)
 
 
 class Series(Struct, frozen=True):
@@ -61,6 +71,7 @@ class Series(Struct, frozen=True):
     per_minute: float = 0.0
     """The calls of the last minute, a peak that a long step of the history would average away."""
     is_past: bool = False
+    figures: tuple[Figure, ...] = FIGURES
 
 
 class GraphsView(PaneView):
@@ -68,6 +79,8 @@ class GraphsView(PaneView):
         super().__init__(screen)
         self._chosen: int | None = None
         self._past: tuple[Hashable, messages.Past] | None = None
+        self._shows_all = False
+        self._totals: tuple[Hashable, list[Point]] | None = None
 
     @property
     def span(self) -> int:
@@ -94,9 +107,12 @@ class GraphsView(PaneView):
         return (
             PaneKey("w", "window", lambda: self._cycle_window(1)),
             PaneKey("W", "window before", lambda: self._cycle_window(-1), in_bar=False),
+            PaneKey("M", "all servers", self._toggle_all, in_bar=False),
         )
 
     def follow_target(self) -> Hashable:
+        if self._shows_all:
+            return self.span, self._until
         return self.server and (self.server, self.span, self.readings.samples.since, self._until)
 
     @property
@@ -104,6 +120,25 @@ class GraphsView(PaneView):
         return self.readings.status.time if self.readings.is_past else None
 
     async def follow(self) -> None:
+        await (self._follow_all() if self._shows_all else self._follow_server())
+
+    async def _follow_all(self) -> None:
+        about, span = self.follow_target(), self.span
+        request = messages.GetTrends(span=span, width=TREND_PARTS, until=self._until)
+
+        def take(reply: messages.Trends) -> None:
+            self._totals = (
+                about,
+                summed(list(reply.trends.values()), self.readings.status.time, span),
+            )
+
+        def stamp() -> float:
+            # The history's finest step is 10 s, so asking more often would show nothing new.
+            return self.readings.status.time // max(span / POLLS_PER_WINDOW, 10)
+
+        await self.poll(lambda: request, messages.Trends, take, stamp)
+
+    async def _follow_server(self) -> None:
         about = self.follow_target()
         request = messages.GetHistory(server=self.server or "", span=self.span, until=self._until)
 
@@ -117,22 +152,35 @@ class GraphsView(PaneView):
         await self.poll(lambda: request, messages.Past, take, stamp)
 
     def draw(self, width: int, height: int) -> Drawn:
-        if not (self.row and (node := self.row.within(ServerNode))):
+        problem, server = self.problem, None
+        if self._shows_all:
+            points = (
+                self._totals[1] if self._totals and self._totals[0] == self.follow_target() else []
+            )
+            now, is_past = self.readings.status.time, self.readings.is_past
+            # The history's trends have no calls.
+            series = Series(points, [], 10, now, self.span, is_past=is_past, figures=FIGURES[:-1])
+        elif self.row and (node := self.row.within(ServerNode)):
+            past = self._past[1] if self._past and self._past[0] == self.follow_target() else None
+            server, problem = node.server, problem or (past.notice if past else None)
+            series = self._series(server, past, has_room=height > len(FIGURES) + 2)
+        else:
             return Drawn([])
-        past = self._past[1] if self._past and self._past[0] == self.follow_target() else None
-        series = self._series(node.server, past)
-        problem = self.problem or (past.notice if past else None)
-        is_tall = height > len(FIGURES) + 1
+        is_tall = height > len(series.figures) + 1
         lines = [self._heading(series, problem, width)] if is_tall else []
-        draw = _side_by_side if width >= SIDE_BY_SIDE and 5 <= height < 20 else _stacked
-        lines += draw(series, node.server, width, height - len(lines))
+        is_wide = width >= LEAST_CHART_WIDTH * len(series.figures)
+        draw = _side_by_side if is_wide and 5 <= height < 20 else _stacked
+        lines += draw(series, server, width, height - len(lines))
         return Drawn(lines[:height])
+
+    def _toggle_all(self) -> None:
+        self._shows_all = not self._shows_all
 
     def _cycle_window(self, step: int) -> None:
         spans = list(WINDOWS)
         self._chosen = spans[(spans.index(self.span) + step) % len(spans)]
 
-    def _series(self, server: Server, past: messages.Past | None) -> Series:
+    def _series(self, server: Server, past: messages.Past | None, has_room: bool) -> Series:
         """Merges the history's points and marks with what the app has seen itself."""
         now, samples = self.readings.status.time, self.readings.samples
         points = list(past.points) if past else []
@@ -145,8 +193,17 @@ class GraphsView(PaneView):
                 marks.add(Mark(each.ended, each.cause, each.number))
         within = [mark for mark in marks if now - self.span <= mark.time <= now]
         step = past.step if past else 10
+        has_latency = self.span <= SPAN and any(isinstance(p, Sample) and p.latency for p in seen)
+        figures = (*FIGURES, LATENCY) if has_room and has_latency else FIGURES
         return Series(
-            points, within, step, now, self.span, server.traffic.per_minute, self.readings.is_past
+            points,
+            within,
+            step,
+            now,
+            self.span,
+            server.traffic.per_minute,
+            self.readings.is_past,
+            figures,
         )
 
     def _heading(self, series: Series, problem: str | None, width: int) -> Line:
@@ -158,22 +215,44 @@ class GraphsView(PaneView):
         crashes = sum(mark.cause == Cause.CRASHED for mark in series.marks)
         sleeps = len(series.marks) - crashes
         errors = sum(p.errors for p in series.points if p.time >= series.now - series.span)
+        moment = time.strftime("%H:%M:%S", time.localtime(series.now))
         legend = [
+            [Span(f"│ at {moment}", Style.KEY)] if series.is_past else [],
             [Span(f"✕ {count(crashes, 'crash')}", Style.BAD)] if crashes else [],
             [Span(f"{SLEEP} {count(sleeps, 'sleep')}", Style.INFO)] if sleeps else [],
             [Span(f"{ERROR} {count(errors, 'error')}", Style.WARN)] if errors else [],
             [Span(f"▲ {problem}", Style.WARN)] if problem else [],
         ]
         keys = [Span("w ", Style.KEY, action), *windows, WIDE_GAP]
-        return fit([*keys, *joined(legend, WIDE_GAP)], width)
+        toggle = "pane_key('Graphs', 'M')"
+        scope = (
+            Span(" all servers ", Style.CHIP, toggle)
+            if self._shows_all
+            else Span(" all", Style.MUTED, toggle)
+        )
+        return fit(
+            [*keys, *joined([*legend, [Span("M", Style.KEY, toggle), scope]], WIDE_GAP)], width
+        )
 
 
-def _stacked(series: Series, server: Server, width: int, height: int) -> list[Line]:
+def summed(trends: Sequence[Trend], until: float, span: int) -> list[Point]:
+    """Returns points with the sum of the trends, which each cover `span` seconds up to `until`."""
+    by_server = [zip(each.footprint, each.fds, each.cpu, strict=True) for each in trends]
+    parts = list(zip(*by_server, strict=True))
+    points = []
+    for index, part in enumerate(parts):
+        size, fds, cpu = map(sum, zip(*part, strict=True))
+        start = until - span + index * span / len(parts)
+        points.append(Point(int(start), int(size), int(fds), cpu, int(size > 0), 0, 0))
+    return points
+
+
+def _stacked(series: Series, server: Server | None, width: int, height: int) -> list[Line]:
     """Returns the charts one above another, over one time axis."""
     axis = Axis.up_to(series.now, series.span, max(width - NAME_WIDTH - SCALE_WIDTH - 1, 1))
-    each, spare = divmod(max(height - 1, len(FIGURES)), len(FIGURES))
+    each, spare = divmod(max(height - 1, len(series.figures)), len(series.figures))
     lines = []
-    for index, figure in enumerate(FIGURES):
+    for index, figure in enumerate(series.figures):
         chart, peak = _chart(figure, series, axis, each + (index < spare))
         latest = [Span(_latest(figure, series, server, axis), Style.STRONG), GAP]
         names = [
@@ -185,11 +264,11 @@ def _stacked(series: Series, server: Server, width: int, height: int) -> list[Li
     return [*lines, [Span(" " * NAME_WIDTH), *_time_line(series, axis)]]
 
 
-def _side_by_side(series: Series, server: Server, width: int, height: int) -> list[Line]:
-    each = (width + 2) // len(FIGURES) - 2
+def _side_by_side(series: Series, server: Server | None, width: int, height: int) -> list[Line]:
+    each = (width + 2) // len(series.figures) - 2
     axis = Axis.up_to(series.now, series.span, each - SCALE_WIDTH - 1)
     time_line, blocks = _time_line(series, axis), []
-    for figure in FIGURES:
+    for figure in series.figures:
         chart, peak = _chart(figure, series, axis, height - 2)
         name = f"{'':{SCALE_WIDTH}} {figure.title} {_latest(figure, series, server, axis)}"
         title = spread([Span(name, Style.STRONG)], [Span(f"peak {peak}", Style.MUTED)], each)
@@ -197,45 +276,59 @@ def _side_by_side(series: Series, server: Server, width: int, height: int) -> li
     return [joined(list(parts), WIDE_GAP) for parts in zip(*blocks, strict=True)]
 
 
-def _latest(figure: Figure, series: Series, server: Server, axis: Axis) -> str:
+def _latest(figure: Figure, series: Series, server: Server | None, axis: Axis) -> str:
     if figure.field == "calls":
-        # The last minute's total would lag behind the bars of a short window.
-        is_short = series.span <= SPAN
+        # The last minute's total would lag behind the bars of a short window, and a past
+        # status may not have that total.
+        from_bars = series.span <= SPAN or series.is_past
         return figure.text(
-            _per_minute(series, "calls", axis)[-1] if is_short else series.per_minute
+            _per_minute(series, "calls", _dots(axis))[-1] if from_bars else series.per_minute
         )
-    point = point_of(series.now, server.processes)
-    if series.is_past and series.points:
+    point: Point = point_of(series.now, server.processes if server else ())
+    if series.points and (series.is_past or not server or figure is LATENCY):
         point = series.points[-1]
     return figure.text(getattr(point, figure.field)) if point.processes else NO_VALUE
 
 
+def _dots(axis: Axis) -> Axis:
+    """Returns the same period with a step for each of a cell's two columns of dots."""
+    return Axis(axis.start, axis.step / 2, axis.width * 2)
+
+
 def _chart(figure: Figure, series: Series, axis: Axis, height: int) -> tuple[list[Line], str]:
     """Returns a chart's lines with the scale on their left, and its peak as text."""
-    styles = [figure.style] * axis.width
+    styles, dots = [figure.style] * axis.width, _dots(axis)
     if figure.field == "calls":
-        values = _per_minute(series, "calls", axis)
-        error_rates = _per_minute(series, "errors", axis)
-        styles = [
-            Style.WARN if 2 * errors > calls else figure.style
-            for calls, errors in zip(values, error_rates, strict=True)
-        ]
+        values = _per_minute(series, "calls", dots)
+        if any(point.errors for point in series.points):
+            for dot, errors in enumerate(_per_minute(series, "errors", dots)):
+                if 2 * errors > values[dot]:
+                    styles[dot // 2] = Style.WARN
     else:
         until = axis.start + series.span
         points = series.points[_first_within(series.points, axis.start) :]
-        values = columns(points, figure.field, axis.start, until, axis.width)
+        if figure is LATENCY:
+            points = [point for point in points if isinstance(point, Sample)]
+        values = columns(points, figure.field, axis.start, until, dots.width)
+    if series.is_past:
+        styles[-1] = Style.KEY
     top = round_top(max([*values, figure.least_top]))
     scale = [figure.text(top), *[""] * (height - 2), "0"][:height]
     lines = [
         [
             Span(label.rjust(SCALE_WIDTH), Style.MUTED),
             Span("┤" if label else "│", Style.FAINT),
-            *line,
+            *(_with_cursor(line) if series.is_past else line),
         ]
         for label, line in zip(scale, bars(values, top, height, styles), strict=True)
     ]
     latest = series.per_minute if figure.field == "calls" else 0
     return lines, figure.text(max(*values, latest))
+
+
+def _with_cursor(line: Line) -> Line:
+    """Returns a chart's line with the time cursor drawn in its last cell, if that is blank."""
+    return [*line[:-1], Span(line[-1].text.replace(" ", "│"), Style.KEY)]
 
 
 def _first_within(points: Sequence[Point], start: float) -> int:
