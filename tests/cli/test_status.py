@@ -70,3 +70,11 @@ def test_stateless_is_suggested_once_and_only_where_it_would_help(sandbox):
     for name, hints in (("up", 0), ("a", 1), ("b", 1)):
         wrapped(sandbox, name=name).open().text("echo")
         assert sandbox.run("status", "-v").stdout.count("stateless true") == hints
+
+
+def test_plain_status_names_a_sign_of_work_that_keeps_a_server_awake(capsys):
+    status = fleet(release=mcptop.__version__)
+    server = next(each for each in status.servers if each.name == "playwright")
+    instances = [replace(each, stays_for_work=True) for each in server.instances]
+    show(replace(status, servers=[replace(server, instances=instances)]))
+    assert "playwright #2 awake: listens on a port" in capsys.readouterr().out.splitlines()

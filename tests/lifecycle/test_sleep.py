@@ -153,3 +153,14 @@ def test_an_instance_that_lacks_only_evidence_is_watched(drawn, policy):
 
 def test_only_the_same_host_supersedes():
     assert superseded([(1, "codex"), (2, "gemini"), (3, "codex"), (4, "codex")]) == {1, 3}
+
+
+def test_a_sign_of_work_is_told_from_a_routine_reason():
+    for sign in ("work", "listens", "holds", "restart_cost"):
+        assert decide(seen(UNUSED, **{sign: "a sign"}), Policy()).is_sign
+    busy = seen(UNUSED, holds="holds a file watch")
+    assert decide(but(busy, idle=0), Policy()).is_sign
+    routine = (but(busy, resident=True), but(busy, in_a_call=True), but(busy, used=True))
+    for facts in (*routine, but(UNUSED, idle=0), Facts(idle=60)):
+        assert not decide(facts, Policy()).is_sign
+    assert not decide(busy, Policy(lazy=False)).is_sign

@@ -115,6 +115,7 @@ def test_a_server_with_a_sign_of_work_stays_awake_and_says_why(sandbox, listing,
     sandbox.write_config(defaults={"unused_timeout": 1})
     sandbox.ask(messages.Reload())
     until(lambda: SIGNS[sign] in reasons(sandbox)[0], "the sign")
+    assert sandbox.server("s").instances[0].stays_for_work
     wrapped(sandbox).open()
     assert ended(sandbox, "wrapped").cause == "slept"
     assert len(generations(sandbox, "s", "ready")) == 1

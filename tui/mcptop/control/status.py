@@ -157,6 +157,8 @@ class Instance(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     awake_because: str | None = None
     """This says why the instance is not asleep, such as "in a call" or "listens on a port"."""
+    stays_for_work: bool = False
+    """True if `awake_because` is a sign of work, and not a routine reason."""
     stays_for_state: bool = False
     """True if the instance would sleep under `stateless = true`."""
     pooled: bool = False

@@ -85,6 +85,8 @@ class Facts(Struct, frozen=True, kw_only=True):
 class Verdict(Struct, frozen=True):
     sleeps: bool
     reason: str
+    is_sign: bool = False
+    """True if the reason is a sign of work, which keeps an idle instance awake."""
 
 
 def decide(facts: Facts, policy: Policy) -> Verdict:
@@ -102,7 +104,7 @@ def decide(facts: Facts, policy: Policy) -> Verdict:
     rules = (_by_unused_timeout, _by_users_timeouts, _by_cap, _by_budget)
     verdicts = [verdict for rule in rules if (verdict := rule(facts, policy))]
     sleeps = (verdict for verdict in verdicts if verdict.sleeps)
-    return next(sleeps, None) or next(iter(verdicts), None) or Verdict(False, _wait(facts, policy))
+    return next(sleeps, None) or next(iter(verdicts), None) or _wait(facts, policy)
 
 
 def window_of(policy: Policy) -> float:
@@ -170,7 +172,7 @@ def _by_users_timeouts(facts: Facts, policy: Policy) -> Verdict | None:
     return _unless(
         f"{reason} for {format_duration(timeout)}",
         _started_process(facts),
-        "a call started a thread" if may_have_a_job else None,
+        Verdict(False, "a call started a thread", is_sign=True) if may_have_a_job else None,
         _sign(facts, policy, window_of(policy), *_work(facts), facts.evidence.listens),
     )
 
@@ -209,38 +211,43 @@ def _work(facts: Facts) -> tuple[str | None, ...]:
     return facts.pushes, facts.evidence.work
 
 
-def _started_process(facts: Facts) -> str | None:
-    return "a call started a process" if facts.call_started_process else None
+def _started_process(facts: Facts) -> Verdict | None:
+    return _first_sign("a call started a process" if facts.call_started_process else None)
 
 
-def _sign(facts: Facts, policy: Policy, needed: float, *signs: str | None) -> str | None:
+def _first_sign(*signs: str | None) -> Verdict | None:
+    return next((Verdict(False, sign, is_sign=True) for sign in signs if sign), None)
+
+
+def _sign(facts: Facts, policy: Policy, needed: float, *signs: str | None) -> Verdict | None:
     """Returns the first sign, or that too little has been seen. A set `lazy` needs no evidence."""
     if policy.lazy is not None:
         return None
     watched = facts.evidence.watched_for
     is_unproven = watched is None or watched < min(needed, window_of(policy))
-    return next(filter(None, signs), "sleeps once it is seen to be idle" if is_unproven else None)
+    unproven = Verdict(False, "sleeps once it is seen to be idle") if is_unproven else None
+    return _first_sign(*signs) or unproven
 
 
-def _unless(reason: str, *obstacles: str | None) -> Verdict:
+def _unless(reason: str, *obstacles: Verdict | None) -> Verdict:
     """Returns a sleep for `reason`, unless one of the obstacles is present."""
-    obstacle = next(filter(None, obstacles), None)
-    return Verdict(obstacle is None, obstacle or reason)
+    return next(filter(None, obstacles), Verdict(True, reason))
 
 
-def _wait(facts: Facts, policy: Policy) -> str:
+def _wait(facts: Facts, policy: Policy) -> Verdict:
     """Says why no rule applies yet. The text changes once a minute at most, so a row can rest."""
     if policy.lazy is False:
-        return "lazy is off"
+        return Verdict(False, "lazy is off")
     if facts.call_started_process:
-        return "a call started a process"
+        return Verdict(False, "a call started a process")
     if _has_state(facts, policy):
-        return "used just now" if facts.idle < 60 else f"used {facts.idle // 60:.0f} min ago"
+        when = "just now" if facts.idle < 60 else f"{facts.idle // 60:.0f} min ago"
+        return Verdict(False, f"used {when}")
     if policy.unused_timeout is None:
-        return "unused_timeout is off"
+        return Verdict(False, "unused_timeout is off")
     seen = facts.evidence
     signs = (seen.listens, seen.holds, facts.pushes, seen.restart_cost)
-    if policy.lazy is None and (sign := next(filter(None, signs), None)):
+    if policy.lazy is None and (sign := _first_sign(*signs)):
         return sign
     what = "stateless" if facts.used else "unused"
-    return f"{what}; sleeps within {format_duration(policy.unused_timeout)}"
+    return Verdict(False, f"{what}; sleeps within {format_duration(policy.unused_timeout)}")

@@ -105,7 +105,7 @@ def show(
 ) -> None:
     """Prints the status. `unsupervised` is the footprint of all servers outside mcptop.
 
-    `verbose` adds what needs nobody's attention: why servers are awake, their clients and calls.
+    `verbose` adds what needs nobody's attention: routine reasons to be awake, clients and calls.
     """
     print(_headline(status))
     if unsupervised:
@@ -128,8 +128,8 @@ def show(
     if older := older_notice(status.supervisor):
         trouble += [f"! the supervisor is {older[0]}.", *_indented(older[1])]
     trouble += [line for server in status.servers for line in _trouble(server, status.time)]
-    awake = [line for server in status.servers for line in _why_awake(server)]
-    if any(each.stays_for_state for server in status.servers for each in server.instances):
+    awake = [line for server in status.servers for line in _why_awake(server, verbose)]
+    if verbose and any(each.stays_for_state for s in status.servers for each in s.instances):
         awake.append(
             "If a used server keeps no state, `mcptop set NAME stateless true` lets it sleep."
         )
@@ -137,7 +137,7 @@ def show(
     left = [job.sentence(server.name) for server in status.servers for job in server.left_running]
     if left:
         left.append(how_to_end(job for server in status.servers for job in server.left_running))
-    sections = (awake, in_use, left, traffic, trouble) if verbose else (left, trouble)
+    sections = (awake, in_use, left, traffic, trouble) if verbose else (awake, left, trouble)
     for section in filter(None, sections):
         print("", *section, sep="\n")
 
@@ -223,12 +223,13 @@ def _sleep_figures(server: Server) -> list[str]:
     ]
 
 
-def _why_awake(server: Server) -> Iterator[str]:
-    """Yields a line for each reason why generations of the server are not asleep."""
+def _why_awake(server: Server, verbose: bool) -> Iterator[str]:
+    """Yields a line for each sign of work that keeps the server awake, or for every reason."""
     numbers = {generation.instance: generation.number for generation in server.live}
     by_reason: dict[str, list[str]] = {}
     for instance in filter(is_awake, server.instances):
-        if instance.awake_because and instance.id in numbers:
+        is_shown = verbose or instance.stays_for_work
+        if is_shown and instance.awake_because and instance.id in numbers:
             pool = f" (pool of {len(instance.clients)})" if instance.pooled else ""
             by_reason.setdefault(instance.awake_because, []).append(
                 f"#{numbers[instance.id]}{pool}"

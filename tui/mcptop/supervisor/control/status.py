@@ -128,6 +128,7 @@ def _describe_breaker(server: Server) -> status.Breaker:
 
 def _describe_instance(server: Server, instance: Instance) -> status.Instance:
     freed_by_sleep, freed_by_stateless = offers(server, instance)
+    verdict = server.sleep.why_awake(instance)
     return status.Instance(
         id=instance.record.id,
         shared=instance.is_shared,
@@ -138,7 +139,8 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
         ),
         calls_in_flight=len(instance.session.in_flight()),
         cwd=instance.record.scope or None,
-        awake_because=server.sleep.why_awake(instance),
+        awake_because=verdict.reason if verdict else None,
+        stays_for_work=verdict is not None and verdict.is_sign,
         stays_for_state=server.sleep.stays_for_state(instance),
         pooled=instance.is_pooled,
         saved=memory_saved(instance),

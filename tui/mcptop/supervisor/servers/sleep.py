@@ -62,15 +62,15 @@ class Sleep:
         crashed = instance.latest is not None and instance.latest.cause is Cause.CRASHED
         return crashed and self._is_current(instance)
 
-    def why_awake(self, instance: Instance) -> str | None:
-        """Returns a few words for `status`, or None if the instance has no generation."""
+    def why_awake(self, instance: Instance) -> Verdict | None:
+        """Returns the verdict that `status` shows, or None if the instance has no generation."""
         if (generation := instance.record.generation) is None:
             return None
         if instance.is_kept_start:
-            return "kept for its host's next try"
+            return Verdict(False, "kept for its host's next try")
         if generation.state is not READY:
-            return "starting" if generation.state is STARTING else "ending"
-        return _verdict(instance, self.facts(instance)).reason
+            return Verdict(False, "starting" if generation.state is STARTING else "ending")
+        return _verdict(instance, self.facts(instance))
 
     def stays_for_state(self, instance: Instance) -> bool:
         """True if the instance is awake, and would sleep under `stateless = true`."""
