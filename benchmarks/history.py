@@ -48,8 +48,7 @@ def _answer_times(bench, rounds):
         "the list of crashes": messages.GetCrashes(),
         "a crash record": messages.GetCrashes(server=crash.server, generation=crash.generation),
         "the stored servers": messages.GetStoredServers(span=night),
-        "a moment 10 minutes ago": messages.GetMoment(time=now - 600),
-        "a moment 3 hours ago": messages.GetMoment(time=now - 3 * 3600),
+        "a past moment": messages.GetMoment(time=now - 600),
         "a past graph": messages.GetHistory(server=crash.server, span=night, until=now - 600),
         "past trends": messages.GetTrends(span=600, width=12, until=now - 600),
     }

@@ -64,6 +64,16 @@ def test_what_a_killed_supervisor_ran_is_not_shown_as_running_on(tmp_path, night
     assert (calm.state, calm.generations[0].reason) == ("idle", "its supervisor was killed")
 
 
+def test_the_past_begins_where_no_generation_has_been_thinned_out(tmp_path, night):
+    def earliest():
+        return reader.read(str(tmp_path), past.earliest, is_live=True)[0]
+
+    assert earliest() == START
+    with closing(sqlite3.connect(tmp_path / "history.db")) as database, database:
+        database.execute("DELETE FROM generations WHERE time < ?", (START + 2 * HOUR,))
+    assert earliest() == START + 2 * HOUR
+
+
 def test_crashes_are_chosen_by_server_time_and_number(tmp_path, night):
     def numbers(**filters):
         records, total = crashes(tmp_path, **filters)

@@ -33,6 +33,13 @@ Node.js v20.20.2"""
 NPM = """npm error code E404
 npm error 404 Not Found - GET nope
 npm error A complete log of this run can be found in: /tmp/debug.log"""
+GO = """panic: runtime error: invalid memory address or nil pointer dereference
+[signal SIGSEGV: segmentation violation code=0x1 addr=0x0 pc=0x47b1c4]
+
+goroutine 1 [running]:
+sort.Slice({0x484a20?, 0xc000010018?}, 0xc000076740)
+\t/go/src/sort/slice.go:29 +0xc5
+exit status 2"""
 RUST = """thread 'main' panicked at src/main.rs:2:5:
 no such table
 note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace"""
@@ -45,6 +52,7 @@ note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace"""
         (GROUP, "KeyError: 'region'"),
         (NODE, "Error: Cannot find module 'left-pad'"),
         (NPM, "npm error 404 Not Found - GET nope"),
+        (GO, GO.partition("\n")[0]),
         (RUST, "no such table"),
         ("ValueError: handled earlier\nset API_KEY first", "set API_KEY first"),
         ("\n---\n", None),

@@ -397,7 +397,7 @@ class Moment(Reply, frozen=True, kw_only=True, tag="moment"):
     step: int
     """The figures are the highest in a period of so many seconds around the moment."""
     earliest: float | None = None
-    """The history's oldest generation started at this time."""
+    """From this time on the history has every generation, so a moment lacks no server."""
     notice: str | None = None
 
 

@@ -5,6 +5,7 @@ latest crashes have their details in `crashes` too. A crash happens a little bef
 has ended, so where the details give its time, that time counts as the generation's end.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -65,9 +66,20 @@ def crashes(
 
 
 def earliest(history: Reader) -> float | None:
-    """Returns when the oldest stored generation started."""
-    started: float | None = history.execute("SELECT min(started) FROM generations").fetchone()[0]
-    return started
+    """Returns the time from which the history has every generation, or None if it has none.
+
+    Generations are thinned by their end, and can go long before their server's figures do. Figures
+    from before a server's oldest generation show that this has happened.
+    """
+    [[is_thinned]] = history.execute(
+        "SELECT count(*) FROM servers WHERE (SELECT min(time) + ?1 FROM points WHERE step = ?1 AND "
+        "server = id AND processes) < coalesce((SELECT min(started) FROM generations "
+        "WHERE server = id), ?2)",
+        (schema.TIERS[-1][0], math.inf),
+    )
+    query = f"SELECT min({'time' if is_thinned else 'started'}) FROM generations"
+    first: float | None = history.execute(query).fetchone()[0]
+    return first
 
 
 def servers_at(

@@ -13,6 +13,7 @@ from mcptop.control import messages, status
 from mcptop.control.history_messages import ServerTools, Trend, columns
 from mcptop.control.messages import Refusal, Refused, Reply
 from mcptop.history import past, reader
+from mcptop.history.phrases import clock
 from mcptop.history.reader import Reader
 from mcptop.history.report import write_report
 from mcptop.history.report_present import Present
@@ -180,6 +181,8 @@ async def _moment(supervisor: Supervisor, request: messages.GetMoment) -> messag
         )
 
     found, notice = await _read(supervisor, ask, request.time)
+    if found.earliest is not None and request.time < found.earliest:
+        notice = notice or f"the history has every generation only from {clock(found.earliest)} on"
     return replace(found, notice=notice)
 
 
