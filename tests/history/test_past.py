@@ -48,6 +48,7 @@ def test_a_moment_shows_what_ran_then_and_nothing_of_what_came_later(tmp_path, n
     first, second = servers["shop"].generations
     assert (first.state, first.reason) == ("ended", "exit 1")
     assert (second.state, second.reason, second.peak) == ("ready", None, None)
+    assert (first.ready, second.ready) == (first.started, second.started)
     assert (second.last.footprint, second.last.fds) == (30 * MB, 6)
     assert servers["shop"].instances[0].clients[0].host == "claude"
     assert servers["calm"].generations[0].last.footprint == 5 * MB

@@ -14,7 +14,6 @@ from mcptop.ui.draw.line import Span, Style, text_of
 from mcptop.ui.draw.names import shortened
 from mcptop.ui.draw.timeline import Axis
 from mcptop.ui.panes import graphs
-from mcptop.ui.tree.outline import Outline
 from mcptop.ui.tree.servers import server_tree
 from tests.support.fixtures import server_entry
 from tests.ui.scene import NOW, STATUS
@@ -78,15 +77,6 @@ def test_a_long_name_is_cut_once_where_that_tells_it_apart():
     names = ("kubernetes-prod-eu-west-1", "kubernetes-prod-us-east-1", "kubernetes-test-eu-west-1")
     short = shortened(names, 18).values()
     assert len(set(short)) == 3 and all(name.count("…") == 1 for name in short)
-
-
-def test_a_filter_takes_alternatives_and_brackets_stay_text():
-    outline = Outline()
-    outline.show(server_tree(STATUS, 76, Sort.NAME)[0], 3)
-    outline.search("srv10|memory|")
-    assert [row.id[0][1] for row in outline.rows[1:] if len(row.id) == 1] == ["memory", "srv10"]
-    outline.search("claude[812]")
-    assert outline.selected
 
 
 def test_the_rate_beside_the_bars_is_the_last_bars_and_one_error_is_only_a_mark():

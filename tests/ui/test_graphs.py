@@ -63,9 +63,9 @@ async def test_a_key_switches_to_the_sum_of_all_servers_and_back(sandbox):
     async with viewing(sandbox, SMALL) as viewer:
         await viewer.sees("mine")
         await viewer.press("h", "enter")
-        await viewer.sees("Calls/min", "Latency", "M all")
-        await viewer.press("M")
+        await viewer.sees("Calls/min", "Latency", "* all")
+        await viewer.press("*")
         await viewer.until(lambda: "Calls/min" not in viewer.text, "the sum")
         await viewer.sees_row("peak", " MB")
-        await viewer.press("M")
+        await viewer.press("*")
         await viewer.sees("Calls/min")

@@ -74,9 +74,7 @@ async def test_a_leak_shows_in_its_row_its_tool_and_the_saved_report(sandbox, mo
             await viewer.sees_row("fail ", "100%")
             await viewer.sees("never called: ask, big")
             assert viewer.row("│ leak ") < viewer.row("│ fail ") < viewer.row("│ echo ")
-            if size[0] > 80:
-                # At 80 columns, x, c and p take the room of this hint.
-                await viewer.sees("E report")
+            await viewer.sees("E report")
             await viewer.press("E")
             await viewer.sees("✓ saved the report", "mcptop-report-")
         reports = list(sandbox.home.glob("mcptop-report-*.md"))

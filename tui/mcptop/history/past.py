@@ -123,8 +123,14 @@ def _generations_at(
     )
     rows, ended_count = [], 0
     for number, started, until, ended, cause, reason, host, folder, *levels in found:
+        # The history does not store when a generation became ready. With no such time, the
+        # generation would count as one that never finished starting.
         generation = status.Generation(
-            number=number, instance=number, state=GenerationState.READY, started=started
+            number=number,
+            instance=number,
+            state=GenerationState.READY,
+            started=started,
+            ready=started,
         )
         if until is not None and until <= moment:
             ended_count += 1

@@ -83,9 +83,10 @@ class McptopApp(App[None]):
         ]
         commands += [(f"{tab} tab", str(n), f"open_tab('{tab}')") for n, tab in enumerate(Tab, 1)]
         if isinstance(screen, CommandScreen):
-            for server in screen.readings.status.servers:
-                select = partial(screen.action_select_server, server.name)
-                yield SystemCommand(f"Go to {plain_text(server.name)}", "", select)
+            servers = (*screen.readings.status.servers, *screen.readings.stored)
+            for name in dict.fromkeys(server.name for server in servers):
+                select = partial(screen.action_select_server, name)
+                yield SystemCommand(f"Go to {plain_text(name)}", "", select)
             for title, key, action in commands:
                 run = partial(self.run_action, action, screen)
                 yield SystemCommand(f"{title}  ({key})", "", run)

@@ -1,7 +1,8 @@
 """Adds to the main screen the keys that send commands to the supervisor.
 
-Each action makes a `Plan` from the selected row. The screen asks the plan's question if it has one,
-sends its requests in the background, and shows the outcome as a notice.
+Each action makes a `Plan` from the marked servers, or else from the selected row. The screen asks
+the plan's question if it has one, sends its requests in the background, and shows the outcome as a
+notice.
 """
 
 import asyncio
@@ -37,10 +38,20 @@ WORST_FIRST = (Style.BAD, Style.WARN, Style.GOOD)
 class CommandScreen(PastScreen, inherit_bindings=False):
     BINDINGS = keys.BINDINGS
 
+    def action_mark(self) -> None:
+        if self.tree_view.tab != Tab.SERVERS:
+            self.say("That key marks a supervised server, on the Servers tab.", Style.WARN)
+            return
+        self.tree_view.outline.toggle_mark()
+        self.redraw()
+
     def action_kill(self, force: bool) -> None:
         """Ends what the selected row stands for. On the Machine tab, `force` reaps in every row."""
         row, machine = self.tree_view.outline.selected, self.readings.machine
-        if row and not force and (chosen := row.within(LeftoverNode)):
+        now = self.readings.status.time
+        if marked := self.tree_view.marked:
+            self._execute(lambda: commands.kill(marked, None, force, now))
+        elif row and not force and (chosen := row.within(LeftoverNode)):
             self._execute(lambda: commands.end_leftover(chosen.leftover, self.feed.under))
         elif self.tree_view.tab == Tab.MACHINE and machine:
             is_part = row and row.within(PartNode)
@@ -55,20 +66,19 @@ class CommandScreen(PastScreen, inherit_bindings=False):
         elif row and isinstance(row.node, ConnectionNode | ConnectionsNode):
             self.say("A connection without a generation has nothing to kill.", Style.WARN)
         else:
-            now = self.readings.status.time
-            self._execute(lambda: commands.kill(self._server(), origin(row)[1], force, now))
+            self._execute(lambda: commands.kill(self._targets(), origin(row)[1], force, now))
 
     def action_restart(self) -> None:
-        self._execute(lambda: commands.restart(self._server()))
+        self._execute(lambda: commands.restart(self._targets()))
 
     def action_verb(self, name: str) -> None:
-        self._execute(lambda: commands.verb(name, self._server()))
+        self._execute(lambda: commands.verb(name, self._targets()))
 
     def action_reset_all(self) -> None:
         self._execute(lambda: commands.reset_all(self.readings.status))
 
     def action_pin(self) -> None:
-        self._execute(lambda: commands.toggle_pin(self._server()))
+        self._execute(lambda: commands.toggle_pin(self._targets()))
 
     def action_sleep(self) -> None:
         self._execute(lambda: sleep_plans.sleep(self.readings.status))
@@ -165,6 +175,10 @@ class CommandScreen(PastScreen, inherit_bindings=False):
         if len(processes) > 1:
             raise NothingToDo("Select the process to signal: → unfolds a row.")
         return processes[0]
+
+    def _targets(self) -> list[ServerNode]:
+        """Returns the marked servers, or else the selected one, or raises NothingToDo."""
+        return self.tree_view.marked or [self._server()]
 
     def _server(self) -> ServerNode:
         """Returns the server that the selected row belongs to, or raises NothingToDo."""

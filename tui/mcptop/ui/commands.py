@@ -67,54 +67,71 @@ class Plan(Struct, frozen=True):
     question: Question | None = None
 
 
-def restart(node: ServerNode) -> Plan:
-    """Plans a restart that lets calls finish, unless the server is unresponsive or draining.
+def restart(nodes: Sequence[ServerNode]) -> Plan:
+    """Plans restarts that let calls finish, except where a server is unresponsive or draining.
 
     A server that is draining has been told to restart already, so a second press means "now".
     """
-    name = node.server.name
-    is_stuck = any(g.unresponsive or g.state == GenerationState.DRAINING for g in node.live)
-    request = messages.Restart(server=name, trial=True, drain=not is_stuck)
-    question = _about_calls(node, f"Restart {name} now?", "restart") if is_stuck else None
-    return Plan(f"restarting {name}", (request,), question)
+    stuck = [
+        node
+        for node in nodes
+        if any(g.unresponsive or g.state == GenerationState.DRAINING for g in node.live)
+    ]
+    requests = tuple(
+        messages.Restart(server=node.server.name, trial=True, drain=node not in stuck)
+        for node in nodes
+    )
+    question = _about_calls(stuck, f"Restart {_named(nodes)} now?", "restart")
+    return Plan(f"restarting {_named(nodes)}", requests, question)
 
 
-def verb(name: str, node: ServerNode) -> Plan:
+def verb(name: str, nodes: Sequence[ServerNode]) -> Plan:
     """Returns the plan for a row of `VERBS` that has a key."""
-    key, server = VERBS[name].key, node.server.name
+    key = VERBS[name].key
     assert key is not None
-    return Plan(f"{key.doing} {server}", (messages.server_command(name, server),))
+    return Plan(f"{key.doing} {_named(nodes)}", _for_each(name, nodes))
 
 
 def reset_all(status: Status) -> Plan:
     """Plans to reset the breaker of every server that is tripped now."""
-    names = [server.name for server in status.servers if server.breaker.state == BreakerState.OPEN]
-    if not names:
+    tripped = [ServerNode(s) for s in status.servers if s.breaker.state == BreakerState.OPEN]
+    if not tripped:
         raise NothingToDo("No server is tripped.")
-    requests = tuple(messages.server_command("reset", name) for name in names)
-    return Plan(f"resetting {count(len(names), 'server')}", requests)
+    return verb("reset", tripped)
 
 
-def toggle_pin(node: ServerNode) -> Plan:
-    name = node.server.name
-    if node.server.state == ServerState.PINNED:
-        return Plan(f"unpinning {name}", (messages.Unpin(server=name),))
-    question = _about_calls(node, f"Pin {name} off?", "pin")
-    return Plan(f"pinning {name}", (messages.Pin(server=name),), question)
+def toggle_pin(nodes: Sequence[ServerNode]) -> Plan:
+    """Plans to pin the servers that are not pinned yet, or to unpin all if there is none."""
+    unpinned = [node for node in nodes if node.server.state != ServerState.PINNED]
+    if not unpinned:
+        return Plan(f"unpinning {_named(nodes)}", _for_each("unpin", nodes))
+    question = _about_calls(unpinned, f"Pin {_named(unpinned)} off?", "pin")
+    return Plan(f"pinning {_named(unpinned)}", _for_each("pin", unpinned), question)
 
 
-def _about_calls(node: ServerNode, title: str, verb: str) -> Question | None:
+def _for_each(name: str, nodes: Sequence[ServerNode]) -> tuple[messages.Command, ...]:
+    return tuple(messages.server_command(name, node.server.name) for node in nodes)
+
+
+def _named(nodes: Sequence[ServerNode]) -> str:
+    """Returns the name of the only server, or else the number of servers."""
+    return nodes[0].server.name if len(nodes) == 1 else count(len(nodes), "server")
+
+
+def _about_calls(nodes: Sequence[ServerNode], title: str, verb: str) -> Question | None:
     """Returns a question that lists the calls that would fail, or None if none is in flight."""
-    if not (calls := sum(instance.calls_in_flight for instance in node.server.instances)):
+    busy = [(n.server.name, i) for n in nodes for i in n.server.instances if i.calls_in_flight]
+    if not busy:
         return None
     items = [
         [
             Span(f"{count(instance.calls_in_flight, 'call')} of "),
             Span(", ".join(map(client_name, instance.clients)) or "a client", Style.INFO),
+            Span(f" to {name}"),
         ]
-        for instance in node.server.instances
-        if instance.calls_in_flight
+        for name, instance in busy
     ]
+    calls = sum(instance.calls_in_flight for _, instance in busy)
     notes = (f"{count(calls, 'call')} in flight will fail.",)
     return Question(title=title, verb=verb, notes=notes, items=items)
 
@@ -197,42 +214,50 @@ def end_left_running(server: ServerNode, job: LeftRunning) -> Plan:
     return Plan(f"ending pid {job.pid}", (request,), question)
 
 
-def kill(node: ServerNode, number: int | None, force: bool, now: float) -> Plan:
+def kill(nodes: Sequence[ServerNode], number: int | None, force: bool, now: float) -> Plan:
     """Plans to kill generation `number`, or with None every generation that is alive now.
 
     A generation is one spawn of the server. The requests name generations by number, so a
     generation that starts later is safe.
     """
-    name = node.server.name
-    targets = node.live_within(number)
+    running = [node for node in nodes if node.live_within(number)]
+    targets = [(node.server, each) for node in running for each in node.live_within(number)]
     if not targets:
+        name = nodes[0].server.name
+        if len(nodes) > 1:
+            raise NothingToDo("No marked server has a live generation to kill.")
         raise NothingToDo(
             f"{name} has no live generation to kill."
             if number is None
             else f"{name} #{number} has already ended."
         )
-    target = f"{name} #{targets[0].number}"
+    target = f"{_named(running)} #{targets[0][1].number}"
     if len(targets) > 1:
-        target = f"{len(targets)} generations of {name}"
-    items = []
-    for generation in targets:
+        target = f"{len(targets)} generations of {_named(running)}"
+    items, calls = [], 0
+    for server, generation in targets:
         usage = Usage.of(generation.processes)
         memory = [Span(format_bytes(usage.memory))] if usage.memory else []
         parts = [describe(generation, now), [Span(count(usage.processes, "process"))], memory]
-        items.append([Span(f"#{generation.number} ", Style.ACCENT), *joined(parts)])
+        owner = [Span(server.name, Style.STRONG), GAP] if len(running) > 1 else []
+        items.append([*owner, Span(f"#{generation.number} ", Style.ACCENT), *joined(parts)])
+    for node in running:
+        instances = {generation.instance for generation in node.live_within(number)}
+        calls += sum(i.calls_in_flight for i in node.server.instances if i.id in instances)
     notes = [
         "Every process gets KILL at once, even one that a tool launched for you."
         if force
         else "Its stdin is closed; what stays gets TERM, and then KILL.",
         "If the server is still wanted, a new generation starts; p keeps it off.",
     ]
-    instances = {generation.instance for generation in targets}
-    if calls := sum(i.calls_in_flight for i in node.server.instances if i.id in instances):
+    if calls:
         notes.insert(0, f"{count(calls, 'call')} in flight will fail.")
     verb = "force-kill" if force else "kill"
     title = f"{verb.capitalize()} {target}?"
     question = Question(title=title, verb=verb, notes=tuple(notes), items=items)
-    requests = tuple(messages.Kill(server=name, generation=g.number, force=force) for g in targets)
+    requests = tuple(
+        messages.Kill(server=s.name, generation=g.number, force=force) for s, g in targets
+    )
     return Plan(f"killing {target}", requests, question)
 
 

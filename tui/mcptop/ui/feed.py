@@ -69,16 +69,6 @@ def _past_stamp(readings: "Readings") -> object:
     return status.supervisor.pid, next(crashes, None), names, ends, status.time // 3600
 
 
-def counted_as_ready(server: Server) -> Server:
-    """Returns a server from the history with each generation ready from its start.
-
-    The history does not store when a generation became ready, and with no such time a generation
-    would be drawn as one that never finished starting.
-    """
-    lives = (structs.replace(each, ready=each.ready or each.started) for each in server.generations)
-    return structs.replace(server, generations=tuple(lives))
-
-
 def _is_calm(server: Server) -> bool:
     """True if the server's age is the only figure of its row that changes with time alone."""
     is_settled = server.state in (ServerState.RUNNING, ServerState.IDLE, ServerState.SLEEPING)
@@ -198,7 +188,7 @@ class Feed:
                 # An older supervisor, or a history that cannot be read, has no past to show.
                 pass
             else:
-                self._publish(crashes=crashes, stored=tuple(map(counted_as_ready, stored.servers)))
+                self._publish(crashes=crashes, stored=stored.servers)
                 yield
             await asyncio.sleep(REFRESH / 2)
             while _past_stamp(self.readings) == stamp:

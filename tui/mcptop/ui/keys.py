@@ -43,9 +43,10 @@ COMMANDS = (
     Keys("L", "mark a server stateless", {"L": "stateless"}, "Mark a server as stateless"),
     Keys("R", "reload the config", {"R": "reload"}, "Reload the config"),
     Keys("A", "adopt clients' servers", {"A": "adopt"}, "Adopt your clients' servers"),
+    Keys("M", "mark servers for x r c p", {"M": "mark"}, "Mark or unmark the server"),
     Keys("U", "reset all that are tripped", {"U": "reset_all"}, "Reset all tripped servers"),
 )
-"""These keys send commands to the supervisor, so a read-only app does not offer them."""
+"""These keys serve to send commands to the supervisor, so a read-only app does not offer them."""
 ACT = (*COMMANDS, Keys("E", "save a report to pass on", {"E": "export"}, "Save a report"))
 WATCH_HELP = Keys("i d", "restart it at each save", {})
 MOVE = (
@@ -123,7 +124,7 @@ PAST = (
     Keys("N", "back to now", {"N": "now"}, "Return to now"),
 )
 VIEW = (
-    Keys("/", "filter: name, pid, folder", {"slash": "start_filter"}, "Filter"),
+    Keys("/", "filter by text or regex", {"slash": "start_filter"}, "Filter"),
     Keys(
         "< >",
         "sort",

@@ -136,7 +136,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.key_bar.show_filter(self._prompt.request.label, self._prompt.request.question)
         else:
             self.key_bar.show_keys(
-                tab, row, self.detail.focused, self.busy, self.detail.hints(), readings
+                self.tree_view, self.detail.focused, self.busy, self.detail.hints()
             )
 
     def _news_alerts(self) -> list[Alert]:
@@ -353,9 +353,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.redraw()
 
     def action_back(self) -> None:
-        if not self.detail.zoomed:
-            self.tree_view.outline.search("")
-        self._set_zoom(False)
+        """Leaves the zoom, or else clears the filter, or else the marks."""
+        outline = self.tree_view.outline
+        if self.detail.zoomed:
+            self._set_zoom(False)
+        elif outline.filter:
+            outline.search("")
+        else:
+            outline.marks.clear()
         self.redraw()
 
     def action_freeze(self) -> None:

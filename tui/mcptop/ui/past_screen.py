@@ -86,8 +86,8 @@ class PastScreen(MainScreen, inherit_bindings=False):
             self.action_now()
 
     def action_back(self) -> None:
-        """Goes back, and dismisses the news if there is no zoom or filter to leave."""
-        if not (self.detail.zoomed or self.tree_view.outline.filter):
+        """Goes back, and dismisses the news if there is no zoom, filter or mark to leave."""
+        if not (self.detail.zoomed or self.tree_view.outline.filter or self.tree_view.marked):
             self._unread = ()
         super().action_back()
 

@@ -107,7 +107,7 @@ class GraphsView(PaneView):
         return (
             PaneKey("w", "window", lambda: self._cycle_window(1)),
             PaneKey("W", "window before", lambda: self._cycle_window(-1), in_bar=False),
-            PaneKey("M", "all servers", self._toggle_all, in_bar=False),
+            PaneKey("*", "all servers", self._toggle_all, in_bar=False),
         )
 
     def follow_target(self) -> Hashable:
@@ -224,14 +224,14 @@ class GraphsView(PaneView):
             [Span(f"▲ {problem}", Style.WARN)] if problem else [],
         ]
         keys = [Span("w ", Style.KEY, action), *windows, WIDE_GAP]
-        toggle = "pane_key('Graphs', 'M')"
+        toggle = "pane_key('Graphs', '*')"
         scope = (
             Span(" all servers ", Style.CHIP, toggle)
             if self._shows_all
             else Span(" all", Style.MUTED, toggle)
         )
         return fit(
-            [*keys, *joined([*legend, [Span("M", Style.KEY, toggle), scope]], WIDE_GAP)], width
+            [*keys, *joined([*legend, [Span("*", Style.KEY, toggle), scope]], WIDE_GAP)], width
         )
 
 

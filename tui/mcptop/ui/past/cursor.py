@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mcptop.control import messages
 from mcptop.control.crashes import CrashRecord
 from mcptop.control.status import LogLine, Outcome, Server
-from mcptop.ui.feed import Readings, counted_as_ready
+from mcptop.ui.feed import Readings
 
 FIRST_STEP = 10
 """The first step back from the present covers this many seconds, the history's finest step."""
@@ -32,7 +32,6 @@ class Cursor(Struct, frozen=True):
     def readings(self, latest: Readings) -> Readings:
         """Returns the readings as of the cursor, with everything later than the cursor left out."""
         status, crash = self.moment.status, self.crash
-        status = replace(status, servers=tuple(map(counted_as_ready, status.servers)))
         stderr = {
             name: tuple(line for line in lines if line.time <= self.time)
             for name, lines in latest.stderr.items()

@@ -1,4 +1,4 @@
-"""Flattens a tree of nodes into rows, and remembers the user's folds, filter and cursor.
+"""Flattens a tree of nodes into rows, and remembers the user's folds, filter, marks and cursor.
 
 The nodes are built anew for each update. So the folds and the cursor are stored by id, which is the
 path of keys from the root, and they survive any reordering. Until the user folds something, the
@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from mcptop.ui.draw.columns import Columns, Sort
 from mcptop.ui.draw.line import Line, Span, Style
+from mcptop.ui.tree.row_filter import RowFilter
 
 Id = tuple[Hashable, ...]
 N = TypeVar("N", bound="Node")
@@ -117,7 +118,9 @@ class Outline:
         self.sort = Sort.TROUBLE
         self.reversed: tuple[type[Node], ...] = ()
         """Nodes of these kinds are listed backwards. They must come last among their siblings."""
-        self.filter = ""
+        self.row_filter = RowFilter("")
+        self.marks: set[Hashable] = set()
+        """These are the keys of the marked roots."""
         self._follows_top = follows_top
         self._roots: Sequence[Node] = ()
         self._selected: Id = ()
@@ -129,6 +132,22 @@ class Outline:
     @property
     def selected(self) -> Row | None:
         return None if self.cursor is None else self.rows[self.cursor]
+
+    @property
+    def filter(self) -> str:
+        return self.row_filter.text
+
+    def marked(self, kind: type[N]) -> list[N]:
+        """Returns the marked roots of that kind, including any that the filter hides."""
+        return [node for node in self._roots if node.key in self.marks and isinstance(node, kind)]
+
+    def toggle_mark(self) -> None:
+        """Marks or unmarks the root of the selected row, and selects the next root."""
+        if self.cursor is not None:
+            root = self.rows[self.cursor].id[0]
+            self.marks ^= {root}
+            below = range(self.cursor, len(self.rows))
+            self.select(next((at for at in below if self.rows[at].id[0] != root), None))
 
     def show(self, roots: Sequence[Node], height: int) -> None:
         """Replaces the nodes, and unfolds what fits unless the user has folded or filtered."""
@@ -200,7 +219,7 @@ class Outline:
         self.sort, self.reversed = sort, reversed
 
     def search(self, text: str) -> None:
-        self.filter = text
+        self.row_filter = RowFilter(text)
         self._set_rows(self._flatten())
 
     def show_what_follows(self, height: int) -> None:
@@ -222,9 +241,12 @@ class Outline:
         return not (self._level_chosen or self._folds or self.filter)
 
     def _flatten(self) -> list[Row]:
+        return self.row_filter.within_time(self._matching_rows)
+
+    def _matching_rows(self) -> list[Row]:
         rows: list[Row] = []
 
-        def add(nodes: Sequence[Node], parent: Row | None, wanted: str) -> None:
+        def add(nodes: Sequence[Node], parent: Row | None, wanted: RowFilter | None) -> None:
             if self.reversed:
                 turned = [node for node in nodes if isinstance(node, self.reversed)]
                 nodes = [*nodes[: len(nodes) - len(turned)], *reversed(turned)]
@@ -232,19 +254,20 @@ class Outline:
                 id = (*parent.id, node.key) if parent else (node.key,)
                 # A matching node shows all its children. An ancestor of a match is unfolded, and
                 # shows only the children that lead to matches.
-                no_match = wanted and not isinstance(node, Heading) and not _matches(node, wanted)
-                if no_match and not _has_match_below(node, wanted):
+                is_match = not wanted or wanted.matches(node.search_text())
+                unmet = None if is_match or isinstance(node, Heading) else wanted
+                if unmet and not _has_match_below(node, unmet):
                     continue
                 by_default = node.unfolds <= self._level or id == self._revealed[: len(id)]
-                unfolded = self._folds.get(id, by_default) or bool(no_match)
+                unfolded = self._folds.get(id, by_default) or bool(unmet)
                 row = Row(id, node, parent, unfolded and node.foldable, 0)
                 rows.append(row)
                 for part in range(len(node.more_lines)):
                     rows.append(Row(id, node, parent, False, part + 1))
                 if row.unfolded:
-                    add(node.children(), row, wanted if no_match else "")
+                    add(node.children(), row, unmet)
 
-        add(self._roots, None, self.filter.casefold())
+        add(self._roots, None, self.row_filter if self.filter else None)
         return rows
 
     def _set_rows(self, rows: list[Row]) -> None:
@@ -266,12 +289,8 @@ class Outline:
         return next((at for at in indexes if self.rows[at].selectable), None)
 
 
-def _matches(node: Node, wanted: str) -> bool:
-    """True if the node's text holds any of the alternatives that `|` separates in `wanted`."""
-    text = node.search_text().casefold()
-    return any(part and part in text for part in wanted.split("|"))
-
-
-def _has_match_below(node: Node, wanted: str) -> bool:
-    children = node.children()
-    return any(_matches(child, wanted) or _has_match_below(child, wanted) for child in children)
+def _has_match_below(node: Node, wanted: RowFilter) -> bool:
+    return any(
+        wanted.matches(child.search_text()) or _has_match_below(child, wanted)
+        for child in node.children()
+    )

@@ -18,12 +18,12 @@ from mcptop.ui.draw.line import (
     width_of,
     wrap,
 )
-from mcptop.ui.feed import Readings
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.ui.widgets.line_view import LineView
+from mcptop.ui.widgets.tree_view import TreeView
 
 ALWAYS = joined([key_hint("?", "help", "help"), key_hint("q", "quit", "app.quit")], WIDE_GAP)
 PAST_HINTS = [
@@ -68,17 +68,12 @@ class KeyBar(LineView):
         self.repaint()
 
     def show_keys(
-        self,
-        tab: Tab,
-        row: Row | None,
-        zoomed: bool,
-        busy: list[str],
-        pane_hints: list[Line],
-        readings: Readings,
+        self, tree: TreeView, zoomed: bool, busy: list[str], pane_hints: list[Line]
     ) -> None:
         """Shows the commands under way and the useful keys. The last hints go first if narrow."""
+        tab, row, readings = tree.tab, tree.outline.selected, tree.readings
         hints = [[Span(f"◐ {doing}…", Style.INFO)] for doing in busy]
-        commands = [] if self.read_only else _commands(tab, row)
+        commands = [] if self.read_only else _commands(tab, row, tree.marked)
         if readings.is_past:
             commands = PAST_HINTS
         elif tab != Tab.MACHINE and not zoomed:
@@ -89,14 +84,12 @@ class KeyBar(LineView):
                 hints.append(key_hint("[ ]", "pane", "cycle_pane(1)"))
             hints += commands
         else:
-            hints += [
-                *commands[:STEADY_COMMANDS],
-                *pane_hints,
-                *commands[STEADY_COMMANDS:],
-                key_hint("/", "filter", "start_filter"),
-            ]
+            hints += [*commands[:STEADY_COMMANDS], *pane_hints, *commands[STEADY_COMMANDS:]]
             if row and tab != Tab.MACHINE:
                 hints += [key_hint("l", "log", "stderr"), key_hint("E", "report", "export")]
+            hints.append(key_hint("/", "filter", "start_filter"))
+            if row and tab == Tab.SERVERS and not (self.read_only or readings.is_past):
+                hints.append(key_hint("M", "mark", "mark"))
             if row and tab != Tab.EVENTS:
                 hints += [
                     key_hint("space", "fold", "toggle_fold"),
@@ -143,20 +136,21 @@ class KeyBar(LineView):
         ]
 
 
-def _commands(tab: Tab, row: Row | None) -> list[Line]:
+def _commands(tab: Tab, row: Row | None, marked: list[ServerNode]) -> list[Line]:
     """Returns the hints for `x`, `c` and `p`, and for each other command that suits this row."""
     if row and tab == Tab.MACHINE:
         return [key_hint("x", "reap", "kill(False)"), key_hint("X", "reap all", "kill(True)")]
-    if not (row and (node := row.within(ServerNode))):
+    node = row.within(ServerNode) if row else None
+    if not (targets := marked or ([node] if node else [])):
         return []
-    server = node.server
-    is_pinned = server.state == ServerState.PINNED
+    is_pinned = all(each.server.state == ServerState.PINNED for each in targets)
     offers = (
         (key_hint("x", "kill", "kill(False)"), True),
         (key_hint("c", "reset", "verb('reset')"), True),
         (key_hint("p", "unpin" if is_pinned else "pin", "pin"), True),
-        (key_hint("S", "signal", "signal"), row.within(ProcessNode)),
-        (key_hint("C", "cancel call", "cancel"), server.traffic.in_flight),
+        (key_hint("esc", "unmark", "back"), marked),
+        (key_hint("S", "signal", "signal"), row and row.within(ProcessNode)),
+        (key_hint("C", "cancel call", "cancel"), node and node.server.traffic.in_flight),
         (key_hint("r", "restart", "restart"), not is_pinned),
     )
     return [hint for hint, applies in offers if applies]

@@ -26,6 +26,7 @@ from mcptop.ui.widgets.line_view import LineView
 SORTED = (ServerNode, HostNode, HostServerNode)
 """Only these kinds of node follow the sort, so only these are reversed."""
 LEAST_HEIGHT, SPARE_LINES = 5, 3
+MARK = Span("◆", Style.WARN)
 
 
 class TreeView(LineView):
@@ -51,6 +52,11 @@ class TreeView(LineView):
     @property
     def outline(self) -> Outline:
         return self.outlines[self.tab]
+
+    @property
+    def marked(self) -> list[ServerNode]:
+        """Returns the marked servers, which only the Servers tab has."""
+        return self.outline.marked(ServerNode)
 
     def open_tab(self, tab: Tab) -> None:
         self.tab = tab
@@ -137,7 +143,10 @@ class TreeView(LineView):
             chosen = outline.selected.node
             for y, row in enumerate(self._in_view):
                 line = self._line(row, self._columns)
-                lines.append(boxed(line, width, selected=row.node is chosen, thumb=y in thumb))
+                framed = boxed(line, width, selected=row.node is chosen, thumb=y in thumb)
+                if row.parent is None and row.node.key in outline.marks:
+                    framed[0] = MARK
+                lines.append(framed)
         elif self.tab.has_rows:
             words = self._empty(min(width - 2 * MARGINS, 66))
             margin = Span(" " * max((width - MARGINS - max(map(width_of, words))) // 2, 0))
@@ -179,13 +188,17 @@ class TreeView(LineView):
         return joined(tabs, DASH)
 
     def _remarks(self) -> Line:
-        """Returns the filter and the sort order, for the right end of the top edge."""
+        """Returns the marks, the filter and the sort order, for the right end of the top edge."""
         outline = self.outline
         search = [Span("/", Style.KEY), Span(outline.filter, Style.WARN)] if outline.filter else []
+        if outline.row_filter.is_only_text:
+            search.append(Span(" as text", Style.MUTED))
+        marks = [MARK, Span(f" {len(self.marked)} marked", Style.WARN)] if self.marked else []
         order = [Span("by", Style.MUTED), GAP, Span(outline.sort, Style.PLAIN, "cycle_sort(1)")]
         if outline.reversed:
             order.append(Span(", reversed", Style.PLAIN, "reverse_sort"))
-        return joined([search, order if outline.rows and self.tab != Tab.EVENTS else []])
+        has_order = outline.rows and self.tab != Tab.EVENTS and not marks
+        return joined([marks, search, order if has_order else []])
 
     def _empty(self, width: int) -> list[Line]:
         """Returns the explanation that stands in a tab with no rows."""
