@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from mcptop.cli import dispatch, parser
 from mcptop.config.policy_keys import POLICY_KEYS, SUPERVISOR_KEYS
 from mcptop.control import messages
 from tests.support.fixtures import CHECKOUT
@@ -43,3 +44,12 @@ def test_the_architecture_page_names_every_request_of_the_control_socket():
     text = (CHECKOUT / "docs/architecture.md").read_text()
     ops = list(messages.REQUESTS)
     assert ops and [op for op in ops if f"`{op}`" not in text] == []
+
+
+@pytest.mark.parametrize("command", parser.build()[1])
+def test_the_commands_page_names_every_flag(command, capsys):
+    with pytest.raises(SystemExit):
+        dispatch.main([command, "--help"])
+    flags = set(re.findall(r"(?m)^  (?:-\w[^,\n]*, )?(--[\w-]+)", capsys.readouterr().out))
+    documented = re.findall(r"--[\w-]+", (CHECKOUT / "docs/commands.md").read_text())
+    assert flags and flags <= set(documented)

@@ -1,6 +1,6 @@
 """mcptop is `top` for MCP servers, with a supervisor underneath that cannot leak processes.
 
-"Words" in docs/architecture.md defines the project's 15 terms, such as generation, keeper and shim.
+docs/glossary.md defines the project's 15 terms, such as generation, keeper and shim.
 """
 
 __version__ = "0.3.0.dev0"
