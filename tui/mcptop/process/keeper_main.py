@@ -19,6 +19,7 @@ from mcptop.process.spawning.container import Container, unstopped
 from mcptop.process.spawning.launch import MARKER, Launch, keeper_argv
 from mcptop.process.spawning.npx import is_npx, start_npx
 from mcptop.process.spawning.start import start_server
+from mcptop.process.system import coalition
 from mcptop.process.system.limits import become_subreaper, set_fd_limit
 from mcptop.process.system.primitives import signal, socket
 
@@ -85,7 +86,8 @@ def _keep(lifeline: wire.Lines, launch: Launch | None) -> int:
         return 1
     marker, *policy = start[1]
     container = Container.of(launch, marker)
-    argv, env = container.argv if container else launch.argv, {**launch.env, MARKER: marker}
+    argv = container.argv if container else launch.argv
+    env = {**launch.env, **coalition.variables(), MARKER: marker}
     if launch.fd_limit:
         set_fd_limit(launch.fd_limit)
     if container:

@@ -7,7 +7,8 @@ Under a subreaper the members are the keeper's descendants, and no member can le
 Without a subreaper an orphan goes to init, so three more kinds of evidence count:
 
 - The process was seen as a member before.
-- Its environment has the generation's *marker*, the value of `MCPTOP_GENERATION`.
+- Its environment has the generation's *marker*, the value of `MCPTOP_GENERATION`. On macOS it must
+  also be in the server's coalition, which an app that the server has opened is not.
 - It is in a session that the generation began. A session's id is a pid, which is given out again
   once the session is empty, so the id counts only while a known member is still in that session.
 
@@ -19,6 +20,7 @@ reused pid does not share.
 import os
 
 from mcptop.process.spawning.launch import MARKER
+from mcptop.process.system import coalition
 from mcptop.process.system.backend import system
 from mcptop.process.system.identity import identity_of, pid_of, start_of, stat_of
 from mcptop.process.system.snapshot import Snapshot
@@ -31,9 +33,14 @@ if TYPE_CHECKING:
 
 def marker_of(pid: int) -> bytes | None:
     """Returns the generation marker in the process's environment, if there is one."""
+    return _marker_in(system.environment(pid), pid)
+
+
+def _marker_in(environment: list[bytes], pid: int) -> bytes | None:
+    if coalition.is_elsewhere(pid, environment):
+        return None
     prefix = MARKER + b"="
-    entries = system.environment(pid)
-    return next((entry[len(prefix) :] for entry in entries if entry.startswith(prefix)), None)
+    return next((entry[len(prefix) :] for entry in environment if entry.startswith(prefix)), None)
 
 
 def detachment(stat: Stat, session: int | None, group: int | None) -> int:
@@ -133,7 +140,8 @@ class Family:
 
         Any other session may be a host's or a terminal's, even if a member is in it.
         """
-        begun = {self.keeper_session, *self.sessions}
+        # Session 1 is init's, and on macOS every exiting process seems to be in session 0.
+        begun = {self.keeper_session, *self.sessions} - {0, 1}
         held = set()
         for member in members:
             if member.session in begun and member.session not in held:
@@ -159,7 +167,7 @@ class Family:
         if identity_of(stat) in self._strangers:
             return False
         environment = system.environment(stat.pid)
-        is_marked = MARKER + b"=" + self.marker in environment
+        is_marked = _marker_in(environment, stat.pid) == self.marker
         # In the middle of an exec the environment reads as empty, which proves nothing.
         if not is_marked and any(environment):
             self._strangers.add(identity_of(stat))

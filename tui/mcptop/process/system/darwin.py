@@ -10,7 +10,7 @@ import struct
 from mcptop.process.system.stat import Stat
 
 PROC_ALL_PIDS, PROC_PPID_ONLY = 1, 6
-PROC_PIDTBSDINFO, PROC_PIDT_SHORTBSDINFO = 3, 13
+PROC_PIDTBSDINFO, PROC_PIDT_SHORTBSDINFO, PROC_PIDCOALITIONINFO = 3, 13, 20
 # Without this flag a process vanishes as it begins to exit, while it still holds its locks and
 # ports. With the flag it is marked SZOMB only after its fds are closed.
 EVEN_IF_EXITING = ctypes.c_uint64(1)
@@ -25,6 +25,8 @@ TABLE_SIZE = struct.Struct("=96xI36x")
 TERMINAL = struct.Struct("=108xi24x")
 # These are pbsi_ppid, pbsi_uid and pbsi_ruid of struct proc_bsdshortinfo.
 SHORT_INFO = struct.Struct("=4xI28xI4xI16x")
+# This is the resource coalition's id in struct proc_pidcoalitioninfo.
+COALITION = struct.Struct("=Q32x")
 S_IFCHR = 0o020000
 RUSAGE_INFO_V0 = 0
 # These are ri_user_time, ri_system_time and ri_phys_footprint of struct rusage_info_v0.
@@ -82,6 +84,11 @@ def parent(pid: int) -> int | None:
 def users(pid: int) -> list[int]:
     """Returns the effective and the real uid of the process."""
     return list(_pid_info(pid, SHORT_INFO, PROC_PIDT_SHORTBSDINFO)[1:])
+
+
+def coalition(pid: int) -> int | None:
+    """Returns the id of the coalition that the process has inherited, or got from launchd."""
+    return next(iter(_pid_info(pid, COALITION, PROC_PIDCOALITIONINFO)), None)
 
 
 def stat(pid: int) -> Stat | None:
