@@ -59,6 +59,9 @@ class Libproc:
     def proc_pidfdinfo(self, pid, fd, flavor, buffer, size):
         return self._fill(buffer, self._answers[fd])
 
+    def sysctlbyname(self, name, buffer, *_):
+        return 0 if self._fill(buffer, self._answers[name]) else -1
+
     def _fill(self, buffer, answer):
         if isinstance(answer, int):
             ctypes.set_errno(answer)
@@ -71,8 +74,10 @@ def test_counters_add_childrens_time_and_both_kinds_of_write(monkeypatch):
     times = {"user_time": 1, "system_time": 2, "child_user_time": 4, "child_system_time": 8}
     usage = USAGE(**times, bytesread=7, byteswritten=100, logical_writes=4000)
     assert ctypes.sizeof(usage) == kernel_darwin.USAGE.size
-    monkeypatch.setattr(kernel_darwin, "_system", Libproc({"usage": usage}))
-    monkeypatch.setattr(kernel_darwin, "_seconds_per_tick", lambda: 0.5)
+    answers = {"usage": usage, b"hw.tbfrequency": c_uint64(2)}
+    monkeypatch.setattr(kernel_darwin, "_system", Libproc(answers))
+    uncached = kernel_darwin._ticks_per_second.__wrapped__
+    monkeypatch.setattr(kernel_darwin, "_ticks_per_second", uncached)
     assert kernel_darwin.counters(7) == (7.5, 4100)
 
 

@@ -40,7 +40,7 @@ def counters(pid: int) -> tuple[float, int]:
     # Logical writes rise when a page is dirtied, and fall when a dirty page is thrown away.
     # Physical ones count only if the process itself sends them to the disk.
     *times, physical, logical = USAGE.unpack(buffer.raw)
-    return sum(times) * _seconds_per_tick(), physical + logical
+    return sum(times) / _ticks_per_second(), physical + logical
 
 
 def fd_uses(pid: int, targets: Mapping[int, str]) -> dict[int, FdUse]:
@@ -94,8 +94,13 @@ def _last_error() -> OSError:
 
 
 @cache
-def _seconds_per_tick() -> float:
-    """Returns the length of a Mach tick, which is a nanosecond only on Intel."""
-    timebase = (ctypes.c_uint32 * 2)()
-    _system.mach_timebase_info(timebase)
-    return float(timebase[0] / timebase[1] / 1e9)
+def _ticks_per_second() -> int:
+    """Returns the rate of the kernel's clock, whose tick is a nanosecond only on Intel.
+
+    `mach_timebase_info` is not asked, because under Rosetta it gives Intel's rate.
+    """
+    rate = ctypes.create_string_buffer(8)
+    size = ctypes.c_size_t(len(rate))
+    if _system.sysctlbyname(b"hw.tbfrequency", rate, ctypes.byref(size), None, ctypes.c_size_t(0)):
+        raise OSError(errno.ENOTSUP, "the clock's rate cannot be read")
+    return int.from_bytes(rate.raw, "little")
