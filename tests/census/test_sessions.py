@@ -98,6 +98,15 @@ def test_a_real_tmux_server_that_an_agent_started_holds_no_leftover(stage):
     assert left(stage.scan()) == {}
 
 
+def test_a_workspace_that_hides_its_environment_holds_no_leftover(stage, monkeypatch):
+    screen = loose(stage, "screen", {})
+    inside = loose(stage, "inside", CLOSED | {"STY": "1.ttys000"})
+    assert left(stage.scan()) == {inside: {inside}}
+    real = backend.system.environment
+    monkeypatch.setattr(backend.system, "environment", lambda p: [] if p == screen else real(p))
+    assert left(stage.scan()) == {}
+
+
 def test_a_reused_pid_is_neither_the_host_nor_the_process_that_was_seen(stage):
     census = Census(os.getpid())
     stranger = loose(stage, "stranger", {})

@@ -39,9 +39,9 @@ _WORKSPACES = {
     ),
     "terminal": (
         "xterm kitty alacritty wezterm wezterm-gui ghostty konsole foot gnome-terminal-server "
-        "dtach abduco",
+        "dtach abduco iTerm2",
         "XTERM_VERSION KITTY_PID ALACRITTY_WINDOW_ID WEZTERM_PANE GHOSTTY_RESOURCES_DIR "
-        "KONSOLE_VERSION GNOME_TERMINAL_SCREEN ABDUCO_SESSION",
+        "KONSOLE_VERSION GNOME_TERMINAL_SCREEN ABDUCO_SESSION ITERM_SESSION_ID",
     ),
 }
 """A *workspace* is a program in which the user starts other programs. Each row has the names of one
@@ -63,9 +63,11 @@ class Marks(Struct, frozen=True):
     """These are hashes of the marks, which are equal for processes of one agent session."""
     workspaces: frozenset[str] = frozenset()
     """The process was started inside a workspace of each of these kinds."""
+    is_hidden: bool = False
+    """True if the environment cannot be read, as that of the `vim` and `screen` of macOS."""
 
 
-UNMARKED = Marks()
+UNMARKED, HIDDEN = Marks(), Marks(is_hidden=True)
 
 
 class MarkReader:
@@ -95,7 +97,7 @@ class MarkReader:
 def _marks_in(entries: list[bytes], pid: int) -> Marks:
     marks = [entry for entry in entries if entry.startswith(_PREFIXES)]
     if not marks:
-        return UNMARKED
+        return UNMARKED if any(entries) else HIDDEN
     hosts: dict[str, int | None] = {}
     for mark in marks:
         name, _, value = mark.partition(b"=")

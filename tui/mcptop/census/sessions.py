@@ -155,11 +155,13 @@ class Grouping:
         """True if the marks may have come through a live program other than their host.
 
         That program is the process's parent, a workspace that the process was started in, or a host
-        that another host has started.
+        that another host has started. A workspace that hides its environment may have any mark.
         """
         table = self._table
-        carriers = [table.entries[pid].ppid]
-        carriers += [each for each, kind in self._workspaces.items() if kind in marks.workspaces]
+        workspaces = [each for each, kind in self._workspaces.items() if kind in marks.workspaces]
+        if any(self._is_older(each, pid) and self._marks(each).is_hidden for each in workspaces):
+            return True
+        carriers = [table.entries[pid].ppid, *workspaces]
         carriers += [each for each in self._agents if not self._is_subagent(each)]
         # A process with a mark that the carrier lacks was started by another host.
         return any(
