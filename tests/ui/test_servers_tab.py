@@ -261,6 +261,7 @@ async def test_no_size_is_too_small_and_every_theme_draws(sandbox):
     async with viewing(sandbox) as viewer:
         for size in ((40, 12), (12, 5), (3, 2), (250, 70), SMALL):
             await viewer.pilot.resize_terminal(*size)
+            await viewer.until(lambda rows=size[1]: len(viewer.lines) == rows, "the resize")
             for action in ("cycle_tab(1)", "zoom", "cycle_pane(1)", "back"):
                 await viewer.app.run_action(action, viewer.app.screen)
                 assert len(viewer.lines) == size[1]
