@@ -49,6 +49,9 @@ def test_a_projects_server_is_supervised_and_follows_each_checkouts_file(sandbox
     assert "1 server now behind mcptop" in run(claude, *mcptop_argv("adopt", "--yes"))
     assert git(main, "status", "--porcelain") == git(worktree, "status", "--porcelain") == ""
     assert ask_db(claude) == (bare, True)
+    # The manual tells users that this notice is harmless.
+    listing = run(claude, claude.program, "mcp", "list")
+    assert "Conflicting scopes" in listing and "Connected" in listing
 
     define(worktree, db=entry("changed", env={"OWN": "${SET}"}))
     claude.project = worktree
