@@ -38,9 +38,10 @@ def test_status_and_the_app_name_the_servers_that_came_after_adopt(sandbox, user
     projects = {str(project): {"hasTrustDialogAccepted": True}}
     write_json(user_file, {"mcpServers": {"old": entry("old"), "mine": mine}, "projects": projects})
     sandbox.run("adopt", "--yes")
-    status = sandbox.run("status")
-    assert "Restart your clients" in status.stderr and "mcptop serve" not in status.stderr
-    assert status.stdout == ""
+    for words in ("status", "sleep", "restart old"):
+        done = sandbox.run(*words.split())
+        assert "starts one by itself. Restart your clients if" in done.stderr
+        assert "mcptop serve" not in done.stderr and (done.returncode, done.stdout) == (3, "")
 
     # The user has unwrapped `mine` by hand, and `far` has no process.
     added = {"new": entry("new"), "mine": mine, "far": {"type": "http", "url": "http://127.0.0.1"}}

@@ -79,9 +79,9 @@ def test_status_shows_clients_and_their_calls(sandbox):
     wire.call("fail")
     wire.begin_call("wait", path="never")
     until(lambda: sandbox.server("mail").traffic.in_flight, "the call to arrive")
-    assert "used by" not in succeeds(sandbox.run("status"))
+    assert "connected to" not in succeeds(sandbox.run("status"))
     text = succeeds(sandbox.run("status", "--verbose"))
-    assert "mail: used by " in text and "1 in flight, 1 error, p50 " in text
+    assert "mail: connected to " in text and "1 in flight, 1 error, p50 " in text
 
 
 def test_an_unknown_server_or_a_bad_reload_exits_2(sandbox):

@@ -7,6 +7,7 @@ import pytest
 
 from mcptop.cli.errors import CommandError
 from mcptop.cli.setup import trial
+from mcptop.config.adopt.removed import removed_servers
 from tests.support.project import commit, decide, define, entry, write_json
 
 
@@ -69,6 +70,45 @@ def test_adopt_removes_the_override_of_a_server_that_has_gone(sandbox, project):
     said = sandbox.run("adopt", "--yes").stdout
     assert "1 override removed." in said and "now behind mcptop" not in said
     assert (sandbox.home / ".claude.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        (".mcp.json", '{\n<<<<<<< HEAD\n"mcpServers": {}', "has a merge conflict at line 2"),
+        (".claude/settings.local.json", "", "is not valid JSON at line 1"),
+    ],
+)
+def test_an_override_outlasts_an_error_in_a_projects_file(sandbox, project, file, text, cause):
+    assert "Conflicting scopes" in sandbox.run("adopt", "--yes").stdout
+    before, whole = private_servers(sandbox, project), (project / file).read_text()
+    (project / file).write_text(text)
+
+    said = sandbox.run("adopt", "--yes").stdout
+    assert private_servers(sandbox, project) == before
+    assert f"{project / file} {cause}" in said and "Its override is kept" in said
+    refusal = launch(sandbox, project).initialize()["error"]["message"]
+    assert f"{project / file} {cause}" in refusal and "claude mcp remove" not in refusal
+    assert not removed_servers()
+
+    (project / file).write_text(whole)
+    assert launch(sandbox, project).open().whoami()["name"] == "team"
+
+
+def test_restart_says_that_a_changed_entry_needs_a_new_session(sandbox, project):
+    sandbox.run("adopt", "--yes")
+    client = launch(sandbox, project).open()
+    define(project, db=entry("changed"))
+    assert "a change to its entry needs a new session" in sandbox.run("restart", "db").stdout
+    assert client.whoami()["name"] == "team"
+    assert launch(sandbox, project).open().whoami()["name"] == "changed"
+
+
+@pytest.mark.parametrize("command", ["adopt", "restore"])
+def test_a_servers_name_is_told_from_a_file(sandbox, project, command):
+    done = sandbox.run(command, "db", "--yes")
+    assert done.returncode == 2 and private_servers(sandbox, project) is None
+    assert f'"db" is a server in {project}/.mcp.json, but {command} takes files' in done.stderr
 
 
 def test_a_plugin_is_adopted_only_if_it_is_fetched_and_has_no_hooks_or_twin(sandbox):

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from mcptop import home
 from mcptop.control import messages
 from mcptop.control.client import ControlClient
 from mcptop.control.status import EventKind
@@ -71,3 +74,15 @@ def test_a_tool_whose_only_call_was_refused_is_not_said_to_be_never_called(sandb
     assert "error" in client.call("crash")
     never_called = sandbox.run("report").stdout.partition("## Never called")[2]
     assert "`echo`" in never_called and "`crash`" not in never_called
+
+
+def test_removing_a_server_is_advised_only_after_days_without_a_call(sandbox):
+    supervisor = sandbox.serve()
+    wrapped(sandbox, name="s").open().request("tools/list")
+    report = sandbox.run("report").stdout
+    assert "`s`: the whole server" in report and "Removing" not in report
+    supervisor.terminate()
+    supervisor.wait()
+    with closing(sqlite3.connect(f"{home.state_folder()}/history.db")) as history, history:
+        history.execute("UPDATE generations SET started = started - 4 * 86400")
+    assert "`s` has had no call in 4 d. Removing it" in sandbox.run("report").stdout

@@ -15,7 +15,7 @@ def test_forty_instances_fit_one_screen_with_who_sleeps_and_what_that_saves(caps
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
     assert "8 servers, 38 connections asleep, 140 MB in use, 2.7 GB saved" in lines
     assert "playwright #2 awake: listens on a port" in lines
-    assert "memory: used by claude[5000], claude ×4 (asleep)" in lines
+    assert "memory: connected to claude[5000], claude ×4 (asleep)" in lines
     row = next(line.split() for line in lines if line.startswith("git "))
     assert (row[1], row[-3:]) == ("asleep", ["5/5", "350", "MB"])
 

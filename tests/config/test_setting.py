@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcptop.config.model import ConfigError
-from mcptop.config.setting import read_value, with_key
+from mcptop.config.setting import read_value, with_key, without_key
 from mcptop.config.source import Source, read_source
 
 MAIL = '[[servers]]\nname = "mail"\ncommand = "npx"'
@@ -44,6 +44,24 @@ def test_only_the_key_changes_however_the_file_is_laid_out_and_saved(home, befor
         file.write_bytes(mark + before.replace("\n", newline).encode(encoding))
         changed = with_key(read_source(str(file)), "mail", "lazy", False)
         assert changed.encode() == mark + after.replace("\n", newline).encode(encoding)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("[policy.mail]\nlazy = false\n", ""),
+        ("# mine\n\n[policy.mail]\nlazy = false\n", "# mine\n"),
+        ("[policy.mail]\nlazy = false\n\n[defaults]\n", "[defaults]\n"),
+        ("[policy.mail]\nlazy = false\n\n# next\n[defaults]\n", "# next\n[defaults]\n"),
+        ("[policy.mail] # why\nlazy = false\n", "[policy.mail] # why\n"),
+        ("[policy.mail]\nlazy = false\n# share = true\n", "[policy.mail]\n# share = true\n"),
+        ("[policy.mail]\nlazy = false\nshare = true\n", "[policy.mail]\nshare = true\n"),
+    ],
+)
+def test_a_tables_last_key_takes_the_table_along_unless_it_has_a_comment(before, after, newline):
+    changed = without_key(Source("config.toml", before.replace("\n", newline)), "mail", "lazy")
+    assert changed.text == after.replace("\n", newline)
 
 
 texts = st.text(st.sampled_from("a .\"'\\#[]={}é日"), min_size=1)

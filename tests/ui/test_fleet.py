@@ -5,8 +5,10 @@ import pytest
 
 import mcptop
 from mcptop.control.client import ControlClient
+from mcptop.control.status import Fds, Status, Supervisor
 from mcptop.ui.app import McptopApp
-from mcptop.ui.feed import Feed
+from mcptop.ui.feed import Feed, Readings
+from mcptop.ui.widgets.alerts import alerts
 from tests.support.fleet import AWAKE, NAMES, fleet
 from tests.ui.viewer import LARGE, SMALL, Viewer
 
@@ -53,3 +55,10 @@ async def test_a_long_reason_is_whole_on_its_generations_row(monkeypatch):
     monkeypatch.setitem(AWAKE, "memory", "has held.log open for writing")
     async with showing(fleet(release=mcptop.__version__), SMALL) as viewer:
         await viewer.sees_row("#2", "has held.log open for writing")
+
+
+def test_a_supervisors_warning_is_not_taken_apart_at_a_colon():
+    warning = "cannot write /mnt/a: b/state.db: the disk is full"
+    supervisor = Supervisor(pid=1, fds=Fds(), warnings=(warning,))
+    [alert] = alerts(Readings(status=Status(time=0, supervisor=supervisor)), False)
+    assert (alert.what, alert.why) == (warning, "")

@@ -15,27 +15,33 @@ from mcptop.config.clients import CLAUDE_CODE
 from mcptop.config.loader import load
 from mcptop.config.model import Config, ConfigError
 from mcptop.control.costs import copies_of
-from mcptop.control.machine import Copy, Host, HostServer, Machine, Unadopted
+from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer, Machine, Unadopted
 from mcptop.measure import evidence
 from mcptop.measure.meter import without_home
 from mcptop.redaction import masked, plain_text
 
 REREAD_INTERVAL = 10
 """A watch reads the config files again after this many seconds."""
+MENDED_BY_ADOPTION = {
+    FindingKind.SUPERSEDED: "unused copies sleep",
+    FindingKind.CRASH_LOOP: "a breaker ends the loop",
+}
 
 
 def with_adoption(machine: Machine) -> Machine:
     adopted = max(save.adoption_times().values(), default=None)
     if adopted is None and not any(copy.config for copy in copies_of(machine.hosts)):
-        return machine
+        return replace(machine, findings=tuple(_advised(each, set()) for each in machine.findings))
     covered, config = _read_files(int(time.monotonic() // REREAD_INTERVAL), adopted)
     hosts = tuple(
         replace(host, servers=tuple(_judged(s, host, covered, config) for s in host.servers))
         for host in machine.hosts
     )
     files = {copy.config for copy in copies_of(hosts) if copy.config and not copy.left_alone}
+    names = {name for _, name in (covered.entries | covered.overrides) - covered.pending}
     return replace(
         machine,
+        findings=tuple(_advised(finding, names) for finding in machine.findings),
         hosts=hosts,
         adopted=adopted,
         adoptable=tuple(sorted(files)),
@@ -51,6 +57,15 @@ def unadopted(covered: Coverage) -> tuple[Unadopted, ...]:
     )
 
 
+def _advised(finding: Finding, adopted_names: set[str]) -> Finding:
+    """Returns the finding with what mcptop would mend, and the step that is still missing."""
+    if finding.kind not in MENDED_BY_ADOPTION or finding.doubtful:
+        return finding
+    is_adopted = finding.server in adopted_names
+    step = "Once its client is restarted" if is_adopted else "After `mcptop adopt`"
+    return replace(finding, advice=f"{finding.advice} {step}, {MENDED_BY_ADOPTION[finding.kind]}.")
+
+
 @lru_cache(maxsize=1)
 def _read_files(_period: int, _adopted: float | None) -> tuple[Coverage, Config]:
     """Returns the coverage and mcptop's own config. The arguments only make the cache miss."""
@@ -61,14 +76,16 @@ def _read_files(_period: int, _adopted: float | None) -> tuple[Coverage, Config]
 
 
 def _judged(server: HostServer, host: Host, covered: Coverage, config: Config) -> HostServer:
-    """Returns the server with each copy marked if `adopt` leaves it, or if it would not sleep."""
+    """Returns the server with each copy marked if it is adopted, left alone or would not sleep."""
     names = server.name.split(EITHER)
 
     def judged(copy: Copy) -> Copy:
         if not copy.config:
             return copy
-        if not any(_is_taken(name, copy.config, host, covered) for name in names):
+        taken = {key for name in names if (key := _taken_as(name, copy.config, host, covered))}
+        if not taken:
             return replace(copy, left_alone=True)
+        copy = replace(copy, is_adopted=taken.isdisjoint(covered.pending))
         if config.wrapped_policy(names[0]).lazy is False:
             return replace(copy, awake_because="lazy = false")
         pids = tuple(process.pid for process in copy.processes)
@@ -77,15 +94,16 @@ def _judged(server: HostServer, host: Host, covered: Coverage, config: Config) -
     return replace(server, generations=tuple(map(judged, server.generations)))
 
 
-def _is_taken(name: str, file: str, host: Host, covered: Coverage) -> bool:
-    """True if the entry `name` in `file` is or would be wrapped, for a copy under this host."""
-    if (os.path.expanduser(file), name) in covered.entries:
-        return True
+def _taken_as(name: str, file: str, host: Host, covered: Coverage) -> tuple[str, str] | None:
+    """Returns the entry or override that covers `name` in `file` under this host, if one does."""
+    if (entry := (os.path.expanduser(file), name)) in covered.entries:
+        return entry
     # Other hosts read `.mcp.json` too, and know nothing of Claude Code's overrides.
     is_claude_code = any(kind.name == host.name for kind in CLAUDE_CODE.hosts)
     if not is_claude_code or not host.cwd or os.path.basename(file) != ".mcp.json":
-        return False
-    return (overrides.project_key(os.path.expanduser(host.cwd)), name) in covered.overrides
+        return None
+    override = overrides.project_key(os.path.expanduser(host.cwd)), name
+    return override if override in covered.overrides else None
 
 
 @lru_cache(maxsize=1024)

@@ -164,8 +164,7 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
             f"{count(len(server.generations), 'copy', 'copies')}, and {len(older):,} older "
             f"may be leaked ({describe_size(older)})",
             advice="A host may run one copy for each conversation or account. If those are over, "
-            "`mcptop reap --superseded` leaves only the newest. "
-            "After `mcptop adopt`, unused copies sleep.",
+            "`mcptop reap --superseded` leaves only the newest.",
             reclaimable=reclaimable(older),
         )
     for verdict, kind in DOUBTFUL_KINDS.items():
@@ -216,8 +215,7 @@ def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[F
             pids=_pids(_with_verdict(server, Verdict.LIVE)) or (timeline.spans[-1].pid,),
             summary=f"{server.name}: at least {len(timeline.crashes)} ends in {span}, "
             f"and {label(host)} keeps starting it",
-            advice="`mcptop check --probe` on the host's config shows why it fails. "
-            "After `mcptop adopt`, a breaker ends the loop.",
+            advice="`mcptop check --probe` on the host's config shows why it fails.",
         )
     if not symptoms.spinning:
         return

@@ -8,16 +8,18 @@ import sys
 from contextlib import suppress
 
 from mcptop.cli import parser
-from mcptop.cli.errors import BAD_USAGE, FAILED, NO_SUPERVISOR, CommandError
+from mcptop.cli.errors import AFTER_ADOPT, BAD_USAGE, FAILED, NO_SUPERVISOR, CommandError
 
 
 def main(arguments: list[str]) -> int:
     """Runs the command in `arguments` and returns its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    socket = None
     try:
         try:
             args = parser.parse(arguments)
+            socket = getattr(args, "socket", None)
             module, function = args.handler.rsplit(".", 1)
             code: int = getattr(importlib.import_module(f"mcptop.cli.{module}"), function)(args)
         finally:
@@ -32,7 +34,7 @@ def main(arguments: list[str]) -> int:
     except Exception as error:
         if os.environ.get("MCPTOP_DEBUG"):
             raise
-        failure = _explain(error)
+        failure = _explain(error, socket)
         _abandon_stdout()
         with suppress(OSError):
             _print_failure(failure)
@@ -47,7 +49,7 @@ def _print_failure(failure: CommandError) -> None:
     print(*map(visible, f"mcptop: {failure}".split("\n")), sep="\n", file=sys.stderr)
 
 
-def _explain(error: Exception) -> CommandError:
+def _explain(error: Exception, socket: str | None) -> CommandError:
     """Returns the message and the exit code for an exception. Any unexpected one is a bug."""
     if isinstance(error, CommandError):
         return error
@@ -61,7 +63,8 @@ def _explain(error: Exception) -> CommandError:
         case ConfigError():
             return CommandError(str(error), BAD_USAGE)
         case NoSupervisor():
-            return CommandError(f"{str(error).rstrip('.')}.{_advice(error)}", NO_SUPERVISOR)
+            advice = _advice(error, socket)
+            return CommandError(f"{str(error).rstrip('.')}.{advice}", NO_SUPERVISOR)
         case RefusedError():
             usage = error.code in (Refusal.UNKNOWN, Refusal.CONFIG)
             return CommandError(str(error), BAD_USAGE if usage else FAILED)
@@ -73,9 +76,19 @@ def _explain(error: Exception) -> CommandError:
     )
 
 
-def _advice(error: Exception) -> str:
+def _advice(error: Exception, socket: str | None) -> str:
     """Returns advice on a socket that could not be connected to, or "" if there is none."""
+    from mcptop import home
+    from mcptop.config.adopt.save import adoption_times
+
+    # Any other socket may lead to another machine, of which this one's files say nothing.
+    is_adopted = socket == home.socket_path() and bool(adoption_times())
     match error.__cause__:
+        case FileNotFoundError() | ConnectionRefusedError() if is_adopted:
+            return (
+                " No client has an adopted server open, and the first that does starts one by"
+                f" itself. {AFTER_ADOPT} `mcptop report` tells of earlier servers."
+            )
         case FileNotFoundError() | ConnectionRefusedError():
             return (
                 " Start one with `mcptop serve`, or open the app with `mcptop`. An adopted server's"

@@ -8,6 +8,7 @@ from mcptop.units import did_you_mean
 FAILED = 1
 BAD_USAGE = 2
 NO_SUPERVISOR = 3
+AFTER_ADOPT = "Restart your clients if they were open before `adopt`."
 
 
 class CommandError(Exception):

@@ -25,6 +25,8 @@ from mcptop.config.source import Source
 from mcptop.redaction import masked
 
 UNSET = "unset"
+_BARE_HEADER = re.compile(r"[ \t]*\[[^#\r\n]*\]\s*?(?:\Z|^(?=[ \t]*\[)|\n\r?\n(?=#))", re.MULTILINE)
+"""Matches a table's header and the blank lines after it, unless a comment adjoins the header."""
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
@@ -94,8 +96,22 @@ def _without(source: Source, path: KeyPath) -> Source:
         changed = replace(source, text=text[:start] + text[end or len(text) :])
         del document.get(path[:-1])[path[-1]]
         if _holds(changed, document.data):
-            return changed
+            return _without_if_empty(changed, path[:-1])
     raise document.error(path, f"{path[-1]} cannot be removed safely here. Remove it by hand.")
+
+
+def _without_if_empty(source: Source, path: KeyPath) -> Source:
+    """Returns the file without a table's header, if no key and no comment belongs to the table."""
+    document, text = Document(source), source.text
+    if document.get(path) != {} or not (place := document.layout.find(path)):
+        return source
+    if not (header := _BARE_HEADER.match(text, text.rfind("\n", 0, place.key) + 1)):
+        return source
+    before, after = text[: header.start()], text[header.end() :]
+    if not after:
+        # `with_key` put a blank line before the table.
+        before = re.sub(r"(?<=\n)\r?\n\Z", "", before)
+    return replace(source, text=before + after)
 
 
 def _own_document(source: Source) -> Document:

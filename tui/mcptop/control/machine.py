@@ -58,6 +58,8 @@ class Copy(Struct, frozen=True, kw_only=True, gc=False):
     """This is the client's config file that has the server's entry, with the home folder as `~`."""
     left_alone: bool = False
     """True if the copy has an entry in `config`, and `adopt` does not take that entry."""
+    is_adopted: bool = False
+    """True if the copy's entry is behind mcptop by now, so that its host only needs a restart."""
     awake_because: str | None = None
     """This is the reason why the copy would not sleep once it was adopted."""
 

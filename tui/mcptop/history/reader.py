@@ -110,6 +110,12 @@ class Reader:
             servers += self._unsupervised_history(name, step, since, now)
         return History(since=since, step=step, servers=servers)
 
+    def first_start(self, name: str) -> float | None:
+        """Returns when the server's oldest generation on record started."""
+        query = "SELECT min(started) FROM generations WHERE server = ?"
+        started: float | None = self.execute(query, (self.servers[name],)).fetchone()[0]
+        return started
+
     def points(
         self, name: str, generation: int | None, step: int, since: float, until: float, now: float
     ) -> list[Point]:

@@ -37,6 +37,8 @@ MAX_ITEMS, MAX_NAMED, MAX_HOLDERS = 8, 12, 3
 MAX_LOOKED_UP = 50
 LEAST_ERRORS = 5
 NOTABLE_GROWTH = 1.1
+LEAST_DISUSE = 3 * 86400
+"""The report advises removing a server only after so many seconds on record without a call."""
 ALL_CALLED = "Every listed tool has been called."
 UNKNOWN = Present()
 
@@ -308,11 +310,15 @@ class Report:
                 yield f"- {command} replaces it whenever it gets that far, which counts as a crash."
 
     def _saving(self, server: ServerHistory) -> Iterator[str]:
-        """Yields the context that removing the server would save, if it was never called."""
+        """Yields the context that removing the server would save, if it has long gone uncalled."""
         name, size = quoted(server.name), self._tools[server.name].definition_bytes
-        if server.last_call is None and size and not self._hung(server):
-            saving = f"about {format_tokens(size)} tokens"
-            yield f"- Removing {name} from your clients' configs spares {saving} of context."
+        known_for = self._now - (self._reader.first_start(server.name) or self._now)
+        is_disused = server.last_call is None and known_for >= LEAST_DISUSE
+        if is_disused and size and not self._hung(server):
+            yield (
+                f"- {name} has had no call in {format_duration(known_for)}. Removing it from your "
+                f"clients' configs spares about {format_tokens(size)} tokens of context."
+            )
 
 
 def _detail(event: PastEvent) -> EventDetail:

@@ -72,7 +72,12 @@ class Unsupervised:
         if self._findings or any(server.peak_leaked for server in self.servers):
             yield "- `mcptop doctor` shows what is still wrong outside mcptop, and what to end."
         if self.servers:
-            yield "- After `mcptop adopt`, the copies that nobody calls sleep."
+            from mcptop.config.adopt.save import adoption_times
+
+            if adoption_times():
+                yield "- Restart any client that was open before the servers were adopted."
+            else:
+                yield "- After `mcptop adopt`, the copies that nobody calls sleep."
 
 
 def session_costs(sessions: Iterable[ServerHistory]) -> Iterator[str]:

@@ -13,7 +13,7 @@ import msgspec
 
 from mcptop import home
 from mcptop.cli import left_running
-from mcptop.cli.errors import NO_SUPERVISOR, CommandError
+from mcptop.cli.errors import AFTER_ADOPT
 from mcptop.cli.machine.present import unsupervised_size
 from mcptop.config.adopt import save
 from mcptop.control import costs, memory, messages
@@ -41,10 +41,6 @@ from mcptop.control.summary import (
 from mcptop.units import count, format_bytes, format_duration
 
 NOTHING = "-"
-RESTART = (
-    "Restart your clients, and their adopted servers appear here. "
-    "`mcptop report` tells of earlier ones."
-)
 MAX_HOSTS = 4
 STATE_STYLES = {
     ServerState.RUNNING: "green",
@@ -61,13 +57,11 @@ def status(args: Namespace) -> int:
     is_local = args.socket == home.socket_path()
     try:
         reply = asyncio.run(ControlClient(args.socket).ask(messages.GetStatus(), messages.Update))
-    except NoSupervisor as error:
+    except NoSupervisor:
         # What tools left running outlives the supervisor, and so is listed without one.
         if is_local and not args.json:
             left_running.show()
             _show_unadopted()
-        if is_local and error.is_absent and save.adoption_times():
-            raise CommandError(f"{str(error).rstrip('.')}. {RESTART}", NO_SUPERVISOR) from None
         raise
     if args.json:
         print(json.dumps(msgspec.to_builtins(reply.status), indent=2))
@@ -117,7 +111,7 @@ def show(
     elif status.supervisor.has_past:
         print("\nNo client is using a supervised server now. `mcptop report` tells of earlier.")
     elif is_adopted:
-        print(f"\nNo servers yet. {RESTART}")
+        print(f"\nNo servers yet. {AFTER_ADOPT}")
     else:
         print("\nNo servers yet. `mcptop adopt` puts your clients' servers under supervision.")
     # Sleeping servers get a short form, since there may be dozens with no traffic to show.
@@ -266,7 +260,7 @@ def _fds(fds: Fds) -> str:
 
 def _traffic(server: Server) -> Iterator[str]:
     if hosts := _hosts(server):
-        yield f"{server.name}: used by {', '.join(hosts)}"
+        yield f"{server.name}: connected to {', '.join(hosts)}"
     traffic = server.traffic
     if traffic.calls or traffic.in_flight:
         parts = [
@@ -286,7 +280,7 @@ def _sleepers(servers: list[Server]) -> Iterator[str]:
         if hosts := ", ".join(_hosts(server)):
             by_hosts.setdefault(hosts, []).append(server.name)
     for hosts, names in by_hosts.items():
-        text = f"{', '.join(names)}: used by {hosts}"
+        text = f"{', '.join(names)}: connected to {hosts}"
         yield from textwrap.wrap(
             text, 79, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )

@@ -41,6 +41,10 @@ Each server still starts with its client. An idle server that gets no calls is
 stopped after a minute, and started again by its next call, which waits for that.
 `mcptop set NAME lazy false` keeps a server running."""
 
+TWO_SCOPES = """\
+Claude Code will note "Conflicting scopes" for each server that has an override.
+That is harmless: the override wins, and runs the project's own entry."""
+
 OUTCOMES = {
     "adopt": "now behind mcptop. Restart your clients, then run `mcptop` to watch. "
     "`{undo}` undoes this.",
@@ -55,15 +59,13 @@ TRACKED = (
 
 def adopt(args: Namespace) -> int:
     """Adopts the named files, or else the user's own files and those of installed plugins."""
-    program = installation.program()
+    program, named = installation.program(), _named_files(args)
     if args.yes:
         # This comes before any file is read, since a running client may soon write to its file.
         trial.require_working(program)
     if os.path.exists(launcher.path()) and not launcher.why_unusable():
         _renew_launcher(program, args.yes)
-    paths = _named_files(args) or discovery.distinct(
-        [*discovery.own_files(), *plugins.adoptable_files()]
-    )
+    paths = named or discovery.distinct([*discovery.own_files(), *plugins.adoptable_files()])
 
     def write_launcher_if_used(plan: Plan) -> None:
         if _uses_launcher(plan) and not _why_no_launcher(plan.document.path):
@@ -131,7 +133,17 @@ def _plan_restoration(source: Source) -> Plan:
 
 
 def _named_files(args: Namespace) -> list[str]:
-    return discovery.distinct(map(os.path.expanduser, args.files))
+    """Returns the files on the command line. Raises CommandError if one is a server's name."""
+    paths = list(map(os.path.expanduser, args.files))
+    if missing := {path for path in paths if not os.path.lexists(path)}:
+        for spec in discovery.known_servers([os.getcwd(), *discovery.opened_projects()]):
+            if spec.name in missing:
+                raise CommandError(
+                    f'"{spec.name}" is a server in {shorten(spec.origin)}, but {args.command} '
+                    f"takes files. `mcptop {args.command}` alone shows what it would change.",
+                    BAD_USAGE,
+                )
+    return discovery.distinct(paths)
 
 
 def _uses_launcher(plan: Plan) -> bool:
@@ -174,7 +186,7 @@ def _rewrite_files(
     A file that fails is reported, and the others are still handled.
     """
     console = Console()
-    exit_code = changed = withdrawn = 0
+    exit_code = changed = overridden = withdrawn = 0
     for path in paths:
         try:
             plan = make_plan(read_source(path))
@@ -191,6 +203,7 @@ def _rewrite_files(
             removed = sum(action == "adopt" and not each.entry for each in plan.overrides)
             changed += plan.change_count - removed
             withdrawn += removed
+            overridden += sum(bool(each.entry) for each in plan.overrides)
         except (ConfigError, save.SaveError) as error:
             sys.stdout.flush()
             print(f"mcptop: {visible(str(error))}", file=sys.stderr)
@@ -198,6 +211,8 @@ def _rewrite_files(
     read_only = _report_read_only(console, paths) if action == "adopt" and not args.files else 0
     if changed and action == "adopt":
         print(WHAT_CHANGES, end="\n\n")
+    if overridden:
+        print(TWO_SCOPES, end="\n\n")
     if withdrawn:
         outcome = "removed" if args.yes else "would be removed with --yes"
         print(f"{count(withdrawn, 'override')} {outcome}.")

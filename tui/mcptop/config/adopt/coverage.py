@@ -25,6 +25,8 @@ class Coverage(Struct, frozen=True):
     """These are the file and the name of each entry that is wrapped, or that `adopt` would wrap."""
     overrides: set[tuple[str, str]] = set()
     """These are the project and the name of each override that exists or would be written."""
+    pending: set[tuple[str, str]] = set()
+    """These are the members of `entries` and `overrides` that `adopt` has yet to write."""
     added: dict[str, str] = {}
     """These are the servers that have come since `adopt`, by name.
 
@@ -41,15 +43,24 @@ def coverage() -> Coverage:
     for path in discovery.distinct([*by_default, *adopted]):
         with suppress(ConfigError, OSError):
             plan = overrides.add_to(plan_adopt(read_source(path), wrapper), wrapper)
-            after = Document(plan.result)
-            for entry in read_entries(after, recognise(after)):
-                if wrapper_words(entry.words):
-                    found.entries.add((path, entry.name))
-                elif entry.project and follow.is_following(entry.words[1:]):
-                    found.overrides.add((entry.project, entry.name))
+            entries, overridden = _behind_mcptop(Document(plan.result))
+            found.entries.update(entries)
+            found.overrides.update(overridden)
+            found.pending.update((entries | overridden).difference(*_behind_mcptop(plan.document)))
             for name in _added(plan, adopted):
                 found.added[name] = "" if path in by_default else path
     return found
+
+
+def _behind_mcptop(document: Document) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+    """Returns a file's wrapped entries and its overrides, as `Coverage` holds them."""
+    entries, overridden = set(), set()
+    for entry in read_entries(document, recognise(document)):
+        if wrapper_words(entry.words):
+            entries.add((document.path, entry.name))
+        elif entry.project and follow.is_following(entry.words[1:]):
+            overridden.add((entry.project, entry.name))
+    return entries, overridden
 
 
 def _added(plan: Plan, adopted: dict[str, float]) -> Iterator[str]:

@@ -38,6 +38,10 @@ class NotRun(Exception):
     """Claude Code would not start a process for this server. The message says why."""
 
 
+class Unreadable(NotRun):
+    """A file that decides whether the server runs has an error, which may soon be mended."""
+
+
 class Checkout:
     """Holds what Claude Code reads about a project's servers when it is started in `folder`.
 
@@ -46,19 +50,21 @@ class Checkout:
     """
 
     def __init__(self, folder: str, project: str, user_config: dict[str, Any]) -> None:
+        self.errors: dict[str, str] = {}
+        """This says, by path, what is wrong with each file that had to be ignored."""
         self._folder = folder
         self._user_config = user_config
         private = table(user_config, "projects", project)
         own = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-        user = [_read(f"{own}/settings.json")]
+        user = [self._read(f"{own}/settings.json")]
         in_project = [
-            _read(f"{folder}/.claude/settings.json"),
+            self._read(f"{folder}/.claude/settings.json"),
             # Older releases of Claude Code stored approvals in the project's private table.
             private,
-            _read(f"{folder}/.claude/settings.local.json"),
-            _read(f"{project}/.claude/settings.local.json"),
+            self._read(f"{folder}/.claude/settings.local.json"),
+            self._read(f"{project}/.claude/settings.local.json"),
         ]
-        managed = [*map(_read, _managed_files()), _read(f"{own}/remote-settings.json")]
+        managed = [*map(self._read, _managed_files()), self._read(f"{own}/remote-settings.json")]
         # Both lists are in rising order of precedence.
         self._settings = [*user, *in_project, *managed]
         is_trusted = private.get("hasTrustDialogAccepted") is True
@@ -69,7 +75,7 @@ class Checkout:
         found: dict[str, tuple[str, Any]] = {}
         for folder in folder_and_parents(self._folder):
             path = os.path.join(folder, ".mcp.json")
-            for name, entry in table(_read(path), "mcpServers").items():
+            for name, entry in table(self._read(path), "mcpServers").items():
                 found.setdefault(name, (path, entry))
         return found
 
@@ -91,13 +97,24 @@ class Checkout:
         # The override also hides a user-wide server of this name, which is next in line.
         user_wide = table(self._user_config, "mcpServers", name)
         if reason and not user_wide:
-            raise NotRun(reason)
+            raise Unreadable(self.error) if self.errors else NotRun(reason)
         argv, env = expanded(user_wide if reason else table(self.servers()[name][1]))
         for rule in _joined(self._settings, "deniedMcpServers"):
             denied = table(rule).get("serverCommand")
             if isinstance(denied, list) and [_expand(str(word)) for word in denied] == argv:
                 raise NotRun("deniedMcpServers in Claude Code's settings blocks its command")
         return argv, env
+
+    @property
+    def error(self) -> str:
+        """Names each file that `servers` and the settings had to ignore, with the cause."""
+        return "; ".join(f"{path} {cause}" for path, cause in self.errors.items())
+
+    def _read(self, path: str) -> dict[str, Any]:
+        data, cause = _read(path)
+        if cause:
+            self.errors[path] = cause
+        return data
 
 
 def expanded(entry: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
@@ -122,7 +139,9 @@ def resolve(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """
     project, name = arguments[2], arguments[4]
     try:
-        return Checkout(os.getcwd(), project, _read(user_config_path())).command(name)
+        return Checkout(os.getcwd(), project, _read(user_config_path())[0]).command(name)
+    except Unreadable as error:
+        _refuse(f"{name} was not started: {error}. Mend that, and reconnect the server.")
     except NotRun as reason:
         _refuse(
             f"{name} was not started: {reason}. To hand it back to Claude Code, run "
@@ -165,14 +184,22 @@ def table(value: Any, *keys: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _read(path: str) -> dict[str, Any]:
-    """Returns a JSON file's data, which is empty if the file is missing or is not strict JSON."""
+def _read(path: str) -> tuple[dict[str, Any], str | None]:
+    """Returns a JSON file's data and what is wrong with the file. A missing file is only empty."""
     # Opening a named pipe would wait for a writer.
     if not os.path.isfile(path):
-        return {}
-    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
-        return table(json.load(file))
-    return {}
+        return {}, None
+    try:
+        with open(path, "rb") as file:
+            return table(json.load(file)), None
+    except OSError as error:
+        return {}, f"cannot be read: {error.strerror}"
+    except json.JSONDecodeError as error:
+        if error.doc.startswith("<<<<<<<", error.pos):
+            return {}, f"has a merge conflict at line {error.lineno}"
+        return {}, f"is not valid JSON at line {error.lineno} ({error.msg})"
+    except (ValueError, RecursionError):
+        return {}, "is not valid JSON"
 
 
 def _managed_files() -> Iterator[str]:

@@ -44,8 +44,9 @@ def add_to(
 ) -> Plan:
     """Extends the plan for Claude Code's user file, so that its overrides match the projects.
 
-    An override whose server has gone, or may no longer be adopted, is removed. A plan for any other
-    file is returned as it is. System-wide settings are looked for under `root`.
+    An override whose server has gone, or may no longer be adopted, is removed, but not on the
+    word of a file that has an error. A plan for any other file is returned as it is. System-wide
+    settings are looked for under `root`.
     """
     if os.path.realpath(plan.document.path) != os.path.realpath(follow.user_config_path()):
         return plan
@@ -119,14 +120,22 @@ def _decisions(
     private = table(user_config, "projects", project).get("mcpServers", {})
     if not isinstance(private, dict):
         return
+    if checkout.errors and not (servers or present) and os.path.isfile(f"{project}/.mcp.json"):
+        yield Skipped(f"the servers of {project}", checkout.error)
     for name in {**servers, **present}:
         if name in private and name not in present:
             # The user's own private entry hides the team's already, and is adopted in place.
             continue
         label = f"{name} in {project}"
-        # `why_not_used` gives a reason for any name that `servers` lacks, so the lookup is safe.
-        reason = checkout.why_not_used(name) or _obstacle(name, *servers[name], project, root)
-        if reason and name in present:
+        error = checkout.error
+        try:
+            # `why_not_used` gives a reason for any name that `servers` lacks.
+            reason = checkout.why_not_used(name) or _obstacle(name, *servers[name], project, root)
+        except ConfigError as unreadable:
+            reason = error = str(unreadable)
+        if reason and error:
+            yield Skipped(label, f"{error}. Its override is kept" if name in present else error)
+        elif reason and name in present:
             yield Override(name, project, entry=None, reason=reason)
         elif reason:
             yield Skipped(label, reason)
@@ -142,17 +151,20 @@ def _decisions(
 
 
 def _obstacle(name: str, file: str, team_entry: Any, project: str, root: str) -> str | None:
-    """Says why an approved server in a team's file must not get an override, or returns None."""
+    """Says why an approved server in a team's file must not get an override, or returns None.
+
+    Raises ConfigError if the file cannot be used now.
+    """
     if "${" in project:
         return "Claude Code would expand the ${ in its folder's name"
     try:
         follow.expanded(table(team_entry))
-        document = Document(read_source(file))
-        entries = {entry.name: entry for entry in read_entries(document, CLAUDE_CODE)}
-    except (follow.NotRun, ConfigError) as error:
+    except follow.NotRun as error:
         return str(error)
+    document = Document(read_source(file))
+    entries = {entry.name: entry for entry in read_entries(document, CLAUDE_CODE)}
     if name not in entries:
-        return f"{file} has just changed: run this again"
+        raise ConfigError(f"{file} has just changed: run this again")
     entry = replace(entries[name], project=project)
     if wrapper_words(entry.words):
         return ADOPTED

@@ -20,8 +20,9 @@ from mcptop.config.source import read_source
 
 
 def removed_servers() -> set[str]:
-    """Returns the servers' names. The set is empty while an adopted file cannot be read."""
+    """Returns the servers' names, or none while a file that may define one has an error."""
     once_held: set[str] = set()
+    overrides: set[str] = set()
     defined: set[str] = set()
     try:
         for path, backups in save.backups_by_file().items():
@@ -30,13 +31,19 @@ def removed_servers() -> set[str]:
             if os.path.exists(path):
                 with_command, overridden = _names(path, path)
                 once_held.update(overridden)
+                overrides.update(overridden)
                 defined.update(with_command)
         if once_held - defined and os.path.exists(home.default_config()):
             defined.update(*_names(home.default_config(), home.default_config()))
+        if once_held - defined:
+            projects = discovery.opened_projects()
+            defined.update(spec.name for spec in discovery.known_servers(projects))
+            if overrides - defined:
+                # `known_servers` skips a file that has an error, whereas this raises.
+                for file in filter(os.path.isfile, (f"{each}/.mcp.json" for each in projects)):
+                    _names(file, file)
     except (ConfigError, OSError):
         return set()
-    if once_held - defined:
-        defined.update(spec.name for spec in discovery.known_servers(discovery.opened_projects()))
     return once_held - defined
 
 

@@ -237,6 +237,9 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
         instance.restart("restarted by the user", drain=command.drain)
     notes, all_well = await settling.wait()
     done = "restarted" if instances else "nothing is running; the next request starts it"
+    if any(instance.is_wrapped for instance in server.instances.values()):
+        # A client reads its entry once, and its shim holds that command for good.
+        done += "; a change to its entry needs a new session of the client"
     return _outcome(server, done, notes, failed=not all_well)
 
 

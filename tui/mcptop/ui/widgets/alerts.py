@@ -54,11 +54,13 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
         return [Alert(subject="supervisor", what=what, why=readings.lost, severe=True)]
     if readings.lost:
         what = f"lost. Reconnecting; this is stale data from {clock(status.time)}"
-        why = f"{readings.lost}. `mcptop serve` starts one."
+        is_wrapped = any(server.wrapped for server in status.servers)
+        starter = "A client" if is_wrapped else "`mcptop serve`"
+        why = f"{readings.lost}. {starter} starts one."
         return [Alert(subject="supervisor", what=what, why=why, severe=True)]
     found = [
-        Alert(subject="supervisor", what=what, why=why, severe=True)
-        for what, _, why in (warning.partition(": ") for warning in status.supervisor.warnings)
+        Alert(subject="supervisor", what=warning, severe=True)
+        for warning in status.supervisor.warnings
     ]
     for server in sorted(status.servers, key=lambda s: (health(s), is_mildly_ailing(s), s.name)):
         found += _server_alerts(server, status.time)
