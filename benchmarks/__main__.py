@@ -1,8 +1,8 @@
-"""Measures mcptop beside its peers and baselines, and prints the tables for the docs.
+"""Measures mcptop beside its rivals and baselines, and prints the figures of docs/benchmarks.md.
 
 Progress goes to stderr and Markdown to stdout. A missed target is a result, not a failure: the exit
-code is 1 only if something could not be measured. Each section's module says what it measures.
-Other people's programs run with a scratch home, in a network namespace with nothing but loopback.
+code is 1 only if a section could not be measured. Each section's module says what it measures.
+Everything runs with a scratch home, in a network namespace with nothing but loopback.
 """
 
 import argparse
@@ -12,67 +12,38 @@ import resource
 import signal
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from benchmarks import (
-    app,
-    bystander,
-    calls,
-    day,
-    faults,
-    fleet,
-    fleet_figures,
-    footprint,
-    growth,
-    guard,
-    history,
-    installs,
-    keys,
-    launch,
-    npx,
-    rivals,
-    sleep,
-    watched,
-)
+from benchmarks import app, calls, commands, day, faults, growth, installs, npx, rivals
+from benchmarks import real_servers as real
 from benchmarks.errors import BenchmarkError
 from benchmarks.options import Options
-from benchmarks.report import Row, markdown
+from benchmarks.report import markdown
 from tests.real import namespace
 
-GATEWAYS = ("mcp-proxy", "fastmcp")
+
+class Section(NamedTuple):
+    measure: Callable
+    peers: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()
+    """These published servers have to be installed first."""
+
+
 SECTIONS = {
-    "paused": (calls.paused, GATEWAYS + rivals.NAMES),
-    "watched": (watched.watched, ()),
-    "throughput": (calls.throughput, GATEWAYS),
-    "large": (calls.large, GATEWAYS),
-    "bystander": (bystander.bystander, ()),
-    "launch": (launch.launch, GATEWAYS),
-    "memory": (footprint.memory, GATEWAYS + rivals.NAMES),
-    "fleet": (fleet.fleet, rivals.NAMES),
-    "day": (day.day, rivals.NAMES),
-    "npx": (npx.npx, ()),
-    "sleep": (sleep.sleep, ()),
-    "faults": (faults.faults, rivals.NAMES),
-    "idle": (footprint.idle, ()),
-    "app": (app.cost, ("htop", "glances")),
-    "first-frame": (app.first_frame, ()),
-    "keys": (keys.latency, ()),
-    "connections": (growth.connections, ()),
-    "rows": (growth.rows, ()),
-    "census": (growth.census, ()),
-    "guard": (guard.guard, ()),
-    "history": (history.month, ()),
+    "day": Section(day.day, rivals.NAMES, real.SERVERS),
+    "npx": Section(npx.npx, (), npx.SERVERS),
+    "calls": Section(calls.calls, (*rivals.NAMES, "mcp-proxy")),
+    "faults": Section(faults.faults, rivals.NAMES),
+    "growth": Section(growth.growth),
+    "commands": Section(commands.commands),
+    "app": Section(app.app, ("htop",)),
 }
-REAL_SERVERS = {
-    "fleet": fleet_figures.SERVERS,
-    "day": fleet_figures.SERVERS,
-    "npx": npx.SERVERS,
-    "sleep": sleep.SERVERS,
-}
-"""These sections run published servers, which have to be installed first."""
-SECTION_TIMEOUT = 600
+SECTION_TIMEOUT = 900
 
 
 def parse_arguments():
@@ -89,57 +60,76 @@ def describe_machine():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return (
-        f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; Linux {platform.release()}; "
-        f"Python {platform.python_version()}. Before the run: {len(psutil.pids())} processes, "
-        f"{psutil.cpu_percent(0.5):.0f}% of all cores busy."
+        f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()} "
+        f"({psutil.cpu_percent(1):.0f}% busy beforehand), "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
     )
 
 
-def measure(name, options, results):
-    """Whether the whole section could be measured."""
-    began = time.monotonic()
-    print(f"{name} ...", end=" ", file=sys.stderr, flush=True)
-    signal.alarm(SECTION_TIMEOUT)
-    try:
-        section, _ = SECTIONS[name]
-        results += list(section(options))
-    except BenchmarkError as error:
-        print(f"failed: {error}", file=sys.stderr)
-        results.append(Row(name, "", "could not be measured", None))
-        return False
-    finally:
-        signal.alarm(0)
-    print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
-    return True
+def measure_all(sections, options):
+    """Returns every figure that was taken, and the names of the sections that did not finish.
+
+    A section that fails, or Ctrl-C, loses nothing that was measured before.
+    """
+    results, unfinished = [], list(sections)
+    for name, section in sections.items():
+        began = time.monotonic()
+        print(f"{name} ...", file=sys.stderr, flush=True)
+        try:
+            for result in section(options):
+                results.append(result)
+            unfinished.remove(name)
+        except KeyboardInterrupt:
+            break
+        except BenchmarkError as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+        except Exception:
+            traceback.print_exc()
+        print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return results, unfinished
+
+
+def with_timeout(section):
+    def limited(options):
+        signal.alarm(SECTION_TIMEOUT)
+        try:
+            yield from section(options)
+        finally:
+            signal.alarm(0)
+
+    return limited
 
 
 def time_out(*_):
     raise BenchmarkError(f"it took over {SECTION_TIMEOUT} s")
 
 
-def leave_the_network():
+def prepare(sections, options):
+    """Installs what the sections run, leaves the network, and returns the programs' versions."""
+    peers = sorted({peer for section in sections for peer in section.peers if options.peers})
+    for program in (*peers, "mcptop"):
+        installs.install(program)
+    if servers := sorted({server for section in sections for server in section.servers}):
+        installs.install_real(servers)
     try:
         namespace.isolate()
     except OSError as error:
         raise BenchmarkError(f"cannot make a network namespace: {error}") from None
+    return ", ".join(map(installs.version, ("mcptop", *peers)))
 
 
 def run(names, options):
-    peers = sorted({peer for name in names for peer in SECTIONS[name][1] if options.peers})
-    for program in (*peers, "mcptop"):
-        installs.install(program)
-    servers = sorted({server for name in names for server in REAL_SERVERS.get(name, ())})
-    if servers:
-        installs.install_real(servers)
-    if peers or servers:
-        leave_the_network()
-    versions = ", ".join(map(installs.version, ("mcptop", *peers)))
-    heading = f"{describe_machine()}\n{versions}.{' A quick run.' * options.quick}"
-    results = []
-    measured = [measure(name, options, results) for name in names]
-    print(heading, markdown(results), sep="\n\n")
-    return int(not all(measured))
+    versions = prepare([SECTIONS[name] for name in names], options)
+    machine, began = describe_machine(), time.monotonic()
+    sections = {name: with_timeout(SECTIONS[name].measure) for name in names}
+    results, unfinished = measure_all(sections, options)
+    kind, minutes = "quick run" if options.quick else "run", (time.monotonic() - began) / 60
+    print(f"This {kind} took {minutes:.1f} minutes on {machine},\nwith {versions}.\n")
+    if unfinished:
+        print(f"**Not measured to the end:** {', '.join(unfinished)}.\n")
+    print(markdown(results))
+    return int(bool(unfinished))
 
 
 def main():

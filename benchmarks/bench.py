@@ -75,17 +75,16 @@ class Bench:
                     found[process.pid] = " ".join(process.cmdline())
         return found
 
-    def configure(self, names, argv=ECHO, **defaults):
+    def configure(self, names, argv=ECHO):
         """Put servers of these names in mcptop's default config."""
         path = self.folder / ".config" / "mcptop" / "config.toml"
         path.parent.mkdir(parents=True, exist_ok=True)
         servers = [{"name": name, "command": argv[0], "args": argv[1:]} for name in names]
-        tables = {"defaults": defaults, "servers": servers}
-        path.write_text(tomlkit.dumps({name: table for name, table in tables.items() if table}))
+        path.write_text(tomlkit.dumps({"servers": servers} if servers else {}))
 
-    def serve(self, names, *flags, argv=ECHO, **defaults):
+    def serve(self, names, *flags, argv=ECHO):
         """A supervisor, once the echo servers of these names are ready."""
-        self.configure(names, argv, **defaults)
+        self.configure(names, argv)
         supervisor = self.spawn_service([MCPTOP, "serve", *flags])
         self.until(lambda: self._running() == set(names), "the supervisor's servers", pause=0.3)
         return supervisor

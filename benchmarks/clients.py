@@ -5,7 +5,6 @@ Both encode and decode every message with `json`, and check every answer.
 
 import itertools
 import json
-import selectors
 import socket
 import subprocess
 from contextlib import suppress
@@ -27,7 +26,7 @@ READ_SIZE = 2**16
 
 
 class Client:
-    """A transport adds `notify`, `ask`, `keep_busy` and `close`."""
+    """A transport adds `notify`, `ask` and `close`."""
 
     def __init__(self):
         self._ids = itertools.count(1)
@@ -50,7 +49,7 @@ class Client:
         check(result, expected)
         return seconds
 
-    def _request(self, method="tools/call", params=SMALL_CALL):
+    def _request(self, method, params):
         if self.rename and method == "tools/call":
             params = self.rename(params)
         request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
@@ -65,7 +64,7 @@ def result_in(data):
     return message.get("result")
 
 
-def check(result, expected=GREETING):
+def check(result, expected):
     if result["content"][0]["text"] != expected:
         raise BenchmarkError(f"a call got the wrong answer: {str(result)[:300]}")
 
@@ -85,20 +84,6 @@ class StdioClient(Client):
         began = perf_counter()
         self.notify(self._request(method, params))
         return self._result(), perf_counter() - began
-
-    def keep_busy(self, in_flight, seconds):
-        """Calls a second, when each answer is followed by a new call."""
-        began, answered = perf_counter(), 0
-        for _ in range(in_flight):
-            self.notify(self._request())
-        while in_flight:
-            check(self._result())
-            answered += 1
-            if perf_counter() - began < seconds:
-                self.notify(self._request())
-            else:
-                in_flight -= 1
-        return answered / (perf_counter() - began)
 
     def close(self):
         with suppress(BrokenPipeError):
@@ -155,7 +140,7 @@ class Response:
 
 
 class HttpClient(Client):
-    """One session, on connections that are kept alive within a round."""
+    """One session, on a connection that is kept alive within a round."""
 
     def __init__(self, bench, process, port, path, token=None):
         super().__init__()
@@ -187,29 +172,6 @@ class HttpClient(Client):
         if method == "initialize" and "mcp-session-id" in response.headers:
             self._head += f"Mcp-Session-Id: {response.headers['mcp-session-id']}\r\n"
         return response.result, seconds
-
-    def keep_busy(self, in_flight, seconds):
-        """Calls a second, with one connection for each call in flight."""
-        connections = [self._connect() for _ in range(in_flight)]
-        with selectors.DefaultSelector() as selector:
-            began, answered, responses = perf_counter(), 0, {}
-            for connection in connections:
-                selector.register(connection, selectors.EVENT_READ)
-                responses[connection] = self._post(connection, self._request())
-            while selector.get_map():
-                for connection in [key.fileobj for key, _ in selector.select()]:
-                    response = responses[connection]
-                    response.feed(connection.recv(READ_SIZE))
-                    if not response.complete:
-                        continue
-                    check(response.result)
-                    answered += 1
-                    if perf_counter() - began < seconds:
-                        responses[connection] = self._post(connection, self._request())
-                    else:
-                        selector.unregister(connection)
-                        connection.close()
-            return answered / (perf_counter() - began)
 
     def close(self):
         self._connection.close()

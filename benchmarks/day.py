@@ -18,14 +18,13 @@ Browsers are weighed apart, and are in no ratio.
 import time
 from contextlib import ExitStack
 
-from benchmarks import day_arms, fleet_figures
+from benchmarks import day_arms, real_servers
 from benchmarks.bench import scratch
-from benchmarks.report import Comparison, Row, number
+from benchmarks.report import Comparison, share_row
 
 IDLE, QUICK_IDLE = 120, 5
 REST_AFTER_SLEEP = 3
 """The supervisor gives its own freed memory back within this many seconds."""
-TABLE = "a day, MiB"
 
 
 def day(options):
@@ -34,7 +33,7 @@ def day(options):
     idle = options.pick(IDLE, QUICK_IDLE)
     with ExitStack() as stack:
         remote = stack.enter_context(scratch())
-        fleet_figures.serve_remote(remote, fleet_figures.furnish(remote)["fastmcp"])
+        real_servers.serve_remote(remote, real_servers.furnish(remote)["fastmcp"])
         arms = {name: kind(stack.enter_context(scratch())) for name, kind in kinds.items()}
         arms["mcptop"].check_tools(arms["bare"])
         due = {}
@@ -50,20 +49,9 @@ def day(options):
         slept = day_arms.weigh(arms["mcptop"].bench)
         arms["mcptop"].check_clients_are_told()
 
-    bare = weights["bare"]
-    yield _share_row(f"PSS {idle} s after the work, on defaults", weights["mcptop"], bare, 45)
-    yield _share_row("the same after `mcptop sleep`", slept, bare, 3)
-    weights["after `mcptop sleep`"] = slept
-    for measure, field in (
-        ("PSS without browsers", "pss"),
-        ("PSS that browsers add", "browsers"),
-        ("processes, browsers included", "processes"),
-    ):
+    bare = weights["bare"].pss
+    yield share_row(f"The day's memory {idle} s after work", weights["mcptop"].pss, bare, 45)
+    yield share_row("The same after `mcptop sleep`", slept.pss, bare, 3)
+    for measure, field in (("MiB", "pss"), ("Browsers, MiB", "browsers")):
         figures = {name: getattr(weight, field) for name, weight in weights.items()}
-        yield Comparison(TABLE, measure, figures)
-
-
-def _share_row(measure, ours, bare, percent):
-    share = 100 * ours.pss / bare.pss
-    measured = f"{number(ours.pss)} against {number(bare.pss)} MiB: {number(share)}%"
-    return Row(measure, f"at most {percent}% of bare", measured, share <= percent)
+        yield Comparison("the day", measure, figures)

@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 import tomlkit
 
-from benchmarks import fleet_figures, rivals, usage
+from benchmarks import real_servers, rivals, usage
 from benchmarks.bench import free_port
 from benchmarks.clients import HANDSHAKE, HttpClient
 from benchmarks.errors import BenchmarkError
-from benchmarks.fleet_figures import CALLS, HOST_SCRIPT, Terminal
+from benchmarks.real_servers import CALLS, HOST_SCRIPT, HostProcess
 
 REPOSITORY, WORKTREE, ELSEWHERE = "shop", "shop-fix", "notes"
 CLAUDE_FOLDERS = (REPOSITORY, REPOSITORY, WORKTREE, ELSEWHERE)
@@ -29,7 +29,6 @@ class Weight:
 
     pss: float
     browsers: float
-    processes: int
 
 
 def weigh(bench):
@@ -41,7 +40,7 @@ def weigh(bench):
         with suppress(psutil.NoSuchProcess):
             pids.update(usage.descendants(pid))
     without_browsers = usage.pss_alone(pid for pid in pids if not _is_browser(pid))
-    return Weight(without_browsers, usage.pss_alone(pids) - without_browsers, len(pids))
+    return Weight(without_browsers, usage.pss_alone(pids) - without_browsers)
 
 
 def _is_browser(pid):
@@ -70,31 +69,31 @@ class Hosts:
 
     def __init__(self, bench):
         self.bench = bench
-        commands = fleet_figures.furnish(bench)
+        commands = real_servers.furnish(bench)
         self._calls = planned_calls(commands)
         self._write_configs(commands)
         self._prepare()
         self._clients = []
         """Each client is a host with the number of one of its threads."""
         for folder in CLAUDE_FOLDERS:
-            terminal = Terminal(bench, self._claude_commands(folder), bench.folder / folder)
-            self._clients.append((terminal, 0))
-        codex = Terminal(bench, self._codex_commands(), bench.folder / REPOSITORY)
+            host = HostProcess(bench, self._claude_commands(folder), bench.folder / folder)
+            self._clients.append((host, 0))
+        codex = HostProcess(bench, self._codex_commands(), bench.folder / REPOSITORY)
         for _ in range(1, CODEX_THREADS):
             codex.open_thread(self._codex_commands())
         self._clients += [(codex, thread) for thread in range(CODEX_THREADS)]
 
     def tools(self):
         """Returns the tools that each host was given, by server."""
-        return [terminal.tools for terminal, _ in self._clients]
+        return [host.tools for host, _ in self._clients]
 
     def work(self):
         for client, server in self._calls:
             self._call(client, server)
 
     def _call(self, client, server):
-        terminal, thread = self._clients[client]
-        terminal.call(server, thread)
+        host, thread = self._clients[client]
+        host.call(server, thread)
 
     def _prepare(self):
         """Runs after the configs are written, and before any host starts."""
@@ -172,7 +171,7 @@ class Rival:
 
     def __init__(self, bench):
         self.bench = bench
-        commands = fleet_figures.furnish(bench)
+        commands = real_servers.furnish(bench)
         self._calls = planned_calls(commands)
         process, port = self._start(commands)
         self._clients = []

@@ -29,18 +29,17 @@ SERVER = [installs.PYTHON, str(installs.CHECKOUT / "tui/mcptop/demo/servers/serv
 LOOP = 20
 PAUSE = 0.25
 SETTLE = 8
-OURS = "`run`"
+OURS = "mcptop"
 CONTENDERS = {
-    OURS: (lambda bench, argv: routes.run(bench, argv=argv), "mcptop.supervisor"),
+    OURS: (routes.run, "mcptop.supervisor"),
     "mcporter": (rivals.mcporter, "daemon start"),
     "slm-mcp-hub": (rivals.hub, "slm-hub start"),
-    "slm-mcp-hub (meta-tools)": (rivals.hub_by_meta_tools, "slm-hub start"),
+    "its meta-tools": (rivals.hub_by_meta_tools, "slm-hub start"),
 }
 """A way to a client, and what marks the daemon's command line."""
-ANSWERED = "crash loop: calls answered"
-LEAKED = "crash loop: helpers leaked"
-LEFT = "killed daemon: processes left"
-RUNS = "runs of one call that crashes its server"
+LEAKED = "Helpers leaked"
+LEFT = "Daemon killed: processes left"
+RUNS = "Runs of a crashing call"
 
 
 class Trial:
@@ -84,10 +83,9 @@ def crash_loop(bench, contender):
         with suppress(psutil.NoSuchProcess):
             leaked += psutil.Process(pid).ppid() not in servers
     return {
-        "crash loop: starts": starts,
+        "Crash loop: starts": starts,
         LEAKED: leaked,
-        "crash loop: calls sent": len(answers),
-        ANSWERED: sum(answers),
+        "Calls answered": f"{sum(answers)}/{len(answers)}",
     }
 
 
@@ -98,7 +96,7 @@ def killed_daemon(bench, contender):
     trial.daemon().kill()
     time.sleep(SETTLE)
     left = sum(map(is_live, pids))
-    return {LEFT: left, "killed daemon: next call answered": int(trial.is_answered())}
+    return {LEFT: left, "Next call answered": "yes" if trial.is_answered() else "no"}
 
 
 def crashing_call(bench, contender):
@@ -118,8 +116,8 @@ def faults(options):
             runs = {name: pool.submit(trial, benches[name], name) for name in benches}
             for name, run in runs.items():
                 figures[name] |= run.result()
-    for measure, target in ((LEAKED, 0), (LEFT, 0), (RUNS, 1)):
-        count = figures[OURS][measure]
-        yield Row(f"{measure}, {OURS}", str(target), str(count), count == target)
+    ours = figures[OURS]
+    mishaps = ours[LEAKED] + ours[LEFT] + abs(ours[RUNS] - 1)
+    yield Row("Leaks and repeated calls in faults", "0", str(mishaps), not mishaps)
     for measure in figures[OURS]:
         yield Comparison("faults", measure, {name: each[measure] for name, each in figures.items()})

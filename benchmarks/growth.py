@@ -1,102 +1,71 @@
-"""Whether time and memory grow faster than the count of connections, rows or processes.
+"""Measures whether time and memory grow faster than the count, up to ten times the usual size.
 
-Each size is run once, in a supervisor of its own. Linear growth sits exactly on the target, where
-noise would decide, so a tenth more is allowed, and the table says so.
+Each size runs in a home of its own. Linear growth sits exactly on ten times, where noise would
+decide, so the target allows a tenth more.
 
-Connections are opened one after another, shake hands, list the tools and stay open, as a host's
-abandoned ones do. Through `connect` they share one server; through `run` each starts its own, and
-all but the newest few are put to sleep. Time is taken on the clock and as the supervisor's CPU
-time. Memory is the PSS of the supervisor and the shims. Those that are asleep go through `run` with
-`lazy = true`, are answered from the catalog, and start nothing.
+Connections go through `run`, one after another. Each shakes hands, lists the tools and stays open,
+as a host's abandoned ones do, so all but the newest few are put to sleep. Memory is the PSS of the
+supervisor and the shims.
 
-Rows are those of the Servers tab with everything unfolded: 20 for each server, which are itself,
-its generation and 18 processes. CPU time and PSS are those of the app, the supervisor and the
-census worker while the app refreshes.
+Rows are those of the app's Servers tab with everything unfolded: 20 for each server, which are
+itself, its generation and 18 processes. The keys `g` and `G` jump between the first and the last
+server, which redraws every row and pane. The figure is their median, timed as in `app.py`.
 
-The census is measured as `census_scan` describes, in this process.
+`doctor` is timed as a whole command, among the processes of `crowd.py`.
 """
 
-import os
+import statistics
 import time
 
-from benchmarks import app, census_scan, routes, usage
+from benchmarks import app, commands, routes, usage
 from benchmarks.bench import ECHO, scratch, server_names
-from benchmarks.errors import BenchmarkError
-from benchmarks.report import Row, number, ratio_row
-from mcptop.ui.feed import REFRESH
+from benchmarks.crowd import crowd
+from benchmarks.report import ratio_row
 
+FACTOR = 10
 NOISE = 1.1
 ROWS_PER_SERVER = 20
 HELPERS = "sleep 600 </dev/null >/dev/null & " * (ROWS_PER_SERVER - 3)
 SERVER_WITH_HELPERS = ["/bin/sh", "-c", f'{HELPERS}exec "$@"', "sh", *ECHO]
 
 
-def growth_rows(what, counts, measure):
-    """`measure(count)` gives figures by their name and unit."""
-    few, many = counts
-    small, large = measure(few), measure(many)
-    for (name, unit), value in large.items():
-        ratio = value / small[name, unit]
-        yield Row(
-            f"{few:,} and {many:,} {what}: {name}",
-            f"at most {many / few:g}x, and a tenth for noise",
-            f"{number(small[name, unit])} and {number(value)} {unit}: {number(ratio)}x",
-            ratio <= NOISE * many / few,
-        )
+def growth(options):
+    yield from growth_rows(options.pick(50, 5), _open_connections)
+    yield from growth_rows(options.pick(200, 40), _press_keys)
+    yield from growth_rows(options.pick(200, 30), _run_doctor)
 
 
-def connections(options):
-    counts = options.pick((50, 500), (10, 100))
-    yield from growth_rows("connections, `connect`", counts, lambda n: _open(routes.connect, n))
-    yield from growth_rows("connections, `run`", counts, lambda n: _open(routes.run, n))
-    counts = options.pick((100, 1000), (10, 100))
-    yield from growth_rows("connections, asleep", counts, lambda n: _open(routes.run, n, lazy=True))
+def growth_rows(usual, measure):
+    """Yields a row for each figure that `measure(count)` gives by its wording and unit."""
+    few, many = measure(usual), measure(FACTOR * usual)
+    for (wording, unit), value in many.items():
+        counts = f"{FACTOR * usual:,}/{usual:,}"
+        yield ratio_row(wording.format(counts), value, few[wording, unit], unit, FACTOR * NOISE)
 
 
-def _open(route, count, lazy=False):
+def _open_connections(count):
     with scratch() as bench:
-        supervisor = bench.serve([], lazy=True) if lazy else bench.serve([routes.SHARED])
-        # The first one pays for imports, which would flatter the ratio. It also fills the catalog.
-        route(bench)
-        keepers = set(usage.keepers(os.getpid()))
-        began, used = time.perf_counter(), usage.own_cpu(supervisor.pid)
-        shims = [route(bench).process.pid for _ in range(count)]
-        figures = {
-            ("time to open", "s"): time.perf_counter() - began,
-            ("the supervisor's CPU time", "s"): usage.own_cpu(supervisor.pid) - used,
-            ("PSS", "MiB"): sum(map(usage.pss, (supervisor.pid, *shims))),
-        }
-        if lazy and set(usage.keepers(os.getpid())) - keepers:
-            raise BenchmarkError("a connection that should be asleep has a server")
-        return figures
-
-
-def rows(options):
-    counts, refreshes = options.pick(((200, 2000), 4), ((40, 400), 2))
-    yield from growth_rows("rows", counts, lambda count: _show(count, refreshes * REFRESH))
-
-
-def _show(count, seconds):
-    with scratch() as bench:
-        supervisor = bench.serve(server_names(count // ROWS_PER_SERVER), argv=SERVER_WITH_HELPERS)
-        terminal = app.attach(bench).type("+G").wait_for("sleep 600").leave_running()
-        time.sleep(app.SETTLE)
-        groups = app.parts(terminal, supervisor)
+        supervisor = bench.serve([])
+        # The first one pays for imports, which would flatter the ratio.
+        routes.run(bench)
+        began = time.perf_counter()
+        shims = [routes.run(bench).process.pid for _ in range(count)]
         return {
-            ("CPU time", "% of a core"): sum(usage.shares_of_a_core(groups, seconds).values()),
-            ("PSS", "MiB"): app.total_pss(groups),
+            ("Opening {} connections", "s"): time.perf_counter() - began,
+            ("Their memory", "MiB"): sum(map(usage.pss, (supervisor.pid, *shims))),
         }
 
 
-def census(options):
-    sizes = census_scan.measure(*options.pick((2000, 7), (400, 1)))["sizes"]
-    largest, by_count = sizes[-1], {size["processes"]: size for size in sizes}
-    for scan in ("first", "later"):
-        measure = f"census, {scan} scan of {largest['processes']:,} processes, CPU time"
-        figures = largest[f"{scan}_ms"], largest["naive_ms"], "ms"
-        yield ratio_row(measure, *figures, "a naive psutil scan", at_most=1 / 3)
-    yield from growth_rows(
-        "processes",
-        (min(by_count), max(by_count)),
-        lambda count: {("the census's first scan", "ms"): by_count[count]["first_ms"]},
-    )
+def _press_keys(rows):
+    with scratch() as bench:
+        names = server_names(rows // ROWS_PER_SERVER)
+        bench.serve(names, argv=SERVER_WITH_HELPERS)
+        terminal = app.attach(bench, names[0]).type("+")
+        times = app.time_keys(terminal, {"G": f"── {names[-1]}", "g": f"── {names[0]}"}, 20)
+        return {("A key among {} rows", "ms"): statistics.median(times)}
+
+
+def _run_doctor(processes):
+    with scratch() as bench, crowd(processes):
+        times = [commands.time_command(bench, "doctor", exit_code=1) for _ in range(3)]
+        return {("`doctor` among {} processes", "ms"): statistics.median(times)}

@@ -22,8 +22,6 @@ CACHE = CHECKOUT / ".cache" / "benchmarks"
 PEERS = {
     # It sets no upper bound, and cannot import mcp 2.
     "mcp-proxy": ("mcp-proxy==0.13.0", "mcp<2"),
-    "fastmcp": ("fastmcp==4.2.10",),
-    "glances": ("glances==4.5.8",),
     "slm-mcp-hub": ("slm-mcp-hub==0.3.4",),
 }
 MCPORTER = "mcporter@0.12.3"
@@ -38,7 +36,7 @@ def program(name):
     if path := shutil.which("htop"):
         return path
     raise BenchmarkError(
-        "htop is not in PATH. Install it (`apt install htop`), or leave out the app section."
+        "htop is not in PATH. Install it (`apt install htop`), or pass --no-peers."
     )
 
 

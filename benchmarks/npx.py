@@ -1,7 +1,7 @@
 """Measures what eight published npx servers cost through `mcptop run`, beside the same bare.
 
 For memory, one scripted host opens all eight and calls each once. After a rest, its processes are
-weighed as in `day.py`: mcptop's own are counted, and the two browsers are shown apart.
+weighed as in `day.py`: mcptop's own are counted, and the two browsers are left out.
 
 For time, each server is opened by itself in interleaved rounds, while a supervisor is running. An
 opening runs from the launch to the server's lists, and the bare one is also the "bare start". A
@@ -13,27 +13,29 @@ import statistics
 import time
 from functools import partial
 
-from benchmarks import day_arms, fleet_figures
+from benchmarks import day_arms, real_servers
 from benchmarks.bench import MCPTOP, scratch
-from benchmarks.fleet_figures import Terminal
-from benchmarks.report import Comparison, ratio_row
+from benchmarks.real_servers import HostProcess
+from benchmarks.report import ratio_row, share_row
 from benchmarks.rounds import interleave
 from tests.real import tools
 
 ADDED = {"everything": ("server-everything",), "filesystem": ("server-filesystem", ".")}
-SERVERS = (*fleet_figures.SERVERS, *(name for name, *_ in ADDED.values()))
+SERVERS = (*real_servers.SERVERS, *(name for name, *_ in ADDED.values()))
+REST = 15
+"""Node gives memory back some seconds after it falls idle."""
 
 
 def npx(options):
     with scratch() as remote:
-        fleet_figures.serve_remote(remote, fleet_figures.furnish(remote)["fastmcp"])
-        yield from _memory(rest=options.pick(fleet_figures.REST, 2))
+        real_servers.serve_remote(remote, real_servers.furnish(remote)["fastmcp"])
+        yield from _memory(rest=options.pick(REST, 2))
         yield from _times(rounds=options.pick(3, 1))
 
 
 def _commands(bench):
-    fleet = {name: argv for name, argv in fleet_figures.furnish(bench).items() if argv[0] == "npx"}
-    return fleet | {name: tools.server(*words) for name, words in ADDED.items()}
+    found = {name: argv for name, argv in real_servers.furnish(bench).items() if argv[0] == "npx"}
+    return found | {name: tools.server(*words) for name, words in ADDED.items()}
 
 
 def _wrapped(commands):
@@ -43,15 +45,12 @@ def _wrapped(commands):
 def _memory(rest):
     with scratch() as bare, scratch() as ours:
         for bench, commands in ((bare, _commands(bare)), (ours, _wrapped(_commands(ours)))):
-            host = Terminal(bench, commands)
+            host = HostProcess(bench, commands)
             for name in commands:
                 host.call(name)
         time.sleep(rest)
         weights = {"bare": day_arms.weigh(bare), "mcptop": day_arms.weigh(ours)}
-    measure, table = "PSS of eight npx servers, all in use", "eight npx servers in use, MiB"
-    yield ratio_row(measure, weights["mcptop"].pss, weights["bare"].pss, "MiB", "bare", at_most=0.7)
-    yield Comparison(table, "PSS without browsers", {n: w.pss for n, w in weights.items()})
-    yield Comparison(table, "PSS that browsers add", {n: w.browsers for n, w in weights.items()})
+    yield share_row("Eight npx servers in use", weights["mcptop"].pss, weights["bare"].pss, 70)
 
 
 def _times(rounds):
@@ -68,23 +67,20 @@ def _times(rounds):
             series = {"bare start": times["bare"], "opening": openings, "wake": wakes}
             medians[name] = {what: statistics.median(each) for what, each in series.items()}
     bare, opening, wake = map(sum, zip(*(each.values() for each in medians.values()), strict=True))
-    yield ratio_row("opening eight npx servers in turn", opening, bare, "ms", "bare", at_most=1.1)
-    measure = "waking each, to its first answer"
-    yield ratio_row(measure, wake, bare, "ms", "a bare start", at_most=0.5)
-    for name, figures in medians.items():
-        yield Comparison("an npx server, ms", name, figures)
+    yield ratio_row("Opening each", opening, bare, "ms", 1.1)
+    yield ratio_row("Waking each, to a bare start", wake, bare, "ms", 0.5)
 
 
 def _open_bare(bench, commands):
     """Returns the milliseconds that the opening took."""
-    host = Terminal(bench, commands)
+    host = HostProcess(bench, commands)
     _close(bench, host)
     return host.opening_ms
 
 
 def _open_and_wake(bench, name, commands):
     """Returns the milliseconds that the opening took, and that a wake took."""
-    host = Terminal(bench, commands)
+    host = HostProcess(bench, commands)
     bench.mcptop("sleep", name)
     wake_ms = host.list_tools(name)
     _close(bench, host)

@@ -1,4 +1,4 @@
-"""What a section yields, how it is judged, and the Markdown that it becomes. No I/O."""
+"""Defines what a section yields, judges it, and turns it into Markdown. It does no I/O."""
 
 import math
 from dataclasses import dataclass
@@ -6,63 +6,58 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Row:
-    """One target. `met` is None for a figure that is shown without one."""
+    """Holds one target with its figure."""
 
     measure: str
     target: str
     measured: str
-    met: bool | None
+    met: bool
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One measure, for mcptop and the programs that it is compared with."""
+    """Holds one line of the table named `table`, with a figure or a text for each column."""
 
     table: str
     measure: str
-    figures: dict[str, float]
+    figures: dict[str, float | str]
 
 
 def percentile(samples, percent):
-    """By nearest rank, so it is always a value that was seen."""
+    """Returns the sample at the nearest rank, so it is always a value that was seen."""
     return sorted(samples)[max(math.ceil(len(samples) * percent / 100), 1) - 1]
 
 
 def number(value):
-    """Three significant digits, and never an exponent."""
+    """Returns three significant digits, and never an exponent."""
     if not value:
         return "0"
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
 
 
-def ratio_row(measure, ours, theirs, unit, baseline, *, at_most=None, at_least=None):
-    ratio = ours / theirs
-    measured = f"{number(ours)} against {number(theirs)} {unit}: {number(ratio)}x"
-    if at_most is not None:
-        return Row(measure, f"at most {at_most:.3g}x {baseline}", measured, ratio <= at_most)
-    if at_least is not None:
-        return Row(measure, f"at least {at_least:.3g}x {baseline}", measured, ratio >= at_least)
-    return Row(measure, f"none; beside {baseline}", measured, None)
+def ratio_row(measure, ours, theirs, unit, at_most):
+    measured = f"{number(ours / theirs)}x ({number(ours)}/{number(theirs)} {unit})"
+    return Row(measure, f"{at_most:g}x", measured, ours / theirs <= at_most)
 
 
-def speed_up_row(measure, ours, theirs, unit, baseline, at_least):
-    factor = theirs / ours
-    measured = f"{number(ours)} against {number(theirs)} {unit}: {number(factor)}x faster"
-    return Row(
-        measure, f"at least {at_least}x faster than {baseline}", measured, factor >= at_least
-    )
+def share_row(measure, ours, bare, percent):
+    measured = f"{number(100 * ours / bare)}% ({number(ours)}/{number(bare)} MiB)"
+    return Row(measure, f"{percent}%", measured, 100 * ours / bare <= percent)
 
 
 def limit_row(measure, value, limit, unit):
-    measured = f"{number(value)} {unit}: {number(value / limit)}x"
-    return Row(measure, f"at most {limit:g} {unit}", measured, value <= limit)
+    space = "" if unit == "%" else " "
+    return Row(measure, f"{limit:g}{space}{unit}", f"{number(value)}{space}{unit}", value <= limit)
 
 
 def markdown(results):
-    verdicts = {True: "met", False: "**missed**", None: ""}
-    rows = [(r.measure, r.target, r.measured, verdicts[r.met]) for r in _only(Row, results)]
-    tables = [_table(("measure", "target", "measured", "result"), rows)] if rows else []
+    """Returns the table of targets, and then each table of comparisons."""
+    rows = [
+        (row.measure, row.target, f"{row.measured}, {'met' if row.met else '**missed**'}")
+        for row in _only(Row, results)
+    ]
+    tables = [_table(("measure", "at most", "measured"), rows)] if rows else []
     comparisons = _only(Comparison, results)
     for title in dict.fromkeys(comparison.table for comparison in comparisons):
         tables.append(_side_by_side(title, [c for c in comparisons if c.table == title]))
@@ -75,15 +70,14 @@ def _only(kind, results):
 
 def _side_by_side(title, comparisons):
     names = list(dict.fromkeys(name for c in comparisons for name in c.figures))
-    rows = [(c.measure, *(_cell(c.figures.get(name)) for name in names)) for c in comparisons]
+    rows = [(c.measure, *(_cell(c.figures.get(name, "")) for name in names)) for c in comparisons]
     return _table((title, *names), rows)
 
 
 def _cell(figure):
-    """A count is shown whole."""
-    if figure is None:
-        return ""
-    return f"{figure:,}" if isinstance(figure, int) else number(figure)
+    if isinstance(figure, float):
+        return number(figure)
+    return f"{figure:,}" if isinstance(figure, int) else figure
 
 
 def _table(header, rows):

@@ -14,7 +14,7 @@ from benchmarks.clients import HttpClient, StdioClient
 from benchmarks.errors import BenchmarkError
 
 NAMES = ("mcporter", "slm-mcp-hub")
-DAEMON_LIFETIME = 300
+DAEMON_LIFETIME = 900
 """mcporter's daemon is detached. This ends it if the benchmark is killed."""
 
 
@@ -24,10 +24,10 @@ def _write_config(path, servers, each, **settings):
     path.write_text(json.dumps({"mcpServers": entries, **settings}))
 
 
-def mcporter_bridge(bench, servers, idle=DAEMON_LIFETIME):
-    """Its command line. After `idle` seconds without a request, the daemon and its servers end."""
+def mcporter_bridge(bench, servers):
+    """Writes mcporter's config, and returns the command line of its bridge."""
     path, each = bench.folder / ".mcporter" / "mcporter.json", {"lifecycle": "keep-alive"}
-    _write_config(path, servers, each, imports=[], daemonIdleTimeoutMs=1000 * idle)
+    _write_config(path, servers, each, imports=[], daemonIdleTimeoutMs=1000 * DAEMON_LIFETIME)
     return [installs.node(), installs.program("mcporter"), "serve"]
 
 

@@ -14,5 +14,7 @@ def interleave(actions, rounds):
     return results
 
 
-def medians(actions, rounds):
+def warm_medians(actions, rounds):
+    """Returns each action's median by name, after one round that is thrown away."""
+    interleave(actions, 1)
     return {name: statistics.median(each) for name, each in interleave(actions, rounds).items()}

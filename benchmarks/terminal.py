@@ -12,16 +12,15 @@ from benchmarks.bench import PATIENCE
 from benchmarks.errors import BenchmarkError
 from tests.support.terminal import ESCAPES
 
-USUAL, LARGE = (120, 40), (200, 55)
+COLUMNS, ROWS = 200, 55
 
 
 class Terminal:
-    def __init__(self, bench, argv, size=USUAL):
-        columns, rows = size
+    def __init__(self, bench, argv):
         self._bench = bench
         self._master, slave = os.openpty()
         bench.cleanup.callback(os.close, self._master)
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
         # As its controlling terminal, so that it is hung up on if the benchmark is killed.
         self.process = bench.spawn(
             argv,
@@ -54,11 +53,6 @@ class Terminal:
         """From now on another process reads what it draws, so that it never waits for this one."""
         self._bench.spawn_service(["cat"], stdin=self._master, stdout=subprocess.DEVNULL)
         return self
-
-    def quit(self):
-        """Only after `leave_running`."""
-        self.type("q")
-        self._bench.until(lambda: self.process.poll() is not None, "a program to quit")
 
     def _read(self, deadline):
         if not select.select([self._master], [], [], max(deadline - time.monotonic(), 0))[0]:

@@ -72,20 +72,14 @@ def descendants(pid, marker=""):
     return found
 
 
-def keepers(pid):
-    """A waiting shim has the keeper's path among its arguments too."""
-    shims = descendants(pid, "mcptop-shim")
-    return [each for each in descendants(pid, "mcptop/process/keeper.py") if each not in shims]
-
-
-def shares_of_a_core(groups, seconds, wait=time.sleep):
+def shares_of_a_core(groups, seconds):
     """Percent of one core for each group, a function that lists pids, over the same seconds."""
 
     def read():
         return {name: (cpu(pids()), time.monotonic()) for name, pids in groups.items()}
 
     before = read()
-    wait(seconds)
+    time.sleep(seconds)
     return {
         name: 100 * (used - before[name][0]) / (now - before[name][1])
         for name, (used, now) in read().items()

@@ -5,21 +5,16 @@ import sys
 
 import pytest
 
+from benchmarks.__main__ import measure_all
 from benchmarks.clients import Response
+from benchmarks.commands import COMMAND_LINES, bands
 from benchmarks.day_arms import planned_calls
 from benchmarks.errors import BenchmarkError
 from benchmarks.growth import growth_rows
-from benchmarks.report import (
-    Comparison,
-    markdown,
-    number,
-    percentile,
-    ratio_row,
-    speed_up_row,
-)
+from benchmarks.report import Comparison, markdown, number, percentile, ratio_row, share_row
 from benchmarks.rounds import interleave
 from benchmarks.usage import MIB, pss, pss_alone
-from benchmarks.watched import with_waits
+from mcptop.cli import parser
 
 ANSWER = b'{"id":1,"result":{"ok":true}}'
 
@@ -38,37 +33,56 @@ def test_every_contender_goes_first_in_turn():
     assert interleave(dict.fromkeys("ab", clock.__next__), 3) == {"a": [0, 3, 4], "b": [1, 2, 5]}
 
 
-def test_a_stall_is_charged_to_every_call_that_fell_due_in_it():
-    assert with_waits([1, 5, 1, 1, 1, 1], period=2) == [1, 5, 4, 3, 2, 1]
+@pytest.mark.parametrize("error", [BenchmarkError("no answer"), KeyError("a bug")])
+def test_a_section_that_fails_loses_no_figure(error):
+    def fails(options):
+        yield "before"
+        raise error
+
+    sections = {"first": lambda _: ["one"], "second": fails, "third": lambda _: ["three"]}
+    assert measure_all(sections, None) == (["one", "before", "three"], ["second"])
+
+
+def test_an_interrupted_run_keeps_its_figures_and_names_what_it_left_out():
+    def interrupted(options):
+        raise KeyboardInterrupt
+
+    sections = {"first": lambda _: ["one"], "second": interrupted, "third": lambda _: ["three"]}
+    assert measure_all(sections, None) == (["one"], ["second", "third"])
+
+
+def test_every_command_is_timed():
+    timed_apart = {"run", "connect", "serve", "shutdown", "attach"}
+    assert {line.split()[0] for line in COMMAND_LINES} | timed_apart >= set(parser.build()[1])
+
+
+def test_commands_of_about_the_same_time_share_a_line():
+    lines = markdown(list(bands({"slow": 170.0, "b": 90.0, "a": 60.0}))).splitlines()
+    assert lines[2:] == ["| 60.0–90.0 | `a`, `b` |", "| 170 | `slow` |"]
 
 
 @pytest.mark.parametrize(("power", "met"), [(1, True), (1.1, False)])
 def test_growth_beyond_linear_is_missed(power, met):
-    [row] = growth_rows("rows", (20, 200), lambda count: {("time", "s"): count**power})
+    [row] = growth_rows(20, lambda count: {("{} rows", "s"): count**power})
     assert row.met is met
 
 
 def test_tables_state_a_miss_and_leave_unmeasured_cells_empty():
     results = [
-        ratio_row("call", 3, 1, "ms", "direct", at_most=2),
-        ratio_row("rate", 3, 1, "a second", "direct", at_least=2),
+        ratio_row("call", 3, 1, "ms", 2),
+        share_row("memory", 45, 100, 45),
         Comparison("gateways", "p50", {"a": 1.0}),
         Comparison("gateways", "p99", {"a": 2.0, "b": 3}),
     ]
     assert markdown(results).splitlines()[2:] == [
-        "| call | at most 2x direct | 3.00 against 1.00 ms: 3.00x | **missed** |",
-        "| rate | at least 2x direct | 3.00 against 1.00 a second: 3.00x | met |",
+        "| call | 2x | 3.00x (3.00/1.00 ms), **missed** |",
+        "| memory | 45% | 45.0% (45.0/100 MiB), met |",
         "",
         "| gateways | a | b |",
         "|---|---|---|",
         "| p50 | 1.00 |  |",
         "| p99 | 2.00 | 3 |",
     ]
-
-
-@pytest.mark.parametrize(("theirs", "met"), [(20, True), (19, False)])
-def test_a_speed_up_is_their_time_over_ours(theirs, met):
-    assert speed_up_row("call", 2, theirs, "ms", "a peer", 10).met is met
 
 
 def receive(status, kind, body):

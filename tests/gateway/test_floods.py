@@ -10,7 +10,7 @@ from tests.support.fixtures import CHECKOUT, server_entry
 from tests.support.supervised import wrapped
 from tests.support.wire import result_of
 
-NOISY_SERVER = [sys.executable, CHECKOUT / "benchmarks/noisy_server.py"]
+NOISY_SERVER = [sys.executable, CHECKOUT / "tests/gateway/noisy_server.py"]
 
 
 def huge_lines():

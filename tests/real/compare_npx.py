@@ -1,8 +1,8 @@
 """Compares published npx servers with and without mcptop: tools, argv, cwd and environment.
 
-`python -m tests.real.compare_npx [--npm npm-10] [SERVER...]` opens each server of the benchmark's
-survey bare, and then through `mcptop run` on each back end, with no network but loopback. It exits
-1 if anything differs but MCPTOP_GENERATION, or if an `npm exec` stays. It needs Linux.
+`python -m tests.real.compare_npx [--npm npm-10] [SERVER...]` opens each npx server of `install.py`
+bare, and then through `mcptop run` on each back end, with no network but loopback. It exits 1 if
+anything differs but MCPTOP_GENERATION, or if an `npm exec` stays. It needs Linux.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import sys
 
 import psutil
 
-from benchmarks import fleet_figures, fleet_host, sleep
+from benchmarks import real_servers, scripted_host
 from tests.real import install, namespace, tools
 from tests.support import leftovers
 from tests.support.fixtures import mcptop_argv
@@ -21,17 +21,30 @@ from tests.support.wire import result_of
 
 NPMS = ("npm-10", "npm-11")
 BACKENDS = ("linux", "portable")
-ARGUMENTS = {name: sleep.ARGUMENTS.get(name, ()) for name in install.NPX_SERVERS} | {
+ARGUMENTS = dict.fromkeys(install.NPX_SERVERS, ()) | {
+    "server-filesystem": (".",),
+    "figma": ("--stdio",),
+    "repomix": ("--mcp",),
+    "supabase": ("--features", "database"),
+    "xcodebuildmcp": ("mcp",),
     "playwright": ("--headless", "--isolated"),
     "chrome-devtools": ("--no-usage-statistics", "--no-performance-crux"),
-    "mcp-remote": (f"{fleet_figures.REMOTE}/mcp",),
+    "mcp-remote": (f"{real_servers.REMOTE}/mcp",),
+}
+ACCOUNTS = {
+    "figma": {"FIGMA_API_KEY": "made-up"},
+    "firecrawl": {"FIRECRAWL_API_KEY": "made-up"},
+    "gitlab": {"GITLAB_PERSONAL_ACCESS_TOKEN": "made-up", "GITLAB_API_URL": "http://127.0.0.1:9"},
+    "server-slack": {"SLACK_BOT_TOKEN": "made-up", "SLACK_TEAM_ID": "T0"},
+    "supabase": {"SUPABASE_ACCESS_TOKEN": "made-up"},
+    "tavily": {"TAVILY_API_KEY": "made-up"},
 }
 
 
 def observe(sandbox, argv, env):
     """Opens a server and ends it. Returns what is compared, its tree's MiB, and its npms."""
     client = sandbox.wire(argv, env=env)
-    result_of(client.request("initialize", fleet_host.HANDSHAKE, timeout=120))
+    result_of(client.request("initialize", scripted_host.HANDSHAKE, timeout=120))
     client.notify("notifications/initialized")
     listed = result_of(client.request("tools/list", timeout=120))["tools"]
     first = psutil.Process(client.process.pid)
@@ -68,7 +81,7 @@ def compare(npm, names):
         def observe_all(variables, prefix=lambda name: ()):
             for name in names:
                 argv = [*prefix(name), *tools.server(name, *ARGUMENTS[name])]
-                yield name, observe(sandbox, argv, env | variables | sleep.ACCOUNTS.get(name, {}))
+                yield name, observe(sandbox, argv, env | variables | ACCOUNTS.get(name, {}))
 
         bare, faults = dict(observe_all({})), 0
         for backend in BACKENDS:
@@ -94,11 +107,11 @@ def compare(npm, names):
 def serve_remote(sandbox, env):
     """Starts the server that mcp-remote leads to."""
     script = sandbox.path / "sums.py"
-    script.write_text(fleet_figures.FASTMCP_SERVER)
+    script.write_text(real_servers.FASTMCP_SERVER)
     program = install.UV_TOOLS / "fastmcp-slim/bin/fastmcp"
-    argv = [program, "run", script, "-t", "http", "--port", fleet_figures.PORT, "--no-banner"]
+    argv = [program, "run", script, "-t", "http", "--port", real_servers.PORT, "--no-banner"]
     sandbox.spawn([*argv, "--log-level", "ERROR"], env=env)
-    until(fleet_figures.remote_answers, "the remote server", 120)
+    until(real_servers.remote_answers, "the remote server", 120)
 
 
 def main():

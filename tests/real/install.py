@@ -61,20 +61,7 @@ SURVEY_NPX = {
     "tavily": "tavily-mcp@0.2.22",
     "xcodebuildmcp": "xcodebuildmcp@2.7.0",
 }
-SURVEY_UVX = {
-    "awslabs.aws-documentation-mcp-server": "awslabs.aws-documentation-mcp-server==1.2.3",
-    "basic-memory": "basic-memory==0.24.1",
-    "code-index-mcp": "code-index-mcp==2.17.1",
-    "duckduckgo-mcp-server": "duckduckgo-mcp-server==0.7.0",
-    "mcp-atlassian": "mcp-atlassian==0.23.1",
-    "mcp-server-motherduck": "mcp-server-motherduck==1.1.0",
-    "mcp-server-sqlite": "mcp-server-sqlite==2025.4.25 --with mcp<2",
-    "serena-agent": "serena-agent==2.1.0",
-}
 NPX_SERVERS |= SURVEY_NPX
-UVX_SERVERS |= SURVEY_UVX
-PYTHONS = {"basic-memory": ">=3.12.1"}
-"""uv finds or downloads a Python for a server that cannot run on 3.11."""
 NPM_PACKAGES = {
     "claude": f"{CLAUDE}@2.1.358",
     "codex": "@openai/codex@0.177.3",
@@ -89,12 +76,12 @@ NPM_PACKAGES = {
     "typescript-client": "@modelcontextprotocol/client@2.6.0",
 }
 PINS = NPM_PACKAGES | NPX_SERVERS | UVX_SERVERS
-FLEET = (
+DAY = (
     *("chrome-devtools", "context7", "mcp-remote", "playwright"),
     *("server-sequential-thinking", "mcp-server-fetch", "fastmcp"),
 )
-BY_NAME = {*FLEET, *SURVEY_NPX, *SURVEY_UVX} - {"desktop-commander", "playwright"}
-"""Only the benchmarks need these, so they are installed only by name."""
+BY_NAME = {*DAY, *SURVEY_NPX} - {"desktop-commander", "playwright"}
+"""Only the benchmark and `compare_npx` need these, so they are installed only by name."""
 NPM_FLAGS = ("--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error")
 
 
@@ -143,8 +130,7 @@ def _install_npx_server(name):
 
 def _install_uvx_server(name):
     folders = {"UV_TOOL_DIR": UV_TOOLS, "UV_TOOL_BIN_DIR": CACHE / "uv-bin"}
-    python = PYTHONS.get(name, PYTHON)
-    _run("uv", "tool", "install", "--force", "-p", python, *PINS[name].split(), **folders)
+    _run("uv", "tool", "install", "--force", "-p", PYTHON, *PINS[name].split(), **folders)
 
 
 def _link_launchers():

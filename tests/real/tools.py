@@ -51,9 +51,6 @@ def server(name, *arguments):
     """The command line that a user writes for this server. It needs `furnish` and `PATH`."""
     require(name)
     launch = ["npx", "-y", install.PINS[name]] if name in install.NPX_SERVERS else ["uvx", name]
-    if name in install.PYTHONS:
-        # uvx takes an installed tool only if it is asked for the same Python.
-        launch[1:1] = ["--python", os.path.realpath(install.UV_TOOLS / name / "bin" / "python")]
     return [*launch, *map(str, arguments)]
 
 
