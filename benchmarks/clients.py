@@ -23,6 +23,8 @@ HANDSHAKE = {
 GREETING = "hello"
 SMALL_CALL = {"name": "echo", "arguments": {"text": GREETING}}
 READ_SIZE = 2**16
+STATE_LOST = "-31008"
+"""mcptop refuses a call with this code when the process that its client had used is gone."""
 
 
 class Client:

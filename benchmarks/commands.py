@@ -4,6 +4,7 @@ A supervisor runs eight echo servers, and has a busy day's history of them. A cl
 eight more. A command is timed from its launch to its exit, except that `run` and `connect` are
 timed to the answer of `tools/list`, `serve` until it listens, and the app until it has drawn a
 server's name. `run` includes the start of its server, and plain `mcptop` that of its supervisor.
+`doctor` has no target, since it waits on purpose to see what the processes do.
 
 The app's baseline draws one line with the same Python and Textual. Each figure is the median of
 interleaved rounds, after one that is thrown away.
@@ -42,7 +43,7 @@ def commands(options):
         entries = {f"own-{name}": {"command": ECHO[0], "args": ECHO[1:]} for name in NAMES}
         (bench.folder / ".claude.json").write_text(json.dumps({"mcpServers": entries}))
         bench.serve(NAMES)
-        actions = {line.split()[0]: partial(time_command, bench, line) for line in COMMAND_LINES}
+        actions = {line.split()[0]: partial(_time_command, bench, line) for line in COMMAND_LINES}
         actions |= {
             "python -c pass": partial(_time_exit, bench, EMPTY),
             "run": partial(_time_opening, routes.run, bench),
@@ -51,8 +52,9 @@ def commands(options):
             "shutdown": lambda: _time_supervisor()[1],
         }
         times = warm_medians(actions, rounds)
-        slowest = max(times, key=times.get)
-        yield limit_row(f"The slowest command, `{slowest}`", times[slowest], LIMIT_MS, "ms")
+        slowest = max(times.keys() - {"doctor"}, key=times.get)
+        measure = f"Slowest command but `doctor`: `{slowest}`"
+        yield limit_row(measure, times[slowest], LIMIT_MS, "ms")
         yield from bands(times)
 
         socket = str(bench.folder / "state" / "control.sock")
@@ -78,15 +80,13 @@ def bands(times):
         yield Comparison("ms", span, {"commands, fastest first": listed})
 
 
-def time_command(bench, line, exit_code=0):
-    """Returns the milliseconds that a command of mcptop takes."""
-    return _time_exit(bench, [MCPTOP, *line.split()], exit_code)
+def _time_command(bench, line):
+    return _time_exit(bench, [MCPTOP, *line.split()])
 
 
-def _time_exit(bench, argv, exit_code=0):
+def _time_exit(bench, argv):
     began = time.perf_counter()
-    code = bench.spawn(argv).wait()
-    if code != exit_code:
+    if code := bench.spawn(argv).wait():
         raise BenchmarkError(f"`{' '.join(argv)}` exited {code}")
     return _since(began)
 
@@ -107,7 +107,7 @@ def _time_supervisor():
         bench.until((bench.folder / "state" / "control.sock").exists, "the control socket")
         listening = _since(began)
         bench.mcptop("status")
-        return listening, time_command(bench, "shutdown")
+        return listening, _time_command(bench, "shutdown")
 
 
 def _time_to_draw(argv, text):

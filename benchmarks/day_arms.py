@@ -12,7 +12,7 @@ import tomlkit
 
 from benchmarks import real_servers, rivals, usage
 from benchmarks.bench import free_port
-from benchmarks.clients import HANDSHAKE, HttpClient
+from benchmarks.clients import HANDSHAKE, STATE_LOST, HttpClient
 from benchmarks.errors import BenchmarkError
 from benchmarks.real_servers import CALLS, HOST_SCRIPT, HostProcess
 
@@ -20,7 +20,6 @@ REPOSITORY, WORKTREE, ELSEWHERE = "shop", "shop-fix", "notes"
 CLAUDE_FOLDERS = (REPOSITORY, REPOSITORY, WORKTREE, ELSEWHERE)
 CODEX_THREADS = 3
 PROJECT_SERVERS = ("playwright", "memory")
-STATE_LOST = -31008
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,7 @@ class AdoptedHosts(Hosts):
         try:
             self._call(client, server)
         except BenchmarkError as error:
-            if str(STATE_LOST) not in str(error):
+            if STATE_LOST not in str(error):
                 raise
         else:
             raise BenchmarkError("a call ran on a new process, and its client had not been told")

@@ -21,6 +21,7 @@ import psutil
 
 from benchmarks import installs, rivals, routes
 from benchmarks.bench import scratch
+from benchmarks.clients import STATE_LOST
 from benchmarks.errors import BenchmarkError
 from benchmarks.report import Comparison, Row
 from tests.support.leftovers import is_live
@@ -55,6 +56,14 @@ class Trial:
         except (BenchmarkError, OSError):
             return False
         return True
+
+    def next_call(self):
+        """Says what becomes of a call. It is "told" if it reports lost state, and then works."""
+        try:
+            self.client.call()
+        except (BenchmarkError, OSError) as error:
+            return "told" if STATE_LOST in str(error) and self.is_answered() else "fails"
+        return "answered"
 
     def logged(self, event):
         entries = map(json.loads, self._log.read_text().splitlines())
@@ -96,7 +105,7 @@ def killed_daemon(bench, contender):
     trial.daemon().kill()
     time.sleep(SETTLE)
     left = sum(map(is_live, pids))
-    return {LEFT: left, "Next call answered": "yes" if trial.is_answered() else "no"}
+    return {LEFT: left, "The next call": trial.next_call()}
 
 
 def crashing_call(bench, contender):

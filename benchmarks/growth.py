@@ -11,15 +11,16 @@ Rows are those of the app's Servers tab with everything unfolded: 20 for each se
 itself, its generation and 18 processes. The keys `g` and `G` jump between the first and the last
 server, which redraws every row and pane. The figure is their median, timed as in `app.py`.
 
-`doctor` is timed as a whole command, among the processes of `crowd.py`.
+`doctor` runs among the processes of `crowd.py`. Its figure is CPU time, since it also waits.
 """
 
 import statistics
 import time
 
-from benchmarks import app, commands, routes, usage
-from benchmarks.bench import ECHO, scratch, server_names
+from benchmarks import app, routes, usage
+from benchmarks.bench import ECHO, MCPTOP, scratch, server_names
 from benchmarks.crowd import crowd
+from benchmarks.errors import BenchmarkError
 from benchmarks.report import ratio_row
 
 FACTOR = 10
@@ -67,5 +68,7 @@ def _press_keys(rows):
 
 def _run_doctor(processes):
     with scratch() as bench, crowd(processes):
-        times = [commands.time_command(bench, "doctor", exit_code=1) for _ in range(3)]
-        return {("`doctor` among {} processes", "ms"): statistics.median(times)}
+        used = usage.cpu_of_children()
+        if bench.spawn([MCPTOP, "doctor"]).wait() != 1:
+            raise BenchmarkError("`doctor` did not report the leaked servers")
+        return {("`doctor`'s CPU, {} processes", "s"): usage.cpu_of_children() - used}

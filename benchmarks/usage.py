@@ -1,6 +1,7 @@
 """The CPU time and memory of other processes, from the kernel's own accounts. Linux only."""
 
 import os
+import resource
 import time
 from array import array
 from contextlib import suppress
@@ -60,6 +61,12 @@ def cpu(pids):
     """With the children that they have reaped, whose time the kernel tells only in ticks."""
     reaped = (psutil.Process(pid).cpu_times() for pid in pids)
     return sum(map(own_cpu, pids)) + sum(t.children_user + t.children_system for t in reaped)
+
+
+def cpu_of_children():
+    """Returns the seconds that this process's children have run, of those that it has reaped."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 def descendants(pid, marker=""):
