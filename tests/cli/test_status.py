@@ -10,10 +10,11 @@ from tests.upgrade.installation import LATEST
 
 
 def test_forty_instances_fit_one_screen_with_who_sleeps_and_what_that_saves(capsys):
-    show(fleet(release=mcptop.__version__), verbose=True)
+    show(fleet(release=mcptop.__version__, footprint=60 * 10**6), verbose=True)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert "8 servers, 38 connections asleep, 140 MB in use, 2.7 GB saved" in lines
+    assert "8 servers, 38 connections asleep, 140 MB in use" in lines
+    assert "mcptop itself holds 60 MB. After that, it saves at least 2.6 GB." in lines
     assert "playwright #2 awake: listens on a port" in lines
     assert "memory: connected to claude[5000], claude ×4 (asleep)" in lines
     row = next(line.split() for line in lines if line.startswith("git "))

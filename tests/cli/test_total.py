@@ -4,12 +4,15 @@ import re
 
 import pytest
 
+from benchmarks.usage import MIB, pss
+from mcptop.control.summary import Sleep
 from tests.census.stage import Stage
 from tests.cli.test_bill import MB, configure
 from tests.support.supervised import wrapped
 from tests.ui.viewer import viewing
 
 TOTAL = r"Servers hold (\d+) MB in all: (\d+) MB under mcptop, (\d+) MB outside\."
+BALANCE = r"mcptop itself holds (\d+) MB\. After that, it saves at least (\d+) MB\."
 
 
 @pytest.mark.linux
@@ -46,3 +49,25 @@ def test_the_report_offers_sleep_and_stateless_with_what_each_would_free(sandbox
     assert re.search(r"`mcptop set notes stateless true` frees up to 1\d\d MB", report)
     assert sandbox.run("sleep").returncode == 0
     assert "frees up to" not in sandbox.run("report").stdout
+
+
+@pytest.mark.linux
+async def test_every_place_counts_down_to_sleep_and_then_nets_mcptop_out_of_the_saving(sandbox):
+    sandbox.serve()
+    wrapped(sandbox, name="notes").open().text("leak", megabytes=200)
+    wrapped(sandbox, name="idle").open()
+    assert re.search(r"in use, next sleep in \d+ s", sandbox.run("status").stdout)
+    async with viewing(sandbox) as viewer:
+        await viewer.sees("z sleep frees", "L stateless frees")
+        sandbox.run("sleep", "notes")
+        await viewer.sees("next sleep in ", " saved")
+
+    status = sandbox.status()
+    own, gross = status.supervisor.footprint, Sleep.of(status.servers).saved
+    processes = {process.pid for process in sandbox.descendants()}
+    mcptops = processes - {p.pid for server in status.servers for p in server.processes}
+    assert len(mcptops) > 3 and own == pytest.approx(sum(map(pss, mcptops)) * MIB, rel=0.1)
+    assert 200 * MB < gross < 240 * MB
+    for command in ("status", "report"):
+        figures = re.search(BALANCE, " ".join(sandbox.run(command).stdout.split())).groups()
+        assert sum(map(int, figures)) == pytest.approx(gross / MB, abs=2)

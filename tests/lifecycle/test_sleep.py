@@ -48,7 +48,7 @@ SLEEPS = [
     ),
 ]
 STAYS = [
-    (but(UNUSED, idle=59), {}, "unused; sleeps within 60 s"),
+    (but(UNUSED, idle=59), {}, "unused; sleeps in 1 s"),
     (seen(UNUSED, watched_for=None), {}, "sleeps once it is seen to be idle"),
     (seen(UNUSED, watched_for=29), {}, "sleeps once it is seen to be idle"),
     (seen(UNUSED, work="writes to disk"), {}, "writes to disk"),
@@ -60,7 +60,7 @@ STAYS = [
     (but(UNUSED, in_a_call=True, deserted_for=99), {}, "in a call"),
     (UNUSED, {"lazy": False}, "lazy is off"),
     (UNUSED, {"unused_timeout": None}, "unused_timeout is off"),
-    (but(UNUSED, idle=1, over_cap=True), {}, "unused; sleeps within 60 s"),
+    (but(UNUSED, idle=1, over_cap=True), {}, "unused; sleeps in 59 s"),
     (USED, {}, "used 120 min ago"),
     (ABANDONED, {}, "used 120 min ago"),
     (but(ABANDONED, over_cap=True, idle=1799), {}, "used 29 min ago"),

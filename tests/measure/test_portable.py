@@ -70,7 +70,7 @@ class Mac:
     def cwd(self, pid):
         return None
 
-    fd_count = fd_limit = fd_room = unshared_memory = written = cwd
+    fd_count = fd_limit = fd_room = unshared_memory = private_memory = written = cwd
 
 
 @pytest.mark.parametrize("end", [pipe, unix])

@@ -13,6 +13,8 @@ from functools import partial
 import psutil
 import pytest
 
+from benchmarks.usage import MIB, pss
+from mcptop.control import memory
 from tests.real import registry, tools
 from tests.real.registry import PACKAGE, Registry
 from tests.support.fixtures import entry, mcptop_argv, records
@@ -205,6 +207,35 @@ def test_every_kind_of_server_leaves_npm_and_wakes_without_it(user, kind):
     user.wait_for_sleep()
     user.registry.publish("2.0.0")
     assert facts(connect().open())["version"] == "2.0.0"
+
+
+@pytest.mark.linux
+def test_the_saving_counts_npm_and_mcptop_itself_and_is_never_overstated(user, backend):
+    user.registry.publish("1.0.0")
+    others = set(user.sandbox.descendants())
+
+    def held():
+        return sum(pss(process.pid) for process in set(user.sandbox.descendants()) - others) * MIB
+
+    bare = [user.start(NPX).open() for _ in range(3)]
+    without = held()
+    for client in bare:
+        client.close()
+        client.process.wait(30)
+    user.serve(stateless=True)
+    clients = [user.wrap().open() for _ in bare]
+
+    npms = [instance.saved for instance in user.sandbox.server("notes").instances]
+    assert all(10 * MIB < size < 40 * MIB for size in npms) and len(npms) == 3
+    user.sandbox.run("sleep")
+    status = user.sandbox.status()
+    assert status.supervisor.footprint == pytest.approx(held(), rel=0.15)
+    assert all(each.saved > max(npms) + MIB for each in status.servers[0].instances)
+    assert 0 < memory.saved(status) < without - held()
+
+    runs = user.npm_runs
+    facts(clients[0])
+    assert (user.sandbox.server("notes").instances[0].saved, user.npm_runs) == (npms[0], runs)
 
 
 def test_npm_leaves_a_server_that_has_no_supervisor(user):

@@ -60,6 +60,7 @@ class CatalogEntry(Struct, kw_only=True):
     unspoken: set[str] = set()
     """The revisions that a shared server does not offer, and gets no second process for."""
     footprint: int | None = None
+    """The bytes that an unused copy of the server holds alone."""
     answers: dict[str, dict[str, Answer]] = {}
     """The answers by `identity_key` and then by question, with the latest client last."""
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from mcptop.control.status import Generation, GenerationState, Instance, Server, Status
+from mcptop.control.summary import Sleep
 from mcptop.units import format_bytes
 
 
@@ -33,6 +34,19 @@ def total(status: Status | None, unsupervised: int) -> Total:
     trees = [each.processes for server in servers for each in server.generations]
     trees += [each.processes for server in servers for each in server.in_use]
     return Total(sum(process.size or 0 for tree in trees for process in tree), unsupervised)
+
+
+def saved(status: Status) -> int:
+    """Returns the least that mcptop saves now, after its own memory."""
+    return max(Sleep.of(status.servers).saved - (status.supervisor.footprint or 0), 0)
+
+
+def balance(status: Status) -> str | None:
+    """Returns sentences on what mcptop holds and saves, or None if its supervisor does not say."""
+    if not (own := status.supervisor.footprint):
+        return None
+    net = f" After that, it saves at least {format_bytes(size)}." if (size := saved(status)) else ""
+    return f"mcptop itself holds {format_bytes(own)}.{net}"
 
 
 class Sleeper(Struct, frozen=True):

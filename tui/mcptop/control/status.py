@@ -105,6 +105,10 @@ class Generation(Struct, frozen=True, kw_only=True):
     """This has the highest value that each figure has had."""
     last: Usage | None = None
     """Once the generation has ended, this is its last measurement."""
+    private: int | None = None
+    """Once mcptop has ended the generation, this is what it held without the pages of files."""
+    npm: int | None = None
+    """Without mcptop, npm would hold at least this much as the server's parent."""
 
 
 class InUse(Struct, frozen=True, kw_only=True):
@@ -157,13 +161,15 @@ class Instance(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     awake_because: str | None = None
     """This says why the instance is not asleep, such as "in a call" or "listens on a port"."""
+    sleeps_in: int | None = None
+    """The instance sleeps in so many seconds, unless it is called or is seen to work."""
     stays_for_work: bool = False
     """True if `awake_because` is a sign of work, and not a routine reason."""
     stays_for_state: bool = False
     """True if the instance would sleep under `stateless = true`."""
     pooled: bool = False
     saved: int | None = None
-    """This is the memory that is saved now, by sleeping or by serving several clients at once."""
+    """At least this much memory is saved now by sleep, by a pool and by doing without npm."""
     freed_by_sleep: int | None = None
     """`mcptop sleep` would free up to this much. None means that it would leave the instance."""
     freed_by_stateless: int | None = None
@@ -240,6 +246,8 @@ class Supervisor(Struct, frozen=True, kw_only=True):
     fds: Fds
     started: float | None = None
     memory: int | None = None
+    footprint: int | None = None
+    """This is what all of mcptop's processes hold, such as shims and keepers, but not the app."""
     cpu: float | None = None
     config: str | None = None
     on_demand: bool = False

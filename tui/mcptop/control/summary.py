@@ -7,7 +7,7 @@ from msgspec import Struct
 
 import mcptop
 from mcptop.control.status import BreakerState, Cause, Instance, Server, ServerState, Supervisor
-from mcptop.units import count, first_few, format_folder
+from mcptop.units import count, first_few, format_duration, format_folder
 
 ASLEEP, ON_TRIAL = "asleep", "on trial"
 MAX_FOLDERS = 2
@@ -47,6 +47,12 @@ def head_count(servers: Sequence[Server]) -> list[str]:
     asleep = sum(len(each.clients) for each in instances if each.state == ServerState.SLEEPING)
     sleepers = [f"{count(asleep, 'connection')} {ASLEEP}"] if asleep else []
     return [count(len(servers), "server"), *sleepers]
+
+
+def countdown(servers: Iterable[Server]) -> str | None:
+    """Returns a phrase such as `next sleep in 40 s`, or None if no instance waits to sleep."""
+    waits = [each.sleeps_in for server in servers for each in server.instances if each.sleeps_in]
+    return f"next sleep in {format_duration(min(waits))}" if waits else None
 
 
 def is_awake(instance: Instance) -> bool:

@@ -23,11 +23,12 @@ class Present(Struct, frozen=True):
     """This is the footprint of the servers that hosts run themselves, or None if it is unknown."""
 
     def total(self) -> Iterator[str]:
-        if self.unsupervised is None:
-            return
-        total = memory.total(self.status, self.unsupervised)
-        if total.size:
-            yield total.sentence
+        if self.unsupervised is not None:
+            total = memory.total(self.status, self.unsupervised)
+            if total.size:
+                yield total.sentence
+        if self.status and self.status.servers and (balance := memory.balance(self.status)):
+            yield balance
 
     def offers(self, asked: str | None) -> Iterator[str]:
         """Yields a line for `sleep` and for each `stateless`, of the server `asked` or of all."""

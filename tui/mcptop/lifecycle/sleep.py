@@ -14,6 +14,7 @@ has been observed doing nothing. Every other sleep is a guess, made by one of th
   keeps the pipes open, so the only sign is that it has opened a newer one.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
@@ -87,6 +88,8 @@ class Verdict(Struct, frozen=True):
     reason: str
     is_sign: bool = False
     """True if the reason is a sign of work, which keeps an idle instance awake."""
+    sleeps_in: int | None = None
+    """If only time is lacking, the instance sleeps in so many seconds."""
 
 
 def decide(facts: Facts, policy: Policy) -> Verdict:
@@ -235,7 +238,7 @@ def _unless(reason: str, *obstacles: Verdict | None) -> Verdict:
 
 
 def _wait(facts: Facts, policy: Policy) -> Verdict:
-    """Says why no rule applies yet. The text changes once a minute at most, so a row can rest."""
+    """Says why no rule applies yet. Only a countdown's last two minutes change every second."""
     if policy.lazy is False:
         return Verdict(False, "lazy is off")
     if facts.call_started_process:
@@ -250,4 +253,5 @@ def _wait(facts: Facts, policy: Policy) -> Verdict:
     if policy.lazy is None and (sign := _first_sign(*signs)):
         return sign
     what = "stateless" if facts.used else "unused"
-    return Verdict(False, f"{what}; sleeps within {format_duration(policy.unused_timeout)}")
+    left = math.ceil(policy.unused_timeout - facts.idle)
+    return Verdict(False, f"{what}; sleeps in {format_duration(left)}", sleeps_in=left)

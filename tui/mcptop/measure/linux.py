@@ -176,6 +176,10 @@ class ProcSystem:
         words = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)
         return int(words[0]) * 1024 if words else None
 
+    def private_memory(self, pid: int) -> int | None:
+        pages = _read(f"/proc/{pid}/statm").split()
+        return (int(pages[1]) - int(pages[2])) * resource.getpagesize() if pages else None
+
     def written(self, pid: int) -> Written | None:
         facts = self._facts.get(pid) or _Facts()
         if facts.written is None and len(words := _read(f"/proc/{pid}/io").split(None, 8)) > 7:

@@ -76,6 +76,13 @@ class PortableSystem:
             return darwin.footprint(pid)
         return _ask(pid, lambda process: process.memory_full_info().pss)
 
+    def private_memory(self, pid: int) -> int | None:
+        if sys.platform != "linux" or psutil.MACOS:
+            # A footprint has no pages of files there.
+            return self.unshared_memory(pid)
+        memory = _ask(pid, lambda process: process.memory_info())
+        return None if memory is None else memory.rss - memory.shared
+
     def written(self, pid: int) -> Written | None:
         # macOS counts only what reaches a disk.
         if sys.platform != "linux":

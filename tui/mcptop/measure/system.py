@@ -134,6 +134,9 @@ class System(Protocol):
     def unshared_memory(self, pid: int) -> int | None:
         """Returns the process's footprint, so that a sum over processes counts no page twice."""
 
+    def private_memory(self, pid: int) -> int | None:
+        """Returns the process's memory without the pages of files, such as its runtime's code."""
+
     def written(self, pid: int) -> Written | None:
         """Returns all that the process has written so far, to any fd."""
 

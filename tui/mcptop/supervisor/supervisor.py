@@ -86,7 +86,11 @@ class Supervisor:
             self.clock, store, self.journal, self.keepers, slots, CatalogStore(folder), self.tasks
         )
         self.registry = Registry(services, self.inheritance, eager=eager)
-        self.sampler = Sampler(self.clock, self.tasks, self.registry.active_instances)
+        self.shims: dict[object, int | None] = {}
+        """This holds the pid of each connection's shim, if the shim can be seen from here."""
+        self.sampler = Sampler(
+            self.clock, self.tasks, self.registry.active_instances, self._helpers
+        )
         self.recorder = Recorder(
             folder,
             self.clock,
@@ -117,6 +121,10 @@ class Supervisor:
         store.on_problem = lambda _: self._show_store_problem()
         self.on_tick.append(self._show_store_problem)
         self._show_store_problem()
+
+    def _helpers(self) -> set[int]:
+        """Returns the pids of mcptop's other processes: shims, keepers, wardens and the guard's."""
+        return {*filter(None, self.shims.values()), *self.keepers.pids(), *self.children.pids()}
 
     def _show_store_problem(self) -> None:
         self.problems.set(ProblemKind.STATE, self.store.problem, self.store.problem_kind)

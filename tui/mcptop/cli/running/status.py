@@ -30,6 +30,7 @@ from mcptop.control.status import (
 from mcptop.control.summary import (
     ON_TRIAL,
     Sleep,
+    countdown,
     has_failed_to_start,
     head_count,
     is_asleep,
@@ -105,7 +106,7 @@ def show(
     if unsupervised:
         print(memory.total(status, unsupervised).sentence)
     if status.servers:
-        print(_totals(status))
+        print(*filter(None, [_totals(status), memory.balance(status)]), sep="\n")
         print()
         print(_table(status), end="")
     elif status.supervisor.has_past:
@@ -150,13 +151,11 @@ def _headline(status: Status) -> str:
 
 
 def _totals(status: Status) -> str:
-    sleep = Sleep.of(status.servers)
     size = memory.total(status, 0).supervised
     used = f"{format_bytes(size)} in use"
     if budget := status.supervisor.memory_budget:
         used = f"{format_bytes(size)} of a budget of {format_bytes(budget)} in use"
-    saved = [f"{format_bytes(sleep.saved)} saved"] if sleep.saved else []
-    return ", ".join([*head_count(status.servers), used, *saved])
+    return ", ".join(filter(None, [*head_count(status.servers), used, countdown(status.servers)]))
 
 
 def _indented(text: str) -> list[str]:

@@ -119,6 +119,8 @@ class ReportHandler:
                 self.on_started(int(pid), int(keeper_pid))
             case "choice", [choice]:
                 self.on_npx_choice(choice)
+            case "npm", [size]:
+                self.on_npm_size(int(size))
             case "failed", [reason]:
                 self.on_failed(reason.decode(errors="replace"))
             case "starved", [why]:
@@ -144,6 +146,9 @@ class ReportHandler:
 
     def on_npx_choice(self, choice: bytes) -> None:
         """Handles what npm chose to run, which a later keeper can start without npm."""
+
+    def on_npm_size(self, size: int) -> None:
+        """Handles the bytes that npm would have held as the server's parent."""
 
     def on_failed(self, reason: str) -> None:
         """Handles a server that could not start because its definition is at fault."""

@@ -89,6 +89,7 @@ def _start_choice(lifeline: wire.Lines, choice: NpxChoice, original: Launch) -> 
     """Starts what npm chose, and reports the choice so that a wake can use it again."""
     raise_fd_limit(NODE_FD_LIMITS)
     pid = start_server(lifeline, choice.command)
+    lifeline.report("npm", choice.npm_size)
     if encoded := choice.encode(original):
         lifeline.report("choice", encoded)
     return pid
@@ -107,6 +108,8 @@ class NpmRun:
         self._command: Launch | None = None
         self._folder: bytes | None = None
         """This is the package's folder in npm's cache, once the hook has named one."""
+        self._sizes: list[int] = []
+        """These are npm's measures of its memory. The least counts, since an install swells it."""
         self._lock: int | None = None
         self._lock_deadline: float | None = None
         """This is set while the hook waits for the folder's lock."""
@@ -126,6 +129,8 @@ class NpmRun:
                     self._folder, self._lock_deadline = folder, time.monotonic() + LOCK_TIMEOUT
                 case ("launch", fields):
                     self._command = Launch.from_fields(fields)
+                case ("memory", [size]):
+                    self._sizes.append(int(size))
                 case ("stays", _):
                     # npm runs the server itself, and has finished with the folder.
                     self._unlock()
@@ -138,7 +143,7 @@ class NpmRun:
         self._close_hook()
         pid = None
         if self._command is not None and may_start:
-            choice = NpxChoice(self._command, self._folder)
+            choice = NpxChoice(self._command, self._folder, min(self._sizes, default=0))
             pid = _start_choice(self._lifeline, choice, self._original)
         close_stdio(self._lifeline)
         self._unlock()

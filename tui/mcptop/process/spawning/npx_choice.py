@@ -22,10 +22,12 @@ LOCKFILE = b".package-lock.json"
 class NpxChoice:
     """Holds the command that npm would have started, and where npm installed its package."""
 
-    def __init__(self, command: Launch, cache_folder: bytes | None) -> None:
+    def __init__(self, command: Launch, cache_folder: bytes | None, npm_size: int) -> None:
         self.command = command
         self.cache_folder = cache_folder
         """This is None if the package is not in npm's cache, but in the project or global."""
+        self.npm_size = npm_size
+        """npm would hold at least so many bytes if it had stayed as the command's parent."""
 
     def encode(self, original: Launch) -> bytes | None:
         """Returns the bytes for a later wake. `original` is the user's own npx command.
@@ -36,15 +38,17 @@ class NpxChoice:
             checksum = self._checksum(original)
         except (OSError, LaunchError):
             return None
-        return wire.encode("choice", checksum, self.cache_folder or b"") + self.command.encode()
+        header = wire.encode("choice", checksum, self.cache_folder or b"", self.npm_size)
+        return header + self.command.encode()
 
     @staticmethod
     def if_current(encoded: bytes, original: Launch) -> "NpxChoice | None":
         """Returns the encoded choice, or None if there is none or npm has to choose again."""
         try:
             header, command = encoded.splitlines()
-            _checksum, cache_folder = wire.decode(header)[1]
-            choice = NpxChoice(Launch.from_fields(wire.decode(command)[1]), cache_folder or None)
+            _checksum, cache_folder, npm_size = wire.decode(header)[1]
+            launch = Launch.from_fields(wire.decode(command)[1])
+            choice = NpxChoice(launch, cache_folder or None, int(npm_size))
             if choice.cache_folder is not None:
                 # This fails while another keeper's npm is at work in the folder.
                 os.close(lock_folder(choice.cache_folder, fcntl.LOCK_SH))

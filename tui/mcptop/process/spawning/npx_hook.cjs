@@ -28,6 +28,26 @@ function restoreNodeOptions () {
   return true
 }
 
+// Reports the bytes that npm would at least go on holding if it stayed. That leaves out the pages of
+// Node itself, which other processes share, and all that V8 may give back once npm is idle.
+function reportMemory () {
+  try {
+    let heap = 0
+    let kept = 0
+    for (const space of require('v8').getHeapSpaceStatistics()) {
+      heap += space.physical_space_size
+      if (!space.space_name.startsWith('new_')) kept += space.space_used_size
+    }
+    if (process.platform === 'linux') {
+      const anonymous = /RssAnon:\s*(\d+)/.exec(fs.readFileSync('/proc/self/status', 'latin1'))
+      kept += anonymous[1] * 1024 - heap
+    }
+    report('memory', Math.max(kept, 0))
+  } catch (error) {
+    // The server matters more than this figure.
+  }
+}
+
 // npm makes a package's folder in its cache just before it looks inside and installs what is
 // missing. It waits there until the keeper has locked the folder.
 function waitBeforeInstalling () {
@@ -35,6 +55,7 @@ function waitBeforeInstalling () {
   fs.promises.mkdir = async (path, options) => {
     const made = await mkdir(path, options)
     if (INSTALL_FOLDER.test(path)) {
+      reportMemory()
       report('folder', path)
       fs.readSync(KEEPER, Buffer.alloc(1), 0, 1, null)
     }
@@ -56,6 +77,7 @@ function exitInPlaceOfRunning () {
     }
     const variables = Object.entries(env).filter(([, value]) => value !== undefined)
     const argv = [shell, ...args]
+    reportMemory()
     report('launch', cwd, 0, argv.length, ...argv, ...variables.map(pair => pair.join('=')))
     // npm's own listener would take this exit for a bug.
     process.removeAllListeners('exit')

@@ -20,6 +20,7 @@ to a keeper      choice CHOICE       before `start`, for a wake: what an earlier
 from a keeper    container ENGINE    the command runs a container, which the keeper will stop
                  started PID KEEPER_PID   a second one says that the server has replaced npm
                  choice CHOICE       what npm chose to run, which only a keeper reads
+                 npm BYTES           npm has made way, and would have held at least so much
                  failed MESSAGE      the definition is at fault
                  starved MESSAGE     the machine has no pid, memory or fd to give
                  exited CODE         the code is negative for a signal

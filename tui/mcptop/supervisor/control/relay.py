@@ -99,6 +99,7 @@ class Relay:
                 client.stop_reading()
 
         supervisor.add_user(self)
+        supervisor.shims[self] = pid
         supervisor.on_ending.append(on_ending)
         listening = supervisor.tasks.start(self._listen(client))
         try:
@@ -128,6 +129,7 @@ class Relay:
             errors.close()
             supervisor.on_ending.remove(on_ending)
             supervisor.remove_user(self)
+            del supervisor.shims[self]
             listening.cancel()
             await asyncio.wait([listening])
 

@@ -77,6 +77,9 @@ class Children:
         self._holds_strangers = self._adopts_orphans and _has_children()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
+    def pids(self) -> set[int]:
+        return set(self._running)
+
     def spawn(self, argv: Sequence[str], *, is_keeper: bool = False, **options: Any) -> Child:
         """Starts a child in its own session. The options are those of `subprocess.Popen`."""
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)

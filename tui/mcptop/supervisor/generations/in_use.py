@@ -73,6 +73,9 @@ class InUseProcesses:
     def __len__(self) -> int:
         return len(self._daemons)
 
+    def wardens(self) -> list[str]:
+        return [daemon.entry.keeper for daemon in self._daemons.values()]
+
     def of(self, server: str, number: int | None = None) -> list[SharedDaemon]:
         """Returns the daemons of a server, or of one generation, oldest generation first."""
         own = (daemon for daemon in self._daemons.values() if daemon.entry.server == server)

@@ -129,6 +129,8 @@ class KeeperConnection(ReportHandler):
         """True if a shim has been told to start the keeper, which has not called in yet."""
         self.npx_choice = b""
         """This is what npm chose to run, if anything. Only a keeper can read these bytes."""
+        self.npm_size: int | None = None
+        """Without mcptop, npm would hold at least so many bytes as the server's parent."""
         self._offered_choice = b""
         self._context = context
         self._listener = listener
@@ -158,6 +160,11 @@ class KeeperConnection(ReportHandler):
         # The entry is saved with the `started` event, so that the next supervisor can record the
         # end.
         self._save(entry)
+
+    @property
+    def identity(self) -> str | None:
+        """Returns the keeper's identity, once the keeper is there and can be seen."""
+        return self._family.keeper if self._family else None
 
     def offer(self, npx_choice: bytes) -> None:
         """Sets an earlier choice of npm's, which the keeper may start in place of npm."""
@@ -312,6 +319,9 @@ class KeeperConnection(ReportHandler):
 
     def on_npx_choice(self, choice: bytes) -> None:
         self.npx_choice = choice
+
+    def on_npm_size(self, size: int) -> None:
+        self.npm_size = size
 
     def on_failed(self, reason: str) -> None:
         self._listener.fail_to_start(reason)

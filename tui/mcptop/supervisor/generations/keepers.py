@@ -7,6 +7,7 @@ parents it.
 import os
 import socket
 
+from mcptop.process.system.identity import pid_of
 from mcptop.supervisor.clock import Clock
 from mcptop.supervisor.generations.children import Children
 from mcptop.supervisor.generations.in_use import InUseProcesses
@@ -66,6 +67,11 @@ class Keepers:
         for connection in self._connections.values():
             if connection.is_of(server, number):
                 connection.leave_nothing()
+
+    def pids(self) -> set[int]:
+        """Returns the pids of the keepers, and of the wardens that have taken over from some."""
+        keepers = filter(None, (connection.identity for connection in self._connections.values()))
+        return set(map(pid_of, (*keepers, *self.in_use.wardens(), *self.left_running.wardens())))
 
     def owns(self, marker: str) -> bool:
         """True if this supervisor gave out the marker."""

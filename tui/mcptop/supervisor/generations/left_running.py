@@ -48,6 +48,9 @@ class LeftRunningJobs:
     def __len__(self) -> int:
         return len(self._jobs)
 
+    def wardens(self) -> list[str]:
+        return [assignment.warden for assignment in self._known]
+
     def servers(self) -> set[str]:
         return {job.server for job in self._jobs}
 

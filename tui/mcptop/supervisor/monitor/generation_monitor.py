@@ -79,6 +79,7 @@ class GenerationMonitor:
         self._session = session
         self._instance = instance.id
         self._server = server
+        self._final_private_size: int | None = None
 
     # What happens to the generation.
 
@@ -107,8 +108,8 @@ class GenerationMonitor:
             if self.catalog is not None and not has_listed:
                 self.catalog.end_work()
                 # The client may leave before the first sample.
-                sizes = map(current_system().unshared_memory, pids)
-                self.catalog.store_footprint(sum(filter(None, sizes)), is_fresh=False)
+                footprints = {pid: current_system().unshared_memory(pid) for pid in pids}
+                self.catalog.store_footprint(_private_size(footprints), is_fresh=False)
             self.idle.measure_start(pids, has_listed=has_listed)
             if has_listed:
                 self._server.add_start(command, self._session.generation.start_seconds)
@@ -119,6 +120,8 @@ class GenerationMonitor:
         This must precede the failing of the calls in flight, which the record lists.
         """
         self._crash_evidence.close()
+        if self._record.was_ready and self._record.cause is not Cause.CRASHED:
+            self._final_private_size = self._final_private_size or self.private_size() or None
         if self._record.cause is Cause.CRASHED:
             with isolated():
                 self._record_crash()
@@ -145,7 +148,7 @@ class GenerationMonitor:
                     self._crash_evidence.take_sample(vitals)
                 if self.catalog is not None and record.state is READY:
                     is_fresh = not self._session.was_used
-                    self.catalog.store_footprint(vitals.usage.footprint, is_fresh=is_fresh)
+                    self.catalog.store_footprint(self.private_size(), is_fresh=is_fresh)
         return broken_budget(vitals.totals, policy)
 
     def report(self, policy: Policy, clients: Sequence[Client], *, at_once: bool = False) -> None:
@@ -168,6 +171,10 @@ class GenerationMonitor:
         return ended
 
     # What has been found.
+
+    def private_size(self) -> int:
+        """Returns the bytes that one more copy of the running server would add to the machine."""
+        return _private_size({process.pid: process.size for process in self.vitals.processes})
 
     def problems(self) -> Iterator[Problem]:
         number = self._record.number
@@ -210,10 +217,22 @@ class GenerationMonitor:
             protocol=generation.protocol,
             peak=self._history.peak,
             last=self._history.last,
+            private=self._final_private_size,
+            npm=generation.keeper.npm_size,
         )
 
     def _unix_time(self, moment: float | None) -> float | None:
         return None if moment is None else round(moment + self._server.clock.wall_offset(), 1)
+
+
+def _private_size(footprints: dict[int, int | None]) -> int:
+    """Returns what these processes hold alone, given their footprints by pid.
+
+    A footprint includes a share of the runtime's code, which further copies would not add to. It
+    is still the limit, because a forked process counts its parent's pages as private too.
+    """
+    private = current_system().private_memory
+    return sum(min(private(pid) or 0, size or 0) for pid, size in footprints.items())
 
 
 def describe_record(record: GenerationRecord, instance: int, started: float) -> status.Generation:

@@ -83,6 +83,8 @@ class Instance:
         """The newest generation started at this Unix time."""
         self.footprint: int | None = None
         """The newest generation held so many bytes when it was last measured."""
+        self.ended: status.Generation | None = None
+        """This describes the latest generation that has ended."""
         self._tool_lists = ToolLists(
             server.monitor.logbook, launcher.scope, server.monitor.set_definitions
         )
@@ -427,6 +429,7 @@ class Instance:
             server.monitor.logbook.set_generation(
                 time.time(), GenerationRow(ended, None, None, 0, 0)
             )
+        self.ended = ended
         server.saved.add_ended(ended)
         heap.trim_later(asyncio.get_running_loop())
         # The `ended` event is then saved together with the end of the ledger entry.

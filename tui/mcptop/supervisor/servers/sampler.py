@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 from mcptop.control import status
 from mcptop.measure.meter import Meter
+from mcptop.measure.slow_total import SlowTotal
 from mcptop.process.system.identity import pid_of
 from mcptop.process.system.snapshot import Snapshot
 from mcptop.supervisor.clock import Clock
@@ -24,10 +25,18 @@ MAX_ZOMBIES = 256
 
 class Sampler:
     def __init__(
-        self, clock: Clock, tasks: Tasks, instances: Callable[[], Iterable[Instance]]
+        self,
+        clock: Clock,
+        tasks: Tasks,
+        instances: Callable[[], Iterable[Instance]],
+        helpers: Callable[[], set[int]],
     ) -> None:
         self.own: status.Process | None = None
         """This is the supervisor's own process, as of the last `refresh`."""
+        self.footprint: int | None = None
+        """This is what the supervisor and mcptop's other processes held then."""
+        self._helpers = helpers
+        self._helpers_total = SlowTotal()
         self._clock = clock
         self._tasks = tasks
         self._instances = instances
@@ -47,8 +56,11 @@ class Sampler:
         await self._sample(lambda _, each: not each.processes or (each.measured_at or 0) < oldest)
         async with self._lock:
             with isolated():
-                measured = await asyncio.to_thread(self._meter.measure, [os.getpid()])
-                self.own = measured.get(os.getpid())
+                await asyncio.to_thread(self._measure_own, self._helpers())
+
+    def _measure_own(self, helpers: set[int]) -> None:
+        own = self.own = self._meter.measure([os.getpid()]).get(os.getpid())
+        self.footprint = own.size + self._helpers_total.of(helpers) if own and own.size else None
 
     def _chosen(
         self, is_wanted: Callable[[Instance, Vitals], bool]

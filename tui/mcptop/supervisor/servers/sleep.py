@@ -227,16 +227,28 @@ def hold_memory_budget(
 
 
 def memory_saved(instance: Instance) -> int | None:
-    """Returns what a process for each of the instance's clients would hold, less what it holds."""
-    if instance.record.generation is not None:
-        spared, size = len(instance.clients()) - 1 if instance.is_pooled else 0, instance.footprint
-    elif instance.record.asleep and not instance.server.lifecycle.pinned:
-        spared, entry = len(instance.clients()) if instance.is_pooled else 1, instance.catalog_entry
-        peaks = (each.peak.footprint for each in reversed(instance.server.saved.ended) if each.peak)
-        size = instance.footprint or (entry and entry.footprint) or next(filter(None, peaks), None)
-    else:
-        return None
-    return spared * size if spared > 0 and size else None
+    """Returns the least that the instance's clients would hold without mcptop, less what it holds.
+
+    Each would have a copy of the server, and for an npx server an npm as that copy's parent.
+    """
+    copies = len(instance.clients()) if instance.is_pooled else 1
+    if (monitor := instance.monitor) is not None:
+        others = (copies - 1) * monitor.private_size() if copies > 1 else 0
+        return others + copies * (monitor.generation.keeper.npm_size or 0) or None
+    if instance.record.asleep and not instance.server.lifecycle.pinned:
+        return copies * _size_if_awake(instance) or None
+    return None
+
+
+def _size_if_awake(instance: Instance) -> int:
+    """Returns what the instance last held, with its npm, or else the least that its server has."""
+    if (own := instance.ended) and own.private:
+        return own.private + (own.npm or 0)
+    ended = [each for each in instance.server.saved.ended if each.ready]
+    sizes = [each.private for each in ended]
+    sizes.append(entry.footprint if (entry := instance.catalog_entry) else None)
+    npm = min((each.npm or 0 for each in ended), default=0)
+    return min(filter(None, sizes), default=0) + npm
 
 
 def _sleep_if_due(instance: Instance, facts: Facts) -> bool:

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from mcptop.control.memory import total
+from mcptop.control.memory import saved, total
 from mcptop.control.status import ServerState, Status
-from mcptop.control.summary import Sleep, head_count, state_word
+from mcptop.control.summary import Sleep, countdown, head_count, state_word
 from mcptop.ui.draw.badges import age
 from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.gauge import fd_count, fd_gauge, fd_limit
@@ -133,11 +133,13 @@ def _header(headline: Headline, width: int) -> Line:
     if status.servers and headline.unsupervised:
         in_all = format_bytes(total(status, headline.unsupervised).size)
         figures["total"] = [Span(in_all), Span(" in all", Style.MUTED)]
-    if sleep.saved:
-        figures["saved"] = [Span(f"{format_bytes(sleep.saved)} saved", Style.GOOD)]
+    if sleep.saved and supervisor.footprint:
+        figures["own"] = [Span(format_bytes(supervisor.footprint)), Span(" own", Style.MUTED)]
+    if size := saved(status):
+        figures["saved"] = [Span(f"{format_bytes(size)} saved", Style.GOOD)]
     if status.servers and width >= WIDTH_FOR_CPU:
         figures["cpu"] = [Span(f"{used.cpu:.0f}%"), Span(" cpu", Style.MUTED)]
-    for least_needed in ("cpu", "procs", "fds", "memory", "total", "saved"):
+    for least_needed in ("cpu", "procs", "fds", "own", "memory", "total", "saved"):
         if width_of(left_side) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
             figures.pop(least_needed, None)
     return spread(left_side, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
@@ -146,7 +148,7 @@ def _header(headline: Headline, width: int) -> Line:
 def _banner(headline: Headline, width: int, max_lines: int) -> list[Line]:
     """Returns as many alerts as fit in `max_lines` lines. The last one shown counts the rest."""
     if not headline.alerts:
-        return [_with_offers(_all_clear(headline), headline.offers, width)]
+        return [_with_offers(*_all_clear(headline), headline.offers, width)]
     lines: list[Line] = []
     for index, alert in enumerate(headline.alerts, 1):
         free_lines = max_lines - len(lines)
@@ -184,24 +186,30 @@ def _alert(
     return [tinted(line, Backdrop.BAD if alert.severe else Backdrop.WARN, action) for line in lines]
 
 
-def _with_offers(line: Line, offers: tuple[tuple[str, str], ...], width: int) -> Line:
-    """Returns the line with as many of the offers as fit at its right end."""
+def _with_offers(
+    verdict: Span, notes: list[str], offers: tuple[tuple[str, str], ...], width: int
+) -> Line:
+    """Returns the verdict with the offers at its right end, and with the last notes that fit."""
     hints = [key_hint(key, label) for key, label in offers]
-    while hints and width_of(line) + width_of(joined(hints, WIDE_GAP)) + 3 > width:
-        hints.pop()
+    while True:
+        line = [verdict, *(Span(f" · {note}", Style.MUTED) for note in notes)]
+        if not hints or width_of(line) + width_of(joined(hints, WIDE_GAP)) + 3 <= width:
+            break
+        if notes:
+            notes = notes[1:]
+        else:
+            hints.pop()
     return spread(line, [*joined(hints, WIDE_GAP), GAP], width) if hints else line
 
 
-def _all_clear(headline: Headline) -> Line:
-    """Returns the banner's line for when there is no alert. Stale data always has an alert."""
+def _all_clear(headline: Headline) -> tuple[Span, list[str]]:
+    """Returns the banner's verdict and notes for when there is no alert. Stale data has one."""
     states = list(map(state_word, headline.status.servers))
     if not states:
         scanned, scanning = Span(" ✓ No findings", Style.GOOD), Span(" ◐ Scanning", Style.INFO)
         clear = scanning if headline.unsupervised is None else scanned
-        return [clear, Span(" · no server is supervised", Style.MUTED)]
+        return clear, ["no server is supervised"]
     order = sorted(set(states), key=lambda state: (state != ServerState.RUNNING, state))
     tally = ", ".join(f"{states.count(state)} {state}" for state in order)
-    return [
-        Span(" ✓ Nothing is wrong", Style.GOOD),
-        Span(f" · {count(len(states), 'server')}: {tally}", Style.MUTED),
-    ]
+    notes = [f"{count(len(states), 'server')}: {tally}", countdown(headline.status.servers)]
+    return Span(" ✓ Nothing is wrong", Style.GOOD), list(filter(None, notes))
