@@ -75,7 +75,7 @@ async def test_a_log_is_searched_held_still_and_copied_from(sandbox, size, pbcop
     client.text("say", text="a second deadlock")
     async with viewing(sandbox, size) as viewer:
         await viewer.press("l")
-        await viewer.sees("line 989", "/ search", "y copy traceback", "v pager")
+        await viewer.sees("line 989", "/ search", "y copy trace", "v pager")
         await viewer.press("slash", *"deadlock", "enter")
         await viewer.sees("/deadlock 2 of 2")
         await viewer.press("n")

@@ -113,15 +113,13 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.detail.show(readings, tab, row)
         self._update_pane_workers()
         flags = {"STALE": self.feed.readings.lost, "FROZEN": self.frozen}
+        present = [] if readings.is_past else alerts(readings, tab == Tab.MACHINE)
         self.top_bar.show(
             Headline(
                 status=readings.status,
                 mode=self._mode,
                 flags=[flag for flag, applies in flags.items() if applies],
-                alerts=[
-                    *self._news_alerts(),
-                    *map(self._usable, alerts(readings, tab == Tab.MACHINE)),
-                ],
+                alerts=[*self._news_alerts(), *map(self._usable, present)],
                 selected_server=origin(row)[0] if tab == Tab.SERVERS else None,
                 unsupervised=readings.machine.totals.footprint if readings.machine else None,
                 offers=() if self.feed.client.read_only else offers(readings.status),

@@ -147,28 +147,27 @@ class PastScreen(MainScreen, inherit_bindings=False):
     async def _go_to_crash(self, brief: CrashRecord) -> CrashRecord | None:
         """Moves the cursor to a crash and selects it. Returns its record, or None on failure."""
         crash = await self._record(brief.server, brief.generation, brief.time)
-        if crash is None or not await self._go_to(crash.time, crash):
-            return None
-        if self.tree_view.tab != Tab.SERVERS:
-            self._open_tab(Tab.SERVERS)
-        self._select_server(crash.server)
-        self.tree_view.outline.reveal((("server", crash.server), crash.generation))
-        self.redraw()
-        return crash
+        return crash if crash and await self._go_to(crash.time, crash) else None
 
     async def _go_to(self, time: float, crash: CrashRecord | None) -> bool:
         """True if the cursor has moved to `time`. Otherwise a notice says why it has not."""
         moment = await self._query(messages.GetMoment(time=time), messages.Moment)
         if moment is None:
             return False
-        if self.tree_view.tab == Tab.MACHINE:
+        if self.tree_view.tab == Tab.MACHINE or (crash and self.tree_view.tab != Tab.SERVERS):
             self._open_tab(Tab.SERVERS)
         self._set_cursor(Cursor(moment, crash))
         return True
 
     def _set_cursor(self, cursor: Cursor | None) -> None:
+        """Shows the cursor's moment with its crash selected, or with None the present."""
         self._cursor, self._unread, self.frozen = cursor, (), False
         self.key_bar.clear_notice()
+        if cursor and (crash := cursor.crash):
+            # The row is selected before anything is drawn, so the panes are drawn only once.
+            self.tree_view.set_readings(cursor.readings(self.feed.readings))
+            self._select_server(crash.server)
+            self.tree_view.outline.reveal((("server", crash.server), crash.generation))
         self._show_latest()
 
     async def _record(

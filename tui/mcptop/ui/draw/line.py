@@ -140,12 +140,16 @@ def flow(line: Line, width: int, indent: int) -> list[Line]:
 def _break(line: Line, width: int, longest_word: int, indent: int = 0) -> list[Line]:
     """Breaks a line between words at `width` cells, and inside words beyond `longest_word`."""
     lines: list[Line] = [[]]
+    used = 0
     for span in line:
         for word in re.findall(r"\S+ *| +", span.text):
-            for piece in chop_cells(word, longest_word):
-                if piece.strip() and width_of(lines[-1]) + _cells(piece.rstrip()) > width:
+            is_long = _cells(word) > longest_word
+            for piece in chop_cells(word, longest_word) if is_long else (word,):
+                if piece.strip() and used + _cells(piece.rstrip()) > width:
                     lines.append([Span(" " * indent)])
+                    used = indent
                 lines[-1].append(Span(piece, span.style))
+                used += _cells(piece)
     return lines
 
 

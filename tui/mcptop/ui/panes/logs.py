@@ -86,7 +86,7 @@ class LogView(PaneView):
             ]
         return [
             *keys,
-            PaneKey("y", "copy traceback", self._copy_traceback, in_bar=focused),
+            PaneKey("y", "copy trace", self._copy_traceback, in_bar=focused),
             PaneKey("Y", "copy the whole log", self._copy_all, in_bar=False),
             PaneKey("v", "pager", self._open_pager, in_bar=focused),
         ]

@@ -7,7 +7,7 @@ from mcptop.ui.draw.badges import dated
 from mcptop.ui.draw.frame import key_hint
 from mcptop.ui.draw.glyphs import enter_key
 from mcptop.ui.draw.line import GAP, Backdrop, Line, Span, Style, joined, spread, tinted
-from mcptop.ui.past.cursor import Cursor
+from mcptop.ui.past.cursor import Cursor, count_around
 from mcptop.units import count, format_ago, format_duration
 
 
@@ -33,13 +33,12 @@ def past_banner(
         return [header, tinted(line, Backdrop.BAD)]
     if cursor.moment.notice:
         return [header, [Span(f" ▲ {cursor.moment.notice}", Style.WARN)]]
-    before = sum(crash.time < cursor.time for crash in crashes)
+    before, _ = count_around(crashes, cursor.time)
     around = f" {count(before, 'crash')} before this moment, {len(crashes) - before:,} after"
     return [header, [Span(around, Style.MUTED)]]
 
 
 def place_among(crash: CrashRecord, crashes: Sequence[CrashRecord]) -> str:
     """Returns words such as `crash 2 of 3`, which count the crashes of all servers."""
-    before = sum(each.time < crash.time for each in crashes)
-    after = sum(each.time > crash.time for each in crashes)
+    before, after = count_around(crashes, crash.time)
     return f"crash {before + 1:,} of {before + 1 + after:,}"

@@ -5,7 +5,9 @@ past with the code that draws the present. The history has totals for every mome
 processes, fds and calls only in the record of a crash. This module does no I/O.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,11 +62,18 @@ class Cursor(Struct, frozen=True):
         )
 
 
+def count_around(crashes: Sequence[CrashRecord], time: float) -> tuple[int, int]:
+    """Returns how many of `crashes`, which are in order, are before `time` and how many after."""
+    key = attrgetter("time")
+    return bisect_left(crashes, time, key=key), len(crashes) - bisect_right(crashes, time, key=key)
+
+
 def next_crash(crashes: Sequence[CrashRecord], time: float, direction: int) -> CrashRecord | None:
     """Returns the first crash after `time`, or with a negative `direction` the last one before."""
+    before, after = count_around(crashes, time)
     if direction < 0:
-        return next((crash for crash in reversed(crashes) if crash.time < time), None)
-    return next((crash for crash in crashes if crash.time > time), None)
+        return crashes[before - 1] if before else None
+    return crashes[-after] if after else None
 
 
 def crash_within(crashes: Sequence[CrashRecord], time: float, seconds: float) -> CrashRecord | None:

@@ -78,13 +78,14 @@ class KeyBar(LineView):
             commands = PAST_HINTS
         elif tab != Tab.MACHINE and not zoomed:
             commands += [key_hint("{", "crashes", "jump(-1)")] if readings.crashes else []
+        hints += [*commands[:STEADY_COMMANDS], *pane_hints]
         if zoomed:
-            hints += [*pane_hints, key_hint("↑↓", "scroll")]
+            hints.append(key_hint("↑↓", "scroll"))
             if tab.has_rows:
                 hints.append(key_hint("[ ]", "pane", "cycle_pane(1)"))
-            hints += commands
+            hints += commands[STEADY_COMMANDS:]
         else:
-            hints += [*commands[:STEADY_COMMANDS], *pane_hints, *commands[STEADY_COMMANDS:]]
+            hints += commands[STEADY_COMMANDS:]
             if row and tab != Tab.MACHINE:
                 hints += [key_hint("l", "log", "stderr"), key_hint("E", "report", "export")]
             hints.append(key_hint("/", "filter", "start_filter"))
