@@ -46,6 +46,13 @@ def test_a_filter_matches_as_text_and_as_a_regular_expression(text, found):
     assert names(filtered(text)) == found
 
 
+def test_a_filter_that_hides_the_selection_selects_its_first_match():
+    outline = filtered("")
+    outline.move(100)
+    outline.search("^srv")
+    assert outline.selected.id == (("server", "srv2"),)
+
+
 @pytest.mark.parametrize("text", ["claude[8", "(" * 500, "a{99999999999}", "(?a)(?u)x", "*", "\\"])
 def test_a_filter_that_is_no_valid_pattern_is_text(text):
     outline = filtered(text)

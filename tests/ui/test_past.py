@@ -80,6 +80,8 @@ async def test_keys_alone_explain_the_second_crash_of_a_night(sandbox):
         async with viewing(sandbox, size) as viewer:
             await viewer.sees("9 h ago: shop crashed 3 times, 1 trip", "{ go to it")
             await viewer.sees_row("notes", "━", "not running")
+            if size == TILED:
+                await viewer.sees_row(" week ", "✕ 3 crashes")
             await viewer.press("{")
             await viewer.sees("PAST", "4 h ago", "crash 3 of 3", "{ } crashes")
             await viewer.press("{")

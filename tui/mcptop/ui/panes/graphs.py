@@ -95,10 +95,11 @@ class GraphsView(PaneView):
         if self.readings.is_past:
             age = self.screen.feed.readings.status.time - self.readings.status.time
             return SPAN if age < HOUR else HOUR if age < DAY / 2 else DAY
-        if node and node.is_stored:
-            ends = (each.ended or 0 for each in node.server.generations)
-            age = self.readings.status.time - max(ends, default=0)
-            return next((span for span in WINDOWS if span >= 2 * age), DAY)
+        if node and not node.live:
+            now = self.readings.status.time
+            age = now - max((each.ended or 0 for each in node.server.generations), default=now)
+            if node.is_stored or age > SPAN:
+                return next((span for span in WINDOWS if span >= 2 * age), DAY)
         first = node.server.generations[0] if node and node.server.generations else None
         is_new = first and first.number == 1 and self.readings.status.time - first.started < MINUTE
         return MINUTE if is_new else SPAN

@@ -28,6 +28,8 @@ from mcptop.ui.panes.page import Page
 from mcptop.units import count, format_duration
 
 MAX_LANES = 200
+LEAST_AXIS = 17
+"""The axis needs this many cells for the times at its two ends."""
 
 
 class Lane(Struct, frozen=True):
@@ -95,7 +97,7 @@ def _outcome(generation: Generation, now: float) -> Line:
 def _chart(lanes: list[Lane], summary: Line, notes: list[Line], now: float, width: int) -> Page:
     lives = [each.life for each in lanes]
     label_width = max((len(each.label.text) for each in lanes), default=0) + 1
-    axis = Axis.covering(lives, now, max(width // (4 if width < 130 else 3), 10))
+    axis = Axis.covering(lives, now, max(width // (4 if width < 130 else 3), LEAST_AXIS))
     ends = [life.ended for life in lives if life.ended is not None]
     last = clock(max(ends)) if ends and len(ends) == len(lives) else "now"
     times = [Span(clock(axis.start), Style.MUTED)], [Span(last, Style.MUTED)]

@@ -219,7 +219,8 @@ class Outline:
         self.sort, self.reversed = sort, reversed
 
     def search(self, text: str) -> None:
-        self.row_filter = RowFilter(text)
+        """Sets the filter. If that hides the selected row, the cursor goes to the first row."""
+        self.row_filter, self.cursor = RowFilter(text), None
         self._set_rows(self._flatten())
 
     def show_what_follows(self, height: int) -> None:
