@@ -61,7 +61,7 @@ async def tour(show: Show) -> Frames:
         await picture(pilot, "", "► One call woke")
         await picture(pilot, "", "► orders leaks", "query .*▲ 2 sockets")
         await asyncio.sleep(LINGER)
-        await picture(pilot, "2", "5 copies")
+        await picture(pilot, "2", "4 superseded")
         await asyncio.sleep(LINGER)
     return frames
 
@@ -75,8 +75,8 @@ async def large_pictures(show: Show) -> dict[str, str]:
             "servers": await picture(pilot, "", r"([89]|1\d)\d/128", "query leaves", "▁▁▁"),
             "servers-light": await picture(pilot, "T"),
         }
-        await picture(pilot, "T 2", r"5 copies.*\d%", "this machine's memory")
-        pictures["machine"] = await picture(pilot, "g right", "5 copies · 4 leaked")
+        await picture(pilot, "T 2", r"4 superseded.*\d%", "this machine's memory")
+        pictures["machine"] = await picture(pilot, "g down down", "runs 5 copies")
         return pictures | {"reap": await picture(pilot, "X", "Reap 9 copies")}
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from benchmarks.usage import MIB, pss
-from mcptop.cli.machine import doctor_costs, doctor_report
+from mcptop.cli.machine import doctor_costs, doctor_report, doctor_sessions
 from mcptop.control import costs
 from mcptop.control.machine import (
     Copy,
@@ -22,6 +22,7 @@ from mcptop.control.machine import (
     Verdict,
 )
 from mcptop.control.messages import Shutdown
+from mcptop.control.status import Process
 from mcptop.units import format_bytes
 from tests.census.stage import Stage
 from tests.support.supervised import wrapped
@@ -70,9 +71,10 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
     assert int(shown[1]) * MB == pytest.approx(summed, rel=0.1)
     assert re.fullmatch(r"playwright +5 +10 +\d+ MB +<?\d+%", lines[3])
     largest = lines[next(n for n, line in enumerate(lines) if line.startswith("HOST")) + 1]
-    assert largest.startswith(f"claude[{hosts[3].pid}] ") and largest.endswith(" ~/project-3")
+    assert largest.split()[:3] == [f"claude[{hosts[3].pid}]", "~/project-3", "8"]
     assert "Estimate: `mcptop adopt` saves about " in done.stdout
-    assert len(re.findall(r"\d+ MB", largest)) == 2
+    whole = document["sessions"][0]["footprint"]
+    assert int(re.search(r"(\d+) MB", largest)[1]) * MB == pytest.approx(whole, rel=0.1)
     assert "evidence" not in done.stdout
     assert said(stage, "--verbose").count("evidence: ") == 40
     assert {host["cwd"] for host in document["hosts"]} == {f"~/project-{n}" for n in range(5)}
@@ -109,6 +111,7 @@ def test_it_names_what_runs_unwrapped_since_the_last_adopt(sandbox, stage):
 
 
 def copy(size, verdict=Verdict.LIVE, config="~/.claude.json", **fields):
+    fields |= {"processes": (Process(pid=9, ppid=1, command="fin", footprint=size),)}
     return Copy(pid=9, identity="9:1", verdict=verdict, footprint=size, config=config, **fields)
 
 
@@ -149,13 +152,6 @@ def test_doubts_and_what_could_not_be_seen_are_said(capsys):
     assert capsys.readouterr().out.startswith("! lsof failed\n\nNo findings in what could be seen.")
 
 
-@pytest.mark.parametrize(("sure", "doubtful", "cell"), [(2, 0, "2"), (0, 1, "1?"), (2, 1, "2+1?")])
-def test_a_doubtful_copy_is_not_billed_as_leaked(sure, doubtful, cell):
-    copies = [copy(MB, Verdict.ORPHAN, doubt=doubt) for doubt in [None] * sure + ["x"] * doubtful]
-    header, row = doctor_costs.by_server(machine_of(host_of(None, *copies)), 8)
-    assert (header.split()[-1], row.split()[-1]) == ("LEAKED", cell)
-
-
 def test_common_advice_does_not_read_as_that_of_the_last_finding(capsys):
     found = [
         Finding(kind=FindingKind.ORPHAN, pids=(pid,), summary="fin", advice=advice)
@@ -181,8 +177,11 @@ def test_the_tables_fit_whatever_the_names_and_add_up_to_every_copy(rows):
         for pid, (name, server, cwd, size) in enumerate(rows)
     ]
     machine = machine_of(*hosts)
-    by_server, by_host = doctor_costs.by_server(machine, 8), doctor_costs.by_host(machine, 8, 80)
+    by_server = doctor_costs.by_server(machine, 8)
+    by_host = doctor_sessions.host_trees(machine, 8, 80)
     assert max(map(cell_len, by_server + by_host)) <= 80
+    by_host = [line for line in by_host if not line.startswith("`- ")]
     assert len(by_server) <= 9 and len(by_host) <= 9
-    assert sum(int(line.split()[-1]) for line in by_server[1:]) == len(rows)
+    assert sum(int(line.split()[-4]) for line in by_server[1:]) == len(rows)
+    assert sum(int(line.split()[-5]) for line in by_host[1:]) == len(rows)
     assert format_bytes(max(size for *_, size in rows)) in by_host[1]

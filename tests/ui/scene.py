@@ -213,6 +213,23 @@ COPIES = tuple(
         (420, 600, machine.Verdict.LIVE, "its stdin and stdout lead to its host"),
     )
 )
+PARTS = (
+    machine.Part.of(machine.PartKind.HOST, "codex", (process(400, "codex", 140, 60),)),
+    machine.Part.of(machine.PartKind.SERVER, "docs", COPIES[1].processes, (8931,)),
+    machine.Part.of(machine.PartKind.JOB, "vite", (process(430, "node vite", 90, 24),), (5173,)),
+    machine.Part(kind=machine.PartKind.REMOTE, name="linear"),
+)
+LEFTOVER = machine.Leftover(
+    pid=350,
+    identity="350",
+    name="storybook",
+    command="node storybook",
+    host="claude",
+    cwd="~/src/blog",
+    ports=(6006,),
+    started=NOW - 9 * 3600,
+    processes=(process(350, "node storybook", 210, 31),),
+)
 MACHINE = machine.Machine(
     time=NOW,
     hosts=(
@@ -220,6 +237,8 @@ MACHINE = machine.Machine(
             pid=400,
             name="codex",
             fds=status.Fds(open=60, limit=256),
+            cwd="~/src/shop",
+            terminal="pts/3",
             servers=(machine.HostServer(name="docs", generations=COPIES),),
         ),
     ),
@@ -236,6 +255,8 @@ MACHINE = machine.Machine(
     ),
     reclaimable=60 * MB,
     scanned=120,
+    sessions=(machine.Session(pid=400, host="codex", parts=PARTS),),
+    leftovers=(LEFTOVER,),
 )
 
 

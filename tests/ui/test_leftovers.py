@@ -16,10 +16,11 @@ async def test_a_leftover_is_found_by_its_port_and_ends_only_when_confirmed(sand
     loose(stage, "codex", {}, children=[child(stage.program("builder"), detached=True)])
     sandbox.serve()
     async with viewing(sandbox) as viewer:
-        await viewer.sees("2 leftovers", "codex itself", "builder", "storybook")
+        await viewer.sees("leftovers of claude", "codex itself", "builder", "storybook")
+        await viewer.sees_row("vite", "up ", f":{port_of(stage, vite)}", " MB")
         await viewer.press("slash", *f":{port_of(stage, vite)}", "enter")
         await viewer.sees_no("storybook")
-        await viewer.press("down", "X")
+        await viewer.press("X")
         await viewer.sees("Nothing to reap")
         await viewer.press("x")
         await viewer.sees("End vite, which claude left running?")
@@ -31,11 +32,22 @@ async def test_a_leftover_is_found_by_its_port_and_ends_only_when_confirmed(sand
         assert alive([vite, other]) == [other]
 
 
-async def test_a_sessions_tree_has_its_wrapped_servers(sandbox):
+async def test_a_sessions_tree_has_its_servers_with_their_ports_in_either_order(sandbox):
     sandbox.serve()
+    stage = Stage(sandbox)
+    host = stage.host("claude")
+    fin = host.start(stage.program("fin-mcp"), listen="tcp")
     argv = mcptop_argv("run", "--name", "shop", "--", *server_argv())
-    Stage(sandbox).host("claude").start(argv, actors=0)
+    host.start(argv, actors=0)
     async with viewing(sandbox, LARGE) as viewer:
         await viewer.sees("shop")
         await viewer.press("2")
-        await viewer.sees("claude itself", "shop (via mcptop)")
+        await viewer.sees_row(" shop ", "via mcptop")
+        await viewer.sees_row("fin-mcp", "● live", f":{port_of(stage, fin)}")
+        viewer.app.screen.action_sort_by("name")
+        names = (" claude itself ", " fin-mcp ", " shop ")
+        await viewer.until(lambda: sorted(names, key=viewer.row) == [*names], "the order")
+        viewer.app.screen.action_sort_by("name")
+        await viewer.until(lambda: sorted(names, key=viewer.row) == [*names][::-1], "its reverse")
+    [row] = [line for line in stage.run("doctor").stdout.splitlines() if "- fin-mcp" in line]
+    assert row.endswith(f" {port_of(stage, fin)}")

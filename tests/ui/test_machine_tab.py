@@ -11,15 +11,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mcptop.control import messages
-from mcptop.control.costs import Item
-from mcptop.control.machine import Copy, Totals, Verdict
+from mcptop.control.machine import Copy, Host, HostServer, Machine, Totals, Verdict
 from mcptop.ui import feed
-from mcptop.ui.draw.columns import Columns, Sort
-from mcptop.ui.draw.line import Span, text_of
+from mcptop.ui.draw.columns import Sort
+from mcptop.ui.draw.line import text_of
 from mcptop.ui.feed import Readings
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree.machine import machine_tree
-from mcptop.ui.tree.totals import ServerTotalNode, TotalsNode
 from tests.census.stage import Stage
 from tests.support.fixtures import SERVERS, script_argv
 from tests.support.waiting import until
@@ -75,7 +73,10 @@ async def test_x_lists_then_reaps_exactly_the_selected_older_copies(sandbox, siz
     sandbox.serve()
     async with viewing(sandbox, size) as viewer:
         await viewer.sees("Machine (2)", "superseded")
-        await viewer.sees_row("mcp-server-", "4 copies")
+        await viewer.sees_selected("mcp-server-")
+        await viewer.sees("runs 4 copies, and 3 older", "A host may run one copy")
+        await viewer.sees_row("mcp-server-fin", "▲ 3 superseded")
+        assert "leaked" not in viewer.text.partition("Evidence")[0]
         await viewer.press("slash", *"server-fin", "enter", "x")
         await viewer.sees("Reap 3 copies?", *(f" {pid} mcp-server-fin " for pid in older))
         assert f" {newest} mcp-server-fin " not in viewer.text
@@ -100,25 +101,29 @@ async def test_the_bill_comes_first_and_a_doubtful_orphan_says_why(sandbox):
     sandbox.serve()
     async with viewing(sandbox) as viewer:
         await viewer.sees_selected("18 copies of 6 servers hold ")
-        assert viewer.lines[viewer.row("18 copies") + 1].strip("│▌ ").startswith("large ")
+        assert "Evidence" in viewer.lines[viewer.row("large", "■", "3 copies") - 1]
         first, *others = (viewer.row("claude[", f"~/project-{n}") for n in (1, 0, 2))
         assert first < min(others)
-        await viewer.sees_row("large", "■", "3 copies")
 
         host.order("close", host.start(stage.program("batch-mcp"), spin=True), [0, 1, 2])
-        await viewer.sees_row("orphan?", "batch-mcp")
+        await viewer.sees_row("batch-mcp", "▲ doubtful")
         await viewer.press("slash", *"doubtful", "enter")
-        await viewer.sees_row("? process", "is working")
+        await viewer.sees_row("doubtful orphan", "is working")
 
 
-def test_the_bill_counts_doubtful_copies_apart_from_leaked_ones():
-    copies = [Copy(pid=9, identity="9:1", verdict=Verdict.ORPHAN, doubt=d) for d in (None, "used")]
-    line = ServerTotalNode(Item("fin", copies), 3, 0).line(Span(""), Columns(80, 3, 0, 90, False))
-    assert text_of(line).endswith("2 copies · 1 leaked · 1 doubtful")
+@pytest.mark.parametrize(
+    ("doubts", "state"), [((None, "used"), "✖ 1 orphan"), (("used", "used"), "▲ 2 doubtful")]
+)
+def test_a_row_counts_doubtful_copies_apart_from_leaked_ones(doubts, state):
+    copies = tuple(Copy(pid=9, identity="9:1", verdict=Verdict.ORPHAN, doubt=d) for d in doubts)
+    host = Host(pid=None, name="no host", servers=(HostServer(name="fin", generations=copies),))
+    [heading, node], columns = machine_tree(Machine(time=0, hosts=(host,)), 76, 9, Sort.TROUBLE)
+    assert node.members[0].state.text == state
+    assert "PORTS" not in text_of(heading.line(None, columns))
 
 
 @given(samples.machines, st.integers(10, 220), st.integers(1, 60), samples.texts, samples.amounts)
-def test_any_bill_is_drawn_in_the_room_that_it_is_given(machine, width, room, text, size):
+def test_any_bill_is_drawn_at_any_size(machine, width, room, text, size):
     def costly(server):
         fields = {"footprint": size, "launchers_footprint": size, "config": text, "doubt": text}
         return replace(server, generations=[replace(c, **fields) for c in server.generations])
@@ -126,7 +131,6 @@ def test_any_bill_is_drawn_in_the_room_that_it_is_given(machine, width, room, te
     hosts = [replace(h, cwd=text, servers=[*map(costly, h.servers)]) for h in machine.hosts]
     totals = Totals(generations=1, footprint=size or 0)
     machine = replace(machine, hosts=hosts, totals=totals, adopted=0, adoptable=(text,))
-    assert TotalsNode(machine, "", width, room).height <= room
     readings = Readings(status=status_of(), machine=machine)
     assert_drawable(Tab.MACHINE, machine_tree(machine, width, room, Sort.TROUBLE), readings, width)
 
@@ -156,5 +160,5 @@ async def test_the_machine_is_scanned_often_only_while_its_tab_is_open(sandbox, 
         await viewer.sees("Machine (1)", "2 show")
         assert intervals == [feed.SCAN_OUT_OF_VIEW]
         await viewer.press("2")
-        await viewer.sees_row("•", "stdin")
+        await viewer.sees_row("▲ 1 superseded copy")
         assert intervals == [feed.SCAN_OUT_OF_VIEW, feed.SCAN_IN_VIEW]

@@ -58,7 +58,7 @@ def assert_drawable(tab, tree, readings, width):
     outline = Outline()
     outline.show(nodes, 10)
     outline.fold_all(True)
-    assert len({(row.id, row.part) for row in outline.rows}) == len(outline.rows)
+    assert len({row.id for row in outline.rows}) == len(outline.rows)
     lines = [row.line(columns) for row in outline.rows]
     for row in (row for row in outline.rows if row.selectable):
         lines.append(subject.title(row))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from mcptop.control.machine import REAPABLE, Copy, Host, Machine, Unadopted, Verdict
+from mcptop.control.machine import Copy, Host, Machine, Unadopted, Verdict
 from mcptop.units import count, format_bytes, format_duration
 
 SUPERVISOR_BYTES, SHIM_BYTES = 25_000_000, 500_000
@@ -28,14 +28,6 @@ class Item(Struct, frozen=True):
     @property
     def footprint(self) -> int:
         return footprint(self.copies)
-
-    @property
-    def leaked(self) -> int:
-        return sum(copy.verdict in REAPABLE and not copy.doubt for copy in self.copies)
-
-    @property
-    def doubtful(self) -> int:
-        return sum(bool(copy.doubt) for copy in self.copies)
 
     @property
     def launchers_share(self) -> float:

@@ -1,11 +1,11 @@
-"""Adds to agent sessions the servers that mcptop runs for them, which the census leaves out."""
+"""Joins agent sessions with their hosts, and with the servers that mcptop runs for them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcptop.control.machine import Part, PartKind, Session
+from mcptop.control.machine import Host, Machine, Part, PartKind, Session
 from mcptop.control.status import Process, Server
 
 
@@ -51,6 +51,34 @@ def with_wrapped(sessions: Sequence[Session], wrapped: Sequence[Wrapped]) -> tup
                 parts.append(Part(kind=PartKind.SHARED, name=each.name))
         completed.append(session.with_parts(parts))
     return tuple(sorted(completed, key=lambda session: -session.footprint))
+
+
+def hosts_with_sessions(machine: Machine) -> list[tuple[Host, Session | None]]:
+    """Pairs each host with its session, if it has one. A session with no server gets a host."""
+    hosts = {host.pid: host for host in machine.hosts}
+    pairs: list[tuple[Host, Session | None]] = []
+    for session in machine.sessions:
+        own = session.parts[0].processes
+        if serving := next((process.pid for process in own if process.pid in hosts), None):
+            host = hosts.pop(serving)
+        else:
+            host = Host(
+                pid=session.pid,
+                name=session.host,
+                fds=own[0].fds,
+                cwd=session.cwd,
+                terminal=session.terminal,
+            )
+        pairs.append((host, session))
+    return [*pairs, *((host, None) for host in hosts.values())]
+
+
+def ports_in_brief(ports: Sequence[int], most: int, prefix: str = "") -> str:
+    """Returns the first `most` ports, and a count of any others."""
+    words = [f"{prefix}{port}" for port in ports[:most]]
+    if len(ports) > most:
+        words.append(f"+{len(ports) - most}")
+    return " ".join(words)
 
 
 def _named(part: Part, names: Mapping[int, str]) -> Part:

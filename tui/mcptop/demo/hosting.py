@@ -199,7 +199,7 @@ class LeakyHost(Scenario):
                     return "; ".join(finding.summary.rstrip(".") for finding in findings)
 
     def hint(self, server: Server | None) -> str | None:
-        return "pair-editor leaks servers of its own. On Machine, x reaps a finding."
+        return "pair-editor leaks servers of its own. On Machine, x reaps them."
 
 
 class ClosedSession(Scenario):

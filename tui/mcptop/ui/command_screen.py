@@ -26,7 +26,7 @@ from mcptop.ui.tab import Tab
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ConnectionNode, ConnectionsNode, ServerNode
-from mcptop.ui.tree.sessions import LeftoverNode, PartNode
+from mcptop.ui.tree.sessions import ClosedSessionNode, LeftoverNode
 from mcptop.ui.tree.survivors import InUseNode, LeftRunningNode
 from mcptop.ui.widgets.dialog import Dialog
 
@@ -53,9 +53,10 @@ class CommandScreen(PastScreen, inherit_bindings=False):
             self._execute(lambda: commands.kill(marked, None, force, now))
         elif row and not force and (chosen := row.within(LeftoverNode)):
             self._execute(lambda: commands.end_leftover(chosen.leftover, self.feed.under))
+        elif row and not force and isinstance(row.node, ClosedSessionNode):
+            self.say("Leftovers end one at a time. Select one below this row.", Style.WARN)
         elif self.tree_view.tab == Tab.MACHINE and machine:
-            is_part = row and row.within(PartNode)
-            node = row.within(CopiesNode) if row and not is_part else None
+            node = row.within(CopiesNode) if row else None
             selected = node.copies if node else ()
             among = None if force else selected
             self._execute(lambda: commands.reap(machine, among, self.feed.under))

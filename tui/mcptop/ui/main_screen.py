@@ -41,7 +41,7 @@ from mcptop.ui.widgets.tree_view import TreeView
 if TYPE_CHECKING:
     from mcptop.ui.widgets.prompt import Prompt
 
-MACHINE_HINT = "These are other programs' servers. Press x on a finding to reap it."
+MACHINE_HINT = "These are other programs' servers. Press x on a leaked one to reap it."
 LEAST_PANE_HEIGHT, LEAST_TILES_HEIGHT = 7, 12
 
 
@@ -249,10 +249,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_start_filter(self) -> None:
         if not self.tree_view.tab.has_rows:
             return
-        outline = self.tree_view.outline
         self._set_zoom(False)
-        outline.search("")
-        self.ask(TextRequest.search(outline.search))
+        self.tree_view.search("")
+        self.ask(TextRequest.search(self.tree_view.search))
 
     def action_move(self, lines: int) -> None:
         (self.detail if self.detail.focused else self.tree_view.outline).move(lines)

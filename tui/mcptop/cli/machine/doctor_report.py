@@ -18,8 +18,8 @@ from mcptop import __version__
 from mcptop.census import findings
 from mcptop.census.reaper import Target
 from mcptop.cli.columns import aligned, clipped
-from mcptop.cli.machine.doctor_costs import by_host, by_server
-from mcptop.cli.machine.doctor_sessions import leftover_table, session_trees
+from mcptop.cli.machine.doctor_costs import by_server
+from mcptop.cli.machine.doctor_sessions import host_trees, leftover_table
 from mcptop.control import costs
 from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
 from mcptop.process.system import backend
@@ -53,11 +53,11 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     verdict.append(_bold(_verdict(machine)))
     if not machine.findings and any(_is_young(c, machine) for c in costs.copies_of(machine.hosts)):
         verdict.append("A server has only just started. If it keeps restarting, `mcptop` shows it.")
-    blocks = [summary, by_server(machine, max_rows), by_host(machine, max_rows, _width())]
+    blocks = [summary, by_server(machine, max_rows), host_trees(machine, max_rows, _width())]
     leftovers = leftover_table(machine.leftovers, machine.time, whole=verbose)
     if leftovers:
         leftovers.append(_wrapped("A leftover may be wanted. `mcptop reap PID --yes` ends one.", 0))
-    blocks += [session_trees(machine.sessions, max_rows), leftovers, verdict]
+    blocks += [leftovers, verdict]
     blocks += _findings(machine.findings)
     if verbose:
         blocks += [[*_host(host, machine.time)] for host in machine.hosts]

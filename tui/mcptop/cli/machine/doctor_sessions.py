@@ -1,47 +1,77 @@
-"""Lays out the agent sessions and their leftovers for `doctor` and `reap`, with no command line."""
+"""Lays out hosts, their sessions and leftovers for `doctor` and `reap`, with no command line."""
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+from rich.cells import cell_len
+
+from mcptop.census import findings
 from mcptop.cli.columns import aligned, clipped
-from mcptop.control.machine import Leftover, Part, PartKind, Session
+from mcptop.control.machine import Host, Leftover, Machine, Part, PartKind, Session
+from mcptop.control.sessions import hosts_with_sessions, ports_in_brief
 from mcptop.units import count, format_bytes, format_duration
 
 NOTHING = "-"
-LONGEST_NAME, LONGEST_TITLE, LONGEST_PORTS, LONGEST_FOLDER = 18, 40, 11, 22
+LONGEST_NAME, LONGEST_HOST, LONGEST_FOLDER = 18, 26, 22
+SHORTEST_TITLE = 16
+MAX_PORTS = 2
 
 
-def session_trees(sessions: Sequence[Session], max_rows: int | None) -> list[str]:
-    """Returns a row for each session, with a row below for each of its parts.
+class Tree(Struct, frozen=True):
+    """Holds a host with the parts of its session. A host with no session has only its servers."""
 
-    With `max_rows`, long text is cut, the smallest sessions are left out, and each session's
-    unsupervised servers, which the bill has listed, share a row. A session that has nothing but
-    such servers is then left out too, since the bill has its total.
+    host: Host
+    parts: Sequence[Part]
+
+    @classmethod
+    def of(cls, host: Host, session: Session | None) -> "Tree":
+        if session:
+            return cls(host, session.parts)
+        copies = ((server.name, copy) for server in host.servers for copy in server.generations)
+        return cls(host, [Part.of(PartKind.SERVER, name, copy.processes) for name, copy in copies])
+
+
+def host_trees(machine: Machine, max_rows: int | None, width: int) -> list[str]:
+    """Returns a row for each host, largest first, and below a session a row for each of its parts.
+
+    With `max_rows`, the remaining hosts share the last row, and text is cut to fit `width`.
     """
-    if max_rows:
-        sessions = [session for session in sessions if not _has_only_servers(session)]
-    rows = [("SESSION", "MEMORY", "CPU", "FDS", "PORTS")]
-    for session in sessions[:max_rows]:
-        title = " ".join(filter(None, (f"{session.host}[{session.pid}]", session.terminal)))
-        folder = session.cwd or ""
-        if max_rows:
-            folder = clipped(folder, max(LONGEST_TITLE - len(title), 2), keep_end=True)
-        rows.append((f"{title} {folder}", *_figures(session.parts, max_rows)))
-        groups = _groups(session.parts, max_rows)
-        for number, (label, parts) in enumerate(groups, 1):
-            branch = "`-" if number == len(groups) else "|-"
-            rows.append((f"{branch} {label}", *_figures(parts, max_rows)))
-    more = len(sessions) - len(sessions[:max_rows])
-    rest = [f"{count(more, 'more session')}, in --verbose"] if more else []
-    return [*aligned(rows, left=(0, 4)), *rest] if sessions else []
+    trees = [Tree.of(*pair) for pair in hosts_with_sessions(machine)]
+    trees.sort(key=lambda tree: -sum(part.footprint for part in tree.parts))
+    rest = trees[max_rows - 1 :] if max_rows and len(trees) > max_rows else []
+    shown = trees[: len(trees) - len(rest)]
+    is_crowded = bool(max_rows and sum(len(_by_name(t.parts)) for t in shown) > 2 * max_rows)
+    # Each title is a name and a folder, which are joined once the figures have taken their room.
+    titles, figures = [("HOST", "")], [("COPIES", "MEMORY", "CPU", "FDS", "PORTS")]
+    for tree in shown:
+        host, label = tree.host, findings.label(tree.host)
+        label = clipped(label, LONGEST_HOST, keep_end=True) if max_rows else label
+        titles.append((" ".join(filter(None, (label, host.terminal))), host.cwd or ""))
+        figures.append(_figures(tree.parts, max_rows))
+        branches = _branches(tree.parts, max_rows, is_crowded)
+        for number, (name, parts) in enumerate(branches, 1):
+            titles.append((f"{'`-' if number == len(branches) else '|-'} {name}", ""))
+            figures.append(_figures(parts, max_rows))
+    if rest:
+        titles.append((f"{len(rest):,} more, in --verbose", ""))
+        figures.append(_figures([part for tree in rest for part in tree.parts], max_rows))
+    if not any(part.ports for tree in trees for part in tree.parts):
+        figures = [(*row[:-1], "") for row in figures]
+    room = max(width - 2 - max(map(len, aligned(figures, left=(4,)))), SHORTEST_TITLE)
+    rows = [
+        (_title(*title, room if max_rows else None), *row)
+        for title, row in zip(titles, figures, strict=True)
+    ]
+    return aligned(rows, left=(0, 5)) if trees else []
 
 
 def leftover_table(leftovers: Sequence[Leftover], now: float, *, whole: bool) -> list[str]:
     """Returns a row for each leftover. Unless the table is to be `whole`, long text is cut."""
     rows = [("LEFTOVER", "PID", "LEFT BY", "PORTS", "AGE", "MEMORY", "FOLDER")]
     for each in leftovers:
-        name, ports, folder = each.name, _ports(each.ports), each.cwd or ""
+        name, ports, folder = each.name, _ports(each.ports, whole), each.cwd or ""
         if not whole:
-            name, ports = clipped(name, LONGEST_NAME), clipped(ports, LONGEST_PORTS)
+            name = clipped(name, LONGEST_NAME)
             folder = clipped(folder, LONGEST_FOLDER, keep_end=True)
         age = format_duration(now - each.started)
         rows.append(
@@ -50,39 +80,60 @@ def leftover_table(leftovers: Sequence[Leftover], now: float, *, whole: bool) ->
     return aligned(rows, left=(0, 2, 3, 6)) if leftovers else []
 
 
-def _has_only_servers(session: Session) -> bool:
-    return {part.kind for part in session.parts} == {PartKind.HOST, PartKind.SERVER}
+def _title(name: str, folder: str, width: int | None) -> str:
+    if width is None:
+        return f"{name} {folder}".rstrip()
+    folder = clipped(folder, max(width - cell_len(name) - 1, 1), keep_end=True)
+    return clipped(f"{name} {folder}".rstrip(), width)
 
 
-def _groups(parts: Sequence[Part], max_rows: int | None) -> list[tuple[str, Sequence[Part]]]:
-    """Returns the label and the parts of each row below a session."""
-    if not max_rows:
-        return [(part.label, [part]) for part in parts]
-    servers = [part for part in parts if part.kind is PartKind.SERVER]
-    groups: list[tuple[str, Sequence[Part]]] = [
-        (clipped(part.label, LONGEST_TITLE), [part])
-        for part in sorted(parts, key=lambda part: -part.footprint)
-        if part.kind is not PartKind.SERVER
-    ]
-    if servers:
-        groups.insert(1, (count(len(servers), "MCP server"), servers))
-    if len(groups) > max_rows:
-        rest = [part for _, each in groups[max_rows - 1 :] for part in each]
-        groups[max_rows - 1 :] = [(f"{len(rest):,} more, in --verbose", rest)]
+def _by_name(parts: Sequence[Part]) -> list[tuple[str, list[Part]]]:
+    """Returns each label with its parts, so that the copies of a server share a row."""
+    groups: dict[str, list[Part]] = {}
+    for part in parts:
+        groups.setdefault(part.label, []).append(part)
+
+    def order(group: tuple[str, list[Part]]) -> tuple[bool, int]:
+        return group[1][0].kind is not PartKind.HOST, -sum(part.footprint for part in group[1])
+
+    return sorted(groups.items(), key=order)
+
+
+def _branches(
+    parts: Sequence[Part], max_rows: int | None, is_crowded: bool
+) -> list[tuple[str, list[Part]]]:
+    """Returns the label and the parts of each row below a host.
+
+    In a crowded table a host's own servers share a row, since the table of servers has listed them.
+    A host with nothing else then has no rows below.
+    """
+    groups = _by_name(parts)
+    if is_crowded:
+        servers = [part for part in parts if part.kind is PartKind.SERVER]
+        groups = _by_name([part for part in parts if part.kind is not PartKind.SERVER])
+        if len(groups) <= 1:
+            return []
+        if servers:
+            groups.insert(1, (count(len(_by_name(servers)), "MCP server"), servers))
+        if max_rows and len(groups) > max_rows:
+            rest = groups[max_rows - 1 :]
+            more = f"{len(rest):,} more, in --verbose"
+            groups[max_rows - 1 :] = [(more, [part for _, each in rest for part in each])]
     return groups
 
 
-def _figures(parts: Sequence[Part], max_rows: int | None) -> tuple[str, str, str, str]:
-    if not any(part.pids for part in parts):
-        return NOTHING, NOTHING, NOTHING, NOTHING
-    ports = _ports(sorted({port for part in parts for port in part.ports}))
+def _figures(parts: Sequence[Part], max_rows: int | None) -> tuple[str, str, str, str, str]:
+    copies = sum(part.kind is PartKind.SERVER for part in parts)
+    size = sum(part.footprint for part in parts)
+    is_running = any(part.pids for part in parts)
     return (
-        format_bytes(sum(part.footprint for part in parts)),
-        f"{sum(part.cpu for part in parts):.0f}%",
-        f"{sum(part.fds for part in parts):,}",
-        clipped(ports, LONGEST_PORTS) if max_rows else ports,
+        f"{copies:,}" if copies else NOTHING,
+        format_bytes(size) if size else NOTHING,
+        f"{sum(part.cpu for part in parts):.0f}%" if is_running else NOTHING,
+        f"{sum(part.fds for part in parts):,}" if is_running else NOTHING,
+        _ports(sorted({port for part in parts for port in part.ports}), whole=not max_rows),
     )
 
 
-def _ports(ports: Sequence[int]) -> str:
-    return ",".join(map(str, ports)) or NOTHING
+def _ports(ports: Sequence[int], whole: bool) -> str:
+    return ports_in_brief(ports, len(ports) if whole else MAX_PORTS) or NOTHING

@@ -1,8 +1,8 @@
 """The table layout that the Servers and Machine tabs share, sized to the terminal.
 
-From left to right a row has a name, a state, a tally (the breaker's crashes, or the memory to
-reclaim), a timeline, call rates, and then the usage: fds, memory and CPU. On a narrow terminal the
-rates, the fd limits and the memory sparkline are left out.
+From left to right a row has a name, a state, a tally (the breaker's crashes, or listening ports),
+a timeline, call rates, and then the usage: fds, memory and CPU. On a narrow terminal the rates, the
+fd limits and the memory sparkline are left out.
 """
 
 from collections.abc import Iterable
@@ -81,16 +81,22 @@ class Columns:
         traffic: bool,
         sparks: Sparklines | None = None,
         names: tuple[str, ...] = (),
+        state: int = STATE_WIDTH,
+        tally: int | None = None,
     ) -> None:
-        """Divides `width`. `longest` is the widest name, and `window` the timeline's seconds."""
+        """Divides `width`. `longest` is the widest name, and `window` the timeline's seconds.
+
+        `state` and `tally` are the widths of those columns.
+        """
         self.width, self.now, self.window, self._sparks = width, now, window, sparks
         self.limits = width >= 96
-        self.tally = 10 if self.limits else 8
+        self.state = state
+        self.tally = (10 if self.limits else 8) if tally is None else tally
         self.gauge = 12 if width >= 146 else 8 if self.limits else 5
         self.traffic = traffic and width >= 114
         self._fds_width = self.gauge + 5 + (6 if self.limits else 0)
         least_axis = 11 if names else 7
-        free = width - self._fds_width - 16 - STATE_WIDTH - self.tally
+        free = width - self._fds_width - 16 - state - self.tally
         free -= TRAFFIC_WIDTH if self.traffic else 0
         # The memory sparkline appears only if it takes no room from the names.
         has_room = sparks is not None and free - max(longest, 12) - least_axis > self.gauge
@@ -136,12 +142,13 @@ class Columns:
         traffic: Traffic | None = None,
         series: Key | None = None,
         is_leaking: bool = False,
+        gauge: bool = True,
     ) -> Line:
         """Returns a row with every column. `series` names the samples for its sparklines."""
         rates = _rates(traffic) if self.traffic and traffic else []
         return [
             *self._cells(name, state, tally, timeline, rates),
-            *self._usage(usage, True, series, is_leaking),
+            *self._usage(usage, gauge, series, is_leaking),
         ]
 
     def noted_row(self, name: Line, state: Span, tally: Span, timeline: Line, note: Line) -> Line:
@@ -164,7 +171,7 @@ class Columns:
         return spread(text, self._usage(usage, False, None)[-2:], self.width)
 
     def _leading(self, name: Line, state: Span, tally: Span) -> Line:
-        return [*fit(name, self.name), GAP, *fit([state], STATE_WIDTH), *fit([tally], self.tally)]
+        return [*fit(name, self.name), GAP, *fit([state], self.state), *fit([tally], self.tally)]
 
     def _cells(self, name: Line, state: Span, tally: Span, timeline: Line, rates: Line) -> Line:
         """Returns the columns left of the usage."""

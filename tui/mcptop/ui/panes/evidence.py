@@ -6,13 +6,17 @@ its verdict is live, superseded or orphan.
 
 from collections.abc import Sequence
 
-from mcptop.control.machine import Copy, Finding, Verdict, reclaimable
+from mcptop.control import costs
+from mcptop.control.machine import Copy, Finding, Leftover, Machine, Verdict, reclaimable
+from mcptop.control.status import Process
 from mcptop.ui.draw.badges import badge
-from mcptop.ui.draw.line import Line, Span, Style, joined, wrap
+from mcptop.ui.draw.gauge import NO_VALUE, bar
+from mcptop.ui.draw.line import GAP, Line, Span, Style, fit, joined, width_of, wrap
 from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_bytes
 
 MAX_REASONS = 8
+BAR_WIDTH, LONGEST_NAME = 10, 32
 
 
 def evidence_page(copies: Sequence[Copy], width: int) -> Page:
@@ -26,12 +30,35 @@ def evidence_page(copies: Sequence[Copy], width: int) -> Page:
     return Page(lines) if lines else note("No copy of it is running.", width)
 
 
-def finding_lines(finding: Finding, summary: bool, advice: bool, width: int) -> list[Line]:
-    """Returns the finding's summary and its advice, each only if its flag is set."""
-    return [
-        *(wrap(finding.summary, width, Style.STRONG) if summary else ()),
-        *(_item("→ ", finding.advice, width, Style.PLAIN) if advice else ()),
-    ]
+def finding_lines(finding: Finding, width: int) -> list[Line]:
+    summary = wrap(finding.summary, width, Style.STRONG)
+    return [*summary, *_item("→ ", finding.advice, width, Style.PLAIN)]
+
+
+def leftover_page(leftover: Leftover, width: int) -> Page:
+    lines = wrap(f"It is a leftover: {leftover.evidence}.", width, Style.STRONG)
+    lines += _item("→ ", "It may still be wanted. x ends it, after asking.", width, Style.PLAIN)
+    if leftover.ports:
+        ports = ", ".join(map(str, leftover.ports))
+        lines += _item("  • ", f"it listens on {ports}", width, Style.PLAIN)
+    return Page([*lines, *_commands(leftover.processes, width)])
+
+
+def bill_page(machine: Machine, width: int) -> Page:
+    """Returns what `adopt` would save, and each server's memory summed over all hosts."""
+    lines = [line for each in costs.advice(machine) for line in wrap(each, width, Style.STRONG)]
+    items = costs.items(machine)
+    longest = min(max((width_of([Span(item.name)]) for item in items), default=0), LONGEST_NAME)
+    for item in items:
+        launchers = f"{costs.percent(item.launchers_share)} in launchers"
+        facts = [
+            [Span(count(len(item.copies), "copy", "copies"), Style.MUTED)],
+            [Span(launchers, Style.MUTED)] if item.launchers_share else [],
+        ]
+        size = Span(f"{format_bytes(item.footprint) if item.footprint else NO_VALUE:>8} ")
+        share = bar(item.footprint / (items[0].footprint or 1), BAR_WIDTH, Style.ACCENT)
+        lines.append([*fit([Span(item.name)], longest), size, *share, GAP, *joined(facts)])
+    return Page(lines)
 
 
 def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:
@@ -55,9 +82,13 @@ def _group(verdict: Verdict, copies: list[Copy], width: int) -> list[Line]:
     if len(reasons) > MAX_REASONS:
         lines.append([Span("  … select one copy for all of its evidence", Style.MUTED)])
     if len(copies) == 1:
-        for process in copies[0].processes[:MAX_REASONS]:
-            lines += _item(f"  {process.pid} ", process.command, width, Style.MUTED)
+        lines += _commands(copies[0].processes, width)
     return lines
+
+
+def _commands(processes: Sequence[Process], width: int) -> list[Line]:
+    items = (_item(f"  {p.pid} ", p.command, width, Style.MUTED) for p in processes[:MAX_REASONS])
+    return [line for item in items for line in item]
 
 
 def _item(bullet: str, text: str, width: int, style: Style) -> list[Line]:

@@ -5,17 +5,18 @@ from mcptop.ui.draw.badges import badge, dated
 from mcptop.ui.draw.line import Line, Span, Style, wrap
 from mcptop.ui.feed import Readings
 from mcptop.ui.panes.calls import calls_page
-from mcptop.ui.panes.evidence import evidence_page, finding_lines
+from mcptop.ui.panes.evidence import bill_page, evidence_page, finding_lines, leftover_page
 from mcptop.ui.panes.fds import Owner, owners_of, owners_page
 from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.timeline import copy_lanes, generation_lanes
 from mcptop.ui.tree.copies import CopiesNode
 from mcptop.ui.tree.events import EventNode
-from mcptop.ui.tree.machine import FindingNode, HostNode, HostServerNode
+from mcptop.ui.tree.machine import HostNode, HostServerNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import GenerationNode, ServerNode
-from mcptop.ui.tree.sessions import LeftoverNode, PartNode
+from mcptop.ui.tree.sessions import ClosedSessionNode, LeftoverNode, PartNode
+from mcptop.ui.tree.totals import TotalsNode
 
 UNFOLD = "Unfold this row with → and select one of them."
 
@@ -32,8 +33,6 @@ def origin(row: Row | None) -> tuple[str | None, int | None]:
 
 def title(row: Row, whole_server: bool = False) -> Line:
     """Returns the row's name for a pane's top edge. `whole_server` leaves the generation out."""
-    if left := row.within(LeftoverNode):
-        return [Span(left.leftover.name, Style.STRONG)]
     if copies := row.within(CopiesNode):
         return [Span(copies.name, Style.STRONG)]
     server, generation = origin(row)
@@ -46,10 +45,9 @@ def timeline(row: Row, readings: Readings, width: int) -> Page:
         return generation_lanes(server.server, origin(row)[1], readings.status.time, width)
     if not ((node := row.within(CopiesNode)) and readings.machine):
         return note(UNFOLD, width)
-    host = _host_of(node)
-    servers = [node] if isinstance(node, HostServerNode) else host.servers if host else []
-    if isinstance(node, FindingNode):
-        servers = [each for each in servers if each.name == node.finding.server]
+    if isinstance(node, LeftoverNode | PartNode | ClosedSessionNode):
+        return note("Only the servers that a host runs itself have a timeline here.", width)
+    servers = [each for each in (node, *node.members) if isinstance(each, HostServerNode)]
     ended = [copy for each in servers for copy in each.server.ended]
     looping = len(servers) == 1 and servers[0].looping
     return copy_lanes(node.copies, ended, looping, readings.machine.time, width)
@@ -63,14 +61,16 @@ def fd_owners(row: Row) -> list[Owner] | None:
         return owners_of(left.leftover.processes)
     if part := row.within(PartNode):
         return owners_of(part.part.processes)
+    if closed := row.within(ClosedSessionNode):
+        return owners_of(closed.processes)
     if server := row.within(ServerNode):
         chosen = server.live_within(origin(row)[1])
         return owners_of(process for live in chosen for process in live.processes)
     if not (node := row.within(CopiesNode)):
         return None
     owners = owners_of(process for copy in node.copies for process in copy.processes)
-    if (host := _host_of(node)) and host.host.pid is not None:
-        return [Owner(host.host.pid, host.name, host.host.fds), *owners]
+    if isinstance(node, HostNode) and node.host.pid is not None:
+        return [Owner(node.host.pid, node.name, node.host.fds), *owners]
     return owners
 
 
@@ -86,24 +86,32 @@ def calls(row: Row, readings: Readings, width: int) -> Page:
 
 
 def evidence(row: Row, readings: Readings, width: int) -> Page:
-    if left := row.within(LeftoverNode):
-        return note(f"It is a leftover: {left.leftover.evidence}. It may still be wanted.", width)
-    if part := row.within(PartNode):
-        return note(f"{part.part.label} is a part of this host's session.", width)
+    """Returns the row's findings with their advice, and then what they rest on."""
     if not (node := row.within(CopiesNode)):
         return note(UNFOLD, width)
-    if isinstance(node, HostNode) and node.is_client and not node.copies:
-        return note("Its servers run behind mcptop. They are on the Servers tab: press 1.", width)
-    if not isinstance(node, FindingNode):
-        return evidence_page(node.copies, width)
-    # For these two kinds of finding, the fd gauges or the timeline are the evidence.
-    if node.finding.kind == FindingKind.FD_PRESSURE:
-        shown = fds(row, readings, width)
-    elif node.finding.kind == FindingKind.CRASH_LOOP:
-        shown = timeline(row, readings, width)
-    else:
-        shown = evidence_page(node.copies, width) if node.copies else Page()
-    words = finding_lines(node.finding, node.is_clipped, not row.unfolded, width)
+    words = [line for finding in node.findings for line in finding_lines(finding, width)]
+    kinds = {finding.kind for finding in node.findings}
+    match node:
+        case TotalsNode():
+            shown = bill_page(node.machine, width)
+        case LeftoverNode():
+            shown = leftover_page(node.leftover, width)
+        case ClosedSessionNode():
+            shown = note("These have outlived what started them. Select one, and x ends it.", width)
+        case PartNode():
+            shown = note(f"{node.part.label} is a part of this host's session.", width)
+        case _ if FindingKind.FD_PRESSURE in kinds:
+            shown = fds(row, readings, width)
+        case _ if FindingKind.CRASH_LOOP in kinds:
+            shown = timeline(row, readings, width)
+        case HostNode(is_client=True, copies=[]):
+            shown = note(
+                "Its servers run behind mcptop. They are on the Servers tab: press 1.", width
+            )
+        case HostNode(copies=[]):
+            shown = note("It runs no MCP server of its own.", width)
+        case _:
+            shown = evidence_page(node.copies, width)
     return Page([*words, *shown.head, *shown.body])
 
 
@@ -112,9 +120,3 @@ def event(row: Row, readings: Readings, width: int) -> Page:
         return note(UNFOLD, width)
     heading = [badge(node.event.kind), Span(f" at {dated(node.event.time)}", Style.MUTED)]
     return Page([heading, *wrap(node.event.message, width)])
-
-
-def _host_of(node: CopiesNode) -> HostNode | None:
-    if isinstance(node, FindingNode):
-        return node.host
-    return node if isinstance(node, HostNode) else None

@@ -5,7 +5,7 @@ path of keys from the root, and they survive any reordering. Until the user fold
 outline itself picks the deepest level of unfolding that fits on screen.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import TypeVar
 
@@ -34,8 +34,6 @@ class Node:
     foldable = False
     selectable = True
     unfolds = ON_REQUEST
-    more_lines: Sequence[Line] = ()
-    """The lines after the first, for a node that takes several."""
 
     def children(self) -> Sequence["Node"]:
         return ()
@@ -45,7 +43,7 @@ class Node:
         return ""
 
     def line(self, indent: Span, columns: Columns) -> Line:
-        """Returns the node's first line, which should begin with `indent`."""
+        """Returns the node's line, which should begin with `indent`."""
         raise NotImplementedError
 
 
@@ -62,31 +60,19 @@ class Heading(Node):
         return self._line
 
 
-class Prose(Node):
-    """Lines of text that the cursor skips."""
-
-    selectable = False
-
-    def __init__(self, key: str, lines: Sequence[Line]) -> None:
-        self.key, self._first, self.more_lines = key, lines[0], lines[1:]
-
-    def line(self, indent: Span, columns: Columns) -> Line:
-        return [indent, *self._first]
-
-
 class Row:
-    """One line of a node. `part` is 0 for the node's first line, 1 for its second, and so on."""
+    """The line of a node, at its place in the tree."""
 
-    __slots__ = ("_line", "id", "node", "parent", "part", "unfolded")
+    __slots__ = ("_line", "id", "node", "parent", "unfolded")
 
-    def __init__(self, id: Id, node: Node, parent: "Row | None", unfolded: bool, part: int) -> None:
+    def __init__(self, id: Id, node: Node, parent: "Row | None", unfolded: bool) -> None:
         self.id, self.node, self.parent = id, node, parent
-        self.unfolded, self.part = unfolded, part
+        self.unfolded = unfolded
         self._line: Line | None = None
 
     @property
     def selectable(self) -> bool:
-        return self.node.selectable and not self.part
+        return self.node.selectable
 
     def within(self, kind: type[N]) -> N | None:
         """Returns this row's node or its nearest ancestor of that kind, or None."""
@@ -96,14 +82,11 @@ class Row:
 
     def line(self, columns: Columns) -> Line:
         if self._line is None:
-            foldable = self.node.foldable and not self.part
+            foldable = self.node.foldable
             mark = (UNFOLDED if self.unfolded else FOLDED) if foldable else "  "
             action = "toggle_fold" if foldable else ""
             indent = Span("  " * (len(self.id) - 1) + mark, Style.MUTED, action)
-            if self.part:
-                self._line = [indent, *self.node.more_lines[self.part - 1]]
-            else:
-                self._line = self.node.line(indent, columns)
+            self._line = self.node.line(indent, columns)
         return self._line
 
 
@@ -223,6 +206,11 @@ class Outline:
         self.row_filter, self.cursor = RowFilter(text), None
         self._set_rows(self._flatten())
 
+    def select_first(self, is_wanted: Callable[[Node], object]) -> None:
+        """Selects the first wanted row, if there is one. This unfolds nothing and pins nothing."""
+        if row := next((row for row in self.rows if row.selectable and is_wanted(row.node)), None):
+            self.select_id(row.id)
+
     def show_what_follows(self, height: int) -> None:
         """Scrolls the cursor near the top, so that the rows below it are in view."""
         self.top = max(min((self.cursor or 0) - 1, len(self.rows) - height), 0)
@@ -261,10 +249,8 @@ class Outline:
                     continue
                 by_default = node.unfolds <= self._level or id == self._revealed[: len(id)]
                 unfolded = self._folds.get(id, by_default) or bool(unmet)
-                row = Row(id, node, parent, unfolded and node.foldable, 0)
+                row = Row(id, node, parent, unfolded and node.foldable)
                 rows.append(row)
-                for part in range(len(node.more_lines)):
-                    rows.append(Row(id, node, parent, False, part + 1))
                 if row.unfolded:
                     add(node.children(), row, unmet)
 

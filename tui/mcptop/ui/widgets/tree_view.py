@@ -17,13 +17,15 @@ from mcptop.ui.feed import Readings
 from mcptop.ui.preferences import PreferenceFile
 from mcptop.ui.tab import Tab
 from mcptop.ui.tree import empty
+from mcptop.ui.tree.copies import CopiesNode, MemberNode
 from mcptop.ui.tree.events import event_list
-from mcptop.ui.tree.machine import HostNode, HostServerNode, machine_tree
+from mcptop.ui.tree.machine import HostNode, machine_tree
 from mcptop.ui.tree.outline import Heading, Outline, Row
 from mcptop.ui.tree.servers import ServerNode, server_tree
+from mcptop.ui.tree.sessions import ClosedSessionNode
 from mcptop.ui.widgets.line_view import LineView
 
-SORTED = (ServerNode, HostNode, HostServerNode)
+SORTED = (ServerNode, HostNode, ClosedSessionNode, MemberNode)
 """Only these kinds of node follow the sort, so only these are reversed."""
 LEAST_HEIGHT, SPARE_LINES = 5, 3
 MARK = Span("◆", Style.WARN)
@@ -63,6 +65,13 @@ class TreeView(LineView):
 
     def set_readings(self, readings: Readings) -> None:
         self.readings = readings
+
+    def search(self, text: str) -> None:
+        """Filters the rows. On the Machine tab the first match is selected, and not its host."""
+        outline = self.outline
+        outline.search(text)
+        if text and self.tab == Tab.MACHINE:
+            outline.select_first(lambda node: outline.row_filter.matches(node.search_text()))
 
     def reverse(self) -> None:
         self._set_order(self.outline.sort, not self.outline.reversed)
@@ -129,7 +138,10 @@ class TreeView(LineView):
             nodes, self._columns = machine_tree(machine, width, height, sort, clients)
         else:
             nodes = []
+        was_empty = not outline.rows
         outline.show(nodes, height)
+        if was_empty:
+            outline.select_first(lambda node: isinstance(node, CopiesNode) and node.findings)
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Builds the rows, returns the lines in view, and records which rows those lines show."""
