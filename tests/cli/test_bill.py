@@ -82,32 +82,49 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
 
 @pytest.mark.linux
 def test_it_names_what_runs_unwrapped_since_the_last_adopt(sandbox, stage):
-    old, new = stage.script("old"), stage.script("new")
+    old, new = stage.program("old"), stage.script("new")
     configure(stage, {"old": old})
     host = stage.host("claude")
-    host.start(old)
+    host.start(old, ballast=100 * MB)
     assert sandbox.run("adopt", "--yes").returncode == 0
     config = sandbox.home / ".claude.json"
     entries = json.loads(config.read_text())
     entries["mcpServers"]["new"] = {"command": new[0], "args": new[1:]}
     config.write_text(json.dumps(entries))
-    # A start is known to about a second.
     client = wrapped(sandbox).open()
     client.text("echo")
-    assert "old. Restart their hosts." in said(stage)
+    restart = f"Restart claude[{host.pid}], opened before the servers were adopted."
+    text = said(stage)
+    assert f"{restart} Estimate: a restart saves about " in text and "mcptop adopt" not in text
     host.start(new)
     host.start(stage.script("stray-mcp"))
 
     text = said(stage)
 
     assert re.search(r"Unwrapped since the last .* ago: new\. Run `mcptop adopt --yes`,", text)
-    assert re.search(r"older than the last .* ago: old\. Restart their hosts", text)
+    assert restart in text and "Estimate: `mcptop adopt` saves about " in text
     assert "not taken by `adopt`: stray-mcp." in text
-    assert "Under mcptop, and not in this bill: 1 awake, 0 asleep, holding " in text
+    assert "Under mcptop: 1 awake, 0 asleep. mcptop itself holds " in text
     assert sandbox.run("restore", "--yes").returncode == 0
     assert "Unwrapped" not in said(stage)
     client.close()
     sandbox.ask(Shutdown())
+
+
+@pytest.mark.linux
+def test_a_finding_advises_adopt_only_until_its_server_is_adopted(sandbox, stage):
+    def advice():
+        [finding] = stage.doctor().findings
+        return finding.advice
+
+    argv = stage.script("mail")
+    configure(stage, {"mail": argv})
+    host = stage.host("codex")
+    for _ in range(2):
+        host.start(argv)
+    assert advice().endswith("After `mcptop adopt`, unused copies sleep.")
+    sandbox.run("adopt", "--yes")
+    assert advice().endswith("Once its client is restarted, unused copies sleep.")
 
 
 def copy(size, verdict=Verdict.LIVE, config="~/.claude.json", **fields):

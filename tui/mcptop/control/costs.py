@@ -78,7 +78,7 @@ def headline(machine: Machine) -> str | None:
 def saving(machine: Machine) -> int:
     """Returns the bytes that `adopt` would save with nothing called, after mcptop's own memory."""
     copies = _adoptable(machine, copies_of(machine.hosts))
-    own = SHIM_BYTES * len(copies) + (0 if machine.adopted else SUPERVISOR_BYTES)
+    own = SHIM_BYTES * len(copies) + SUPERVISOR_BYTES
     sleeping = [copy for copy in copies if not copy.awake_because]
     awake = [copy for copy in copies if copy.awake_because]
     own += KEEPER_BYTES * len(awake)
@@ -92,10 +92,10 @@ def advice(machine: Machine) -> list[str]:
     """Returns sentences on what the last `adopt` missed, and on what running it would save."""
     sentences = [] if machine.adopted is None else list(_unwrapped(machine, machine.adopted))
     if size := saving(machine):
+        copies = _adoptable(machine, copies_of(machine.hosts))
+        step = "a restart" if all(copy.is_adopted for copy in copies) else "`mcptop adopt`"
         about = format_bytes(size)
-        sentences.append(
-            f"Estimate: `mcptop adopt` saves about {about}, as uncalled servers sleep."
-        )
+        sentences.append(f"Estimate: {step} saves about {about}, as uncalled servers sleep.")
     return sentences
 
 
@@ -128,20 +128,23 @@ def _unwrapped(machine: Machine, adopted: float) -> Iterator[str]:
 
     `adopted` is the time of the last `adopt`.
     """
-    started_since, started_before, not_adoptable = [], [], []
+    pending, not_adoptable = [], []
     for item in items(machine):
         copies = _adoptable(machine, item.copies)
-        if any((copy.started or 0) > adopted for copy in copies):
-            started_since.append(item.name)
-        elif copies:
-            started_before.append(item.name)
-        elif any(copy.verdict is not Verdict.ORPHAN for copy in item.copies):
+        if not all(copy.is_adopted for copy in copies):
+            pending.append(item.name)
+        elif not copies and any(copy.verdict is not Verdict.ORPHAN for copy in item.copies):
             not_adoptable.append(item.name)
-    last = f"the last `mcptop adopt`, {format_duration(machine.time - adopted)} ago"
-    if started_since:
-        yield f"Unwrapped since {last}: {_named(started_since)}. {_how_to_adopt(machine.unadopted)}"
-    if started_before:
-        yield f"Unwrapped, and older than {last}: {_named(started_before)}. Restart their hosts."
+    if pending:
+        last = f"the last `mcptop adopt`, {format_duration(machine.time - adopted)} ago"
+        yield f"Unwrapped since {last}: {_named(pending)}. {_how_to_adopt(machine.unadopted)}"
+    to_restart = [
+        f"{host.name}[{host.pid}]"
+        for host in machine.hosts
+        if any(copy.is_adopted for copy in _adoptable(machine, copies_of([host])))
+    ]
+    if to_restart:
+        yield f"Restart {_named(to_restart)}, opened before the servers were adopted."
     if not_adoptable:
         yield f"Unwrapped, and not taken by `adopt`: {_named(not_adoptable)}."
 

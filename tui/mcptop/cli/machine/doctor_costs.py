@@ -41,11 +41,13 @@ def by_server(machine: Machine, max_rows: int | None) -> list[str]:
 def supervised(machine: Machine, status: Status | None) -> str | None:
     """Returns sentences on the servers that mcptop runs, or None if no supervisor has any."""
     sleep = Sleep.of(status.servers if status else ())
-    if not (sleep.awake or sleep.asleep):
+    if status is None or not (sleep.awake or sleep.asleep):
         return None
-    total = memory.total(status, machine.totals.footprint)
-    held = f", holding {format_bytes(total.supervised)}" if total.supervised else ""
-    return f"Under mcptop, and not in this bill: {sleep.tally}{held}. {total.sentence}"
+    total = memory.total(status, machine.totals.footprint).sentence
+    sentences = [total, f"Under mcptop: {sleep.tally}.", memory.balance(status)]
+    if machine.totals.generations:
+        sentences.append("The first table lists only those outside.")
+    return " ".join(filter(None, sentences))
 
 
 def _memory(copies: Sequence[Copy]) -> str:
