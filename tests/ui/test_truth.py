@@ -122,10 +122,12 @@ def readings_at(seconds, *servers, **fields):
     return Readings(status=replace(STATUS, time=NOW + seconds, servers=servers), **fields)
 
 
-def test_time_alone_is_drawn_at_every_other_refresh():
-    shown = readings_at(0, CALM)
-    later = [readings_at(n * REFRESH, CALM, samples=shown.samples) for n in (1, 2)]
-    assert [each.can_wait_after(shown) for each in later] == [True, False]
+@pytest.mark.parametrize(("age", "skipped"), [(30, 1), (100, 3)])
+def test_time_alone_is_drawn_seldom_and_more_often_while_an_age_is_in_seconds(age, skipped):
+    calm = server("calm", ServerState.RUNNING, alive(1, age))
+    shown = readings_at(0, calm)
+    later = [readings_at(n * REFRESH, calm, samples=shown.samples) for n in range(1, skipped + 2)]
+    assert [each.can_wait_after(shown) for each in later] == [True] * skipped + [False]
 
 
 @pytest.mark.parametrize(

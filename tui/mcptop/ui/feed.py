@@ -75,6 +75,15 @@ def _is_calm(server: Server) -> bool:
     return is_settled and not (server.traffic.in_flight or server.warnings)
 
 
+def _shows_seconds(status: Status) -> bool:
+    """True if something began or ended within the last minute, so that its age is in seconds."""
+    moments = [status.supervisor.started or 0]
+    for server in status.servers:
+        moments += (each.ended or each.started for each in server.generations)
+        moments += (client.connected or 0 for each in server.instances for client in each.clients)
+    return status.time - max(moments) < 60
+
+
 class Readings(Struct, frozen=True, kw_only=True):
     """Everything that the app has read from the supervisor, as of one moment."""
 
@@ -103,12 +112,13 @@ class Readings(Struct, frozen=True, kw_only=True):
     def can_wait_after(self, shown: "Readings") -> bool:
         """True if these readings need not be drawn while `shown` is on screen.
 
-        When nothing is new but the time, the app draws only every second status to save CPU.
+        When nothing is new but the time, the app saves CPU by drawing only every second status, or
+        every fourth once no age is shown in seconds.
         """
         now, before = self.status, shown.status
         own_use = {"cpu": before.supervisor.cpu, "memory": before.supervisor.memory}
         return (
-            0 < now.time - before.time < 1.5 * REFRESH
+            0 < now.time - before.time < (1.5 if _shows_seconds(before) else 3.5) * REFRESH
             and now.servers == before.servers
             and structs.replace(now.supervisor, **own_use) == before.supervisor
             and structs.replace(self, status=before) == shown

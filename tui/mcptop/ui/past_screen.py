@@ -5,6 +5,7 @@ that the user asked for, however fast they are typed.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -33,6 +34,8 @@ class PastScreen(MainScreen, inherit_bindings=False):
     """This is None until the supervisor has listed the crashes."""
     _unread: Sequence[CrashRecord] = ()
     """These are the crashes in the news, until the user goes to them or dismisses them."""
+    _unread_tally: Counter[str]
+    """This counts them by server, once, since there may be thousands."""
 
     def on_mount(self) -> None:
         self._start_worker(self._follow_past, "past")
@@ -46,6 +49,7 @@ class PastScreen(MainScreen, inherit_bindings=False):
             if self._news is None:
                 self._news = News(self.feed.client.path, opening.status.time)
                 self._unread = self._missed_crashes(self._news, opening)
+                self._unread_tally = Counter(crash.server for crash in self._unread)
                 if self.feed.readings.stored and not self._user_has_acted and not self._hint:
                     self._open_tab(Tab.SERVERS)
                 self.redraw()
@@ -68,7 +72,7 @@ class PastScreen(MainScreen, inherit_bindings=False):
     def _news_alerts(self) -> list[Alert]:
         if self._news is None or not self._unread or self.readings.lost:
             return []
-        return [self._news.alert(self._unread, self.readings.events)]
+        return [self._news.alert(self._unread_tally, self.readings.events)]
 
     def _past_banner(self) -> list[Line]:
         if self._cursor is None:

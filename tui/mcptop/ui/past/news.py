@@ -39,13 +39,13 @@ class News:
         """Returns the crashes that happened while the app was closed."""
         return [crash for crash in crashes if self._is_missed(crash.time)]
 
-    def alert(self, missed: Sequence[CrashRecord], events: Sequence[Event]) -> Alert:
-        """Returns the banner's line about these crashes, of which there must be at least one."""
-        tally = Counter(crash.server for crash in missed)
+    def alert(self, tally: Counter[str], events: Sequence[Event]) -> Alert:
+        """Returns the banner's line about the missed crashes, which `tally` counts by server."""
+        total = tally.total()
         names = [name for name, _ in tally.most_common()]
-        what = f"{names[0]} crashed {'once' if len(missed) == 1 else f'{len(missed):,} times'}"
+        what = f"{names[0]} crashed {'once' if total == 1 else f'{total:,} times'}"
         if len(names) > 1:
-            what = f"{count(len(missed), 'crash')} of {first_few(names, 2)}"
+            what = f"{count(total, 'crash')} of {first_few(names, 2)}"
         trips = sum(
             event.kind == EventKind.TRIPPED and event.server in tally
             for event in events
