@@ -15,7 +15,7 @@ from mcptop.control.status import Cause, Server, ServerState
 from mcptop.control.summary import Sleep, is_asleep
 from mcptop.demo.scenario import Scenario, ended, newest_ready, offering
 from mcptop.demo.stage import MCPTOP, POLL
-from mcptop.units import count, format_bytes
+from mcptop.units import count
 
 
 def _wrapped(name: str, command: str) -> list[str]:
@@ -137,7 +137,7 @@ class ManyTerminals(Scenario):
         sleep = Sleep.of([woken, *others])
         if sleep.awake != 1:
             raise RuntimeError(f"after one call, there are {sleep.tally}")
-        return f"one call woke one {self.server}: {sleep.tally}, {format_bytes(sleep.saved)} saved"
+        return f"one call woke one {self.server}: {sleep.tally}"
 
     async def _open(self, terminals: range) -> None:
         """Starts a host for each terminal, and waits until all have listed their servers' tools."""
