@@ -36,7 +36,7 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "day": Section(day.day, rivals.NAMES, real.SERVERS),
-    "npx": Section(npx.npx, (), npx.SERVERS),
+    "npx": Section(npx.npx, (), real.SERVERS),
     "calls": Section(calls.calls, (*rivals.NAMES, "mcp-proxy")),
     "faults": Section(faults.faults, rivals.NAMES),
     "growth": Section(growth.growth),

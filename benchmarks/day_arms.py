@@ -165,6 +165,18 @@ class AdoptedHosts(Hosts):
         self._call(client, server)
 
 
+class NpxHost:
+    """Runs one host with eight npx servers, each of which it calls."""
+
+    def __init__(self, bench, wrap=dict):
+        self.bench = bench
+        self._host = HostProcess(bench, wrap(real_servers.furnish_npx(bench)))
+
+    def work(self):
+        for server in self._host.tools:
+            self._host.call(server)
+
+
 class Rival:
     """Runs a rival in front of all eight servers, with one HTTP session for each client."""
 

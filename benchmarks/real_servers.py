@@ -4,12 +4,14 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.bench import MCPTOP, scratch
 from benchmarks.errors import BenchmarkError
 from tests.real import install, tools
 
-SERVERS = (*install.DAY, "server-memory")
+SERVERS = (*install.DAY, "server-memory", "server-everything", "server-filesystem")
 OPENED_AT_ONCE = 3
 HOST_SCRIPT = str(Path(__file__).with_name("scripted_host.py"))
 PORT = 8098
@@ -76,15 +78,31 @@ def furnish(bench):
     }
 
 
+def furnish_npx(bench):
+    """Returns the command lines of eight npx servers: the day's six, and two more."""
+    of_the_day = {name: argv for name, argv in furnish(bench).items() if argv[0] == "npx"}
+    return of_the_day | {
+        "everything": tools.server("server-everything"),
+        "filesystem": tools.server("server-filesystem", "."),
+    }
+
+
+def wrapped(commands):
+    return {name: [MCPTOP, "run", "--name", name, "--", *argv] for name, argv in commands.items()}
+
+
 def remote_answers():
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", PORT)) == 0
 
 
-def serve_remote(bench, fastmcp):
-    """Starts the server that mcp-remote leads to."""
-    bench.spawn_service([*fastmcp, "-t", "http", "--port", str(PORT)])
-    bench.until(remote_answers, "the remote server", pause=0.1)
+@contextmanager
+def remote_server():
+    """Runs the server that mcp-remote leads to, in a home of its own."""
+    with scratch() as bench:
+        bench.spawn_service([*furnish(bench)["fastmcp"], "-t", "http", "--port", str(PORT)])
+        bench.until(remote_answers, "the remote server", pause=0.1)
+        yield
 
 
 class HostProcess:
