@@ -47,11 +47,13 @@ def crashes(
     detailed: bool = True,
 ) -> tuple[list[CrashRecord], int]:
     """Returns the `most` latest crashes that match, oldest first, and how many match in all."""
+    # A plain equality lets SQLite go straight to one server's rows.
+    of_server = "?4 IS NULL" if server is None else "servers.name = ?4"
     rows = history.execute(
         "SELECT servers.name, number, coalesce(c.time, ended, g.time) AS crashed, reason, started, "
         f"host, folder, {'record' if detailed else 'NULL'} FROM {_joined(history)} "
         "JOIN servers ON servers.id = g.server WHERE cause = ?1 AND crashed >= ?2 "
-        "AND crashed <= coalesce(?3, crashed) AND servers.name = coalesce(?4, servers.name) "
+        f"AND crashed <= coalesce(?3, crashed) AND {of_server} "
         "AND number = coalesce(?5, number) ORDER BY crashed",
         (Cause.CRASHED.value, since, until, server, generation),
     ).fetchall()
