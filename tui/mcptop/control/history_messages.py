@@ -97,6 +97,7 @@ def columns(
         # A level fills every part up to just before its end. Stepping back a whole second would
         # leave holes when the parts are shorter than that.
         last = min(max(int((end - min(1, 0.5 / scale) - since) * scale), first), width - 1)
-        for index in range(first, last + 1):
-            values[index] = max(values[index], value)
+        values[first : last + 1] = [
+            value if value > earlier else earlier for earlier in values[first : last + 1]
+        ]
     return values

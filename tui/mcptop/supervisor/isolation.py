@@ -2,8 +2,8 @@
 
 import asyncio
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from mcptop.control.status import EventKind
@@ -13,16 +13,21 @@ REPEAT_AFTER = 60.0
 """The same error is recorded at most once in this many seconds, or it would flood the journal."""
 
 
-@contextmanager
-def isolated() -> Iterator[None]:
+class isolated:
     """Reports an exception in the block to the loop's handler, instead of raising it.
 
-    Use it for work that the caller can do without, or will try again.
+    Use it for work that the caller can do without, or will try again. Each tick enters several for
+    each server, and a class costs a fraction of what a generator does.
     """
-    try:
-        yield
-    except Exception as error:
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
         asyncio.get_running_loop().call_exception_handler({"message": "failed", "exception": error})
+        return True
 
 
 class ErrorReports:

@@ -12,26 +12,27 @@ from mcptop.control import messages
 from mcptop.control.messages import Done, Refusal, Refused
 from mcptop.control.status import Process
 from mcptop.gateway.session.session import SUBSCRIBED
-from mcptop.lifecycle.records import ENDED, READY, STUCK, GenerationRecord
+from mcptop.lifecycle.records import ENDED, STUCK, GenerationRecord
 from mcptop.lifecycle.sleep import Facts, Verdict, decide, would_sleep_if_stateless
 from mcptop.lifecycle.states import Cause
 from mcptop.process.system.backend import system
 from mcptop.supervisor.servers.instance import Instance
 from mcptop.supervisor.servers.server import Server
+from mcptop.supervisor.servers.sleep import ready_generation
 from mcptop.supervisor.supervisor import Supervisor
 from mcptop.units import count, first_few, format_bytes
 
 MAX_NAMED = 8
 
 
-def offers(server: Server, instance: Instance) -> tuple[int | None, int | None]:
+def offers(instance: Instance, facts: Facts | None) -> tuple[int | None, int | None]:
     """Returns the most bytes that `sleep`, and that `stateless`, would free of the instance.
 
     A figure is None if that choice would leave the instance as it is.
     """
-    if _ready_generation(instance) is None:
+    if facts is None:
         return None, None
-    facts, size = server.sleep.facts(instance), instance.footprint or 0
+    size = instance.footprint or 0
     return (
         size if _verdict_if_asked(instance, facts).sleeps else None,
         size if would_sleep_if_stateless(facts, instance.policy) else None,
@@ -74,16 +75,9 @@ def _chosen(
         servers = [registry.find(command.server)]
     for server in servers:
         for instance in server.instances.values():
-            generation = _ready_generation(instance)
+            generation = ready_generation(instance)
             if generation and (only is None or generation.number in only.get(server.name, ())):
                 yield server, instance, generation
-
-
-def _ready_generation(instance: Instance) -> GenerationRecord | None:
-    """Returns the generation if it is ready, unless it waits for a host that will try again."""
-    generation = instance.record.generation
-    is_ready = generation is not None and generation.state is READY
-    return generation if is_ready and not instance.is_kept_start else None
 
 
 def _verdict_if_asked(instance: Instance, facts: Facts) -> Verdict:

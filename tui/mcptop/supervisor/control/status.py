@@ -10,6 +10,7 @@ from mcptop import __version__
 from mcptop.control import status
 from mcptop.lifecycle.breaker import Breaker
 from mcptop.lifecycle.problems import Problem
+from mcptop.lifecycle.sleep import sleeps_if_stateless
 from mcptop.lifecycle.states import BreakerState, ServerState
 from mcptop.process.system import backend
 from mcptop.supervisor.control.clients import describe_client
@@ -128,8 +129,9 @@ def _describe_breaker(server: Server) -> status.Breaker:
 
 
 def _describe_instance(server: Server, instance: Instance) -> status.Instance:
-    freed_by_sleep, freed_by_stateless = offers(server, instance)
-    verdict = server.sleep.why_awake(instance)
+    facts = server.sleep.facts_if_ready(instance)
+    freed_by_sleep, freed_by_stateless = offers(instance, facts)
+    verdict = server.sleep.why_awake(instance, facts)
     return status.Instance(
         id=instance.record.id,
         shared=instance.is_shared,
@@ -143,7 +145,7 @@ def _describe_instance(server: Server, instance: Instance) -> status.Instance:
         awake_because=verdict.reason if verdict else None,
         sleeps_in=verdict.sleeps_in if verdict else None,
         stays_for_work=verdict is not None and verdict.is_sign,
-        stays_for_state=server.sleep.stays_for_state(instance),
+        stays_for_state=facts is not None and sleeps_if_stateless(facts, instance.policy),
         pooled=instance.is_pooled,
         saved=memory_saved(instance),
         freed_by_sleep=freed_by_sleep,

@@ -17,13 +17,12 @@ from msgspec.structs import replace
 
 from mcptop.gateway.session.session import SUBSCRIBED
 from mcptop.lifecycle.problems import ProblemKind
-from mcptop.lifecycle.records import READY, STARTING, STOPPING
+from mcptop.lifecycle.records import READY, STARTING, STOPPING, GenerationRecord
 from mcptop.lifecycle.sleep import (
     Facts,
     Verdict,
     decide,
     is_worth_watching,
-    sleeps_if_stateless,
     superseded,
     window_of,
 )
@@ -62,22 +61,22 @@ class Sleep:
         crashed = instance.latest is not None and instance.latest.cause is Cause.CRASHED
         return crashed and self._is_current(instance)
 
-    def why_awake(self, instance: Instance) -> Verdict | None:
-        """Returns the verdict that `status` shows, or None if the instance has no generation."""
+    def why_awake(self, instance: Instance, facts: Facts | None) -> Verdict | None:
+        """Returns the verdict that `status` shows, or None if the instance has no generation.
+
+        `facts` comes from `facts_if_ready`.
+        """
         if (generation := instance.record.generation) is None:
             return None
         if instance.is_kept_start:
             return Verdict(False, "kept for its host's next try")
-        if generation.state is not READY:
+        if facts is None:
             return Verdict(False, "starting" if generation.state is STARTING else "ending")
-        return _verdict(instance, self.facts(instance))
+        return _verdict(instance, facts)
 
-    def stays_for_state(self, instance: Instance) -> bool:
-        """True if the instance is awake, and would sleep under `stateless = true`."""
-        generation = instance.record.generation
-        if generation is None or generation.state is not READY or instance.is_kept_start:
-            return False
-        return sleeps_if_stateless(self.facts(instance), instance.policy)
+    def facts_if_ready(self, instance: Instance) -> Facts | None:
+        """Returns the facts if the instance has a generation that serves its clients."""
+        return self.facts(instance) if ready_generation(instance) else None
 
     def holds_state(self) -> bool:
         """True if replacing the supervisor now would cost a client of this server something."""
@@ -274,6 +273,12 @@ def _if_calls_started_nothing(facts: Facts) -> Facts:
 def _is_used(instance: Instance) -> bool:
     """True if calls have reached the running generation. Earlier generations' state has gone."""
     return instance.session.was_used or instance.session.awaits_events
+
+
+def ready_generation(instance: Instance) -> GenerationRecord | None:
+    """Returns the generation if it is ready, unless it waits for a host that will try again."""
+    is_serving = _is_ready(instance) and not instance.is_kept_start
+    return instance.record.generation if is_serving else None
 
 
 def _is_ready(instance: Instance) -> bool:

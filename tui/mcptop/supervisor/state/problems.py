@@ -17,6 +17,7 @@ QUIET_SECONDS = {
     ProblemKind.LEAKING: math.inf,
 }
 """These kinds come and go, so a source's problem is announced at most once in this time."""
+_RANKS = {kind: rank for rank, kind in enumerate(ProblemKind)}
 
 
 class Problems:
@@ -31,11 +32,10 @@ class Problems:
 
     def __iter__(self) -> Iterator[Problem]:
         """Yields what is stuck, then each generation's problems, then the rest."""
-        kinds = list(ProblemKind)
 
         def rank(problem: Problem) -> tuple[bool, float, int]:
             is_stuck = problem.kind is ProblemKind.STUCK
-            return not is_stuck, problem.generation or math.inf, kinds.index(problem.kind)
+            return not is_stuck, problem.generation or math.inf, _RANKS[problem.kind]
 
         return iter(sorted((p for found in self._current.values() for p in found), key=rank))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from math import floor, log10, sqrt
+from operator import itemgetter
 
 from mcptop.ui.draw.line import Line, Span, Style
 from mcptop.units import BARS, bar_height
@@ -52,11 +53,11 @@ def sparkline(values: Sequence[float], top: float, style: Style) -> Span:
     Rows share one `top`, and the square root keeps a small row's slope visible beside a large row.
     No bar fills its cell, so that adjacent rows do not touch.
     """
-    shares = (min(max(value / top, 0), 1) for value in values)
-    return Span("".join(BARS[bar_height(sqrt(share), 7)] for share in shares), style)
+    bar_of = {each: BARS[bar_height(sqrt(min(max(each / top, 0), 1)), 7)] for each in set(values)}
+    return Span("".join([bar_of[value] for value in values]), style)
 
 
 def merged(pieces: Iterable[tuple[str, Style]]) -> Line:
     """Returns a line in which neighbouring pieces of the same style are one span."""
-    by_style = groupby(pieces, key=lambda piece: piece[1])
-    return [Span("".join([text for text, _ in run]), style) for style, run in by_style]
+    by_style = groupby(pieces, key=itemgetter(1))
+    return [Span("".join(map(itemgetter(0), run)), style) for style, run in by_style]
