@@ -76,7 +76,7 @@ async def large_pictures(show: Show) -> dict[str, str]:
             "servers-light": await picture(pilot, "T"),
         }
         await picture(pilot, "T 2", r"4 superseded.*\d%", "this machine's memory")
-        pictures["machine"] = await picture(pilot, "g down down", "runs 5 copies")
+        pictures["machine"] = await picture(pilot, "g down down", "runs 5 copies", r"MB +\d+%")
         return pictures | {"reap": await picture(pilot, "X", "Reap 9 copies")}
 
 

@@ -46,6 +46,18 @@ def test_a_watch_streams_scans_at_low_priority_until_either_side_leaves(plain_st
     assert worker.process.wait(30) == 0
 
 
+def test_a_further_watch_sets_the_pace_and_any_other_line_is_ignored(plain_stage):
+    host = plain_stage.host()
+    older, newer = (host.start(plain_stage.program("fin.py")) for _ in range(2))
+    worker = Worker(plain_stage.sandbox, WatchMachine(under=os.getpid(), interval=3600))
+    [server] = worker.reply().machine.hosts[0].servers
+    reap = Reap(identities=(server.generations[0].identity,), under=os.getpid())
+    worker.process.stdin.write(b"\xff{\n" + messages.encode(reap))
+    worker.process.stdin.write(messages.encode(WatchMachine(interval=0.2)))
+    assert [worker.reply().machine.under for _ in range(4)] == [os.getpid()] * 4
+    assert alive([older, newer]) == [older, newer]
+
+
 def test_a_reap_ends_only_the_named_copies_that_are_still_leaked(plain_stage):
     host = plain_stage.host()
     pids = [host.start(plain_stage.program("fin.py")) for _ in range(4)]

@@ -331,6 +331,6 @@ def answer(request):
 
 
 class SceneClient(ControlClient):
-    async def stream(self, request, reply):
+    async def stream(self, request, reply, later=None):
         yield answer(request)
         await asyncio.Event().wait()

@@ -5,6 +5,8 @@ import pytest
 from tests.census.stage import Stage, alive, child
 from tests.census.test_sessions import CLOSED, loose, port_of
 from tests.support.fixtures import mcptop_argv, server_argv
+from tests.support.signals import kill
+from tests.support.waiting import until
 from tests.ui.viewer import LARGE, viewing
 
 pytestmark = pytest.mark.linux
@@ -30,6 +32,19 @@ async def test_a_leftover_is_found_by_its_port_and_ends_only_when_confirmed(sand
         await viewer.press("x", "y")
         await viewer.sees("Ended 1 leftover")
         assert alive([vite, other]) == [other]
+
+
+async def test_a_job_that_was_seen_under_its_host_is_remembered_across_tabs(sandbox):
+    stage = Stage(sandbox)
+    host = loose(stage, "goose", {}, children=[child(stage.program("vite"), detached=True)])
+    sandbox.serve()
+    async with viewing(sandbox) as viewer:
+        await viewer.sees_row("vite", "job")
+        await viewer.press("1")
+        kill(host)
+        until(lambda: not alive([host]), "the host to go")
+        await viewer.press("2")
+        await viewer.sees("leftover of goose")
 
 
 async def test_a_sessions_tree_has_its_servers_with_their_ports_in_either_order(sandbox):

@@ -148,17 +148,19 @@ async def test_a_read_only_app_cannot_reap(sandbox):
 async def test_the_machine_is_scanned_often_only_while_its_tab_is_open(sandbox, monkeypatch):
     leak(sandbox, "mcp-server-fin", copies=2)
     serve(sandbox, "alpha")
-    intervals, stream = [], feed.ControlClient.stream
+    intervals, encode = [], messages.encode
 
-    def recording(client, request, reply):
+    def recording(request):
         if isinstance(request, messages.WatchMachine):
             intervals.append(request.interval)
-        return stream(client, request, reply)
+        return encode(request)
 
-    monkeypatch.setattr(feed.ControlClient, "stream", recording)
+    monkeypatch.setattr(messages, "encode", recording)
     async with viewing(sandbox) as viewer:
         await viewer.sees("Machine (1)", "2 show")
         assert intervals == [feed.SCAN_OUT_OF_VIEW]
         await viewer.press("2")
         await viewer.sees_row("▲ 1 superseded copy")
         assert intervals == [feed.SCAN_OUT_OF_VIEW, feed.SCAN_IN_VIEW]
+        await viewer.press("1")
+        await viewer.until(lambda: intervals[2:] == [feed.SCAN_OUT_OF_VIEW], "the slower pace")

@@ -1,7 +1,8 @@
 """Answers one `WatchMachine` or `Reap` request in a process of its own, at low priority.
 
 The request is one JSON line on stdin, and the replies go to stdout. `WatchMachine` gets a scan at
-each interval, until stdin reaches EOF or stdout hangs up. A reap that has begun is always finished.
+each interval, until stdin reaches EOF or stdout hangs up, and a further one changes the interval.
+A reap that has begun is always finished.
 """
 
 import os
@@ -38,7 +39,7 @@ def main() -> int:
     with suppress(OSError):
         os.nice(NICENESS)
     try:
-        reply = _answer(sys.stdin.buffer.readline())
+        reply = _answer(_read_line())
         if reply is not None:
             _send(reply)
     except (ConnectionError, KeyboardInterrupt):
@@ -68,30 +69,59 @@ def _answer(line: bytes) -> Reply | None:
 
 def _send_scans(request: WatchMachine) -> None:
     """Sends scans until the reader has gone."""
-    census = Census(request.under)
-    interval = min(max(request.interval, MIN_INTERVAL), MAX_INTERVAL)
-    hang_up = select.poll()
-    hang_up.register(1, select.POLLHUP)
+    census, pace = Census(request.under), Pace(request)
     machine = with_adoption(census.scan())
     # A thread waits for EOF, since a write to an app that has stopped reading blocks the main
     # thread.
-    waiter = threading.Timer(FIRST_WRITE, _exit_at_eof)
+    waiter = threading.Timer(FIRST_WRITE, pace.follow_stdin)
     waiter.daemon = True
     waiter.start()
     _send(Scan(machine=machine))
-    pause = min(interval, SECOND_SCAN)
-    while not hang_up.poll(pause * 1000):
+    pause = min(pace.interval, SECOND_SCAN)
+    while pace.wait(pause):
         # The scan is timed by the clock and not by CPU, so that the wait for lsof counts too.
         began = time.monotonic()
         _send(Scan(machine=with_adoption(census.scan())))
-        pause = max(interval, REST_PER_SCAN * (time.monotonic() - began))
+        pause = max(pace.interval, REST_PER_SCAN * (time.monotonic() - began))
 
 
-def _exit_at_eof() -> None:
-    with suppress(OSError):
-        while os.read(0, 4096):
-            pass
-    os._exit(0)
+class Pace:
+    """Times the scans by the latest request."""
+
+    def __init__(self, request: WatchMachine) -> None:
+        self._request = request
+        self._woken, self._wake = os.pipe()
+        self._events = select.poll()
+        self._events.register(1, select.POLLHUP)
+        self._events.register(self._woken, select.POLLIN)
+
+    @property
+    def interval(self) -> float:
+        return min(max(self._request.interval, MIN_INTERVAL), MAX_INTERVAL)
+
+    def wait(self, seconds: float) -> bool:
+        """True if the reader is still there after `seconds`, which a new request cuts short."""
+        time.sleep(MIN_INTERVAL)
+        ready = dict(self._events.poll(max(seconds - MIN_INTERVAL, 0) * 1000))
+        if self._woken in ready:
+            os.read(self._woken, 4096)
+        return 1 not in ready
+
+    def follow_stdin(self) -> None:
+        """Takes each further request to watch, and ends the process at EOF."""
+        with suppress(OSError):
+            while line := _read_line():
+                with suppress(ValueError, RecursionError, msgspec.DecodeError):
+                    if isinstance(request := messages.request_decoder.decode(line), WatchMachine):
+                        self._request = request
+                        os.write(self._wake, b"!")
+        os._exit(0)
+
+
+def _read_line() -> bytes:
+    # A buffered stdin has a lock, and Python aborts at exit if another thread holds that lock.
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        return stdin.readline()
 
 
 def _reap(request: Reap) -> Reply:

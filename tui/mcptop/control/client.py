@@ -61,10 +61,13 @@ class ControlClient:
         async with aclosing(self.stream(request, reply)) as replies:
             return await anext(replies)
 
-    async def stream(self, request: Request, reply: type[R]) -> AsyncGenerator[R, None]:
+    async def stream(
+        self, request: Request, reply: type[R], later: asyncio.Queue[Request] | None = None
+    ) -> AsyncGenerator[R, None]:
         """Sends a request, and yields replies until the caller closes the generator.
 
-        Raises NoSupervisor when the connection closes.
+        Requests that are put in `later` follow on the same connection. Raises NoSupervisor when the
+        connection closes.
         """
         # A stopped supervisor accepts nothing, so every further attempt would fill its queue.
         self.check_not_stopped()
@@ -72,6 +75,7 @@ class ControlClient:
             reader, writer = await asyncio.open_unix_connection(self.path, limit=MAX_REPLY)
         except OSError as error:
             raise NoSupervisor(f"no supervisor answers at {self.path}") from error
+        sending = asyncio.create_task(_send_each(later, writer)) if later else None
         try:
             self._supervisor = stopped.listener_of(writer.get_extra_info("socket"))
             # This check precedes the request, which the supervisor would perform once resumed.
@@ -86,6 +90,8 @@ class ControlClient:
             while True:
                 yield await self._read(reader, reply)
         finally:
+            if sending:
+                sending.cancel()
             writer.close()
             with suppress(OSError):
                 await writer.wait_closed()
@@ -111,3 +117,8 @@ class ControlClient:
         if not isinstance(reply, expected):
             raise NoSupervisor(f"the supervisor at {self.path} answered out of turn")
         return reply
+
+
+async def _send_each(requests: asyncio.Queue[Request], writer: asyncio.StreamWriter) -> None:
+    while True:
+        writer.write(messages.encode(await requests.get()))

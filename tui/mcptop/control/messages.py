@@ -202,7 +202,11 @@ class GetInfo(Request, frozen=True, kw_only=True, tag="info"):
 
 
 class WatchMachine(Request, frozen=True, kw_only=True, tag="watch-machine"):
-    """Streams a `Scan` of the servers that other programs run, once each interval."""
+    """Streams a `Scan` of the servers that other programs run, once each interval.
+
+    Another such request on the same connection sets the interval and brings a scan at once, and
+    the census keeps what it has seen.
+    """
 
     under: int | None = None
     interval: float = 3.0

@@ -145,6 +145,8 @@ class Feed:
         self.readings.samples.add(status)
         self._on_change: Callable[[], None] = lambda: None
         self._arrived = asyncio.Event()
+        self._scan_interval = SCAN_OUT_OF_VIEW
+        self._scan_requests: asyncio.Queue[messages.Request] = asyncio.Queue()
 
     def subscribe(self, on_change: Callable[[], None]) -> None:
         """Makes `on_change` the one function that is called whenever `readings` is replaced."""
@@ -204,22 +206,32 @@ class Feed:
             while _past_stamp(self.readings) == stamp:
                 await self.next_status()
 
-    async def scan(self, in_view: bool) -> None:
-        """Streams the census: often while the Machine tab is in view, and otherwise seldom."""
-        interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW
-        if not in_view:
-            # Only the tab's count of findings is needed, and the scan must not delay the first
-            # frame.
-            await asyncio.sleep(interval if self.readings.machine else REFRESH)
-        request = messages.WatchMachine(under=self.under, interval=interval)
+    def rescan(self, in_view: bool) -> None:
+        """Asks for a scan, and then for more: often while the Machine tab is in view, else seldom.
+
+        The stream stays open, since a new census would not know what this one has seen.
+        """
+        self._scan_interval = SCAN_IN_VIEW if in_view else SCAN_OUT_OF_VIEW
+        self._scan_requests.put_nowait(self._scan_request())
+
+    async def follow_scans(self) -> None:
+        """Streams the census, and opens the stream again if it fails."""
+        # Out of view only the count of findings is needed, which must not delay the first frame.
+        pause = REFRESH
         while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._scan_requests.get(), pause)
+            scans = self.client.stream(self._scan_request(), messages.Scan, self._scan_requests)
             try:
-                async with aclosing(self.client.stream(request, messages.Scan)) as scans:
+                async with aclosing(scans):
                     async for scan in scans:
                         self._publish(machine=scan.machine, scan_problem=None)
             except (NoSupervisor, RefusedError) as error:
                 self._publish(scan_problem=str(error))
-            await asyncio.sleep(SCAN_IN_VIEW if self.readings.lost else interval)
+            pause = SCAN_IN_VIEW if self.readings.lost else self._scan_interval
+
+    def _scan_request(self) -> messages.WatchMachine:
+        return messages.WatchMachine(under=self.under, interval=self._scan_interval)
 
     async def follow_stderr(self, server: str) -> None:
         """Polls a server's stderr. With a stream, a flood of output would flood the app too."""

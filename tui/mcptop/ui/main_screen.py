@@ -7,7 +7,6 @@ and `command_screen.py` add the actions that look at the past and that send comm
 """
 
 from collections.abc import Awaitable, Callable, Hashable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -78,7 +77,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.feed.subscribe(self._on_new_readings)
         self._start_worker(self.feed.follow_status, "status")
         self._start_worker(self.feed.backfill_samples, "samples")
-        self.rescan()
+        self._start_worker(self.feed.follow_scans, "scan")
+        if self.tree_view.tab == Tab.MACHINE:
+            self.rescan()
         self.redraw()
 
     def on_unmount(self) -> None:
@@ -94,8 +95,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._user_has_acted = True
 
     def rescan(self) -> None:
-        """Restarts the census stream, at the pace that suits the open tab."""
-        self._start_worker(partial(self.feed.scan, self.tree_view.tab == Tab.MACHINE), "scan")
+        self.feed.rescan(in_view=self.tree_view.tab == Tab.MACHINE)
 
     def redraw(self) -> None:
         """Updates every widget. This is cheap, since a widget repaints only its changed lines."""

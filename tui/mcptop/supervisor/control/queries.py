@@ -20,7 +20,7 @@ from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands, history_queries, processes, removed
 from mcptop.supervisor.control.calls import describe_calls
-from mcptop.supervisor.control.connection import ControlConnection, envelope_of
+from mcptop.supervisor.control.connection import ControlConnection, LineTooLong, envelope_of
 from mcptop.supervisor.control.definitions import describe_definition
 from mcptop.supervisor.control.status import describe_with_jobs
 from mcptop.supervisor.isolation import isolated
@@ -154,9 +154,11 @@ class Conversation:
                 return await commands.perform(supervisor, request)
         return None
 
-    async def _stream(self, replies: Coroutine[Any, Any, object]) -> None:
+    async def _stream(
+        self, replies: Coroutine[Any, Any, object], forward: Writer | None = None
+    ) -> None:
         """Runs a coroutine that sends replies, until it ends, the caller goes or the supervisor
-        stops.
+        stops. Any further lines from the caller are written to `forward`.
         """
 
         async def send() -> None:
@@ -166,7 +168,7 @@ class Conversation:
         start = self._supervisor.tasks.start
         tasks = [
             start(send()),
-            start(self._connection.wait_for_eof()),
+            start(self._forward(forward) if forward else self._connection.wait_for_eof()),
             start(self._until_stopped()),
         ]
         try:
@@ -176,6 +178,13 @@ class Conversation:
                 task.cancel()
             await asyncio.wait(tasks)
             replies.close()
+
+    async def _forward(self, writer: Writer) -> None:
+        with suppress(LineTooLong):
+            while line := await self._connection.read_line():
+                # Only a flood fills the pipe, and none of that is worth keeping.
+                if not writer.backlog:
+                    writer.write(line)
 
     async def _until_stopped(self) -> None:
         await self._supervisor.stopped.wait()
@@ -262,7 +271,8 @@ class Conversation:
         worker.process.stdin.close()
         try:
             lifeline.write(messages.encode(request))
-            await self._stream(worker.exited.wait())
+            is_watch = isinstance(request, messages.WatchMachine)
+            await self._stream(worker.exited.wait(), lifeline if is_watch else None)
         finally:
             lifeline.close()
         return None

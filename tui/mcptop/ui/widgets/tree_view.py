@@ -20,9 +20,9 @@ from mcptop.ui.tree import empty
 from mcptop.ui.tree.copies import CopiesNode, MemberNode
 from mcptop.ui.tree.events import event_list
 from mcptop.ui.tree.machine import HostNode, machine_tree
-from mcptop.ui.tree.outline import Heading, Outline, Row
+from mcptop.ui.tree.outline import Heading, Node, Outline, Row
 from mcptop.ui.tree.servers import ServerNode, server_tree
-from mcptop.ui.tree.sessions import ClosedSessionNode
+from mcptop.ui.tree.sessions import ClosedSessionNode, LeftoverNode
 from mcptop.ui.widgets.line_view import LineView
 
 SORTED = (ServerNode, HostNode, ClosedSessionNode, MemberNode)
@@ -141,7 +141,7 @@ class TreeView(LineView):
         was_empty = not outline.rows
         outline.show(nodes, height)
         if was_empty:
-            outline.select_first(lambda node: isinstance(node, CopiesNode) and node.findings)
+            outline.select_first(_needs_a_look)
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Builds the rows, returns the lines in view, and records which rows those lines show."""
@@ -226,3 +226,7 @@ class TreeView(LineView):
         if self.tab == Tab.MACHINE:
             return empty.no_hosts(readings.machine, readings.scan_problem, width)
         return empty.no_events()
+
+
+def _needs_a_look(node: Node) -> bool:
+    return isinstance(node, LeftoverNode) or (isinstance(node, CopiesNode) and bool(node.findings))
