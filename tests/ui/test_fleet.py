@@ -59,7 +59,7 @@ async def test_a_long_reason_is_whole_on_its_generations_row(monkeypatch):
 
 async def test_the_header_has_mcptops_own_memory_beside_the_saving_that_is_left():
     async with showing(fleet(footprint=600 * 10**6), LARGE) as viewer:
-        assert "600 MB own" in viewer.lines[0] and "2.1 GB saved" in viewer.lines[0]
+        assert "600 MB overhead" in viewer.lines[0] and "2.1 GB saved" in viewer.lines[0]
 
 
 def test_a_supervisors_warning_is_not_taken_apart_at_a_colon():

@@ -131,15 +131,16 @@ def _header(headline: Headline, width: int) -> Line:
         figures["procs"] = [Span(f"{used.processes:,}"), Span(f" proc{plural}", Style.MUTED)]
         figures["memory"] = memory
     if status.servers and headline.unsupervised:
+        memory.append(Span(" supervised", Style.MUTED))
         in_all = format_bytes(total(status, headline.unsupervised).size)
         figures["total"] = [Span(in_all), Span(" in all", Style.MUTED)]
     if sleep.saved and supervisor.footprint:
-        figures["own"] = [Span(format_bytes(supervisor.footprint)), Span(" own", Style.MUTED)]
+        figures["own"] = [Span(format_bytes(supervisor.footprint)), Span(" overhead", Style.MUTED)]
     if size := saved(status):
         figures["saved"] = [Span(f"{format_bytes(size)} saved", Style.GOOD)]
     if status.servers and width >= WIDTH_FOR_CPU:
         figures["cpu"] = [Span(f"{used.cpu:.0f}%"), Span(" cpu", Style.MUTED)]
-    for least_needed in ("cpu", "procs", "fds", "own", "memory", "total", "saved"):
+    for least_needed in ("cpu", "procs", "own", "fds", "memory", "total", "saved"):
         if width_of(left_side) + width_of(joined(list(figures.values()), WIDE_GAP)) + 2 > width:
             figures.pop(least_needed, None)
     return spread(left_side, [*joined(list(figures.values()), WIDE_GAP), GAP], width)
