@@ -142,14 +142,17 @@ def _break(line: Line, width: int, longest_word: int, indent: int = 0) -> list[L
     lines: list[Line] = [[]]
     used = 0
     for span in line:
+        cells = len if span.text.isascii() else _cells
+        text = ""
         for word in re.findall(r"\S+ *| +", span.text):
-            is_long = _cells(word) > longest_word
-            for piece in chop_cells(word, longest_word) if is_long else (word,):
-                if piece.strip() and used + _cells(piece.rstrip()) > width:
+            for piece in chop_cells(word, longest_word) if cells(word) > longest_word else (word,):
+                if (visible := piece.rstrip()) and used + cells(visible) > width:
+                    lines[-1] += [Span(text, span.style)] if text else []
                     lines.append([Span(" " * indent)])
-                    used = indent
-                lines[-1].append(Span(piece, span.style))
-                used += _cells(piece)
+                    text, used = "", indent
+                text += piece
+                used += cells(piece)
+        lines[-1] += [Span(text, span.style)] if text else []
     return lines
 
 

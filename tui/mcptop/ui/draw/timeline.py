@@ -116,10 +116,12 @@ def lane(lives: Iterable[Life], axis: Axis, blocked_since: float | None = None) 
     crash_counts: dict[int, int] = {}
     for life in lives:
         last = axis.width - 1 if life.ended is None else axis.cell(life.ended)
+        if last < 0:
+            continue
         paint(axis.cell(life.started), last, STARTING)
         if life.ready is not None:
             paint(axis.cell(life.ready), last, ALIVE)
-        if life.ended is not None and last >= 0:
+        if life.ended is not None:
             crash_counts[last] = crash_counts.get(last, 0) + life.crashed
     for index, crashes in crash_counts.items():
         cells[index] = (CRASH, Style.ALARM) if crashes else ENDED
