@@ -108,6 +108,11 @@ async def _fault(program: Sequence[str], folder: str) -> str | None:
 async def _wait_for_all(shim: asyncio.subprocess.Process, client: ControlClient) -> None:
     """Waits for the shim, and then stops its supervisor, which would otherwise linger."""
     await shim.wait()
+    await stop_supervisor(client)
+
+
+async def stop_supervisor(client: ControlClient) -> None:
+    """Stops the client's supervisor, if one runs, and waits until its process has gone."""
     supervisor = None
     with suppress(NoSupervisor):
         supervisor = identity.identify((await client.hello()).pid)
