@@ -34,6 +34,11 @@ def test_every_relative_link_and_anchor_resolves(page):
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
+def test_the_manual_has_at_most_18000_words():
+    words = {page.name: len(page.read_text().split()) for page in CHECKOUT.glob("docs/*.md")}
+    assert 0 < sum(words.values()) <= 18_000, words
+
+
 def test_the_config_page_has_a_row_for_every_key_and_no_other():
     text = (CHECKOUT / "docs/config.md").read_text()
     tables = text[text.index("\n## Policy") : text.index("\n## Reloading")]
