@@ -3,4 +3,4 @@
 docs/glossary.md defines the project's 15 terms, such as generation, keeper and shim.
 """
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
