@@ -1,10 +1,8 @@
 """Whatever goes wrong, a command gives a clear message and the right exit code."""
 
 import os
-import runpy
 import socket
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -139,13 +137,6 @@ def test_without_a_terminal_the_app_points_at_text_output(sandbox):
 
 def test_run_without_a_command_shows_an_example(sandbox):
     fails(sandbox.run("run", "--"), 2, "mcptop run -- uvx")
-
-
-def test_native_windows_is_told_to_use_wsl(monkeypatch, capsys):
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
-        patch.setattr(sys, "platform", "win32")
-        runpy.run_path(str(CHECKOUT / "tui/mcptop/__main__.py"), run_name="__main__")
-    assert "WSL" in capsys.readouterr().err
 
 
 def test_a_closed_pipe_ends_a_command_quietly(sandbox):

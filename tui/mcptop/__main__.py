@@ -9,17 +9,10 @@ import sys
 
 
 def main() -> int:
-    if sys.platform == "win32":
-        print(
-            "mcptop: native Windows is not supported: it needs Unix sockets and signals. "
-            "Run it inside WSL.",
-            file=sys.stderr,
-        )
-        return 2
     arguments = sys.argv[1:]
-    if arguments[:2] == ["run", "--follow"]:
-        _follow_project(arguments)
-    if arguments and arguments[0] in ("run", "connect"):
+    if arguments and arguments[0] in ("run", "connect") and sys.platform != "win32":
+        if arguments[:2] == ["run", "--follow"]:
+            _follow_project(arguments)
         from mcptop.shim import entry
 
         if (invocation := entry.parse(arguments)) is not None:

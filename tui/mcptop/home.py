@@ -1,11 +1,17 @@
-"""Says where mcptop stores its files. The shim must start fast, so only `os` is imported."""
+"""Says where mcptop stores its files. The shim must start fast, so it imports little."""
 
 import os
+import sys
 
 # A Unix socket's path is limited to 104 bytes on macOS and 108 on Linux, with the terminator.
 MAX_SOCKET_PATH = 100
 DEFAULT_PLACE = "/.local/state/mcptop"
 OWNER_FILE = "owner"
+
+
+def slashed(path: str) -> str:
+    """Returns the path with slashes between its folders, which Windows takes too."""
+    return path.replace(os.sep, "/")
 
 
 def state_folder() -> str:
@@ -45,14 +51,14 @@ def store_owners_folder() -> None:
 
 
 def default_config() -> str:
-    return os.path.expanduser("~/.config/mcptop/config.toml")
+    return slashed(os.path.expanduser("~/.config/mcptop/config.toml"))
 
 
 def socket_path(folder: str | None = None) -> str:
     """Returns the control socket's path, which is under /tmp if the state folder is too deep."""
     folder = folder or state_folder()
     path = os.path.join(folder, "control.sock")
-    if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
+    if sys.platform == "win32" or len(os.fsencode(path)) <= MAX_SOCKET_PATH:
         return path
     import hashlib
 

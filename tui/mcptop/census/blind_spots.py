@@ -1,11 +1,17 @@
 """Says what a scan could not see, so that seeing nothing is never taken for a clean machine."""
 
+import sys
+
 from mcptop.census.recognise.table import ProcessTable
 from mcptop.cmdline.not_servers import is_ordinary
 from mcptop.process.system.backend import system
 from mcptop.units import count
 
 MAX_PIDS = 8
+if sys.platform == "win32":
+    FDS, ADVICE = "handles", "If its host runs as administrator, run mcptop so too."
+else:
+    FDS, ADVICE = "fds", "In a sandbox, run mcptop outside it."
 
 
 def notes(snapshot: ProcessTable) -> tuple[str, ...]:
@@ -18,8 +24,8 @@ def notes(snapshot: ProcessTable) -> tuple[str, ...]:
         return ()
     pids = " ".join(map(str, hidden[:MAX_PIDS])) + (" and more" if len(hidden) > MAX_PIDS else "")
     return (
-        f"The fds of {count(len(hidden), 'process')} named for MCP could not be read ({pids}), "
-        "so a server may be missing here. In a sandbox, run mcptop outside it.",
+        f"The {FDS} of {count(len(hidden), 'process')} named for MCP could not be read ({pids}), "
+        f"so a server may be missing here. {ADVICE}",
     )
 
 

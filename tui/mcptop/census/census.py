@@ -18,7 +18,6 @@ earlier scans. A scan never signals a process.
 """
 
 import gc
-import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -48,7 +47,7 @@ from mcptop.control.machine import (
     surely_reclaimable,
 )
 from mcptop.control.status import Fds, Process
-from mcptop.measure.backend import current_system
+from mcptop.measure.backend import current_system, machine_memory
 from mcptop.measure.meter import Meter
 from mcptop.measure.system import ProcessEntry, System
 from mcptop.process.system import identity
@@ -276,7 +275,7 @@ def _totals(hosts: Sequence[Host]) -> Totals:
         processes=sum(len(copy.processes) for copy in copies),
         footprint=sum(copy.footprint or 0 for copy in copies),
         launchers_footprint=sum(copy.launchers_footprint or 0 for copy in copies),
-        machine_memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        machine_memory=machine_memory(),
     )
 
 

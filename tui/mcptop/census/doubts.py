@@ -6,6 +6,7 @@ leaves that daemon, and ends the rest of the copy.
 """
 
 import os
+import sys
 from collections.abc import Sequence
 
 from mcptop.census.recognise.sightings import Sighting
@@ -21,8 +22,12 @@ from mcptop.process.system.backend import system
 from mcptop.process.system.channels import sockets
 from mcptop.process.system.sockets import UNIX, Socket
 
+if sys.platform == "win32":
+    from mcptop.measure.windows_files import WindowsFiles
+
 SPARED = "it matches a `spare` glob"
 LEFT_RUNNING = "it comes from what a tool has left running"
+UNSEEN_PEERS = "it takes connections, and who has made one cannot be seen from here"
 UNKNOWN_SPARE = "mcptop's config cannot be read, so it may be spared (`mcptop check` says why)"
 
 
@@ -51,15 +56,26 @@ class Doubts:
             return LEFT_RUNNING
         pids = self._doomed[sighting.pids[0]]
         use = None
-        if not self._server_sockets.keys().isdisjoint(pids):
+        if sys.platform == "win32" or not self._server_sockets.keys().isdisjoint(pids):
             use, daemons = self._use(sighting, pids)
             pids = [pid for pid in pids if pid not in daemons]
             use = use or self._listening(sighting, pids)
         if not use and not self._unseen.isdisjoint(pids):
-            use = "it takes connections, and who has made one cannot be seen from here"
+            use = UNSEEN_PEERS
         may_spin = sighting.chain[-1] if sighting.is_configured and sighting.is_orphan else None
         work = self._work.evidence(snapshot, snapshot.id_of(sighting.pids[0]), pids, may_spin)
         return use or work or sighting.doubt or (UNKNOWN_SPARE if self._spare.is_unknown else None)
+
+    if sys.platform == "win32":
+
+        def _hidden_use(self, pids: list[int]) -> str | None:
+            """Returns a doubt if one of the processes listens, or cannot be inspected."""
+            snapshot, files = self._snapshot, self._snapshot.files
+            assert isinstance(files, WindowsFiles)
+            children = (child for pid in pids for child in snapshot.children.get(pid, ()))
+            if hidden := [pid for pid in (*pids, *children) if not files.is_visible(pid)]:
+                return f"process {hidden[0]} cannot be inspected, so it may be in use"
+            return UNSEEN_PEERS if any(map(files.takes_connections, pids)) else None
 
     def _is_spared(self, pid: int) -> bool:
         return self._spare.matches(self._snapshot.argv(pid))
@@ -108,6 +124,8 @@ class Doubts:
 
     def _use(self, sighting: Sighting, pids: list[int]) -> tuple[str | None, set[int]]:
         """Returns a doubt if the copy itself is in use, or else the pids of its daemons in use."""
+        if sys.platform == "win32":
+            return self._hidden_use(pids), set()
         connections = in_use.outside_connections(pids, set(pids), self._wardens)
         first = system.stat(sighting.pids[0])
         if not connections or first is None:

@@ -4,6 +4,7 @@ The census is the scan for servers that hosts, such as editors, run without mcpt
 running process tree of such a server.
 """
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -35,6 +36,12 @@ WORST_FIRST = (
 )
 DOUBTFUL_KINDS = {Verdict.ORPHAN: FindingKind.ORPHAN, Verdict.SUPERSEDED: FindingKind.SUPERSEDED}
 MAX_DOUBTS = 2
+# Windows has neither the app nor `check --probe`.
+if sys.platform == "win32":
+    BY_HAND, WHY_IT_FAILS = "with `taskkill /F /PID`", "Running its command in a terminal"
+else:
+    BY_HAND = "on the Machine tab that shows it, or with `kill`"
+    WHY_IT_FAILS = "`mcptop check --probe` on the host's config"
 
 
 class Symptoms(Struct, frozen=True, kw_only=True):
@@ -83,6 +90,8 @@ def describe_size(copies: Sequence[Copy]) -> str:
 
 def describe_fds(fds: Fds) -> str:
     """Returns text such as `253 of 256 fds (186 pipes, 60 files)`."""
+    if sys.platform == "win32":
+        return "handles unknown" if fds.open is None else count(fds.open, "handle")
     if fds.open is None:
         return "fds unknown"
     if fds.limit is None:
@@ -177,7 +186,7 @@ def _if_remembered(copies: Iterable[Copy]) -> str | None:
     if any({SEEN_UNDER_A_HOST, SEEN_IN_A_COPY}.intersection(copy.evidence) for copy in copies):
         return (
             "`mcptop reap` has not watched it, and may not know it. "
-            "If nothing needs it, end it on the Machine tab that shows it, or with `kill`."
+            f"If nothing needs it, end it {BY_HAND}."
         )
     return None
 
@@ -215,7 +224,7 @@ def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[F
             pids=_pids(_with_verdict(server, Verdict.LIVE)) or (timeline.spans[-1].pid,),
             summary=f"{server.name}: at least {len(timeline.crashes)} ends in {span}, "
             f"and {label(host)} keeps starting it",
-            advice="`mcptop check --probe` on the host's config shows why it fails.",
+            advice=f"{WHY_IT_FAILS} shows why it fails.",
         )
     if not symptoms.spinning:
         return

@@ -1,6 +1,7 @@
 """Tells which of the clients in `config/clients.py` a process is, and who started a process."""
 
 import re
+import sys
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -37,6 +38,9 @@ _MARKS = re.compile("|".join(map(re.escape, _BY_MARK)))
 
 def host_kind(argv: tuple[str, ...], launch: CommandLine) -> HostKind | None:
     """Returns the kind of host, by the file that runs, not its arguments: `vim codex` is none."""
+    # On Windows, Claude Desktop and Claude Code are both claude.exe.
+    if sys.platform == "win32" and (found := _MARKS.search(launch.path)):
+        return _BY_MARK[found[0]]
     if kind := _BY_PROGRAM.get(launch.program):
         return kind
     # psutil on Linux splits a title at its spaces, and a title is no path.

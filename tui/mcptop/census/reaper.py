@@ -1,4 +1,4 @@
-"""Ends leaked copies of other hosts' servers with TERM and then KILL.
+"""Ends leaked copies of other hosts' servers with TERM and then KILL, or on Windows at once.
 
 A copy is one process tree of a server that a host, such as an editor, runs without mcptop.
 
@@ -8,6 +8,7 @@ detached process that is in use is left to a warden instead, and a spared proces
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 
@@ -27,6 +28,9 @@ from mcptop.process.in_use import InUse
 from mcptop.process.system import identity
 from mcptop.process.system.signals import send_signal
 from mcptop.units import count, format_bytes
+
+if sys.platform == "win32":
+    from mcptop.process.system import windows
 
 TERM_GRACE = 2.0
 KILL_TIMEOUT = 5.0
@@ -187,6 +191,25 @@ def _tear_down(
         # ends.
         return _with_descendants(doomed, ProcessTable(system, None), staying, spare)
 
+    if sys.platform == "win32":
+        # Windows has no signal that asks a process without a window to end.
+        deadline = time.monotonic() + KILL_TIMEOUT
+        while doomed and time.monotonic() < deadline:
+            frozen: set[str] = set()
+            try:
+                # A child can be traced only while its parent lives, and a frozen one starts none.
+                while (moving := doomed - frozen) and time.monotonic() < deadline:
+                    frozen |= moving
+                    for process in moving:
+                        windows.freeze(process)
+                    doomed = remaining()
+            finally:
+                for process in frozen:
+                    windows.terminate(process)
+            time.sleep(POLL)
+            doomed = remaining()
+        return doomed, set()
+
     teardown = Teardown(time.monotonic(), 0, TERM_GRACE)
     killed: set[str] = set()
     while doomed and (now := time.monotonic()) < teardown.kill_at + KILL_TIMEOUT:
@@ -230,6 +253,9 @@ def _spared(
 
 def _leave_in_use(target: Target, named: Collection[int]) -> list[list[str]]:
     """Hands the target's daemons in use to wardens, and returns each daemon's processes."""
+    if sys.platform == "win32":
+        # There is no warden, and a copy that may be in use is doubtful as a whole.
+        return []
     members = [entry.identity for entry in target.entries]
     first = identity.stat_of(members[0]) if members else None
     if first is None or first.zombie:

@@ -11,6 +11,7 @@ or an editor, that an agent happened to launch. No such process is a leftover. W
 still run, the process is no leftover either. This module only groups pids, and signals nothing.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -79,11 +80,19 @@ class Grouping:
         memory: Memory,
         is_spared: Callable[[Sequence[str]], bool],
     ) -> None:
+        self.sessions: list[SessionPids] = []
+        self.leftovers: list[LeftoverPids] = []
         self._table = table
         self._memory = memory
         self._is_spared = is_spared
         self._in_copies = {pid for sighting in sightings for pid in sighting.pids}
         self._agents = {pid: kind.name for pid, kind in table.hosts.items() if not kind.is_editor}
+        # On Windows neither a terminal nor a workspace can be told, so a leftover could be wrong.
+        if sys.platform != "win32":
+            self._group(sightings)
+
+    def _group(self, sightings: Sequence[Sighting]) -> None:
+        table = self._table
         self.leftovers = list(self._left_by_tools())
         self._taken = {pid for leftover in self.leftovers for pid in leftover.pids}
         detached = self._trace_loose_processes()
@@ -93,7 +102,7 @@ class Grouping:
             if host in self._by_pid:
                 self._by_pid[host].jobs.append(table.tree([root], self._is_job))
         self._add_servers(sightings)
-        memory.update(table, dict(self._seen_now()))
+        self._memory.update(table, dict(self._seen_now()))
 
     def _left_by_tools(self) -> Iterator[LeftoverPids]:
         """Yields what the tools of this state folder's servers have left running."""

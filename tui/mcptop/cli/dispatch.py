@@ -30,6 +30,8 @@ def main(arguments: list[str]) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         _abandon_stdout()
+        if sys.platform == "win32":
+            return FAILED
         return 128 + signal.SIGPIPE
     except Exception as error:
         if os.environ.get("MCPTOP_DEBUG"):

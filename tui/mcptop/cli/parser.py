@@ -47,6 +47,8 @@ FILE_FORMS = {
     "restore": "FILE",
 }
 """Shows how each command takes a file, for the hint after an unexpected argument."""
+ON_WINDOWS = ("doctor", "reap", "check")
+"""Only these commands run on native Windows. The others need Unix sockets and signals."""
 
 
 class Parser(ArgumentParser):
@@ -136,7 +138,10 @@ def parse(words: list[str]) -> Namespace:
         guess = "pin" if stops_one else GUESSES.get(words[0], words[0])
         hint = did_you_mean(guess, names, "`mcptop {}`")
         parser.error(f"there is no command {words[0]!r}. {hint}".rstrip())
+    if words and words[0] in names:
+        _require_platform(parser, words[0])
     args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
+    _require_platform(parser, "check --probe" if getattr(args, "probe", False) else args.command)
     if args.command:
         parser.prog = f"mcptop {args.command}"
     extra += [f"--{o}" for o in arguments.SHARED if getattr(args, o) and o not in args.shared]
@@ -155,6 +160,18 @@ def parse(words: list[str]) -> Namespace:
         os.environ["MCPTOP_HOME"] = args.home
     args.socket = os.path.abspath(os.path.expanduser(args.socket or home.socket_path()))
     return args
+
+
+def _require_platform(parser: ArgumentParser, command: str | None) -> None:
+    """Exits with code 2 if the command, or with None the app, cannot run on this system."""
+    if sys.platform != "win32":
+        return
+    if command not in ON_WINDOWS:
+        what = f"`mcptop {command}`" if command else "the app"
+        works = "On Windows itself, `doctor`, `reap` and `check` work."
+        parser.exit(BAD_USAGE, f"mcptop: {what} needs WSL, Linux or macOS. {works}\n")
+    if sys.maxsize < 2**32 and command != "check":
+        parser.exit(BAD_USAGE, "mcptop: a 32-bit Python cannot read processes. Use a 64-bit one.\n")
 
 
 def _add_viewing_commands(commands: Commands) -> None:

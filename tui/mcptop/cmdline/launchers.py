@@ -3,6 +3,7 @@
 This module holds only data. `parse.py` uses it to find that other program among the arguments.
 """
 
+import sys
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -34,6 +35,8 @@ def words(text: str) -> frozenset[str]:
 
 
 SHELLS = words("sh bash dash zsh ksh ash fish")
+WINDOWS_SHELLS = words("cmd powershell pwsh" if sys.platform == "win32" else "")
+SHELLS |= WINDOWS_SHELLS
 
 _NPM = Runner(
     Operand.PACKAGE,

@@ -4,9 +4,13 @@ Editors, filters and language servers also run on pipes, and may have "mcp" in a
 """
 
 import re
+import sys
 
-from mcptop.cmdline.launchers import SHELLS, words
+from mcptop.cmdline.launchers import SHELLS, WINDOWS_SHELLS, words
 from mcptop.cmdline.parse import CommandLine, program_name
+
+if sys.platform == "win32":
+    from mcptop.cmdline import windows
 
 ORDINARY_TOOLS = words(
     # Editors and pagers
@@ -25,6 +29,9 @@ ORDINARY_TOOLS = words(
     "prettier esbuild vite webpack next nodemon mypy psql mysql sqlite3 redis-cli ipython "
     "ipykernel_launcher debugpy multiprocessing"
 )
+if sys.platform == "win32":
+    # The first three stand behind a pseudo-terminal, on two pipes.
+    ORDINARY_TOOLS |= words("conhost openconsole winpty-agent wsl wslhost findstr where robocopy")
 LANGUAGE_SERVERS = words(
     "tsserver typescript gopls rust-analyzer clangd ccls pyright basedpyright pylsp pyls pyrefly "
     "ruff ty zls jdtls metals sourcekit marksman taplo texlab solargraph intelephense omnisharp "
@@ -97,6 +104,8 @@ def is_shell(argv: tuple[str, ...]) -> bool:
 
 def is_shell_command(argv: tuple[str, ...]) -> bool:
     """True if the command is a shell that was given code with `-c`."""
+    if sys.platform == "win32" and is_shell(argv) and program_name(argv[0]) in WINDOWS_SHELLS:
+        return windows.has_code(argv)
     return is_shell(argv) and any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in argv[1:4])
 
 

@@ -11,16 +11,21 @@ launch to the next: versions, tokens, caches and worktrees.
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mcptop.cmdline import launchers
-from mcptop.cmdline.launchers import RUNNERS, SHELLS, Operand, Runner, words
+from mcptop.cmdline.launchers import RUNNERS, SHELLS, WINDOWS_SHELLS, Operand, Runner, words
 from mcptop.cmdline.shell import ASSIGNMENT, last_command
 from mcptop.cmdline.stand_ins import stand_in
+from mcptop.home import slashed
 from mcptop.redaction import is_secret_name, plain_text, without_certain_secrets
+
+if sys.platform == "win32":
+    from mcptop.cmdline import windows
 
 MAX_NAME = 64
 MAX_NESTING = 8
@@ -111,6 +116,9 @@ def split_title(argv: Sequence[str]) -> list[str]:
 
     npm, for example, replaces its arguments by `npm exec PKG`.
     """
+    if sys.platform == "win32":
+        # A title there is the window's, and leaves the command line as it was.
+        return list(argv)
     if argv and " " in argv[0] and "/" not in argv[0].partition(" ")[0]:
         return [*argv[0].split(), *argv[1:]]
     # Electron's title starts with its path, which may hold spaces.
@@ -122,6 +130,8 @@ def split_title(argv: Sequence[str]) -> list[str]:
 
 def program_name(path: str) -> str:
     """Returns a path's last part without a script's suffix. Every Python is called `python`."""
+    if sys.platform == "win32":
+        path = windows.plain_name(path)
     name = _SCRIPT.sub("", path.rstrip("/").rpartition("/")[2]).lstrip("-")
     return "python" if _PYTHON.fullmatch(name) else name
 
@@ -166,6 +176,8 @@ class _Reader:
         """Returns what `argv` starts, looking through at most MAX_NESTING shells and runners."""
         if not argv:
             return CommandLine("", "", "", ())
+        if sys.platform == "win32":
+            argv = [windows.plain_path(argv[0]), *argv[1:]]
         program = program_name(argv[0])
         if program in GENERIC_FILES and "/node_modules/tsx/" in argv[0]:
             program = "tsx"
@@ -181,6 +193,10 @@ class _Reader:
 
     def _shell(self, argv: list[str], depth: int) -> CommandLine | None:
         """Returns what a shell's script or `-c` code starts, or None if the shell has neither."""
+        if sys.platform == "win32" and program_name(argv[0]) in WINDOWS_SHELLS:
+            inner, folder = windows.shell_command(argv)
+            self._folder = folder or self._folder
+            return replace(self.command(inner, depth + 1), is_wrapper=True) if inner else None
         has_code = False
         for index, word in enumerate(argv[1:], 1):
             if word.startswith(("-", "+")):
@@ -282,9 +298,9 @@ class _Reader:
             return self._package([path, *args], MAX_NESTING)
         program = program_name(path)
         given = os.path.join(self._folder, path)
-        whole = os.path.normpath(os.path.join(self._cwd or "", given))
+        whole = slashed(os.path.normpath(os.path.join(self._cwd or "", given)))
         is_link = self._links and "/node_modules/.bin/" in whole
-        installed = _INSTALLED.match(os.path.realpath(whole) if is_link else f"/{whole}")
+        installed = _INSTALLED.match(slashed(os.path.realpath(whole)) if is_link else f"/{whole}")
         if installed and (is_link or program in GENERIC_FILES):
             scope, _, bare = installed[1].removeprefix("@").rpartition("/")
             launch = _scoped(scope, bare, path, args)
@@ -304,7 +320,7 @@ class _Reader:
 
 
 def _is_local(operand: str) -> bool:
-    return operand.startswith(("/", ".", "~"))
+    return operand.startswith(("/", ".", "~")) or os.path.isabs(operand)
 
 
 def _scoped(scope: str, bare: str, path: str, args: tuple[str, ...]) -> CommandLine:
@@ -328,7 +344,8 @@ def _image(image: str, args: tuple[str, ...]) -> CommandLine:
 
 def _meaningful_folder(path: str) -> str:
     """Returns the name of the nearest folder above `path` that is not generic, or ""."""
-    folders = _INCIDENTAL_FOLDERS.sub("", os.path.dirname(os.path.normpath(path))).split("/")
+    above = os.path.dirname(os.path.splitdrive(os.path.normpath(path))[1])
+    folders = _INCIDENTAL_FOLDERS.sub("", slashed(above)).split("/")
     for folder in reversed(folders):
         name = _VERSION.sub("", folder)
         if name and name.lower() not in GENERIC_FOLDERS and not name.startswith((".", "~")):

@@ -1,13 +1,17 @@
 """Defines the types of the table in `clients.py`, which describes every known MCP client."""
 
+import sys
 from enum import Flag, auto
 
 from msgspec import Struct
 
 from mcptop.config.layout import Syntax
 
-APP_FOLDERS = ("~/Library/Application Support", "~/.config", "$XDG_CONFIG_HOME")
-"""These are the folders in which desktop apps store their settings, on macOS and on Linux."""
+APP_FOLDERS = (
+    "$APPDATA" if sys.platform == "win32" else "~/Library/Application Support",
+    *("~/.config", "$XDG_CONFIG_HOME"),
+)
+"""Desktop apps store their settings in these folders. The first is not used on Linux."""
 
 
 class Variables(Flag):

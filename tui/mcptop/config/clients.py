@@ -4,6 +4,7 @@ A client has more than one row if its files differ in syntax, or in whether `ado
 row has a name of its own if other code, such as `adopt/client_rules.py`, refers to it.
 """
 
+import sys
 from collections.abc import Iterable
 
 from mcptop.config.client_row import APP_FOLDERS, Format, HostKind, Variables
@@ -25,6 +26,11 @@ def within(folders: Iterable[str], *names: str) -> tuple[str, ...]:
     return tuple(f"{folder}/{name}" for folder in folders for name in names)
 
 
+def _on_windows(*texts: str) -> tuple[str, ...]:
+    """Returns the paths or names on Windows, and none elsewhere."""
+    return texts if sys.platform == "win32" else ()
+
+
 def _in_editors(name: str) -> tuple[str, ...]:
     """Returns the paths of an extension's file in every editor that can run the extension."""
     editors = (*within(APP_FOLDERS, *_CODES, "Cursor", "Windsurf"), "~/.vscode-server/data")
@@ -41,7 +47,17 @@ _CLAUDE_HOST = HostKind(
     ("/claude/versions/", "/@anthropic-ai/claude-code/", "/@anthropic-ai/claude-agent-sdk/"),
 )
 _CLAUDE_DESKTOP_HOST = HostKind(
-    "claude-desktop", ("claude-desktop",), ("/Claude.app/Contents/MacOS/", "/Claude Helper")
+    "claude-desktop",
+    ("claude-desktop",),
+    (
+        *("/Claude.app/Contents/MacOS/", "/Claude Helper"),
+        *_on_windows("/AnthropicClaude/app-", "/WindowsApps/Claude_"),
+    ),
+)
+# Windows redirects the %APPDATA% of an app that was installed as a package.
+_CLAUDE_DESKTOP_FOLDERS = (
+    *_on_windows("$LOCALAPPDATA/Packages/Claude_*/LocalCache/Roaming"),
+    *APP_FOLDERS,
 )
 _CODEX_HOST = HostKind("codex", ("codex",), ("/codex-x86_64-", "/codex-aarch64-"))
 _CONTINUE_HOST = HostKind("continue", ("cn", "continue-binary"), ("/@continuedev/cli/",))
@@ -51,7 +67,7 @@ _QWEN_HOST = HostKind("qwen", ("qwen", "qwen-code"), ("/@qwen-code/qwen-code/",)
 _QWEN_HOMES = ("~/.qwen", "$QWEN_HOME")
 _VS_CODE_HOST = _editor(
     "vscode",
-    ("code", "code-insiders", "codium"),
+    ("code", "code-insiders", "codium", *_on_windows("code - insiders", "vscodium")),
     *("Code Helper", "Code - Insiders Helper", "VSCodium Helper", "/out/bootstrap-fork"),
 )
 
@@ -109,7 +125,7 @@ CLAUDE_DESKTOP = Format(
     client="Claude Desktop",
     hosts=(_CLAUDE_DESKTOP_HOST,),
     marks=("globalShortcut", "preferences"),
-    user_files=within(APP_FOLDERS, "Claude/claude_desktop_config.json"),
+    user_files=within(_CLAUDE_DESKTOP_FOLDERS, "Claude/claude_desktop_config.json"),
     passes_on_env=False,
 )
 CURSOR = Format(
@@ -171,7 +187,7 @@ AMP = Format(
     hosts=(HostKind("amp", ("amp",), ("/@sourcegraph/amp/", "/@ampcode/cli/")),),
     maps=(("amp.mcpServers",),),
     variables=Variables.SHELL,
-    user_files=within(_XDG, "amp/settings.json"),
+    user_files=within((*_XDG, *_on_windows("$APPDATA")), "amp/settings.json"),
     project_files=(".amp/settings.json",),
 )
 COPILOT_CLI = Format(
@@ -186,7 +202,8 @@ GOOSE = Format(
     hosts=(HostKind("goose", ("goose", "goosed")),),
     syntax=Syntax.YAML,
     maps=(("extensions",),),
-    user_files=within(_XDG, "goose/config.yaml"),
+    user_files=_on_windows("$APPDATA/Block/goose/config/config.yaml")
+    + within(_XDG, "goose/config.yaml"),
 )
 QWEN_CODE = Format(
     client="Qwen Code",
@@ -213,7 +230,7 @@ FORMATS = (
         client="Zed",
         hosts=(_editor("zed", ("zed", "zed-editor")),),
         maps=(("context_servers",),),
-        user_files=within(_XDG, "zed/settings.json"),
+        user_files=_on_windows("$APPDATA/Zed/settings.json") + within(_XDG, "zed/settings.json"),
         project_files=(".zed/settings.json",),
         reads_command_as_line=True,
     ),
@@ -224,6 +241,7 @@ FORMATS = (
                 "windsurf",
                 ("windsurf", "Windsurf"),
                 *("Windsurf Helper", "/language_server_linux", "/language_server_macos"),
+                *_on_windows("/language_server_windows"),
             ),
         ),
         marks=("serverUrl",),
@@ -274,7 +292,7 @@ FORMATS = (
         client="Devin",
         hosts=(_editor("devin", ("devin", "devin-desktop", "Devin"), "Devin Helper"),),
         variables=_USUAL,
-        user_files=within(_XDG, "devin/mcp_config.json"),
+        user_files=within((*_XDG, *_on_windows("$APPDATA")), "devin/mcp_config.json"),
         project_files=(".devin/mcp_config.json", ".devin/mcp_config.local.json"),
     ),
     Format(
@@ -311,7 +329,7 @@ FORMATS = (
     ),
     Format(
         client="LM Studio",
-        hosts=(_editor("lm-studio", ("lm-studio", "LM Studio"), "LM Studio Helper"),),
+        hosts=(_editor("lm-studio", ("lm-studio", "LM Studio", "lm studio"), "LM Studio Helper"),),
         variables=_USUAL,
         user_files=("~/.lmstudio/mcp.json", "~/.cache/lm-studio/mcp.json"),
     ),
@@ -338,7 +356,7 @@ FORMATS = (
         maps=(),
         sole_entry=("server", "mcp_config"),
         variables=_PLUGIN,
-        user_files=within(APP_FOLDERS, "Claude/Claude Extensions/*/manifest.json"),
+        user_files=within(_CLAUDE_DESKTOP_FOLDERS, "Claude/Claude Extensions/*/manifest.json"),
         read_only=_OVERWRITTEN.format("Claude's settings", "claude_desktop_config.json"),
     ),
     Format(
@@ -346,7 +364,8 @@ FORMATS = (
         hosts=(_CODEX_HOST,),
         syntax=Syntax.TOML,
         maps=(("mcp_servers",),),
-        user_files=("/etc/codex/config.toml",),
+        user_files=_on_windows("$PROGRAMDATA/OpenAI/Codex/config.toml")
+        or ("/etc/codex/config.toml",),
         read_only="every user of this machine reads this file. To supervise such a server, "
         "copy its entry to ~/.codex/config.toml, and adopt again",
     ),

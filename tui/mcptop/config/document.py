@@ -12,6 +12,7 @@ from mcptop.config.layout import KeyPath, Layout, Syntax, WrittenFloat
 from mcptop.config.model import ConfigError
 from mcptop.config.source import Source
 from mcptop.config.toml_layout import TomlLayout
+from mcptop.home import slashed
 from mcptop.redaction import masked, plain_text
 from mcptop.units import did_you_mean
 
@@ -43,7 +44,7 @@ class Document:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.path = os.path.abspath(source.path)
+        self.path = slashed(os.path.abspath(source.path))
         self.syntax = _syntax_of(source)
         self.data = self._parse()
 

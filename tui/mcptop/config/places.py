@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from mcptop.config.client_row import APP_FOLDERS, Format
+from mcptop.home import slashed
 
 
 def user_files(row: Format) -> list[str]:
@@ -57,7 +58,7 @@ def _user_globs(row: Format) -> Iterator[tuple[str, str]]:
         head, _, rest = pattern.partition("/")
         if head not in folders:
             folder = head if head == "~" else os.environ.get(head[1:])
-            folders[head] = folder and os.path.abspath(os.path.expanduser(folder))
+            folders[head] = folder and slashed(os.path.abspath(os.path.expanduser(folder)))
         if folder := folders[head]:
             yield folder, rest
 
@@ -68,13 +69,16 @@ def _files(folder: str, pattern: str) -> Iterable[str]:
     An empty pattern means that `folder` is the file.
     """
     if "*" not in pattern:
-        return filter(os.path.isfile, [os.path.join(folder, pattern) if pattern else folder])
+        return filter(
+            os.path.isfile, [slashed(os.path.join(folder, pattern)) if pattern else folder]
+        )
     # Every census looks for these files, and most clients are not installed, so check cheaply.
     if not os.path.isdir(os.path.join(folder, os.path.dirname(pattern.partition("*")[0]))):
         return ()
     import glob
 
-    return filter(os.path.isfile, sorted(glob.glob(os.path.join(glob.escape(folder), pattern))))
+    found = glob.glob(os.path.join(glob.escape(folder), pattern))
+    return filter(os.path.isfile, sorted(map(slashed, found)))
 
 
 def _before(path: str, pattern: str) -> str | None:

@@ -7,6 +7,7 @@ other servers can still run.
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,10 +19,12 @@ from mcptop.config.model import ServerSpec, Skipped
 from mcptop.config.names import listed_name
 from mcptop.config.places import is_user_file, project_of
 from mcptop.config.variables import Expansion
+from mcptop.home import slashed
 from mcptop.lifecycle.definition import Definition
 from mcptop.redaction import plain_text, secret_values
 
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", ">", "<", "2>", "2>&1", "2>/dev/null"))
+_SHELL = '"cmd", with "/c"' if sys.platform == "win32" else '"sh", with "-c"'
 _UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
@@ -90,8 +93,9 @@ def resolve(
         return Skipped(name, "launches mcptop itself")
     passed_on = () if row is MCPTOP else env
     command, *args = (expansion.expand(word, passed_on) for word in words)
-    if cwd is None and "/" in command and not expansion.problems:
-        command = os.path.join(folder, command.removeprefix("./"))
+    if cwd is None and "/" in slashed(command) and not expansion.problems:
+        is_here = slashed(command).startswith("./")
+        command = os.path.join(folder.replace("/", os.sep), command[2:] if is_here else command)
     if any(map(_UNPASSABLE.search, (command, *args, *env, *env.values(), cwd or ""))):
         expansion.problems.append("a value holds a NUL or half a character. Retype it.")
     return ServerSpec(
@@ -112,7 +116,8 @@ def folder_of(path: str) -> str:
 
 def hidden_values(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
     """Returns what to mask when an entry is shown: its secrets, and env values that could be."""
-    values = (value for value in env.values() if len(value) >= 8 and value[0] not in "/~$")
+    long = (value for value in env.values() if len(value) >= 8)
+    values = (value for value in long if value[0] not in "/~$" and not os.path.isabs(value))
     return (*secret_values(argv, env), *values)
 
 
@@ -122,7 +127,8 @@ def is_command_line(command: str, folder: str) -> bool:
     if len(words) < 2 or os.path.exists(os.path.join(folder, command)):
         return False
     has_flag = re.search(r"\s--?[a-z]", command) is not None
-    return has_flag or "/" not in words[0] or os.path.isfile(os.path.join(folder, words[0]))
+    is_bare = "/" not in slashed(words[0])
+    return has_flag or is_bare or os.path.isfile(os.path.join(folder, words[0]))
 
 
 def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
@@ -134,13 +140,14 @@ def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
     if not is_command_line(expansion.expand(command), folder):
         return [command, *args]
     try:
-        words = shlex.split(command)
+        # On Windows, a backslash separates folders and escapes nothing.
+        words = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
     except ValueError:
         expansion.problems.append('"command" has an unclosed quote. Close it.')
         return [command, *args]
     if _SHELL_OPERATORS.intersection(words) or re.match(r"\w+=", command):
         expansion.problems.append(
-            '"command" needs a shell. Make it "sh", with "-c" and the line as its args.'
+            f'"command" needs a shell. Make it {_SHELL} and the line as its args.'
         )
     return [*words, *args]
 

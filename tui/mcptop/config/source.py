@@ -10,6 +10,7 @@ from msgspec import Struct
 from mcptop.config.model import ConfigError
 
 MAX_BYTES = 20_000_000
+NO_WAITING = getattr(os, "O_NONBLOCK", 0)
 
 
 class Source(Struct, frozen=True):
@@ -54,15 +55,15 @@ def read_bytes(path: str) -> bytes:
     """Returns the content of a regular file of at most MAX_BYTES. Raises ConfigError."""
     try:
         # Opening a named pipe would otherwise wait for a writer.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as f:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | NO_WAITING)) as f:
             if not stat.S_ISREG(os.fstat(f.fileno()).st_mode) and path != os.devnull:
                 raise ConfigError(f"{path}: not a regular file. Save the config to a file.")
             data = f.read(MAX_BYTES + 1)
     except FileNotFoundError:
         raise ConfigError(f"{path}: no such file. Check the path.") from None
-    except IsADirectoryError:
-        raise ConfigError(f"{path}: this is a folder. Name the config file in it.") from None
     except OSError as error:
+        if os.path.isdir(path):
+            raise ConfigError(f"{path}: this is a folder. Name the config file in it.") from None
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     except ValueError:
         raise ConfigError(f"{path!a}: no file can have this name. Retype it.") from None

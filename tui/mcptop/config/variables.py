@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from mcptop.config.client_row import Variables
 from mcptop.config.model import ConfigError
 from mcptop.config.source import read_source
+from mcptop.home import slashed
 from mcptop.redaction import is_secret_name
 
 _REFERENCE = re.compile(
@@ -175,4 +176,4 @@ class Expansion:
 
 
 def _with_home(text: str) -> str:
-    return os.path.expanduser("~") + text[1:] if text.partition("/")[0] == "~" else text
+    return os.path.expanduser("~") + text[1:] if slashed(text).partition("/")[0] == "~" else text

@@ -6,11 +6,13 @@ when they may have changed.
 
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mcptop.cmdline.parse import split_title
 from mcptop.control.status import Fds, Process
+from mcptop.home import slashed
 from mcptop.measure.backend import current_system
 from mcptop.measure.footprint_cache import FootprintCache
 from mcptop.measure.system import OpenFiles, ProcessEntry, System, count_by_type
@@ -164,7 +166,8 @@ class Meter:
             track = self._tracks[entry.pid]
             if entry.zombie:
                 track.count, track.by_type = None, {}
-            elif (targets := files.targets(entry.pid)) is None:
+            elif sys.platform == "win32" or (targets := files.targets(entry.pid)) is None:
+                # Windows has targets for only a few of a process's handles.
                 track.count, track.by_type = self._system.fd_count(entry.pid), {}
             else:
                 track.count, track.by_type = len(targets), count_by_type(targets)
@@ -245,7 +248,11 @@ def shown_command(
 
 def without_home(text: str) -> str:
     """Replaces the home folder with `~`, since its path holds the user's name."""
-    home = os.path.expanduser("~").rstrip("/")
+    home = slashed(os.path.expanduser("~")).rstrip("/")
+    if sys.platform == "win32":
+        # cmd's `^` may stand before any character.
+        spellings = r"\^*".join(r"[\\/]+" if each == "/" else re.escape(each) for each in home)
+        return re.sub(rf"(?i)(?<![\w.-]){spellings}(?![\w.-])", "~", text)
     if not home or home not in text:
         return text
     return re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text)

@@ -16,7 +16,6 @@ import msgspec
 
 from mcptop import home
 from mcptop.census import findings
-from mcptop.census.adoption import with_adoption
 from mcptop.census.census import Census
 from mcptop.census.reaper import ChosenLeftover, Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
@@ -24,8 +23,9 @@ from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.cli.left_running import show as show_left_running
 from mcptop.cli.machine import doctor_costs, doctor_report, doctor_sessions
 from mcptop.control import stopped
-from mcptop.control.machine import Verdict
+from mcptop.control.machine import Machine, Verdict
 from mcptop.control.sessions import with_wrapped, wrapped_of
+from mcptop.control.status import Status
 from mcptop.control.status_now import status_at
 from mcptop.measure.left_running import ListedJob, present_jobs
 from mcptop.process import left_running
@@ -38,13 +38,8 @@ TERM_GRACE = 2.0
 
 def doctor(args: Namespace) -> int:
     with _unknown_pid_as_usage_error():
-        machine = with_adoption(Census(args.under).examine())
-    if notice := stopped.notice_at(home.socket_path()):
-        note = f"No supervised server answers: {notice}"
-        machine = msgspec.structs.replace(machine, notes=(note, *machine.notes))
-    status = status_at(home.socket_path()) if machine.sessions or not args.json else None
-    sessions = with_wrapped(machine.sessions, wrapped_of(status.servers if status else ()))
-    machine = msgspec.structs.replace(machine, sessions=sessions)
+        machine = Census(args.under).examine()
+    machine, status = _with_supervised(machine, args)
     if args.json:
         print(json.dumps(msgspec.to_builtins(machine), indent=2))
     else:
@@ -52,6 +47,22 @@ def doctor(args: Namespace) -> int:
             machine, verbose=args.verbose, supervised=doctor_costs.supervised(machine, status)
         )
     return FAILED if machine.findings or machine.notes else 0
+
+
+def _with_supervised(machine: Machine, args: Namespace) -> tuple[Machine, Status | None]:
+    """Adds to the scan what `adopt` has done and what the supervisor runs. Windows has neither."""
+    if sys.platform == "win32":
+        return machine, None
+    from mcptop.census.adoption import with_adoption
+
+    machine = with_adoption(machine)
+    if notice := stopped.notice_at(home.socket_path()):
+        note = f"No supervised server answers: {notice}"
+        machine = msgspec.structs.replace(machine, notes=(note, *machine.notes))
+    status = status_at(home.socket_path()) if machine.sessions or not args.json else None
+    sessions = with_wrapped(machine.sessions, wrapped_of(status.servers if status else ()))
+    machine = msgspec.structs.replace(machine, sessions=sessions)
+    return machine, status
 
 
 def reap(args: Namespace) -> int:

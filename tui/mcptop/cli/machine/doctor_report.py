@@ -52,7 +52,8 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     verdict = [_wrapped(sentence, 0) for sentence in costs.advice(machine)]
     verdict.append(_bold(_verdict(machine)))
     if not machine.findings and any(_is_young(c, machine) for c in costs.copies_of(machine.hosts)):
-        verdict.append("A server has only just started. If it keeps restarting, `mcptop` shows it.")
+        watch = "a second run" if sys.platform == "win32" else "`mcptop`"
+        verdict.append(f"A server has only just started. If it keeps restarting, {watch} shows it.")
     blocks = [summary, by_server(machine, max_rows), host_trees(machine, max_rows, _width())]
     leftovers = leftover_table(machine.leftovers, machine.time, whole=verbose)
     if leftovers:
@@ -61,9 +62,8 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     blocks += _findings(machine.findings)
     if verbose:
         blocks += [[*_host(host, machine.time)] for host in machine.hosts]
-    system = platform.system() + (" (portable)" if backend.is_portable() else "")
     seen = f"{count(machine.scanned, 'process')} of yours{scope(machine.under)}"
-    source = _wrapped(f"mcptop {__version__} on {system}: {seen}", 0)
+    source = _wrapped(f"mcptop {__version__} on {_system()}: {seen}", 0)
     if machine.findings or verbose:
         blocks.append([source])
     else:
@@ -105,6 +105,13 @@ def _verdict(machine: Machine) -> str:
     if any(host.servers for host in machine.hosts):
         return "No findings."
     return "No findings, and no stdio MCP server outside mcptop."
+
+
+def _system() -> str:
+    # On Windows, `platform` would start a slow query of WMI.
+    if sys.platform == "win32":
+        return "Windows"
+    return platform.system() + (" (portable)" if backend.is_portable() else "")
 
 
 def _is_young(copy: Copy, machine: Machine) -> bool:
@@ -194,4 +201,7 @@ def _wrapped(text: str, indent: int = KIND_WIDTH) -> str:
 
 def _bold(text: str) -> str:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if sys.platform == "win32":
+        # The older console prints the codes as text, and only Windows Terminal sets this.
+        plain = plain or "WT_SESSION" not in os.environ
     return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() and not plain else text

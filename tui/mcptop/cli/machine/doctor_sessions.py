@@ -1,5 +1,6 @@
 """Lays out hosts, their sessions and leftovers for `doctor` and `reap`, with no command line."""
 
+import sys
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from mcptop.control.machine import Host, Leftover, Machine, Part, PartKind, Sess
 from mcptop.control.sessions import hosts_with_sessions, ports_in_brief
 from mcptop.units import count, format_bytes, format_duration
 
+FDS = "HANDLES" if sys.platform == "win32" else "FDS"
 NOTHING = "-"
 LONGEST_NAME, LONGEST_HOST, LONGEST_FOLDER = 18, 26, 22
 SHORTEST_TITLE = 16
@@ -42,7 +44,7 @@ def host_trees(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     shown = trees[: len(trees) - len(rest)]
     is_crowded = bool(max_rows and sum(len(_by_name(t.parts)) for t in shown) > 2 * max_rows)
     # Each title is a name and a folder, which are joined once the figures have taken their room.
-    titles, figures = [("HOST", "")], [("COPIES", "MEMORY", "CPU", "FDS", "PORTS")]
+    titles, figures = [("HOST", "")], [("COPIES", "MEMORY", "CPU", FDS, "PORTS")]
     for tree in shown:
         host, label = tree.host, findings.label(tree.host)
         label = clipped(label, LONGEST_HOST, keep_end=True) if max_rows else label

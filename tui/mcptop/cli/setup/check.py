@@ -65,6 +65,10 @@ def launch_warning(spec: ServerSpec) -> str | None:
     definition = spec.definition
     if spec.problem or not spec.policy.enabled:
         return None
+    if sys.platform == "win32":
+        from mcptop.config.windows_commands import fault_of
+
+        return fault_of(definition)
     try:
         Launch.inheriting(definition.argv, definition.env, definition.cwd).check()
     except LaunchError as error:
@@ -154,7 +158,8 @@ def _server_table(config: Config) -> Table:
             state = Text("problem", "bold red")
         else:
             state = Text("warning", "yellow") if launch_warning(spec) else Text("ok", "green")
-        command = shlex.join(_shown_argv(spec)) if spec.definition.command else NOTHING
+        argv = _shown_argv(spec) if spec.definition.command else [NOTHING]
+        command = shell_line(*argv) if sys.platform == "win32" else shlex.join(argv)
         cells = (command, " ".join(spec.definition.env) or NOTHING)
         table.add_row(Text(spec.name), state, *(Text(plain_text(cell)) for cell in cells))
     return table
@@ -188,6 +193,9 @@ def _print_table(table: Table) -> None:
     for column in table.columns:
         column.overflow = "fold"
     console = Console(width=None if sys.stdout.isatty() else 100_000)
+    if console.legacy_windows:
+        # Such a console would print the captured colours' codes as text.
+        console = Console(width=console.width, color_system=None)
     with console.capture() as captured:
         console.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -57,7 +57,7 @@ def has_default_home() -> bool:
 
 def shorten(path: str) -> str:
     """Returns a path to print, with `~` for the user's home and no raw control character."""
-    folder = os.path.expanduser("~").rstrip("/")
+    path, folder = home.slashed(path), home.slashed(os.path.expanduser("~")).rstrip("/")
     is_at_home = folder and path.startswith(f"{folder}/")
     return visible(f"~{path.removeprefix(folder)}" if is_at_home else path)
 
@@ -68,6 +68,10 @@ def shell_line(*words: str) -> str:
 
 
 def _shell_word(word: str) -> str:
+    if sys.platform == "win32":
+        # cmd and PowerShell agree only on double quotes.
+        is_plain = shlex.quote(home.slashed(word)) == home.slashed(word)
+        return word if is_plain else '"{}"'.format(visible(word).replace('"', '\\"'))
     if visible(word) == word:
         return shlex.quote(word)
     escaped = word.replace("\\", "\\\\").replace("'", "\\'")

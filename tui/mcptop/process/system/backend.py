@@ -10,6 +10,8 @@ from mcptop.process.system.primitives import is_portable
 
 if sys.platform == "darwin":
     from mcptop.process.system import darwin as system
+elif sys.platform == "win32":
+    from mcptop.process.system import windows as system
 else:
     from mcptop.process.system import procfs as system
 

@@ -12,7 +12,6 @@ from mcptop.process.system.sockets import Socket
 # The value is from linux/time.h. Python lacks the name on macOS, where this file is type-checked
 # too.
 CLOCK_BOOTTIME = 7
-TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def moment() -> tuple[int, int]:
@@ -23,7 +22,7 @@ def moment() -> tuple[int, int]:
     latest_pid = 0
     with suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as file:
         latest_pid = int(file.read(256).split()[-1])
-    return time.clock_gettime_ns(CLOCK_BOOTTIME) // TICK_NANOSECONDS, latest_pid
+    return time.clock_gettime_ns(CLOCK_BOOTTIME) // (10**9 // os.sysconf("SC_CLK_TCK")), latest_pid
 
 
 def ignores_hangup(pid: int) -> bool:

@@ -1,0 +1,2 @@
+# On Windows they run with `pytest --confcutdir tests/windows/native tests/windows/native`.
+collect_ignore = ["native"]
