@@ -1,9 +1,15 @@
 """`mcptop selftest` passes here, leaves nothing, and each of its checks can fail."""
 
+import getpass
 import os
 import re
+import signal
+import socket
+import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from mcptop.cli.selftest import bench, command, descriptors, macos, processes, servers, sleep
@@ -14,6 +20,8 @@ from mcptop.pipes.streams import StderrWriter
 from mcptop.process.system import channels, coalition, signals
 from mcptop.process.system.backend import system
 from mcptop.ui.panes import logs
+from tests.support.fixtures import mcptop_argv
+from tests.support.waiting import until
 
 COPY = logs.copy_with_pbcopy
 MEASURED = type(current_system())
@@ -134,3 +142,39 @@ def test_an_errors_own_words_are_not_printed(sandbox):
     outcome, why = command.run(lambda own: own.spawn(["/home/secret"]), str(sandbox.path))
     assert outcome == command.WRONG
     assert re.fullmatch(r"FileNotFoundError ENOENT at cli/selftest/bench\.py:\d+", why)
+
+
+def start_selftest(sandbox):
+    """Returns the running command, once it is at work, and its scratch folder."""
+    env = os.environ | {"API_TOKEN": "canary-value"}
+    process = sandbox.spawn(mcptop_argv("selftest"), env=env, stdout=subprocess.PIPE, text=True)
+
+    def scratch():
+        for child in psutil.Process(process.pid).children():
+            with suppress(psutil.Error):
+                if found := re.match(r".*/mcptop-selftest-\w+", child.cwd()):
+                    return found[0]
+        return None
+
+    return process, until(scratch, "a check to begin")
+
+
+def test_it_passes_says_nothing_private_and_leaves_nothing(any_backend, sandbox):
+    process, folder = start_selftest(sandbox)
+    output = process.communicate(timeout=120)[0]
+    assert (process.returncode, " 0 failed" in output) == (0, True), output
+    named = re.findall(r"(?m)^(?:ok|skipped) +(\w+)", output)
+    assert named[: len(command.EVERYWHERE)] == list(map(name_of, command.EVERYWHERE))
+    private = {getpass.getuser(), socket.gethostname(), "canary-value"}
+    assert private.isdisjoint(output.split()) and "/" not in output
+    assert (sandbox.descendants(), os.path.exists(folder)) == ([], False)
+    assert os.listdir(sandbox.home) == [] and not sandbox.state.exists()
+
+
+def test_an_interrupt_leaves_nothing(sandbox):
+    process, folder = start_selftest(sandbox)
+    process.send_signal(signal.SIGTERM)
+    process.communicate(timeout=60)
+    assert process.returncode == 128 + signal.SIGINT
+    until(lambda: not sandbox.descendants(), "its processes to end")
+    assert not os.path.exists(folder)

@@ -34,7 +34,7 @@ Exit codes: 0 done, 1 failed or found something, 2 bad usage or config,
 LOOK = "look"
 GROUPS = {
     "act": ("kill", "restart", "sleep", *VERBS, "reap", "reload", "shutdown"),
-    "set up": ("adopt", "restore", "set", "check", "serve", "service", "completion"),
+    "set up": ("adopt", "restore", "set", "check", "serve", "service", "completion", "selftest"),
     "for clients": ("run", "connect"),
 }
 """The commands under each heading of `--help`. All others are listed first, under `LOOK`."""
@@ -394,6 +394,15 @@ def _add_setup_commands(commands: Commands) -> None:
     )
     service.add_argument("manager", choices=("systemd", "launchd"), help="Linux or macOS")
     _add_http(service)
+
+    commands.add(
+        "selftest",
+        "selftest.command.selftest",
+        "test what mcptop assumes of this system",
+        "It works in a scratch folder on processes of its own, takes under two minutes, and exits "
+        "1 if a check fails. Its output is safe to paste.",
+        shared="",
+    )
 
     completion = commands.add(
         "completion",
