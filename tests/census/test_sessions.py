@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -96,6 +97,49 @@ def test_a_real_tmux_server_that_an_agent_started_holds_no_leftover(stage):
     assert stage.sandbox.spawn(argv, env=stage.env | CLOSED, **QUIET).wait() == 0
     until(lambda: len(stage.ready("inside")) == 2, "the pane's programs")
     assert left(stage.scan()) == {}
+
+
+@pytest.mark.parametrize("users_tmux", ["none", "running", "unset for the agent's", "gone"])
+def test_a_job_beside_an_agents_tmux_server_is_a_leftover(stage, users_tmux):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    around = {}
+    if users_tmux != "none":
+        outer = 4000000 if users_tmux == "gone" else loose(stage, "tmux", {})
+        around = {"TMUX": f"/run/a,1,b/default,{outer},0"}
+    pane = "{0} & ({0} &); wait".format(" ".join(stage.program("inside")))
+    argv = ["tmux", "-S", stage.sandbox.path / "tmux", "new-session", "-d", pane]
+    env = stage.env | CLOSED | ({} if users_tmux.startswith("unset") else around)
+    assert stage.sandbox.spawn(argv, env=env, **QUIET).wait() == 0
+    until(lambda: len(stage.ready("inside")) == 2, "the pane's programs")
+    # This one may come from a tmux server that was started in a pane, and has gone.
+    loose(stage, "nested", CLOSED | {"TMUX": "/run/nested,4000001,0"})
+    vite = loose(stage, "vite", CLOSED | around)
+    assert left(stage.scan()) == {vite: {vite}}
+
+
+def test_a_job_beside_an_agents_screen_is_a_leftover(stage):
+    around = {"STY": f"{loose(stage, 'screen', {})}.pts-1.box"}
+    inner = loose(stage, "screen", CLOSED | around)
+    loose(stage, "inside", CLOSED | {"STY": f"{inner}.build"})
+    vite = loose(stage, "vite", CLOSED | around)
+    assert left(stage.scan()) == {vite: {vite}}
+
+
+def test_doctor_and_reap_tell_of_sessions_and_leftovers(stage):
+    pid = loose(stage, "vite", CLOSED, children=[child(stage.program("worker"), detached=True)])
+    [worker] = until(lambda: stage.ready("worker"), "the child")
+    loose(stage, "codex", {})
+    first = stage.run("doctor").stdout.splitlines()[0]
+    assert re.match(r"1 leftover holds [\d.]+ MB; 1 agent session holds [\d.]+ MB", first)
+
+    done = stage.run("reap", "--yes")
+    assert done.returncode == 0 and "`mcptop reap PID --yes` ends one" in done.stdout
+    assert re.search(rf"^vite +{pid} ", done.stdout, re.MULTILINE)
+    done = stage.run("reap", worker, 4_999_999, "--yes")
+    assert done.returncode == 1 and "there is no process 4999999." in done.stderr
+    assert f"{worker} is left alone: it is a part of leftover {pid}" in done.stderr
+    assert alive([pid, worker]) == [pid, worker]
 
 
 def test_a_workspace_that_hides_its_environment_holds_no_leftover(stage, monkeypatch):

@@ -69,7 +69,8 @@ def test_five_terminals_with_eight_servers_each_fit_one_screen(sandbox, stage):
     assert totals["footprint"] == pytest.approx(summed, rel=0.1)
     shown = re.fullmatch(r"40 copies of 8 servers hold (\d+) MB, <?\d+% of this .*", lines[0])
     assert int(shown[1]) * MB == pytest.approx(summed, rel=0.1)
-    assert re.fullmatch(r"playwright +5 +10 +\d+ MB +<?\d+%", lines[3])
+    assert re.fullmatch(r"5 agent sessions hold \d+ MB, servers included\.", lines[1])
+    assert re.fullmatch(r"playwright +5 +10 +\d+ MB +<?\d+%", lines[4])
     largest = lines[next(n for n, line in enumerate(lines) if line.startswith("HOST")) + 1]
     assert largest.split()[:3] == [f"claude[{hosts[3].pid}]", "~/project-3", "8"]
     assert "Estimate: `mcptop adopt` saves about " in done.stdout

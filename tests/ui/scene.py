@@ -207,6 +207,7 @@ COPIES = tuple(
         evidence=(why,),
         reclaimable=60 * MB,
         processes=(process(pid, "node docs-mcp.js", 60, 19),),
+        ports=(8931,) if verdict is machine.Verdict.LIVE else (),
     )
     for pid, age, verdict, why in (
         (410, 3000, machine.Verdict.SUPERSEDED, "its host has started a newer copy"),
@@ -215,7 +216,7 @@ COPIES = tuple(
 )
 PARTS = (
     machine.Part.of(machine.PartKind.HOST, "codex", (process(400, "codex", 140, 60),)),
-    machine.Part.of(machine.PartKind.SERVER, "docs", COPIES[1].processes, (8931,)),
+    *(machine.Part.of(machine.PartKind.SERVER, "docs", c.processes, c.ports) for c in COPIES),
     machine.Part.of(machine.PartKind.JOB, "vite", (process(430, "node vite", 90, 24),), (5173,)),
     machine.Part(kind=machine.PartKind.REMOTE, name="linear"),
 )
@@ -227,6 +228,7 @@ LEFTOVER = machine.Leftover(
     host="claude",
     cwd="~/src/blog",
     ports=(6006,),
+    footprint=210 * MB,
     started=NOW - 9 * 3600,
     processes=(process(350, "node storybook", 210, 31),),
 )
@@ -255,7 +257,7 @@ MACHINE = machine.Machine(
     ),
     reclaimable=60 * MB,
     scanned=120,
-    sessions=(machine.Session(pid=400, host="codex", parts=PARTS),),
+    sessions=(machine.Session(pid=400, host="codex").with_parts(PARTS),),
     leftovers=(LEFTOVER,),
 )
 

@@ -1,5 +1,7 @@
 """Sessions and leftovers on the Machine tab, by key presses against real processes."""
 
+import re
+
 import pytest
 
 from tests.census.stage import Stage, alive, child
@@ -19,9 +21,11 @@ async def test_a_leftover_is_found_by_its_port_and_ends_only_when_confirmed(sand
     sandbox.serve()
     async with viewing(sandbox) as viewer:
         await viewer.sees("leftovers of claude", "codex itself", "builder", "storybook")
+        await viewer.sees("Machine (2 leftovers)", "2 leftovers hold ", "1 agent session holds ")
         await viewer.sees_row("vite", "up ", f":{port_of(stage, vite)}", " MB")
         await viewer.press("slash", *f":{port_of(stage, vite)}", "enter")
         await viewer.sees_no("storybook")
+        await viewer.sees(f" /:{port_of(stage, vite)} ")
         await viewer.press("X")
         await viewer.sees("Nothing to reap")
         await viewer.press("x")
@@ -66,3 +70,25 @@ async def test_a_sessions_tree_has_its_servers_with_their_ports_in_either_order(
         await viewer.until(lambda: sorted(names, key=viewer.row) == [*names][::-1], "its reverse")
     [row] = [line for line in stage.run("doctor").stdout.splitlines() if "- fin-mcp" in line]
     assert row.endswith(f" {port_of(stage, fin)}")
+
+
+@pytest.mark.parametrize("name", ["claude", "code"])
+async def test_a_hosts_row_is_about_the_host_and_agrees_with_doctor(sandbox, name):
+    sandbox.serve()
+    stage = Stage(sandbox)
+    host = stage.host(name)
+    fin = host.start(stage.program("fin-mcp"), listen="tcp")
+    label, port = f"[{host.pid}]", port_of(stage, fin)
+    [row] = [line for line in stage.run("doctor").stdout.splitlines() if label in line]
+    fds = re.search(rf"% +(\d+) +{port}$", row)[1]
+    async with viewing(sandbox, LARGE) as viewer:
+        await viewer.sees_row("fin-mcp", f":{port}")
+        await viewer.sees_row(label, f" {fds} ", " MB")
+        await viewer.sees_selected("1 server holds ")
+        await viewer.press("i")
+        await viewer.sees("This row is a sum")
+        await viewer.press("escape", "down")
+        await viewer.sees_selected(label)
+        await viewer.sees(f"process  {host.pid} ", "app-server")
+        await viewer.press("x")
+        await viewer.sees("Nothing to reap", "leftovers")

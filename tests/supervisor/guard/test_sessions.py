@@ -36,3 +36,8 @@ def test_the_guard_records_a_sessions_total_and_leaves_leftovers_alone(sandbox):
     assert json.loads(sandbox.run("history", "--json").stdout)["servers"] == []
     stored = b"".join(file.read_bytes() for file in sandbox.state.rglob("*") if file.is_file())
     assert b"codex" in stored and CLOSED["CLAUDE_CODE_SESSION_ID"].encode() not in stored
+
+
+def test_with_no_session_recorded_history_says_what_records_them(sandbox):
+    done = sandbox.run("history", "(sessions)")
+    assert done.returncode == 2 and "`mcptop serve` records" in done.stderr

@@ -240,6 +240,7 @@ class Census:
                 evidence=sighting.evidence,
                 reclaimable=None if is_live else footprint,
                 processes=tuple([processes[pid] for pid in sighting.pids]),
+                ports=session_rows.listening_ports(snapshot, sighting.pids),
                 footprint=footprint,
                 launchers_footprint=_footprint(launchers, processes) if launchers else 0,
                 doubt=doubt,

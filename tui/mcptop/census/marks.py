@@ -6,6 +6,7 @@ environment is reduced at once to a `Marks`, from which nothing but a host's nam
 """
 
 import os
+import re
 from contextlib import suppress
 
 from msgspec import Struct
@@ -51,6 +52,8 @@ WORKSPACE_PROGRAMS = {name: kind for kind, row in _WORKSPACES.items() for name i
 _WORKSPACE_VARIABLES = {
     name.encode(): kind for kind, row in _WORKSPACES.items() for name in words(row[1])
 }
+_SERVER_PID = re.compile(rb"TMUX=.*,(\d{1,10}),-?\d+|STY=(\d{1,10})\..*", re.DOTALL)
+"""Matches the variables by which tmux and screen tell a program which server it runs in."""
 _PREFIXES = tuple(name + b"=" for name in HOST_VARIABLES)
 
 
@@ -63,6 +66,8 @@ class Marks(Struct, frozen=True):
     """These are hashes of the marks, which are equal for processes of one agent session."""
     workspaces: frozenset[str] = frozenset()
     """The process was started inside a workspace of each of these kinds."""
+    servers: dict[str, int] = {}
+    """This maps such a kind to the pid of that workspace, if the kind's variable tells it."""
     is_hidden: bool = False
     """True if the environment cannot be read, as that of the `vim` and `screen` of macOS."""
 
@@ -107,7 +112,12 @@ def _marks_in(entries: list[bytes], pid: int) -> Marks:
             hosts[HOST_VARIABLES[name]] = int(value)
     names = {entry.partition(b"=")[0] for entry in entries} & _WORKSPACE_VARIABLES.keys()
     workspaces = frozenset(_WORKSPACE_VARIABLES[name] for name in names)
-    return Marks(hosts, frozenset(map(hash, marks)), workspaces)
+    servers = {
+        _WORKSPACE_VARIABLES[found[0].partition(b"=")[0]]: int(found[1] or found[2])
+        for found in map(_SERVER_PID.fullmatch, entries if workspaces else ())
+        if found and _has_our_pids(pid)
+    }
+    return Marks(hosts, frozenset(map(hash, marks)), workspaces, servers)
 
 
 def _has_our_pids(pid: int) -> bool:

@@ -98,6 +98,8 @@ class Reaper:
         self._census = census or Census(under)
         self.notes: tuple[str, ...] = ()
         """These sentences say what the last scan could not see."""
+        self.seen_leftovers: tuple[Leftover, ...] = ()
+        """The last scan for targets saw these leftovers, which are no targets."""
 
     def targets(self, verdicts: Collection[Verdict], *, wait: bool = True) -> list[Target]:
         """Returns the copies that have one of these verdicts, doubtful or not, but no live copy.
@@ -110,7 +112,7 @@ class Reaper:
             is_late = time.monotonic() > deadline
             snapshot = census.snapshot()
             machine = census.describe(snapshot)
-            self.notes = machine.notes
+            self.notes, self.seen_leftovers = machine.notes, machine.leftovers
             targets = [
                 Target(host, s.name, copy, tuple(snapshot.entries[p.pid] for p in copy.processes))
                 for host in machine.hosts

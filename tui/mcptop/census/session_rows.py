@@ -30,6 +30,18 @@ def folder(table: ProcessTable, pid: int) -> str | None:
     return cwd and without_home(plain_text(cwd))
 
 
+def listening_ports(table: ProcessTable, pids: Sequence[int]) -> tuple[int, ...]:
+    """Returns the TCP ports on which the processes listen."""
+    files, ports = table.files, set()
+    for pid in filter(files.listens, pids):
+        endpoints = files.endpoints(pid)
+        for target in (files.targets(pid) or {}).values():
+            end = endpoints.get(target)
+            if end and end.protocol == TCP and end.state == LISTEN:
+                ports.add(end.own.rpartition(":")[2])
+    return tuple(sorted(int(port) for port in ports if port.isdecimal()))
+
+
 class SessionRows:
     """Builds the `Session` and `Leftover` structs of one scan from its measured processes."""
 
@@ -65,7 +77,8 @@ class SessionRows:
         return session.with_parts(parts)
 
     def _part(self, kind: PartKind, name: str, pids: Sequence[int]) -> Part:
-        return Part.of(kind, name, [self._processes[pid] for pid in pids], self._ports(pids))
+        ports = listening_ports(self._table, pids)
+        return Part.of(kind, name, [self._processes[pid] for pid in pids], ports)
 
     def _leftover(self, found: LeftoverPids) -> Leftover:
         first = self._table.entries[found.pids[0]]
@@ -91,14 +104,3 @@ class SessionRows:
         listeners = filter(self._table.files.listens, pids)
         pid = next(listeners, None) or max(pids, key=lambda p: self._processes[p].size or 0)
         return self._mask(masked(self._table.role(pid).launch.name))
-
-    def _ports(self, pids: Sequence[int]) -> tuple[int, ...]:
-        """Returns the TCP ports on which the processes listen."""
-        files, ports = self._table.files, set()
-        for pid in filter(files.listens, pids):
-            endpoints = files.endpoints(pid)
-            for target in (files.targets(pid) or {}).values():
-                end = endpoints.get(target)
-                if end and end.protocol == TCP and end.state == LISTEN:
-                    ports.add(end.own.rpartition(":")[2])
-        return tuple(sorted(int(port) for port in ports if port.isdecimal()))

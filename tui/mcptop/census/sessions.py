@@ -170,7 +170,8 @@ class Grouping:
         workspaces = [each for each, kind in self._workspaces.items() if kind in marks.workspaces]
         if any(self._is_older(each, pid) and self._marks(each).is_hidden for each in workspaces):
             return True
-        carriers = [table.entries[pid].ppid, *workspaces]
+        carriers = [table.entries[pid].ppid]
+        carriers += [each for each in workspaces if not self._is_beside(each, pid, marks)]
         carriers += [each for each in self._agents if not self._is_subagent(each)]
         # A process with a mark that the carrier lacks was started by another host.
         return any(
@@ -179,6 +180,18 @@ class Grouping:
             and self._marks(carrier).digests >= marks.digests
             for carrier in carriers
         )
+
+    def _is_beside(self, workspace: int, pid: int, marks: Marks) -> bool:
+        """True if the process was started in another server of the workspace's kind.
+
+        A server that has gone may have run inside the workspace, unless the workspace names it too.
+        """
+        kind = self._workspaces[workspace]
+        server = marks.servers.get(kind, workspace)
+        if server == workspace:
+            return False
+        is_running = self._workspaces.get(server) == kind and self._is_older(server, pid)
+        return is_running or self._marks(workspace).servers.get(kind) == server
 
     def _possible_hosts(self, pid: int, marks: Marks) -> list[int]:
         """Returns the live processes that may have set the marks. A host is older than its job."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from mcptop.control.machine import Copy, Host, Machine, Unadopted, Verdict
+from mcptop.control.machine import Copy, Host, Leftover, Machine, Unadopted, Verdict
 from mcptop.units import count, format_bytes, format_duration
 
 SUPERVISOR_BYTES, SHIM_BYTES = 25_000_000, 500_000
@@ -68,11 +68,30 @@ def headline(machine: Machine) -> str | None:
         who = f"{totals.generations:,} copies of {who}"
     if not totals.footprint:
         return f"{who}, whose memory could not be read"
-    verb = "holds" if totals.generations == 1 else "hold"
-    text = f"{who} {verb} {format_bytes(totals.footprint)}"
+    text = _holding(who, totals.generations, totals.footprint)
     if totals.machine_memory:
         text += f", {percent(totals.footprint / totals.machine_memory)} of this machine's memory"
     return text
+
+
+def sessions_headline(machine: Machine) -> str | None:
+    """Returns a line on what leftovers and agent sessions hold, or None with neither."""
+    phrases = [leftovers_in_brief(machine.leftovers)] if machine.leftovers else []
+    if number := len(machine.sessions):
+        size = sum(session.footprint for session in machine.sessions)
+        phrases.append(
+            f"{_holding(count(number, 'agent session'), number, size)}, servers included"
+        )
+    return "; ".join(phrases) or None
+
+
+def leftovers_in_brief(leftovers: Sequence[Leftover]) -> str:
+    size = sum(each.footprint for each in leftovers)
+    return _holding(count(len(leftovers), "leftover"), len(leftovers), size)
+
+
+def _holding(who: str, number: int, size: int) -> str:
+    return f"{who} {'holds' if number == 1 else 'hold'} {format_bytes(size)}"
 
 
 def saving(machine: Machine) -> int:

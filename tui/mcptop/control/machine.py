@@ -49,6 +49,7 @@ class Copy(Struct, frozen=True, kw_only=True, gc=False):
     """These are the bytes that ending the copy would free."""
     processes: tuple[Process, ...] = ()
     """Parents come before their children."""
+    ports: tuple[int, ...] = ()
     footprint: int | None = None
     launchers_footprint: int | None = None
     """This is the part of `footprint` that `npm exec`, `uv`, shells and the like hold."""

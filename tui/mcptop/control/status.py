@@ -48,6 +48,11 @@ class Fds(Struct, frozen=True, kw_only=True):
     by_type: dict[str, int] = {}
     forecast: Forecast | None = None
 
+    @property
+    def load(self) -> tuple[float, int]:
+        """Returns the used share of the limit and the count, which rank processes by fullness."""
+        return self.open / self.limit if self.open and self.limit else 0.0, self.open or 0
+
 
 class Process(Struct, frozen=True, kw_only=True):
     pid: int

@@ -300,7 +300,7 @@ def reap(machine: Machine, among: Sequence[Copy] | None, under: int | None) -> P
     if doubts and not targets:
         raise NothingToDo("Only doubtful copies are here. Select one by itself to reap it.")
     if not targets:
-        raise NothingToDo("Nothing to reap here: only orphans and superseded copies are ended.")
+        raise NothingToDo("Nothing to reap here: x ends orphans, superseded copies and leftovers.")
     copies = [copy for _, _, copy in targets]
     name_width = min(max(len(server.name) for _, server, _ in targets), 20) + 1
     items = [

@@ -14,6 +14,7 @@ from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError, SupervisorStopped
 from mcptop.history import reader
 from mcptop.history.reader import Reader
+from mcptop.history.rows import SESSIONS
 
 T = TypeVar("T")
 
@@ -35,6 +36,12 @@ def read_history(
             return question(history, list(history.servers))
         if args.server in history.servers:
             return question(history, [args.server])
+        if args.server == SESSIONS and SESSIONS not in history.unsupervised:
+            raise CommandError(
+                "no agent session is recorded. `mcptop serve` records them while it runs, "
+                "and `mcptop doctor` shows them as they are now.",
+                BAD_USAGE,
+            )
         if args.server not in history.unsupervised:
             raise unknown_server(args.server, [*history.servers, *history.unsupervised])
         if not takes_unsupervised:

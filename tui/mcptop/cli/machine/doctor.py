@@ -19,11 +19,12 @@ from mcptop.census import findings
 from mcptop.census.census import Census
 from mcptop.census.reaper import ChosenLeftover, Reaper, Target
 from mcptop.census.recognise.table import NoSuchProcess
+from mcptop.census.sessions import LEFT_BY_A_TOOL
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.cli.left_running import show as show_left_running
 from mcptop.cli.machine import doctor_costs, doctor_report, doctor_sessions
 from mcptop.control import stopped
-from mcptop.control.machine import Machine, Verdict
+from mcptop.control.machine import Leftover, Machine, Verdict
 from mcptop.control.sessions import with_wrapped, wrapped_of
 from mcptop.control.status import Status
 from mcptop.control.status_now import status_at
@@ -67,8 +68,12 @@ def _with_supervised(machine: Machine, args: Namespace) -> tuple[Machine, Status
 
 def reap(args: Namespace) -> int:
     """Lists or ends leaked copies, and any leftover that is named by its pid."""
+    reaper = Reaper(args.under)
     if not args.pids:
-        code = _reap_copies(args, set())
+        code = _reap_copies(reaper, args, set())
+        doctor_report.show_left_alone(
+            [each for each in reaper.seen_leftovers if each.evidence != LEFT_BY_A_TOOL]
+        )
         show_left_running()
         return code
     jobs = [job for job in present_jobs() if job.shown.pid in args.pids]
@@ -76,13 +81,12 @@ def reap(args: Namespace) -> int:
     others = set(args.pids) - {job.shown.pid for job in jobs}
     if not others:
         return code
-    reaper = Reaper(args.under)
     with _unknown_pid_as_usage_error():
         chosen = reaper.leftovers(lambda leftover: leftover.pid in others)
     if chosen and not _reap_leftovers(reaper, chosen, args):
         code = FAILED
     others -= {process.pid for each in chosen for process in each.leftover.processes}
-    return max(code, _reap_copies(args, others)) if others else code
+    return max(code, _reap_copies(reaper, args, others)) if others else code
 
 
 def _reap_leftovers(reaper: Reaper, chosen: Sequence[ChosenLeftover], args: Namespace) -> bool:
@@ -113,12 +117,11 @@ def _reap_jobs(jobs: Sequence[ListedJob], *, confirmed: bool) -> bool:
     return not survivors
 
 
-def _reap_copies(args: Namespace, named: set[int]) -> int:
+def _reap_copies(reaper: Reaper, args: Namespace, named: set[int]) -> int:
     """Lists the leaked copies, ends them with --yes, and returns the exit code.
 
     If pids are `named`, only the copies with those processes count, and doubtful ones are included.
     """
-    reaper = Reaper(args.under)
     with _unknown_pid_as_usage_error():
         # A named copy is ended even if it is busy, so there is no need to watch it first.
         wait = not (named and args.yes)
@@ -133,11 +136,7 @@ def _reap_copies(args: Namespace, named: set[int]) -> int:
     for note in reaper.notes:
         print(f"mcptop: {note}", file=sys.stderr)
     for pid in sorted(strangers):
-        print(
-            f"mcptop: process {pid} is left alone: it belongs to no orphan or superseded copy"
-            f"{doctor_report.scope(args.under)}. `mcptop doctor` lists those.",
-            file=sys.stderr,
-        )
+        print(f"mcptop: {_why_not(pid, reaper.seen_leftovers, args.under)}", file=sys.stderr)
     code = FAILED if strangers or (named and older) or reaper.notes else 0
     if targets:
         doctor_report.show_targets(targets)
@@ -161,6 +160,24 @@ def _reap_copies(args: Namespace, named: set[int]) -> int:
         print(outcome.message)
         return FAILED if outcome.survivors else code
     return code
+
+
+def _why_not(pid: int, leftovers: Sequence[Leftover], under: int | None) -> str:
+    """Returns the reason why a pid that the user has named is not ended."""
+    import psutil
+
+    for leftover in leftovers:
+        if any(process.pid == pid for process in leftover.processes):
+            return (
+                f"process {pid} is left alone: it is a part of leftover {leftover.pid}, "
+                f"which `mcptop reap {leftover.pid} --yes` ends as a whole."
+            )
+    if pid not in psutil.pids():
+        return f"there is no process {pid}."
+    return (
+        f"process {pid} is left alone: it belongs to no orphan, superseded copy or leftover"
+        f"{doctor_report.scope(under)}. `mcptop doctor` lists those."
+    )
 
 
 @contextmanager

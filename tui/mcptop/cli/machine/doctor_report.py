@@ -21,7 +21,15 @@ from mcptop.cli.columns import aligned, clipped
 from mcptop.cli.machine.doctor_costs import by_server
 from mcptop.cli.machine.doctor_sessions import host_trees, leftover_table
 from mcptop.control import costs
-from mcptop.control.machine import Copy, Finding, Host, HostServer, Machine, surely_reclaimable
+from mcptop.control.machine import (
+    Copy,
+    Finding,
+    Host,
+    HostServer,
+    Leftover,
+    Machine,
+    surely_reclaimable,
+)
 from mcptop.process.system import backend
 from mcptop.units import count, format_bytes, format_duration
 
@@ -29,6 +37,7 @@ MAX_WIDTH, PASTED_WIDTH = 100, 80
 MAX_ROWS = 8
 MAX_PIDS = 12
 KIND_WIDTH = 13
+HOW_TO_END = "A leftover may be wanted. `mcptop reap PID --yes` ends one."
 YOUNG = 10.0
 """A copy that is younger than this many seconds may be in a crash loop that one scan cannot see."""
 
@@ -44,8 +53,8 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     `supervised` is a sentence on the servers that mcptop runs, which `machine` leaves out.
     """
     max_rows = None if verbose else MAX_ROWS
-    headline = costs.headline(machine)
-    summary = [_bold(_wrapped(f"{headline}.", 0))] if headline else []
+    headlines = (costs.headline(machine), costs.sessions_headline(machine))
+    summary = [_bold(_wrapped(f"{headline}.", 0)) for headline in headlines if headline]
     if supervised:
         summary.append(_wrapped(supervised, 0))
     summary += ["!" + _wrapped(note, 2)[1:] for note in machine.notes]
@@ -57,7 +66,7 @@ def show(machine: Machine, *, verbose: bool = False, supervised: str | None = No
     blocks = [summary, by_server(machine, max_rows), host_trees(machine, max_rows, _width())]
     leftovers = leftover_table(machine.leftovers, machine.time, whole=verbose)
     if leftovers:
-        leftovers.append(_wrapped("A leftover may be wanted. `mcptop reap PID --yes` ends one.", 0))
+        leftovers.append(_wrapped(HOW_TO_END, 0))
     blocks += [leftovers, verdict]
     blocks += _findings(machine.findings)
     if verbose:
@@ -91,6 +100,13 @@ def show_targets(targets: Sequence[Target]) -> None:
     for line in aligned(rows, left=range(7)):
         print(clipped(line, width))
     print()
+
+
+def show_left_alone(leftovers: Sequence[Leftover]) -> None:
+    """Prints the leftovers that `reap` has not touched, and how to end them."""
+    if leftovers:
+        print(f"\n{costs.leftovers_in_brief(leftovers)}, left alone:")
+        print(*leftover_table(leftovers, time.time(), whole=False), HOW_TO_END, sep="\n")
 
 
 def _verdict(machine: Machine) -> str:

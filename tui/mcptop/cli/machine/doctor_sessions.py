@@ -1,15 +1,17 @@
 """Lays out hosts, their sessions and leftovers for `doctor` and `reap`, with no command line."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from rich.cells import cell_len
 
 from mcptop.census import findings
 from mcptop.cli.columns import aligned, clipped
+from mcptop.control.costs import copies_of
 from mcptop.control.machine import Host, Leftover, Machine, Part, PartKind, Session
 from mcptop.control.sessions import hosts_with_sessions, ports_in_brief
+from mcptop.control.status import Fds
 from mcptop.units import count, format_bytes, format_duration
 
 FDS = "HANDLES" if sys.platform == "win32" else "FDS"
@@ -30,7 +32,7 @@ class Tree(Struct, frozen=True):
         if session:
             return cls(host, session.parts)
         copies = ((server.name, copy) for server in host.servers for copy in server.generations)
-        return cls(host, [Part.of(PartKind.SERVER, name, copy.processes) for name, copy in copies])
+        return cls(host, [Part.of(PartKind.SERVER, n, c.processes, c.ports) for n, c in copies])
 
 
 def host_trees(machine: Machine, max_rows: int | None, width: int) -> list[str]:
@@ -43,20 +45,24 @@ def host_trees(machine: Machine, max_rows: int | None, width: int) -> list[str]:
     rest = trees[max_rows - 1 :] if max_rows and len(trees) > max_rows else []
     shown = trees[: len(trees) - len(rest)]
     is_crowded = bool(max_rows and sum(len(_by_name(t.parts)) for t in shown) > 2 * max_rows)
+    fds = {p.pid: p.fds for copy in copies_of(machine.hosts) for p in copy.processes}
+    fds |= {p.pid: p.fds for tree in trees for part in tree.parts for p in part.processes}
     # Each title is a name and a folder, which are joined once the figures have taken their room.
     titles, figures = [("HOST", "")], [("COPIES", "MEMORY", "CPU", FDS, "PORTS")]
     for tree in shown:
         host, label = tree.host, findings.label(tree.host)
         label = clipped(label, LONGEST_HOST, keep_end=True) if max_rows else label
         titles.append((" ".join(filter(None, (label, host.terminal))), host.cwd or ""))
-        figures.append(_figures(tree.parts, max_rows))
+        own = _fullest(tree.parts, fds) if host.pid is None else host.fds
+        figures.append(_figures(tree.parts, own, max_rows))
         branches = _branches(tree.parts, max_rows, is_crowded)
         for number, (name, parts) in enumerate(branches, 1):
             titles.append((f"{'`-' if number == len(branches) else '|-'} {name}", ""))
-            figures.append(_figures(parts, max_rows))
+            figures.append(_figures(parts, _fullest(parts, fds), max_rows))
     if rest:
         titles.append((f"{len(rest):,} more, in --verbose", ""))
-        figures.append(_figures([part for tree in rest for part in tree.parts], max_rows))
+        parts = [part for tree in rest for part in tree.parts]
+        figures.append(_figures(parts, _fullest(parts, fds), max_rows))
     if not any(part.ports for tree in trees for part in tree.parts):
         figures = [(*row[:-1], "") for row in figures]
     room = max(width - 2 - max(map(len, aligned(figures, left=(4,)))), SHORTEST_TITLE)
@@ -124,7 +130,15 @@ def _branches(
     return groups
 
 
-def _figures(parts: Sequence[Part], max_rows: int | None) -> tuple[str, str, str, str, str]:
+def _fullest(parts: Sequence[Part], fds: Mapping[int, Fds]) -> Fds:
+    """Returns the fds of the process that is nearest to its limit, since each has its own."""
+    known = (fds[pid] for part in parts for pid in part.pids if pid in fds)
+    return max(known, key=lambda each: each.load, default=Fds())
+
+
+def _figures(
+    parts: Sequence[Part], fds: Fds, max_rows: int | None
+) -> tuple[str, str, str, str, str]:
     copies = sum(part.kind is PartKind.SERVER for part in parts)
     size = sum(part.footprint for part in parts)
     is_running = any(part.pids for part in parts)
@@ -132,7 +146,7 @@ def _figures(parts: Sequence[Part], max_rows: int | None) -> tuple[str, str, str
         f"{copies:,}" if copies else NOTHING,
         format_bytes(size) if size else NOTHING,
         f"{sum(part.cpu for part in parts):.0f}%" if is_running else NOTHING,
-        f"{sum(part.fds for part in parts):,}" if is_running else NOTHING,
+        NOTHING if fds.open is None else f"{fds.open:,}",
         _ports(sorted({port for part in parts for port in part.ports}), whole=not max_rows),
     )
 

@@ -57,7 +57,7 @@ class Usage(Struct, frozen=True):
                 memory = (memory or 0) + process.size
             if process.cpu is not None:
                 cpu = (cpu or 0.0) + process.cpu
-            load = (fullness(process.fds), process.fds.open or 0)
+            load = process.fds.load
             if load > fullest:
                 fds, fullest = process.fds, load
         return cls(fds, memory, cpu, number)

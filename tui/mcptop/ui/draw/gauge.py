@@ -13,7 +13,7 @@ WARN_FROM, BAD_FROM = 0.6, 0.8
 
 def fullness(fds: Fds) -> float:
     """Returns the share of the fd limit that is in use, or 0 if either number is unknown."""
-    return fds.open / fds.limit if fds.open and fds.limit else 0.0
+    return fds.load[0]
 
 
 def bar(share: float, width: int, style: Style | None = None) -> Line:

@@ -16,16 +16,19 @@ from mcptop.ui.panes.page import Page, note
 from mcptop.ui.panes.subject import UNFOLD
 from mcptop.ui.panes.view import PaneKey, PaneScreen, PaneView, TextRequest
 from mcptop.ui.tree.copies import CopiesNode
+from mcptop.ui.tree.machine import HostNode
 from mcptop.ui.tree.outline import Row
 from mcptop.ui.tree.processes import ProcessNode
 from mcptop.ui.tree.servers import ServerNode
 from mcptop.ui.tree.sessions import LeftoverNode, PartNode
+from mcptop.ui.tree.totals import TotalsNode
 from mcptop.units import count
 
 LABEL_WIDTH = 9
 MAX_CLIENTS = 8
 PAUSE = 1.0
 WATCH_KEY = "d"
+A_SUM = "This row is a sum. Select a row below it."
 
 
 class InfoView(PaneView):
@@ -41,7 +44,7 @@ class InfoView(PaneView):
 
     def page(self, row: Row, width: int) -> Page:
         if self.follow_target() is None:
-            return note(UNFOLD, width)
+            return note(A_SUM if isinstance(row.node, TotalsNode) else UNFOLD, width)
         lines = wrap(self.problem, width, Style.WARN) if self.problem else []
         for label, value in self._facts(row):
             lines += flow([Span(label.ljust(LABEL_WIDTH), Style.MUTED), *value], width, LABEL_WIDTH)
@@ -85,9 +88,14 @@ class InfoView(PaneView):
         return (c for i in node.server.instances if not own or i.id in own for c in i.clients)
 
     def _process(self) -> Process | None:
-        """Returns the selected process, or else the first process of the newest tree in the row."""
-        if self.row is None:
+        """Returns the selected process or host, or else the first process of the newest tree."""
+        if self.row is None or isinstance(self.row.node, TotalsNode):
             return None
+        if isinstance(self.row.node, HostNode):
+            host = self.row.node.host
+            if host.pid is None:
+                return None
+            return Process(pid=host.pid, ppid=0, command="", fds=host.fds)
         if selected := self.row.within(ProcessNode):
             return selected.process
         if left := self.row.within(LeftoverNode):

@@ -40,7 +40,7 @@ from mcptop.ui.tree.outline import (
 )
 from mcptop.ui.tree.processes import folded_summary, process_nodes
 from mcptop.ui.tree.sessions import PartNode, closed_sessions
-from mcptop.ui.tree.totals import TotalsNode
+from mcptop.ui.tree.totals import SessionTotalsNode, TotalsNode
 from mcptop.units import count
 
 FINDING_LOOKS = {
@@ -73,6 +73,8 @@ def machine_tree(
     nodes: list[Node] = []
     if headline := costs.headline(machine):
         nodes.append(TotalsNode(machine, headline))
+    if headline := costs.sessions_headline(machine):
+        nodes.append(SessionTotalsNode(headline))
     if trees:
         nodes.append(Heading(columns.heading(TITLE, PORTS if columns.tally else "", sort)))
 
@@ -117,9 +119,8 @@ class HostNode(CopiesNode):
         self.name = host.name if host.pid is None else f"{host.name}[{host.pid}]"
         self.findings = findings.get((host.pid, None), ())
         parts = session.parts if session else ()
-        ports = {pid: part.ports for part in parts if part.ports for pid in part.pids}
         self.servers = [
-            HostServerNode(server, findings.get((host.pid, server.name), ()), ports)
+            HostServerNode(server, findings.get((host.pid, server.name), ()))
             for server in host.servers
         ]
         self.copies = [copy for server in host.servers for copy in server.generations]
@@ -161,17 +162,15 @@ class HostNode(CopiesNode):
 
 
 class HostServerNode(MemberNode):
-    """One server of one host. `ports` has the ports of the tree that each pid belongs to."""
+    """One server of one host."""
 
-    def __init__(
-        self, server: HostServer, findings: Sequence[Finding], ports: Mapping[int, Sequence[int]]
-    ) -> None:
+    def __init__(self, server: HostServer, findings: Sequence[Finding]) -> None:
         self.key = self.name = server.name
         self.server = server
         self.findings = findings
         self.looping = any(finding.kind == FindingKind.CRASH_LOOP for finding in findings)
         self.copies = server.generations
-        self.ports = sorted({port for copy in self.copies for port in ports.get(copy.pid, ())})
+        self.ports = sorted({port for copy in self.copies for port in copy.ports})
         self.foldable = bool(self.copies)
         self.unfolds = WITH_MUCH_ROOM if len(self.copies) > 1 else ON_REQUEST
         self.state = self._state()

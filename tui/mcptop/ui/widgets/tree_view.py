@@ -24,6 +24,7 @@ from mcptop.ui.tree.outline import Heading, Node, Outline, Row
 from mcptop.ui.tree.servers import ServerNode, server_tree
 from mcptop.ui.tree.sessions import ClosedSessionNode, LeftoverNode
 from mcptop.ui.widgets.line_view import LineView
+from mcptop.units import count
 
 SORTED = (ServerNode, HostNode, ClosedSessionNode, MemberNode)
 """Only these kinds of node follow the sort, so only these are reversed."""
@@ -187,11 +188,16 @@ class TreeView(LineView):
         return line
 
     def _tabs(self) -> Line:
-        findings = len(self.readings.machine.findings) if self.readings.machine else 0
+        counts = []
+        if machine := self.readings.machine:
+            counts += [str(len(machine.findings))] if machine.findings else []
+            # The filter and the marks need this room on the edge.
+            if machine.leftovers and not (self.outline.filter or self.marked):
+                counts.append(count(len(machine.leftovers), "leftover"))
         tabs = []
         for number, tab in enumerate(Tab, 1):
             action = f"open_tab('{tab}')"
-            tally = f"({findings}) " if tab == Tab.MACHINE and findings else ""
+            tally = f"({' + '.join(counts)}) " if tab == Tab.MACHINE and counts else ""
             if tab == self.tab:
                 tabs.append([Span(f" {number} {tab} {tally}", Style.CHIP, action)])
             else:
