@@ -5,6 +5,7 @@ eight more. A command is timed from its launch to its exit, except that `run` an
 timed to the answer of `tools/list`, `serve` until it listens, and the app until it has drawn a
 server's name. `run` includes the start of its server, and plain `mcptop` that of its supervisor.
 `doctor` has no target, since it waits on purpose to see what the processes do.
+`selftest` is left out, since it is a run of tests.
 
 The app's baseline draws one line with the same Python and Textual. Each figure is the median of
 interleaved rounds, after one that is thrown away.

@@ -51,9 +51,10 @@ def test_an_interrupted_run_keeps_its_figures_and_names_what_it_left_out():
     assert measure_all(sections, None) == (["one"], ["second", "third"])
 
 
-def test_every_command_is_timed():
+def test_every_command_but_selftest_is_timed():
     timed_apart = {"run", "connect", "serve", "shutdown", "attach"}
-    assert {line.split()[0] for line in COMMAND_LINES} | timed_apart >= set(parser.build()[1])
+    timed = {line.split()[0] for line in COMMAND_LINES} | timed_apart
+    assert set(parser.build()[1]) - timed == {"selftest"}
 
 
 def test_commands_of_about_the_same_time_share_a_line():
