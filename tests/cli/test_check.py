@@ -25,6 +25,12 @@ def test_a_missing_on_alert_program_is_a_warning_in_both_forms(sandbox):
     assert f"! {warning}" in sandbox.run("check").stdout
 
 
+def test_a_policy_for_the_name_defaults_is_a_warning_unless_a_server_has_that_name(sandbox):
+    for name, warnings in (("mail", 1), ("defaults", 0)):
+        sandbox.write_config([server_entry(name)], policy={"defaults": {"max_crashes": 7}})
+        assert sandbox.run("check").stdout.count("! [policy.defaults] applies only") == warnings
+
+
 def test_servers_are_listed_with_no_secret_and_no_env_value(sandbox, monkeypatch):
     monkeypatch.setenv("MAIL_KEY", "opensesame")
     args = ["--token", "swordfish", "--pin=${MAIL_KEY}", "[bold]"]

@@ -67,8 +67,9 @@ def test_adopt_removes_the_override_of_a_server_that_has_gone(sandbox, project):
     before = (sandbox.home / ".claude.json").read_bytes()
     sandbox.run("adopt", "--yes")
     define(project)
+    assert sandbox.run("adopt").stdout.endswith("1 override would be removed with --yes.\n")
     said = sandbox.run("adopt", "--yes").stdout
-    assert "1 override removed." in said and "now behind mcptop" not in said
+    assert said.endswith("1 override removed.\n") and "now behind mcptop" not in said
     assert (sandbox.home / ".claude.json").read_bytes() == before
 
 
@@ -87,7 +88,9 @@ def test_an_override_outlasts_an_error_in_a_projects_file(sandbox, project, file
     said = sandbox.run("adopt", "--yes").stdout
     assert private_servers(sandbox, project) == before
     assert f"{project / file} {cause}" in said and "Its override is kept" in said
-    refusal = launch(sandbox, project).initialize()["error"]["message"]
+    error = launch(sandbox, project).initialize()["error"]
+    assert (error["code"], error["data"]) == (-31000, {"source": "mcptop"})
+    refusal = error["message"]
     assert f"{project / file} {cause}" in refusal and "claude mcp remove" not in refusal
     assert not removed_servers()
 
@@ -99,7 +102,7 @@ def test_restart_says_that_a_changed_entry_needs_a_new_session(sandbox, project)
     sandbox.run("adopt", "--yes")
     client = launch(sandbox, project).open()
     define(project, db=entry("changed"))
-    assert "a change to its entry needs a new session" in sandbox.run("restart", "db").stdout
+    assert "edit its entry, open a new client session" in sandbox.run("restart", "db").stdout
     assert client.whoami()["name"] == "team"
     assert launch(sandbox, project).open().whoami()["name"] == "changed"
 

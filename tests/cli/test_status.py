@@ -3,7 +3,9 @@ from msgspec.structs import replace
 import mcptop
 from mcptop.cli import dispatch
 from mcptop.cli.running.status import show
+from mcptop.control.older import OUTDATED
 from mcptop.lifecycle.states import BreakerState
+from tests.support.fixtures import server_entry
 from tests.support.fleet import fleet
 from tests.support.supervised import wrapped
 from tests.upgrade.installation import LATEST
@@ -40,6 +42,26 @@ def test_a_running_supervisor_is_called_older_only_by_a_newer_mcptop(sandbox, ca
         monkeypatch.setattr(mcptop, "__version__", version)
         assert dispatch.main(["status"]) == 0
         assert ("the supervisor is older" in capsys.readouterr().out) == is_older
+
+
+def test_an_older_supervisors_own_warning_is_part_of_the_one_notice(capsys):
+    show(fleet(on_demand=True, release=LATEST, warnings=(f"{OUTDATED}It hands over soon.",)))
+    said = " ".join(capsys.readouterr().out.split())
+    assert said.count("is older") == 1 and said.endswith("servers restart. It hands over soon.")
+
+
+def test_stderr_is_suggested_only_for_a_tripped_server_that_has_run(sandbox):
+    unset = {"name": "unset", "command": "sh", "args": ["${NOT_SET_HERE}"]}
+    absent = {"name": "absent", "command": "no-such-command"}
+    servers = [unset, absent, server_entry("ran", "--exit-at-start")]
+    sandbox.write_config(servers, defaults={"max_crashes": 1})
+    sandbox.serve()
+    for server in servers:
+        sandbox.server_in(server["name"], "tripped")
+    said = sandbox.run("status").stdout
+    assert "unset: tripped after 1 failure" in said and "ran: tripped after 1 crash" in said
+    assert said.count("It could not be launched") == 2
+    assert said.count("mcptop logs") == said.count("mcptop logs ran") == 1
 
 
 def test_failed_trials_do_not_take_the_tally_past_its_limit(capsys):

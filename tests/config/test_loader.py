@@ -67,7 +67,8 @@ def test_durations_and_sizes_are_read_in_their_units(read, key, written, value):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (MAIL + "max_memory = 500", r':4: .*at least "1MB": a bare number is bytes'),
+        (MAIL + "max_memory = 500", r':4: .*at least "1MB" \(a bare number means bytes\)'),
+        (MAIL + 'max_memory = "500kB"', r':4: .*at least "1MB", or "off"'),
         (MAIL + "args = [-y]", r":4: not valid TOML: .*text needs quotes"),
         (MAIL + "cwd = “x”", r":4: not valid TOML: .*curly quotes"),
         (MAIL + "cwd =\xa0'x'", r":4: not valid TOML: .*not an ordinary space"),

@@ -1,7 +1,7 @@
 import pytest
 
 import mcptop
-from mcptop.control.summary import older_notice
+from mcptop.control.older import older_notice
 from tests.support.fleet import fleet
 
 

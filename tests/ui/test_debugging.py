@@ -6,8 +6,8 @@ import re
 
 import pytest
 
+import mcptop
 from mcptop.control import messages
-from mcptop.control.client import TOO_OLD
 from mcptop.ui.panes.logs import copy_with_pbcopy
 from tests.support.editable import EditableServer
 from tests.support.fixtures import entry, mcptop_argv, server_entry
@@ -167,10 +167,11 @@ async def test_a_pane_says_so_when_the_supervisor_is_too_old_for_it(sandbox, mon
 
     serve(sandbox, "mine")
     monkeypatch.setattr(messages, "encode", unknown_to_it)
+    monkeypatch.setattr(mcptop, "__version__", "9.0.0")
     async with viewing(sandbox) as viewer:
         for key in "fi4":
             await viewer.press(key)
-            await viewer.sees(TOO_OLD[:40])
+            await viewer.sees("the supervisor is older", "cannot do")
 
 
 def test_in_a_real_terminal_a_copy_goes_by_osc_52_and_the_pager_gets_the_log(sandbox):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -55,6 +56,20 @@ def assert_pinned_and_tripped(mcptop):
     assert "no key" in mcptop.run("logs", "crasher")
 
 
+def assert_its_age_is_explained(sandbox, mcptop):
+    def said(*arguments):
+        done = subprocess.run([mcptop.program, *arguments], capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    until(lambda: not is_new_supervisor(sandbox), "the supervisor to notice the new files")
+    status = " ".join(said("status").split())
+    assert status.count("is older") == 1 and "It hands over" in status
+    assert "cannot do this. Restart `mcptop serve`" in said("sleep")
+    assert "rejects the whole config" in said("set", "legacy", "stateless", "true")
+    assert "rejects the whole config" in said("reload")
+    assert "Applied." in said("set", "legacy", "stateless", "unset")
+
+
 def is_new_supervisor(sandbox):
     """True if a supervisor answers that has loaded the files that are installed now."""
     try:
@@ -82,6 +97,7 @@ def test_clients_and_state_come_through_an_upgrade(sandbox, ending):
     mcptop.install(CHECKOUT)
     assert sources(mcptop.package) == sources(CHECKOUT / "tui/mcptop")
     assert pids(old) == first
+    assert_its_age_is_explained(sandbox, mcptop)
 
     # New keepers under the old supervisor: one from an old shim, and one of its own.
     for client in (old[0], old[2]):

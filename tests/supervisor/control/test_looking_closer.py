@@ -7,8 +7,9 @@ import sys
 import psutil
 import pytest
 
+import mcptop
 from mcptop.control import messages
-from mcptop.control.client import TOO_OLD, ControlClient, RefusedError
+from mcptop.control.client import ControlClient, RefusedError
 from mcptop.process.system.identity import identify
 from tests.support.fixtures import entry, mcptop_argv, server_argv, server_entry
 from tests.support.pipes import READ_END, WRITE_END
@@ -158,13 +159,14 @@ def test_a_wrapped_server_tells_its_file_and_its_clients_folder_and_terminal(san
     assert origin.defined_in == f'{project}/.mcp.json ("mine")'
 
 
-async def test_an_older_supervisor_that_lacks_a_request_is_named_as_the_cause(sandbox):
+async def test_an_older_supervisor_that_lacks_a_request_is_named_as_the_cause(sandbox, monkeypatch):
     sandbox.serve()
+    monkeypatch.setattr(mcptop, "__version__", "9.0.0")
 
     class FromTheFuture(messages.Request, frozen=True, tag="from-the-future"):
         pass
 
-    with pytest.raises(RefusedError, match=TOO_OLD):
+    with pytest.raises(RefusedError, match=r"is older .* cannot do this. Restart `mcptop serve`"):
         await ControlClient(sandbox.socket).ask(FromTheFuture(), messages.Done)
 
 

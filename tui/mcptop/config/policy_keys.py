@@ -74,7 +74,8 @@ def _size(value: Any) -> int:
 
 def _memory(value: Any) -> int:
     if (size := _size(value)) < 10**6:
-        raise ValueError('at least "1MB": a bare number is bytes')
+        has_unit = isinstance(value, str) and value.strip()[-1].isalpha()
+        raise ValueError('at least "1MB"' + ("" if has_unit else " (a bare number means bytes)"))
     return size
 
 

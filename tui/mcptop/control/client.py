@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mcptop.control import messages, stopped
+from mcptop.control import messages, older, stopped
 from mcptop.control.messages import Hello, Refusal, Refused, Reply, Request, Welcome
 
 R = TypeVar("R", bound=Reply)
@@ -15,7 +15,6 @@ R = TypeVar("R", bound=Reply)
 MAX_REPLY = 256 * 2**20
 WELCOME_TIMEOUT = 20.0
 STOPPED_CHECK_INTERVAL = 0.5
-TOO_OLD = "The supervisor is an older release, which cannot do this. Restart it to upgrade it."
 
 
 class NoSupervisor(Exception):
@@ -47,6 +46,8 @@ class ControlClient:
         self.read_only = read_only
         self._supervisor: str | None = None
         """This is the identity of the process that was last connected to."""
+        self._welcome: Welcome | None = None
+        """This is the latest greeting, which tells the supervisor's release."""
 
     def check_not_stopped(self) -> None:
         """Raises SupervisorStopped if the supervisor that was last connected to is suspended."""
@@ -113,7 +114,10 @@ class ControlClient:
         except (msgspec.DecodeError, UnicodeDecodeError, asyncio.LimitOverrunError) as error:
             raise NoSupervisor(f"what answers at {self.path} is no supervisor: {error}") from error
         if isinstance(reply, Refused):
-            raise RefusedError(reply.code, TOO_OLD if reply.unknown_op else reply.message)
+            message = older.explain(reply, self._welcome) if self._welcome else reply.message
+            raise RefusedError(reply.code, message)
+        if isinstance(reply, Welcome):
+            self._welcome = reply
         if not isinstance(reply, expected):
             raise NoSupervisor(f"the supervisor at {self.path} answered out of turn")
         return reply

@@ -464,8 +464,10 @@ class Refusal(OpenEnum):
 class Refused(Reply, frozen=True, kw_only=True, tag="refused"):
     code: Refusal
     message: str
-    unknown_op: bool = False
-    """True if the supervisor has no request with the `op` that was sent."""
+
+
+UNDECODABLE = "malformed control message"
+"""This begins the refusal of a request that the supervisor cannot decode, such as a newer one."""
 
 
 def _leaves(base: type[M]) -> Iterator[type[M]]:

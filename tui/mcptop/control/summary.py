@@ -1,20 +1,14 @@
-"""Derives from a status what both the app and `mcptop status` show: sleep, and an old release."""
+"""Derives from a status what both the app and `mcptop status` show: sleep and crashes."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-import mcptop
-from mcptop.control.status import BreakerState, Cause, Instance, Server, ServerState, Supervisor
+from mcptop.control.status import BreakerState, Cause, Instance, Server, ServerState
 from mcptop.units import count, first_few, format_duration, format_folder
 
 ASLEEP, ON_TRIAL = "asleep", "on trial"
 MAX_FOLDERS = 2
-
-_STAGES = {"dev": 0, "a": 1, "b": 2, "rc": 3, "": 4, "post": 5}
-_VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})\.?(dev|a|b|rc|post|)(\d{0,9})")
-"""Captures a version's three numbers, and the kind and number of a suffix such as `.dev0`."""
 
 
 class Sleep(Struct, frozen=True):
@@ -74,6 +68,12 @@ def has_failed_to_start(server: Server) -> bool:
     return latest.cause == Cause.CRASHED and latest.ready is None
 
 
+def could_not_launch(server: Server) -> bool:
+    """True if the server's latest crash was a start that ran no process, and so left no stderr."""
+    crashed = [each for each in server.generations if each.cause == Cause.CRASHED]
+    return bool(crashed) and crashed[-1].pid is None and crashed[-1].exit_code is None
+
+
 def state_word(server: Server) -> str:
     """Returns the word by which both the app and the commands name the server's state."""
     if server.breaker.state == BreakerState.HALF_OPEN and server.live:
@@ -89,25 +89,3 @@ def tripped_in(server: Server) -> str:
     if not folders or all(instance.cwd in folders for instance in server.instances):
         return ""
     return f" in {first_few([format_folder(folder) for folder in folders], MAX_FOLDERS)}"
-
-
-def older_notice(supervisor: Supervisor) -> tuple[str, str] | None:
-    """Returns a phrase and advice if the supervisor is an earlier release than this program."""
-    release = supervisor.release or ""
-    theirs, ours = _order(release), _order(mcptop.__version__)
-    if not theirs or not ours or theirs >= ours:
-        return None
-    what = f"older ({release}) than this mcptop ({mcptop.__version__})"
-    if not supervisor.on_demand:
-        return what, "Restart `mcptop serve` to replace it: connections stay, servers restart."
-    return what, (
-        f"`kill {supervisor.pid}` replaces it now: connections stay, servers restart. "
-        "Or it goes when its last client leaves."
-    )
-
-
-def _order(version: str) -> tuple[int, ...] | None:
-    """Returns a key that sorts versions such as `0.2.0rc1`, or None for text that is no version."""
-    if not (found := _VERSION.match(version)):
-        return None
-    return (*map(int, found.group(1, 2, 3)), _STAGES[found[4]], int(found[5] or 0))

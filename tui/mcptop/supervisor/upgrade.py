@@ -9,6 +9,7 @@ import os
 import sys
 
 import mcptop
+from mcptop.control.older import OUTDATED
 from mcptop.lifecycle.problems import ProblemKind
 from mcptop.supervisor.supervisor import Ending, Supervisor
 
@@ -72,7 +73,7 @@ class Upgrade:
             problem = "mcptop was moved or removed. Install it again, or no server can restart."
         else:
             problem = (
-                "this supervisor is older than the installed mcptop. It hands over once no "
-                "server holds state and no app keeps it."
+                f"{OUTDATED}It hands over by itself once no app is attached, and no running "
+                "server has been called or is working."
             )
         supervisor.set_problem(ProblemKind.UPGRADE, problem)

@@ -18,6 +18,7 @@ from mcptop.cli.machine.present import unsupervised_size
 from mcptop.config.adopt import save
 from mcptop.control import costs, memory, messages
 from mcptop.control.client import ControlClient, NoSupervisor
+from mcptop.control.older import older_notice, other_warnings
 from mcptop.control.status import (
     BreakerState,
     Fds,
@@ -30,12 +31,12 @@ from mcptop.control.status import (
 from mcptop.control.summary import (
     ON_TRIAL,
     Sleep,
+    could_not_launch,
     countdown,
     has_failed_to_start,
     head_count,
     is_asleep,
     is_awake,
-    older_notice,
     state_word,
     tripped_in,
 )
@@ -119,7 +120,7 @@ def show(
     quiet = [server for server in status.servers if is_asleep(server) and not server.traffic.errors]
     traffic = [line for s in status.servers if s not in quiet for line in _traffic(s)]
     traffic += _sleepers(quiet)
-    trouble = [f"! {warning}" for warning in status.supervisor.warnings]
+    trouble = [f"! {warning}" for warning in other_warnings(status.supervisor)]
     if older := older_notice(status.supervisor):
         trouble += [f"! the supervisor is {older[0]}.", *_indented(older[1])]
     trouble += [line for server in status.servers for line in _trouble(server, status.time)]
@@ -321,9 +322,12 @@ def _trouble(server: Server, now: float) -> Iterator[str]:
     elif breaker.state != BreakerState.CLOSED:
         span = f" in {format_duration(breaker.span)}" if breaker.span else ""
         crashes = count(breaker.crashes, "crash")
+        look = f"`mcptop logs {name}` shows its stderr;"
+        if could_not_launch(server):
+            crashes, look = count(breaker.crashes, "failure"), "It could not be launched;"
         word = ServerState.TRIPPED if breaker.state == BreakerState.OPEN else ON_TRIAL
         yield f"! {server.name}: {word}{tripped_in(server)} after {crashes}{span}: {reason}"
-        yield f"  `mcptop logs {name}` shows its stderr; `mcptop reset {name}` tries again."
+        yield f"  {look} `mcptop reset {name}` tries again."
         if breaker.retry_at is not None and breaker.state == BreakerState.OPEN:
             wait = breaker.retry_at - now
             when = f"In {format_duration(wait)}, a" if wait > 0 else "A"

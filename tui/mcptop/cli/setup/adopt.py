@@ -216,7 +216,7 @@ def _rewrite_files(
     if withdrawn:
         outcome = "removed" if args.yes else "would be removed with --yes"
         print(f"{count(withdrawn, 'override')} {outcome}.")
-    if changed or not exit_code:
+    if changed or not (exit_code or withdrawn):
         print(_summary(action, args, changed, len(paths) + read_only))
     if not args.files and (projects := _project_files_here(paths)):
         named = shell_line(*projects)

@@ -78,10 +78,15 @@ def launch_warning(spec: ServerSpec) -> str | None:
 
 def _settings_warnings(config: Config) -> list[str]:
     """Returns the warnings that concern no server."""
-    on_alert = config.settings.on_alert
+    on_alert, warnings = config.settings.on_alert, []
     if on_alert and not shutil.which(on_alert[0]):
-        return [f'on_alert: command "{on_alert[0]}" not found. Give its full path.']
-    return []
+        warnings.append(f'on_alert: command "{on_alert[0]}" not found. Give its full path.')
+    if "defaults" in config.policies and all(spec.name != "defaults" for spec in config.servers):
+        warnings.append(
+            '[policy.defaults] applies only to a server named "defaults". For all servers, '
+            "put its keys under [defaults]."
+        )
+    return warnings
 
 
 def _as_json(config: Config, probes: "dict[str, Probe]", probed: bool) -> dict[str, Any]:

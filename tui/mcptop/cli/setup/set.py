@@ -18,7 +18,6 @@ from mcptop.config.source import Source
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, RefusedError
 from mcptop.control.status import Status
-from mcptop.control.summary import older_notice
 from mcptop.units import did_you_mean
 
 DEFAULTS = "defaults"
@@ -64,7 +63,7 @@ def set_key(args: Namespace) -> int:
     elif in_use is None or os.path.realpath(in_use) != os.path.realpath(path):
         print(f"Not applied: the running supervisor reads {shorten(in_use or 'no file')}.")
     else:
-        _apply(client, status)
+        _apply(client)
         if not is_unseen:
             print("Applied.")
     if is_unseen:
@@ -84,16 +83,14 @@ def _status_if_running(client: ControlClient) -> Status | None:
         raise
 
 
-def _apply(client: ControlClient, status: Status) -> None:
+def _apply(client: ControlClient) -> None:
     """Has the supervisor reload its config. A failure says that the key was still written."""
     try:
         asyncio.run(client.ask(messages.Reload(), messages.Done))
     except NoSupervisor as error:
         raise CommandError(f"written, but not applied yet: {error}", NO_SUPERVISOR) from None
     except RefusedError as error:
-        older = older_notice(status.supervisor)
-        why = f"the supervisor is {older[0]}. {older[1]}" if older else str(error)
-        raise CommandError(f"written, but not applied: {why}") from None
+        raise CommandError(f"written, but not applied: {error}") from None
 
 
 def _known_names(config: Config, status: Status | None) -> set[str]:

@@ -31,7 +31,7 @@ _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 """Captures the name and the default of `${NAME}` or `${NAME:-default}`."""
 # Claude Code sets these for a server only after it has expanded the server's entry.
 _SET_LATER = ("CLAUDE_PROJECT_DIR", "CLAUDE_CODE_SESSION_ID", "CLAUDECODE")
-_INTERNAL_ERROR = -32603
+_FAILED_START = -31000
 
 
 class NotRun(Exception):
@@ -238,7 +238,7 @@ def _refuse(reason: str) -> NoReturn:
         for line in sys.stdin.buffer:
             request = table(json.loads(line))
             if "id" in request:
-                error = {"code": _INTERNAL_ERROR, "message": message}
+                error = {"code": _FAILED_START, "message": message, "data": {"source": "mcptop"}}
                 print(
                     json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True
                 )

@@ -239,7 +239,7 @@ async def _restart(supervisor: Supervisor, command: messages.Restart) -> Command
     done = "restarted" if instances else "nothing is running; the next request starts it"
     if any(instance.is_wrapped for instance in server.instances.values()):
         # A client reads its entry once, and its shim holds that command for good.
-        done += "; a change to its entry needs a new session of the client"
+        done += " with the same command (if you edit its entry, open a new client session)"
     return _outcome(server, done, notes, failed=not all_well)
 
 

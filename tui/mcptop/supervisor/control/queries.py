@@ -20,7 +20,7 @@ from mcptop.pipes.streams import Writer
 from mcptop.redaction import masked, plain_text
 from mcptop.supervisor.control import commands, history_queries, processes, removed
 from mcptop.supervisor.control.calls import describe_calls
-from mcptop.supervisor.control.connection import ControlConnection, LineTooLong, envelope_of
+from mcptop.supervisor.control.connection import ControlConnection, LineTooLong
 from mcptop.supervisor.control.definitions import describe_definition
 from mcptop.supervisor.control.status import describe_with_jobs
 from mcptop.supervisor.isolation import isolated
@@ -38,10 +38,10 @@ MAX_REQUEST = 2**17
 """A request is decoded in one piece, so its size in bytes bounds how long that holds up calls."""
 
 
-def malformed(why: str, *, unknown_op: bool = False) -> Refused:
+def malformed(why: str) -> Refused:
     """Returns the refusal of a bad line. `why` may quote the line, so it is masked and cut."""
-    message = f"malformed control message: {masked(why[:3000])[:300]}"
-    return Refused(code=Refusal.MALFORMED, message=message, unknown_op=unknown_op)
+    message = f"{messages.UNDECODABLE}: {masked(why[:3000])[:300]}"
+    return Refused(code=Refusal.MALFORMED, message=message)
 
 
 async def _all_logs(
@@ -83,8 +83,7 @@ class Conversation:
                     raise msgspec.DecodeError(f"a request is longer than {MAX_REQUEST} bytes")
                 reply = await self._answer(messages.request_decoder.decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                op = envelope_of(line[:MAX_REQUEST]).op
-                reply = malformed(str(error), unknown_op=bool(op) and op not in messages.REQUESTS)
+                reply = malformed(str(error))
             except UnknownServer as error:
                 reply = Refused(code=Refusal.UNKNOWN, message=plain_text(str(error))[:1000])
             if reply is None:

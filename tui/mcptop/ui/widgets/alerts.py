@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mcptop.control.costs import copies_of, offer_to_adopt
 from mcptop.control.machine import REAPABLE, Machine
+from mcptop.control.older import older_notice, other_warnings
 from mcptop.control.status import (
     FAILING,
     LEAKING,
@@ -16,7 +17,7 @@ from mcptop.control.status import (
     Server,
     ServerState,
 )
-from mcptop.control.summary import older_notice, tripped_in
+from mcptop.control.summary import could_not_launch, tripped_in
 from mcptop.ui.draw.badges import clock, crash_tally
 from mcptop.ui.feed import Readings
 from mcptop.ui.tree.servers import AILING, BROKEN, health, is_mildly_ailing
@@ -24,7 +25,8 @@ from mcptop.units import count, format_bytes
 
 LEAST_RECOVERY = 3.0
 """A server counts as recovered only after it has been ready for this many seconds."""
-AFTER_CRASHES = (("c", "reset"), ("l", "stderr"))
+RESET = ("c", "reset")
+AFTER_CRASHES = (RESET, ("l", "stderr"))
 REAPING = (("x", "reap"), ("X", "reap all"))
 REMEDIES = {
     SILENT: (("C", "cancel"),),
@@ -60,7 +62,7 @@ def alerts(readings: Readings, machine_in_view: bool) -> list[Alert]:
         return [Alert(subject="supervisor", what=what, why=why, severe=True)]
     found = [
         Alert(subject="supervisor", what=warning, severe=True)
-        for warning in status.supervisor.warnings
+        for warning in other_warnings(status.supervisor)
     ]
     for server in sorted(status.servers, key=lambda s: (health(s), is_mildly_ailing(s), s.name)):
         found += _server_alerts(server, status.time)
@@ -89,7 +91,8 @@ def _server_alerts(server: Server, now: float) -> list[Alert]:
     on_trial = breaker.state == BreakerState.HALF_OPEN
     if state == BROKEN:
         what = f"tripped{tripped_in(server)} after {tally}"
-        found.append(alert(what=what, why=why, severe=True, keys=AFTER_CRASHES))
+        keys = (RESET,) if could_not_launch(server) else AFTER_CRASHES
+        found.append(alert(what=what, why=why, severe=True, keys=keys))
     elif state == AILING and _is_crashing(server) and _has_recovered(server, now):
         what = f"running again{' on trial' if on_trial else ''}, after {tally}"
         found.append(alert(what=what, keys=AFTER_CRASHES))
