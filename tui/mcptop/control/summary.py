@@ -71,7 +71,7 @@ def has_failed_to_start(server: Server) -> bool:
 def could_not_launch(server: Server) -> bool:
     """True if the server's latest crash was a start that ran no process, and so left no stderr."""
     crashed = [each for each in server.generations if each.cause == Cause.CRASHED]
-    return bool(crashed) and crashed[-1].pid is None and crashed[-1].exit_code is None
+    return any(each.pid is None and each.ready is None for each in crashed[-1:])
 
 
 def state_word(server: Server) -> str:
