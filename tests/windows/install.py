@@ -39,7 +39,8 @@ def wine_env(prefix):
         "LANG": "C.UTF-8",
         "WINEPREFIX": str(prefix),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",
+        # Without the debugger, a program that crashes exits and does not wait.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
         "WINEPATH": ";".join(map(as_windows, (PROGRAMS, PROGRAMS / "Library" / "bin"))),
         "npm_config_cache": as_windows(NPM_CACHE),
         "npm_config_registry": REGISTRY.read_text().strip(),

@@ -240,6 +240,8 @@ def test_a_copy_with_a_process_that_cannot_be_inspected_is_doubtful(disposable, 
     start = f"import subprocess, sys; subprocess.run([sys.executable, {str(helper)!r}], stdout=1)"
     parent = orphaned(machine.spawn(*python_server(machine, "parent-mcp", start)))
     started = machine.descendants(parent.pid)
+    if all(windows.stdio(each.pid) for each in started):
+        pytest.skip("this account has the right to debug every process")
 
     shown = mcptop("reap", "--yes")[1]
     assert "Nothing to reap" in shown
