@@ -1,4 +1,4 @@
-"""A host that starts each command line that it reads, shakes hands, and never ends a server."""
+"""A host that starts each list of commands that it reads, shakes hands, and ends no server."""
 
 import json
 import os
@@ -14,8 +14,10 @@ threading.Timer(240, os._exit, [0]).start()
 servers = []
 for line in sys.stdin:
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    server = subprocess.Popen(json.loads(line), encoding="utf-8", errors="replace", **pipes)
-    servers.append(server)
-    print(json.dumps(HELLO), file=server.stdin, flush=True)
-    is_ready = any('"serverInfo"' in answer for answer in server.stdout)
-    print(server.pid if is_ready else ascii(server.stderr.read()), flush=True)
+    text = {"encoding": "utf-8", "errors": "replace"}
+    started = [subprocess.Popen(argv, **pipes, **text) for argv in json.loads(line)]
+    servers += started
+    for server in started:
+        print(json.dumps(HELLO), file=server.stdin, flush=True)
+        is_ready = any('"serverInfo"' in answer for answer in server.stdout)
+        print(server.pid if is_ready else ascii(server.stderr.read()), flush=True)

@@ -36,9 +36,9 @@ setTimeout(process.exit, {LIFETIME}e3);
 """
 
 
-def start_server(host, argv):
-    print(json.dumps(argv), file=host.stdin, flush=True)
-    return int(host.stdout.readline())
+def start_servers(host, commands):
+    print(json.dumps(commands), file=host.stdin, flush=True)
+    return [int(host.stdout.readline()) for _ in commands]
 
 
 def up(child):
@@ -108,7 +108,10 @@ def test_a_hosts_npx_servers_are_billed_and_once_it_is_killed_only_they_are_reap
     )
     machine.write(".codex/config.toml", "".join(tables))
     host = machine.spawn(PYTHON, HOST, text=True)
-    sets = [[start_server(host, argv) for argv in entries.values()] for _ in range(3)]
+    # The first set may have to download its packages, which two npx cannot do at once.
+    first = start_servers(host, [*entries.values()])
+    later = start_servers(host, [*entries.values()] * 2)
+    sets = [first, later[:2], later[2:]]
     chains = {pid: [psutil.Process(pid), *machine.descendants(pid)] for s in sets for pid in s}
     leaked = [process for chain in chains.values() for process in chain]
     assert all(len(chain) >= 4 for chain in chains.values())
@@ -222,7 +225,7 @@ os.write(stdout, b'"serverInfo"\\n')
 time.sleep({LIFETIME})
 """
     host = machine.spawn(PYTHON, HOST, text=True)
-    pid = start_server(host, [PYTHON, str(machine.write("notes-mcp.py", code))])
+    [pid] = start_servers(host, [[PYTHON, str(machine.write("notes-mcp.py", code))]])
     started = machine.descendants(host.pid)
     [billed] = json.loads(mcptop("doctor", "--json")[1])["hosts"]
     assert [(name, copy["pid"]) for name, copy in copies(billed)] == [("notes-mcp", pid)]
