@@ -60,6 +60,18 @@ def test_a_circuit_is_open_from_its_trip_until_its_reset(tmp_path, night):
     assert states == ["running", "tripped", "tripped", "idle"]
 
 
+def test_a_server_is_tripped_from_the_very_crash_that_trips_it(tmp_path):
+    play = Play(tmp_path, START)
+    for number in (1, 2):
+        play.now += 1
+        play.runs("shop", number, MB, crash="exit 1")
+    play.now += 0.002
+    play.tells(EventKind.TRIPPED, "stays off", "shop", 2)
+    play.save()
+    shops = [servers_at(tmp_path, START + second, play.now)["shop"] for second in (1, 2)]
+    assert [(each.state, each.breaker.crashes) for each in shops] == [("idle", 1), ("tripped", 2)]
+
+
 def test_what_a_killed_supervisor_ran_is_not_shown_as_running_on(tmp_path, night):
     calm = servers_at(tmp_path, night.now, night.now, live_since=night.now)["calm"]
     assert (calm.state, calm.generations[0].reason) == ("idle", "its supervisor was killed")

@@ -22,6 +22,8 @@ from mcptop.history.reader import LATEST_GENERATIONS, Reader
 from mcptop.lifecycle.policy import Policy
 
 _SWITCHES = (EventKind.TRIPPED, EventKind.RESET, EventKind.PINNED, EventKind.UNPINNED)
+_TRIP_LAG = 10.0
+"""The event of a trip comes at most this many seconds after the record of its crash."""
 _NO_CRASHES = "(SELECT 0 AS server, 0 AS started, 0 AS number, 0 AS time, '' AS record WHERE 0)"
 """This stands in for the table `crashes` in an older file, which only a writer may change."""
 _CRASH_WINDOW = Policy().crash_window or 0.0
@@ -92,13 +94,7 @@ def servers_at(
     A stored generation that has no end and started before `live_since` belonged to a supervisor
     that was killed, and counts as ended when it was last seen.
     """
-    switches = defaultdict[str, dict[str, float]](dict)
-    for name, kind, time in history.execute(
-        "SELECT server, kind, max(time) FROM events WHERE kind IN (?, ?, ?, ?) AND time <= ? "
-        "GROUP BY server, kind",
-        (*map(str, _SWITCHES), moment),
-    ):
-        switches[name][kind] = time
+    switches = _switches_at(history, moment)
     servers = []
     for name, server in history.servers.items():
         if rows := _generations_at(history, server, moment, span, live_since):
@@ -106,8 +102,29 @@ def servers_at(
     return servers
 
 
+def _switches_at(history: Reader, moment: float) -> defaultdict[str, dict[str, float]]:
+    """Returns for each server the latest time of each kind of event in _SWITCHES.
+
+    A trip is stored just after the crash that caused it, but holds from that crash on.
+    """
+    switches = defaultdict[str, dict[str, float]](dict)
+    for name, kind, time in history.execute(
+        "SELECT server, kind, max(time) FROM events AS e WHERE kind IN (?1, ?2, ?3, ?4) "
+        "AND time <= ?5 + ?6 AND (time <= ?5 OR kind = ?1 AND EXISTS (SELECT 1 FROM servers "
+        f"JOIN {_crash_table(history)} AS c ON c.server = id WHERE name = e.server "
+        "AND number = e.generation AND c.time BETWEEN ?5 - ?6 AND ?5)) GROUP BY server, kind",
+        (*map(str, _SWITCHES), moment, _TRIP_LAG),
+    ):
+        switches[name][kind] = time
+    return switches
+
+
+def _crash_table(history: Reader) -> str:
+    return "crashes" if history.has_crashes else _NO_CRASHES
+
+
 def _joined(history: Reader) -> str:
-    table = "crashes" if history.has_crashes else _NO_CRASHES
+    table = _crash_table(history)
     return f"generations AS g LEFT JOIN {table} AS c USING (server, started, number)"
 
 
