@@ -92,3 +92,20 @@ def test_the_reason_names_the_cause_in_real_output(tmp_path, command, source, re
     found = last_meaningful_line(lines, by_signal=is_signal(done.returncode))
     assert done.returncode and lines
     assert re.fullmatch(reason, found or "") if reason else found is None, "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_error"),
+    [
+        ("notes starting run 4", False),
+        ("no config given, so the defaults apply", False),
+        ("INFO loaded the error codes", False),
+        ("KeyError: 'region'", True),
+        ("panic: nil map", True),
+        ("could not reach the database", True),
+        ("connect ECONNREFUSED 127.0.0.1:5432", True),
+    ],
+)
+def test_a_line_from_well_before_the_death_counts_only_if_it_looks_like_an_error(line, is_error):
+    assert last_meaningful_line([line, ""], recent=[""]) == (line if is_error else None)
+    assert last_meaningful_line([line], recent=[line]) == line

@@ -9,7 +9,8 @@ right one. The rules below are tried in turn, and the first that finds something
 3. A runtime's fatal message, such as Go's `panic:`, counts whatever follows.
 4. The last line counts, once any closing advice has been cut off.
 
-A signal comes without warning, so after a death by signal only the third rule applies.
+A signal comes without warning, so after a death by signal only the third rule applies. A line from
+well before the death, such as a banner, counts only if it looks like an error.
 """
 
 import re
@@ -20,6 +21,8 @@ MAX_LINE = 300
 LOOK_BACK = 40
 """A named error is looked for in this many of the last lines that are not noise."""
 ADVICE_LINES = 8
+JUST_BEFORE = 3.0
+"""Within this many seconds before a death, any line may explain it."""
 
 _FRAME = re.compile(r"\s*at\s.*(\(.*\)|:\d+)\s*\{?$")
 """Matches a stack frame of JavaScript or Java."""
@@ -55,6 +58,11 @@ _ADVICE = re.compile(r"(Pick|Choose|Consider|Try|Please|Run|See|Use|Did you mean
 _FAILURE = re.compile(
     r"\b(error|fail\w*|no|not|cannot|unable|unset|unknown|missing|invalid|denied)\b", re.IGNORECASE
 )
+_ALARM = re.compile(
+    r"(?i:error|exception|\b(fatal|critical|fail|cannot|can't|could ?n[o']t|unable|denied|refused"
+    r"|missing|invalid|not (found|set)|no such|timed out|out of memory))|ERR!|\bECONN"
+)
+_ROUTINE = re.compile(r"\b(INFO|DEBUG)\b")
 _SYNTAX_ERROR = re.compile(r"[\s|│]*(Syntax|Indentation|Tab)Error:")
 _PLACE = re.compile(r'[\s|│]*File "(.+)", line (\d+)|(?:file://)?(/.+):(\d+)$')
 """Python and Node print the place of a syntax error in one of these forms, just above it."""
@@ -64,14 +72,28 @@ _DETAIL_PREFIXES = (" ", "\t", "- ", "Require stack")
 """An error's details are indented, or are Node's require stack."""
 
 
-def last_meaningful_line(stderr: Sequence[str], *, by_signal: bool = False) -> str | None:
-    """Returns the line that best explains a death, or None if no line does."""
+def last_meaningful_line(
+    stderr: Sequence[str], *, by_signal: bool = False, recent: Sequence[str] | None = None
+) -> str | None:
+    """Returns the line that best explains a death, or None if no line does.
+
+    `recent` are the lines that came just before the death. By default all did.
+    """
     lines = [line[: 2 * MAX_LINE] for line in stderr]
     found = _fatal_message(lines) if by_signal else _cause(_without_hints(lines))
     if found is None:
         return None
+    is_old = recent is not None and not any(found in line for line in recent)
+    if is_old and not _looks_like_error(found):
+        return None
     found = found.strip(_FRAME_CHARACTERS)
     return found if len(found) <= MAX_LINE else found[: MAX_LINE - 1] + "…"
+
+
+def _looks_like_error(line: str) -> bool:
+    if any(rule.match(line) for rule in (_NAMED_ERROR, _HEADLINE, _FATAL)):
+        return True
+    return bool(_ALARM.search(line)) and not _ROUTINE.search(line)
 
 
 def _cause(lines: Sequence[str]) -> str | None:

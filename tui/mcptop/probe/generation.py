@@ -6,12 +6,14 @@ stop. The server with those descendants is one generation.
 
 import asyncio
 import os
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import BinaryIO
 
 from mcptop.config.model import ServerSpec
+from mcptop.lifecycle.last_words import JUST_BEFORE
 from mcptop.lifecycle.reasons import describe_exit, is_signal
 from mcptop.process.containment.family import Family
 from mcptop.process.spawning import wire
@@ -45,6 +47,12 @@ class ProbeGeneration(ReportHandler):
         self.stuck: list[int] = []
         """These are the pids that KILL did not end."""
         self._family = family
+        self._spoke_at = self._exited_at = 0.0
+
+    @property
+    def has_exited_silently(self) -> bool:
+        """True if the server has exited, and wrote nothing to stderr just before."""
+        return self._exited_at - self._spoke_at > JUST_BEFORE
 
     def pids(self) -> list[int]:
         search = is_portable() or self._family.keeper is None
@@ -64,6 +72,7 @@ class ProbeGeneration(ReportHandler):
     def on_exited(self, code: int) -> None:
         if not self.has_failed.is_set():
             self.failure, self.died_by_signal = describe_exit(code), is_signal(code)
+            self._exited_at = time.monotonic()
             if code:
                 asyncio.get_running_loop().call_later(SURVIVOR_TIMEOUT, self.has_failed.set)
 
@@ -74,6 +83,8 @@ class ProbeGeneration(ReportHandler):
         mask, partial = Mask(secrets), b""
         while True:
             data = await stream.read(2**16)
+            if data:
+                self._spoke_at = time.monotonic()
             *lines, partial = (partial + (data or b"\n")).split(b"\n")
             partial = partial[:STDERR_LINE_BYTES]
             for line in filter(None, lines[-STDERR_LINES:]):

@@ -95,7 +95,11 @@ async def _probe(spec: ServerSpec) -> Probe:
         return Probe(reason=f"stuck: KILL did not end pid {', '.join(map(str, generation.stuck))}")
     if probe.ready:
         return replace(probe, tools=tuple(map(mask, probe.tools or ())))
-    quote = last_meaningful_line(generation.stderr, by_signal=generation.died_by_signal)
+    quote = last_meaningful_line(
+        generation.stderr,
+        by_signal=generation.died_by_signal,
+        recent=() if generation.has_exited_silently else None,
+    )
     return Probe(reason=Crash(mask(probe.reason or ""), quote).for_user)
 
 

@@ -22,7 +22,7 @@ from mcptop.gateway.jsonrpc.message import Message
 from mcptop.gateway.session.session import Phase, Session
 from mcptop.gateway.stdio.server_lines import ServerLines
 from mcptop.gateway.stdio.stdout_repair import StdoutRepair, is_invisible
-from mcptop.lifecycle.last_words import last_meaningful_line
+from mcptop.lifecycle.last_words import JUST_BEFORE, last_meaningful_line
 from mcptop.lifecycle.policy import Policy
 from mcptop.lifecycle.reasons import Crash, describe_exit, is_signal
 from mcptop.lifecycle.records import READY, GenerationRecord
@@ -117,6 +117,8 @@ class Generation:
         self._relaying = True
         self._first_has_exited = self._has_strayed = False
         self._death_timer: asyncio.TimerHandle | None = None
+        self._suspected_at = 0.0
+        """While the death timer runs, this is the time of the first sign of death."""
         self._logged_at = -math.inf
 
     @property
@@ -152,7 +154,12 @@ class Generation:
     def explain(self, what: str, *, exit_zero: bool = False) -> Crash:
         """Returns the reason for a death: `what`, masked, with the last words on stderr."""
         self._stderr.drain()
-        quote = last_meaningful_line(self._tap.last_lines(), by_signal=is_signal(self.exit_code))
+        waited = self._clock.now() - self._suspected_at if self._death_timer else 0
+        quote = last_meaningful_line(
+            self._tap.last_lines(),
+            by_signal=is_signal(self.exit_code),
+            recent=self._tap.last_lines(waited + JUST_BEFORE),
+        )
         return Crash(self.mask(what), quote, exit_zero=exit_zero)
 
     def stderr_tail(self) -> list[str]:
@@ -291,7 +298,8 @@ class Generation:
             self._decide_in(EXIT_TIMEOUT, lambda: self._die(self.explain(otherwise)))
 
     def _decide_in(self, timeout: float, decide: Callable[[], None]) -> None:
-        self._decide_at(self._clock.now() + timeout, decide)
+        self._suspected_at = self._clock.now()
+        self._decide_at(self._suspected_at + timeout, decide)
 
     def _decide_at(self, deadline: float, decide: Callable[[], None]) -> None:
         if (left := deadline - self._clock.now()) > 0:

@@ -136,12 +136,12 @@ class StderrTap:
             self._ring.add([self._partial], self._generation, self._secrets)
             self._partial = b""
 
-    def last_lines(self) -> list[str]:
-        """Returns the generation's last lines of stderr, but only those written lately."""
+    def last_lines(self, age: float = LAST_WORDS_AGE) -> list[str]:
+        """Returns the generation's last lines of stderr, from the last `age` seconds."""
         self.flush()
-        if time.monotonic() - self._spoke_at >= LAST_WORDS_AGE:
+        if time.monotonic() - self._spoke_at >= age:
             return []
-        since = time.time() - LAST_WORDS_AGE
+        since = time.time() - age
         return self._ring.last_of(self._generation, LAST_WORDS_LINES, LAST_WORDS_SIZE, since)
 
     def tail(self) -> list[str]:
