@@ -57,6 +57,16 @@ def test_the_rate_of_calls_at_the_cursor_is_the_last_bars_in_a_long_window():
     assert text_of(graphs._stacked(series, None, 85, 5)[3]).split()[:2] == ["Calls/min", "60"]
 
 
+def test_the_past_counts_no_error_of_a_step_that_had_not_ended():
+    start = int(NOW) // 10 * 10
+    points = [Point(start - 10, 0, 0, 0, 1, 5, 2), Point(start, 0, 0, 0, 1, 5, 4)]
+    series = graphs.Series(points, [], 10, start + 1, 60, is_past=True)
+    assert graphs._errors(series) == "2+ errors"
+    assert text_of(graphs._stacked(series, None, 85, 5)[3]).split()[:2] == ["Calls/min", "30"]
+    assert graphs._errors(replace(series, now=start + 10)) == "6 errors"
+    assert graphs._errors(replace(series, is_past=False)) == "6 errors"
+
+
 async def test_a_key_switches_to_the_sum_of_all_servers_and_back(sandbox):
     serve(sandbox, "mine")
     connected(sandbox, "mine").open().call("echo")

@@ -7,6 +7,8 @@ import pytest
 
 from mcptop.control import messages
 from mcptop.control.crashes import CrashRecord
+from mcptop.ui.draw.line import text_of
+from mcptop.ui.panes.table import Pane
 from mcptop.ui.past.news import News
 from tests.support.fixtures import server_entry
 from tests.support.supervised import connected, ended, ready, wrapped
@@ -84,6 +86,7 @@ async def test_keys_alone_explain_the_second_crash_of_a_night(sandbox):
                 await viewer.sees_row(" week ", "✕ 3 crashes")
             await viewer.press("{")
             await viewer.sees("PAST", "4 h ago", "crash 3 of 3", "{ } crashes")
+            await viewer.sees_row("shop", "tripped")
             await viewer.press("{")
             await viewer.sees("6 h ago", "crash 2 of 3", " open")
             await viewer.sees_row(f"└ {helper} ")
@@ -131,6 +134,40 @@ async def test_no_command_is_sent_from_the_past(sandbox):
         await viewer.sees("x kill")
     server = sandbox.server("alpha")
     assert [each.pid for each in server.live] == [pid] and server.breaker.crashes == 1
+
+
+async def test_the_panes_at_a_crash_agree_with_the_banner_and_with_enter(sandbox):
+    supervisor = serve(sandbox, "alpha")
+    client = connected(sandbox, "alpha").open()
+    for number in (1, 2, 3):
+        client.text("echo")
+        client.call("crash")
+        ready(sandbox, "alpha", after=number)
+    client.close()
+    supervisor.terminate()
+    supervisor.wait(30)
+    serve(sandbox, "alpha")
+    async with viewing(sandbox) as viewer:
+        await viewer.sees("{ crashes")
+        await viewer.press("a")
+        await viewer.sees("There are no recent calls. Press { for those before a crash.")
+        await viewer.press("{", "{", "h")
+        await viewer.sees("crash 2 of 3")
+        graphs = viewer.app.screen.detail.view(Pane.GRAPHS)
+        await viewer.until(lambda: graphs._past, "the history's marks")
+        assert "✕ 2 crashes" in text_of(graphs.draw(120, 12).lines[0])
+        await viewer.press("a")
+        await viewer.sees_row("tools/call", "echo")
+        calls = viewer.app.screen.detail.view(Pane.CALLS)
+        assert calls.draw(78, 8).cursor is None
+        await viewer.press("enter")
+        await viewer.sees("alpha #2 crashed on")
+        await viewer.press("escape", "J")
+        assert calls.draw(78, 8).cursor is not None
+        await viewer.press("enter")
+        await viewer.sees("esc back", "OUTCOME")
+        await viewer.press("enter")
+        await viewer.sees("alpha · echo")
 
 
 async def test_enter_opens_a_call_with_its_code_and_a_tool_with_its_definition(sandbox):

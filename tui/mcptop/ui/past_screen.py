@@ -129,7 +129,8 @@ class PastScreen(MainScreen, inherit_bindings=False):
     async def action_open(self) -> None:
         """Opens the selected row's page, and zooms the pane if the row has no page."""
         subject = crash_of(self.tree_view.outline.selected, self.readings)
-        if subject is None or self.detail.zoomed:
+        is_for_pane = any(view.takes_enter for _, view in self.detail.in_view()[:1])
+        if subject is None or is_for_pane:
             self.action_zoom()
         elif crash := await self._record(*subject):
             self._open_crash(crash)

@@ -10,7 +10,9 @@ from mcptop.ui.panes.page import Page, note
 from mcptop.units import count, format_duration
 
 
-def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Page:
+def calls_page(
+    calls: Sequence[Call] | None, traffic: Traffic, width: int, has_crashed: bool = False
+) -> Page:
     """Returns the calls in flight, hung and oldest first, and then the rest, newest first.
 
     `calls` is None until the supervisor has answered.
@@ -18,8 +20,9 @@ def calls_page(calls: Sequence[Call] | None, traffic: Traffic, width: int) -> Pa
     if calls is None:
         return Page()
     if not calls:
+        hint = "Press { for those before a crash. " if has_crashed else ""
         return note(
-            "There are no recent calls. Calls are listed with their method, tool, "
+            f"There are no recent calls. {hint}Calls are listed with their method, tool, "
             "duration and outcome, never with arguments or results.",
             width,
         )

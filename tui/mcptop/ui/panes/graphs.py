@@ -8,7 +8,7 @@ sum of all servers. In the past, the window ends at the time cursor.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from math import ceil
+from math import ceil, inf
 
 from msgspec import Struct
 
@@ -72,6 +72,10 @@ class Series(Struct, frozen=True):
     """The calls of the last minute, a peak that a long step of the history would average away."""
     is_past: bool = False
     figures: tuple[Figure, ...] = FIGURES
+
+    def runs_past_cursor(self, point: Point) -> bool:
+        """True if the point is a step of the history that ended after the time cursor."""
+        return self.is_past and not isinstance(point, Sample) and point.time + self.step > self.now
 
 
 class GraphsView(PaneView):
@@ -188,10 +192,13 @@ class GraphsView(PaneView):
         seen = samples.seen(server.name, now)
         if seen and (self.span <= SPAN or not points):
             points = [point for point in points if point.time < seen[0].time] + seen
-        marks = {*past.marks} if past else set()
+        # The history marks a generation's end, while a past status gives the time of its crash.
+        starts = {each.number: each.started for each in server.generations}
+        stored = past.marks if past else ()
+        marks = [mark for mark in stored if mark.time < starts.get(mark.generation, inf)]
         for each in server.generations:
             if each.ended is not None and each.cause in (Cause.CRASHED, Cause.SLEPT):
-                marks.add(Mark(each.ended, each.cause, each.number))
+                marks.append(Mark(each.ended, each.cause, each.number))
         within = [mark for mark in marks if now - self.span <= mark.time <= now]
         step = past.step if past else 10
         has_latency = self.span <= SPAN and any(isinstance(p, Sample) and p.latency for p in seen)
@@ -215,13 +222,13 @@ class GraphsView(PaneView):
         ]
         crashes = sum(mark.cause == Cause.CRASHED for mark in series.marks)
         sleeps = len(series.marks) - crashes
-        errors = sum(p.errors for p in series.points if p.time >= series.now - series.span)
+        errors = _errors(series)
         moment = time.strftime("%H:%M:%S", time.localtime(series.now))
         legend = [
             [Span(f"│ at {moment}", Style.KEY)] if series.is_past else [],
             [Span(f"✕ {count(crashes, 'crash')}", Style.BAD)] if crashes else [],
             [Span(f"{SLEEP} {count(sleeps, 'sleep')}", Style.INFO)] if sleeps else [],
-            [Span(f"{ERROR} {count(errors, 'error')}", Style.WARN)] if errors else [],
+            [Span(f"{ERROR} {errors}", Style.WARN)] if errors else [],
             [Span(f"▲ {problem}", Style.WARN)] if problem else [],
         ]
         keys = [Span("w ", Style.KEY, action), *windows, WIDE_GAP]
@@ -246,6 +253,16 @@ def summed(trends: Sequence[Trend], until: float, span: int) -> list[Point]:
         start = until - span + index * span / len(parts)
         points.append(Point(int(start), int(size), int(fds), cpu, int(size > 0), 0, 0))
     return points
+
+
+def _errors(series: Series) -> str:
+    """Returns the window's count of errors, or "". A `+` says that the cursor's step has more."""
+    points = [p for p in series.points if p.errors and p.time >= series.now - series.span]
+    certain = sum(point.errors for point in points if not series.runs_past_cursor(point))
+    if not certain:
+        return ""
+    has_more = any(map(series.runs_past_cursor, points))
+    return f"{certain:,}+ errors" if has_more else count(certain, "error")
 
 
 def _stacked(series: Series, server: Server | None, width: int, height: int) -> list[Line]:
@@ -350,6 +367,9 @@ def _per_minute(series: Series, field: str, axis: Axis) -> list[float]:
         sums[point.time // period] += getattr(point, field)
     if field == "calls":
         present, elapsed = divmod(series.now, period)
+        # A step that ended after the time cursor has all of its calls already.
+        if any(p.time // period == present and series.runs_past_cursor(p) for p in series.points):
+            elapsed = ceil(elapsed / series.step) * series.step
         sums[present] += sums[present - 1] * (1 - elapsed / period)
     ends = (min(axis.start + (cell + 1) * axis.step, series.now) for cell in range(axis.width))
     return [sums[end // period] * 60 / period for end in ends]
@@ -359,7 +379,7 @@ def _time_line(series: Series, axis: Axis) -> Line:
     """Returns the time axis: marks for errors, crashes and sleeps, and the time labels that fit."""
     cells = [("╌", Style.FAINT)] * axis.width
     for point in series.points:
-        if point.errors and point.time >= axis.start:
+        if point.errors and point.time >= axis.start and not series.runs_past_cursor(point):
             cells[axis.cell(point.time)] = (ERROR, Style.WARN)
     crashes = {axis.cell(m.time) for m in series.marks if m.cause == Cause.CRASHED}
     for mark in series.marks:

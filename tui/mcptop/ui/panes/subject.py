@@ -82,7 +82,9 @@ def fds(row: Row, readings: Readings, width: int) -> Page:
 def calls(row: Row, readings: Readings, width: int) -> Page:
     if not (node := row.within(ServerNode)):
         return note(UNFOLD, width)
-    return calls_page(readings.calls.get(node.server.name), node.server.traffic, width)
+    name = node.server.name
+    has_crashed = any(crash.server == name for crash in readings.crashes)
+    return calls_page(readings.calls.get(name), node.server.traffic, width, has_crashed)
 
 
 def evidence(row: Row, readings: Readings, width: int) -> Page:

@@ -19,6 +19,7 @@ from mcptop.control.client import NoSupervisor, RefusedError
 from mcptop.ui.draw.frame import thumb_lines
 from mcptop.ui.draw.line import Line, Style
 from mcptop.ui.feed import Feed, Readings
+from mcptop.ui.panes.crash import crash_of
 from mcptop.ui.panes.page import Article, Page
 from mcptop.ui.panes.subject import origin
 from mcptop.ui.tree.outline import Row
@@ -109,6 +110,11 @@ class PaneView:
         """The line that the user scrolled to, or None for the page's own starting place."""
         self._shown_top = self._last_top = 0
         self._has_moved = False
+
+    @property
+    def takes_enter(self) -> bool:
+        """True unless Enter opens the selected crash, as it does until the pane's cursor moves."""
+        return self.focused or self._has_moved or crash_of(self.row, self.readings) is None
 
     def page(self, row: Row, width: int) -> Page:
         """Returns the pane's whole content for the selected row."""
@@ -214,7 +220,7 @@ class PaneView:
         return Drawn(
             [*page.head, *page.body[top : top + body_height]],
             range(thumb.start + head, thumb.stop + head),
-            None if cursor is None else cursor - top + head,
+            cursor - top + head if cursor is not None and self.takes_enter else None,
         )
 
     def _find_cursor(self, page: Page) -> int | None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mcptop.control import messages
 from mcptop.control.crashes import CrashRecord
-from mcptop.control.status import LogLine, Outcome, Server
+from mcptop.control.status import Event, LogLine, Outcome, Server
 from mcptop.ui.feed import Readings
 
 FIRST_STEP = 10
@@ -52,7 +52,7 @@ class Cursor(Struct, frozen=True):
             stderr[crash.server] = _with_last_words(stderr.get(crash.server, ()), crash)
         return Readings(
             status=status,
-            events=tuple(event for event in latest.events if event.time <= self.time + 1),
+            events=tuple(filter(self._has_happened, latest.events)),
             machine=latest.machine,
             stderr=stderr,
             calls=calls,
@@ -60,6 +60,12 @@ class Cursor(Struct, frozen=True):
             is_past=True,
             crash=crash,
         )
+
+    def _has_happened(self, event: Event) -> bool:
+        """True if the event is not after the cursor, or only tells of the crash at the cursor."""
+        crash = self.crash
+        is_own = crash and (event.server, event.generation) == (crash.server, crash.generation)
+        return event.time <= self.time + (1 if is_own else 0)
 
 
 def count_around(crashes: Sequence[CrashRecord], time: float) -> tuple[int, int]:
