@@ -156,6 +156,11 @@ def test_a_breaker_and_a_pin_are_lifted_after_the_last_client_has_gone(sandbox):
     ]
 
 
+def test_with_no_supervisor_an_unknown_name_is_given_as_the_problem(sandbox):
+    for command in ("reset", "unpin"):
+        assert 'nothing is recorded of a server "notes"' in sandbox.run(command, "notes").stderr
+
+
 def test_a_pin_that_cannot_be_lifted_without_a_supervisor_says_why(sandbox):
     sandbox.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     with closing(sqlite3.connect(sandbox.state / "state.db")) as database:

@@ -137,6 +137,7 @@ def test_a_refused_call_counts_against_its_server_and_not_its_tool(sandbox, say)
     [server] = json.loads(say("history", "--json"))["servers"]
     [[tool]] = (listed["tools"] for listed in json.loads(say("tools", "--json"))["servers"])
     assert [(each["calls"], each["errors"]) for each in (server, tool)] == [(2, 1), (1, 0)]
+    assert "refused ones" in say("report")
 
 
 def test_a_life_too_short_to_be_measured_has_no_peak_of_zero(sandbox, say):

@@ -31,7 +31,7 @@ class LeakyTool(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and _blame(server):
-            return "orders leaks through query, and no other tool. Press f on it for its fds."
+            return "orders leaks through query alone. Select it and press f for its fds."
         return "A client calls three tools of orders at random. One of them leaks."
 
 

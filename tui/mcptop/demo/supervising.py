@@ -27,7 +27,7 @@ class Healthy(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and server.state == ServerState.RUNNING:
-            return "weather is healthy. Press x on it, and a new generation takes over."
+            return "weather is healthy. Select it and press x: a new generation takes over."
         return None
 
 
@@ -102,7 +102,7 @@ class StubbornGrandchild(Scenario):
 
     def hint(self, server: Server | None) -> str | None:
         if server and any(each.stragglers for each in ended(server)):
-            return "browser's grandchild ignored TERM and got KILL. Press r on it for a replay."
+            return "browser's grandchild ignored TERM and got KILL. Select browser: r replays."
         return "browser is about to crash, leaving a grandchild that ignores TERM."
 
 

@@ -50,5 +50,5 @@ def _hint_text(scenario: Scenario, status: Status) -> str | None:
     """Returns the text of a scenario's hint, or None if the scenario has nothing to say now."""
     server = find(status, scenario.server)
     if server and server.state == ServerState.PINNED:
-        return f"{server.name} is pinned off. Press p on it to let it run again."
+        return f"{server.name} is pinned off. Select it and press p to let it run again."
     return scenario.hint(server)

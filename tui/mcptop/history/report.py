@@ -265,7 +265,10 @@ class Report:
                 )
             )
         header = ("server", "peak memory", "context", "calls", "errors", "last call", "held by")
-        return table(header, rows) if rows else iter(())
+        if rows:
+            yield from table(header, rows)
+            yield ""
+            yield "Calls include refused ones, resources and prompts, unlike in `mcptop tools`."
 
     def _unused(self, server: ServerHistory) -> Iterator[str]:
         """Yields a line on the tools that were never called."""

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from mcptop import home
 from mcptop.cli import left_running
-from mcptop.cli.errors import NO_SUPERVISOR, CommandError
+from mcptop.cli.errors import NO_SUPERVISOR, CommandError, unknown_server
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor, SupervisorStopped
 from mcptop.control.verbs import VERBS
@@ -49,11 +49,15 @@ def verb(args: Namespace) -> int:
         # Another socket may lead to another machine, whose state is not in this one's files.
         if not (row.works_offline and error.is_absent and args.socket == home.socket_path()):
             raise
+        from mcptop.cli import stored
         from mcptop.supervisor import offline
 
         try:
             if not asyncio.run(offline.perform(command)):
-                raise
+                if args.server in (known := stored.server_names()):
+                    raise
+                unknown = unknown_server(args.server, known)
+                raise CommandError(f"no supervisor runs, and {unknown}", NO_SUPERVISOR) from None
         except offline.StoreFailed as problem:
             raise CommandError(f"{args.server} may be unchanged: {problem}") from None
     print(f"{args.server}: {row.done}. Nothing is running; its next connection may start it.")
