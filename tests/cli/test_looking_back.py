@@ -69,7 +69,7 @@ def test_the_report_answers_the_next_mornings_questions(sandbox, night, say):
     crashed, grew = section(report, "What crashed"), section(report, "What grew")
     assert "`flaky` crashed 2 times, and tripped" in crashed
     assert "(while running sync)`" in crashed and "held by `codex` in `~/api`" in crashed
-    assert "`mine` went from at most 20 MB to 970 MB" in grew
+    assert "`mine` grew by at least 950 MB (to 970 MB)" in grew
     assert "`query` leaves 2 fds and 10 MB a call" in grew and "search" not in grew
     assert "held by `claude` in `~/shop`" in grew
     assert "| `mine` | 970 MB | about 300 tokens | 384 | 0 |" in report
@@ -107,7 +107,7 @@ def test_a_short_run_is_told_from_its_start_with_the_tools_that_failed_or_hung(s
     play.tells(EventKind.WARNING, "unresponsive: export has been silent for 60 s", "shop", 1)
     play.save()
     report = say("report")
-    assert "- `shop` went from at most 3 to 383 fds.\n" in report
+    assert "- `shop` grew by at least 380 fds (to 383).\n" in report
     assert "`query` leaves 2 sockets a call" in report and "2 sockets" in say("tools")
     assert "`broken` failed 20 of its 20 calls" in section(report, "What failed")
     assert "1 of 4 tools: `spare`" in section(report, "Never called")

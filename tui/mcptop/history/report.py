@@ -359,14 +359,15 @@ def _range(server: ServerHistory) -> str:
     first = next((point for point in server.points if point.footprint), None)
     if first is None:
         return " leaked"
-    # A point holds the highest figures of its step, which calls may have raised already.
-    grown, start = [], "from at most" if first.calls else "from"
     footprint, fds = server.peak_footprint or 0, server.peak_fds or 0
+    # A point holds the highest figures of its step, which calls may have raised already.
+    grown, by = [], "by at least" if first.calls else "by"
     if footprint > NOTABLE_GROWTH * first.footprint:
-        grown.append(f"{start} {format_bytes(first.footprint)} to {format_bytes(footprint)}")
+        gain = format_bytes(footprint - first.footprint)
+        grown.append(f"{by} {gain} (to {format_bytes(footprint)})")
     if fds > NOTABLE_GROWTH * first.fds:
-        grown.append(f"{start} {first.fds:,} to {count(fds, 'fd')}")
-    return f" went {', and '.join(grown)}" if grown else " leaked"
+        grown.append(f"{by} {count(fds - first.fds, 'fd')} (to {fds:,})")
+    return f" grew {' and '.join(grown)}" if grown else " leaked"
 
 
 def _holders(*generations: PastGeneration | None) -> str:
