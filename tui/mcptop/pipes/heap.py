@@ -15,6 +15,13 @@ QUIET, AFTER_CHURN = 1.0, 5.0
 
 M_ARENA_MAX = -8
 
+READ_BUFFER = memoryview(bytearray(65536))
+"""The event loop reads into this buffer, and at once copies out what it has got.
+
+A plain read allocates its largest size and shrinks it. The pieces break up the heap's free space,
+so that the heap has to grow for the next read.
+"""
+
 _libc = ctypes.CDLL(None)
 _malloc_trim = getattr(_libc, "malloc_trim", None)
 _is_busy: WeakKeyDictionary[asyncio.AbstractEventLoop, bool] = WeakKeyDictionary()

@@ -16,7 +16,7 @@ from typing import ClassVar
 from mcptop.pipes import heap
 from mcptop.pipes.turns import BURST, TURN, Debt, Work
 
-CHUNK = 65536
+CHUNK = len(heap.READ_BUFFER)
 BULK = 8192
 """A read of this many bytes may be part of a large message."""
 HIGH_WATER = 4 * 2**20
@@ -119,7 +119,7 @@ class Reader:
     def _read(self) -> bytes:
         """Returns the next chunk, or no bytes. At EOF or on an error it closes the reader."""
         try:
-            data = os.read(self._fd, CHUNK)
+            data = bytes(heap.READ_BUFFER[: os.readv(self._fd, (heap.READ_BUFFER,))])
         except BlockingIOError:
             return b""
         except OSError:

@@ -15,6 +15,8 @@ from starlette.types import ASGIApp
 from uvicorn import Config
 from uvicorn.server import ServerState
 
+from mcptop.pipes.heap import READ_BUFFER
+
 MAX_PEERS = 2048
 BACKLOG = 1024
 MAX_HEAD = 2**20
@@ -24,7 +26,7 @@ KEEP_ALIVE = 120.0
 """Clients drop an idle connection sooner than this, so none is closed under a new request."""
 
 
-class Peer(asyncio.Protocol):
+class Peer(asyncio.BufferedProtocol):
     """One TCP connection, which the listener cuts once its `deadline` has passed."""
 
     def __init__(self, listener: "Listener") -> None:
@@ -85,14 +87,17 @@ class Peer(asyncio.Protocol):
         if self._on_lost is not None:
             self._on_lost()
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return READ_BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self._is_lingering:
             return
-        self._head_size += len(data) if self.is_idle else 0
+        self._head_size += nbytes if self.is_idle else 0
         if self._head_size > MAX_HEAD:
             self.cut()
         else:
-            self._http.data_received(data)
+            self._http.data_received(bytes(READ_BUFFER[:nbytes]))
 
     def pause_writing(self) -> None:
         self._http.pause_writing()
