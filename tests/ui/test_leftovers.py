@@ -92,3 +92,15 @@ async def test_a_hosts_row_is_about_the_host_and_agrees_with_doctor(sandbox, nam
         await viewer.sees(f"process  {host.pid} ", "app-server")
         await viewer.press("x")
         await viewer.sees("Nothing to reap", "leftovers")
+
+
+async def test_a_sessions_fds_include_those_of_its_jobs(sandbox):
+    stage = Stage(sandbox)
+    host = loose(stage, "goose", {}, children=[child(stage.program("vite"), detached=True)])
+    sandbox.serve()
+    async with viewing(sandbox, LARGE) as viewer:
+        await viewer.sees_row("vite", "job")
+        await viewer.click(f"goose[{host}]")
+        await viewer.press("f")
+        [job] = stage.ready("vite")
+        await viewer.until(lambda: re.search(rf"{job} \S*python.*vite", viewer.text), "its fds")

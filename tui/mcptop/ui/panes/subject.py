@@ -68,10 +68,12 @@ def fd_owners(row: Row) -> list[Owner] | None:
         return owners_of(process for live in chosen for process in live.processes)
     if not (node := row.within(CopiesNode)):
         return None
-    owners = owners_of(process for copy in node.copies for process in copy.processes)
-    if isinstance(node, HostNode) and node.host.pid is not None:
-        return [Owner(node.host.pid, node.name, node.host.fds), *owners]
-    return owners
+    processes = [process for copy in node.copies for process in copy.processes]
+    if not isinstance(node, HostNode) or node.host.pid is None:
+        return owners_of(processes)
+    processes += [each for part in node.parts for each in part.processes]
+    others = owners_of(each for each in processes if each.pid != node.host.pid)
+    return [Owner(node.host.pid, node.name, node.host.fds), *others]
 
 
 def fds(row: Row, readings: Readings, width: int) -> Page:
