@@ -163,3 +163,29 @@ def test_totals_are_of_footprints_and_a_host_tells_where_it_runs(stage):
     assert totals.launchers_footprint == pytest.approx(sizes[0], rel=0.3)
     assert sum(p.memory for p in seen.servers[0].generations[0].processes) > 3 * ballast
     assert totals.footprint < 2 * ballast
+
+
+def test_a_live_listener_needs_a_known_host_or_a_stdio_argument(stage):
+    known, other = stage.host(), stage.host("launcher.py")
+    reported = [
+        known.start(stage.program("a-mcp"), listen=True),
+        other.start(stage.program("b-mcp", "--stdio"), listen=True),
+    ]
+    unsure = other.start(stage.program("c-mcp"), listen=True)
+    known.start(stage.program("d-mcp", "--transport", "http"), listen=True)
+    servers = [server for host in stage.scan().hosts for server in host.servers]
+    assert sorted(copy.pid for each in servers for copy in each.generations) == sorted(reported)
+
+    other.kill()
+
+    assert "listens on a TCP port" in doubts(stage.scan())[unsure]
+
+
+def test_the_advice_on_a_leak_names_the_flag_that_ends_it(stage):
+    live, dead = stage.host(), stage.host()
+    for host in (live, live, dead):
+        host.start(stage.program("fin-mcp"))
+    dead.kill()
+    advice = {finding.kind.value: finding.advice for finding in stage.scan().findings}
+    assert advice["orphan"] == "End it with `mcptop reap --yes`."
+    assert "with `--yes` ends them" in advice["superseded"]

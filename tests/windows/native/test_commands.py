@@ -68,6 +68,24 @@ def test_check_is_readable_when_redirected_under_code_page_1252(machine):
     ]
 
 
+def test_an_error_under_code_page_1252_has_no_escapes(machine):
+    done = machine.run("check", "--config", "日本é.json", PYTHONIOENCODING="cp1252")
+    assert done.returncode == 2
+    assert "??é.json" in done.stderr
+
+
+def test_check_explains_single_backslashes_and_percent_variables(machine, mcptop):
+    servers = {
+        "command": {"command": "C:\tools\node.exe"},
+        "cwd": {"command": "cmd", "cwd": "C:\temp"},
+        "variable": {"command": "%SystemRoot%\\system32\\cmd.exe"},
+    }
+    path = machine.write("my.json", json.dumps({"mcpServers": servers}))
+    out = mcptop("check", "--config", path)[1]
+    assert out.count("Write a backslash in a string as two.") == 2
+    assert "%SystemRoot% is not expanded" in out
+
+
 def test_check_names_the_line_of_a_backslash_that_json_does_not_take(machine, mcptop):
     path = machine.write("bad.json", '{"mcpServers": {"a": {\n"command": "C:\\Users\\a.exe"}}}')
     code, _, error = mcptop("check", "--config", path)

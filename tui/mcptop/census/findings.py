@@ -36,6 +36,7 @@ WORST_FIRST = (
 )
 DOUBTFUL_KINDS = {Verdict.ORPHAN: FindingKind.ORPHAN, Verdict.SUPERSEDED: FindingKind.SUPERSEDED}
 MAX_DOUBTS = 2
+END_OLDER = "`mcptop reap --superseded` lists the older copies, and with `--yes` ends them."
 # Windows has neither the app nor `check --probe`.
 if sys.platform == "win32":
     BY_HAND, WHY_IT_FAILS = "with `taskkill /F /PID`", "Running its command in a terminal"
@@ -147,7 +148,7 @@ def _fd_advice(host: Host) -> str:
         f"Restart {host.name}, with a higher `ulimit -n` if you can."
     )
     if any(_with_verdict(server, Verdict.SUPERSEDED) for server in host.servers):
-        advice += " `mcptop reap --superseded` ends the older copies; it may keep their pipes open."
+        advice += f" {END_OLDER} The host may keep their pipes open."
     if host.fds.limit_assumed:
         advice += " The system does not tell its limit, and it may have raised it."
     return advice
@@ -162,7 +163,7 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
             summary=f"{server.name}: {count(len(orphans), 'orphan')} that no host can reach "
             f"({describe_size(orphans)})",
             advice=_if_remembered(orphans)
-            or f"`mcptop reap` ends {'it' if len(orphans) == 1 else 'them'}.",
+            or f"End {'it' if len(orphans) == 1 else 'them'} with `mcptop reap --yes`.",
             reclaimable=reclaimable(orphans),
         )
     if older := _with_verdict(server, Verdict.SUPERSEDED):
@@ -172,8 +173,7 @@ def _leaks(host: Host, server: HostServer) -> Iterator[Finding]:
             summary=f"{server.name}: {label(host)} runs "
             f"{count(len(server.generations), 'copy', 'copies')}, and {len(older):,} older "
             f"may be leaked ({describe_size(older)})",
-            advice="A host may run one copy for each conversation or account. If those are over, "
-            "`mcptop reap --superseded` leaves only the newest.",
+            advice=f"A host may still use one copy for each conversation or account. {END_OLDER}",
             reclaimable=reclaimable(older),
         )
     for verdict, kind in DOUBTFUL_KINDS.items():
@@ -236,7 +236,7 @@ def _of_server(host: Host, server: HostServer, symptoms: Symptoms) -> Iterator[F
         if is_doubtful:
             advice = "It may be a job or a daemon at work, so `mcptop reap --yes` leaves it."
         elif all(copy.is_sure_orphan for copy in holders):
-            advice = "No host is waiting for that work. `mcptop reap` ends it."
+            advice = "No host is waiting for that work. End it with `mcptop reap --yes`."
         else:
             advice = "Unless it is working on a long call, restart the server from its host."
         yield finding(

@@ -13,8 +13,10 @@ from mcptop.cli.errors import AFTER_ADOPT, BAD_USAGE, FAILED, NO_SUPERVISOR, Com
 
 def main(arguments: list[str]) -> int:
     """Runs the command in `arguments` and returns its exit code."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    # On Windows, the escapes that stderr writes by default would read as folders in a path.
+    for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else (sys.stdout,):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     socket = None
     try:
         try:

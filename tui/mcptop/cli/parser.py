@@ -25,6 +25,15 @@ top for MCP servers, with a supervisor underneath that cannot leak.
   mcptop doctor    find the servers that your editors and agents have leaked
   mcptop adopt     put your clients' servers under supervision"""
 
+WINDOWS_INTRODUCTION = """\
+top for MCP servers. On Windows itself, only these three commands work:
+
+  mcptop doctor    find the servers that your editors and agents have leaked
+  mcptop reap      list the orphaned ones, and with --yes end them
+  mcptop check     read a config and list its servers
+
+The app, `check --probe` and every other command need WSL, Linux or macOS."""
+
 EPILOGUE = """\
 `mcptop COMMAND --help` says more about each command.
 A generation is one run of a server, with every process that it starts.
@@ -90,6 +99,8 @@ class Commands:
         spaces.
         """
         description = f"{summary[0].upper()}{summary[1:]}. {details}"
+        if sys.platform == "win32" and name not in ON_WINDOWS:
+            description += " It needs WSL, Linux or macOS."
         parser = self._commands.add_parser(
             name, help=summary, description=description, allow_abbrev=False
         )
@@ -104,7 +115,7 @@ def build() -> tuple[ArgumentParser, list[str]]:
     parser = Parser(
         prog="mcptop",
         usage="mcptop [--config FILE] [--socket PATH] [--under PID]\n       mcptop COMMAND ...",
-        description=INTRODUCTION,
+        description=WINDOWS_INTRODUCTION if sys.platform == "win32" else INTRODUCTION,
         epilog=EPILOGUE,
         formatter_class=GroupedHelp,
         allow_abbrev=False,
@@ -138,7 +149,7 @@ def parse(words: list[str]) -> Namespace:
         guess = "pin" if stops_one else GUESSES.get(words[0], words[0])
         hint = did_you_mean(guess, names, "`mcptop {}`")
         parser.error(f"there is no command {words[0]!r}. {hint}".rstrip())
-    if words and words[0] in names:
+    if words and words[0] in names and {"-h", "--help"}.isdisjoint(words):
         _require_platform(parser, words[0])
     args, extra = parser.parse_known_args(words, Namespace(config=None, socket=None, under=None))
     _require_platform(parser, "check --probe" if getattr(args, "probe", False) else args.command)
@@ -362,7 +373,8 @@ def _add_machine_commands(commands: Commands) -> None:
         metavar="PID",
         help="end only these processes: orphans, or what tools have left running",
     )
-    add_switch(reap, "-y", "--yes", help="really end the servers: TERM, then KILL")
+    how = ", at once" if sys.platform == "win32" else ": TERM, then KILL"
+    add_switch(reap, "-y", "--yes", help=f"really end the servers{how}")
     add_switch(reap, "--superseded", help="also end older copies, which a client may still use")
 
 

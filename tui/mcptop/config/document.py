@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mcptop.config.yaml_layout import YamlLayout
 
 MAX_DEPTH = 100
+BACKSLASH_HINT = "Write a backslash in a string as two."
 
 _SYNTAX_HINTS = (
     (r"[“”‘’]", "Replace the curly quotes with straight ones."),
@@ -27,7 +28,7 @@ _SYNTAX_HINTS = (
     (r"[\xa0\u2000-\u200b\u202f\u3000]", "Retype the spaces: one is not an ordinary space."),
     (r"\r.", "Save the file with LF or CRLF line ends, not CR."),
     (r"^```", "Remove the Markdown fence."),
-    (r'"[^"]*\\[^"\\/bfnrtu]', "Write a backslash in a string as two."),
+    (r'"[^"]*\\[^"\\/bfnrtu]', BACKSLASH_HINT),
 )
 _YAML_HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),

@@ -19,6 +19,7 @@ from mcptop.config.model import ServerSpec, Skipped
 from mcptop.config.names import listed_name
 from mcptop.config.places import is_user_file, project_of
 from mcptop.config.variables import Expansion
+from mcptop.config.windows_paths import is_ruined
 from mcptop.home import slashed
 from mcptop.lifecycle.definition import Definition
 from mcptop.redaction import plain_text, secret_values
@@ -137,7 +138,8 @@ def _words(entry: Entry, expansion: Expansion, folder: str) -> list[str]:
     command = command.strip()
     if not isinstance(entry.fields["command"], str) or len(command.split()) < 2:
         return [command, *args]
-    if not is_command_line(expansion.expand(command), folder):
+    # A ruined path stays whole, since a split at its tabs would hide the mistake.
+    if is_ruined(command) or not is_command_line(expansion.expand(command), folder):
         return [command, *args]
     try:
         # On Windows, a backslash separates folders and escapes nothing.

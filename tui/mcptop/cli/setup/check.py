@@ -22,6 +22,8 @@ from mcptop.config.loader import load
 from mcptop.config.model import Config, ServerSpec
 from mcptop.config.resolve import hidden_values
 from mcptop.config.setting import as_toml
+from mcptop.config.windows_paths import backslash_warning, with_variable_hint
+from mcptop.lifecycle.definition import Definition
 from mcptop.process.spawning.launch import Launch, LaunchError
 from mcptop.redaction import Mask, plain_text, redact_argv
 from mcptop.units import count, format_bytes, format_duration
@@ -62,9 +64,15 @@ def launch_warning(spec: ServerSpec) -> str | None:
 
     This is only a warning, because the supervisor's PATH may differ.
     """
-    definition = spec.definition
     if spec.problem or not spec.policy.enabled:
         return None
+    if warning := backslash_warning(spec.definition):
+        return warning
+    fault = _launch_fault(spec.definition)
+    return fault and with_variable_hint(fault)
+
+
+def _launch_fault(definition: Definition) -> str | None:
     if sys.platform == "win32":
         from mcptop.config.windows_commands import fault_of
 
