@@ -57,7 +57,8 @@ def verb(args: Namespace) -> int:
                 if args.server in (known := stored.server_names()):
                     raise
                 unknown = unknown_server(args.server, known)
-                raise CommandError(f"no supervisor runs, and {unknown}", NO_SUPERVISOR) from None
+                absent = f"No supervisor runs at {args.socket}, and `mcptop serve` starts one."
+                raise CommandError(f"{unknown} {absent}", NO_SUPERVISOR) from None
         except offline.StoreFailed as problem:
             raise CommandError(f"{args.server} may be unchanged: {problem}") from None
     print(f"{args.server}: {row.done}. Nothing is running; its next connection may start it.")
