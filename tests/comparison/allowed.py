@@ -42,7 +42,7 @@ class Allowed(Enum):
     LISTS = (
         "mcptop asks it for a list that the client has asked for: at a later start, when it says "
         "that the list has changed, and when the list has several pages. At a later start, the "
-        "client hears that one has changed only if it has."
+        "client gets `list_changed` only if the list really differs."
     )
     SLEEP = (
         "It may [sleep](sleep.md). No call runs on a process that lacks the client's state, or "
@@ -65,8 +65,8 @@ class Allowed(Enum):
         "for up to `drain_timeout`."
     )
     LEFTOVERS = (
-        "Its helpers are ended, as guarantee 1 says. One slow start that its host gave "
-        "up on is kept for the host's next try."
+        "Its helpers are ended, as guarantee 1 says. If a host gives up on a slow start, one such "
+        "process is kept running for the host's next try."
     )
     EXIT = (
         "`run` exits with 0, or with 1 if the last generation crashed, whatever the server's code."

@@ -17,7 +17,7 @@ from tests.support.supervised import connected, survivors, wrapped
 from tests.support.waiting import until
 from tests.support.wire import text_of
 
-TEXT = "private" * 200_000
+TEXT = "unsaved" * 200_000
 """More than a pipe or a socket holds, so a write of half of it returns only once some is read."""
 
 
@@ -100,7 +100,7 @@ def test_what_waits_for_a_successor_is_off_the_disk_and_goes_with_its_client(san
     end_supervisor(sandbox, signal.SIGTERM)
     assert len(couriers(sandbox)) == 1
     assert [stat.S_IMODE(path.stat().st_mode) for path in files(sandbox)] == [0o600] * 2
-    assert not any(b"private" in p.read_bytes() for p in sandbox.state.rglob("*") if p.is_file())
+    assert not any(b"unsaved" in p.read_bytes() for p in sandbox.state.rglob("*") if p.is_file())
     client.process.kill()
     until(lambda: not sandbox.descendants(), "the courier to go")
     sandbox.serve()

@@ -1,7 +1,11 @@
-"""No place in the source but `send_signal` can signal another process."""
+"""No place in the source but `send_signal` can signal another process.
+
+Windows has no signals. There, only `freeze` and `terminate` act on a process, through one check.
+"""
 
 import ast
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -14,8 +18,10 @@ SIGNALLING = {"kill", "killpg", "pidfd_send_signal", "pthread_kill", "tgkill", "
 SIGNALLING |= {"send_signal", "terminate", "suspend"}
 KILLS_AT_TIMEOUT = {"run", "call", "check_call", "check_output"}
 PROGRAMS = {"kill", "pkill", "killall", "taskkill"}
-HARMLESS = {"commands.kill", "self.screen.app.suspend"}
-"""The app's order to the supervisor, and Textual's giving the terminal to a pager."""
+HARMLESS = {"commands.kill", "self.screen.app.suspend", "windows.terminate"}
+"""The app's order to the supervisor, Textual's giving the terminal to a pager, and the checked
+way to end a process on Windows."""
+WINDOWS_CALL = re.compile(r"(TerminateProcess|TerminateJobObject|NtSuspendProcess)\(")
 
 
 def signalling_in(code):
@@ -64,3 +70,16 @@ def test_no_other_place_in_the_source_signals():
     own = {("process/system/signals.py", line) for _, _, line in code.co_lines()}
     assert found & own
     assert sorted(found - own) == []
+
+
+def test_on_windows_only_the_checked_functions_act_on_a_process():
+    acting = set()
+    for path in SOURCE.rglob("*.py"):
+        if not WINDOWS_CALL.search(code := path.read_text()):
+            continue
+        for node in ast.parse(code).body:
+            if WINDOWS_CALL.search(body := ast.unparse(node)):
+                acting.add(
+                    (path.relative_to(SOURCE).as_posix(), node.name, "_open_to_end(" in body)
+                )
+    assert acting == {("process/system/windows.py", name, True) for name in ("freeze", "terminate")}

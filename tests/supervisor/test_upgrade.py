@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import mcptop
 from mcptop.control import messages
+from mcptop.control.client import NoSupervisor
 from tests.support.fixtures import server_argv
 from tests.support.signals import kill
 from tests.support.supervised import ended
@@ -53,7 +55,8 @@ def warning(sandbox):
 
 
 def release(sandbox):
-    return sandbox.supervisor_pid() and sandbox.ask(messages.Hello()).release
+    with suppress(NoSupervisor):
+        return sandbox.ask(messages.Hello()).release
 
 
 @pytest.mark.parametrize("kind", ["on demand", "serve"])

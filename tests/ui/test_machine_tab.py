@@ -101,6 +101,7 @@ async def test_the_bill_comes_first_and_a_doubtful_orphan_says_why(sandbox):
     sandbox.serve()
     async with viewing(sandbox) as viewer:
         await viewer.sees_selected("18 copies of 6 servers hold ")
+        await viewer.sees_row("large", "■", "3 copies")
         assert "Evidence" in viewer.lines[viewer.row("large", "■", "3 copies") - 1]
         first, *others = (viewer.row("claude[", f"~/project-{n}") for n in (1, 0, 2))
         assert first < min(others)
