@@ -94,7 +94,8 @@ class Soak:
         stage.write_config()
         await stage.serve()
         async with asyncio.TaskGroup() as group:
-            watchers = [group.create_task(self.journal.follow()), group.create_task(self._watch())]
+            watching = (self.journal.follow(), self._watch(), stage.reap())
+            watchers = [group.create_task(work) for work in watching]
             try:
                 await self._storm(seconds / 2, kills)
                 await self._calm(seconds / 2)
@@ -249,8 +250,6 @@ class Soak:
                 if dice.random() < 0.2:
                     await self._search_outputs(dice.choice(SEARCHED))
             self._check_jobs()
-            if dice.random() < 0.3:
-                self.stage.reap()
             await asyncio.sleep(0.5)
 
     async def _search_outputs(self, server):

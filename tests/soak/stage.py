@@ -85,7 +85,6 @@ class Stage:
         self.loop_resets = {name: [] for name in LOOPS}
         self.bystanders = Bystanders(sandbox, BYSTANDER_LIFETIME)
         """Only Linux shows what they were sent, so there are none elsewhere."""
-        self._zombies = set()
         for name in ("generations", "instances", "installed"):
             (self.folder / name).mkdir(parents=True)
         (self.folder / "trace").touch()
@@ -220,13 +219,19 @@ class Stage:
         for evidence in self.bystanders.signalled():
             self.violate("no bystander is signalled", evidence)
 
-    def reap(self):
-        """Orphans come to this process. A child's own waiter gets one round's head start."""
-        zombies = {child for child in psutil.Process().children() if not leftovers.is_live(child)}
-        for zombie in zombies & self._zombies:
-            with suppress(ChildProcessError):
-                os.waitpid(zombie.pid, os.WNOHANG)
-        self._zombies = zombies
+    async def reap(self):
+        """Orphans come to this process. A child's own waiter gets one round's head start.
+
+        This waits for no supervisor, since zombies slow one down and would then pile up.
+        """
+        earlier = set()
+        while True:
+            zombies = {each for each in psutil.Process().children() if not leftovers.is_live(each)}
+            for zombie in zombies & earlier:
+                with suppress(ChildProcessError):
+                    os.waitpid(zombie.pid, os.WNOHANG)
+            earlier = zombies
+            await asyncio.sleep(1)
 
 
 def _is_new_shim(process):
