@@ -74,7 +74,7 @@ async def test_x_lists_then_reaps_exactly_the_selected_older_copies(sandbox, siz
     async with viewing(sandbox, size) as viewer:
         await viewer.sees("Machine (2)", "superseded")
         await viewer.sees_selected("mcp-server-")
-        await viewer.sees("runs 4 copies, and 3 older", "A host may run one copy")
+        await viewer.sees("runs 4 copies, and 3 older", "A host may still use one copy")
         await viewer.sees_row("mcp-server-fin", "▲ 3 superseded")
         assert "leaked" not in viewer.text.partition("Evidence")[0]
         await viewer.press("slash", *"server-fin", "enter", "x")
