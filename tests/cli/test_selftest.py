@@ -166,7 +166,9 @@ def test_it_passes_says_nothing_private_and_leaves_nothing(any_backend, sandbox)
     named = re.findall(r"(?m)^(?:ok|skipped) +(\w+)", output)
     assert named[: len(command.EVERYWHERE)] == list(map(name_of, command.EVERYWHERE))
     private = {getpass.getuser(), socket.gethostname(), "canary-value"}
-    assert private.isdisjoint(output.split()) and "/" not in output
+    # A user may be called `nobody` or `terminal`, which the fixed sentences say to everyone.
+    fixed = " ".join(f"{check.__name__} {check.__doc__}" for check in command.EVERYWHERE).split()
+    assert private.isdisjoint({*output.split()} - {*fixed}) and "/" not in output
     assert (sandbox.descendants(), os.path.exists(folder)) == ([], False)
     assert os.listdir(sandbox.home) == [] and not sandbox.state.exists()
 
