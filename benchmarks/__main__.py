@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks import app, calls, commands, day, faults, growth, installs, npx, rivals
+from benchmarks import app, calls, commands, day, faults, floods, growth, installs, npx, rivals
 from benchmarks import real_servers as real
 from benchmarks.errors import BenchmarkError
 from benchmarks.options import Options
@@ -38,6 +38,7 @@ SECTIONS = {
     "day": Section(day.day, rivals.NAMES, real.SERVERS),
     "npx": Section(npx.npx, (), real.SERVERS),
     "calls": Section(calls.calls, (*rivals.NAMES, "mcp-proxy")),
+    "floods": Section(floods.floods),
     "faults": Section(faults.faults, rivals.NAMES),
     "growth": Section(growth.growth),
     "commands": Section(commands.commands),
