@@ -131,3 +131,21 @@ def test_a_first_collection_clears_a_tool_only_if_it_frees_what_the_tool_left(fr
 def test_a_long_rest_does_not_push_the_evidence_out():
     leaking = [({"a": 1}, seconds, 1, 0) for _, seconds in paced(20)]
     assert blamed(leaking + [({}, 20, 0, 0)] * 1000) == {"a": {"fds": 1}}
+
+
+def test_a_small_leak_is_blamed_once_it_has_added_up_though_calls_come_one_at_a_time():
+    steps = [({"ab"[n % 2]: 1}, s, n % 20 == 0, 0.3 * (n % 2 == 0)) for n, s in paced(5000)]
+    assert not blamed(steps[:1000])
+    assert blamed(steps) == {"a": pytest.approx({"fds": 0.1, "memory": 0.3 * MB}, rel=0.25)}
+
+
+def test_small_garbage_is_no_leak_however_long_it_goes_on_even_after_one_large_step():
+    steps = [
+        ({"a": 1}, s, 0, 0.3 + 400 * (n == 9) - 180 * (n % 600 == 599)) for n, s in paced(5300)
+    ]
+    assert not blamed(steps)
+
+
+def test_a_tool_that_leaks_at_every_fourth_call_is_blamed():
+    verdicts = blamed([({"ab"[n % 2]: 1}, s, n % 8 == 0, 0) for n, s in paced(200)])
+    assert verdicts == {"a": {"fds": pytest.approx(0.25, rel=0.25)}}

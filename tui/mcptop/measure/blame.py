@@ -14,6 +14,9 @@ time. A tool is blamed only if all of these hold:
 
 A step with a tool's first call is a warm-up, and a step far off the fit is a one-time event.
 Neither kind of step counts.
+
+Only the latest steps are kept, and a small leak may not add up to much within those. So the log
+also keeps the *creep*: the growth of the generation's whole life, without its large rises.
 """
 
 from collections import Counter, deque
@@ -57,6 +60,8 @@ class _Scale(Struct, frozen=True):
 
     noise: float
     """Every reading is assumed to have at least this error."""
+    grain: float
+    """The resource grows in lumps of up to this size, however evenly it is used."""
     fall: float
     """A fall of this much is a collection, or a pool being emptied."""
     least_amount: float
@@ -69,11 +74,17 @@ class _Scale(Struct, frozen=True):
         """Returns the total growth at which a cause that leaves `amount` per call is suspect."""
         return self.least_total if amount >= self.least_amount else self.sure_total
 
+    def creep_after(self, creep: float, change: float, calls: int) -> float:
+        """Adds a step to the creep. A fall counts in full, and a rise only as far as is small."""
+        return max(creep + min(change, self.fall + calls * self.least_amount), 0)
+
 
 _SCALES = {
-    "fds": _Scale(noise=0.1, fall=3, least_amount=0.2, least_total=6, sure_total=200),
-    "memory": _Scale(noise=60e3, fall=2e6, least_amount=600e3, least_total=8e6, sure_total=256e6),
-    "processes": _Scale(noise=0.1, fall=3, least_amount=0.2, least_total=6, sure_total=50),
+    "fds": _Scale(noise=0.1, grain=1, fall=3, least_amount=0.2, least_total=6, sure_total=200),
+    "memory": _Scale(
+        noise=60e3, grain=600e3, fall=2e6, least_amount=600e3, least_total=8e6, sure_total=256e6
+    ),
+    "processes": _Scale(noise=0.1, grain=1, fall=3, least_amount=0.2, least_total=6, sure_total=50),
 }
 
 
@@ -94,6 +105,7 @@ class GrowthLog:
         self._steps: deque[_Step] = deque(maxlen=MAX_STEPS)
         self._calls: Counter[str] = Counter()
         self._latest: tuple[float, Reading] | None = None
+        self._creep = dict.fromkeys(_SCALES, 0.0)
 
     def add(self, now: float, calls: Mapping[str, int], reading: Reading) -> None:
         """Adds a reading.
@@ -107,6 +119,9 @@ class GrowthLog:
         if earlier is None or is_warm_up:
             return
         change = Reading(*(new - old for new, old in zip(reading, earlier[1], strict=True)))
+        for resource, amount in zip(Reading._fields, change, strict=True):
+            scale, creep = _SCALES[resource], self._creep[resource]
+            self._creep[resource] = scale.creep_after(creep, amount, sum(calls.values()))
         step, steps = _Step(calls, now - earlier[0], change), self._steps
         if len(steps) >= 8 and not calls and not any(steps[-n].calls for n in range(1, 9)):
             # After eight idle steps, further ones are merged, so that a long idle time does not
@@ -133,7 +148,9 @@ class GrowthLog:
             if not verdicts or _rise_from_lowest(changes) < scale.least_total:
                 continue
             rows = [Row(_causes_in(step, cause_of), step.change[index]) for step in self._steps]
-            amounts = _blame(rows, OTHERS + 1 + len(tools), scale)
+            has_crept = self._creep[resource] >= scale.sure_total
+            all_calls = {cause_of[tool]: self._calls[tool] for tool in tools} if has_crept else {}
+            amounts = _blame(rows, OTHERS + 1 + len(tools), scale, all_calls)
             for tool, verdict in verdicts.items():
                 if cause_of[tool] in amounts:
                     verdict[resource] = float(f"{amounts[cause_of[tool]]:.3g}")
@@ -153,20 +170,30 @@ def _causes_in(step: _Step, cause_of: Mapping[str, int]) -> dict[int, float]:
     return present
 
 
-def _blame(rows: Sequence[Row], cause_count: int, scale: _Scale) -> dict[int, float]:
-    """Returns, for one resource, the amount per call of each cause that passes every test."""
+def _blame(
+    rows: Sequence[Row], cause_count: int, scale: _Scale, all_calls: Mapping[int, int]
+) -> dict[int, float]:
+    """Returns, for one resource, the amount per call of each cause that passes every test.
+
+    `all_calls` counts each cause's calls in the generation's life, if the creep shows a leak.
+    """
     without_falls = [row for row in rows if row.change > -scale.fall]
     problem, fit, usual = _fit_without_one_time_events(without_falls, cause_count, scale)
     totals = {c: a * _units_of(c, usual) for c, a in fit.amounts.items()}
     # No tool is blamed if time alone explains over 30% of the growth.
     if totals.get(TIME, 0) > max(scale.least_total, 0.3 * sum(totals.values())):
         return {}
-    suspects = {c: a for c, a in fit.amounts.items() if totals[c] >= scale.total_to_suspect(a)}
+    suspects = {
+        cause: amount
+        for cause, amount in fit.amounts.items()
+        if totals[cause] >= scale.least_total
+        and max(totals[cause], amount * all_calls.get(cause, 0)) >= scale.total_to_suspect(amount)
+    }
     return {
         cause: suspects[cause]
         for cause in _lasting_causes(_cut_at_falls(rows, usual, scale), suspects, scale)
         if cause > OTHERS
-        and _repeats(cause, fit, without_falls)
+        and _repeats(cause, fit, without_falls, scale)
         and problem.solve(cause).unexplained - fit.unexplained >= CLEARLY_BETTER * fit.variance
     }
 
@@ -195,7 +222,7 @@ def _fit_without_one_time_events(
     return problem, fit, usual
 
 
-def _repeats(cause: int, fit: Fit, rows: Sequence[Row]) -> bool:
+def _repeats(cause: int, fit: Fit, rows: Sequence[Row], scale: _Scale) -> bool:
     """True if the early, middle and latest calls of the cause each left 60% of their share."""
     amount = fit.amounts[cause]
     own = [(row.causes[cause], fit.error(row)) for row in rows if cause in row.causes]
@@ -203,8 +230,11 @@ def _repeats(cause: int, fit: Fit, rows: Sequence[Row]) -> bool:
         return False
     third = len(own) // 3
     for part in (own[:third], own[third:-third], own[-third:]):
-        # Each error is clipped, so that no single step makes up for the others.
-        surplus = sum(min(max(error, -2 * amount * n), amount * n) for n, error in part)
+        # Each error is clipped, so that no single step makes up for the others. A leak of one fd in
+        # ten calls comes in whole fds, so that much always counts.
+        surplus = sum(
+            min(max(error, -2 * amount * n), max(amount * n, scale.grain)) for n, error in part
+        )
         if surplus < -0.4 * amount * sum(n for n, _ in part):
             return False
     return True
