@@ -292,3 +292,16 @@ def test_with_history_off_nothing_is_written(sandbox):
     connected(sandbox, "s").open().text("echo")
     assert 'history = "off"' in sandbox.run("history").stderr
     assert not list(sandbox.state.glob("history*"))
+
+
+def test_history_counts_every_crash_however_many_generations_came_later(sandbox, say):
+    play = Play(sandbox.state, time.time() - 3600)
+    for number in range(1, 61):
+        play.now += 30
+        play.runs("flaky", number, MB, crash="exit 1" if number <= 23 else None)
+    play.save()
+    assert "23 crashes" in say("history", "flaky")
+    assert re.search(r"flaky .* 23$", say("history"), re.MULTILINE)
+    assert "1 crash" in say("history", "flaky", "--generation", "2")
+    [server] = json.loads(say("history", "--json"))["servers"]
+    assert len(server["crashes"]) == 23

@@ -42,6 +42,8 @@ class ServerHistory(Struct, frozen=True, kw_only=True):
     peak_fds: int | None
     points: list[Point]
     generations: list[PastGeneration]
+    crashes: tuple[float, ...] = ()
+    """These are the times of all crashes in the period. `generations` has only the latest."""
     host: str | None = None
     """This field and those below are set only for a server that a host runs without mcptop."""
     cwd: str | None = None

@@ -104,11 +104,20 @@ class Reader:
                     peak_fds=max((point.fds for point in points), default=0) or None,
                     points=points,
                     generations=generations[::-1],
+                    crashes=self._crash_times(server, since, generation),
                 )
             )
         for name in unsupervised:
             servers += self._unsupervised_history(name, step, since, now)
         return History(since=since, step=step, servers=servers)
+
+    def _crash_times(self, server: int, since: float, generation: int | None) -> tuple[float, ...]:
+        rows = self.execute(
+            "SELECT coalesce(ended, time) AS crashed FROM generations WHERE server = ? "
+            "AND cause = ? AND crashed >= ? AND number = coalesce(?, number) ORDER BY crashed",
+            (server, Cause.CRASHED.value, since, generation),
+        )
+        return tuple(time for (time,) in rows)
 
     def first_start(self, name: str) -> float | None:
         """Returns when the server's oldest generation on record started."""

@@ -9,7 +9,6 @@ from mcptop.cli.errors import BAD_USAGE, CommandError
 from mcptop.cli.history import query
 from mcptop.cli.history.query import print_table
 from mcptop.control.history_messages import columns
-from mcptop.control.status import Cause
 from mcptop.history.figures import History, PastGeneration, ServerHistory
 from mcptop.history.phrases import NOTHING, NOTHING_YET, clock, no_figure
 from mcptop.history.reader import Reader
@@ -79,12 +78,10 @@ def _has_glyphs() -> bool:
 
 def _crashes(server: ServerHistory, past: History, now: float, width: int) -> tuple[str, int]:
     """Returns a line that marks each crash on the axis of the sparklines, and their number."""
-    ends = (each.ended for each in server.generations if each.cause == Cause.CRASHED)
-    times = [ended for ended in ends if ended is not None and ended >= past.since]
     step = max(now - past.since, 1) / width
-    cells = {min(int((ended - past.since) / step), width - 1) for ended in times}
+    cells = {min(int((ended - past.since) / step), width - 1) for ended in server.crashes}
     mark = "✕" if _has_glyphs() else "x"
-    return "".join(mark if cell in cells else " " for cell in range(width)), len(times)
+    return "".join(mark if cell in cells else " " for cell in range(width)), len(server.crashes)
 
 
 def _show_supervised(servers: list[ServerHistory], past: History, now: float) -> None:
