@@ -9,14 +9,19 @@ from mcptop.redaction import plain_text
 
 def aligned(rows: Sequence[Sequence[str]], left: Collection[int]) -> list[str]:
     """Returns one line for each row. Columns with an index in `left` align left, others right."""
-    cells = [[plain_text(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    columns = [
+        _padded(list(map(plain_text, column)), to_left=index in left)
+        for index, column in enumerate(zip(*rows, strict=True))
+    ]
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
-    def padded(index: int, cell: str) -> str:
-        gap = " " * (widths[index] - cell_len(cell))
-        return cell + gap if index in left else gap + cell
 
-    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
+def _padded(cells: list[str], *, to_left: bool) -> list[str]:
+    widths = list(map(cell_len, cells))
+    widest, pad = max(widths), str.ljust if to_left else str.rjust
+    return [
+        pad(cell, len(cell) + widest - width) for cell, width in zip(cells, widths, strict=True)
+    ]
 
 
 def clipped(text: str, width: int, *, keep_end: bool = False) -> str:
