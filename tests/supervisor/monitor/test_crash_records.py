@@ -115,3 +115,16 @@ def test_a_later_supervisor_shows_the_past_to_a_read_only_app(sandbox):
     for bad in (messages.GetMoment(time=-1), messages.GetCrashes(generation=2**63)):
         with pytest.raises(RefusedError):
             ask(bad)
+
+
+def test_a_record_has_no_argument_that_a_tool_put_into_a_command_line(sandbox, backend):
+    sandbox.serve()
+    client = wrapped(sandbox, "--helper", "plain", name="shop").open()
+    spawned = int(client.text("spawn", traits="hold-stderr"))
+    until(lambda: len(sandbox.server("shop").generations[0].processes) == 3)
+    client.call("crash")
+    [crash] = until(lambda: stored_crashes(sandbox))
+    commands = {process.pid: process.command for process in crash.processes}
+    assert commands.pop(spawned) == f"{os.path.basename(sys.executable)} …"
+    assert any("helper.py plain" in command for command in commands.values())
+    assert b"hold-stderr" not in (sandbox.state / "history.db").read_bytes()

@@ -308,7 +308,7 @@ class Watch:
             for member in sorted(self.stragglers - self.programs.keys())[
                 : MAX_NAMED - len(self.programs)
             ]:
-                self.programs[member] = _program_of(member)
+                self.programs[member] = program_of(pid_of(member))
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
         if not members and self._server is not None and now >= teardown.term_at:
@@ -326,7 +326,7 @@ class Watch:
             send_signal(OwnChild(server, group=True), signal.SIGKILL if force else signal.SIGTERM)
 
 
-def _program_of(member: str) -> bytes:
+def program_of(pid: int) -> bytes:
     """Returns a process's program name, without its folder or any argument in its title."""
-    command = b"".join(system.arguments(pid_of(member))[:1])
+    command = b"".join(system.arguments(pid)[:1]).partition(b" -")[0]
     return os.path.basename(command).partition(b" ")[0][:40]

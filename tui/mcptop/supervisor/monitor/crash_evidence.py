@@ -5,6 +5,9 @@ A generation is one spawn of a server with its descendants.
 A dead process has no fds to ask about, so they must be named beforehand. Naming is slow, above all
 through lsof, so it runs in a thread, and only when the number of fds has changed notably. A tree
 with few fds is never named, and its record counts them by type.
+
+A tool may put its arguments into a command line, and a call's arguments are never stored. So of a
+process that a call has started, a record has only the program's name.
 """
 
 import asyncio
@@ -20,7 +23,10 @@ from mcptop.gateway.session.calls import CallRecord
 from mcptop.measure.backend import current_system
 from mcptop.measure.fd_groups import groups_by_type, largest_groups
 from mcptop.measure.fd_names import name_fds
-from mcptop.redaction import Mask
+from mcptop.process.calls import Calls
+from mcptop.process.system.backend import system
+from mcptop.process.watch import program_of
+from mcptop.redaction import Mask, plain_text
 from mcptop.supervisor.monitor.server_monitor import ServerMonitor
 from mcptop.supervisor.monitor.vitals import Vitals
 
@@ -33,8 +39,11 @@ MAX_SHARE = 0.02
 
 
 class CrashEvidence:
-    def __init__(self, server: ServerMonitor, mask: Mask) -> None:
+    def __init__(self, server: ServerMonitor, mask: Mask, calls: Calls) -> None:
         self._server = server
+        self._calls = calls
+        self._programs: dict[int, str | None] = {}
+        """This maps each pid to its program's name if a call started it, and otherwise to None."""
         self._mask = mask
         self._processes: tuple[Process, ...] = ()
         self._measured: float | None = None
@@ -47,6 +56,11 @@ class CrashEvidence:
     def take_sample(self, vitals: Vitals) -> None:
         """Remembers a measurement of the living tree, and names its fds if they have changed."""
         self._processes, self._measured = vitals.processes, time.time()
+        known = self._programs
+        self._programs = {
+            each.pid: known[each.pid] if each.pid in known else self._program_if_called(each.pid)
+            for each in _most_telling(vitals.processes)
+        }
         count = vitals.usage.fds
         if count < FEW_FDS:
             self._groups, self._named_at, self._named_count = (), None, 0
@@ -70,10 +84,7 @@ class CrashEvidence:
             exit_code=generation.exit_code,
             signal=generation.signal,
             measured=self._measured,
-            processes=tuple(
-                replace(process, command=process.command[:MAX_COMMAND])
-                for process in _most_telling(self._processes)
-            ),
+            processes=tuple(map(self._to_store, _most_telling(self._processes))),
             fds_measured=self._named_at or self._measured,
             fds=self._groups or groups_by_type(self._processes),
             calls=tuple(self._masked(call.described(offset)) for call in calls),
@@ -83,6 +94,21 @@ class CrashEvidence:
     def close(self) -> None:
         if self._task is not None:
             self._task.cancel()
+
+    def _program_if_called(self, pid: int) -> str | None:
+        if self._calls.first is None:
+            return None
+        with suppress(OSError):
+            if stat := system.stat(pid):
+                is_called = self._calls.has_started(stat)
+                return self._mask(plain_text(program_of(pid))) if is_called else None
+        # A process that cannot be read may have come from a call.
+        return ""
+
+    def _to_store(self, process: Process) -> Process:
+        program = self._programs[process.pid]
+        command = process.command[:MAX_COMMAND] if program is None else f"{program} …".lstrip()
+        return replace(process, command=command)
 
     def _masked(self, call: Call) -> Call:
         mask = self._server.mask
@@ -108,9 +134,9 @@ class CrashEvidence:
 
 
 def _groups_of(pids: Sequence[int], mask: Mask) -> tuple[OpenFds, ...]:
-    system = current_system()
-    entries = list(filter(None, map(system.entry, pids)))
-    return largest_groups(name_fds(system, entries, {}, mask))
+    machine = current_system()
+    entries = list(filter(None, map(machine.entry, pids)))
+    return largest_groups(name_fds(machine, entries, {}, mask))
 
 
 def _fd_count(process: Process) -> int:

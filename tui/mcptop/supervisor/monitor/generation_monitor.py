@@ -74,7 +74,7 @@ class GenerationMonitor:
         self.idle = IdleObserver(generation, session, server.tasks, mask, activity)
         self._leaks = LeakProbe(generation.keeper, session, server, mask)
         self._history = HistoryFeed(server.logbook, instance.scope, mask)
-        self._crash_evidence = CrashEvidence(server, mask)
+        self._crash_evidence = CrashEvidence(server, mask, generation.keeper.call_tracker.calls)
         self._record = generation.record
         self._session = session
         self._instance = instance.id
