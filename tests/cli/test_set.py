@@ -97,3 +97,11 @@ def test_a_key_that_shares_its_line_is_not_removed_with_its_neighbours(sandbox):
 def test_the_help_of_kill_and_reap_says_that_they_end_what_was_left_running(sandbox):
     for command in ("kill", "reap"):
         assert "left running" in " ".join(sandbox.run(command, "--help").stdout.split())
+
+
+def test_the_name_of_a_package_is_known_from_a_server_that_is_named_after_its_url(sandbox):
+    sandbox.serve()
+    wrapped(sandbox, name="mcp-remote@example.com-notes").open()
+    done = sandbox.run("set", "mcp-remote", "enabled", "false")
+    assert (done.stderr, done.stdout.splitlines()[-1]) == ("", "Applied.")
+    sandbox.server_in("mcp-remote@example.com-notes", "disabled")

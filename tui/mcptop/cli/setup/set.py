@@ -10,6 +10,7 @@ from mcptop import home
 from mcptop.cli import stored
 from mcptop.cli.errors import NO_SUPERVISOR, CommandError
 from mcptop.cli.setup.installation import shorten
+from mcptop.cmdline.targets import package_name
 from mcptop.config import discovery, setting
 from mcptop.config.adopt import save
 from mcptop.config.loader import load
@@ -69,7 +70,7 @@ def set_key(args: Namespace) -> int:
     if is_unseen:
         undo = ["mcptop", "set", args.server, args.key, setting.UNSET]
         undo += ["--config", args.config] if args.config else []
-        print(f"It holds for no known server. `{shlex.join(undo)}` removes it.")
+        print(f"If the name is a mistake, `{shlex.join(undo)}` removes it.")
     return 0
 
 
@@ -94,13 +95,17 @@ def _apply(client: ControlClient) -> None:
 
 
 def _known_names(config: Config, status: Status | None) -> set[str]:
-    """Returns every server name in the config, the clients' files, the status and state.db."""
+    """Returns every server name in the config, the clients' files, the status and state.db.
+
+    A name counts without its URL too, since a policy under that name covers every URL.
+    """
     specs = [*config.servers, *discovery.known_servers([os.getcwd()])]
     names = {spec.name for spec in specs} | {entry.name for entry in config.skipped}
     names.update(server.name for server in (status.servers if status else ()))
-    return names.union(stored.server_names())
+    names.update(stored.server_names())
+    return names.union(map(package_name, names))
 
 
 def _warn_of_unseen(name: str, known: set[str]) -> None:
-    advice = did_you_mean(name, {*known, DEFAULTS}) or "The key holds once one has that name."
+    advice = did_you_mean(name, {*known, DEFAULTS}) or "The key holds for any that takes that name."
     print(f'mcptop: warning: no server "{name}" has been seen. {advice}', file=sys.stderr)
