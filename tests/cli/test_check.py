@@ -60,7 +60,7 @@ def test_a_missing_command_warns_and_an_unset_variable_fails(sandbox):
     result = sandbox.run("check")
     assert result.returncode == 0
     assert (
-        'config.toml:1: server "a": command "no-such-program" not found in PATH (' in result.stdout
+        'config.toml:1: server "a": command "no-such-program" not found in PATH. ' in result.stdout
     )
     sandbox.write_config([{"name": "a", "command": "${NOT_SET_HERE}"}])
     result = sandbox.run("check")

@@ -89,7 +89,7 @@ def test_adopt_from_a_new_installation_renews_the_launcher_and_no_file(sandbox, 
     old.adopt()
     shutil.rmtree(old.folder)
     adopted = file.read_bytes()
-    assert "is for another installation" in sandbox.run("adopt").stdout
+    assert "is for another release or installation" in sandbox.run("adopt").stdout
     assert runs_bare(sandbox, file)
     assert "now launches this installation" in sandbox.run("adopt", "--yes").stdout
     assert not runs_bare(sandbox, file)

@@ -3,7 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcptop.cli.running.journal import event_line
 from mcptop.control.machine import Copy, Finding, FindingKind, Host, HostServer, Machine, Verdict
+from mcptop.control.status import Event, EventKind
 from mcptop.supervisor.guard.tracking import FORGET_AFTER, MAX_EVENTS, FindingTracker, OrphanTracker
 
 STATES = {
@@ -51,3 +53,8 @@ def test_an_orphans_age_is_that_of_its_unbroken_run_of_sure_verdicts(states):
         run = run + 1 if state == "sure" else 0
         ages = orphans.update(Machine(time=0, hosts=(host,)), now)
         assert ages == ({"7:1": run - 1} if run > 1 else {})
+
+
+def test_a_finding_about_no_server_is_not_printed_as_the_supervisors():
+    event = Event(seq=1, time=0, kind=EventKind.FINDING, message="zombies: codex[25] has 1 zombie")
+    assert "machine: zombies" in event_line(event)

@@ -155,7 +155,10 @@ def test_a_server_that_cannot_start_names_the_cause_and_the_others_run(sandbox):
     for file in (orphan, foreign, bare):
         file.chmod(0o755)
     expected = {
-        "path": 'command "uvx" not found in PATH (/nowhere:/else)',
+        "path": (
+            'command "uvx" not found in PATH. Give its full path, or set env.PATH. '
+            "PATH is /nowhere:/else"
+        ),
         "mode": f'command "{plain}" is not executable',
         "interpreter": 'its #! interpreter "/no/such/python" is missing',
         "binary": "Exec format error",

@@ -13,7 +13,7 @@ import msgspec
 from mcptop import home
 from mcptop.control import messages
 from mcptop.control.client import ControlClient, NoSupervisor
-from mcptop.control.status import Event, LogLine
+from mcptop.control.status import Event, EventKind, LogLine
 
 WAIT_POLL = 0.5
 
@@ -32,7 +32,7 @@ def logs(args: Namespace) -> int:
 
 
 def event_line(event: Event) -> str:
-    subject = event.server or "supervisor"
+    subject = event.server or ("machine" if event.kind == EventKind.FINDING else "supervisor")
     if event.generation is not None:
         subject += f" #{event.generation}"
     return f"{_clock(event.time)}  {event.kind:8}  {subject}: {event.message}"

@@ -144,8 +144,8 @@ class Launch:
             raise LaunchError(f'command "{name}" is not executable. Run: chmod +x {name}')
         if b"/" not in command:
             raise LaunchError(
-                f'command "{name}" not found in PATH ({os.fsdecode(path)}). '
-                "Give its full path, or set env.PATH."
+                f'command "{name}" not found in PATH. Give its full path, or set env.PATH. '
+                f"PATH is {os.fsdecode(path)}"
             )
         if os.path.isdir(os.path.join(cwd, command)):
             raise LaunchError(f'command "{name}" is a folder. Name the program in it.')
