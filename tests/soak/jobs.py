@@ -34,7 +34,7 @@ class Jobs:
 
     def add(self, server, marker, launched, pid, nonce):
         process = None
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, *leftovers.GONE):
             # The soak has pids reused, so the pid may be a bystander's by now.
             if (found := psutil.Process(pid)).environ().get("MCPTOP_GENERATION") == marker:
                 process = found

@@ -135,7 +135,7 @@ class Witness:
 
 def _keeper(pid):
     """None if it has gone. An orphaned server names its new parent instead."""
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, *leftovers.GONE):
         process = psutil.Process(pid)
         is_keeper = any(word.endswith("keeper.py") for word in process.cmdline())
         if is_keeper and psutil.Process() in process.parents():

@@ -12,6 +12,8 @@ import psutil
 from tests.support.signals import is_in_sandbox
 
 PR_SET_CHILD_SUBREAPER = 36
+GONE = (psutil.NoSuchProcess, FileNotFoundError)
+"""psutil raises the second if a process has gone and its pid is given out again at that moment."""
 
 
 def become_subreaper():
@@ -34,7 +36,7 @@ def is_live(process):
         if isinstance(process, int):
             process = psutil.Process(process)
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+    except GONE:
         return False
 
 
