@@ -14,23 +14,51 @@ from mcptop.process.containment import jobs
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
 from mcptop.process.containment.wardens import Assignment, Job, JobList, Wardens
+from mcptop.process.system.channels import kernel
 from mcptop.process.system.identity import identity_of, is_alive, living
 from mcptop.process.system.snapshot import Snapshot
 
 
 class JobsToLeave:
-    """Separates a generation's jobs from the processes that its teardown has to end."""
+    """Separates a generation's jobs from the processes that its teardown has to end.
+
+    A server works on until its first signal, so a tool may launch a job after the members were
+    listed. Such a latecomer is judged when it is first seen. A process that starts after the first
+    signal may be the server's way to escape, and is never a job.
+    """
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self.staying: set[str] = set()
         """These are the identities of the jobs' processes, as of the latest call of `without`."""
+        self._calls = calls
+        self._family = family
+        self._judged = set(members)
+        self._first_signal: tuple[int, int] | None = None
         found = jobs.find(calls, family, members)
         self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
+
+    def begin_signals(self) -> None:
+        """Records that the teardown is about to send its first signal, unless it has already."""
+        self._first_signal = self._first_signal or kernel.moment()
 
     def without(self, members: list[str]) -> list[str]:
         """Returns the members that are to be ended."""
         self.staying = self._tracker.look(thorough=True)
-        return [member for member in members if member not in self.staying]
+        rest = [member for member in members if member not in self.staying]
+        if not (latecomers := self._latecomers(rest)):
+            return rest
+        for job in jobs.find(self._calls, self._family, rest):
+            if latecomers.issuperset(job.roots):
+                self._tracker.add(job)
+        self._judged |= latecomers
+        return self.without(members)
+
+    def _latecomers(self, members: list[str]) -> set[str]:
+        """Returns the members that started before the first signal, and have not been judged."""
+        if self._first_signal is None:
+            return set()
+        unjudged = living([member for member in members if member not in self._judged])
+        return {identity_of(s) for s in unjudged if (s.start, s.pid) <= self._first_signal}
 
     def hand_over(self) -> str | None:
         """Starts the warden and returns it. Without a warden the processes stay, but unlisted."""
@@ -44,6 +72,9 @@ class JobTracker:
         self._left = left
         self._generation = generation
         self._families = [(each.tool, each.family(generation)) for each in left.launched]
+
+    def add(self, job: Job) -> None:
+        self._families.append((job.tool, job.family(self._generation)))
 
     def look(self, *, thorough: bool) -> set[str]:
         """Returns the jobs' living processes. A `thorough` look reads the whole process table."""
@@ -61,7 +92,7 @@ class JobTracker:
             tools = {each.tool for each in self._left.launched}
             tool = tools.pop() if len(tools) == 1 else ""
             for root in _roots(strays):
-                self._families.append((tool, Job(tool, [root], []).family(self._generation)))
+                self.add(Job(tool, [root], []))
 
     def _present(self) -> list[Job]:
         found = (Job(tool, _roots(f.seen), sorted(f.sessions)) for tool, f in self._families)

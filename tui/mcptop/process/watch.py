@@ -243,11 +243,8 @@ class Watch:
         return bool(children) and all(child.pid in spared for child in children)
 
     def _set_aside_jobs(self, members: list[str]) -> None:
-        """Sets aside the jobs that tools have launched.
-
-        A lone server skips the imports for this.
-        """
-        if all(pid_of(member) == self._family.first_pid for member in members):
+        """Sets aside the jobs that tools have launched. An empty generation skips the imports."""
+        if not members:
             return
         try:
             from mcptop.process.calls import Calls
@@ -309,6 +306,8 @@ class Watch:
                 : MAX_NAMED - len(self.programs)
             ]:
                 self.programs[member] = program_of(pid_of(member))
+        if self._leaving is not None:
+            self._leaving.begin_signals()
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
         if not members and self._server is not None and now >= teardown.term_at:

@@ -164,9 +164,7 @@ def _renew_launcher(program: tuple[str, ...], yes: bool) -> None:
         return
     installation.require_permanent_install(launcher.path())
     if not yes:
-        print(
-            f"{launcher.PLACE} is for another release or installation. --yes renews it.\n"
-        )
+        print(f"{launcher.PLACE} is for another release or installation. --yes renews it.\n")
         return
     try:
         launcher.write(program)

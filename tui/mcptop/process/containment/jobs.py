@@ -96,6 +96,8 @@ def look(calls: Calls, family: Family) -> None:
 
 def find(calls: Calls, family: Family, members: list[str]) -> list[Job]:
     """Returns the jobs to leave running as the generation ends, oldest first."""
+    if all(pid_of(member) == family.first_pid for member in members):
+        return []
     return _Classifier(calls, family, living(members)).launched()
 
 
