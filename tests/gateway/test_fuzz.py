@@ -116,6 +116,9 @@ class Peer:
     def from_server(self, session, message):
         self.deliver(message)
 
+    def after_delivery(self, callback):
+        callback()
+
     def describe(self, predicate):
         return predicate
 

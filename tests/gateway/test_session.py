@@ -81,6 +81,9 @@ class Client:
 
     def remember(self, script): ...
 
+    def after_delivery(self, callback):
+        callback()
+
     def holder_of(self, session, request):
         return session
 

@@ -66,7 +66,13 @@ def spec(*args):
 def private_instance(driver):
     """Returns a new instance, and the queue of what its client is sent."""
     inbox = asyncio.Queue()
-    client = SimpleNamespace(host="h", backlog=0, deliver=inbox.put_nowait, hang_up=lambda: None)
+    client = SimpleNamespace(
+        host="h",
+        backlog=0,
+        deliver=inbox.put_nowait,
+        hang_up=lambda: None,
+        after_delivery=lambda callback: callback(),
+    )
     launcher = Configured(spec(), Inheritance(by_shim=False))
     downstream = PrivateClient(client, lambda state: None)
     instance = Instance(driver.context, launcher, downstream, ClientState(), client)

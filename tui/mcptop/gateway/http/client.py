@@ -11,7 +11,7 @@ from mcptop.gateway.http.errors import overloaded
 from mcptop.gateway.http.exchange import ClientGone, Exchange
 from mcptop.gateway.http.stream import Stream
 from mcptop.gateway.jsonrpc import message as rpc
-from mcptop.gateway.jsonrpc.message import Message
+from mcptop.gateway.jsonrpc.message import Kind, Message
 from mcptop.gateway.session.interfaces import Connection
 from mcptop.pipes.streams import FIRST_RETRY, LAST_RETRY
 from mcptop.redaction import masked
@@ -28,6 +28,9 @@ class Router(Protocol):
     """
 
     def deliver(self, message: Message) -> None: ...
+
+    def stream_of(self, answer: Message) -> Stream | None:
+        """Returns the response that awaits this answer, if one does."""
 
     def fail_open_requests(self, text: str) -> None: ...
 
@@ -63,6 +66,8 @@ class HttpClient:
         self._router: Router
         self._on_closed = on_closed
         self._waiting = 0
+        self._answered: Stream | None = None
+        """This is the response that was given the latest answer, until that response ends."""
         self.connection = connect(self)
 
     def route_through(self, router: Router) -> None:
@@ -78,8 +83,14 @@ class HttpClient:
         return is_awaited or self.backlog > 0 or self._waiting > 0
 
     def deliver(self, message: Message) -> None:
+        if message.kind is Kind.RESPONSE:
+            self._answered = None if self.is_closed else self._router.stream_of(message)
         if not self.is_closed:
             self._router.deliver(message)
+
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        if self._answered is not None:
+            self._answered.after_write(callback)
 
     def hang_up(self) -> None:
         self._end("the server's connection was closed")
@@ -131,6 +142,8 @@ class HttpClient:
             await stream.run()
         finally:
             self.streams.discard(stream)
+            if self._answered is stream:
+                self._answered = None
             self.last_seen = time.monotonic()
 
     def _add_backlog(self, change: int) -> None:

@@ -87,6 +87,9 @@ class LegacyRouter:
         else:
             self._queue(message)
 
+    def stream_of(self, answer: Message) -> Stream | None:
+        return self._open[answer.key][1] if answer.key in self._open else None
+
     def fail_open_requests(self, text: str) -> None:
         failed, self._open = self._open, {}
         for request, stream in failed.values():

@@ -69,6 +69,9 @@ class ModernRouter:
         elif entry := self._open.pop(message.key, None):
             self._on_answer(message, *entry)
 
+    def stream_of(self, answer: Message) -> Stream | None:
+        return self._open[answer.key][1] if answer.key in self._open else None
+
     def fail_open_requests(self, text: str) -> None:
         failed, self._open = self._open, {}
         for request, stream in failed.values():

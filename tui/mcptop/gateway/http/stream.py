@@ -46,6 +46,7 @@ class Stream:
         self._timeout = timeout
         self._is_batch = batch
         self._lines: deque[bytes] = deque()
+        self._after_write: list[Callable[[], None]] = []
         self._has_events = self._is_finished = self._is_lost = False
         self._written_at = time.monotonic()
         self._waker: asyncio.Future[None] | None = None
@@ -65,6 +66,11 @@ class Stream:
         self.awaited -= 1
         if self.awaited == 0:
             self.finish()
+
+    def after_write(self, callback: Callable[[], None]) -> None:
+        """Calls back once what is queued now has been written, unless the client goes first."""
+        if self._lines:
+            self._after_write.append(callback)
 
     def emit(self, message: Message) -> None:
         """Adds a notification or a request, which is dropped if the client accepts no events."""
@@ -100,6 +106,7 @@ class Stream:
             self._is_finished = True
             self._on_backlog(-sum(map(len, self._lines)))
             self._lines.clear()
+            self._after_write.clear()
 
     def _put(self, line: bytes) -> None:
         if self.is_open:
@@ -130,6 +137,7 @@ class Stream:
         body = b"[%s]" % b",".join(self._lines) if self._is_batch else self._lines[0]
         await self._start(self._status, JSON, (b"content-length", b"%d" % len(body)))
         await self._write(body, more=False)
+        self._confirm_writes()
 
     async def _write_events(self) -> None:
         await self._start(200, EVENTS, (b"cache-control", b"no-store"))
@@ -153,6 +161,12 @@ class Stream:
             await self._write(b"".join(events), more=True)
         finally:
             self._on_backlog(-size)
+        if not self._lines:
+            self._confirm_writes()
+
+    def _confirm_writes(self) -> None:
+        while self._after_write and not self._is_lost:
+            self._after_write.pop(0)()
 
     async def _start(self, status: int, media: bytes, header: tuple[bytes, bytes]) -> None:
         headers = [(b"content-type", media), header, *self._headers]

@@ -85,24 +85,23 @@ class CallCheck(Struct, eq=False):
         that had called is told at its next call. Returns the held calls that were refused.
         """
         tells = not (self._ends_untold or self.upstream.is_stateless)
-        told = []
-        for entry in cut_off:
-            caller = self._caller_of(entry.request) if tells else None
-            if caller is not None:
-                told.append(caller)
-            words = predicate if caller is None else expectations.cut_off(predicate)
-            self.client.fail(entry, Obstacle.ENDED, self.upstream.describe(words))
-        # A held call was sent before its client could read that error.
-        refusal = expectations.lost_state(predicate)
-        refused = self._refuse_held(
-            lambda call: refusal if told and self._caller_of(call) in told else None
-        )
         for holder in holders:
             state = holder.client_state
             if state.called == self.generation.number:
-                is_owed = tells and holder not in told
-                holder.learn(replace(state, loss=predicate) if is_owed else state.without_calls())
-        return refused
+                holder.learn(replace(state, loss=predicate) if tells else state.without_calls())
+        told = []
+        for entry in cut_off:
+            caller = self._caller_of(entry.request) if tells else None
+            words = predicate if caller is None else expectations.cut_off(predicate)
+            self.client.fail(entry, Obstacle.ENDED, self.upstream.describe(words))
+            if caller is not None:
+                told.append(caller)
+                _mark_told(caller, ClientState.without_calls)
+        # A held call was sent before its client could read that error.
+        refusal = expectations.lost_state(predicate)
+        return self._refuse_held(
+            lambda call: refusal if told and self._caller_of(call) in told else None
+        )
 
     def _caller_of(self, request: Message) -> StateHolder | None:
         """Returns who sent a call that may act on the server's state, or else None."""
@@ -126,8 +125,7 @@ class CallCheck(Struct, eq=False):
             if holder and refusal and (entry := self.requests.take(request.key)):
                 text = self.upstream.describe(refusal.predicate)
                 self.client.fail(entry, refusal.code, text, refusal.data)
-                # The error goes first, so that a kill here tells the client twice and not never.
-                holder.learn(refusal.told(holder.client_state))
+                _mark_told(holder, refusal.told)
                 refused.append(entry)
         return refused
 
@@ -135,3 +133,19 @@ class CallCheck(Struct, eq=False):
         if self.generation.number is not None:
             self.generation.lists.give_up_tools()
             self.on_timeout()
+
+
+def _mark_told(holder: StateHolder, told: Callable[[ClientState], ClientState]) -> None:
+    """Changes a client's state once the error that it has just been given is written.
+
+    Until then the client counts as untold. So if the supervisor is killed, or the client's HTTP
+    connection breaks, the client is told twice and not never.
+    """
+    called = holder.client_state.called
+
+    def learn() -> None:
+        # Another error may have been quicker, and the client may have called again since.
+        if holder.client_state.called in (None, called):
+            holder.learn(told(holder.client_state))
+
+    holder.after_delivery(learn)

@@ -33,6 +33,9 @@ class Client(Protocol):
 
     def deliver(self, message: Message) -> None: ...
 
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        """Calls back once the latest answer has been written, and never if that answer is lost."""
+
     def hang_up(self) -> None:
         """Closes the connection. The supervisor has already answered what was open on it."""
 
@@ -65,6 +68,9 @@ class StateHolder(Protocol):
 
     def learn(self, state: ClientState) -> None:
         """Replaces the state, and stores the new one."""
+
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        """Passes the callback to the client's `after_delivery`."""
 
 
 class Upstream(Protocol):

@@ -69,6 +69,9 @@ class Downstream(Protocol):
     def remember(self, state: ClientState, /) -> None:
         """Stores the session's client state for the next supervisor."""
 
+    def after_delivery(self, callback: Callable[[], None], /) -> None:
+        """Passes the callback to the client's `after_delivery`."""
+
     def holder_of(self, session: "Session", request: Message) -> StateHolder | None:
         """Returns the holder of the sender's state, or None if no client awaits the answer here."""
 
@@ -186,6 +189,9 @@ class Session:
 
     def learn(self, state: ClientState) -> None:
         self._client.learn(state)
+
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        self._downstream.after_delivery(callback)
 
     # Messages from the client.
 

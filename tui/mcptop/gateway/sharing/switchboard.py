@@ -53,6 +53,9 @@ class Member:
             self.client_state = state
             self._remember(state)
 
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        self.client.after_delivery(callback)
+
     def learn_listens(self) -> None:
         """Brings the listens in the member's state into line with its routes."""
         listens = [route.request for route in self.routes.values() if route.listening]
@@ -96,6 +99,9 @@ class Switchboard:
 
     def remember(self, state: ClientState) -> None:
         """Stores nothing, since each member stores its own state."""
+
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        """Does nothing, since each member has its own client."""
 
     def holders(self, session: Session) -> list[Member]:
         return list(self.members)

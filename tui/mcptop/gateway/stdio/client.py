@@ -104,6 +104,10 @@ class StdioClient:
         if self._on_closed is not None:
             self._lines.deliver(message)
 
+    def after_delivery(self, callback: Callable[[], None]) -> None:
+        """Calls back at once, because a pipe loses an answer only with the whole connection."""
+        callback()
+
     def stop_reading(self) -> None:
         """Leaves what the client sends from now on in the pipe, for the next supervisor."""
         self._reader.close()

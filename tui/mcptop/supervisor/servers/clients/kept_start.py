@@ -34,6 +34,7 @@ class PrivateClient:
 
     def __init__(self, client: Client, remember: Callable[[ClientState], None]) -> None:
         self.deliver: Callable[[Message], None] = client.deliver
+        self.after_delivery: Callable[[Callable[[], None]], None] = client.after_delivery
         self.remember = remember
 
     def from_server(self, session: StateHolder, message: Message) -> None:
@@ -111,6 +112,7 @@ class KeptStart:
         self.instance.set_client(client)
         self.instance.set_launcher(launcher)
         self._deliver, self.ends.remember = client.deliver, remember
+        self.ends.after_delivery = client.after_delivery
         remember(self.instance.session.client_state)
         while self._unheard:
             client.deliver(self._unheard.popleft())
