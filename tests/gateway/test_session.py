@@ -32,6 +32,9 @@ class Server(NoUpstream):
     def now(self):
         return 0.0
 
+    def on_request(self, request):
+        self.announced = request.key, self.number
+
     def send(self, line):
         if not self.reading:
             return False
@@ -40,6 +43,7 @@ class Server(NoUpstream):
             self.inbox.append(message)
         if message.method == "tools/call":
             assert self.greeted, "a call reached a generation before its handshake"
+            assert self.announced == (message.key, self.number), "no monitor heard of this call"
             self.runs[name := rpc.decode(message.params["name"])] += 1
             self.ran_on[name] = self.number
         return True

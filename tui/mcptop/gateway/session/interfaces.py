@@ -103,7 +103,7 @@ class Upstream(Protocol):
         """Is called before the generation gets its first request that does more than list."""
 
     def on_request(self, request: Message) -> None:
-        """Is called before a client's request is sent to the generation."""
+        """Is called before each try to send a client's request. The next generation may get it."""
 
     def on_outcome(self, request: Message, outcome: Outcome) -> None:
         """Is called when a request that was sent has ended."""

@@ -283,8 +283,7 @@ class Session:
             self._client.mark_active(entry.began)
         self.generation.record_request(request.method)
         self.server_requests.record_retry(request)
-        if not entry.was_sent:
-            self._upstream.on_request(request)
+        self._upstream.on_request(request)
         entry.mark_sent()
         if self._upstream.send(request.line):
             self.requests.add_sent(entry)
