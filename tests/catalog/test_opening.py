@@ -78,6 +78,21 @@ def test_what_no_key_can_see_is_put_right_at_the_next_real_start(sandbox, listin
     assert listing.starts == 3
 
 
+@eras
+def test_a_client_that_has_had_a_newer_list_does_not_get_the_catalogs(sandbox, listing, how):
+    supervisor = sandbox.serve()
+    listing.warm(**how)
+    client, catalog = listing.open(**how), sandbox.state / "catalog"
+    older = shutil.copytree(catalog, sandbox.path / "older")
+    listing.unseen.write_text("second")
+    client.text("pid")
+    assert "second" in tools_of(client)
+    until(lambda: sandbox.run("sleep").returncode == 0 and not sandbox.status().servers[0].live)
+    shutil.copytree(older, catalog, dirs_exist_ok=True)
+    restart(sandbox, supervisor)
+    assert "second" in tools_of(client)
+
+
 def test_a_servers_own_notice_as_it_starts_is_not_passed_on_if_nothing_differs(sandbox, listing):
     sandbox.serve()
     listing.warm(SIGN="announces")

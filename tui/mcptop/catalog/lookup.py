@@ -19,6 +19,8 @@ MAX_NAMED = 4
 class Hit(Struct, frozen=True):
     answer: Message
     """The stored answer, with another request's id. A list is joined into one page."""
+    content: str
+    """A digest of what the answer says."""
 
 
 class Miss(Struct, frozen=True):
@@ -61,7 +63,7 @@ def lookup(
         return Miss("its lists were empty")
     if stored.content == REFUSED and not _has_been_greeted(entry):
         return Miss("it has refused every greeting")
-    return Hit(_as_one_answer(question, pages, life - age))
+    return Hit(_as_one_answer(question, pages, life - age), stored.content)
 
 
 def _life_of(page: Message) -> float:

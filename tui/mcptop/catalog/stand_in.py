@@ -36,6 +36,9 @@ def stand_in(session: Session, request: Message, lookup: Lookup) -> Miss | None:
     found = lookup(identity, question)
     if isinstance(found, Miss):
         return found
+    if session.client_state.has_other_list(question, asker, found.content):
+        # The catalog may be the older of the two, as under a supervisor with another environment.
+        return Miss("its client has already had another list")
     session.answer_held(request, found.answer)
     return None
 

@@ -127,6 +127,10 @@ class ClientState(Struct, frozen=True, kw_only=True):
         others = [other for other in self.lists if other[:2] != given[:2]]
         return replace(self, lists=(*others, given)[-MAX_LISTS:])
 
+    def has_other_list(self, method: str, asker: "ClientState", content: str) -> bool:
+        """True if the client has had this list, and its digest was not `content`."""
+        return any(had[:2] == (method, asker.meta_text) and had[2] != content for had in self.lists)
+
     def without_calls(self) -> "ClientState":
         """Returns the state of a client that expects nothing of its earlier calls."""
         return self if self.called is None else replace(self, called=None, loss=None)
