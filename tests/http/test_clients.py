@@ -39,7 +39,7 @@ class Notes:
         return self.stored.get(session)
 
 
-def test_a_silent_session_is_released_after_an_hour_and_expires_a_day_later():
+async def test_a_silent_session_is_released_after_an_hour_and_expires_a_day_later():
     notes = Notes()
     returning, abandoned, now = notes.open(), notes.open(), time.monotonic()
     notes.clients.tick(now + HOUR - 60)
@@ -54,7 +54,7 @@ def test_a_silent_session_is_released_after_an_hour_and_expires_a_day_later():
 
 
 @pytest.mark.parametrize(("silence", "is_remembered"), [(HOUR, True), (HOUR + EXPIRY, False)])
-def test_what_a_stateless_host_expects_outlives_its_release_for_a_day(silence, is_remembered):
+async def test_what_a_stateless_host_expects_outlives_its_release_for_a_day(silence, is_remembered):
     notes, expected = Notes(), {"called": 3, "tools": {"key": "signature"}, "instructions": "a"}
     client = notes.clients.find_stateless("fin", "host").client
     notes.remember[client](ClientState(meta={}, listens=({"id": 1},), **expected))
@@ -71,7 +71,7 @@ def test_what_a_stateless_host_expects_outlives_its_release_for_a_day(silence, i
         notes.clients.find_session("fin", b"stateless host")
 
 
-def test_only_so_many_released_sessions_are_kept():
+async def test_only_so_many_released_sessions_are_kept():
     notes = Notes()
     for _ in range(MAX_CLIENTS + 10):
         notes.open()
@@ -79,7 +79,7 @@ def test_only_so_many_released_sessions_are_kept():
     assert sum(stored is not None for stored in notes.stored.values()) == MAX_CLIENTS
 
 
-def test_at_the_cap_no_session_in_a_call_is_taken():
+async def test_at_the_cap_no_session_in_a_call_is_taken():
     notes = Notes()
     *busy, idle = [notes.open() for _ in range(MAX_CLIENTS)]
     for client in busy:

@@ -156,3 +156,8 @@ class HttpClient:
             for stream in self.streams:
                 stream.finish()
             self._on_closed(self)
+            asyncio.get_running_loop().call_soon(self._let_go)
+
+    def _let_go(self) -> None:
+        """Drops what refers back to this closed client, so that its session is freed at once."""
+        del self.connection, self._router

@@ -86,6 +86,9 @@ class Peer(asyncio.BufferedProtocol):
         self._http.connection_lost(exc)
         if self._on_lost is not None:
             self._on_lost()
+        # Both refer back to this object, and a cycle would hold all until a garbage collection.
+        del self._http
+        self._on_lost = None
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return READ_BUFFER

@@ -7,6 +7,7 @@ is left out whole. Of the handshake, only the members that hold a secret are lef
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -37,28 +38,34 @@ def from_text(text: str) -> ClientState:
     return replace(state, called=0) if may_have_called else state
 
 
+def _is_fit(is_unfit: IsUnfit, value: Any, name: str = "", depth: int = 0) -> bool:
+    """True if the value holds no unfit text, and is not nested too deeply."""
+    if depth > MAX_DEPTH:
+        return False
+    if isinstance(value, dict):
+        return all(
+            _is_fit(is_unfit, key) and _is_fit(is_unfit, item, key, depth + 1)
+            for key, item in value.items()
+        )
+    if isinstance(value, list | tuple):
+        return all(_is_fit(is_unfit, item, name, depth + 1) for item in value)
+    is_text = isinstance(value, str) and name != "progressToken"
+    return not (is_text and is_unfit(name, value))
+
+
+def _fit_members(is_unfit: IsUnfit, value: JsonObject, depth: int = 0) -> JsonObject:
+    fit = {}
+    for key, item in value.items():
+        if isinstance(item, dict) and depth < MAX_DEPTH and _is_fit(is_unfit, key):
+            fit[key] = _fit_members(is_unfit, item, depth + 1)
+        elif _is_fit(is_unfit, {key: item}, depth=depth):
+            fit[key] = item
+    return fit
+
+
 def without(state: ClientState, is_unfit: IsUnfit) -> ClientState:
     """Returns the state without each part that holds an unfit text or is nested too deeply."""
-
-    def is_fit(value: Any, name: str = "", depth: int = 0) -> bool:
-        if depth > MAX_DEPTH:
-            return False
-        if isinstance(value, dict):
-            return all(is_fit(key) and is_fit(item, key, depth + 1) for key, item in value.items())
-        if isinstance(value, list | tuple):
-            return all(is_fit(item, name, depth + 1) for item in value)
-        is_text = isinstance(value, str) and name != "progressToken"
-        return not (is_text and is_unfit(name, value))
-
-    def fit_members(value: JsonObject, depth: int = 0) -> JsonObject:
-        fit = {}
-        for key, item in value.items():
-            if isinstance(item, dict) and depth < MAX_DEPTH and is_fit(key):
-                fit[key] = fit_members(item, depth + 1)
-            elif is_fit({key: item}, depth=depth):
-                fit[key] = item
-        return fit
-
+    is_fit, fit_members = partial(_is_fit, is_unfit), partial(_fit_members, is_unfit)
     fit = replace(
         state,
         protocol=state.protocol if is_fit(state.protocol) else None,
