@@ -38,6 +38,8 @@ class Calls:
         """This tells whether each detached process shared a pipe or socket with the server."""
         self.server_signs: list[str] = []
         """These are the signs of `nohup` that the server has, and so its helpers inherit."""
+        self.just_before: list[int] | None = None
+        """These members started before the first call, but maybe in the same tick of the clock."""
 
     def add(self, start: int, pid: int, tool: str) -> None:
         """Records that this tool is at work from the moment `(start, pid)` on."""
@@ -50,7 +52,12 @@ class Calls:
 
         A tool may act after it has answered.
         """
-        return self.first is not None and (stat.start, stat.pid) > self.first
+        if self.first is None:
+            return False
+        # Pids wrap around, so within one tick a lower pid may still be the later.
+        if stat.start == self.first[0] and self.just_before is not None:
+            return stat.pid not in self.just_before
+        return (stat.start, stat.pid) > self.first
 
     def tool_of(self, stat: Stat) -> str:
         """Returns the tool that was at work when the process started, or "" if none is known."""

@@ -43,15 +43,19 @@ def nohup_signs(pid: int) -> set[str]:
 
 
 def record_server_signs(calls: Calls, family: Family) -> None:
-    """Stores the server's own signs of `nohup` in `calls`. Call this just before the first call."""
+    """Stores in `calls` what precedes the first call, above all the server's signs of `nohup`."""
     if family.first_pid is None:
         return
     # The server is the first process, or a descendant to which that has handed down its stdio.
     chain, stdio = {family.first_pid}, kernel.pipes_of(family.first_pid).keys()
-    for stat in living(family.members(Snapshot())):
+    search = is_portable() and kernel.HAS_TIED_STARTS
+    members = living(family.members(Snapshot(), by_session=search, by_marker=search))
+    for stat in members:
         if stat.ppid in chain and not stdio.isdisjoint(kernel.pipes_of(stat.pid)):
             chain.add(stat.pid)
     calls.server_signs = sorted({sign for pid in chain for sign in nohup_signs(pid)})
+    now, _ = kernel.moment()
+    calls.just_before = [stat.pid for stat in members if stat.start >= now]
 
 
 class SharingScan:

@@ -21,6 +21,7 @@ PIPE = struct.Struct("=160xQQ8x")
 PROX_FDTYPE_PIPE = 6
 
 _system = ctypes.CDLL(None)
+HAS_TIED_STARTS = False
 
 
 def moment() -> tuple[int, int]:

@@ -12,6 +12,8 @@ from mcptop.process.system.sockets import Socket
 # The value is from linux/time.h. Python lacks the name on macOS, where this file is type-checked
 # too.
 CLOCK_BOOTTIME = 7
+HAS_TIED_STARTS = True
+"""True if start times are so coarse that processes often share one."""
 
 
 def moment() -> tuple[int, int]:
