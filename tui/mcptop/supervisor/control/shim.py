@@ -84,12 +84,11 @@ async def serve_shim(
         )
         control.socket.send(wire.encode("refused", 3, cause))
         return
-    if is_new:
-        supervisor.problems.clear(ProblemKind.FDS)
     # The shim hears this before its stdin is read, because it serves its client itself if it has
     # given up waiting.
     control.socket.send(wire.encode("ok", supervisor.file.path))
     await Relay(supervisor, control, shim, hello.id).run(connect, pid, hello.opened, tuple(mask))
+    # Only an ending clears the warning. In a burst, a client may fit just after a refusal.
     if supervisor.problems.text_of(ProblemKind.FDS) and _has_room(supervisor):
         supervisor.problems.clear(ProblemKind.FDS)
 
