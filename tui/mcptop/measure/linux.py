@@ -32,7 +32,7 @@ def _read(path: str, size: int = 2048) -> bytes:
     try:
         fd = os.open(path, os.O_RDONLY)
         try:
-            return os.read(fd, size)
+            return procfs.read_once(fd, size)
         finally:
             os.close(fd)
     except OSError:

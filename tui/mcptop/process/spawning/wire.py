@@ -74,8 +74,10 @@ def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
 
     A caller that is at its fd limit gets fewer fds than were sent.
     """
+    # A plain `recvmsg` would break up the C heap, as `procfs.read_once` explains.
+    buffer, room = memoryview(bytearray(65536)), socket.CMSG_SPACE(MAX_FDS * FD_SIZE)
     try:
-        data, ancillary, _, _ = connection.recvmsg(65536, socket.CMSG_SPACE(MAX_FDS * FD_SIZE))
+        size, ancillary, _, _ = connection.recvmsg_into([buffer], room)
     except OSError as error:
         if error.errno != errno.EMSGSIZE:
             raise
@@ -89,7 +91,7 @@ def receive_with_fds(connection: socket.socket) -> tuple[bytes, list[int]]:
     ]
     for fd in fds:
         os.set_inheritable(fd, False)
-    return data, fds
+    return bytes(buffer[:size]), fds
 
 
 class Lines:

@@ -17,11 +17,21 @@ TERMINALS = {4: "tty", 136: "pts/"}
 """This maps a major device number to the beginning of its terminals' names."""
 
 
+def read_once(fd: int, size: int) -> bytes:
+    """Does what `os.read` does, without breaking up the C heap.
+
+    `os.read` allocates `size` bytes and shrinks them to fit. glibc keeps such remnants in a cache
+    after they are freed, each in the way of the next large block, so the heap grows by megabytes.
+    """
+    buffer = memoryview(bytearray(size))
+    return bytes(buffer[: os.readv(fd, (buffer,))])
+
+
 def _read(path: str) -> bytes:
     try:
         fd = os.open(path, os.O_RDONLY)
         try:
-            return b"".join(iter(lambda: os.read(fd, 32768), b""))
+            return b"".join(iter(lambda: read_once(fd, 32768), b""))
         finally:
             os.close(fd)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
