@@ -21,6 +21,16 @@ for number in range(40):
     os.set_inheritable(os.open(f"{sys.argv[1]}/export-{number}.csv", os.O_CREAT), True)
 os.execv(sys.argv[2], sys.argv[2:])
 """
+FORKS_A_WORKER = """
+import os, signal, sys, time
+if os.fork():
+    os.execv(sys.argv[2], sys.argv[2:])
+signal.alarm(120)
+while not os.path.islink(sys.argv[1]):
+    time.sleep(0.02)
+order = os.readlink(sys.argv[1])
+os.execl(sys.executable, sys.executable, "-c", "import time; time.sleep(120)", order)
+"""
 
 
 def stored_crashes(sandbox):
@@ -128,3 +138,22 @@ def test_a_record_has_no_argument_that_a_tool_put_into_a_command_line(sandbox, b
     assert commands.pop(spawned) == f"{os.path.basename(sys.executable)} …"
     assert any("helper.py plain" in command for command in commands.values())
     assert b"hold-stderr" not in (sandbox.state / "history.db").read_bytes()
+
+
+def test_a_record_has_no_argument_that_a_waiting_worker_took_on(sandbox, tmp_path):
+    sandbox.serve()
+    order = tmp_path / "order"
+    argv = [sys.executable, "-c", FORKS_A_WORKER, str(order), *server_argv()]
+    client = wrapped(sandbox, argv=argv, name="shop").open()
+
+    def commands():
+        return [each.command for each in sandbox.server("shop").generations[0].processes]
+
+    until(lambda: len(commands()) == 2)
+    client.call("echo", text="for-the-worker")
+    order.symlink_to("for-the-worker")
+    until(lambda: any(command.endswith("for-the-worker") for command in commands()))
+    client.call("crash")
+    [crash] = until(lambda: stored_crashes(sandbox))
+    assert crash.processes[-1].command == f"{os.path.basename(sys.executable)} …"
+    assert b"for-the-worker" not in (sandbox.state / "history.db").read_bytes()

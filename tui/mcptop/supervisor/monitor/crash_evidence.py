@@ -7,7 +7,8 @@ through lsof, so it runs in a thread, and only when the number of fds has change
 with few fds is never named, and its record counts them by type.
 
 A tool may put its arguments into a command line, and a call's arguments are never stored. So of a
-process that a call has started, a record has only the program's name.
+process that a call has started, or whose command line has changed since the first call, a record
+has only the program's name.
 """
 
 import asyncio
@@ -42,8 +43,8 @@ class CrashEvidence:
     def __init__(self, server: ServerMonitor, mask: Mask, calls: Calls) -> None:
         self._server = server
         self._calls = calls
-        self._programs: dict[int, str | None] = {}
-        """This maps each pid to its program's name if a call started it, and otherwise to None."""
+        self._commands: dict[int, tuple[str, str]] = {}
+        """This maps each pid to its command line, and to as much of that as may be stored."""
         self._mask = mask
         self._processes: tuple[Process, ...] = ()
         self._measured: float | None = None
@@ -56,9 +57,8 @@ class CrashEvidence:
     def take_sample(self, vitals: Vitals) -> None:
         """Remembers a measurement of the living tree, and names its fds if they have changed."""
         self._processes, self._measured = vitals.processes, time.time()
-        known = self._programs
-        self._programs = {
-            each.pid: known[each.pid] if each.pid in known else self._program_if_called(each.pid)
+        self._commands = {
+            each.pid: (each.command, self._storable_command(each))
             for each in _most_telling(vitals.processes)
         }
         count = vitals.usage.fds
@@ -95,19 +95,22 @@ class CrashEvidence:
         if self._task is not None:
             self._task.cancel()
 
-    def _program_if_called(self, pid: int) -> str | None:
+    def _storable_command(self, process: Process) -> str:
+        earlier, stored = self._commands.get(process.pid, (None, ""))
+        if process.command == earlier:
+            return stored
         if self._calls.first is None:
-            return None
+            return process.command[:MAX_COMMAND]
         with suppress(OSError):
-            if stat := system.stat(pid):
-                is_called = self._calls.has_started(stat)
-                return self._mask(plain_text(program_of(pid))) if is_called else None
+            if stat := system.stat(process.pid):
+                if earlier is None and not self._calls.has_started(stat):
+                    return process.command[:MAX_COMMAND]
+                return f"{self._mask(plain_text(program_of(process.pid)))} …".lstrip()
         # A process that cannot be read may have come from a call.
-        return ""
+        return "…"
 
     def _to_store(self, process: Process) -> Process:
-        program = self._programs[process.pid]
-        command = process.command[:MAX_COMMAND] if program is None else f"{program} …".lstrip()
+        _, command = self._commands[process.pid]
         return replace(process, command=command)
 
     def _masked(self, call: Call) -> Call:
