@@ -55,7 +55,7 @@ set_hypothesis_home_dir(os.path.join(os.path.dirname(os.path.dirname(__file__)),
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
     # Process tests mostly wait, so there can be more workers than cores.
-    return min((os.cpu_count() or 1) + 2, 8)
+    return min((os.cpu_count() or 1) + 4, 8)
 
 
 def pytest_collection_modifyitems(items):
