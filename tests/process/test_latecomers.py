@@ -41,10 +41,11 @@ def test_a_process_in_the_first_calls_tick_is_the_calls_even_if_pids_have_wrappe
     server = sandbox.spawn(["sleep", "60"]).pid
     family, calls = Family(identify(os.getpid()), b"marker", []), Calls()
     family.set_first_pid(server)
-    jobs.record_server_signs(calls, family)
+    jobs.record_before_calls(calls, family)
     calls.add(*kernel.moment(), "launch")
     calls = Calls.decode(calls.encode())
     tick, _ = calls.first
     assert not calls.has_started(system.stat(server))
-    assert calls.has_started(Stat(server - 1, server, server - 1, tick, False, False))
+    wrapped_pid = 2
+    assert calls.has_started(Stat(wrapped_pid, server, wrapped_pid, tick, False, False))
     assert not calls.has_started(Stat(server + 1, server, server + 1, tick - 1, False, False))

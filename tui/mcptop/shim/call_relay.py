@@ -48,7 +48,7 @@ class CallRelay:
         if tool is None or (calls.recent and calls.recent[-1][2] == tool):
             return
         if calls.first is None:
-            jobs.record_server_signs(calls, self._family)
+            jobs.record_before_calls(calls, self._family)
             self._orders.calls(calls.encode())
         moment = kernel.moment()
         calls.add(*moment, tool)

@@ -42,8 +42,8 @@ def nohup_signs(pid: int) -> set[str]:
     return signs
 
 
-def record_server_signs(calls: Calls, family: Family) -> None:
-    """Stores in `calls` what precedes the first call, above all the server's signs of `nohup`."""
+def record_before_calls(calls: Calls, family: Family) -> None:
+    """Stores in `calls` the server's signs of `nohup`, and the members that have just started."""
     if family.first_pid is None:
         return
     # The server is the first process, or a descendant to which that has handed down its stdio.

@@ -88,7 +88,7 @@ class CallTracker:
         calls, keeper = self.calls, self._keeper
         if calls.first is None and keeper is not None:
             with suppress(OSError):
-                jobs.record_server_signs(calls, keeper.family)
+                jobs.record_before_calls(calls, keeper.family)
             self._send(keeper)
         shown = self._mask(tool[:MAX_NAME])[:MAX_TOOL]
         self._tool, moment = tool, kernel.moment()
