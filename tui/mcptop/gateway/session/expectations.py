@@ -23,7 +23,8 @@ from mcptop.gateway.session.list_tracker import ListTracker, Tool
 
 UNSEEN_BY_THE_MODEL = ("prompts/get", "completion/complete", rpc.SUBSCRIBE, rpc.UNSUBSCRIBE)
 """A host sends these requests by itself, so its model would never read an error on one of them."""
-SUPERVISOR_REPLACED = "ended: mcptop's supervisor was replaced"
+SUPERVISOR_REPLACED = "ended, and mcptop's supervisor was replaced"
+"""This stands for a loss whose cause was not stored, which may be older than the replacement."""
 STATE_IS_GONE = (
     "Whatever earlier calls had set up in it, such as a selected project, an open page or a "
     "login, is gone."

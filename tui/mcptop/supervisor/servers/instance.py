@@ -144,7 +144,7 @@ class Instance:
         """Replaces a generation that the last supervisor ran, since it may have been at work."""
         record = self.record
         if not (client_state.asleep or self.policy.lazy or record.generation or record.owed):
-            self.wake("it was awake when the last supervisor ended")
+            self.wake("it was not asleep when the last supervisor ended")
 
     def wake(self, reason: str) -> None:
         # The timeouts begin now, or the instance could sleep again at once.
