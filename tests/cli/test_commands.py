@@ -1,6 +1,7 @@
 """The commands against a real supervisor."""
 
 import json
+import os
 import signal
 import socket
 import sqlite3
@@ -52,6 +53,10 @@ def test_each_change_has_taken_effect_when_its_command_returns(sandbox):
     assert not sandbox.descendants()
 
 
+def doctor_says(sandbox):
+    return " ".join(sandbox.run("doctor", "--under", os.getpid()).stdout.split())
+
+
 def test_status_says_why_a_circuit_is_open_and_reset_mends_it(sandbox):
     broken = sandbox.path / "broken"
     broken.touch()
@@ -62,6 +67,7 @@ def test_status_says_why_a_circuit_is_open_and_reset_mends_it(sandbox):
     text = succeeds(sandbox.run("status"))
     assert "tripped after 2 crashes" in text and "KeyError: [bold]id[/]" in text
     assert "`mcptop reset mail`" in text
+    assert "something is wrong with mail." in doctor_says(sandbox)
     (server,) = json.loads(succeeds(sandbox.run("status", "--json")))["servers"]
     assert (server["state"], server["breaker"]["state"]) == ("tripped", "open")
     assert server["generations"][-1]["signal"] is None
@@ -70,6 +76,7 @@ def test_status_says_why_a_circuit_is_open_and_reset_mends_it(sandbox):
     assert [event["kind"] for event in events].count("crashed") == 2
     broken.unlink()
     succeeds(sandbox.run("reset", "mail"))
+    assert "wrong" not in doctor_says(sandbox)
     assert sandbox.server("mail").state == "running"
 
 

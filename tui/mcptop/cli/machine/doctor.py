@@ -22,7 +22,7 @@ from mcptop.census.recognise.table import NoSuchProcess
 from mcptop.census.sessions import LEFT_BY_A_TOOL
 from mcptop.cli.errors import BAD_USAGE, FAILED, CommandError
 from mcptop.cli.left_running import show as show_left_running
-from mcptop.cli.machine import doctor_costs, doctor_report, doctor_sessions
+from mcptop.cli.machine import doctor_report, doctor_sessions
 from mcptop.control import stopped
 from mcptop.control.machine import Leftover, Machine, Verdict
 from mcptop.control.sessions import with_wrapped, wrapped_of
@@ -44,9 +44,7 @@ def doctor(args: Namespace) -> int:
     if args.json:
         print(json.dumps(msgspec.to_builtins(machine), indent=2))
     else:
-        doctor_report.show(
-            machine, verbose=args.verbose, supervised=doctor_costs.supervised(machine, status)
-        )
+        doctor_report.show(machine, verbose=args.verbose, status=status)
     return FAILED if machine.findings or machine.notes else 0
 
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from mcptop.cli.columns import aligned, clipped
 from mcptop.control import costs, memory
 from mcptop.control.machine import Copy, Machine
-from mcptop.control.status import Status
+from mcptop.control.status import BreakerState, Status
 from mcptop.control.summary import Sleep
-from mcptop.units import format_bytes
+from mcptop.units import first_few, format_bytes
 
 NOTHING = "-"
 LONGEST_NAME = 26
+MAX_TROUBLED = 5
 
 
 def by_server(machine: Machine, max_rows: int | None) -> list[str]:
@@ -48,6 +49,19 @@ def supervised(machine: Machine, status: Status | None) -> str | None:
     if machine.totals.generations:
         sentences.append("The first table lists only those outside.")
     return " ".join(filter(None, sentences))
+
+
+def supervised_trouble(status: Status | None) -> str | None:
+    """Returns sentences that name the supervised servers with a recent crash or a warning."""
+    names = [
+        clipped(server.name, LONGEST_NAME)
+        for server in (status.servers if status else ())
+        if server.breaker.crashes or server.breaker.state != BreakerState.CLOSED or server.warnings
+    ]
+    if not names:
+        return None
+    listed = first_few(names, MAX_TROUBLED)
+    return f"Under mcptop, something is wrong with {listed}. `mcptop status` says what."
 
 
 def _memory(copies: Sequence[Copy]) -> str:

@@ -18,7 +18,7 @@ from mcptop import __version__
 from mcptop.census import findings
 from mcptop.census.reaper import Target
 from mcptop.cli.columns import aligned, clipped
-from mcptop.cli.machine.doctor_costs import by_server
+from mcptop.cli.machine import doctor_costs
 from mcptop.cli.machine.doctor_sessions import host_trees, leftover_table
 from mcptop.control import costs
 from mcptop.control.machine import (
@@ -30,6 +30,7 @@ from mcptop.control.machine import (
     Machine,
     surely_reclaimable,
 )
+from mcptop.control.status import Status
 from mcptop.process.system import backend
 from mcptop.units import count, format_bytes, format_duration
 
@@ -47,23 +48,26 @@ def scope(under: int | None) -> str:
     return "" if under is None else f" under process {under}"
 
 
-def show(machine: Machine, *, verbose: bool = False, supervised: str | None = None) -> None:
+def show(machine: Machine, *, verbose: bool = False, status: Status | None = None) -> None:
     """Prints the report of `doctor`.
 
-    `supervised` is a sentence on the servers that mcptop runs, which `machine` leaves out.
+    `status` has the servers that mcptop runs, which `machine` leaves out.
     """
     max_rows = None if verbose else MAX_ROWS
     headlines = (costs.headline(machine), costs.sessions_headline(machine))
     summary = [_bold(_wrapped(f"{headline}.", 0)) for headline in headlines if headline]
-    if supervised:
+    if supervised := doctor_costs.supervised(machine, status):
         summary.append(_wrapped(supervised, 0))
     summary += ["!" + _wrapped(note, 2)[1:] for note in machine.notes]
     verdict = [_wrapped(sentence, 0) for sentence in costs.advice(machine)]
     verdict.append(_bold(_verdict(machine)))
+    if trouble := doctor_costs.supervised_trouble(status):
+        verdict.append(_bold(_wrapped(trouble, 0)))
     if not machine.findings and any(_is_young(c, machine) for c in costs.copies_of(machine.hosts)):
         watch = "a second run" if sys.platform == "win32" else "`mcptop`"
         verdict.append(f"A server has only just started. If it keeps restarting, {watch} shows it.")
-    blocks = [summary, by_server(machine, max_rows), host_trees(machine, max_rows, _width())]
+    blocks = [summary, doctor_costs.by_server(machine, max_rows)]
+    blocks.append(host_trees(machine, max_rows, _width()))
     leftovers = leftover_table(machine.leftovers, machine.time, whole=verbose)
     if leftovers:
         leftovers.append(_wrapped(HOW_TO_END, 0))
