@@ -359,3 +359,19 @@ def test_its_command_is_masked_and_is_in_no_event_or_report(sandbox):
     (job,) = sandbox.server("s").left_running
     assert "private-word" in job.command and secret not in job.command
     assert "private-word" not in str(sandbox.events()) + sandbox.run("report").stdout
+
+
+@pytest.mark.parametrize("prefix", [(), ("sh", "-c", '"$@"; exit', "sh")], ids=["bare", "launcher"])
+def test_a_job_that_was_reported_just_before_the_first_signal_stays(sandbox, backend, prefix):
+    sandbox.serve()
+    client = connect(sandbox, prefix=prefix)
+    keeper = psutil.Process(ready(sandbox, "s").pid).ppid()
+    line = f"sleep 0.004; trap '' HUP; sleep 100 {QUIET} & echo $!"
+    first, *later = [client.begin_call("launch", line=line) for _ in range(60)]
+    answers = [client.response(first)]
+    kill(keeper, signal.SIGTERM)
+    answers += map(client.response, later)
+    ended(sandbox, "s")
+    jobs = [int(each["result"]["content"][0]["text"]) for each in answers if "result" in each]
+    assert jobs and survivors(jobs) == jobs
+    until(lambda: not any(command_of(p.pid).startswith("bash") for p in sandbox.descendants()))

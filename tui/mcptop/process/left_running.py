@@ -14,51 +14,45 @@ from mcptop.process.containment import jobs
 from mcptop.process.containment.family import Family
 from mcptop.process.containment.teardown import Teardown
 from mcptop.process.containment.wardens import Assignment, Job, JobList, Wardens
-from mcptop.process.system.channels import kernel
 from mcptop.process.system.identity import identity_of, is_alive, living
+from mcptop.process.system.primitives import signal
+from mcptop.process.system.signals import send_signal
 from mcptop.process.system.snapshot import Snapshot
+
+
+def pause_server(calls: Calls, family: Family, members: list[str]) -> list[str]:
+    """Stops the server and its launchers, and returns them, children first.
+
+    A server works on until its first signal. Unless it is stopped, it could launch a job after the
+    jobs were listed, and report success for what is about to be ended.
+
+    The caller must continue them in the order given. If a launcher died while its child was
+    stopped, the kernel would send SIGHUP to their whole process group, which may hold jobs.
+    """
+    if calls.first is None:
+        return []
+    own = [stat for stat in living(members) if not calls.has_started(stat)]
+    chain = map(identity_of, jobs.server_chain(family, own))
+    return [each for each in chain if send_signal(each, signal.SIGSTOP)][::-1]
 
 
 class JobsToLeave:
     """Separates a generation's jobs from the processes that its teardown has to end.
 
-    A server works on until its first signal, so a tool may launch a job after the members were
-    listed. Such a latecomer is judged when it is first seen. A process that starts after the first
-    signal may be the server's way to escape, and is never a job.
+    The jobs are listed once, before the first signal. A process that starts later may be the
+    server's way to escape, and stays only if it belongs to one of those jobs.
     """
 
     def __init__(self, calls: Calls, family: Family, members: list[str]) -> None:
         self.staying: set[str] = set()
         """These are the identities of the jobs' processes, as of the latest call of `without`."""
-        self._calls = calls
-        self._family = family
-        self._judged = set(members)
-        self._first_signal: tuple[int, int] | None = None
         found = jobs.find(calls, family, members)
         self._tracker = JobTracker(JobList(calls.home, calls.server, calls.number, found), family)
-
-    def begin_signals(self) -> None:
-        """Records that the teardown is about to send its first signal, unless it has already."""
-        self._first_signal = self._first_signal or kernel.moment()
 
     def without(self, members: list[str]) -> list[str]:
         """Returns the members that are to be ended."""
         self.staying = self._tracker.look(thorough=True)
-        rest = [member for member in members if member not in self.staying]
-        if not (latecomers := self._latecomers(rest)):
-            return rest
-        for job in jobs.find(self._calls, self._family, rest):
-            if latecomers.issuperset(job.roots):
-                self._tracker.add(job)
-        self._judged |= latecomers
-        return self.without(members)
-
-    def _latecomers(self, members: list[str]) -> set[str]:
-        """Returns the members that started before the first signal, and have not been judged."""
-        if self._first_signal is None:
-            return set()
-        unjudged = living([member for member in members if member not in self._judged])
-        return {identity_of(s) for s in unjudged if (s.start, s.pid) <= self._first_signal}
+        return [member for member in members if member not in self.staying]
 
     def hand_over(self) -> str | None:
         """Starts the warden and returns it. Without a warden the processes stay, but unlisted."""

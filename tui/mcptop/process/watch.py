@@ -9,8 +9,8 @@ supervisor. On each wake-up it reaps its children and reports the server's exit.
 A teardown begins with a `stop` order, an ending signal, or the close of the lifeline. From then on
 the loop also wakes on a timer, lists the generation's members, and lets `Teardown` signal them.
 Just before the first signal it sets two kinds of process aside: the jobs that a tool has launched
-for the user, and the daemons that other processes are using. Once everything else has gone, those
-are handed to wardens.
+for the user, and the daemons that other processes are using. A server that has been called is
+stopped meanwhile. Once everything else has gone, those processes are handed to wardens.
 
 On Linux the keeper is a subreaper, so every orphan of the generation becomes its child, and having
 no child proves the generation empty. Elsewhere the proof is two scans that find no member.
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 MAX_NAMED = 16
 MAX_RUNS = 32
 MAX_CALLS = 256
+TIME_TO_DETACH = 0.05
+"""A process that a tool has only just started gets this many seconds to show that it is a job."""
 
 
 class Watch:
@@ -79,6 +81,8 @@ class Watch:
         self._in_use: InUse | None = None
         self._may_leave = True
         self._leaving: JobsToLeave | None = None
+        self._paused: list[str] = []
+        """These are the server and its launchers, children first, while jobs are being listed."""
         self._calls = b""
         """The record of the calls stays undecoded until a teardown needs it, which is rare."""
         self._later_calls: list[list[bytes]] = []
@@ -214,10 +218,18 @@ class Watch:
             return False
         # A scan can miss a process that forks and exits meanwhile, so look twice.
         members = self._members() or self._members()
+        try:
+            return self._end_members(members, has_children)
+        finally:
+            while self._paused:
+                send_signal(self._paused.pop(0), signal.SIGCONT)
+
+    def _end_members(self, members: list[str], has_children: bool) -> bool:
+        """Signals the members that are not to stay. Returns True if the generation is over."""
         now = time.monotonic()
         is_due = self._teardown is not None and now >= self._teardown.term_at
         if self._may_leave and is_due:
-            self._set_aside_jobs(members)
+            members = self._set_aside_jobs(members)
             self._may_leave = False
         if self._leaving is not None:
             members = self._leaving.without(members)
@@ -242,20 +254,26 @@ class Watch:
         children = [s for s in Snapshot().everyone() if s.ppid == own_pid] if spared else []
         return bool(children) and all(child.pid in spared for child in children)
 
-    def _set_aside_jobs(self, members: list[str]) -> None:
-        """Sets aside the jobs that tools have launched. An empty generation skips the imports."""
+    def _set_aside_jobs(self, members: list[str]) -> list[str]:
+        """Sets aside the jobs that tools have launched, and returns the members as they are now."""
         if not members:
-            return
+            # An empty generation skips the imports.
+            return members
         try:
             from mcptop.process.calls import Calls
-            from mcptop.process.left_running import JobsToLeave
+            from mcptop.process.left_running import JobsToLeave, pause_server
         except ImportError:
             # mcptop was removed.
-            return
+            return members
         calls = Calls.decode(self._calls)
         for start, pid, tool, *_ in self._later_calls:
             calls.add(int(start), int(pid), tool.decode())
+        self._paused = pause_server(calls, self._family, members)
+        if self._paused and set(self._members()) - set(members):
+            time.sleep(TIME_TO_DETACH)
+            members = self._members()
         self._leaving = JobsToLeave(calls, self._family, members)
+        return members
 
     def _set_aside_daemons(self, members: list[str]) -> None:
         """Sets aside the daemons that are in use. Only a detached process can be such a daemon."""
@@ -306,8 +324,7 @@ class Watch:
                 : MAX_NAMED - len(self.programs)
             ]:
                 self.programs[member] = program_of(pid_of(member))
-        if self._leaving is not None:
-            self._leaving.begin_signals()
+        teardown.step(now, [each for each in self._paused if each in members])
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)
         if not members and self._server is not None and now >= teardown.term_at:

@@ -42,17 +42,26 @@ def nohup_signs(pid: int) -> set[str]:
     return signs
 
 
+def server_chain(family: Family, members: list[Stat]) -> list[Stat]:
+    """Returns the first process, and the descendants to which that has handed down its stdio.
+
+    One of these is the server. In `members` and in the result, parents come before their children.
+    """
+    first, chain = family.first_pid, dict[int, Stat]()
+    stdio = kernel.pipes_of(first).keys() if first else set()
+    for stat in members:
+        if stat.pid == first or (stat.ppid in chain and stdio & kernel.pipes_of(stat.pid).keys()):
+            chain[stat.pid] = stat
+    return list(chain.values())
+
+
 def record_before_calls(calls: Calls, family: Family) -> None:
     """Stores in `calls` the server's signs of `nohup`, and the members that have just started."""
     if family.first_pid is None:
         return
-    # The server is the first process, or a descendant to which that has handed down its stdio.
-    chain, stdio = {family.first_pid}, kernel.pipes_of(family.first_pid).keys()
     search = is_portable() and kernel.HAS_TIED_STARTS
     members = living(family.members(Snapshot(), by_session=search, by_marker=search))
-    for stat in members:
-        if stat.ppid in chain and not stdio.isdisjoint(kernel.pipes_of(stat.pid)):
-            chain.add(stat.pid)
+    chain = {family.first_pid, *(stat.pid for stat in server_chain(family, members))}
     calls.server_signs = sorted({sign for pid in chain for sign in nohup_signs(pid)})
     now, _ = kernel.moment()
     calls.just_before = [stat.pid for stat in members if stat.start >= now]
