@@ -193,7 +193,7 @@ def test_a_sessions_total_is_the_pss_of_its_processes_each_counted_once(any_back
     opening = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
     host.order("write", shim, json.dumps(opening) + "\n")
     until(lambda: sandbox.status().servers, "the wrapped server")
-    until(lambda: any(each.processes for each in sandbox.server("shop").generations), "its start")
+    until(lambda: any(g.pid and g.processes for g in sandbox.server("shop").generations), "a start")
     [generation] = sandbox.server("shop").generations
     inner = host.start(stage.program("codex"), ballast=30_000_000)
 
