@@ -21,13 +21,13 @@ from mcptop.process.system.snapshot import Snapshot
 
 
 def pause_server(calls: Calls, family: Family, members: list[str]) -> list[str]:
-    """Stops the server and its launchers, and returns them, children first.
+    """Suspends the server and its launchers, and returns them, children first.
 
-    A server works on until its first signal. Unless it is stopped, it could launch a job after the
-    jobs were listed, and report success for what is about to be ended.
+    A server works on until its first signal. Unless it is suspended, it could launch a job after
+    the jobs were listed, and report success for what is about to be ended.
 
     The caller must continue them in the order given. If a launcher died while its child was
-    stopped, the kernel would send SIGHUP to their whole process group, which may hold jobs.
+    suspended, the kernel would send SIGHUP to their whole process group, which may hold jobs.
     """
     if calls.first is None:
         return []

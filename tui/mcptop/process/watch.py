@@ -10,7 +10,7 @@ A teardown begins with a `stop` order, an ending signal, or the close of the lif
 the loop also wakes on a timer, lists the generation's members, and lets `Teardown` signal them.
 Just before the first signal it sets two kinds of process aside: the jobs that a tool has launched
 for the user, and the daemons that other processes are using. A server that has been called is
-stopped meanwhile. Once everything else has gone, those processes are handed to wardens.
+suspended meanwhile. Once everything else has gone, those processes are handed to wardens.
 
 On Linux the keeper is a subreaper, so every orphan of the generation becomes its child, and having
 no child proves the generation empty. Elsewhere the proof is two scans that find no member.
@@ -324,6 +324,7 @@ class Watch:
                 : MAX_NAMED - len(self.programs)
             ]:
                 self.programs[member] = program_of(pid_of(member))
+        # The suspended processes go first, because a launcher must not die before its child runs.
         teardown.step(now, [each for each in self._paused if each in members])
         teardown.step(now, members)
         self.stragglers.update(m for m in teardown.stubborn if pid_of(m) != self._family.first_pid)

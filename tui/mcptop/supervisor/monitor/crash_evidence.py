@@ -7,8 +7,8 @@ through lsof, so it runs in a thread, and only when the number of fds has change
 with few fds is never named, and its record counts them by type.
 
 A tool may put its arguments into a command line, and a call's arguments are never stored. So of a
-process that a call has started, or whose command line has changed since the first call, a record
-has only the program's name.
+process that a call has started, or whose command line is seen to change after the first call, a
+record has only the program's name.
 """
 
 import asyncio
